@@ -1,0 +1,51 @@
+"""The exceptions that vkasync adds to Python's own."""
+
+import linecache
+
+
+class CompileError(Exception):
+    """A task holds code that cannot run on a device with the meaning that it has in Python."""
+
+    __module__ = "vkasync"
+
+    def __init__(
+        self,
+        message: str,
+        remedy: str,
+        filename: str | None = None,
+        lineno: int = 0,
+        columns: tuple[int, int] = (0, 0),
+    ) -> None:
+        super().__init__(message, remedy, filename, lineno, columns)
+        self.message = message
+        self.remedy = remedy
+        self.filename = filename
+        self.lineno = lineno
+        self._columns = columns
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.filename is not None:
+            lines += [f'  File "{self.filename}", line {self.lineno}', *self._excerpt()]
+        return "\n".join([*lines, f"Remedy: {self.remedy}"])
+
+    def _excerpt(self) -> list[str]:
+        text = linecache.getline(self.filename or "", self.lineno).rstrip()
+        if not text:
+            return []
+        indent = len(text) - len(text.lstrip())
+        # The parser counts columns in UTF-8 bytes.
+        start, end = (len(text.encode()[:column].decode(errors="ignore")) for column in self._columns)
+        return [f"    {text[indent:]}", "    " + " " * (start - indent) + "^" * max(end - start, 1)]
+
+
+class DeviceError(RuntimeError):
+    """There is no such device, width or feature, or the device can no longer be used."""
+
+    __module__ = "vkasync"
+
+
+class OutOfFrames(MemoryError):
+    """The tasks of a run need more memory than the `memory` setting allows."""
+
+    __module__ = "vkasync"

@@ -1,0 +1,320 @@
+"""The IR: scalar instructions on mutable variables, in a tree of structured control flow.
+
+Invariants, which `validate` checks for a `Kernel`:
+- Values are scalars. Tuples, structs and arrays were taken apart by the front end.
+- Every operand has exactly the type that its `Op` asks for; nothing converts implicitly.
+- A variable belongs to one invocation, and holds nothing until it is assigned.
+- A `Kernel` holds only `Instr`, `If`, `Switch`, `Loop` and `Break`. `Block` and `Exit` are removed by
+  `passes.structure`, and the statements in `task_ir` by `passes.split`.
+- A `Break` is the last statement of its list, and no `Switch` stands between it and its `Loop`.
+- A workgroup is one subgroup. Collectives and `SYNC_LANES` are reached by all of its lanes together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+
+class Type(Enum):
+    """A machine type. The values are NumPy's names. A `BOOL` in device memory is one byte."""
+
+    BOOL = "bool"
+    I32 = "int32"
+    U32 = "uint32"
+    I64 = "int64"
+    U64 = "uint64"
+    F32 = "float32"
+    F64 = "float64"
+    # Only ever the element of a LOAD or STORE.
+    I8 = "int8"
+    U8 = "uint8"
+    I16 = "int16"
+    U16 = "uint16"
+    F16 = "float16"
+
+    def __init__(self, dtype: str) -> None:
+        self.is_float = dtype.startswith("float")
+        self.is_signed = dtype.startswith("int")
+        self.is_integer = "int" in dtype
+        self.bits = 8 if dtype == "bool" else int(dtype.lstrip("uintfloa"))
+
+    @property
+    def loaded(self) -> Type:
+        """The type of a variable that holds such an element."""
+        if self.bits >= 32 or self is Type.BOOL:
+            return self
+        return Type.F32 if self.is_float else Type.I32
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A piece of Python source. `caller` is the call through which its function was inlined."""
+
+    file: str
+    function: str
+    line: int
+    columns: tuple[int, int] = (0, 0)
+    caller: Span | None = None
+
+
+NOWHERE = Span("<vkasync>", "<generated>", 0)
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    """`value` is in the range of `type`: negative only if signed, and already rounded if a float."""
+
+    type: Type
+    value: int | float
+
+
+Operand = Var | Const
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """An array with no address: one for each lane, or one for the workgroup if `shared`.
+
+    It starts with undefined contents. `element` is a 32-bit or 64-bit type, or `BOOL` if not shared.
+    """
+
+    name: str
+    element: Type
+    length: int
+    shared: bool = False
+
+
+class Op(Enum):
+    """What an `Instr` does. Operands and target share one type unless a comment says otherwise."""
+
+    COPY = auto()
+    SELECT = auto()  # (bool, if true, if false)
+
+    # Integers wrap. Floats round each operation: nothing is fused or reassociated.
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    NEG = auto()
+    DIV = auto()  # floats: as exact as the driver is; integers: unsigned only, undefined for a zero divisor
+    REM = auto()  # unsigned only; undefined for a zero divisor
+    MUL_HIGH = auto()  # the upper half of a u32 product
+    MIN = auto()  # integers only
+    MAX = auto()  # integers only
+
+    # On integers and on bools.
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    NOT = auto()
+    SHL = auto()  # (integer, u32 count); undefined unless count < bits
+    SHR = auto()  # the same; arithmetic if signed
+    BIT_COUNT = auto()  # u32
+    BIT_LENGTH = auto()  # u32
+
+    # These give a bool. With a NaN, NE is true and the others false. Bools have only EQ and NE.
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    LE = auto()
+
+    # Between any two number types. Integers extend by the source's sign and wrap. A float truncates towards
+    # zero, and is undefined if the target cannot hold the result.
+    CONVERT = auto()
+    BITCAST = auto()  # between number types of one width
+    PACK = auto()  # (low u32, high u32) to any 64-bit type
+    LOW_WORD = auto()  # any 64-bit type to u32
+    HIGH_WORD = auto()
+
+    # On floats, with the precision that Vulkan gives them.
+    ABS = auto()
+    FLOOR = auto()
+    TRUNC = auto()
+    ROUND_EVEN = auto()
+    SQRT = auto()
+    FMA = auto()  # a * b + c; the driver chooses whether it rounds once
+    EXP2 = auto()  # f32 only, like the next three
+    LOG2 = auto()
+    SIN = auto()
+    COS = auto()
+
+    # Memory. The first operands name a place: (index,) in `Instr.buffer`, or (address low, address high,
+    # index) of an `Instr.element` in device memory; all are u32. A place out of range is undefined.
+    # Device memory and shared buffers take part in the memory model (they are non-private).
+    LOAD = auto()  # gives `element.loaded`
+    STORE = auto()  # (*place, `element.loaded` value); narrows by wrapping or rounding
+
+    # Relaxed, at device scope, on 32-bit and 64-bit elements of device memory. All but ATOMIC_STORE give the
+    # old value. Floats have only LOAD, STORE, EXCHANGE and ADD.
+    ATOMIC_LOAD = auto()
+    ATOMIC_STORE = auto()  # (*place, value), like those that follow
+    ATOMIC_EXCHANGE = auto()
+    ATOMIC_ADD = auto()
+    ATOMIC_MIN = auto()
+    ATOMIC_MAX = auto()
+    ATOMIC_AND = auto()
+    ATOMIC_OR = auto()
+    ATOMIC_XOR = auto()
+    ATOMIC_CAS = auto()  # (*place, expected, new)
+
+    # One lane's fences on device memory, at device scope; they may stand in divergent flow.
+    RELEASE = auto()  # makes earlier writes available; pairs through any later atomic write by this lane
+    ACQUIRE = auto()  # makes writes visible; pairs through any earlier atomic read by this lane
+    # Orders every lane's earlier accesses to device memory and shared buffers before every lane's later ones,
+    # such that a RELEASE after it, or an ACQUIRE before it, by one lane acts for all lanes.
+    SYNC_LANES = auto()
+
+    # Collectives. Lane numbers and counts are u32.
+    ANY = auto()  # bool to bool
+    COUNT = auto()  # bool to the number of lanes where it holds
+    RANK = auto()  # bool to the number of lower lanes where it holds
+    FIRST = auto()  # bool to the lowest lane where it holds; undefined if there is none
+    SHUFFLE = auto()  # (32-bit value, lane): that lane's value; undefined unless lane < width
+    LANE_SUM = auto()  # of a 32-bit value over all lanes
+
+    # These give a u32.
+    LANE = auto()
+    WORKGROUP = auto()
+    PARAMETER = auto()  # (constant index): a word of the dispatch's parameters
+    CLOCK = auto()  # the low word of a device-wide clock with an unknown, steady rate
+
+
+COLLECTIVES = frozenset({Op.ANY, Op.COUNT, Op.RANK, Op.FIRST, Op.SHUFFLE, Op.LANE_SUM})
+ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
+#: Operations that matter even when nobody reads their target.
+EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES}
+MAX_PARAMETERS = 32
+
+
+class Stmt:
+    """A statement. Passes that need not know its kind use these methods."""
+
+    __slots__ = ()
+
+    def reads(self) -> tuple[Operand, ...]:
+        return ()
+
+    def writes(self) -> tuple[Var, ...]:
+        return ()
+
+    def bodies(self) -> tuple[list[Stmt], ...]:
+        return ()
+
+
+@dataclass(eq=False, slots=True)
+class Instr(Stmt):
+    op: Op
+    target: Var | None
+    args: tuple[Operand, ...]
+    span: Span = NOWHERE
+    buffer: Buffer | None = None
+    element: Type | None = None
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.args
+
+    def writes(self) -> tuple[Var, ...]:
+        return () if self.target is None else (self.target,)
+
+
+@dataclass(eq=False, slots=True)
+class If(Stmt):
+    condition: Operand
+    then: list[Stmt]
+    otherwise: list[Stmt] = field(default_factory=list)
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.condition,)
+
+    def bodies(self) -> tuple[list[Stmt], ...]:
+        return (self.then, self.otherwise)
+
+
+@dataclass(eq=False, slots=True)
+class Switch(Stmt):
+    """Runs the one case that lists the u32 `selector`, or nothing."""
+
+    selector: Operand
+    cases: list[tuple[tuple[int, ...], list[Stmt]]]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return (self.selector,)
+
+    def bodies(self) -> tuple[list[Stmt], ...]:
+        return tuple(body for _, body in self.cases)
+
+
+@dataclass(eq=False, slots=True)
+class Loop(Stmt):
+    """Repeats `body` until something leaves it. `trips` bounds the repeats where the compiler knows."""
+
+    body: list[Stmt]
+    span: Span = NOWHERE
+    trips: int | None = None
+
+    def bodies(self) -> tuple[list[Stmt], ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class Break(Stmt):
+    """Leaves the innermost `Loop`."""
+
+
+@dataclass(eq=False, slots=True)
+class Block(Stmt):
+    body: list[Stmt] = field(default_factory=list)
+
+    def bodies(self) -> tuple[list[Stmt], ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class Exit(Stmt):
+    """Goes on after `block`, which encloses it at any depth."""
+
+    block: Block
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A whole compute shader, for workgroups of one subgroup of `width` lanes."""
+
+    body: list[Stmt]
+    width: int
+
+
+def walk(body: list[Stmt]) -> Iterator[Stmt]:
+    """Every statement at any depth, in program order."""
+    pending = body[::-1]
+    while pending:
+        statement = pending.pop()
+        yield statement
+        for inner in reversed(statement.bodies()):
+            pending += inner[::-1]
+
+
+def u32(value: int) -> Const:
+    return Const(Type.U32, value)
+
+
+def zero(kind: Type) -> Const:
+    return Const(kind, 0.0 if kind.is_float else 0)
+
+
+def copy(target: Var, source: Operand, span: Span = NOWHERE) -> Instr:
+    return Instr(Op.COPY, target, (source,), span)
+
+
+FALSE = Const(Type.BOOL, 0)
+TRUE = Const(Type.BOOL, 1)

@@ -1,0 +1,1 @@
+"""Finding and driving devices. Private; knows nothing of tasks."""

@@ -1,0 +1,116 @@
+"""What the executor needs of a device. Vulkan and the simulator both provide it.
+
+Invariants:
+- One thread at a time uses a device.
+- Every method returns only when the device has finished, also when it raises (`KeyboardInterrupt` included),
+  so memory can be freed at any time between calls.
+- Whatever one call wrote is visible to every later one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from vkasync.compiler.ir import Kernel
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device that tasks can run on, as `vkasync.devices()` lists it."""
+
+    name: str
+    vendor: str
+    kind: Literal["discrete", "integrated", "virtual", "cpu", "simulator", "other"]
+    subgroup_sizes: tuple[int, ...]
+    default_subgroup_size: int
+    driver: str
+    driver_version: str
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the executor tunes itself by."""
+
+    compute_units: int  # multiprocessors, compute units or CPU threads; a modest guess if the driver is silent
+    shared_bytes: int  # most shared memory for one workgroup
+    memory_bytes: int  # size of the heap that `allocate` draws on
+    clock_rate: float | None  # a measured lower bound of `Op.CLOCK` ticks a second; None without a clock
+    loop_cap: int | None  # loop iterations in a dispatch after which the driver silently cuts loops short
+    float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
+
+
+class Memory(Protocol):
+    """Device-local memory with undefined contents, aligned to 16 bytes or more."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def free(self) -> None:
+        """Does nothing the second time, after the device has closed, or in a forked child."""
+
+
+class Pipeline(Protocol):
+    def free(self) -> None:
+        """As `Memory.free`."""
+
+
+class Region(NamedTuple):
+    memory: Memory
+    offset: int
+    nbytes: int
+
+
+class Patch(NamedTuple):
+    """A small write that travels with a dispatch."""
+
+    memory: Memory
+    offset: int
+    data: bytes
+
+
+class Device(Protocol):
+    @property
+    def info(self) -> DeviceInfo: ...
+
+    @property
+    def traits(self) -> Traits: ...
+
+    @property
+    def width(self) -> int: ...
+
+    def allocate(self, nbytes: int) -> Memory:
+        """Raises `MemoryError` when the device has no room. Zero bytes are allowed."""
+
+    def write(self, memory: Memory, offset: int, data: memoryview) -> None:
+        """Copies contiguous bytes of any length to any offset."""
+
+    def read(self, memory: Memory, offset: int, into: memoryview) -> None: ...
+
+    def clear(self, memory: Memory) -> None:
+        """Zeroes all of it."""
+
+    def build(self, kernel: Kernel) -> Pipeline:
+        """Raises `DeviceError`, naming the feature, if the kernel needs one that the device lacks."""
+
+    def dispatch(
+        self,
+        pipeline: Pipeline,
+        workgroups: int,
+        parameters: Sequence[int],
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        fetch: Region,
+    ) -> bytes:
+        """Zeroes `clear`, applies `patches`, runs the kernel and returns `fetch`, in one trip to the device.
+
+        Offsets and sizes are multiples of four; patches and `fetch` are at most 64 KiB each.
+        """
+
+    def close(self) -> None:
+        """Frees all that is left. Later calls, and calls in a forked child, raise `DeviceError`."""
