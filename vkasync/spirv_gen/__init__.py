@@ -1,0 +1,12 @@
+"""Turns a `Kernel` into a SPIR-V 1.5 compute shader for Vulkan 1.2. It knows nothing of tasks."""
+
+from vkasync.compiler.ir import Kernel
+from vkasync.spirv_gen.control_flow import KernelWriter
+from vkasync.spirv_gen.target import Feature, Module, Target
+
+__all__ = ["Feature", "Module", "Target", "generate"]
+
+
+def generate(kernel: Kernel, target: Target) -> Module:
+    """`kernel` must be one that `validate` accepts; for speed, that is not checked here."""
+    return KernelWriter(kernel, target).write()

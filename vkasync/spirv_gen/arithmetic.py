@@ -1,0 +1,152 @@
+"""Writes the operations that only compute: arithmetic, comparisons and conversions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from vkasync.compiler.ir import Instr, Op, Type
+from vkasync.spirv_gen import spec
+from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.spec import Decoration, Glsl
+
+#: Takes an instruction and its operands' ids; returns its result's id, or `NO_RESULT`.
+Writer = Callable[[Builder, Instr, list[int]], int]
+NO_RESULT = 0
+
+_SIGNED = {32: Type.I32, 64: Type.I64}
+UNSIGNED = {32: Type.U32, 64: Type.U64}
+
+
+def target_type(instr: Instr) -> Type:
+    assert instr.target is not None, f"{instr.op.name} needs a target"
+    return instr.target.type
+
+
+def reinterpret(out: Builder, value: int, source: Type, target: Type) -> int:
+    return value if source is target else out.compute(spec.OpBitcast, out.scalar(target), value)
+
+
+def convert(out: Builder, value: int, source: Type, target: Type) -> int:
+    """Also widens the small element types."""
+    if source is target:
+        return value
+    if source.is_float and target.is_float:
+        opcode = spec.OpFConvert
+    elif source.is_float:
+        opcode = spec.OpConvertFToS if target.is_signed else spec.OpConvertFToU
+    elif target.is_float:
+        opcode = spec.OpConvertSToF if source.is_signed else spec.OpConvertUToF
+    else:
+        resized = (_SIGNED if source.is_signed else UNSIGNED)[target.bits]
+        if resized is not source:
+            opcode = spec.OpSConvert if source.is_signed else spec.OpUConvert
+            value = out.compute(opcode, out.scalar(resized), value)
+        return reinterpret(out, value, resized, target)
+    return out.compute(opcode, out.scalar(target), value)
+
+
+def _plain(signed: int, unsigned: int = 0, *, floats: int = 0, bools: int = 0) -> Writer:
+    """One instruction, chosen by the type of the first operand."""
+
+    def write(out: Builder, instr: Instr, operands: list[int]) -> int:
+        kind, target = instr.args[0].type, target_type(instr)
+        if kind.is_integer:
+            opcode = signed if kind.is_signed else unsigned or signed
+        else:
+            opcode = floats if kind.is_float else bools
+        result = out.compute(opcode, out.scalar(target), *operands)
+        if target.is_float:
+            out.decorate(result, Decoration.NoContraction)
+        return result
+
+    return write
+
+
+def _library(function: int, *, unsigned: int = 0) -> Writer:
+    def write(out: Builder, instr: Instr, operands: list[int]) -> int:
+        kind = target_type(instr)
+        chosen = unsigned if kind.is_integer and not kind.is_signed else function
+        result = out.glsl(chosen, out.scalar(kind), *operands)
+        if kind.is_float:
+            out.decorate(result, Decoration.NoContraction)
+        return result
+
+    return write
+
+
+def _copy(out: Builder, instr: Instr, operands: list[int]) -> int:
+    return operands[0]
+
+
+def _select(out: Builder, instr: Instr, operands: list[int]) -> int:
+    return out.compute(spec.OpSelect, out.scalar(target_type(instr)), *operands)
+
+
+def _multiply_high(out: Builder, instr: Instr, operands: list[int]) -> int:
+    halves = out.compute(spec.OpUMulExtended, out.type(spec.OpTypeStruct, out.u32, out.u32), *operands)
+    return out.compute(spec.OpCompositeExtract, out.u32, halves, 1)
+
+
+def _bit_length(out: Builder, instr: Instr, operands: list[int]) -> int:
+    highest = out.glsl(Glsl.FindUMsb, out.scalar(Type.I32), *operands)  # -1 for zero
+    return out.compute(spec.OpIAdd, out.u32, reinterpret(out, highest, Type.I32, Type.U32), out.word(1))
+
+
+def _convert(out: Builder, instr: Instr, operands: list[int]) -> int:
+    return convert(out, operands[0], instr.args[0].type, target_type(instr))
+
+
+def _bitcast(out: Builder, instr: Instr, operands: list[int]) -> int:
+    return reinterpret(out, operands[0], instr.args[0].type, target_type(instr))
+
+
+def _pack(out: Builder, instr: Instr, operands: list[int]) -> int:
+    pair = out.compute(spec.OpCompositeConstruct, out.words(2), *operands)
+    return out.compute(spec.OpBitcast, out.scalar(target_type(instr)), pair)
+
+
+def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
+    pair = out.compute(spec.OpBitcast, out.words(2), *operands)
+    return out.compute(spec.OpCompositeExtract, out.u32, pair, 1 if instr.op is Op.HIGH_WORD else 0)
+
+
+ARITHMETIC: dict[Op, Writer] = {
+    Op.COPY: _copy,
+    Op.SELECT: _select,
+    Op.ADD: _plain(spec.OpIAdd, floats=spec.OpFAdd),
+    Op.SUB: _plain(spec.OpISub, floats=spec.OpFSub),
+    Op.MUL: _plain(spec.OpIMul, floats=spec.OpFMul),
+    Op.NEG: _plain(spec.OpSNegate, floats=spec.OpFNegate),
+    Op.DIV: _plain(spec.OpUDiv, floats=spec.OpFDiv),
+    Op.REM: _plain(spec.OpUMod),
+    Op.MUL_HIGH: _multiply_high,
+    Op.MIN: _library(Glsl.SMin, unsigned=Glsl.UMin),
+    Op.MAX: _library(Glsl.SMax, unsigned=Glsl.UMax),
+    Op.AND: _plain(spec.OpBitwiseAnd, bools=spec.OpLogicalAnd),
+    Op.OR: _plain(spec.OpBitwiseOr, bools=spec.OpLogicalOr),
+    Op.XOR: _plain(spec.OpBitwiseXor, bools=spec.OpLogicalNotEqual),
+    Op.NOT: _plain(spec.OpNot, bools=spec.OpLogicalNot),
+    Op.SHL: _plain(spec.OpShiftLeftLogical),
+    Op.SHR: _plain(spec.OpShiftRightArithmetic, spec.OpShiftRightLogical),
+    Op.BIT_COUNT: _plain(spec.OpBitCount),
+    Op.BIT_LENGTH: _bit_length,
+    Op.EQ: _plain(spec.OpIEqual, floats=spec.OpFOrdEqual, bools=spec.OpLogicalEqual),
+    Op.NE: _plain(spec.OpINotEqual, floats=spec.OpFUnordNotEqual, bools=spec.OpLogicalNotEqual),
+    Op.LT: _plain(spec.OpSLessThan, spec.OpULessThan, floats=spec.OpFOrdLessThan),
+    Op.LE: _plain(spec.OpSLessThanEqual, spec.OpULessThanEqual, floats=spec.OpFOrdLessThanEqual),
+    Op.CONVERT: _convert,
+    Op.BITCAST: _bitcast,
+    Op.PACK: _pack,
+    Op.LOW_WORD: _unpack,
+    Op.HIGH_WORD: _unpack,
+    Op.ABS: _library(Glsl.FAbs),
+    Op.FLOOR: _library(Glsl.Floor),
+    Op.TRUNC: _library(Glsl.Trunc),
+    Op.ROUND_EVEN: _library(Glsl.RoundEven),
+    Op.SQRT: _library(Glsl.Sqrt),
+    Op.FMA: _library(Glsl.Fma),
+    Op.EXP2: _library(Glsl.Exp2),
+    Op.LOG2: _library(Glsl.Log2),
+    Op.SIN: _library(Glsl.Sin),
+    Op.COS: _library(Glsl.Cos),
+}

@@ -1,0 +1,139 @@
+"""Walks a kernel's tree, writing its blocks and keeping track of its variables.
+
+Invariants:
+- Every `If`, `Switch` and `Loop` becomes one structured construct with a merge block of its own.
+- Code that cannot be reached is left out, and a merge block that cannot be reached is `OpUnreachable`.
+"""
+
+from __future__ import annotations
+
+from vkasync.compiler.ir import Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var
+from vkasync.spirv_gen import spec
+from vkasync.spirv_gen.arithmetic import ARITHMETIC
+from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.invocation import Invocation
+from vkasync.spirv_gen.memory import Accesses
+from vkasync.spirv_gen.target import Module, Target
+from vkasync.spirv_gen.variables import stored_variables
+
+_NO_HINTS = 0
+
+
+class KernelWriter:
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.kernel = kernel
+        self._out = Builder(target)
+        self._accesses = Accesses(self._out)
+        self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
+        self._stored = stored_variables(kernel.body)
+        self._values: dict[Var, int] = {}
+        self._storage: dict[Var, int] = {}
+        # What stored variables hold in the current block; saves reloading them.
+        self._current: dict[Var, int] = {}
+        self._loop_merges: list[int] = []
+        self._left_loops: set[int] = set()
+
+    def write(self) -> Module:
+        if self._body(self.kernel.body):
+            self._out.emit(spec.OpReturn)
+        return self._out.finish(self.kernel.width, self._accesses.shared_bytes)
+
+    def _body(self, body: list[Stmt]) -> bool:
+        """Returns whether control reaches the end. If not, the last block has been ended."""
+        for statement in body:
+            if isinstance(statement, Instr):
+                operands = [self._read(arg) for arg in statement.args]
+                result = self._writers[statement.op](self._out, statement, operands)
+                if statement.target is not None:
+                    self._assign(statement.target, result)
+            elif not self._construct(statement):
+                return False
+        return True
+
+    def _construct(self, statement: Stmt) -> bool:
+        merge = self._out.new_id()
+        match statement:
+            case If():
+                reached = self._if(statement, merge)
+            case Switch():
+                self._switch(statement, merge)
+                reached = True
+            case Loop():
+                reached = self._loop(statement, merge)
+            case Break():
+                self._left_loops.add(self._loop_merges[-1])
+                self._out.emit(spec.OpBranch, self._loop_merges[-1])
+                return False
+            case _:
+                raise AssertionError(f"a kernel cannot hold a {type(statement).__name__}")
+        self._label(merge)
+        if not reached:
+            self._out.emit(spec.OpUnreachable)
+        return reached
+
+    def _if(self, statement: If, merge: int) -> bool:
+        out = self._out
+        condition = self._read(statement.condition)
+        then = out.new_id()
+        otherwise = out.new_id() if statement.otherwise else merge
+        out.emit(spec.OpSelectionMerge, merge, _NO_HINTS)
+        out.emit(spec.OpBranchConditional, condition, then, otherwise)
+        after_then = self._branch(then, statement.then, merge)
+        after_otherwise = otherwise == merge or self._branch(otherwise, statement.otherwise, merge)
+        return after_then or after_otherwise
+
+    def _switch(self, statement: Switch, merge: int) -> None:
+        out = self._out
+        selector = self._read(statement.selector)
+        cases = [(out.new_id(), values, body) for values, body in statement.cases]
+        table = [word for label, values, _ in cases for value in values for word in (value, label)]
+        out.emit(spec.OpSelectionMerge, merge, _NO_HINTS)
+        out.emit(spec.OpSwitch, selector, merge, *table)
+        for label, _, body in cases:
+            self._branch(label, body, merge)
+
+    def _loop(self, statement: Loop, merge: int) -> bool:
+        out = self._out
+        header, start, again = out.new_id(), out.new_id(), out.new_id()
+        out.emit(spec.OpBranch, header)
+        self._label(header)
+        out.emit(spec.OpLoopMerge, merge, again, _NO_HINTS)
+        out.emit(spec.OpBranch, start)
+        self._loop_merges.append(merge)
+        self._branch(start, statement.body, again)
+        self._loop_merges.pop()
+        self._branch(again, [], header)
+        return merge in self._left_loops
+
+    def _branch(self, label: int, body: list[Stmt], successor: int) -> bool:
+        self._label(label)
+        reached = self._body(body)
+        if reached:
+            self._out.emit(spec.OpBranch, successor)
+        return reached
+
+    def _label(self, label: int) -> None:
+        self._out.emit(spec.OpLabel, label)
+        self._current.clear()
+
+    def _read(self, operand: Operand) -> int:
+        if isinstance(operand, Const):
+            return self._out.constant(operand.type, operand.value)
+        if operand not in self._stored:
+            return self._values[operand]
+        if operand not in self._current:
+            value_type = self._out.scalar(operand.type)
+            self._current[operand] = self._out.compute(spec.OpLoad, value_type, self._pointer(operand))
+        return self._current[operand]
+
+    def _assign(self, var: Var, value: int) -> None:
+        if var in self._stored:
+            self._out.emit(spec.OpStore, self._pointer(var), value)
+            self._current[var] = value
+        else:
+            self._values[var] = value
+
+    def _pointer(self, var: Var) -> int:
+        if var not in self._storage:
+            self._storage[var] = self._out.variable(spec.StorageClass.Function, self._out.scalar(var.type))
+        return self._storage[var]

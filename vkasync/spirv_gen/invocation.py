@@ -1,0 +1,92 @@
+"""Writes what an invocation learns from outside itself: collectives, its place, parameters and the clock."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type
+from vkasync.spirv_gen import spec
+from vkasync.spirv_gen.arithmetic import Writer, target_type
+from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
+from vkasync.spirv_gen.target import Feature
+
+
+class Invocation:
+    def __init__(self, out: Builder) -> None:
+        self._out = out
+        self._built_ins: dict[int, int] = {}
+
+    def writers(self) -> dict[Op, Writer]:
+        return {
+            Op.ANY: _any,
+            Op.COUNT: _from_ballot,
+            Op.RANK: _from_ballot,
+            Op.FIRST: _from_ballot,
+            Op.SHUFFLE: _shuffle,
+            Op.LANE_SUM: _lane_sum,
+            Op.LANE: self._lane,
+            Op.WORKGROUP: self._workgroup,
+            Op.PARAMETER: self._parameter,
+            Op.CLOCK: _clock,
+        }
+
+    def _lane(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        return self._load_built_in(BuiltIn.SubgroupLocalInvocationId, out.u32)
+
+    def _workgroup(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        position = self._load_built_in(BuiltIn.WorkgroupId, out.words(3))
+        return out.compute(spec.OpCompositeExtract, out.u32, position, 0)
+
+    def _parameter(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        to_word = out.pointer(StorageClass.PushConstant, out.u32)
+        pointer = out.compute(spec.OpAccessChain, to_word, self._push_constants, out.word(0), *operands)
+        return out.compute(spec.OpLoad, out.u32, pointer)
+
+    @cached_property
+    def _push_constants(self) -> int:
+        return self._out.variable(StorageClass.PushConstant, self._out.array_block(Type.U32, MAX_PARAMETERS))
+
+    def _load_built_in(self, built_in: int, value_type: int) -> int:
+        if built_in not in self._built_ins:
+            self._built_ins[built_in] = self._out.variable(StorageClass.Input, value_type)
+            self._out.decorate(self._built_ins[built_in], spec.Decoration.BuiltIn, built_in)
+        return self._out.compute(spec.OpLoad, value_type, self._built_ins[built_in])
+
+
+def _collective(out: Builder, capability: int, opcode: int, result_type: int, *operands: int) -> int:
+    out.capabilities.add(capability)
+    return out.compute(opcode, result_type, out.word(Scope.Subgroup), *operands)
+
+
+def _any(out: Builder, instr: Instr, operands: list[int]) -> int:
+    result_type = out.scalar(Type.BOOL)
+    return _collective(out, Capability.GroupNonUniformVote, spec.OpGroupNonUniformAny, result_type, *operands)
+
+
+def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
+    capability = Capability.GroupNonUniformBallot
+    ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), *operands)
+    if instr.op is Op.FIRST:
+        return _collective(out, capability, spec.OpGroupNonUniformBallotFindLSB, out.u32, ballot)
+    lanes = GroupOperation.Reduce if instr.op is Op.COUNT else GroupOperation.ExclusiveScan
+    return _collective(out, capability, spec.OpGroupNonUniformBallotBitCount, out.u32, lanes, ballot)
+
+
+def _shuffle(out: Builder, instr: Instr, operands: list[int]) -> int:
+    result_type = out.scalar(target_type(instr))
+    opcode = spec.OpGroupNonUniformShuffle
+    return _collective(out, Capability.GroupNonUniformShuffle, opcode, result_type, *operands)
+
+
+def _lane_sum(out: Builder, instr: Instr, operands: list[int]) -> int:
+    kind = target_type(instr)
+    opcode = spec.OpGroupNonUniformFAdd if kind.is_float else spec.OpGroupNonUniformIAdd
+    capability = Capability.GroupNonUniformArithmetic
+    return _collective(out, capability, opcode, out.scalar(kind), GroupOperation.Reduce, *operands)
+
+
+def _clock(out: Builder, instr: Instr, operands: list[int]) -> int:
+    out.features.add(Feature.CLOCK)
+    ticks = out.compute(spec.OpReadClockKHR, out.words(2), out.word(Scope.Device))
+    return out.compute(spec.OpCompositeExtract, out.u32, ticks, 0)

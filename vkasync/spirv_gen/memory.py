@@ -1,0 +1,161 @@
+"""Writes loads, stores, atomics and fences.
+
+Invariants:
+- Every access to device or shared memory is non-private, so fences order it. None is available or visible
+  by itself: the fences do that, once for a whole batch.
+- A device address is a pair of words, so addressing needs no 64-bit integers.
+"""
+
+from __future__ import annotations
+
+from vkasync.compiler.ir import ATOMICS, Buffer, Instr, Op, Type
+from vkasync.spirv_gen import spec
+from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
+from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
+from vkasync.spirv_gen.target import Feature
+
+_SIGNED_AND_UNSIGNED_ATOMICS = {
+    Op.ATOMIC_LOAD: (spec.OpAtomicLoad, spec.OpAtomicLoad),
+    Op.ATOMIC_STORE: (spec.OpAtomicStore, spec.OpAtomicStore),
+    Op.ATOMIC_EXCHANGE: (spec.OpAtomicExchange, spec.OpAtomicExchange),
+    Op.ATOMIC_ADD: (spec.OpAtomicIAdd, spec.OpAtomicIAdd),
+    Op.ATOMIC_MIN: (spec.OpAtomicSMin, spec.OpAtomicUMin),
+    Op.ATOMIC_MAX: (spec.OpAtomicSMax, spec.OpAtomicUMax),
+    Op.ATOMIC_AND: (spec.OpAtomicAnd, spec.OpAtomicAnd),
+    Op.ATOMIC_OR: (spec.OpAtomicOr, spec.OpAtomicOr),
+    Op.ATOMIC_XOR: (spec.OpAtomicXor, spec.OpAtomicXor),
+    Op.ATOMIC_CAS: (spec.OpAtomicCompareExchange, spec.OpAtomicCompareExchange),
+}
+_FENCES = {
+    Op.RELEASE: Semantics.Release | Semantics.MakeAvailable | Semantics.UniformMemory,
+    Op.ACQUIRE: Semantics.Acquire | Semantics.MakeVisible | Semantics.UniformMemory,
+}
+_LANE_BARRIER = (
+    Semantics.AcquireRelease
+    | Semantics.MakeAvailable
+    | Semantics.MakeVisible
+    | Semantics.UniformMemory
+    | Semantics.WorkgroupMemory
+)
+
+
+class Accesses:
+    def __init__(self, out: Builder) -> None:
+        self.shared_bytes = 0
+        self._out = out
+        self._buffers: dict[Buffer, int] = {}
+        self._pointer_types: dict[Type, tuple[int, int]] = {}
+
+    def writers(self) -> dict[Op, Writer]:
+        return {
+            Op.LOAD: self._load,
+            Op.STORE: self._store,
+            Op.SYNC_LANES: _sync_lanes,
+            **dict.fromkeys(_FENCES, _fence),
+            **dict.fromkeys(ATOMICS, self._atomic),
+        }
+
+    def _load(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        if instr.buffer is not None:
+            pointer, access = self._in_buffer(instr.buffer, operands[0])
+            return out.compute(spec.OpLoad, out.scalar(instr.buffer.element), pointer, *access)
+        assert instr.element is not None
+        element = Type.U8 if instr.element is Type.BOOL else instr.element
+        pointer = self._on_device(element, operands)
+        value = out.compute(spec.OpLoad, out.scalar(element), pointer, *_device_access(element))
+        if instr.element is Type.BOOL:
+            byte = convert(out, value, element, Type.U32)
+            return out.compute(spec.OpINotEqual, out.scalar(Type.BOOL), byte, out.word(0))
+        return value if element.bits >= 32 else convert(out, value, element, element.loaded)
+
+    def _store(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        if instr.buffer is not None:
+            pointer, access = self._in_buffer(instr.buffer, operands[0])
+            out.emit(spec.OpStore, pointer, operands[1], *access)
+        else:
+            assert instr.element is not None
+            element = Type.U8 if instr.element is Type.BOOL else instr.element
+            value = operands[3] if element.bits >= 32 else _narrow(out, operands[3], instr.element)
+            out.emit(spec.OpStore, self._on_device(element, operands), value, *_device_access(element))
+        return NO_RESULT
+
+    def _atomic(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        element = instr.element
+        assert element is not None
+        order = [out.word(Scope.Device), out.word(Semantics.Relaxed)]
+        if element.is_float and instr.op is Op.ATOMIC_ADD:
+            out.features.add(Feature.FLOAT32_ATOMIC_ADD if element.bits == 32 else Feature.FLOAT64_ATOMIC_ADD)
+            pointer = self._on_device(element, operands)
+            return out.compute(spec.OpAtomicFAddEXT, out.scalar(element), pointer, *order, operands[3])
+
+        # The other float atomics only move bits, and more devices can do that with integers.
+        integer = UNSIGNED[element.bits] if element.is_float else element
+        if integer.bits == 64:
+            out.features.add(Feature.INT64_ATOMICS)
+        opcode = _SIGNED_AND_UNSIGNED_ATOMICS[instr.op][0 if integer.is_signed else 1]
+        pointer = self._on_device(integer, operands)
+        values = [reinterpret(out, value, element, integer) for value in operands[3:]]
+        if instr.op is Op.ATOMIC_STORE:
+            out.emit(opcode, pointer, *order, *values)
+            return NO_RESULT
+        if instr.op is Op.ATOMIC_CAS:
+            expected, new = values
+            values = [out.word(Semantics.Relaxed), new, expected]
+        old = out.compute(opcode, out.scalar(integer), pointer, *order, *values)
+        return reinterpret(out, old, integer, element)
+
+    def _in_buffer(self, buffer: Buffer, index: int) -> tuple[int, tuple[int, ...]]:
+        """A pointer to the element, and the memory operands of an access through it."""
+        out = self._out
+        storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
+        element = out.scalar(buffer.element)
+        if buffer not in self._buffers:
+            array_type = out.type(spec.OpTypeArray, element, out.word(buffer.length))
+            self._buffers[buffer] = out.variable(storage, array_type)
+            if buffer.shared:
+                size = buffer.element.bits // 8
+                self.shared_bytes += -self.shared_bytes % size + size * buffer.length
+        pointer = out.compute(spec.OpAccessChain, out.pointer(storage, element), self._buffers[buffer], index)
+        return pointer, (MemoryAccess.NonPrivatePointer,) if buffer.shared else ()
+
+    def _on_device(self, element: Type, place: list[int]) -> int:
+        out = self._out
+        if element not in self._pointer_types:
+            self._pointer_types[element] = (
+                out.pointer(StorageClass.PhysicalStorageBuffer, out.array_block(element, None)),
+                out.pointer(StorageClass.PhysicalStorageBuffer, out.scalar(element)),
+            )
+        to_array, to_element = self._pointer_types[element]
+        address = out.compute(spec.OpCompositeConstruct, out.words(2), place[0], place[1])
+        base = out.compute(spec.OpBitcast, to_array, address)
+        return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
+
+
+def _device_access(element: Type) -> tuple[int, int]:
+    return MemoryAccess.Aligned | MemoryAccess.NonPrivatePointer, element.bits // 8
+
+
+def _narrow(out: Builder, value: int, element: Type) -> int:
+    if element is Type.F16:
+        half = out.compute(spec.OpFConvert, out.scalar(element), value)
+        out.decorate(half, Decoration.FPRoundingMode, spec.FPRoundingMode.RTE)
+        return half
+    if element.is_signed:
+        return out.compute(spec.OpSConvert, out.scalar(element), value)
+    if element is Type.BOOL:
+        byte = out.compute(spec.OpSelect, out.u32, value, out.word(1), out.word(0))
+        return out.compute(spec.OpUConvert, out.scalar(Type.U8), byte)
+    return out.compute(spec.OpUConvert, out.scalar(element), reinterpret(out, value, Type.I32, Type.U32))
+
+
+def _fence(out: Builder, instr: Instr, operands: list[int]) -> int:
+    out.emit(spec.OpMemoryBarrier, out.word(Scope.Device), out.word(_FENCES[instr.op]))
+    return NO_RESULT
+
+
+def _sync_lanes(out: Builder, instr: Instr, operands: list[int]) -> int:
+    # Without chains, one lane's fence cannot carry on what others made available to the subgroup alone.
+    reach = Scope.Subgroup if out.target.visibility_chains else Scope.Device
+    out.emit(spec.OpControlBarrier, out.word(Scope.Subgroup), out.word(reach), out.word(_LANE_BARRIER))
+    return NO_RESULT

@@ -1,0 +1,53 @@
+"""What a device offers the generator, and what a generated module asks of a device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+@dataclass(frozen=True)
+class Target:
+    """The default suits every device that vkasync runs on. The sets hold float widths in bits."""
+
+    visibility_chains: bool = False  # vulkanMemoryModelAvailabilityVisibilityChains
+    preserves_specials: frozenset[int] = frozenset()  # signed zeros, infinities and NaN
+    preserves_denormals: frozenset[int] = frozenset()
+    rounds_to_even: frozenset[int] = frozenset()
+
+
+class Feature(Enum):
+    """Something that not every device has. The values are Vulkan's names."""
+
+    INT64 = "shaderInt64"
+    FLOAT64 = "shaderFloat64"
+    STORAGE_8_BIT = "storageBuffer8BitAccess"
+    STORAGE_16_BIT = "storageBuffer16BitAccess"
+    INT64_ATOMICS = "shaderBufferInt64Atomics"
+    FLOAT32_ATOMIC_ADD = "shaderBufferFloat32AtomicAdd"
+    FLOAT64_ATOMIC_ADD = "shaderBufferFloat64AtomicAdd"
+    CLOCK = "shaderDeviceClock"
+
+    def __str__(self) -> str:
+        return f"{_MEANINGS[self]} ({self.value})"
+
+
+_MEANINGS = {
+    Feature.INT64: "64-bit integers",
+    Feature.FLOAT64: "64-bit floats",
+    Feature.STORAGE_8_BIT: "arrays of bools and 8-bit integers",
+    Feature.STORAGE_16_BIT: "arrays of 16-bit elements",
+    Feature.INT64_ATOMICS: "64-bit atomics",
+    Feature.FLOAT32_ATOMIC_ADD: "atomic addition of f32",
+    Feature.FLOAT64_ATOMIC_ADD: "atomic addition of f64",
+    Feature.CLOCK: "a device-wide clock",
+}
+
+
+@dataclass(frozen=True)
+class Module:
+    """A shader with the entry point `main`, no descriptors, and its parameters in push constants."""
+
+    spirv: bytes
+    features: frozenset[Feature]
+    shared_bytes: int
