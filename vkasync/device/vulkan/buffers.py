@@ -1,0 +1,92 @@
+"""Buffers with a memory allocation each: on the device, or on the host for staging."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vkasync._errors import DeviceError
+from vkasync.device.vulkan import api
+from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.device.vulkan.logical import LogicalDevice
+
+_LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_TRANSFERS = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+_SHADERS = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+
+
+@dataclass(eq=False, slots=True)
+class RawBuffer:
+    handle: CData
+    nbytes: int
+    allocation: CData = None
+    address: int = 0  # of a buffer on the device
+    mapped: CData = None  # of a buffer on the host: a `char*`
+
+
+class Buffers:
+    """Makes buffers, and remembers them so that `destroy_all` misses none."""
+
+    def __init__(self, logical: LogicalDevice) -> None:
+        self.live: set[RawBuffer] = set()
+        self._device = logical.handle
+        memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(logical.physical.handle, memory)
+        types = [memory.memoryTypes[i] for i in range(memory.memoryTypeCount)]
+        self._flags: list[int] = [kind.propertyFlags for kind in types]
+        # Vulkan lists the plainest types first, which keeps arrays out of a small mappable window.
+        first_local = next(kind for kind in types if kind.propertyFlags & _LOCAL)
+        self.heap_bytes: int = memory.memoryHeaps[first_local.heapIndex].size
+        self.max_bytes = min(self.heap_bytes, logical.physical.max_buffer_bytes)
+
+    def on_device(self, nbytes: int) -> RawBuffer:
+        flags = struct("VkMemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
+        buffer = self._create(nbytes, _TRANSFERS | _SHADERS, [_LOCAL], flags)
+        query = struct("VkBufferDeviceAddressInfo", buffer=buffer.handle)
+        buffer.address = lib.vkGetBufferDeviceAddress(self._device, query)
+        return buffer
+
+    def on_host(self, nbytes: int) -> RawBuffer:
+        # Reading uncached memory is many times slower than the transfer that filled it.
+        buffer = self._create(nbytes, _TRANSFERS, [_MAPPABLE | _CACHED, _MAPPABLE], NULL)
+        pointer = ffi.new("void**")
+        api.check(lib.vkMapMemory(self._device, buffer.allocation, 0, nbytes, 0, pointer), "map memory")
+        buffer.mapped = ffi.cast("char*", pointer[0])
+        return buffer
+
+    def destroy(self, buffer: RawBuffer) -> None:
+        self.live.remove(buffer)
+        lib.vkDestroyBuffer(self._device, buffer.handle, NULL)
+        if buffer.allocation is not None:
+            lib.vkFreeMemory(self._device, buffer.allocation, NULL)
+
+    def destroy_all(self) -> None:
+        for buffer in list(self.live):
+            self.destroy(buffer)
+
+    def _create(self, nbytes: int, usage: int, preferences: list[int], extra: CData) -> RawBuffer:
+        device, doing = self._device, f"allocate {nbytes:,} bytes"
+        info = struct("VkBufferCreateInfo", size=nbytes, usage=usage)
+        buffer = RawBuffer(api.create(lib.vkCreateBuffer, "VkBuffer", doing, device, info), nbytes)
+        self.live.add(buffer)
+        try:
+            needs = ffi.new("VkMemoryRequirements*")
+            lib.vkGetBufferMemoryRequirements(device, buffer.handle, needs)
+            kind = self._memory_type(needs.memoryTypeBits, preferences)
+            request = struct(
+                "VkMemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=kind
+            )
+            buffer.allocation = api.create(lib.vkAllocateMemory, "VkDeviceMemory", doing, device, request)
+            api.check(lib.vkBindBufferMemory(device, buffer.handle, buffer.allocation, 0), doing)
+        except BaseException:
+            self.destroy(buffer)
+            raise
+        return buffer
+
+    def _memory_type(self, allowed: int, preferences: list[int]) -> int:
+        for wanted in preferences:
+            for index, flags in enumerate(self._flags):
+                if allowed >> index & 1 and flags & wanted == wanted:
+                    return index
+        raise DeviceError("the Vulkan driver lacks a type of memory that the specification promises")

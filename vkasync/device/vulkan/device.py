@@ -1,0 +1,222 @@
+"""The `Device` that joins this package's parts, and guards their lifetime.
+
+Invariants:
+- The driver is only reached under the device's lock, in the process that loaded it, before `close`.
+- `free` only joins a queue, so a finalizer may call it anywhere. The next call on the device empties that
+  queue while the device is idle.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar, cast
+
+from vkasync._errors import DeviceError
+from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
+from vkasync.device.interface import Memory, Patch, Pipeline, Region, Traits
+from vkasync.device.vulkan import api
+from vkasync.device.vulkan.allocator import Allocator, Place
+from vkasync.device.vulkan.api import CData
+from vkasync.device.vulkan.buffers import Buffers, RawBuffer
+from vkasync.device.vulkan.logical import LogicalDevice
+from vkasync.device.vulkan.physical import PhysicalDevice
+from vkasync.device.vulkan.queue import Queue
+from vkasync.device.vulkan.self_test import Findings, self_test
+from vkasync.device.vulkan.staging import Staging
+from vkasync.spirv_gen import Feature
+
+_MAX_INLINE_BYTES = 64 << 10
+_FLOAT_ADDS = {32: Feature.FLOAT32_ATOMIC_ADD, 64: Feature.FLOAT64_ATOMIC_ADD}
+
+_findings: dict[tuple[PhysicalDevice, int], Findings] = {}
+
+
+class _Resource:
+    def __init__(self, freed: deque[_Resource]) -> None:
+        self.freed = freed
+        self.is_live = True
+        self.is_reclaimed = False
+
+    def free(self) -> None:
+        if self.is_live:
+            self.is_live = False
+            self.freed.append(self)
+
+
+class _Memory(_Resource):
+    def __init__(self, freed: deque[_Resource], place: Place, nbytes: int) -> None:
+        super().__init__(freed)
+        self.place = place
+        self.address = place.buffer.address + place.offset
+        self.nbytes = nbytes
+
+
+class _Pipeline(_Resource):
+    def __init__(self, freed: deque[_Resource], handle: CData) -> None:
+        super().__init__(freed)
+        self.handle = handle
+
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Method = Callable[Concatenate["VulkanDevice", _Arguments], _Result]
+
+
+def _guarded(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Result]:
+    # Not a context manager: an interrupt just after one is entered would leave the lock held.
+    @wraps(method)
+    def call(self: VulkanDevice, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        api.refuse_if_forked()
+        with self._lock:
+            if self._is_closed:
+                raise DeviceError(f"the device ({self.info.name}) has been closed")
+            if self._is_busy:
+                raise DeviceError(
+                    "a finalizer or signal handler used the device in the middle of another call"
+                )
+            try:
+                self._is_busy = True
+                self._queue.settle()
+                self._reclaim()
+                return method(self, *args, **kwargs)
+            finally:
+                self._is_busy = False
+                if self._is_closed:
+                    self._teardown.close()
+
+    return call
+
+
+class VulkanDevice:
+    def __init__(self, physical: PhysicalDevice, width: int) -> None:
+        self.info = physical.info
+        self.width = width
+        self._lock = threading.RLock()
+        self._is_closed = False
+        self._is_busy = False
+        self._freed: deque[_Resource] = deque()
+        self._teardown = ExitStack()
+        try:
+            self._logical = LogicalDevice(physical)
+            self._teardown.callback(self._logical.destroy)
+            self._buffers = Buffers(self._logical)
+            self._teardown.callback(self._buffers.destroy_all)
+            self._queue = Queue(self._logical)
+            self._teardown.callback(self._queue.destroy)
+            self._allocator = Allocator(self._buffers)
+            self._staging = Staging(self._buffers, self._queue)
+            if (physical, width) not in _findings:
+                _findings[physical, width] = self_test(self, has_clock=Feature.CLOCK in physical.features)
+        except BaseException:
+            self.close()
+            raise
+        self.traits = Traits(
+            compute_units=physical.compute_units,
+            shared_bytes=physical.shared_bytes,
+            memory_bytes=self._buffers.heap_bytes,
+            clock_rate=_findings[physical, width].clock_rate,
+            loop_cap=_findings[physical, width].loop_cap,
+            float_atomic_add=frozenset(bits for bits, add in _FLOAT_ADDS.items() if add in physical.features),
+        )
+
+    @_guarded
+    def allocate(self, nbytes: int) -> Memory:
+        if nbytes < 0:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return _Memory(self._freed, self._allocator.take(int(nbytes)), nbytes)
+
+    @_guarded
+    def write(self, memory: Memory, offset: int, data: memoryview) -> None:
+        buffer, start = self._locate(memory, offset, data.nbytes)
+        if data.nbytes:
+            self._staging.upload(buffer, start, data.cast("B"))
+
+    @_guarded
+    def read(self, memory: Memory, offset: int, into: memoryview) -> None:
+        buffer, start = self._locate(memory, offset, into.nbytes)
+        if into.nbytes:
+            self._staging.download(buffer, start, into.cast("B"))
+
+    @_guarded
+    def clear(self, memory: Memory) -> None:
+        buffer, start = self._locate(memory, 0, memory.nbytes)
+        self._queue.begin()
+        self._queue.zero(buffer, start, memory.nbytes + -memory.nbytes % 4)  # places are whole words
+        self._queue.run()
+
+    @_guarded
+    def build(self, kernel: Kernel) -> Pipeline:
+        if kernel.width != self.width:
+            raise ValueError(f"the kernel has width {kernel.width}, and the device {self.width}")
+        return _Pipeline(self._freed, self._logical.create_pipeline(kernel))
+
+    @_guarded
+    def dispatch(
+        self,
+        pipeline: Pipeline,
+        workgroups: int,
+        parameters: Sequence[int],
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        fetch: Region,
+    ) -> bytes:
+        program, queue = cast(_Pipeline, pipeline), self._queue
+        self._check_live(program)
+        if not 0 <= workgroups <= (most := self._logical.physical.max_workgroups):
+            raise DeviceError(f"cannot run {workgroups:,} workgroups: {self.info.name} offers up to {most:,}")
+        if len(parameters) > MAX_PARAMETERS:
+            raise ValueError(f"a dispatch takes at most {MAX_PARAMETERS} parameters")
+        queue.begin()
+        for memory, offset, nbytes in clear:
+            queue.zero(*self._locate_words(memory, offset, nbytes, nbytes), nbytes)
+        for memory, offset, data in patches:
+            queue.update(*self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES), data)
+        queue.dispatch(program.handle, workgroups, parameters)
+        return self._staging.run_and_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
+
+    def close(self) -> None:
+        if api.is_forked():
+            return
+        with self._lock:
+            self._is_closed = True
+            if not self._is_busy:  # else a finalizer interrupted a call, which will tear down as it ends
+                self._teardown.close()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self.close()
+
+    def _reclaim(self) -> None:
+        while self._freed:
+            resource = self._freed.popleft()
+            if resource.is_reclaimed:  # two threads freed it at once
+                continue
+            resource.is_reclaimed = True
+            if isinstance(resource, _Memory):
+                self._allocator.give_back(resource.place)
+            elif isinstance(resource, _Pipeline):
+                self._logical.destroy_pipeline(resource.handle)
+
+    def _check_live(self, resource: _Resource) -> None:
+        if resource.freed is not self._freed:
+            raise DeviceError("the memory or pipeline belongs to another device")
+        if not resource.is_live:
+            raise DeviceError("the memory or pipeline has been freed")
+
+    def _locate(self, memory: Memory, offset: int, nbytes: int) -> tuple[RawBuffer, int]:
+        own = cast(_Memory, memory)
+        self._check_live(own)
+        if not 0 <= offset <= offset + nbytes <= own.nbytes:
+            raise ValueError(f"{nbytes} bytes at offset {offset} do not lie within {own.nbytes} bytes")
+        return own.place.buffer, own.place.offset + offset
+
+    def _locate_words(self, memory: Memory, offset: int, nbytes: int, limit: int) -> tuple[RawBuffer, int]:
+        if (offset | nbytes) % 4 or nbytes > limit:
+            raise ValueError(f"{nbytes} bytes at offset {offset} are not whole words, or are over {limit}")
+        return self._locate(memory, offset, nbytes)

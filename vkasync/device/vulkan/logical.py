@@ -1,0 +1,119 @@
+"""A logical device and its pipelines.
+
+Nothing here touches a queue or memory, so it also works on drivers that compile with no hardware behind them.
+"""
+
+from __future__ import annotations
+
+from vkasync._errors import DeviceError
+from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
+from vkasync.device.vulkan import api
+from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
+from vkasync.spirv_gen import Module, generate
+
+
+class LogicalDevice:
+    def __init__(self, physical: PhysicalDevice) -> None:
+        self.physical = physical
+        self.handle = _create_device(physical)
+        self._pipelines: set[CData] = set()
+        parameters = ffi.new("VkPushConstantRange*", [vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * MAX_PARAMETERS])
+        layout = struct(
+            "VkPipelineLayoutCreateInfo", pushConstantRangeCount=1, pPushConstantRanges=parameters
+        )
+        self.layout = api.create(
+            lib.vkCreatePipelineLayout, "VkPipelineLayout", "make a layout", self.handle, layout
+        )
+
+    def create_pipeline(self, kernel: Kernel) -> CData:
+        module = generate(kernel, self.physical.target)
+        self._check_needs(module)
+        code = ffi.from_buffer("uint32_t[]", module.spirv)
+        source = struct("VkShaderModuleCreateInfo", codeSize=len(module.spirv), pCode=code)
+        shader = api.create(lib.vkCreateShaderModule, "VkShaderModule", "load a program", self.handle, source)
+        try:
+            stage = self._stage(shader, kernel.width)
+            info = struct(
+                "VkComputePipelineCreateInfo", stage=stage[0], layout=self.layout, basePipelineIndex=-1
+            )
+            no_cache = ffi.cast("VkPipelineCache", 0)
+            pipeline = api.create(
+                lib.vkCreateComputePipelines,
+                "VkPipeline",
+                "compile a program",
+                self.handle,
+                no_cache,
+                1,
+                info,
+            )
+            self._pipelines.add(pipeline)
+        finally:
+            lib.vkDestroyShaderModule(self.handle, shader, NULL)
+        return pipeline
+
+    def destroy_pipeline(self, pipeline: CData) -> None:
+        self._pipelines.remove(pipeline)
+        lib.vkDestroyPipeline(self.handle, pipeline, NULL)
+
+    def destroy(self) -> None:
+        for pipeline in list(self._pipelines):
+            self.destroy_pipeline(pipeline)
+        lib.vkDestroyPipelineLayout(self.handle, self.layout, NULL)
+        lib.vkDestroyDevice(self.handle, NULL)
+
+    def _check_needs(self, module: Module) -> None:
+        physical = self.physical
+        if missing := module.features - physical.features:
+            offered = ", ".join(sorted(map(str, physical.features))) or "no optional feature"
+            raise DeviceError(
+                f"the program needs {' and '.join(sorted(map(str, missing)))}, which {physical.info.name} "
+                f"lacks. It offers {offered}."
+            )
+        if module.shared_bytes > physical.shared_bytes:
+            raise DeviceError(
+                f"the program needs {module.shared_bytes:,} bytes of shared memory, and {physical.info.name} "
+                f"offers {physical.shared_bytes:,}"
+            )
+
+    def _stage(self, shader: CData, width: int) -> CData:
+        pinned = NULL
+        if self.physical.can_pin_width:
+            pinned = struct("VkPipelineShaderStageRequiredSubgroupSizeCreateInfo", requiredSubgroupSize=width)
+        can_fill = "computeFullSubgroups" in self.physical.feature_names
+        return struct(
+            "VkPipelineShaderStageCreateInfo",
+            pNext=pinned,
+            flags=lib.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if can_fill else 0,
+            stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+            module=shader,
+            pName=ffi.new("char[]", b"main"),
+        )
+
+
+def _create_device(physical: PhysicalDevice) -> CData:
+    features, extensions = [], []
+    for name, extension, fields in FEATURE_STRUCTS:
+        offered = physical.feature_names.intersection(fields)
+        if extension is not None and not offered:
+            continue
+        features.append(struct(name))
+        for field in offered:
+            setattr(feature_fields(features[-1]), field, vk.VK_TRUE)
+        if extension is not None and extension in physical.extensions:
+            extensions.append(ffi.new("char[]", extension.encode()))
+    queue = struct(
+        "VkDeviceQueueCreateInfo",
+        queueFamilyIndex=physical.queue_family,
+        queueCount=1,
+        pQueuePriorities=ffi.new("float*", 1.0),
+    )
+    info = struct(
+        "VkDeviceCreateInfo",
+        pNext=api.chain(*features),
+        queueCreateInfoCount=1,
+        pQueueCreateInfos=queue,
+        enabledExtensionCount=len(extensions),
+        ppEnabledExtensionNames=ffi.new("char*[]", extensions),
+    )
+    return api.create(lib.vkCreateDevice, "VkDevice", f"open {physical.info.name}", physical.handle, info)

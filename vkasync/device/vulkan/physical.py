@@ -1,0 +1,223 @@
+"""Finds the physical devices and says what each can do, without opening any."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from typing import Literal
+
+from vkasync._errors import DeviceError
+from vkasync.device.interface import DeviceInfo
+from vkasync.device.vulkan import api
+from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.spirv_gen import Feature, Target
+
+_KINDS: dict[int, Literal["discrete", "integrated", "virtual", "cpu"]] = {
+    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
+    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated",
+    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "virtual",
+    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: "cpu",
+}
+_VENDORS = {
+    0x1002: "AMD",
+    0x1010: "Imagination",
+    0x106B: "Apple",
+    0x10DE: "NVIDIA",
+    0x13B5: "Arm",
+    0x14E4: "Broadcom",
+    0x1AE0: "Google",
+    0x5143: "Qualcomm",
+    0x8086: "Intel",
+    0x10005: "Mesa",
+}
+_SIZE_CONTROL = "VK_EXT_subgroup_size_control"
+_REQUIRED_FEATURES = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope", "bufferDeviceAddress")
+_REQUIRED_COLLECTIVES = ("basic", "vote", "arithmetic", "ballot", "shuffle")
+_CHAINS = "vulkanMemoryModelAvailabilityVisibilityChains"
+
+#: Every feature that is enabled where it exists: its struct, the extension that adds that, and its name.
+FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
+    ("VkPhysicalDeviceFeatures2", None, ("shaderInt64", "shaderFloat64")),
+    ("VkPhysicalDeviceVulkan11Features", None, ("storageBuffer16BitAccess",)),
+    (
+        "VkPhysicalDeviceVulkan12Features",
+        None,
+        (*_REQUIRED_FEATURES, _CHAINS, "storageBuffer8BitAccess", "shaderBufferInt64Atomics"),
+    ),
+    (
+        "VkPhysicalDeviceSubgroupSizeControlFeatures",
+        _SIZE_CONTROL,
+        ("subgroupSizeControl", "computeFullSubgroups"),
+    ),
+    ("VkPhysicalDeviceShaderClockFeaturesKHR", "VK_KHR_shader_clock", ("shaderDeviceClock",)),
+    (
+        "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT",
+        "VK_EXT_shader_atomic_float",
+        ("shaderBufferFloat32AtomicAdd", "shaderBufferFloat64AtomicAdd"),
+    ),
+)
+
+_survey_lock = threading.Lock()
+
+
+def feature_fields(features: CData) -> CData:
+    """The part of a feature struct that holds the flags; Vulkan 1.0's are nested."""
+    return getattr(features, "features", features)
+
+
+class PhysicalDevice:
+    """A device of Vulkan 1.2 or later. It is usable if `missing` is empty."""
+
+    def __init__(self, handle: CData, version: int) -> None:
+        self.handle = handle
+        self._version = version
+        listed = api.enumerate_all(
+            lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, NULL
+        )
+        self.extensions = frozenset(api.text(extension.extensionName) for extension in listed)
+        self.feature_names = self._query_features()
+        self.features = frozenset(feature for feature in Feature if feature.value in self.feature_names)
+
+        basics = _basic_properties(handle)
+        vulkan11 = self._properties("VkPhysicalDeviceVulkan11Properties")
+        vulkan12 = self._properties("VkPhysicalDeviceVulkan12Properties")
+        pinnable = self._pinnable_widths()
+        self.can_pin_width = bool(pinnable)
+        self.info = DeviceInfo(
+            name=api.text(basics.deviceName),
+            vendor=_VENDORS.get(basics.vendorID, f"vendor {basics.vendorID:#x}"),
+            kind=_KINDS.get(basics.deviceType, "other"),
+            subgroup_sizes=pinnable or (vulkan11.subgroupSize,),
+            default_subgroup_size=vulkan11.subgroupSize,
+            driver=api.text(vulkan12.driverName),
+            driver_version=api.text(vulkan12.driverInfo) or str(basics.driverVersion),
+        )
+        self.target = Target(
+            visibility_chains=_CHAINS in self.feature_names,
+            preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
+            preserves_denormals=_float_widths(vulkan12, "shaderDenormPreserve", "denormBehaviorIndependence"),
+            rounds_to_even=_float_widths(vulkan12, "shaderRoundingModeRTE", "roundingModeIndependence"),
+        )
+        self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
+        self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
+        self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
+        self.compute_units = self._compute_units()
+
+        families = api.enumerate_all(
+            lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle
+        )
+        computing = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        self.queue_family = min(computing, default=0)
+        self.missing = [name for name in _REQUIRED_FEATURES if name not in self.feature_names]
+        self.missing += [
+            f"subgroup {name} operations"
+            for name in _REQUIRED_COLLECTIVES
+            if not vulkan11.subgroupSupportedOperations
+            & getattr(vk, f"VK_SUBGROUP_FEATURE_{name.upper()}_BIT")
+        ]
+        if not computing:
+            self.missing.append("a compute queue")
+
+    def supports(self, extension: str | None) -> bool:
+        """Whether the extension's structs may be used, be it as part of Vulkan 1.3."""
+        is_core = extension is None or (extension == _SIZE_CONTROL and self._version >= api.VULKAN_1_3)
+        return is_core or extension in self.extensions
+
+    def _query_features(self) -> frozenset[str]:
+        asked = [
+            (struct(name), fields) for name, extension, fields in FEATURE_STRUCTS if self.supports(extension)
+        ]
+        lib.vkGetPhysicalDeviceFeatures2(self.handle, api.chain(*(answer for answer, _ in asked)))
+        return frozenset(
+            field for answer, fields in asked for field in fields if getattr(feature_fields(answer), field)
+        )
+
+    def _properties(self, name: str) -> CData:
+        answer = struct(name)
+        lib.vkGetPhysicalDeviceProperties2(self.handle, struct("VkPhysicalDeviceProperties2", pNext=answer))
+        return answer
+
+    def _pinnable_widths(self) -> tuple[int, ...]:
+        if "subgroupSizeControl" not in self.feature_names:
+            return ()
+        control = self._properties("VkPhysicalDeviceSubgroupSizeControlProperties")
+        if not control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+            return ()
+        return tuple(1 << i for i in range(8) if control.minSubgroupSize <= 1 << i <= control.maxSubgroupSize)
+
+    def _max_buffer_bytes(self, promised_allocation: int) -> int:
+        limit = 1 << 62
+        if self._version >= api.VULKAN_1_3:
+            limit = self._properties("VkPhysicalDeviceMaintenance4Properties").maxBufferSize
+        # Past the promised size an allocation may succeed or fail, so a GPU gets to try. A CPU driver would
+        # succeed, and then copy with 32-bit offsets.
+        return min(limit, promised_allocation) if self.info.kind == "cpu" else limit
+
+    def _compute_units(self) -> int:
+        if "VK_NV_shader_sm_builtins" in self.extensions:
+            return int(self._properties("VkPhysicalDeviceShaderSMBuiltinsPropertiesNV").shaderSMCount)
+        if "VK_AMD_shader_core_properties" in self.extensions:
+            core = self._properties("VkPhysicalDeviceShaderCorePropertiesAMD")
+            arrays = core.shaderEngineCount * core.shaderArraysPerEngineCount
+            return max(1, int(arrays * core.computeUnitsPerShaderArray))
+        if self.info.kind == "cpu":
+            return _cpu_threads(is_lavapipe=self.info.driver == "llvmpipe")
+        return 32 if self.info.kind == "discrete" else 8
+
+
+def _basic_properties(handle: CData) -> CData:
+    properties = ffi.new("VkPhysicalDeviceProperties*")
+    lib.vkGetPhysicalDeviceProperties(handle, properties)
+    return properties
+
+
+def _float_widths(properties: CData, mode: str, independence_field: str | None = None) -> frozenset[int]:
+    """The widths that can have a mode. Widths that the device ties together have it all or not at all."""
+    offered = {bits for bits in (16, 32, 64) if getattr(properties, f"{mode}Float{bits}")}
+    tied = {
+        vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: {16, 64},
+        vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE: {16, 32, 64},
+    }.get(independence_field and getattr(properties, independence_field), set())
+    return frozenset(offered if tied <= offered else offered - tied)
+
+
+def _cpu_threads(is_lavapipe: bool) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    chosen = os.environ.get("LP_NUM_THREADS", "")
+    if is_lavapipe and chosen.isdecimal():
+        cores = int(chosen)
+    return max(1, min(cores, 16))  # both CPU drivers stop at about this many threads
+
+
+def survey() -> tuple[list[PhysicalDevice], list[str]]:
+    """The usable devices, best first, and for each other device the reason why it is not."""
+    api.refuse_if_forked()
+    api.set_driver_in_use(True)
+    with _survey_lock:
+        usable, reasons = _survey()
+    api.set_driver_in_use(bool(usable))  # with no device, a forked child can still fall back on the simulator
+    return usable, reasons
+
+
+@cache
+def _survey() -> tuple[list[PhysicalDevice], list[str]]:
+    # The instance lasts as long as the process: drivers are slow to load and unload.
+    try:
+        instance, instance_version = api.create_instance()
+        handles = api.enumerate_all(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", instance)
+    except DeviceError as error:
+        return [], [str(error)]
+    usable, reasons = [], []
+    for handle in handles:
+        basics = _basic_properties(handle)
+        if basics.apiVersion < api.VULKAN_1_2:
+            reasons.append(f"{api.text(basics.deviceName)} lacks Vulkan 1.2")
+            continue
+        device = PhysicalDevice(handle, min(instance_version, basics.apiVersion))
+        if device.missing:
+            reasons.append(f"{device.info.name} lacks {', '.join(device.missing)}")
+        else:
+            usable.append(device)
+    ranks = ["discrete", "integrated", "virtual", "other", "cpu"]
+    return sorted(usable, key=lambda device: ranks.index(device.info.kind)), reasons

@@ -1,0 +1,157 @@
+"""Records one command buffer at a time, submits it and waits for it.
+
+Invariants:
+- `run` leaves the device idle, however it ends. Should a second interrupt cut even that short, `settle`
+  finishes the job, and the owner calls it before anything else.
+- Every command buffer ends with a barrier that covers the host and all later work, so none starts with one.
+- After a failure to submit or wait, nobody knows what the device did. It counts as lost for good.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+from vkasync._errors import DeviceError
+from vkasync.compiler.ir import MAX_PARAMETERS
+from vkasync.device.vulkan import api
+from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.device.vulkan.buffers import RawBuffer
+from vkasync.device.vulkan.logical import LogicalDevice
+
+#: Waking a thread that sleeps on a fence takes longer than a short dispatch, so a wait starts by polling.
+POLL_SECONDS = 0.001
+
+_FOREVER = 2**64 - 1
+_LARGEST_FILL = 1 << 30  # drivers have counted fills in 32 bits
+_WORK = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+_WORK_AND_HOST = _WORK | vk.VK_PIPELINE_STAGE_HOST_BIT
+_WRITES = vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT
+_ACCESSES = _WRITES | vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT
+
+
+class Queue:
+    def __init__(self, logical: LogicalDevice) -> None:
+        device, family = logical.handle, logical.physical.queue_family
+        self._device, self._layout, self._name = device, logical.layout, logical.physical.info.name
+        # A CPU driver needs the core that polling would take.
+        self.poll_seconds = 0.0 if logical.physical.info.kind == "cpu" else POLL_SECONDS
+        self._failure: str | None = None
+        self._unsettled = False
+        self._written: list[tuple[RawBuffer, int, int]] = []  # by transfers since the last barrier
+
+        queue = ffi.new("VkQueue*")
+        lib.vkGetDeviceQueue(device, family, 0, queue)
+        self._queue = queue[0]
+        fence = api.create(lib.vkCreateFence, "VkFence", "make a fence", device, struct("VkFenceCreateInfo"))
+        self._fence, self._fences = fence, ffi.new("VkFence[]", [fence])
+        pool = struct("VkCommandPoolCreateInfo", queueFamilyIndex=family)
+        self._pool = api.create(lib.vkCreateCommandPool, "VkCommandPool", "make a command pool", device, pool)
+        buffers = ffi.new("VkCommandBuffer[1]")
+        request = struct("VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
+        api.check(lib.vkAllocateCommandBuffers(device, request, buffers), "make a command buffer")
+        self._commands = buffers[0]
+
+        self._begin = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        self._submit = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=buffers)
+        self._between = struct("VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES)
+        self._last = struct(
+            "VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES | vk.VK_ACCESS_HOST_READ_BIT
+        )
+        self._region = ffi.new("VkBufferCopy*")
+
+    def begin(self) -> None:
+        self._written.clear()
+        self._check(lib.vkResetCommandPool(self._device, self._pool, 0))
+        self._check(lib.vkBeginCommandBuffer(self._commands, self._begin))
+
+    def zero(self, buffer: RawBuffer, offset: int, nbytes: int) -> None:
+        end = offset + nbytes
+        self._order_write(buffer, offset, end)
+        for start in range(offset, end, _LARGEST_FILL):
+            lib.vkCmdFillBuffer(self._commands, buffer.handle, start, min(end - start, _LARGEST_FILL), 0)
+
+    def update(self, buffer: RawBuffer, offset: int, data: bytes) -> None:
+        if data:
+            self._order_write(buffer, offset, offset + len(data))
+            lib.vkCmdUpdateBuffer(self._commands, buffer.handle, offset, len(data), ffi.from_buffer(data))
+
+    def dispatch(self, pipeline: CData, workgroups: int, parameters: Sequence[int]) -> None:
+        """Comes after what was recorded before it, and before what is recorded next."""
+        commands = self._commands
+        if self._written:
+            self._barrier()
+        words = ffi.new("uint32_t[]", MAX_PARAMETERS)
+        words[0 : len(parameters)] = parameters
+        lib.vkCmdBindPipeline(commands, vk.VK_PIPELINE_BIND_POINT_COMPUTE, pipeline)
+        lib.vkCmdPushConstants(
+            commands, self._layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * len(words), words
+        )
+        lib.vkCmdDispatch(commands, workgroups, 1, 1)
+        self._barrier()
+
+    def copy(self, source: RawBuffer, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
+        """Must stand alone, or last after a dispatch."""
+        if nbytes:
+            region = self._region
+            region.srcOffset, region.dstOffset, region.size = start, offset, nbytes
+            lib.vkCmdCopyBuffer(self._commands, source.handle, target.handle, 1, region)
+
+    def run(self, meanwhile: Callable[[], None] | None = None) -> None:
+        """Submits what was recorded, calls `meanwhile` while the device works, and waits."""
+        lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK_AND_HOST, 0, 1, self._last, 0, NULL, 0, NULL)
+        self._check(lib.vkEndCommandBuffer(self._commands))
+        try:
+            self._unsettled = True
+            self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
+            if meanwhile is not None:
+                meanwhile()
+            self._wait()
+            self._check(lib.vkResetFences(self._device, 1, self._fences))
+            self._unsettled = False
+        finally:
+            self.settle()
+
+    def settle(self) -> None:
+        """Waits for whatever an interrupted `run` may have submitted. Raises if the device is lost."""
+        if self._unsettled:
+            result = lib.vkQueueWaitIdle(self._queue)
+            if self._failure is None:
+                self._check(result or lib.vkResetFences(self._device, 1, self._fences))
+            self._unsettled = False
+        if self._failure is not None:
+            raise DeviceError(self._failure)
+
+    def destroy(self) -> None:
+        lib.vkQueueWaitIdle(self._queue)
+        lib.vkDestroyCommandPool(self._device, self._pool, NULL)
+        lib.vkDestroyFence(self._device, self._fence, NULL)
+
+    def _wait(self) -> None:
+        deadline = perf_counter() + self.poll_seconds
+        result = vk.VK_NOT_READY
+        while result == vk.VK_NOT_READY and perf_counter() < deadline:
+            result = lib.vkGetFenceStatus(self._device, self._fence)
+        while result in (vk.VK_NOT_READY, vk.VK_TIMEOUT):
+            result = lib.vkWaitForFences(self._device, 1, self._fences, vk.VK_TRUE, _FOREVER)
+        self._check(result)
+
+    def _order_write(self, buffer: RawBuffer, start: int, end: int) -> None:
+        # Transfers run in any order, but a barrier costs microseconds: use one only where they overlap.
+        for other, other_start, other_end in self._written:
+            if other is buffer and start < other_end and other_start < end:
+                self._barrier()
+                break
+        self._written.append((buffer, start, end))
+
+    def _barrier(self) -> None:
+        lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK, 0, 1, self._between, 0, NULL, 0, NULL)
+        self._written.clear()
+
+    def _check(self, result: int) -> None:
+        if result < 0:
+            self._failure = (
+                f"{self._name} was lost ({api.result_name(result)}): the driver gave up on it, as it does "
+                "after a bad memory access or when a dispatch outlasts its watchdog. Open the device again."
+            )
+            raise DeviceError(self._failure)
