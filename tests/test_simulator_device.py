@@ -82,6 +82,17 @@ def test_kernels_that_do_not_fit_are_refused():
         Simulator(4, None).build(ir.Kernel([], 8))
 
 
+def test_a_kernel_that_was_changed_is_translated_again():
+    device = Simulator(4, None)
+    memory = device.allocate(4)
+    k = Builder()
+    k.access(Op.ATOMIC_STORE, (memory.address & 0xFFFFFFFF, memory.address >> 32), 0, 1)
+    kernel, store = ir.Kernel(k.body, 4), k.body[-1]
+    for value in (1, 1, 2):
+        store.args = (*store.args[:3], ir.u32(value))
+        assert device.dispatch(device.build(kernel), 1, [], fetch=Region(memory, 0, 4))[0] == value
+
+
 def test_use_after_free_or_close():
     device = Simulator(4, None)
     memory, freed, pipeline = device.allocate(4), device.allocate(4), device.build(ir.Kernel([], 4))

@@ -8,10 +8,9 @@ from random import Random
 from vkasync._errors import DeviceError
 from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
 from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, Traits
-from vkasync.device.simulator import dispatch, schedule
+from vkasync.device.simulator import cache, dispatch, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
-from vkasync.device.simulator.translate import translate
 
 INFO = DeviceInfo(
     name="simulator",
@@ -78,7 +77,7 @@ class Simulator:
         self._check_usable()
         if kernel.width != self.width:
             raise DeviceError(f"the kernel is for width {kernel.width}, and the simulator has {self.width}")
-        program = translate(kernel, pause_anywhere=self._seed is not None)
+        program = cache.program_for(kernel, pause_anywhere=self._seed is not None)
         needed = sum(buffer.length * buffer.element.bits // 8 for buffer in program.shared_buffers)
         if needed > _TRAITS.shared_bytes:
             raise DeviceError(

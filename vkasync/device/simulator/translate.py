@@ -6,7 +6,6 @@ Invariants:
 - No generated function nests deeper than CPython allows: what lies deeper moves to a function of its own.
 """
 
-from array import array
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
@@ -36,7 +35,7 @@ def translate(kernel: ir.Kernel, *, pause_anywhere: bool) -> Program:
 
 @lru_cache(maxsize=16)
 def _compile(source: str) -> CodeType:
-    """Cached, because a sweep over seeds builds one kernel on many devices."""
+    """Cached, because equal kernels are often made anew, and this is half the cost of translating one."""
     return compile(source, FILENAME, "exec")
 
 
@@ -88,7 +87,7 @@ class _Translator:
     def _prologue(self) -> list[str]:
         lasting = "".join(f"{self._variables.names[var]}, " for var in self._variables.lasting)
         lines = [
-            "lane = me.number; offers = group.offers",
+            "lane = me.number; offers = group.offers; single = group.single",
             "load = memory.load; store = memory.store",
             f"stamp = lane + {shared.ONE_PHASE}",
             *(f"{name} = 0" for name in self._variables.temporaries + self._counters),
@@ -112,7 +111,6 @@ class _Translator:
             **{op.name: update for op, update in accesses.UPDATES.items()},
             **{f"{name}_unwritten": shared.unwritten(buffer) for buffer, name in self._buffers.items()},
             "unassigned": [Poison(f"the unassigned variable {var.name!r}") for var in lasting],
-            "single": array("f", [0.0]),
         }
 
     def _emit(self, line: str) -> None:

@@ -1,5 +1,6 @@
 """One workgroup: runs its lanes from collective to collective, and completes each."""
 
+from array import array
 from collections.abc import Generator, Iterator, Sequence
 from functools import reduce
 from itertools import accumulate, repeat
@@ -33,6 +34,7 @@ class Workgroup:
         self.timeline = Timeline(number, width)
         self.buffers = [SharedBuffer(buffer, number) for buffer in program.shared_buffers]
         self.offers: list[Any] = [0] * width  # each lane's operand of a SHUFFLE or LANE_SUM
+        self.single = array("f", [0.0])  # a trip through it is the quickest way to round to f32
         self._program = program
         self._schedule = schedule
         # Coroutines and their tokens are kept in the order in which the lanes run.
