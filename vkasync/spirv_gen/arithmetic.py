@@ -7,6 +7,7 @@ from collections.abc import Callable
 from vkasync.compiler.ir import Instr, Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.rounding import round_by_addition
 from vkasync.spirv_gen.spec import Decoration, Glsl
 
 #: Takes an instruction and its operands' ids; returns its result's id, or `NO_RESULT`.
@@ -74,6 +75,17 @@ def _library(function: int, *, unsigned: int = 0) -> Writer:
     return write
 
 
+def _to_whole(function: int) -> Writer:
+    native = _library(function)
+
+    def write(out: Builder, instr: Instr, operands: list[int]) -> int:
+        if out.target.emulates_rounding:
+            return round_by_addition(out, instr.op, target_type(instr), operands[0])
+        return native(out, instr, operands)
+
+    return write
+
+
 def _copy(out: Builder, instr: Instr, operands: list[int]) -> int:
     return operands[0]
 
@@ -101,8 +113,7 @@ def _bitcast(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _pack(out: Builder, instr: Instr, operands: list[int]) -> int:
-    pair = out.compute(spec.OpCompositeConstruct, out.words(2), *operands)
-    return out.compute(spec.OpBitcast, out.scalar(target_type(instr)), pair)
+    return out.join_words(out.scalar(target_type(instr)), *operands)
 
 
 def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -140,9 +151,9 @@ ARITHMETIC: dict[Op, Writer] = {
     Op.LOW_WORD: _unpack,
     Op.HIGH_WORD: _unpack,
     Op.ABS: _library(Glsl.FAbs),
-    Op.FLOOR: _library(Glsl.Floor),
-    Op.TRUNC: _library(Glsl.Trunc),
-    Op.ROUND_EVEN: _library(Glsl.RoundEven),
+    Op.FLOOR: _to_whole(Glsl.Floor),
+    Op.TRUNC: _to_whole(Glsl.Trunc),
+    Op.ROUND_EVEN: _to_whole(Glsl.RoundEven),
     Op.SQRT: _library(Glsl.Sqrt),
     Op.FMA: _library(Glsl.Fma),
     Op.EXP2: _library(Glsl.Exp2),

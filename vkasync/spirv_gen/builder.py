@@ -17,7 +17,10 @@ from vkasync.spirv_gen.spec import Capability, Decoration, ExecutionMode, Storag
 from vkasync.spirv_gen.target import Feature, Module, Target
 
 _CAPABILITIES = {
+    Feature.INT8: Capability.Int8,
+    Feature.INT16: Capability.Int16,
     Feature.INT64: Capability.Int64,
+    Feature.FLOAT16: Capability.Float16,
     Feature.FLOAT64: Capability.Float64,
     Feature.STORAGE_8_BIT: Capability.StorageBuffer8BitAccess,
     Feature.STORAGE_16_BIT: Capability.StorageBuffer16BitAccess,
@@ -31,15 +34,16 @@ _EXTENSIONS = {
     Feature.FLOAT64_ATOMIC_ADD: "SPV_EXT_shader_atomic_float_add",
     Feature.CLOCK: "SPV_KHR_shader_clock",
 }
+# Storage alone is not enough for the small types: it allows no bitcast to a pointer to them.
 _TYPE_FEATURES = {
-    Type.I64: Feature.INT64,
-    Type.U64: Feature.INT64,
-    Type.F64: Feature.FLOAT64,
-    Type.I8: Feature.STORAGE_8_BIT,
-    Type.U8: Feature.STORAGE_8_BIT,
-    Type.I16: Feature.STORAGE_16_BIT,
-    Type.U16: Feature.STORAGE_16_BIT,
-    Type.F16: Feature.STORAGE_16_BIT,
+    Type.I64: (Feature.INT64,),
+    Type.U64: (Feature.INT64,),
+    Type.F64: (Feature.FLOAT64,),
+    Type.I8: (Feature.INT8, Feature.STORAGE_8_BIT),
+    Type.U8: (Feature.INT8, Feature.STORAGE_8_BIT),
+    Type.I16: (Feature.INT16, Feature.STORAGE_16_BIT),
+    Type.U16: (Feature.INT16, Feature.STORAGE_16_BIT),
+    Type.F16: (Feature.FLOAT16, Feature.STORAGE_16_BIT),
 }
 
 
@@ -102,8 +106,7 @@ class Builder:
     def scalar(self, kind: Type) -> int:
         declared = self._scalars.get(kind)
         if declared is None:
-            if kind in _TYPE_FEATURES:
-                self.features.add(_TYPE_FEATURES[kind])
+            self.features.update(_TYPE_FEATURES.get(kind, ()))
             if kind is Type.BOOL:
                 declared = self.type(spec.OpTypeBool)
             elif kind.is_float:
@@ -155,6 +158,18 @@ class Builder:
                 literals = (number >> shift & 0xFFFFFFFF for shift in range(0, kind.bits, 32))
                 self._declarations += _encode(spec.OpConstant, result_type, result, *literals)
         return result
+
+    def join_words(self, result_type: int, low: int, high: int, *, is_pointer: bool = False) -> int:
+        """A 64-bit number, or a pointer to device memory, from its halves."""
+        if not self.target.packs_with_int64:
+            pair = self.compute(spec.OpCompositeConstruct, self.words(2), low, high)
+            return self.compute(spec.OpBitcast, result_type, pair)
+        u64 = self.scalar(Type.U64)
+        upper = self.compute(spec.OpShiftLeftLogical, u64, self.compute(spec.OpUConvert, u64, high), self.word(32))
+        joined = self.compute(spec.OpIAdd, u64, upper, self.compute(spec.OpUConvert, u64, low))
+        if result_type == u64:
+            return joined
+        return self.compute(spec.OpConvertUToPtr if is_pointer else spec.OpBitcast, result_type, joined)
 
     def variable(self, storage: int, pointee: int) -> int:
         result = self.new_id()

@@ -24,7 +24,8 @@ class KernelWriter:
         self.kernel = kernel
         self._out = Builder(target)
         self._accesses = Accesses(self._out)
-        self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
+        self._invocation = Invocation(self._out)
+        self._writers = ARITHMETIC | self._accesses.writers() | self._invocation.writers()
         self._stored = stored_variables(kernel.body)
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
@@ -118,6 +119,8 @@ class KernelWriter:
 
     def _read(self, operand: Operand) -> int:
         if isinstance(operand, Const):
+            if operand.type.is_float and operand.value == 0 and self._out.target.hides_float_zeros:
+                return self._invocation.hidden_zero(operand)
             return self._out.constant(operand.type, operand.value)
         if operand not in self._stored:
             return self._values[operand]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 
-from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type
+from vkasync.compiler.ir import MAX_PARAMETERS, Const, Instr, Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
@@ -30,6 +31,15 @@ class Invocation:
             Op.PARAMETER: self._parameter,
             Op.CLOCK: _clock,
         }
+
+    def hidden_zero(self, zero: Const) -> int:
+        """A float zero that the driver cannot know for one: dispatches have only one row of workgroups."""
+        out = self._out
+        position = self._load_built_in(BuiltIn.WorkgroupId, out.words(3))
+        row = out.compute(spec.OpCompositeExtract, out.u32, position, 1)
+        value = out.compute(spec.OpConvertUToF, out.scalar(zero.type), row)
+        is_negative = math.copysign(1, zero.value) < 0
+        return out.compute(spec.OpFNegate, out.scalar(zero.type), value) if is_negative else value
 
     def _lane(self, out: Builder, instr: Instr, operands: list[int]) -> int:
         return self._load_built_in(BuiltIn.SubgroupLocalInvocationId, out.u32)

@@ -127,8 +127,7 @@ class Accesses:
                 out.pointer(StorageClass.PhysicalStorageBuffer, out.scalar(element)),
             )
         to_array, to_element = self._pointer_types[element]
-        address = out.compute(spec.OpCompositeConstruct, out.words(2), place[0], place[1])
-        base = out.compute(spec.OpBitcast, to_array, address)
+        base = out.join_words(to_array, place[0], place[1], is_pointer=True)
         return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
 
 

@@ -40,6 +40,7 @@ OpConvertUToF = 112
 OpUConvert = 113
 OpSConvert = 114
 OpFConvert = 115
+OpConvertUToPtr = 120
 OpBitcast = 124
 OpSNegate = 126
 OpFNegate = 127
@@ -112,9 +113,12 @@ OpAtomicFAddEXT = 6035
 
 class Capability:
     Shader = 1
+    Float16 = 9
     Float64 = 10
     Int64 = 11
     Int64Atomics = 12
+    Int16 = 22
+    Int8 = 39
     GroupNonUniform = 61
     GroupNonUniformVote = 62
     GroupNonUniformArithmetic = 63

@@ -14,12 +14,18 @@ class Target:
     preserves_specials: frozenset[int] = frozenset()  # signed zeros, infinities and NaN
     preserves_denormals: frozenset[int] = frozenset()
     rounds_to_even: frozenset[int] = frozenset()
+    hides_float_zeros: bool = False  # for a driver that folds `x * 0.0` and `x + 0.0` whatever it is told
+    emulates_rounding: bool = False  # for a driver whose FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
+    packs_with_int64: bool = False  # for a driver that crashes on a bitcast from two words; needs INT64
 
 
 class Feature(Enum):
     """Something that not every device has. The values are Vulkan's names."""
 
+    INT8 = "shaderInt8"
+    INT16 = "shaderInt16"
     INT64 = "shaderInt64"
+    FLOAT16 = "shaderFloat16"
     FLOAT64 = "shaderFloat64"
     STORAGE_8_BIT = "storageBuffer8BitAccess"
     STORAGE_16_BIT = "storageBuffer16BitAccess"
@@ -33,7 +39,10 @@ class Feature(Enum):
 
 
 _MEANINGS = {
+    Feature.INT8: "8-bit integers",
+    Feature.INT16: "16-bit integers",
     Feature.INT64: "64-bit integers",
+    Feature.FLOAT16: "16-bit floats",
     Feature.FLOAT64: "64-bit floats",
     Feature.STORAGE_8_BIT: "arrays of bools and 8-bit integers",
     Feature.STORAGE_16_BIT: "arrays of 16-bit elements",

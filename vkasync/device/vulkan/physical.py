@@ -38,12 +38,12 @@ _CHAINS = "vulkanMemoryModelAvailabilityVisibilityChains"
 
 #: Every feature that is enabled where it exists: its struct, the extension that adds that, and its name.
 FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
-    ("VkPhysicalDeviceFeatures2", None, ("shaderInt64", "shaderFloat64")),
+    ("VkPhysicalDeviceFeatures2", None, ("shaderInt16", "shaderInt64", "shaderFloat64")),
     ("VkPhysicalDeviceVulkan11Features", None, ("storageBuffer16BitAccess",)),
     (
         "VkPhysicalDeviceVulkan12Features",
         None,
-        (*_REQUIRED_FEATURES, _CHAINS, "storageBuffer8BitAccess", "shaderBufferInt64Atomics"),
+        (*_REQUIRED_FEATURES, _CHAINS, "shaderInt8", "shaderFloat16", "storageBuffer8BitAccess", "shaderBufferInt64Atomics"),
     ),
     (
         "VkPhysicalDeviceSubgroupSizeControlFeatures",
@@ -93,11 +93,16 @@ class PhysicalDevice:
             driver=api.text(vulkan12.driverName),
             driver_version=api.text(vulkan12.driverInfo) or str(basics.driverVersion),
         )
+        is_lavapipe = self.info.driver == "llvmpipe"
         self.target = Target(
             visibility_chains=_CHAINS in self.feature_names,
             preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
             preserves_denormals=_float_widths(vulkan12, "shaderDenormPreserve", "denormBehaviorIndependence"),
             rounds_to_even=_float_widths(vulkan12, "shaderRoundingModeRTE", "roundingModeIndependence"),
+            hides_float_zeros=is_lavapipe,
+            emulates_rounding=is_lavapipe,
+            # Version 26 overruns its own stack when 16 lanes each join two words.
+            packs_with_int64=is_lavapipe and vulkan11.subgroupSize > 8,
         )
         self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]

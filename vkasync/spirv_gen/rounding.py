@@ -1,0 +1,45 @@
+"""Rounds floats to whole numbers without the driver's help.
+
+Where a subgroup is wider than the CPU's vectors, lavapipe's own rounding drops the sign of a zero, takes ties
+towards zero, and leaves an f64 above 2**24 as it is.
+"""
+
+from __future__ import annotations
+
+from vkasync.compiler.ir import Op, Type
+from vkasync.spirv_gen import spec
+from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.spec import Decoration, Glsl
+
+
+def round_by_addition(out: Builder, op: Op, kind: Type, value: int) -> int:
+    """`op` is `FLOOR`, `TRUNC` or `ROUND_EVEN`."""
+    number, one = out.scalar(kind), out.constant(kind, 1.0)
+
+    def exact(opcode: int, left: int, right: int) -> int:
+        result = out.compute(opcode, number, left, right)
+        out.decorate(result, Decoration.NoContraction)
+        return result
+
+    def if_less(left: int, right: int, then: int, otherwise: int) -> int:
+        is_less = out.compute(spec.OpFOrdLessThan, out.scalar(Type.BOOL), left, right)
+        return out.compute(spec.OpSelect, number, is_less, then, otherwise)
+
+    # From `shift` on a float has no fraction, so adding that much rounds it away.
+    shift = out.constant(kind, 2.0**23 if kind is Type.F32 else 2.0**52)
+    size = out.glsl(Glsl.FAbs, number, value)
+    whole = nearest = if_less(size, shift, exact(spec.OpFSub, exact(spec.OpFAdd, size, shift), shift), size)
+    if op is not Op.ROUND_EVEN:
+        whole = if_less(size, nearest, exact(spec.OpFSub, nearest, one), nearest)
+    if op is Op.FLOOR:
+        outwards = if_less(nearest, size, exact(spec.OpFAdd, nearest, one), nearest)
+        whole = if_less(value, size, outwards, whole)
+    return _with_sign_of(out, kind, whole, value)
+
+
+def _with_sign_of(out: Builder, kind: Type, size: int, signed: int) -> int:
+    integer = Type.U32 if kind is Type.F32 else Type.U64
+    bits, mask = out.scalar(integer), out.constant(integer, 1 << kind.bits - 1)
+    sign = out.compute(spec.OpBitwiseAnd, bits, out.compute(spec.OpBitcast, bits, signed), mask)
+    result = out.compute(spec.OpBitwiseOr, bits, out.compute(spec.OpBitcast, bits, size), sign)
+    return out.compute(spec.OpBitcast, out.scalar(kind), result)
