@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from vkasync.compiler.ir import Instr, Op, Type
-from vkasync.spirv_gen import spec
+from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.rounding import round_by_addition
 from vkasync.spirv_gen.spec import Decoration, Glsl
@@ -75,6 +75,15 @@ def _library(function: int, *, unsigned: int = 0) -> Writer:
     return write
 
 
+def _shift(signed: int, unsigned: int = 0) -> Writer:
+    plain = _plain(signed, unsigned)
+
+    def write(out: Builder, instr: Instr, operands: list[int]) -> int:
+        return plain(out, instr, [operands[0], disguise.shift_count(out, target_type(instr), operands[1])])
+
+    return write
+
+
 def _to_whole(function: int) -> Writer:
     native = _library(function)
 
@@ -137,8 +146,8 @@ ARITHMETIC: dict[Op, Writer] = {
     Op.OR: _plain(spec.OpBitwiseOr, bools=spec.OpLogicalOr),
     Op.XOR: _plain(spec.OpBitwiseXor, bools=spec.OpLogicalNotEqual),
     Op.NOT: _plain(spec.OpNot, bools=spec.OpLogicalNot),
-    Op.SHL: _plain(spec.OpShiftLeftLogical),
-    Op.SHR: _plain(spec.OpShiftRightArithmetic, spec.OpShiftRightLogical),
+    Op.SHL: _shift(spec.OpShiftLeftLogical),
+    Op.SHR: _shift(spec.OpShiftRightArithmetic, spec.OpShiftRightLogical),
     Op.BIT_COUNT: _plain(spec.OpBitCount),
     Op.BIT_LENGTH: _bit_length,
     Op.EQ: _plain(spec.OpIEqual, floats=spec.OpFOrdEqual, bools=spec.OpLogicalEqual),

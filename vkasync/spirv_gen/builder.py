@@ -75,6 +75,7 @@ class Builder:
         self._declared: dict[tuple[int, ...], int] = {}
         self._scalars: dict[Type, int] = {}
         self._constants: dict[tuple[int, int | bytes], int] = {}
+        self._built_ins: dict[int, int] = {}
         self._glsl = self.new_id()
         self.u32 = self.scalar(Type.U32)
 
@@ -161,11 +162,13 @@ class Builder:
 
     def join_words(self, result_type: int, low: int, high: int, *, is_pointer: bool = False) -> int:
         """A 64-bit number, or a pointer to device memory, from its halves."""
-        if not self.target.packs_with_int64:
+        if not self.target.avoids_packing:
             pair = self.compute(spec.OpCompositeConstruct, self.words(2), low, high)
             return self.compute(spec.OpBitcast, result_type, pair)
         u64 = self.scalar(Type.U64)
-        upper = self.compute(spec.OpShiftLeftLogical, u64, self.compute(spec.OpUConvert, u64, high), self.word(32))
+        upper = self.compute(
+            spec.OpShiftLeftLogical, u64, self.compute(spec.OpUConvert, u64, high), self.word(32)
+        )
         joined = self.compute(spec.OpIAdd, u64, upper, self.compute(spec.OpUConvert, u64, low))
         if result_type == u64:
             return joined
@@ -180,6 +183,12 @@ class Builder:
             self._declarations += declaration
             self._interface.append(result)
         return result
+
+    def load_built_in(self, built_in: int, value_type: int) -> int:
+        if built_in not in self._built_ins:
+            self._built_ins[built_in] = self.variable(StorageClass.Input, value_type)
+            self.decorate(self._built_ins[built_in], Decoration.BuiltIn, built_in)
+        return self.compute(spec.OpLoad, value_type, self._built_ins[built_in])
 
     def finish(self, width: int, shared_bytes: int) -> Module:
         """Wraps the code so far, which must end its last block, in the entry point."""

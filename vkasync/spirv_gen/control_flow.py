@@ -8,7 +8,7 @@ Invariants:
 from __future__ import annotations
 
 from vkasync.compiler.ir import Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var
-from vkasync.spirv_gen import spec
+from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.invocation import Invocation
@@ -24,8 +24,7 @@ class KernelWriter:
         self.kernel = kernel
         self._out = Builder(target)
         self._accesses = Accesses(self._out)
-        self._invocation = Invocation(self._out)
-        self._writers = ARITHMETIC | self._accesses.writers() | self._invocation.writers()
+        self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
         self._stored = stored_variables(kernel.body)
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
@@ -119,9 +118,7 @@ class KernelWriter:
 
     def _read(self, operand: Operand) -> int:
         if isinstance(operand, Const):
-            if operand.type.is_float and operand.value == 0 and self._out.target.hides_float_zeros:
-                return self._invocation.hidden_zero(operand)
-            return self._out.constant(operand.type, operand.value)
+            return disguise.constant(self._out, operand)
         if operand not in self._stored:
             return self._values[operand]
         if operand not in self._current:

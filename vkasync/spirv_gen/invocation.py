@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from functools import cached_property
 
-from vkasync.compiler.ir import MAX_PARAMETERS, Const, Instr, Op, Type
+from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
@@ -16,7 +15,6 @@ from vkasync.spirv_gen.target import Feature
 class Invocation:
     def __init__(self, out: Builder) -> None:
         self._out = out
-        self._built_ins: dict[int, int] = {}
 
     def writers(self) -> dict[Op, Writer]:
         return {
@@ -32,20 +30,11 @@ class Invocation:
             Op.CLOCK: _clock,
         }
 
-    def hidden_zero(self, zero: Const) -> int:
-        """A float zero that the driver cannot know for one: dispatches have only one row of workgroups."""
-        out = self._out
-        position = self._load_built_in(BuiltIn.WorkgroupId, out.words(3))
-        row = out.compute(spec.OpCompositeExtract, out.u32, position, 1)
-        value = out.compute(spec.OpConvertUToF, out.scalar(zero.type), row)
-        is_negative = math.copysign(1, zero.value) < 0
-        return out.compute(spec.OpFNegate, out.scalar(zero.type), value) if is_negative else value
-
     def _lane(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        return self._load_built_in(BuiltIn.SubgroupLocalInvocationId, out.u32)
+        return out.load_built_in(BuiltIn.SubgroupLocalInvocationId, out.u32)
 
     def _workgroup(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        position = self._load_built_in(BuiltIn.WorkgroupId, out.words(3))
+        position = out.load_built_in(BuiltIn.WorkgroupId, out.words(3))
         return out.compute(spec.OpCompositeExtract, out.u32, position, 0)
 
     def _parameter(self, out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -56,12 +45,6 @@ class Invocation:
     @cached_property
     def _push_constants(self) -> int:
         return self._out.variable(StorageClass.PushConstant, self._out.array_block(Type.U32, MAX_PARAMETERS))
-
-    def _load_built_in(self, built_in: int, value_type: int) -> int:
-        if built_in not in self._built_ins:
-            self._built_ins[built_in] = self._out.variable(StorageClass.Input, value_type)
-            self._out.decorate(self._built_ins[built_in], spec.Decoration.BuiltIn, built_in)
-        return self._out.compute(spec.OpLoad, value_type, self._built_ins[built_in])
 
 
 def _collective(out: Builder, capability: int, opcode: int, result_type: int, *operands: int) -> int:

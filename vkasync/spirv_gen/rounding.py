@@ -38,8 +38,12 @@ def round_by_addition(out: Builder, op: Op, kind: Type, value: int) -> int:
 
 
 def _with_sign_of(out: Builder, kind: Type, size: int, signed: int) -> int:
-    integer = Type.U32 if kind is Type.F32 else Type.U64
-    bits, mask = out.scalar(integer), out.constant(integer, 1 << kind.bits - 1)
-    sign = out.compute(spec.OpBitwiseAnd, bits, out.compute(spec.OpBitcast, bits, signed), mask)
-    result = out.compute(spec.OpBitwiseOr, bits, out.compute(spec.OpBitcast, bits, size), sign)
-    return out.compute(spec.OpBitcast, out.scalar(kind), result)
+    if kind is Type.F64:
+        top = out.compute(
+            spec.OpCompositeExtract, out.u32, out.compute(spec.OpBitcast, out.words(2), signed), 1
+        )
+    else:
+        top = out.compute(spec.OpBitcast, out.u32, signed)
+    is_positive = out.compute(spec.OpULessThan, out.scalar(Type.BOOL), top, out.word(1 << 31))
+    negated = out.compute(spec.OpFNegate, out.scalar(kind), size)
+    return out.compute(spec.OpSelect, out.scalar(kind), is_positive, size, negated)

@@ -14,9 +14,11 @@ class Target:
     preserves_specials: frozenset[int] = frozenset()  # signed zeros, infinities and NaN
     preserves_denormals: frozenset[int] = frozenset()
     rounds_to_even: frozenset[int] = frozenset()
-    hides_float_zeros: bool = False  # for a driver that folds `x * 0.0` and `x + 0.0` whatever it is told
-    emulates_rounding: bool = False  # for a driver whose FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
-    packs_with_int64: bool = False  # for a driver that crashes on a bitcast from two words; needs INT64
+
+    # Ways around drivers' faults.
+    hides_float_zeros: bool = False  # it folds `x * 0.0` and `x + 0.0` whatever it is told
+    emulates_rounding: bool = False  # its FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
+    avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 
 
 class Feature(Enum):

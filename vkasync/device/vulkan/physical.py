@@ -43,7 +43,14 @@ FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
     (
         "VkPhysicalDeviceVulkan12Features",
         None,
-        (*_REQUIRED_FEATURES, _CHAINS, "shaderInt8", "shaderFloat16", "storageBuffer8BitAccess", "shaderBufferInt64Atomics"),
+        (
+            *_REQUIRED_FEATURES,
+            _CHAINS,
+            "shaderInt8",
+            "shaderFloat16",
+            "storageBuffer8BitAccess",
+            "shaderBufferInt64Atomics",
+        ),
     ),
     (
         "VkPhysicalDeviceSubgroupSizeControlFeatures",
@@ -102,7 +109,7 @@ class PhysicalDevice:
             hides_float_zeros=is_lavapipe,
             emulates_rounding=is_lavapipe,
             # Version 26 overruns its own stack when 16 lanes each join two words.
-            packs_with_int64=is_lavapipe and vulkan11.subgroupSize > 8,
+            avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
         self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
