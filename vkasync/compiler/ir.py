@@ -34,6 +34,8 @@ class Type(Enum):
     U16 = "uint16"
     F16 = "float16"
 
+    __hash__ = object.__hash__  # Enum's own is Python code, and every pass looks types up
+
     def __init__(self, dtype: str) -> None:
         self.is_float = dtype.startswith("float")
         self.is_signed = dtype.startswith("int")
@@ -97,6 +99,8 @@ class Buffer:
 
 class Op(Enum):
     """What an `Instr` does. Operands and target share one type unless a comment says otherwise."""
+
+    __hash__ = object.__hash__  # as for `Type`
 
     COPY = auto()
     SELECT = auto()  # (bool, if true, if false)
