@@ -3,12 +3,14 @@
 - Every module that is generated in this process passes `validate` and `spirv-val`.
 - Any message of the Khronos validation layer, from this process or a child, fails the test that caused it.
 
+With the layer on, a process prints one line that starts "Validation Layer Info" when it loads the driver.
 A missing tool stops the run in CI. Elsewhere the header says which check is off.
 """
 
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from functools import cache
@@ -64,7 +66,7 @@ def has_layer():
     except OSError:
         return False
     layers = vulkan.vkEnumerateInstanceLayerProperties()
-    return hasattr(os, "mkfifo") and any(layer.layerName == LAYER for layer in layers)
+    return sys.platform == "linux" and any(layer.layerName == LAYER for layer in layers)
 
 
 def missing_tools():

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 
 
 class Program:
-    """A kernel under construction, with the arrays that it works on. Lane `index` is unique in the dispatch."""
+    """A kernel under construction, and its arrays. `index` numbers the lanes of the whole dispatch."""
 
     def __init__(self, device, workgroups=1):
         self.device, self.workgroups = device, workgroups

@@ -42,7 +42,7 @@ class KernelWriter:
         """Returns whether control reaches the end. If not, the last block has been ended."""
         for statement in body:
             if isinstance(statement, Instr):
-                operands = [self._read(arg) for arg in statement.args]
+                operands = list(map(self._read, statement.args))
                 result = self._writers[statement.op](self._out, statement, operands)
                 if statement.target is not None:
                     self._assign(statement.target, result)
@@ -119,12 +119,11 @@ class KernelWriter:
     def _read(self, operand: Operand) -> int:
         if isinstance(operand, Const):
             return disguise.constant(self._out, operand)
-        if operand not in self._stored:
-            return self._values[operand]
-        if operand not in self._current:
-            value_type = self._out.scalar(operand.type)
-            self._current[operand] = self._out.compute(spec.OpLoad, value_type, self._pointer(operand))
-        return self._current[operand]
+        value = self._values.get(operand) or self._current.get(operand)
+        if value is None:
+            value = self._out.compute(spec.OpLoad, self._out.scalar(operand.type), self._pointer(operand))
+            self._current[operand] = value
+        return value
 
     def _assign(self, var: Var, value: int) -> None:
         if var in self._stored:

@@ -78,7 +78,7 @@ def enumerate_all(function: Callable[..., int | None], item_type: str, *argument
     check(function(*arguments, count, NULL) or 0, f"list each {item_type}")
     items = ffi.new(f"{item_type}[]", count[0])
     check(function(*arguments, count, items) or 0, f"list each {item_type}")
-    return items
+    return items if count[0] == len(items) else ffi.new(f"{item_type}[]", list(items)[: count[0]])
 
 
 def text(characters: CData) -> str:

@@ -36,8 +36,10 @@ class Buffers:
         types = [memory.memoryTypes[i] for i in range(memory.memoryTypeCount)]
         self._flags: list[int] = [kind.propertyFlags for kind in types]
         # Vulkan lists the plainest types first, which keeps arrays out of a small mappable window.
-        first_local = next(kind for kind in types if kind.propertyFlags & _LOCAL)
-        self.heap_bytes: int = memory.memoryHeaps[first_local.heapIndex].size
+        local = [kind for kind in types if kind.propertyFlags & _LOCAL]
+        if not local:
+            raise DeviceError(f"{logical.physical.info.name} has no memory, so it cannot run programs")
+        self.heap_bytes: int = memory.memoryHeaps[local[0].heapIndex].size
         self.max_bytes = min(self.heap_bytes, logical.physical.max_buffer_bytes)
 
     def on_device(self, nbytes: int) -> RawBuffer:
