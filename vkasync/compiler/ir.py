@@ -170,6 +170,9 @@ class Op(Enum):
     ATOMIC_OR = auto()
     ATOMIC_XOR = auto()
     ATOMIC_CAS = auto()  # (*place, expected, new)
+    # An integer add that is itself the release. After a fence and a plain add, the acquirer is not ordered
+    # after the add, so it could not put the word to another use.
+    ATOMIC_ADD_RELEASE = auto()
 
     # One lane's fences on device memory, at device scope; they may stand in divergent flow.
     RELEASE = auto()  # makes earlier writes available; pairs through any later atomic write by this lane

@@ -33,7 +33,9 @@ class DeviceInfo:
 class Traits:
     """What the executor tunes itself by."""
 
-    compute_units: int  # multiprocessors, compute units or CPU threads; a modest guess if the driver is silent
+    compute_units: (
+        int  # multiprocessors, compute units or CPU threads; a modest guess if the driver is silent
+    )
     shared_bytes: int  # most shared memory for one workgroup
     memory_bytes: int  # size of the heap that `allocate` draws on
     clock_rate: float | None  # a measured lower bound of `Op.CLOCK` ticks a second; None without a clock

@@ -20,6 +20,7 @@ _SIGNED_AND_UNSIGNED_ATOMICS = {
     Op.ATOMIC_STORE: (spec.OpAtomicStore, spec.OpAtomicStore),
     Op.ATOMIC_EXCHANGE: (spec.OpAtomicExchange, spec.OpAtomicExchange),
     Op.ATOMIC_ADD: (spec.OpAtomicIAdd, spec.OpAtomicIAdd),
+    Op.ATOMIC_ADD_RELEASE: (spec.OpAtomicIAdd, spec.OpAtomicIAdd),
     Op.ATOMIC_MIN: (spec.OpAtomicSMin, spec.OpAtomicUMin),
     Op.ATOMIC_MAX: (spec.OpAtomicSMax, spec.OpAtomicUMax),
     Op.ATOMIC_AND: (spec.OpAtomicAnd, spec.OpAtomicAnd),
@@ -83,7 +84,8 @@ class Accesses:
     def _atomic(self, out: Builder, instr: Instr, operands: list[int]) -> int:
         element = instr.element
         assert element is not None
-        order = [out.word(Scope.Device), out.word(Semantics.Relaxed)]
+        semantics = _FENCES[Op.RELEASE] if instr.op is Op.ATOMIC_ADD_RELEASE else Semantics.Relaxed
+        order = [out.word(Scope.Device), out.word(semantics)]
         if element.is_float and instr.op is Op.ATOMIC_ADD:
             out.features.add(Feature.FLOAT32_ATOMIC_ADD if element.bits == 32 else Feature.FLOAT64_ATOMIC_ADD)
             pointer = self._on_device(element, operands)

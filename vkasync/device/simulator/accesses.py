@@ -22,6 +22,7 @@ from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS, WORD, round_f32
 UPDATES: dict[Op, Callable[..., Any]] = {
     Op.ATOMIC_EXCHANGE: lambda old, new: new,
     Op.ATOMIC_ADD: operator.add,
+    Op.ATOMIC_ADD_RELEASE: lambda old, value: old + value,
     Op.ATOMIC_MIN: min,
     Op.ATOMIC_MAX: max,
     Op.ATOMIC_AND: operator.and_,
@@ -147,9 +148,10 @@ class Accesses:
             new = round_f32(new)
         shadow.atomic_write(lane, access, offset, location)
         self._replace(memory, offset, location, access, element.encode(new))
-        if location.releasers.get(lane.key, NOTHING) is not lane.released:
-            location.releasers[lane.key] = lane.released
-            location.released = join(location.released, lane.released)
+        released = lane.vouch() if update is UPDATES[Op.ATOMIC_ADD_RELEASE] else lane.released
+        if location.releasers.get(lane.key, NOTHING) is not released:
+            location.releasers[lane.key] = released
+            location.released = join(location.released, released)
         return old
 
     def _replace(

@@ -85,9 +85,13 @@ class Lane:
             self._observed = {id(merged): merged}
 
     def release(self) -> None:
+        self.released = self.vouch()
+
+    def vouch(self) -> Clock:
+        """All that happens before this moment."""
         timeline = self.timeline
         timeline.time += 1
-        self.released = self.known | {timeline.key: timeline.synced, self.key: timeline.time}
+        return self.known | {timeline.key: timeline.synced, self.key: timeline.time}
 
     def acquire(self) -> None:
         known = reduce(join, reversed(self._observed.values()), self.known)

@@ -1,0 +1,1 @@
+"""Times vkasync on workloads with known answers. Run it with `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""Small programs that use vkasync. Run one with `python -m examples.fib`."""

@@ -1,0 +1,3 @@
+from vkasync._cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,134 @@
+"""The functions that tasks call. The compiler knows each by identity and never reads these bodies.
+
+Those that make sense without a device also work on the host, so plain functions can be tried in Python.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NoReturn, TypeVar, cast, overload
+
+import numpy as np
+
+from vkasync._types import SCALAR_TYPES, Array
+
+_T = TypeVar("_T")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
+_C = TypeVar("_C")
+_D = TypeVar("_D")
+_Number = TypeVar("_Number", int, float)
+_Index = int | tuple[int, ...]
+
+
+def _device_only(name: str) -> NoReturn:
+    raise TypeError(f"va.{name} works only inside a task; put it in an `async def` marked with @va.task")
+
+
+@overload
+def join(a: Awaitable[_A], b: Awaitable[_B], /) -> Awaitable[tuple[_A, _B]]: ...
+@overload
+def join(a: Awaitable[_A], b: Awaitable[_B], c: Awaitable[_C], /) -> Awaitable[tuple[_A, _B, _C]]: ...
+@overload
+def join(
+    a: Awaitable[_A], b: Awaitable[_B], c: Awaitable[_C], d: Awaitable[_D], /
+) -> Awaitable[tuple[_A, _B, _C, _D]]: ...
+@overload
+def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]: ...
+def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:
+    """Runs the calls concurrently and gives a tuple of their results."""
+    _device_only("join")
+
+
+def each(calls: Iterable[Awaitable[object]], /) -> Awaitable[None]:
+    """Runs one task for each item of a generator expression."""
+    _device_only("each")
+
+
+def sum(calls: Iterable[Awaitable[_Number]], /) -> Awaitable[_Number]:
+    """As `each`, and adds up the results in any order."""
+    _device_only("sum")
+
+
+def reduce(op: Callable[[_T, _T], _T], calls: Iterable[Awaitable[_T]], initial: _T) -> Awaitable[_T]:
+    """As `each`, and combines `initial` and the results by `op`, which is associative and commutative."""
+    _device_only("reduce")
+
+
+def yield_now() -> Awaitable[None]:
+    """Lets other tasks run."""
+    _device_only("yield_now")
+
+
+def static_range(*bounds: int) -> range:
+    """A `range` with constant bounds, over which a loop is always unrolled."""
+    return range(*bounds)
+
+
+def local(element: type[_T], size: int) -> Array[_T]:
+    """A zeroed array of constant size that lives as long as its task."""
+    return cast(Array[_T], np.zeros(size, SCALAR_TYPES[element].value))
+
+
+def bitcast(to: type[_Number], value: float) -> _Number:
+    """Reinterprets the bits of `value` as a type of the same width."""
+    target = SCALAR_TYPES[to]
+    family = "float" if isinstance(value, float | np.floating) else "int" if value < 0 else "uint"
+    return to(np.array(value, f"{family}{target.bits}").view(target.value).item())
+
+
+def _update(array: Any, index: _Index, combine: Callable[[Any], Any]) -> Any:
+    old = array[index]
+    array[index] = combine(old)
+    return old
+
+
+def atomic_load(array: Any, index: _Index) -> Any:
+    """Reads an element. Like all atomics it is relaxed: it orders no other access."""
+    return array[index]
+
+
+def atomic_store(array: Any, index: _Index, value: float) -> None:
+    """Writes an element."""
+    array[index] = value
+
+
+def atomic_exchange(array: Any, index: _Index, value: float) -> Any:
+    """Writes an element and gives its old value."""
+    return _update(array, index, lambda old: value)
+
+
+def atomic_cas(array: Any, index: _Index, expected: int, new: int) -> Any:
+    """Writes `new` if the element equals `expected`, and gives its old value."""
+    return _update(array, index, lambda old: new if old == expected else old)
+
+
+def atomic_add(array: Any, index: _Index, value: float) -> Any:
+    """Adds to an element and gives its old value."""
+    return _update(array, index, lambda old: old + value)
+
+
+def atomic_min(array: Any, index: _Index, value: float) -> Any:
+    """Lowers an element to `value` and gives its old value."""
+    return _update(array, index, lambda old: builtins.min(old, value))
+
+
+def atomic_max(array: Any, index: _Index, value: float) -> Any:
+    """Raises an element to `value` and gives its old value."""
+    return _update(array, index, lambda old: builtins.max(old, value))
+
+
+def atomic_and(array: Any, index: _Index, value: int) -> Any:
+    """Applies `&=` to an element and gives its old value."""
+    return _update(array, index, lambda old: old & value)
+
+
+def atomic_or(array: Any, index: _Index, value: int) -> Any:
+    """Applies `|=` to an element and gives its old value."""
+    return _update(array, index, lambda old: old | value)
+
+
+def atomic_xor(array: Any, index: _Index, value: int) -> Any:
+    """Applies `^=` to an element and gives its old value."""
+    return _update(array, index, lambda old: old ^ value)

@@ -1,0 +1,214 @@
+"""Indexing, views and atomics."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from vkasync import _language
+from vkasync.compiler import intrinsics, ir
+from vkasync.compiler.fold import fits
+from vkasync.compiler.frontend.coerce import element_operand, integer, misuse, operand
+from vkasync.compiler.frontend.context import FUNCTIONS, Context, NeedsAddress
+from vkasync.compiler.frontend.faults import check, while_healthy
+from vkasync.compiler.frontend.operators import is_negative
+from vkasync.compiler.frontend.types import NONE, Static
+from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value, known_number
+from vkasync.compiler.ir import Const, Instr, Op, Operand, Type, Var
+from vkasync.compiler.library import atomics
+
+MAX_RANK = 4
+
+
+@dataclass(frozen=True)
+class Slice:
+    lower: Value
+    upper: Value
+    step: Value
+    described = "a slice"
+
+
+def index_operand(cx: Context, value: Value) -> Operand:
+    known = known_number(checked := integer(cx, value))
+    too_wide = known is not None and not fits(Type.I32, known) and not isinstance(checked, Scalar)
+    return operand(cx, checked, Type.I64 if too_wide else None)
+
+
+def position_in(cx: Context, value: Value, length: Operand, message: str) -> Operand:
+    """The index as a checked u32; a negative one counts from the end."""
+    given = index_operand(cx, value)
+    unsigned = Type.U64 if given.type.bits == 64 else Type.U32
+    size, position = cx.convert(length, unsigned), cx.convert(given, unsigned)
+    position = cx.op(Op.ADD, position, cx.select(is_negative(cx, Scalar(given)), size, ir.zero(unsigned)))
+    if cx.checks:
+        check(cx, cx.op(Op.LT, position, size), IndexError, message, given, length)
+    return cx.convert(position, Type.U32)
+
+
+def size_of(cx: Context, shape: Sequence[Operand]) -> Operand:
+    one: Operand = Const(Type.I32, 1)
+    return functools.reduce(lambda a, b: cx.op(Op.MUL, a, b), shape, one)
+
+
+def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
+    """Which sub-array of `array.shape[len(indices):]` the indices name."""
+    if len(indices) > len(array.shape):
+        cx.refuse(f"{len(indices)} indices for an {array.type}", "give one index for each dimension")
+    offset: Operand = ir.u32(0)
+    for axis, (index, length) in enumerate(zip(indices, array.shape, strict=False)):
+        if isinstance(index, Static) and isinstance(index.obj, Slice):
+            cx.refuse("only the last index can be a slice", "views have no gaps: loop over this dimension")
+        if isinstance(index, Scalar) and index.type is Type.BOOL:
+            cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
+        message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+        position = position_in(cx, index, length, message)
+        offset = cx.op(Op.ADD, cx.op(Op.MUL, offset, cx.convert(length, Type.U32)), position)
+    return offset
+
+
+def view(
+    cx: Context, array: Array, rows: Operand, row_shape: Sequence[Operand], shape: Sequence[Operand]
+) -> Array:
+    """The array of `shape` that starts after `rows` sub-arrays of `row_shape`."""
+    skipped = cx.op(Op.MUL, rows, cx.convert(size_of(cx, row_shape), Type.U32))
+    if array.buffer is not None:
+        return replace(array, low=cx.op(Op.ADD, array.low, skipped), shape=tuple(shape))
+    item_bytes = array.element.bits // 8
+    low = cx.op(Op.ADD, array.low, cx.op(Op.MUL, skipped, item_bytes))
+    carry = cx.convert(cx.op(Op.LT, low, array.low), Type.U32)
+    high = cx.op(Op.ADD, cx.op(Op.ADD, array.high, cx.op(Op.MUL_HIGH, skipped, item_bytes)), carry)
+    return replace(array, low=low, high=high, shape=tuple(shape))
+
+
+def _access(cx: Context, op: Op, array: Array, offset: Operand, *values: Operand) -> Value:
+    target = None if op in (Op.STORE, Op.ATOMIC_STORE) else Var("", array.element.loaded)
+    if array.buffer is None:
+        access = Instr(op, target, (array.low, array.high, offset, *values), cx.span, element=array.element)
+    elif op in ir.ATOMICS or (array.sites and array.buffer not in cx.locals.buffers.values()):
+        raise NeedsAddress(array.sites)
+    else:
+        index = cx.op(Op.ADD, array.low, offset)
+        access = Instr(op, target, (index, *values), cx.span, array.buffer)
+        if isinstance(index, Const) and index.value < array.buffer.length:
+            cx.add(access)
+            return Scalar(target) if target else NONE
+    if target is not None and cx.in_task:
+        cx.assign(target, ir.zero(target.type))
+    with while_healthy(cx):
+        cx.add(access)
+    return Scalar(target) if target else NONE
+
+
+def item_at(cx: Context, array: Array, offset: Operand, depth: int = 1) -> Value:
+    """The element or sub-array at an offset that is known to be in range."""
+    rest = array.shape[depth:]
+    return view(cx, array, offset, rest, rest) if rest else _access(cx, Op.LOAD, array, offset)
+
+
+def _indices(key: Value) -> tuple[Value, ...]:
+    return key.items if isinstance(key, Tuple) else (key,)
+
+
+def subscript(cx: Context, array: Array, key: Value) -> Value:
+    indices = list(_indices(key))
+    if len(indices) <= len(array.shape):
+        while indices and indices[-1] == Static(WHOLE):
+            indices.pop()
+    last = indices[-1] if indices else None
+    if not (isinstance(last, Static) and isinstance(last.obj, Slice)):
+        return item_at(cx, array, _offset(cx, array, indices), len(indices))
+    if len(indices) > len(array.shape):
+        _offset(cx, array, indices)
+    rows = item_at(cx, array, _offset(cx, array, indices[:-1]), len(indices) - 1)
+    assert isinstance(rows, Array)
+    return _slice(cx, rows, last.obj)
+
+
+WHOLE = Slice(NONE, NONE, NONE)
+
+
+def _slice(cx: Context, array: Array, bounds: Slice) -> Array:
+    if bounds.step != NONE and known_number(bounds.step) != 1:
+        cx.refuse("a view cannot have a step", "loop over range(start, stop, step) or reversed(...) instead")
+    length, *rest = array.shape
+    start = ir.zero(Type.I32) if bounds.lower == NONE else _clamp(cx, bounds.lower, length)
+    stop = length if bounds.upper == NONE else _clamp(cx, bounds.upper, length)
+    count = cx.op(Op.MAX, cx.op(Op.SUB, stop, start), 0)
+    return view(cx, array, cx.convert(start, Type.U32), rest, (count, *rest))
+
+
+def _clamp(cx: Context, bound: Value, length: Operand) -> Operand:
+    given = index_operand(cx, bound)
+    size = cx.convert(length, given.type)
+    from_end = cx.op(Op.MAX, cx.op(Op.ADD, given, size), 0)
+    return cx.convert(
+        cx.select(is_negative(cx, Scalar(given)), from_end, cx.op(Op.MIN, given, size)), Type.I32
+    )
+
+
+def _element(cx: Context, array: Array, key: Value) -> Operand:
+    indices = _indices(key)
+    if len(indices) < len(array.shape) or any(
+        isinstance(i, Static) and isinstance(i.obj, Slice) for i in indices
+    ):
+        cx.refuse("only one element can be written at a time", "give every index, in a loop if need be")
+    return _offset(cx, array, indices)
+
+
+def store(cx: Context, array: Array, key: Value, value: Value) -> None:
+    _access(cx, Op.STORE, array, _element(cx, array, key), element_operand(cx, value, array.element))
+
+
+def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
+    wanted = _indices(lengths[0]) if len(lengths) == 1 else lengths
+    if not 1 <= len(wanted) <= MAX_RANK:
+        cx.refuse(f"an array has one to {MAX_RANK} dimensions", "give that many lengths")
+    given = [index_operand(cx, length) for length in wanted]
+    shape = [cx.convert(length, Type.I32) for length in given]
+    size = cx.convert(size_of(cx, array.shape), Type.U32)
+    ok: Operand = ir.TRUE
+    inferred: Operand = ir.FALSE
+    product: Operand = ir.u32(1)
+    for original, length in zip(given, shape, strict=True):
+        free = cx.op(Op.EQ, length, -1) if original.type.is_signed else ir.FALSE
+        factor = cx.select(free, ir.u32(1), cx.convert(length, Type.U32))
+        ok = cx.op(Op.AND, ok, cx.op(Op.EQ, cx.convert(length, original.type), original))
+        ok = cx.op(
+            Op.AND, ok, cx.select(free, cx.op(Op.NOT, inferred), cx.op(Op.LE, ir.zero(Type.I32), length))
+        )
+        ok = cx.op(Op.AND, ok, cx.op(Op.EQ, cx.op(Op.MUL_HIGH, product, factor), 0))
+        inferred, product = cx.op(Op.OR, inferred, free), cx.op(Op.MUL, product, factor)
+    missing = cx.select(inferred, cx.op(Op.DIV, size, cx.op(Op.MAX, product, 1)), ir.u32(1))
+    ok = cx.op(Op.AND, ok, cx.op(Op.EQ, cx.op(Op.MUL, product, missing), size))
+    message = f"cannot reshape array of size {{}} into shape ({', '.join(['{}'] * len(given))})"
+    check(cx, ok, ValueError, message, size, *given)
+    filled = (cx.select(cx.op(Op.EQ, length, -1), cx.convert(missing, Type.I32), length) for length in shape)
+    return replace(array, shape=tuple(filled))
+
+
+def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> Value:
+    if not isinstance(array, Array):
+        cx.refuse(misuse(array, "an array")[0], "pass the array and the index apart: va.atomic_add(a, i, v)")
+    element = array.element
+    if element.bits < 32:
+        cx.refuse(f"there are no atomics on {element}", "use an array of a 32-bit or 64-bit type")
+    if element.is_float and op in (Op.ATOMIC_AND, Op.ATOMIC_OR, Op.ATOMIC_XOR):
+        cx.refuse(f"there are no bitwise atomics on {element}", "use an array of integers")
+    offset = _element(cx, array, index)
+    operands = [element_operand(cx, value, element) for value in values]
+    if not element.is_float or (op is Op.ATOMIC_ADD and element.bits in cx.unit.float_atomic_add):
+        return _access(cx, op, array, offset, *operands)
+    # Few devices have float atomics, so these work on the bits.
+    bits = replace(array, element=Type.U64 if element.bits == 64 else Type.U32)
+    if op in _FLOAT_UPDATES:
+        cell = view(cx, bits, offset, (), (Const(Type.I32, 1),))
+        return cx.call(_FLOAT_UPDATES[op], cell, Scalar(operands[0]))
+    old = _access(cx, op, bits, offset, *(cx.emit(Op.BITCAST, bits.element, each) for each in operands))
+    return Scalar(cx.emit(Op.BITCAST, element, old.operand)) if isinstance(old, Scalar) else old
+
+
+_FLOAT_UPDATES = {Op.ATOMIC_ADD: atomics.add, Op.ATOMIC_MIN: atomics.lower, Op.ATOMIC_MAX: atomics.raise_to}
+for _op in ir.ATOMICS:
+    _module = intrinsics if _op is Op.ATOMIC_ADD_RELEASE else _language
+    FUNCTIONS[getattr(_module, _op.name.lower())] = functools.partial(_atomic, _op)

@@ -1,0 +1,269 @@
+"""Expressions other than calls and awaits."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from vkasync.compiler import ir
+from vkasync.compiler.frontend import arrays, tuples, variables
+from vkasync.compiler.frontend.awaits import join_awaitables
+from vkasync.compiler.frontend.branches import choose
+from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
+from vkasync.compiler.frontend.coerce import misuse, snapshot, truth
+from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
+from vkasync.compiler.frontend.operators import binary, compare, unary
+from vkasync.compiler.frontend.scope import Scope
+from vkasync.compiler.frontend.types import NONE, Static
+from vkasync.compiler.frontend.values import (
+    Array,
+    Literal,
+    Member,
+    Scalar,
+    Tuple,
+    Value,
+    boolean,
+    literal,
+    type_of,
+)
+from vkasync.compiler.ir import Op, Operand, Type
+
+_LIST = ("a task cannot build a list", "use a tuple, or va.local(type, size) for an array that can change")
+_GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
+_REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
+    ast.List: _LIST,
+    ast.ListComp: _LIST,
+    ast.GeneratorExp: ("a generator expression cannot stand here", _GENERATOR),
+    ast.Dict: ("a task cannot build a dict", "use a NamedTuple, or an array indexed by the key"),
+    ast.Set: ("a task cannot build a set", "use a tuple, or the bits of an integer"),
+    ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
+}
+
+
+@EXPRESSIONS.on(ast.AST)
+def _unsupported(cx: Context, node: ast.expr) -> Value:
+    cx.refuse(
+        *_REFUSALS.get(type(node), ("this expression is not supported", "write it with loops and arrays"))
+    )
+
+
+@EXPRESSIONS.on(ast.Constant)
+def _constant(cx: Context, node: ast.Constant) -> Value:
+    return from_host(cx, node.value)
+
+
+def _owner_of(cx: Context, name: str) -> Scope | None:
+    scope: Scope | None = cx.scope
+    while scope is not None and name not in scope.names.bindings:
+        scope = scope.parent
+    return scope
+
+
+@EXPRESSIONS.on(ast.Name)
+def _name(cx: Context, node: ast.Name) -> Value:
+    owner = _owner_of(cx, node.id)
+    if owner is None:
+        return from_host(cx, _host_object(cx, node))
+    binding = (owner.flow or {}).get(node.id)
+    if binding is None:
+        cx.refuse(
+            f"`{node.id}` may be unassigned here", "give it a value on every path, before the `if` or loop"
+        )
+    return snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value
+
+
+def _host_object(cx: Context, node: ast.expr) -> object:
+    """The object that a global name, or a chain of attributes from one, refers to; else MISSING."""
+    if isinstance(node, ast.Name) and _owner_of(cx, node.id) is None:
+        found = capture_name(cx, cx.scope.function, node.id)
+        if found is MISSING:
+            cx.refuse(
+                f"the name `{node.id}` is not defined", "define or import it before the task runs", node
+            )
+        return found
+    if isinstance(node, ast.Attribute) and (owner := _host_object(cx, node.value)) is not MISSING:
+        if isinstance(owner, enum.Enum) or isinstance(from_host(cx, owner), Static):
+            return capture_attribute(cx, owner, node.attr)
+    return MISSING
+
+
+@dataclass(frozen=True)
+class Method:
+    described = "a method"
+    remedy = "call it"
+    single_use = True
+    invoke: Callable[[list[Value], dict[str, Value]], Value]
+
+
+@CALLABLES.on(Method)
+def _call_method(cx: Context, method: Method, values: list[Value], keywords: dict[str, Value]) -> Value:
+    return method.invoke(values, keywords)
+
+
+def _bound(cx: Context, function: object, owner: Value) -> Value:
+    return Static(Method(lambda values, keywords: cx.call(function, owner, *values, keywords=keywords)))
+
+
+@EXPRESSIONS.on(ast.Attribute)
+def _attribute(cx: Context, node: ast.Attribute) -> Value:
+    if (found := _host_object(cx, node)) is not MISSING:
+        return from_host(cx, found)
+    owner, name = cx.evaluate(node.value), node.attr
+    match owner, name:
+        case Static(obj), _ if not hasattr(obj, "described"):
+            if (found := capture_attribute(cx, obj, name)) is not MISSING:
+                return from_host(cx, found)
+        case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
+            return _struct_attribute(cx, owner, name)
+        case Array(), "shape":
+            return Tuple(tuple(map(Scalar, owner.shape)))
+        case Array(), "size":
+            return Scalar(arrays.size_of(cx, owner.shape))
+        case Array(), "ndim":
+            return literal(len(owner.shape))
+        case Array(), "reshape":
+            return _bound(cx, arrays.reshape, owner)
+        case Scalar() | Literal(), "bit_count" | "bit_length":
+            return _bound(cx, getattr(int, name), owner)
+        case Member(), "value":
+            values = [from_host(cx, member.value) for member in owner.cls]
+            return tuples.item_chosen(cx, values, cx.convert(owner.position, Type.U32))
+    message, remedy = misuse(owner, "something with that attribute")
+    if not (isinstance(owner, Static) and hasattr(owner.obj, "remedy")):
+        message = f"{type_of(owner)} has no attribute `{name}` in a task"
+        remedy = remedy if isinstance(owner, Array) else "check the spelling"
+    cx.refuse(message, remedy)
+
+
+def _struct_attribute(cx: Context, owner: Tuple, name: str) -> Value:
+    cls: Any = owner.cls
+    if name in cls._fields:
+        position: int = cls._fields.index(name)
+        return tuples.typed_struct(cx, owner).items[position]
+    if name == "_replace":
+        fields = dict(zip(cls._fields, owner.items, strict=True))
+        return Static(Method(lambda values, keywords: tuples.construct(cx, cls, values, fields | keywords)))
+    found = capture_attribute(cx, cls, name)
+    if isinstance(found, property):
+        return cx.call(found.fget, owner)
+    is_method = isinstance(found, FunctionType) and not isinstance(vars(cls).get(name), staticmethod)
+    return _bound(cx, found, owner) if is_method else from_host(cx, found)
+
+
+@EXPRESSIONS.on(ast.Subscript)
+def _subscript(cx: Context, node: ast.Subscript) -> Value:
+    return subscript(cx, cx.evaluate(node.value), cx.evaluate(node.slice))
+
+
+def subscript(cx: Context, container: Value, key: Value) -> Value:
+    if isinstance(container, Array):
+        return arrays.subscript(cx, container, key)
+    if isinstance(container, Tuple):
+        return tuples.subscript(cx, container, key)
+    cx.refuse(*misuse(container, "an array or a tuple"))
+
+
+@EXPRESSIONS.on(ast.Slice)
+def _slice(cx: Context, node: ast.Slice) -> Value:
+    bounds = arrays.Slice(
+        *(cx.evaluate(each) if each else NONE for each in (node.lower, node.upper, node.step))
+    )
+    return Static(arrays.WHOLE if bounds == arrays.WHOLE else bounds)
+
+
+def evaluate_all(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+    """Evaluates in order, spreading starred tuples."""
+    values: list[Value] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(cx.evaluate(node))
+        elif isinstance(node.value, ast.GeneratorExp | ast.ListComp):
+            cx.refuse("only a tuple can be spread with `*`", _GENERATOR, node)
+        elif isinstance(spread := cx.evaluate(node.value), Tuple):
+            values += spread.items
+        else:
+            cx.refuse(*misuse(spread, "a tuple"), node)
+    return values
+
+
+@EXPRESSIONS.on(ast.Tuple)
+def _tuple(cx: Context, node: ast.Tuple) -> Value:
+    return Tuple(tuple(evaluate_all(cx, node.elts)))
+
+
+@EXPRESSIONS.on(ast.BinOp)
+def _binary(cx: Context, node: ast.BinOp) -> Value:
+    return binary(cx, type(node.op), cx.evaluate(node.left), cx.evaluate(node.right))
+
+
+@EXPRESSIONS.on(ast.UnaryOp)
+def _unary(cx: Context, node: ast.UnaryOp) -> Value:
+    value = Scalar(condition(cx, node.operand)) if isinstance(node.op, ast.Not) else cx.evaluate(node.operand)
+    return unary(cx, type(node.op), value)
+
+
+def condition(cx: Context, node: ast.expr) -> Operand:
+    """Only the truth of the expression, so the operands of `and` and `or` need not share a type."""
+    with cx.at(node):
+        if isinstance(node, ast.BoolOp):
+            return truth(cx, _short_circuit(cx, node, node.values, lambda each: Scalar(condition(cx, each))))
+        return truth(cx, cx.evaluate(node))
+
+
+def _short_circuit(
+    cx: Context, node: ast.BoolOp, rest: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value]
+) -> Value:
+    first = evaluate(rest[0])
+    if len(rest) == 1:
+        return first
+    paths = [lambda: _short_circuit(cx, node, rest[1:], evaluate), lambda: first]
+    then, otherwise = paths if isinstance(node.op, ast.And) else paths[::-1]
+    return choose(cx, truth(cx, first), then, otherwise)
+
+
+@EXPRESSIONS.on(ast.BoolOp)
+def _boolean(cx: Context, node: ast.BoolOp) -> Value:
+    return _short_circuit(cx, node, node.values, cx.evaluate)
+
+
+@EXPRESSIONS.on(ast.IfExp)
+def _conditional(cx: Context, node: ast.IfExp) -> Value:
+    paths = (lambda: cx.evaluate(node.body)), (lambda: cx.evaluate(node.orelse))
+    return choose(cx, condition(cx, node.test), *paths, join=join_awaitables)
+
+
+@EXPRESSIONS.on(ast.Compare)
+def _comparison(cx: Context, node: ast.Compare) -> Value:
+    def chain(left: Value, index: int) -> Value:
+        kind, other = type(node.ops[index]), node.comparators[index]
+        membership = kind in (ast.In, ast.NotIn)
+        display = membership and isinstance(other, ast.List | ast.Set)
+        right = Tuple(tuple(evaluate_all(cx, other.elts))) if display else cx.evaluate(other)  # type: ignore[attr-defined]
+        holds = _contains(cx, right, left) if membership else compare(cx, kind, left, right)
+        if kind is ast.NotIn:
+            holds = cx.op(Op.NOT, holds)
+        if index + 1 == len(node.ops):
+            return Scalar(holds)
+        return choose(cx, holds, lambda: chain(right, index + 1), lambda: boolean(False))
+
+    return chain(cx.evaluate(node.left), 0)
+
+
+def _contains(cx: Context, container: Value, item: Value) -> Operand:
+    if not isinstance(container, Tuple):
+        cx.refuse("`in` works only on tuples", "compare with the bounds, or search in a loop")
+    matches = (compare(cx, ast.Eq, item, candidate) for candidate in container.items)
+    none: Operand = ir.FALSE
+    return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), matches, none)
+
+
+@EXPRESSIONS.on(ast.NamedExpr)
+def _walrus(cx: Context, node: ast.NamedExpr) -> Value:
+    value = snapshot(cx, cx.evaluate(node.value))
+    variables.assign(cx, node.target.id, value)
+    return value

@@ -1,0 +1,134 @@
+"""`raise`, `assert` and the checks that the compiler adds."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from vkasync.compiler import intrinsics, ir
+from vkasync.compiler.frontend.branches import choose
+from vkasync.compiler.frontend.coerce import misuse, snapshot, truth
+from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, STATEMENTS, Context, Unreachable
+from vkasync.compiler.frontend.types import NONE, Static
+from vkasync.compiler.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, operands_of
+from vkasync.compiler.ir import Const, Op, Operand, Type
+from vkasync.compiler.task_ir import HEALTHY, Fail, Fault, Return
+
+_CONVERSIONS: dict[int, Callable[[object], object]] = {-1: lambda v: v, 114: repr, 115: str, 97: ascii}
+
+
+@dataclass(frozen=True)
+class Text:
+    """An f-string, which the host formats: (value, conversion, format spec) for each piece."""
+
+    pieces: tuple[tuple[Value, int, Value], ...]
+    described = "an f-string"
+    remedy = "write it directly in `raise` or `assert`"
+    single_use = True
+
+
+@EXPRESSIONS.on(ast.JoinedStr)
+def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
+    pieces = []
+    for piece in node.values:
+        field = piece if isinstance(piece, ast.FormattedValue) else ast.FormattedValue(piece, -1, None)
+        value = snapshot(cx, cx.evaluate(field.value))
+        pieces.append(
+            (value, field.conversion, cx.evaluate(field.format_spec) if field.format_spec else Static(""))
+        )
+    return Static(Text(tuple(pieces)))
+
+
+def _details(cx: Context, value: Value) -> list[Operand]:
+    match value:
+        case Static(Text(pieces)):
+            return [part for shown, _, spec in pieces for part in _details(cx, Tuple((shown, spec)))]
+        case Tuple():
+            return [part for item in value.items for part in _details(cx, item)]
+        case Array():
+            cx.refuse("an exception cannot hold an array", "give one of its elements, or its length")
+    return operands_of(value)
+
+
+def _on_host(value: Value, numbers: Iterator[Any]) -> Any:
+    match value:
+        case Static(Text(pieces)):
+            return "".join(
+                format(_CONVERSIONS[conversion](_on_host(shown, numbers)), _on_host(spec, numbers))
+                for shown, conversion, spec in pieces
+            )
+        case Tuple():
+            items = [_on_host(item, numbers) for item in value.items]
+            return value.cls(*items) if value.cls else tuple(items)
+        case Scalar():
+            return bool(next(numbers)) if value.type is Type.BOOL else next(numbers)
+        case Literal():
+            return value.options[0 if value.selector is None else next(numbers)]
+        case Member():
+            return list(value.cls)[next(numbers)]
+    assert isinstance(value, Static)
+    return value.obj
+
+
+def fail(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
+    """Records a fault, for which the host raises `make(*arguments)`."""
+    everything = Tuple(tuple(arguments))
+    details = tuple(_details(cx, everything))
+    kinds = tuple(detail.type for detail in details)
+    cx.add(Fail(Fault(cx.span, kinds, lambda numbers: make(*_on_host(everything, iter(numbers)))), details))
+
+
+def check(
+    cx: Context, ok: Operand, error: type[Exception], message: str, *shown: Operand, always: bool = False
+) -> None:
+    """Fails unless `ok`, with `shown` formatted into the message. `checks=False` drops it unless `always`."""
+    if cx.checks or always:
+        with cx.when(cx.op(Op.NOT, ok)):
+            fail(cx, lambda *numbers: error(message.format(*numbers)), [Scalar(each) for each in shown])
+
+
+def while_healthy(cx: Context) -> AbstractContextManager[None]:
+    return cx.when(HEALTHY if cx.in_task else ir.TRUE)
+
+
+@FUNCTIONS.on(intrinsics.require)
+def _require(cx: Context, condition: Value, error: Any, message: Any) -> Value:
+    check(cx, truth(cx, condition), error.obj, message.obj)
+    return NONE
+
+
+def _raise(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
+    fail(cx, make, arguments)
+    cx.add(Return(()))
+    raise Unreachable
+
+
+@STATEMENTS.on(ast.Raise)
+def _raise_statement(cx: Context, node: ast.Raise) -> None:
+    if node.exc is None or (node.cause and cx.evaluate(node.cause) != NONE):
+        cx.refuse("there is no exception being handled here", "write `raise SomeError(...)`")
+    call = node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc, [], [])
+    raised = cx.evaluate(call.func)
+    error = raised.obj if isinstance(raised, Static) else None
+    if not (isinstance(error, type) and issubclass(error, BaseException)):
+        cx.refuse(*misuse(raised, "an exception class"), call.func)
+    names = [
+        keyword.arg or cx.refuse("`**` is not supported", "name each argument") for keyword in call.keywords
+    ]
+    values = [cx.evaluate(each) for each in [*call.args, *(keyword.value for keyword in call.keywords)]]
+    split = len(call.args)
+    _raise(cx, lambda *given: error(*given[:split], **dict(zip(names, given[split:], strict=True))), values)
+
+
+@STATEMENTS.on(ast.Assert)
+def _assert(cx: Context, node: ast.Assert) -> None:
+    ok = truth(cx, cx.evaluate(node.test))
+
+    def report() -> None:
+        message = [cx.evaluate(node.msg)] if node.msg else []
+        (_raise if isinstance(ok, Const) else fail)(cx, AssertionError, message)
+
+    choose(cx, ok, lambda: None, report)

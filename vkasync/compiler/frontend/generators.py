@@ -1,0 +1,211 @@
+"""`va.each`, `va.sum` and `va.reduce`. Each `for` clause becomes a range task (see `task_ir.TaskCode`)."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vkasync import _language
+from vkasync.compiler import ir
+from vkasync.compiler.frontend import variables
+from vkasync.compiler.frontend.awaits import Awaitable, awaitable, child_call, outline
+from vkasync.compiler.frontend.branches import choose
+from vkasync.compiler.frontend.coerce import coerce, common_type, misuse, number, snapshot
+from vkasync.compiler.frontend.context import SYNTAX, Context, Unreachable
+from vkasync.compiler.frontend.expressions import condition
+from vkasync.compiler.frontend.faults import check
+from vkasync.compiler.frontend.iteration import Iteration
+from vkasync.compiler.frontend.local_arrays import build_task_body, end_task
+from vkasync.compiler.frontend.loops import iterable_at
+from vkasync.compiler.frontend.operators import binary, promote
+from vkasync.compiler.frontend.scope import Inference, Scope, names_in
+from vkasync.compiler.frontend.targets import assign_to
+from vkasync.compiler.frontend.types import NONE, Static, ValueType, parts_of, settled
+from vkasync.compiler.frontend.values import (
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    boolean,
+    operands_of,
+    type_of,
+    variables_for,
+)
+from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
+from vkasync.compiler.passes.liveness import inputs_of
+from vkasync.compiler.task_ir import Await, TaskCode
+
+_Generator = ast.GeneratorExp | ast.ListComp
+MOST_ITEMS = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class _Monoid:
+    """How results are combined. The identity of `add` is the total whose words are all zero."""
+
+    lift: Callable[[Value], Value]  # from one task's result to a total
+    add: Callable[[Value, Value], Value]
+
+
+@SYNTAX.on(_language.each)
+def _each(cx: Context, calls: ast.expr) -> Value:
+    return Static(_over(cx, calls, _Monoid(lambda result: NONE, lambda a, b: NONE)))
+
+
+@SYNTAX.on(_language.sum)
+def _sum(cx: Context, calls: ast.expr) -> Value:
+    monoid = _Monoid(
+        lambda result: promote(cx, number(cx, result))[0], lambda a, b: binary(cx, ast.Add, a, b)
+    )
+    return Static(_over(cx, calls, monoid))
+
+
+@SYNTAX.on(_language.reduce)
+def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Value:
+    function, first = cx.evaluate(op), snapshot(cx, cx.evaluate(initial))
+    if not isinstance(function, Static):
+        cx.refuse(*misuse(function, "a function"), op)
+
+    # `op` has no known identity, so a total is (whether there is a value, the value).
+    def lift(result: Value) -> Value:
+        return Tuple(
+            (boolean(True), coerce(cx, result, settled(common_type(cx, [result, first])), "the total"))
+        )
+
+    def apply(a: Value, b: Value) -> Value:
+        return coerce(cx, cx.call(function.obj, a, b), type_of(b), "the total")
+
+    def add(a: Value, b: Value) -> Value:
+        (has_a, x), (has_b, y) = _halves(a), _halves(b)
+        value = choose(cx, has_a, lambda: choose(cx, has_b, lambda: apply(x, y), lambda: x), lambda: y)
+        return Tuple((Scalar(cx.op(Op.OR, has_a, has_b)), value))
+
+    def finish(total: Value) -> Value:
+        present, value = _halves(total)
+        start = coerce(cx, first, type_of(value), "the total")
+        return choose(cx, present, lambda: apply(start, value), lambda: start)
+
+    return Static(_over(cx, calls, _Monoid(lift, add), finish))
+
+
+def _halves(total: Value) -> tuple[Operand, Value]:
+    assert isinstance(total, Tuple)
+    return operands_of(total.items[0])[0], total.items[1]
+
+
+def _over(
+    cx: Context, node: ast.expr, monoid: _Monoid, finish: Callable[[Value], Value] = lambda v: v
+) -> Awaitable:
+    if not isinstance(node, _Generator):
+        cx.refuse(
+            "expected a generator expression", "write it in place, as in (f(i) for i in range(n))", node
+        )
+    if any(clause.is_async for clause in node.generators):
+        cx.refuse("`async for` is not supported here", "use `for`", node)
+    outer, names = cx.scope, names_in(node)
+    items = iterable_at(cx, node.generators[0].iter)
+    inference = Inference()
+
+    def new_scope() -> Scope:
+        return Scope(outer.function, node, outer.name, outer.caller, inference, names, outer.namespace, outer)
+
+    call = variables.settle(cx, new_scope, lambda: _RangeTask(cx, node, 0, items, monoid).call(finish))
+    for name in names.walrus:  # the items run in any order, so no value of it is the last
+        outer.reached.pop(name, None)
+    return call
+
+
+class _RangeTask:
+    """Builds this, so that lanes that start and lanes that resume look for their next item together:
+
+    loop:
+        if found: total = add(total, await item)
+        loop: if next >= end: return total; take the item at next; next += stride; if it passes: break
+        found = True
+    """
+
+    def __init__(self, cx: Context, node: _Generator, depth: int, items: Iteration, monoid: _Monoid) -> None:
+        self.cx, self.node, self.depth, self.items, self.monoid = cx, node, depth, items, monoid
+        self.cursor = [Var(name, Type.U32) for name in ("next", "end", "stride")]
+
+    def call(self, finish: Callable[[Value], Value]) -> Awaitable:
+        cx, count, flow = self.cx, self.items.count, self.cx.scope.reached
+        message = f"one `for` clause can have {MOST_ITEMS} items at most, not {{}}"
+        check(cx, cx.op(Op.LE, count, MOST_ITEMS), OverflowError, message, count, always=True)
+
+        def build() -> tuple[ValueType, list[Var], list[Var]]:
+            cx.scope.flow = dict(flow)
+            return self._build()
+
+        body, (kind, total, captured) = build_task_body(cx, build)
+        cx.scope.flow = flow
+        task = TaskCode("<range>", cx.span, [*self.cursor, *total, *captured], body, self._combine(kind))
+        start = [ir.u32(0), cx.convert(count, Type.U32), ir.u32(1), *map(ir.zero, parts_of(kind)), *captured]
+        return child_call(cx, task, start, kind, finish)
+
+    def _build(self) -> tuple[ValueType, list[Var], list[Var]]:
+        cx = self.cx
+        search, exhausted = self._search()
+        run: list[Stmt] = []
+        with cx.into(run):
+            value = self._run_item()
+            kind = settled(type_of(value))
+            total = variables_for(kind, "total")
+            added = snapshot(cx, self.monoid.add(assemble(kind, iter(total)), value))
+            for variable, part in zip(total, operands_of(added), strict=True):
+                cx.assign(variable, part)
+        with cx.into(exhausted):
+            end_task(cx, assemble(kind, iter(total)))
+        own = {*self.cursor, *total, *cx.locals.handles.values()}
+        captured = [variable for variable in inputs_of([search, *run]) if variable not in own]
+        found = Var("found", Type.BOOL)
+        always_suspends = any(isinstance(statement, Await) for statement in run)
+        cx.assign(found, ir.FALSE)
+        cx.add(
+            ir.Loop(
+                [ir.If(found, run), search, ir.copy(found, ir.TRUE)], cx.span, 1 if always_suspends else None
+            )
+        )
+        return kind, total, captured
+
+    def _search(self) -> tuple[Stmt, list[Stmt]]:
+        """The code that finds the next item, and the place in it for when there is none."""
+        cx, clause = self.cx, self.node.generators[self.depth]
+        position, end, stride = self.cursor
+        search, attempt = ir.Block(), ir.Block()
+        exhausted: list[Stmt] = []
+        with cx.into(attempt.body):
+            cx.add(ir.If(cx.op(Op.LE, end, position), exhausted))
+            item = self.items.item(cx.convert(cx.snapshot(position), self.items.count.type))
+            cx.assign(position, cx.op(Op.ADD, position, stride))
+            assign_to(cx, clause.target, item)
+            for test in clause.ifs:
+                cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
+            cx.add(ir.Exit(search))
+        search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
+        return search, exhausted
+
+    def _run_item(self) -> Value:
+        cx, node, depth = self.cx, self.node, self.depth + 1
+        try:
+            if depth < len(node.generators):
+                inner = _RangeTask(cx, node, depth, iterable_at(cx, node.generators[depth].iter), self.monoid)
+                return inner.call(lambda total: total).run()
+            with cx.at(node.elt):
+                return self.monoid.lift(awaitable(cx, cx.evaluate(node.elt)).run())
+        except Unreachable:
+            cx.refuse("every item of this generator raises", "raise before the generator instead")
+
+    def _combine(self, kind: ValueType) -> TaskCode:
+        cx = self.cx
+        left, right = variables_for(kind, "left"), variables_for(kind, "right")
+        task, _ = outline(
+            cx, "<combine>", lambda: self.monoid.add(assemble(kind, iter(left)), assemble(kind, iter(right)))
+        )
+        if not set(task.parameters) <= {*left, *right}:
+            cx.refuse(
+                "the function given to va.reduce uses a variable of the task", "use only its two arguments"
+            )
+        task.parameters = [*left, *right]
+        return task

@@ -1,0 +1,99 @@
+"""Turns Python annotations into types."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import typing
+from collections.abc import Mapping
+from types import FunctionType
+from typing import Annotated, Any
+
+import numpy as np
+
+from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES
+from vkasync.compiler.frontend.types import NONE, ArrayType, EnumType, TupleType, ValueType
+from vkasync.compiler.ir import Type
+
+_NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
+
+
+class BadAnnotation(Exception):
+    pass
+
+
+def scalar_type(annotation: object) -> Type | None:
+    """The type that a class such as `int`, `va.u32` or `np.uint32` names."""
+    if not isinstance(annotation, type):
+        return None
+    return SCALAR_TYPES.get(annotation) or _NUMPY_TYPES.get(annotation)
+
+
+def is_struct(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_const(annotation: object) -> bool:
+    return typing.get_origin(annotation) is Annotated and CONST_MARK in typing.get_args(annotation)[1:]
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def evaluate(annotation: object, function: FunctionType, namespace: Mapping[str, Any]) -> object:
+    """Evaluates an annotation that was left as a string, also one that was quoted twice."""
+    while isinstance(annotation, str | typing.ForwardRef):
+        text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+        try:
+            annotation = eval(text, function.__globals__, namespace)
+        except Exception as error:
+            raise BadAnnotation(f"cannot evaluate the annotation {text!r}: {error}") from None
+    return annotation
+
+
+def resolve(
+    annotation: object, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...] = ()
+) -> ValueType:
+    """The type for an annotation written in or on `function`."""
+    annotation = evaluate(annotation, function, namespace)
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is None or annotation is type(None):
+        return NONE
+    if hasattr(annotation, "__value__") and origin is None:  # a `type` statement's alias
+        return resolve(annotation.__value__, function, namespace, within)
+    if origin is Annotated or origin is typing.Final:
+        return resolve(arguments[0], function, namespace, within)
+    if (scalar := scalar_type(annotation)) is not None:
+        if scalar.loaded is not scalar:
+            raise BadAnnotation(f"{scalar} is only for array elements, which load as {scalar.loaded}")
+        return scalar
+    if origin in ARRAY_RANKS:
+        element = scalar_type(evaluate(arguments[0], function, namespace))
+        if element is None:
+            raise BadAnnotation(f"an array's elements must be scalars, not {_name(arguments[0])}")
+        return ArrayType(element, ARRAY_RANKS[origin])
+    if origin is tuple and Ellipsis not in arguments:
+        return TupleType(tuple(resolve(item, function, namespace, within) for item in arguments))
+    if isinstance(annotation, type) and is_struct(annotation):
+        return _struct(annotation, function, namespace, within)
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
+    raise BadAnnotation(f"a task cannot hold a value of type {_name(annotation)}")
+
+
+def _struct(
+    cls: type, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...]
+) -> TupleType:
+    if cls in within:
+        raise BadAnnotation(f"{cls.__name__} contains itself")
+    declared = next((found for base in cls.__mro__ if (found := inspect.get_annotations(base))), {})
+    fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
+    if any(name not in declared for name in fields):
+        raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
+    names = {**getattr(inspect.getmodule(cls), "__dict__", {}), **namespace}
+    return TupleType(tuple(resolve(declared[name], function, names, (*within, cls)) for name in fields), cls)
+
+
+def _name(annotation: object) -> str:
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)

@@ -1,0 +1,144 @@
+"""`while`, `for`, `break` and `continue`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+
+from vkasync.compiler import ir
+from vkasync.compiler.frontend import variables
+from vkasync.compiler.frontend.branches import choose
+from vkasync.compiler.frontend.context import STATEMENTS, Context
+from vkasync.compiler.frontend.expressions import condition, evaluate_all
+from vkasync.compiler.frontend.iteration import Iteration, iterate
+from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names, own_nodes
+from vkasync.compiler.frontend.statements import run_cleanups
+from vkasync.compiler.frontend.targets import assign_to
+from vkasync.compiler.frontend.values import Literal, Scalar, Tuple, Value
+from vkasync.compiler.ir import Block, Const, Op, Operand, Var
+
+
+class _LoopBuilder:
+    """Builds `Block(whole, Block(rounds, ...), else body)`: running out leaves `rounds`, `break` leaves `whole`."""
+
+    def __init__(self, cx: Context, node: ast.For | ast.While) -> None:
+        self.cx, self.node = cx, node
+        self.whole, self.rounds = Block(), Block()
+        self.breaks: list[Flow] = []
+        self.run_outs: list[Flow | None] = []
+        self.whole.body.append(self.rounds)
+        cx.add(self.whole)
+
+    def go_on_if(self, test: Operand) -> None:
+        choose(self.cx, test, lambda: None, self._run_out)
+
+    def _run_out(self) -> None:
+        self.cx.add(ir.Exit(self.rounds))
+        self.run_outs.append(self.cx.scope.flow)
+        self.cx.scope.flow = None
+
+    def one_round(self, *steps: Callable[[], object]) -> None:
+        cx, scope = self.cx, self.cx.scope
+        for step in steps:
+            cx.attempt(step)
+        labels = LoopLabels(self.whole, Block(), len(scope.cleanups), self.breaks)
+        scope.loops.append(labels)
+        with cx.into(labels.next.body):
+            cx.execute(self.node.body)
+        scope.loops.pop()
+        cx.out += [labels.next] if labels.continues else labels.next.body
+        scope.flow = variables.merge(scope, [scope.flow, *labels.continues])
+
+    def repeat(self, trips: int | None, *steps: Callable[[], object]) -> None:
+        cx, node = self.cx, self.node
+        header = node.target if isinstance(node, ast.For) else node.test
+        loop = ir.Loop([], cx.span, trips)
+        self.rounds.body.append(loop)
+        head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
+        with cx.into(loop.body):
+            self.one_round(*steps)
+        if cx.scope.flow is not None:
+            variables.close_loop(cx, head, created)
+            if trips:  # it runs out only after a round, so what a round assigns is assigned
+                self.run_outs = [cx.scope.flow | flow for flow in self.run_outs if flow is not None]
+        cx.scope.flow = None
+
+    def finish(self) -> None:
+        cx, scope = self.cx, self.cx.scope
+        scope.flow = variables.merge(scope, [scope.flow, *self.run_outs])
+        with cx.into(self.whole.body):
+            cx.execute(self.node.orelse)
+        scope.flow = variables.merge(scope, [scope.flow, *self.breaks])
+
+
+@STATEMENTS.on(ast.While)
+def _while(cx: Context, node: ast.While) -> None:
+    loop = _LoopBuilder(cx, node)
+    loop.repeat(None, lambda: loop.go_on_if(condition(cx, node.test)))
+    loop.finish()
+
+
+def iterable_at(cx: Context, node: ast.expr) -> Iteration:
+    with cx.at(node):
+        return iterate(
+            cx, Tuple(tuple(evaluate_all(cx, node.elts))) if isinstance(node, ast.List) else cx.evaluate(node)
+        )
+
+
+@STATEMENTS.on(ast.For)
+def _for(cx: Context, node: ast.For) -> None:
+    items = iterable_at(cx, node.iter)
+    if items.unroll is not None:
+        _unroll(cx, node, items)
+        return
+    position = Var("position", items.count.type)
+    cx.assign(position, ir.zero(position.type))
+
+    def advance() -> None:
+        assign_to(cx, node.target, items.item(cx.snapshot(position)))
+        cx.assign(position, cx.op(Op.ADD, position, 1))
+
+    loop = _LoopBuilder(cx, node)
+    trips = int(items.count.value) if isinstance(items.count, Const) else None
+    loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance)
+    loop.finish()
+
+
+def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
+    names = cx.scope.names
+    may_break = any(isinstance(inner, ast.Break) for inner in own_nodes(node.body))
+
+    def bind(cx: Context, name: str, value: Value) -> None:
+        only_in_loops = names.bindings[name] == names.loop_bindings[name]
+        if may_break or not only_in_loops or not isinstance(items.count, Const):
+            variables.assign(cx, name, value, store=may_break and isinstance(value, Scalar | Literal))
+        else:
+            variables.alias(cx, name, value)
+
+    def advance(position: Const) -> None:
+        assign_to(cx, node.target, items.item(position), bind)
+
+    loop, outer = _LoopBuilder(cx, node), cx.unrolled
+    try:
+        with cx.into(loop.rounds.body):
+            for index in range(items.unroll or 0):
+                cx.unrolled, position = (*outer, index), Const(items.count.type, index)
+                more = functools.partial(loop.go_on_if, cx.op(Op.LT, position, items.count))
+                loop.one_round(more, functools.partial(advance, position))
+    finally:
+        cx.unrolled = outer
+    loop.finish()
+
+
+@STATEMENTS.on(ast.Break, ast.Continue)
+def _jump(cx: Context, node: ast.Break | ast.Continue) -> None:
+    labels = cx.scope.loops[-1]
+    run_cleanups(cx, labels.cleanups)
+    if cx.scope.flow is not None:
+        block, flows = (
+            (labels.exit, labels.breaks) if isinstance(node, ast.Break) else (labels.next, labels.continues)
+        )
+        cx.add(ir.Exit(block))
+        flows.append(cx.scope.flow)
+        cx.scope.flow = None

@@ -1,0 +1,227 @@
+"""Statements other than loops."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+
+from vkasync.compiler import ir
+from vkasync.compiler.frontend import variables
+from vkasync.compiler.frontend.awaits import Awaitable
+from vkasync.compiler.frontend.branches import choose
+from vkasync.compiler.frontend.coerce import coerce, snapshot, truth
+from vkasync.compiler.frontend.context import STATEMENTS, Context
+from vkasync.compiler.frontend.expressions import condition, subscript
+from vkasync.compiler.frontend.local_arrays import end_task
+from vkasync.compiler.frontend.operators import binary, compare
+from vkasync.compiler.frontend.scope import Arm, Flow, own_nodes
+from vkasync.compiler.frontend.targets import assign_to, store_item
+from vkasync.compiler.frontend.tuples import annotated_type
+from vkasync.compiler.frontend.types import NONE, Static
+from vkasync.compiler.frontend.values import Scalar, Tuple, Value, boolean, leaves
+from vkasync.compiler.ir import Op, Operand
+
+_SHARED_STATE = "pass in an array and write to it, or return the new value"
+_REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Global: ("globals are constants in a task", _SHARED_STATE),
+    ast.Nonlocal: ("closure values are constants in a task", _SHARED_STATE),
+    ast.Import: ("a task cannot import", "import at the top of the module"),
+    ast.ImportFrom: ("a task cannot import", "import at the top of the module"),
+    ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
+    ast.AsyncFunctionDef: ("a task cannot define a task", "define it outside, and pass it what it needs"),
+    ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
+    ast.With: ("`with` is not supported", "use `try` and `finally`"),
+    ast.AsyncWith: ("there is nothing in a task that `async with` can enter", "use `try` and `finally`"),
+    ast.AsyncFor: (
+        "there is nothing in a task that `async for` can go over",
+        "use `for`, and await inside it",
+    ),
+}
+
+
+@STATEMENTS.on(ast.AST)
+def _unsupported(cx: Context, node: ast.stmt) -> None:
+    cx.refuse(*_REFUSALS.get(type(node), ("this statement is not supported", "do this outside the task")))
+
+
+@STATEMENTS.on(ast.Pass)
+def _pass(cx: Context, node: ast.Pass) -> None:
+    pass
+
+
+@STATEMENTS.on(ast.Expr)
+def _expression(cx: Context, node: ast.Expr) -> None:
+    for leaf in leaves(cx.evaluate(node.value)):
+        if isinstance(leaf, Static) and isinstance(leaf.obj, Awaitable):
+            cx.refuse("this call never runs", leaf.obj.remedy)
+
+
+@STATEMENTS.on(ast.Assign)
+def _assign(cx: Context, node: ast.Assign) -> None:
+    value = cx.evaluate(node.value)
+    if len(node.targets) > 1 or isinstance(node.targets[0], ast.Tuple | ast.List):
+        value = snapshot(cx, value)
+    for target in node.targets:
+        assign_to(cx, target, value)
+
+
+@STATEMENTS.on(ast.AnnAssign)
+def _annotated(cx: Context, node: ast.AnnAssign) -> None:
+    if isinstance(node.target, ast.Name):
+        with cx.at(node.annotation):
+            variables.declare(cx, node.target.id, annotated_type(cx, ast.unparse(node.annotation)))
+    if node.value is not None:
+        assign_to(cx, node.target, cx.evaluate(node.value))
+
+
+@STATEMENTS.on(ast.AugAssign)
+def _augmented(cx: Context, node: ast.AugAssign) -> None:
+    target = node.target
+    if isinstance(target, ast.Subscript):
+        container, key = cx.evaluate(target.value), cx.evaluate(target.slice)
+        old = subscript(cx, container, key)
+        store_item(cx, container, key, binary(cx, type(node.op), old, cx.evaluate(node.value)))
+    else:
+        assign_to(cx, target, binary(cx, type(node.op), cx.evaluate(target), cx.evaluate(node.value)))
+
+
+Clause = tuple[Callable[[], Operand], Sequence[ast.stmt]]
+
+
+def _first_that_holds(cx: Context, clauses: Sequence[Clause], otherwise: Sequence[ast.stmt]) -> None:
+    """Built as a flat list, because drivers cannot take the nesting of a long `elif` chain."""
+    chain, ends = ir.Block(), list[Flow | None]()
+
+    def try_clause(test: Callable[[], Operand], body: Sequence[ast.stmt]) -> None:
+        choose(cx, test(), lambda: take(body), lambda: None)
+
+    def take(body: Sequence[ast.stmt]) -> None:
+        cx.execute(body)
+        if cx.scope.flow is not None:
+            cx.add(ir.Exit(chain))
+        ends.append(cx.scope.flow)
+        cx.scope.flow = None
+
+    cx.add(chain)
+    with cx.into(chain.body):
+        for test, body in [*clauses, (lambda: ir.TRUE, otherwise)]:
+            cx.attempt(functools.partial(try_clause, test, body))
+    cx.scope.flow = variables.merge(cx.scope, ends)
+
+
+@STATEMENTS.on(ast.If)
+def _if(cx: Context, node: ast.If) -> None:
+    branches = [node]
+    while len(rest := branches[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        branches.append(rest[0])
+    if len(branches) > 4:
+        _first_that_holds(cx, [(functools.partial(condition, cx, b.test), b.body) for b in branches], rest)
+    else:
+        choose(cx, condition(cx, node.test), lambda: cx.execute(node.body), lambda: cx.execute(node.orelse))
+
+
+@STATEMENTS.on(ast.Match)
+def _match(cx: Context, node: ast.Match) -> None:
+    subject = snapshot(cx, cx.evaluate(node.subject))
+
+    def test(case: ast.match_case) -> Operand:
+        captured: dict[str, Value] = {}
+        matched = _matches(cx, case.pattern, subject, captured)
+
+        def on_match() -> Value:
+            for name, value in captured.items():
+                variables.assign(cx, name, value)
+            return Scalar(condition(cx, case.guard) if case.guard else ir.TRUE)
+
+        if captured and not isinstance(matched, ir.Const):
+            cx.refuse("a pattern that can fail cannot also capture", "use the subject itself", case.pattern)
+        return truth(cx, choose(cx, matched, on_match, lambda: Scalar(ir.FALSE)))
+
+    _first_that_holds(cx, [(functools.partial(test, case), case.body) for case in node.cases], [])
+
+
+def _matches(cx: Context, pattern: ast.pattern, subject: Value, captured: dict[str, Value]) -> Operand:
+    with cx.at(pattern):
+        match pattern:
+            case ast.MatchValue():
+                return compare(cx, ast.Eq, subject, cx.evaluate(pattern.value))
+            case ast.MatchSingleton():
+                return compare(cx, ast.Is, subject, NONE if pattern.value is None else boolean(pattern.value))
+            case ast.MatchAs():
+                if pattern.name:
+                    captured[pattern.name] = subject
+                return _matches(cx, pattern.pattern, subject, captured) if pattern.pattern else ir.TRUE
+            case ast.MatchOr():
+                options = [_matches(cx, option, subject, captured) for option in pattern.patterns]
+                return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), options)
+            case ast.MatchSequence() if isinstance(subject, Tuple):
+                items = [
+                    _matches(cx, p, item, captured)
+                    for p, item in zip(pattern.patterns, subject.items, strict=False)
+                ]
+                if not any(isinstance(inner, ast.MatchStar) for inner in pattern.patterns):
+                    same_length: Operand = boolean(len(pattern.patterns) == len(subject.items)).operand
+                    return functools.reduce(lambda a, b: cx.op(Op.AND, a, b), items, same_length)
+        cx.refuse("`match` works on constants and tuples of them", "use `if` for this case")
+
+
+def run_cleanups(cx: Context, down_to: int) -> None:
+    """Runs the `finally` blocks that a jump leaves, innermost first."""
+    pending = cx.scope.cleanups
+    try:
+        for index in reversed(range(down_to, len(pending))):
+            cx.scope.cleanups = pending[:index]
+            cx.execute(pending[index])
+    finally:
+        cx.scope.cleanups = pending
+
+
+@STATEMENTS.on(ast.Try)
+def _try(cx: Context, node: ast.Try) -> None:
+    if node.handlers:
+        cx.refuse(
+            "a task cannot catch this: an exception ends the whole run",
+            "test for the condition beforehand, or catch the exception around va.run",
+            node.handlers[0],
+        )
+    _refuse_jumps(cx, node.finalbody)
+    cx.scope.cleanups.append(node.finalbody)
+    cx.execute(node.body)
+    cx.scope.cleanups.pop()
+    cx.execute(node.finalbody)
+
+
+def _refuse_jumps(cx: Context, cleanup: Sequence[ast.stmt]) -> None:
+    nodes = list(own_nodes(cleanup))
+    in_loops = {inner for n in nodes if isinstance(n, ast.For | ast.While) for inner in own_nodes(n.body)}
+    for node in nodes:
+        if isinstance(node, ast.Return) or (
+            isinstance(node, ast.Break | ast.Continue) and node not in in_loops
+        ):
+            cx.refuse("a jump out of `finally` would swallow exceptions", "move it after the `try`", node)
+
+
+@STATEMENTS.on(ast.Return)
+def _return(cx: Context, node: ast.Return) -> None:
+    leave(cx, cx.evaluate(node.value) if node.value else NONE)
+
+
+def leave(cx: Context, value: Value) -> None:
+    """Returns from the present function or task."""
+    scope = cx.scope
+    if scope.result is not None:
+        value = coerce(cx, value, scope.result, f"the result of `{scope.name}`")
+    if scope.cleanups:
+        value = snapshot(cx, value)
+        run_cleanups(cx, 0)
+    if scope.flow is None:
+        return
+    if scope.is_task:
+        end_task(cx, value)
+    else:
+        end = ir.Block()  # keeps a place for the assignments that join this value with the others
+        cx.add(end)
+        cx.add(ir.Exit(scope.exit))
+        scope.returns.append(Arm(end.body, value, scope.flow))
+    scope.flow = None

@@ -1,0 +1,64 @@
+"""The left side of an assignment or a `for`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from vkasync.compiler import ir
+from vkasync.compiler.frontend import arrays, variables
+from vkasync.compiler.frontend.coerce import coerce, misuse, operand
+from vkasync.compiler.frontend.context import Context
+from vkasync.compiler.frontend.faults import check
+from vkasync.compiler.frontend.types import Static
+from vkasync.compiler.frontend.values import Array, Tuple, Value
+from vkasync.compiler.intrinsics import Registers
+from vkasync.compiler.ir import Op
+
+Binder = Callable[[Context, str, Value], None]
+
+
+def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variables.assign) -> None:
+    """For a tuple of targets, `value` must be a snapshot."""
+    if isinstance(target, ast.Name):
+        bind(cx, target.id, value)
+        return
+    with cx.at(target):
+        if isinstance(target, ast.Tuple | ast.List):
+            for inner, item in zip(target.elts, _unpack(cx, target.elts, value), strict=True):
+                assign_to(cx, inner.value if isinstance(inner, ast.Starred) else inner, item, bind)
+        elif isinstance(target, ast.Subscript):
+            store_item(cx, cx.evaluate(target.value), cx.evaluate(target.slice), value)
+        elif isinstance(target, ast.Attribute):
+            _store_attribute(cx, cx.evaluate(target.value), target.attr, value)
+
+
+def store_item(cx: Context, container: Value, key: Value, value: Value) -> None:
+    if isinstance(container, Tuple):
+        cx.refuse("a tuple cannot be changed", "build a new one, or use va.local(type, size)")
+    if not isinstance(container, Array):
+        cx.refuse(*misuse(container, "an array"))
+    arrays.store(cx, container, key, value)
+
+
+def _store_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
+    if not (isinstance(owner, Static) and isinstance(owner.obj, Registers)):
+        cx.refuse("attributes cannot be assigned", f"for a NamedTuple, write `x = x._replace({name}=...)`")
+    register = getattr(owner.obj, name)
+    cx.assign(register, operand(cx, coerce(cx, value, register.type, f"`{name}`")))
+
+
+def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
+    stars = [index for index, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if isinstance(value, Array) and not stars:
+        message = f"cannot unpack {{}} values into {len(targets)} names"
+        check(cx, cx.op(Op.EQ, value.shape[0], len(targets)), ValueError, message, value.shape[0])
+        return [arrays.item_at(cx, value, ir.u32(index)) for index in range(len(targets))]
+    if not isinstance(value, Tuple):
+        cx.refuse(*misuse(value, "a tuple"))
+    items, spare = list(value.items), len(value.items) - len(targets)
+    if spare < -len(stars) or (spare > 0 and not stars):
+        cx.refuse(f"cannot unpack {len(items)} values into {len(targets)} names", "give one name for each")
+    for star in stars:
+        items[star : star + spare + 1] = [Tuple(value.items[star : star + spare + 1])]
+    return items

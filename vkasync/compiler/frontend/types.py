@@ -1,0 +1,128 @@
+"""The types of the language. A scalar's is an `ir.Type`."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from vkasync.compiler.ir import Type
+
+
+@dataclass(frozen=True)
+class LiteralType:
+    """A number that will take the type of whatever it meets."""
+
+    default: Type  # I32 or F32
+
+    def __str__(self) -> str:
+        return str(self.default)
+
+
+@dataclass(frozen=True)
+class TupleType:
+    items: tuple[ValueType, ...]
+    cls: type | None = None  # the NamedTuple class
+
+    def __str__(self) -> str:
+        return self.cls.__name__ if self.cls else f"tuple[{', '.join(map(str, self.items))}]"
+
+
+@dataclass(frozen=True)
+class ArrayType:
+    """A reference to elements in C order with no gaps: two address words, then an i32 for each dimension."""
+
+    element: Type
+    rank: int
+
+    def __str__(self) -> str:
+        return f"Array{self.rank if self.rank > 1 else ''}[{self.element}]"
+
+
+@dataclass(frozen=True)
+class EnumType:
+    """A member of an enum that is no `int`, held as its position."""
+
+    cls: type[enum.Enum]
+
+    def __str__(self) -> str:
+        return self.cls.__name__
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A Python object known while compiling. It takes no room, and is its own type."""
+
+    obj: object
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static):
+            return False
+        return self.obj is other.obj or (isinstance(self.obj, str) and self.obj == other.obj)
+
+    def __hash__(self) -> int:
+        return hash(self.obj) if isinstance(self.obj, str) else id(self.obj)
+
+    def __str__(self) -> str:
+        if self.obj is None:
+            return "None"
+        name = getattr(self.obj, "__name__", None)
+        return f"`{name}`" if name else getattr(self.obj, "described", f"a {type(self.obj).__name__}")
+
+
+ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | Static
+NONE = Static(None)
+
+
+def parts_of(kind: ValueType) -> list[Type]:
+    """The scalars that make up a value of this type."""
+    match kind:
+        case Type():
+            return [kind]
+        case LiteralType():
+            return [kind.default]
+        case TupleType():
+            return [part for item in kind.items for part in parts_of(item)]
+        case ArrayType():
+            return [Type.U32, Type.U32, *[Type.I32] * kind.rank]
+        case EnumType():
+            return [Type.I32]
+    return []
+
+
+def settled(kind: ValueType) -> ValueType:
+    """The type with literals at their default types."""
+    if isinstance(kind, TupleType):
+        return TupleType(tuple(map(settled, kind.items)), kind.cls)
+    return kind.default if isinstance(kind, LiteralType) else kind
+
+
+def widest(a: ValueType, b: ValueType, *, ints_to_float: bool = True) -> ValueType | None:
+    """The one type for both, if there is one. Literal integers may become floats in any case."""
+    if a == b:
+        return a
+    if isinstance(a, TupleType) and isinstance(b, TupleType):
+        if len(a.items) != len(b.items) or (a.cls and b.cls and a.cls is not b.cls):
+            return None
+        items = [widest(x, y, ints_to_float=ints_to_float) for x, y in zip(a.items, b.items, strict=True)]
+        known = tuple(item for item in items if item is not None)
+        return TupleType(known, a.cls or b.cls) if len(known) == len(items) else None
+    if isinstance(a, LiteralType) and isinstance(b, LiteralType):
+        return LiteralType(Type.F32)
+    if isinstance(a, LiteralType):
+        a, b = b, a
+    if not isinstance(a, Type):
+        return None
+    if isinstance(b, LiteralType):
+        if a.is_float or (a.is_integer and b.default.is_integer):
+            return a
+        b = b.default
+    if not isinstance(b, Type):
+        return None
+    if a.is_float != b.is_float:
+        return (a if a.is_float else b) if ints_to_float else None
+    return None if a.bits == b.bits else max(a, b, key=lambda kind: kind.bits)
+
+
+def converts(source: Type, target: Type) -> bool:
+    """Whether `source` may stand where `target` is declared."""
+    return widest(source, target) is target

@@ -1,0 +1,1 @@
+"""Powers of floats."""

@@ -1,0 +1,65 @@
+"""Frame layouts, and the code that pushes and pops frames (see `machine`)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vkasync.compiler import ir
+from vkasync.compiler.builder import Builder, word_count
+from vkasync.compiler.ir import Buffer, Op, Operand, Var
+from vkasync.compiler.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack, State
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A header word, what is saved, and then a join's slots. Each suspension has its own layout."""
+
+    saved: Sequence[Var | Buffer]
+    slots: Sequence[int] = ()  # their sizes
+
+    @property
+    def saved_words(self) -> int:
+        return sum(
+            word_count([each.type]) if isinstance(each, Var) else word_count([each.element]) * each.length
+            for each in self.saved
+        )
+
+    def slot(self, index: int) -> int:
+        return 1 + self.saved_words + sum(self.slots[:index])
+
+    @property
+    def size(self) -> int:
+        return self.slot(len(self.slots))
+
+    def push(self, builder: Builder, stack: Stack, state: State) -> None:
+        values: list[Operand] = []
+        for each in self.saved:
+            values += (
+                [each]
+                if isinstance(each, Var)
+                else [builder.load(each, ir.u32(i)) for i in range(each.length)]
+            )
+        stack.write(
+            builder, 0, [builder.op(Op.OR, CALLER, self.size << SIZE_SHIFT), *builder.to_words(values)]
+        )
+        builder.assign(TOP, builder.op(Op.ADD, TOP, self.size))
+        builder.assign(CALLER, ir.u32(state.number))
+
+    def pop(self, builder: Builder, stack: Stack) -> None:
+        """The slots stay readable until the next push."""
+        builder.assign(TOP, builder.op(Op.SUB, TOP, self.size))
+        words = iter(stack.read(builder, 0, 1 + self.saved_words))
+        builder.assign(CALLER, builder.op(Op.AND, next(words), STATE_MASK))
+        for each in self.saved:
+            if isinstance(each, Var):
+                builder.assign(each, builder.from_words(each.type, words))
+            else:
+                for index in range(each.length):
+                    builder.store(each, ir.u32(index), builder.from_words(each.element, words))
+
+
+def receive(builder: Builder, variables: Sequence[Var], words: Sequence[Operand]) -> None:
+    remaining = iter(words)
+    for variable in variables:
+        builder.assign(variable, builder.from_words(variable.type, remaining))

@@ -1,0 +1,56 @@
+"""What code costs, in fuel: about one unit an instruction.
+
+A loop is preemptible unless it is short and constant or suspends in every round. Every loop iteration that a
+lane causes, in a branch not taken too, is paid for with at least `LEAST_PER_TURN`; drivers that cap a
+dispatch's iterations rely on that.
+"""
+
+from __future__ import annotations
+
+from vkasync.compiler import ir
+from vkasync.compiler.ir import Loop, Op, Stmt
+from vkasync.compiler.task_ir import Await
+
+LEAST_PER_TURN = 4
+LEAST_PER_STEP = 16
+_LONGEST_UNBROKEN = 1024
+_MEMORY_ACCESS = 8
+
+
+def is_preemptible(loop: Loop) -> bool:
+    if any(isinstance(statement, Await) for statement in loop.body):
+        return False
+    return loop.trips is None or (
+        loop.trips > 1 and loop.trips * _instructions(loop.body) > _LONGEST_UNBROKEN
+    )
+
+
+def _rounds(loop: Loop) -> int:
+    return 1 if loop.trips is None or is_preemptible(loop) else loop.trips + 1
+
+
+def _instructions(body: list[Stmt]) -> int:
+    total = 0
+    for statement in body:
+        if isinstance(statement, ir.Instr):
+            total += _MEMORY_ACCESS if statement.element else statement.op is not Op.COPY
+        elif isinstance(statement, Loop):
+            inner = _instructions(statement.body)
+            unbroken = (statement.trips or 0) * inner
+            total += unbroken if 0 < unbroken <= _LONGEST_UNBROKEN else inner
+        else:
+            total += 1 + sum(map(_instructions, statement.bodies()))
+    return total
+
+
+def turns(body: list[Stmt]) -> int:
+    """The most loop iterations in one pass over `body`, apart from those that pay for themselves."""
+    total = 0
+    for statement in body:
+        inner = sum(map(turns, statement.bodies()))
+        total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
+    return total
+
+
+def cost(body: list[Stmt]) -> int:
+    return max(_instructions(body), LEAST_PER_TURN * (1 + turns(body)))

@@ -1,0 +1,97 @@
+"""The machine that a lane runs its tasks on. Generated code and the scheduler meet here.
+
+- `state` says what runs next. Its inputs, a task's arguments or a child's result, are in the word registers.
+- A suspended task has a frame on the lane's stack. The frame's first word is its size, shifted by
+  `SIZE_SHIFT`, above the state of the frame beneath it; `caller` is the state of the top frame.
+- A task returns by setting `state` to `caller`. Beneath the bottom frame lies `RETURNING`.
+- So `state == caller` exactly when the top frame is what runs next. Preemption makes use of that: it pushes a
+  frame and sets both to its state.
+- No frame starts above `limit`: a lane there may resume its top frame, but not start a task.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from vkasync._types import u32
+from vkasync.compiler.builder import Builder
+from vkasync.compiler.intrinsics import Registers
+from vkasync.compiler.ir import Buffer, Op, Operand, Span, Type, Var
+from vkasync.compiler.task_ir import Register
+
+IDLE = 0
+RETURNING = 1  # a result is on its way to a frame in the heap
+YIELDING = 2
+FAILED = 3  # the registers hold the fault's number, then its details
+FIRST_STATE = 4
+
+SIZE_SHIFT = 16
+STATE_MASK = (1 << SIZE_SHIFT) - 1
+
+
+class Cpu(Registers):
+    state: u32
+    caller: u32
+    top: u32  # the first free word of the stack
+    lane: u32
+    fuel: int
+    tasks: u32  # how many this lane has started
+
+
+cpu = Cpu("cpu")
+STATE, CALLER, TOP, LANE, FUEL, TASKS = (vars(cpu)[name] for name in Cpu.__annotations__)
+
+
+@dataclass(eq=False)
+class State:
+    """A place where a task starts or resumes."""
+
+    number: int
+    task: str
+    span: Span
+    inputs: int  # words that it takes in registers
+    frame: int = 0  # words of its frame; 0 where a task starts
+    saved: tuple[str, ...] = ()
+    traced: bool = False  # whether a traceback shows it
+    # In a join, the children run one after another, and the state after each has the next number. The frame
+    # has a slot for each child but the first, which holds its arguments and then the result before it.
+    slot: int = 0  # where in the frame the awaited result goes; the last goes just past the end
+    next_in_join: State | None = None
+    next_child: State | None = None
+    # In a range task, the frame starts with the task's parameters.
+    range_start: State | None = None
+    combine: State | None = None
+
+
+class Stack:
+    """Builds accesses to the lane's stack and word registers. The lanes' words interleave in one buffer."""
+
+    def __init__(self, width: int) -> None:
+        self.buffer = Buffer("stack", Type.U32, 0, shared=True)  # sized when the program is linked
+        self.width = width
+        self.registers: list[Register] = []
+
+    def register(self, index: int) -> Register:
+        self.registers += (Register(f"word{n}", Type.U32) for n in range(len(self.registers), index + 1))
+        return self.registers[index]
+
+    def set_registers(self, builder: Builder, words: Iterable[Operand]) -> None:
+        for index, word in enumerate(words):
+            builder.assign(self.register(index), word)
+
+    def _indices(self, builder: Builder, first: int) -> Iterator[Operand]:
+        top = builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE)
+        return (builder.op(Op.ADD, top, offset * self.width) for offset in itertools.count(first))
+
+    def read(self, builder: Builder, first: int, count: int) -> list[Var]:
+        """Words from `first` on, counted from the top of the stack; `first` may be negative."""
+        return [
+            builder.load(self.buffer, index)
+            for index in itertools.islice(self._indices(builder, first), count)
+        ]
+
+    def write(self, builder: Builder, first: int, words: Iterable[Operand]) -> None:
+        for word, index in zip(words, self._indices(builder, first), strict=False):
+            builder.store(self.buffer, index, word)

@@ -1,0 +1,55 @@
+"""Lets code be entered in the middle without copying or flattening it, so that loops stay native loops.
+
+`Entry` statements are numbered from 1 in program order. With `resume` set to one of those numbers, guards
+skip everything before that entry, and reaching it sets `resume` to 0. So on coming to any list of statements,
+`resume` is 0 or the number of an entry within it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vkasync.compiler import ir
+from vkasync.compiler.builder import Builder
+from vkasync.compiler.ir import If, Op, Operand, Stmt, Var
+
+
+@dataclass(eq=False, slots=True)
+class Entry(Stmt):
+    number: int
+
+
+def add_guards(body: list[Stmt], resume: Var) -> int:
+    """Rewrites `body` in place. Gives the number of its last entry, or 0 if it has none."""
+    builder, last = Builder(), 0
+    plain: list[Stmt] = []
+    groups: list[tuple[int, list[Stmt]]] = []
+    for statement in body:
+        entered, number = _enter(statement, resume)
+        if not number:
+            plain.append(statement)
+            continue
+        group: list[Stmt] = []
+        with builder.into(group):
+            if plain:
+                builder.add(If(builder.op(Op.EQ, resume, 0), plain))
+        groups.append((number, group + entered))
+        plain, last = [], number
+    for number, group in groups:
+        with builder.when(ir.TRUE if number == last else builder.op(Op.LE, resume, number)):
+            builder.out += group
+    body[:] = builder.out + plain
+    return last
+
+
+def _enter(statement: Stmt, resume: Var) -> tuple[list[Stmt], int]:
+    if isinstance(statement, Entry):
+        return [ir.copy(resume, ir.u32(0))], statement.number
+    lasts = [add_guards(inner, resume) for inner in statement.bodies()]
+    builder = Builder()
+    if isinstance(statement, If) and any(lasts):
+        towards: Operand = (
+            builder.op(Op.LE, resume, lasts[0]) if all(lasts) else ir.TRUE if lasts[0] else ir.FALSE
+        )
+        statement.condition = builder.select(builder.op(Op.EQ, resume, 0), statement.condition, towards)
+    return [*builder.out, statement], max(lasts, default=0)

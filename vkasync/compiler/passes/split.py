@@ -1,0 +1,288 @@
+"""Splits tasks into the cases of a switch on the resume state (see `machine`).
+
+A task is cut at each await that stands at its top level, and each piece is one case. A suspension inside a
+branch or a loop, preemption included, adds a label to its piece, which `reentry` lets resume there. A frame
+saves only what is live across its own suspension.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from vkasync.compiler import ir
+from vkasync.compiler.builder import Builder, word_count
+from vkasync.compiler.ir import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
+from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.frames import Frame, receive
+from vkasync.compiler.passes.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.compiler.passes.machine import (
+    CALLER,
+    FAILED,
+    FIRST_STATE,
+    FUEL,
+    STATE,
+    TASKS,
+    TOP,
+    YIELDING,
+    Stack,
+    State,
+)
+from vkasync.compiler.passes.reentry import Entry, add_guards
+from vkasync.compiler.passes.structure import falls_through, structure
+from vkasync.compiler.task_ir import HEALTHY, Await, Child, Fail, Fault, Return, TaskCode
+
+
+@dataclass(frozen=True)
+class Case:
+    labels: tuple[int, ...]
+    body: list[Stmt]
+    starts_task: bool  # it holds the start of a task that a user wrote
+    turns: int  # see `fuel.turns`
+
+
+class StateMachines:
+    """The states and cases of some tasks, which must include every task that they call."""
+
+    def __init__(self, tasks: Sequence[TaskCode], stack: Stack) -> None:
+        self.stack = stack
+        self.states: list[State] = []
+        self.cases: list[Case] = []
+        self.faults: list[Fault] = []
+        self.starts = {task: self.new_state(task.name, task.span, _words(task.parameters)) for task in tasks}
+        for task in tasks:
+            _TaskSplitter(self, task).split()
+
+    def new_state(self, task: str, span: Span, inputs: int) -> State:
+        self.states.append(State(FIRST_STATE + len(self.states), task, span, inputs))
+        return self.states[-1]
+
+
+def _words(operands: Sequence[Operand]) -> int:
+    return word_count(operand.type for operand in operands)
+
+
+@dataclass(frozen=True)
+class _Landing:
+    """A way into a piece: `arrive` builds the code that takes up the frame and the registers."""
+
+    state: State
+    arrive: Callable[[], None]
+
+
+class _TaskSplitter(Builder):
+    def __init__(self, machines: StateMachines, task: TaskCode) -> None:
+        super().__init__(task.span)
+        self.machines, self.stack, self.task = machines, machines.stack, task
+        self.live = Liveness(task.body, prune=True)
+        self.order = in_order(task.body)
+
+    def split(self) -> None:
+        landing: _Landing | None = _Landing(self.machines.starts[self.task], self._start)
+        rest = list(_hoisted(self.task.body))
+        while landing is not None:
+            cut = next(
+                (i for i, each in enumerate(rest) if isinstance(each, Await) and not self._is_tail(rest, i)),
+                None,
+            )
+            landing = self._piece(
+                landing, rest if cut is None else rest[: cut + 1], ends_in_await=cut is not None
+            )
+            rest = rest[(cut or 0) + 1 :]
+
+    def _start(self) -> None:
+        receive(self, self.task.parameters, self._registers(self.task.parameters))
+        self.assign(TASKS, self.op(Op.ADD, TASKS, int(self.task.counted)))
+
+    def _registers(self, operands: Sequence[Operand]) -> list[Operand]:
+        return [self.stack.register(index) for index in range(_words(operands))]
+
+    def _piece(self, first: _Landing, statements: list[Stmt], *, ends_in_await: bool) -> _Landing | None:
+        """Adds the case for one piece, and gives the way into the next."""
+        self.end, self.landings = Block(), [first]
+        self.fault_words: list[Var] = []
+        cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
+        with self.into(self.end.body):
+            self._lower(statements[:-1] if ends_in_await else statements)
+            following = self._await(statements[-1]) if ends_in_await else None  # type: ignore[arg-type]
+        self.out = []
+        self._arrive()
+        self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
+        self.assign(HEALTHY, ir.TRUE)
+        top, caller = self.snapshot(TOP), self.snapshot(CALLER)
+        self.add(self.end)
+        if self.fault_words:
+            with self.when(self.op(Op.NOT, HEALTHY)):
+                self.assign(TOP, top)
+                self.assign(CALLER, caller)
+                self._go_to(FAILED, self.fault_words)
+        body = structure(self.out)
+        # Guards hide from the driver that these are assigned before use. It would keep them in registers
+        # through every other task's code.
+        body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
+        labels = tuple(landing.state.number for landing in self.landings)
+        self.machines.cases.append(Case(labels, body, self.task.counted and not first.state.frame, turns))
+        return following
+
+    def _arrive(self) -> None:
+        if len(self.landings) == 1:
+            self.landings[0].arrive()
+            return
+        resume = Var("resume", Type.U32)
+        add_guards(self.end.body, resume)
+        switch = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
+        self.add(switch)
+        for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):
+            with self.into(body):
+                landing.arrive()
+                self.assign(resume, ir.u32(number))
+
+    def _lower(self, body: list[Stmt]) -> None:
+        for index, statement in enumerate(body):
+            match statement:
+                case Await() if self._is_tail(body, index):
+                    self._call(statement.children[0])
+                    self.add(ir.Exit(self.end))
+                    return
+                case Await():
+                    landing = self._await(statement)
+                    self.add(ir.Exit(self.end))
+                    self._enter_here(landing)
+                case Return():
+                    self.stack.set_registers(self, self.to_words(statement.values))
+                    self.assign(STATE, CALLER)
+                    self.add(ir.Exit(self.end))
+                case Fail():
+                    self._fail(statement)
+                case Loop() if fuel.is_preemptible(statement):
+                    self._preemptible(statement)
+                case _:
+                    for inner in statement.bodies():
+                        self._lower_in_place(inner)
+                    self.add(statement)
+
+    def _lower_in_place(self, body: list[Stmt]) -> None:
+        original, body[:] = list(body), []
+        with self.into(body):
+            self._lower(original)
+
+    def _enter_here(self, landing: _Landing) -> None:
+        self.add(Entry(len(self.landings)))
+        self.landings.append(landing)
+
+    @staticmethod
+    def _is_tail(body: list[Stmt], index: int) -> bool:
+        """A range can take its caller's place. Its frames name the same function, so no traceback loses one."""
+        statement, following = body[index], body[index + 1 : index + 2]
+        return (
+            isinstance(statement, Await)
+            and _is_range(statement)
+            and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
+        )
+
+    def _go_to(self, state: int, values: Sequence[Operand]) -> None:
+        self.stack.set_registers(self, self.to_words(values))
+        self.assign(STATE, ir.u32(state))
+
+    def _call(self, child: Child) -> None:
+        self._go_to(self.machines.starts[child.task].number, child.arguments)
+
+    def _frame(self, live: Live, slots: Sequence[int] = ()) -> Frame:
+        pinned: list[Var | Buffer] = list(self.task.parameters) if self.task.combine else []
+        others = (each for each in live.difference(pinned) if not (isinstance(each, Buffer) and each.shared))
+        return Frame(pinned + sorted(others, key=self.order.__getitem__), slots)
+
+    def _resume_state(self, span: Span, frame: Frame, results: Sequence[Var] = ()) -> State:
+        state = self.machines.new_state(self.task.name, span, _words(results))
+        state.frame = state.slot = frame.size
+        state.saved = tuple(dict.fromkeys(each.name or "<temporary>" for each in frame.saved))
+        if self.task.combine:
+            state.range_start, state.combine = (
+                self.machines.starts[t] for t in (self.task, self.task.combine)
+            )
+        return state
+
+    def _await(self, statement: Await) -> _Landing:
+        """Suspends, and gives the way back in."""
+        children = statement.children
+        pairs = list(itertools.pairwise(children))
+        slots = [max(_words(earlier.results), _words(later.arguments)) for earlier, later in pairs]
+        frame = self._frame(self.live.across[statement], slots)
+        results = [child.results for child in children] or [()]
+        states = [self._resume_state(statement.span, frame, each) for each in results]
+        for index, (earlier, later) in enumerate(pairs):
+            self.stack.write(self, frame.slot(index), self.to_words(later.arguments))
+            self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
+        for state in states:
+            state.traced = not _is_range(statement)
+        frame.push(self, self.stack, states[0])
+        if children:
+            self._call(children[0])
+        else:
+            self._go_to(YIELDING, ())
+
+        def arrive() -> None:
+            frame.pop(self, self.stack)
+            for index, variables in enumerate(results[:-1]):
+                receive(self, variables, self.stack.read(self, frame.slot(index), _words(variables)))
+            receive(self, results[-1], self._registers(results[-1]))
+
+        return _Landing(states[-1], arrive)
+
+    def _next_in_join(self, state: State, following: State, slot: int, earlier: Child, later: Child) -> None:
+        """Adds the case that swaps one child's result for the next one's arguments."""
+        state.slot, state.next_in_join, state.next_child = slot, following, self.machines.starts[later.task]
+        body: list[Stmt] = []
+        with self.into(body):
+            arguments = self.stack.read(self, slot - state.frame, _words(later.arguments))
+            self.stack.write(self, slot - state.frame, self._registers(earlier.results))
+            self.assign(CALLER, ir.u32(following.number))
+            self.assign(FUEL, self.op(Op.SUB, FUEL, fuel.LEAST_PER_STEP))
+            self._go_to(state.next_child.number, arguments)
+        self.machines.cases.append(Case((state.number,), body, starts_task=False, turns=0))
+
+    def _preemptible(self, loop: Loop) -> None:
+        frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
+        state = self._resume_state(loop.span, frame)
+        self._enter_here(_Landing(state, lambda: frame.pop(self, self.stack)))
+        self._lower_in_place(loop.body)
+        with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
+            self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
+            with self.when(self.op(Op.LE, FUEL, 0)):
+                frame.push(self, self.stack, state)
+                self._go_to(state.number, ())
+                self.add(ir.Exit(self.end))
+        self.add(loop)
+
+    def _fail(self, statement: Fail) -> None:
+        with self.when(HEALTHY):
+            words = [ir.u32(len(self.machines.faults)), *self.to_words(statement.details)]
+            self.fault_words += (Var("fault", Type.U32) for _ in words[len(self.fault_words) :])
+            for variable, word in zip(self.fault_words, words, strict=False):
+                self.assign(variable, word)
+            self.assign(HEALTHY, ir.FALSE)
+            self.assign(FUEL, ir.zero(Type.I32))  # ends any loop
+        self.machines.faults.append(statement.fault)
+
+
+def _is_range(statement: Await) -> bool:
+    return len(statement.children) == 1 and statement.children[0].task.combine is not None
+
+
+def _hoisted(body: list[Stmt]) -> Iterator[Stmt]:
+    """Brings awaits to the top level, out of blocks that nothing exits and branches whose other side returns."""
+    for statement in body:
+        if isinstance(statement, Block) and not any(
+            isinstance(each, ir.Exit) and each.block is statement for each in ir.walk(statement.body)
+        ):
+            yield from _hoisted(statement.body)
+        elif isinstance(statement, ir.If) and not all(map(falls_through, statement.bodies())):
+            stays = statement.then if falls_through(statement.then) else statement.otherwise
+            following, stays[:] = list(stays), []
+            yield statement
+            yield from _hoisted(following)
+            if not falls_through(following):
+                return
+        else:
+            yield statement

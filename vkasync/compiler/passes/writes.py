@@ -1,0 +1,47 @@
+"""Finds the array parameters that a task, or anything that it calls, may write to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from vkasync.compiler import ir
+from vkasync.compiler.ir import Instr, Op, Operand, Var
+from vkasync.compiler.task_ir import Await, Return, TaskCode
+
+_WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
+
+
+def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
+    """Every variable from which the high word of a written address may derive."""
+    sources: dict[Operand, list[Operand]] = defaultdict(list)
+    pending: list[Operand] = []
+    returns = {
+        task: [s.values for s in ir.walk(task.body) if isinstance(s, Return) and s.values] for task in tasks
+    }
+
+    def connect(targets: Iterable[Var], values: Iterable[Operand]) -> None:
+        for target, value in zip(targets, values, strict=False):
+            sources[target].append(value)
+
+    for task in tasks:
+        if task.combine is not None:  # it is fed totals, and its result stands for the range's
+            returns[task] += returns[task.combine]
+            for total in returns[task]:
+                connect(task.combine.parameters, total * 2)
+    for statement in (statement for task in tasks for statement in ir.walk(task.body)):
+        if isinstance(statement, Await):
+            for child in statement.children:
+                connect(child.task.parameters, child.arguments)
+                for values in returns[child.task]:
+                    connect(child.results, values)
+        elif isinstance(statement, Instr) and statement.element is not None:
+            pending += statement.args[1:2] if statement.op in _WRITES else []
+        elif isinstance(statement, Instr) and statement.target is not None:
+            sources[statement.target] += statement.args
+    found: set[Operand] = set()
+    while pending:
+        if (operand := pending.pop()) not in found:
+            found.add(operand)
+            pending += sources[operand]
+    return found

@@ -1,0 +1,102 @@
+"""What the IR holds before tasks are split into states.
+
+Faults are sticky. A failed check clears `HEALTHY` and the task runs on, harmlessly, to its next suspension or
+its end, where the fault is delivered: every access to an array is conditional on `HEALTHY`, and no operation
+can be undefined. So a check adds no early exit, and loads on both sides of it can be in flight together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vkasync.compiler.ir import Buffer, Operand, Span, Stmt, Type, Var, walk
+
+
+class Register(Var):
+    """A variable that belongs to the lane and not to a task, so no frame ever holds it."""
+
+    __slots__ = ()
+
+
+HEALTHY = Register("healthy", Type.BOOL)
+
+
+@dataclass(eq=False)
+class TaskCode:
+    """One task, for one choice of its `Const` parameters, or one that the compiler made.
+
+    A range task has a `combine`. Its parameters start with the u32s `next`, `end` and `stride` and then its
+    running total, whose identity is all zero words. Whenever it is suspended the scheduler may hand some of
+    its items to a second instance; `combine` takes the two totals and gives one.
+    """
+
+    name: str
+    span: Span
+    parameters: list[Var] = field(default_factory=list)
+    body: list[Stmt] = field(default_factory=list)
+    combine: TaskCode | None = None
+    counted: bool = False  # whether its starts are counted in the statistics
+
+    def callees(self) -> list[TaskCode]:
+        awaits = (statement for statement in walk(self.body) if isinstance(statement, Await))
+        called = [child.task for statement in awaits for child in statement.children]
+        return [*called, self.combine] if self.combine else called
+
+
+@dataclass(frozen=True)
+class Child:
+    task: TaskCode
+    arguments: tuple[Operand, ...]
+    results: tuple[Var, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Await(Stmt):
+    """Runs the children concurrently and waits for all. With none, it lets other tasks run."""
+
+    children: list[Child]
+    span: Span
+
+    def reads(self) -> tuple[Operand, ...]:
+        return tuple(argument for child in self.children for argument in child.arguments)
+
+    def writes(self) -> tuple[Var, ...]:
+        return tuple(result for child in self.children for result in child.results)
+
+
+@dataclass(eq=False, slots=True)
+class Return(Stmt):
+    """Ends the task. After a `Fail` the values do not matter."""
+
+    values: tuple[Operand, ...]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.values
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A place where a task can fail, and how the host makes the exception from the details' values."""
+
+    span: Span
+    details: tuple[Type, ...]
+    make: Callable[[list[int | float]], BaseException]
+
+
+@dataclass(eq=False, slots=True)
+class Fail(Stmt):
+    """Records the fault unless there is one already, and goes on."""
+
+    fault: Fault
+    details: tuple[Operand, ...]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.details
+
+
+@dataclass(eq=False, slots=True)
+class Discard(Stmt):
+    """The buffer's contents no longer matter, so no earlier suspension need save them."""
+
+    buffer: Buffer

@@ -1,0 +1,1 @@
+"""Linking programs and running them. Private; knows nothing of SPIR-V words or Vulkan structs."""

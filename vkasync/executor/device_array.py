@@ -1,0 +1,151 @@
+"""Arrays that stay on the device."""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vkasync._types import SCALAR_TYPES
+from vkasync.compiler.frontend.arrays import MAX_RANK
+from vkasync.compiler.ir import Type
+from vkasync.executor.connection import Connection
+
+MOST_ELEMENTS = (1 << 31) - 1
+_DTYPES = [kind.value for kind in Type]
+
+
+def element_dtype(dtype: Any) -> np.dtype[Any]:
+    """The native dtype for a NumPy dtype or a scalar type. As in tasks, `int` and `float` have 32 bits."""
+    known = SCALAR_TYPES.get(dtype) if isinstance(dtype, type) else None
+    found = np.dtype(known.value if known else dtype).newbyteorder("=")
+    if found.name not in _DTYPES:
+        raise TypeError(f"a device array cannot hold {found}; it can hold {', '.join(_DTYPES)}")
+    return found
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    if not 1 <= len(shape) <= MAX_RANK or min(shape) < 0:
+        raise ValueError(f"an array has 1 to {MAX_RANK} dimensions, none negative, not shape {tuple(shape)}")
+    if math.prod(max(length, 1) for length in shape) > MOST_ELEMENTS:
+        raise OverflowError(f"an array can have {MOST_ELEMENTS} elements at most, not shape {tuple(shape)}")
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """For an array in C order."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+class Storage:
+    """Device memory that is freed with the last array that views it."""
+
+    def __init__(self, connection: Connection, nbytes: int) -> None:
+        self.connection = connection
+        with connection.use() as device:
+            self.memory = device.allocate(nbytes)
+        weakref.finalize(self, self.memory.free)
+
+
+class DeviceArray:
+    """An array in a device's memory, from `Executor.array` or `Executor.zeros`. Tasks use it without copies."""
+
+    __module__ = "vkasync"
+
+    def __init__(self, storage: Storage, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._storage, self._offset, self._shape, self._dtype = storage, offset, shape, dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
+        copy = np.empty(self._shape, self._dtype)
+        with self._storage.connection.use() as device:
+            device.read(self._storage.memory, self._offset, bytes_of(copy))
+        return copy
+
+    def reshape(self, *shape: Any) -> DeviceArray:
+        """A view with the same elements."""
+        wanted = np.broadcast_to(False, self._shape).reshape(*shape).shape
+        check_shape(wanted)
+        return self._view(0, wanted)
+
+    def _view(self, first: int, shape: tuple[int, ...]) -> DeviceArray:
+        return DeviceArray(self._storage, self._offset + first * self._dtype.itemsize, shape, self._dtype)
+
+    def _select(self, key: Any) -> DeviceArray:
+        indices = list(key) if isinstance(key, tuple) else [key]
+        while indices and (
+            indices[-1] is ... or (isinstance(indices[-1], slice) and indices[-1] == slice(None))
+        ):
+            indices.pop()
+        if len(indices) > self.ndim:
+            raise IndexError(f"{len(indices)} indices for an array of {self.ndim} dimensions")
+        view = self
+        for axis, index in enumerate(indices):
+            rows, rest = range(view._shape[0]), view._shape[1:]
+            if isinstance(index, slice) and axis == len(indices) - 1 and rows[index].step == 1:
+                view = view._view(rows[index].start * math.prod(rest), (len(rows[index]), *rest))
+            elif not isinstance(index, SupportsIndex) or isinstance(index, bool) or getattr(index, "ndim", 0):
+                raise IndexError("a device array takes integers, and last a slice with no step; use .numpy()")
+            elif -len(rows) <= operator.index(index) < len(rows):
+                view = view._view(rows[index] * math.prod(rest), rest)
+            else:
+                raise IndexError(f"index {index} is out of bounds for axis {axis} with size {len(rows)}")
+        return view
+
+    def __getitem__(self, key: Any, /) -> Any:
+        """A view, or one element."""
+        view = self._select(key)
+        return view if view.ndim else view.numpy()[()]
+
+    def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
+        view = self._select(key)
+        ready = isinstance(value, np.ndarray) and (value.shape, value.dtype) == (view.shape, view.dtype)
+        staged = np.require(value, requirements="C") if ready else np.empty(view.shape, view.dtype)
+        if not ready:
+            staged[...] = value
+        with self._storage.connection.use() as device:
+            device.write(self._storage.memory, view._offset, bytes_of(staged))
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.numpy()) if self.ndim == 1 else (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a device array cannot come to the host without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self._shape}, dtype={self._dtype})"
+
+
+def new_array(connection: Connection, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+    """Its contents are undefined."""
+    check_shape(shape)
+    return DeviceArray(Storage(connection, math.prod(shape) * dtype.itemsize), 0, shape, dtype)

@@ -1,0 +1,92 @@
+"""Turns a failed lane's saved state into a Python exception, with a traceback through the awaiting tasks."""
+
+from __future__ import annotations
+
+import ast
+import struct
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from types import TracebackType
+
+import numpy as np
+
+from vkasync.compiler.frontend.context import is_runtime_file
+from vkasync.compiler.ir import Span
+from vkasync.compiler.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
+from vkasync.device.interface import Device, Region
+from vkasync.executor.frame_heap import FrameHeap
+from vkasync.executor.marshal import numbers_in
+from vkasync.executor.program import Program
+from vkasync.shaders.layout import HEAD, LOW_HALF, SAVED_STACK, Head, Saved
+
+_MOST_FRAMES = 1000  # the innermost are kept
+
+
+def _read(device: Device, region: Region) -> bytearray:
+    data = bytearray(region.nbytes)
+    device.read(region.memory, region.offset, memoryview(data))
+    return data
+
+
+def exception_of(
+    device: Device, program: Program, heap: FrameHeap, context: Region, lane: int
+) -> BaseException:
+    column = np.frombuffer(_read(device, context), "<u4")[lane :: device.width]
+    words: list[int] = column.tolist()
+    stack, top = words[SAVED_STACK:], words[Saved.TOP]
+    fault = program.faults[stack[top]]
+    try:
+        error = fault.make(list(numbers_in(column[SAVED_STACK + top + 1 :].tobytes(), fault.details)))
+    except Exception as failure:  # as in Python, when an exception's own arguments are wrong
+        error = failure.with_traceback(None)
+
+    waiting = [*_on_stack(stack, words[Saved.BOTTOM], top, words[Saved.CALLER])]
+    waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), _MOST_FRAMES)
+    states = [program.states[number - FIRST_STATE] for number in waiting]
+    return error.with_traceback(_traceback([fault.span, *(state.span for state in states if state.traced)]))
+
+
+def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:
+    """The frames' states, innermost first."""
+    states = []
+    while start < top:
+        start += stack[start] >> SIZE_SHIFT
+        states.append(caller if start == top else stack[start] & STATE_MASK)
+    return states[::-1]
+
+
+def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
+    while handle:
+        head = struct.unpack(f"<{HEAD}I", _read(device, heap.region(handle, 4 * HEAD)))
+        yield head[Head.STATE] & LOW_HALF
+        handle = head[Head.PARENT]
+
+
+def _traceback(spans: Sequence[Span]) -> TracebackType | None:
+    traceback = None
+    entries: dict[Span, TracebackType] = {}
+    for outermost in spans:
+        span: Span | None = outermost
+        while span is not None:
+            if not is_runtime_file(span.file):
+                entry = entries.get(span) or entries.setdefault(span, _entry_at(span))
+                traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, span.line)
+            span = span.caller
+    return traceback
+
+
+def _entry_at(span: Span) -> TracebackType:
+    """Python makes frames only by running code, so this runs an undefined name that claims that place."""
+    start, end = span.columns
+    name = ast.Name(
+        "_", ast.Load(), lineno=span.line, end_lineno=span.line, col_offset=start, end_col_offset=end
+    )
+    code = compile(ast.Expression(name), span.file, "eval").replace(
+        co_name=span.function, co_qualname=span.function
+    )
+    try:
+        eval(code, {"__builtins__": {}})
+    except NameError as error:
+        assert error.__traceback__ is not None and error.__traceback__.tb_next is not None
+        return error.__traceback__.tb_next
+    raise AssertionError("the name was defined")

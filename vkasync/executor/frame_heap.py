@@ -1,0 +1,89 @@
+"""The host's side of the heap: it adds segments during a run, and makes them one before the next."""
+
+from __future__ import annotations
+
+import struct
+
+from vkasync._errors import OutOfFrames
+from vkasync.device.interface import Device, Memory, Region
+from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT
+
+GRANULE_BYTES = 4 * GRANULE
+_MOST_SEGMENT_BYTES = MAX_SEGMENT_GRANULES * GRANULE_BYTES
+
+
+class FrameHeap:
+    def __init__(self, device: Device, first_bytes: int, limit: int) -> None:
+        self._device, self._setting = device, limit
+        self._limit = min(limit, MAX_SEGMENTS // 2 * _MOST_SEGMENT_BYTES) // GRANULE_BYTES * GRANULE_BYTES
+        self._first_bytes = min(first_bytes, self._limit)
+        self._segments: list[Memory] = []
+        self._sizes: list[int] = []
+        self.cursor = 0  # the handle of the next unused granule
+
+    def reset(self) -> None:
+        """Forgets every frame, and keeps the room that the last run needed."""
+        if len(self._segments) != 1:
+            size = min(sum(self._sizes), _MOST_SEGMENT_BYTES) or self._first_bytes
+            self.release()
+            self._add(size)
+        self.cursor = 1
+
+    def release(self) -> None:
+        for segment in self._segments:
+            segment.free()
+        self._segments, self._sizes = [], []
+
+    def take(self, granules: int) -> int:
+        """A handle for the host to write to."""
+        if self.cursor + granules > self.end:
+            self.grow(granules)
+        self.cursor += granules
+        return self.cursor - granules
+
+    def grow(self, granules: int) -> None:
+        """Adds a segment with room for a block of that size at least."""
+        needed, total = granules * GRANULE_BYTES, sum(self._sizes)
+        size = min(max(3 * total, 4 * needed), self._limit - total, _MOST_SEGMENT_BYTES)
+        if size < needed or len(self._segments) == MAX_SEGMENTS:
+            raise OutOfFrames(
+                f"the tasks need more than memory={self._setting} bytes for their frames and local arrays. "
+                "Look for recursion that does not end, or raise it: va.Executor(memory=...)"
+            )
+        self._add(size)
+
+    def _add(self, size: int) -> None:
+        try:
+            self._segments.append(self._device.allocate(size))
+        except MemoryError as error:
+            raise OutOfFrames(
+                f"the device ran out before memory={self._setting} was reached: {error}"
+            ) from None
+        self._sizes.append(size)
+        self.cursor = self._start
+
+    @property
+    def _start(self) -> int:
+        return len(self._segments) - 1 << SEGMENT_SHIFT
+
+    @property
+    def end(self) -> int:
+        return self._start + self._sizes[-1] // GRANULE_BYTES
+
+    @property
+    def sharing_end(self) -> int:
+        """Once the heap cannot grow, half of it is kept for what cannot do without."""
+        if sum(self._sizes) < self._limit:
+            return self.end
+        return self._start + max(self._limit // 2 - sum(self._sizes[:-1]), 0) // GRANULE_BYTES
+
+    @property
+    def used_bytes(self) -> int:
+        return sum(self._sizes[:-1]) + (min(self.cursor, self.end) - self._start) * GRANULE_BYTES
+
+    def addresses(self) -> bytes:
+        return struct.pack(f"<{len(self._segments)}Q", *(segment.address for segment in self._segments))
+
+    def region(self, handle: int, nbytes: int) -> Region:
+        segment, granule = divmod(handle, 1 << SEGMENT_SHIFT)
+        return Region(self._segments[segment], granule * GRANULE_BYTES, nbytes)

@@ -1,0 +1,193 @@
+"""Links tasks with the scheduler into one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, cast
+
+from vkasync._task import Task
+from vkasync.compiler import frontend, ir
+from vkasync.compiler.builder import Builder, word_count
+from vkasync.compiler.frontend.captures import unchanged
+from vkasync.compiler.frontend.context import refuse_at
+from vkasync.compiler.frontend.types import parts_of
+from vkasync.compiler.ir import Buffer, Kernel, Op, Stmt, Type
+from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.liveness import Liveness
+from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, STATE_MASK, TOP, Stack, State
+from vkasync.compiler.passes.split import Case, StateMachines
+from vkasync.compiler.passes.structure import structure
+from vkasync.compiler.passes.writes import written_addresses
+from vkasync.compiler.task_ir import Fault, TaskCode
+from vkasync.device.interface import Traits
+from vkasync.executor.state_table import block_words, state_table
+from vkasync.executor.tuning import Tuning
+from vkasync.shaders import deque, heap, layout, state, worker
+
+_MOST_FRAME_WORDS = 4096
+_LEAST_STACK_LIMIT = 16
+RUNTIME = frontend.Runtime(
+    heap.allocate_local,
+    *(
+        cast(FunctionType, f)
+        for f in (heap.release_local, heap.clear_local, heap.address_of, state.read_constant)
+    ),
+)
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    width: int
+    traits: Traits
+    tuning: Tuning
+    checks: bool
+
+
+@dataclass(frozen=True)
+class LoopBudget:
+    """Upper bounds of loop iterations, for a driver that caps them."""
+
+    per_round: int
+    per_step: int
+    total: int  # past this, one more round might reach the cap
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    kernel: Kernel
+    signature: frontend.Signature
+    states: list[State]  # the first is where the root task starts
+    faults: list[Fault]
+    state_table: bytes
+    constants: bytes
+    stack_words: int
+    size_classes: int
+    written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
+    captures: tuple[tuple[Callable[[], object], object], ...]
+
+    @property
+    def result_words(self) -> int:
+        return word_count(parts_of(self.signature.result))
+
+    def is_current(self) -> bool:
+        """Whether every global and closure value that it was compiled with still has that value."""
+        return unchanged(self.captures)
+
+
+def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
+    width, tuning = options.width, options.tuning
+    stack = Stack(width)
+    shared = {
+        name: Buffer(name, Type.U32, length, shared=True)
+        for name, length in (
+            ("free_lists", 0),
+            ("segment_addresses", 2 * layout.MAX_SEGMENTS),
+            ("deque_ends", deque.END_WORDS * width),
+        )
+    }
+    unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, {"width": width, **shared})
+    tasks = frontend.compile_tasks(unit, root, constants)
+    written = written_addresses(tasks)
+    machines = StateMachines(tasks, stack)
+    _check_sizes(machines.states, tasks[0])
+
+    largest_block = max(*map(block_words, machines.states), unit.largest_local)
+    size_classes = layout.size_class(largest_block) + 1
+    shared["free_lists"].length = 2 * size_classes * width
+    registers = max(len(stack.registers), *(each.inputs for each in machines.states))
+    headroom = max(each.frame for each in machines.states) + registers
+    room = (options.traits.shared_bytes // 4 - sum(each.length for each in shared.values())) // width
+    limit = _stack_limit(machines.states, min(room, tuning.stack_words) - headroom, tuning)
+    stack.buffer.length = (limit + headroom) * width
+
+    unit.links |= {
+        "tuning": tuning,
+        "stack": stack.buffer,
+        "stack_words": limit + headroom,
+        "stack_limit": limit,
+        "register_words": registers,
+        "size_classes": size_classes,
+        "has_clock": options.traits.clock_rate is not None,
+        "loop_budget": _loop_budget(machines, limit + headroom, options),
+        **{name: frontend.Splice(code) for name, code in _generated_code(machines, limit).items()},
+    }
+    body = frontend.compile_procedure(unit, cast(FunctionType, worker.main))
+    body = structure(body)
+    Liveness(body, prune=True)
+    if limit + headroom > room:
+        _make_private(stack, body)
+    return Program(
+        Kernel(body, width),
+        frontend.signature_of(unit, root),
+        machines.states,
+        machines.faults,
+        state_table(machines.states),
+        bytes(unit.constants),
+        limit + headroom,
+        size_classes,
+        tuple(parameter in written for parameter in tasks[0].parameters),
+        tuple(unit.captures.values()),
+    )
+
+
+def _check_sizes(states: Sequence[State], root: TaskCode) -> None:
+    for each in states:
+        if each.frame + each.inputs > _MOST_FRAME_WORDS:
+            message = f"`{each.task}` holds more than {4 * _MOST_FRAME_WORDS} bytes of values here"
+            refuse_at(each.span, message, "keep them in an array")
+    if states[-1].number > STATE_MASK:
+        refuse_at(root.span, f"this program has over {STATE_MASK} states", "unroll fewer awaits and loops")
+
+
+def _stack_limit(states: Sequence[State], most: int, tuning: Tuning) -> int:
+    awaiting = max((each.frame for each in states if each.traced), default=0)
+    return max(min(max(tuning.stack_frames * awaiting, 3 * _LEAST_STACK_LIMIT), most), _LEAST_STACK_LIMIT)
+
+
+def _generated_code(machines: StateMachines, limit: int) -> dict[str, list[Stmt]]:
+    stack, builder = machines.stack, Builder()
+    code: dict[str, list[Stmt]] = {"load_registers": [], "store_registers": [], "step": []}
+    with builder.into(code["load_registers"]):
+        stack.set_registers(builder, stack.read(builder, 0, len(stack.registers)))
+    with builder.into(code["store_registers"]):
+        stack.write(builder, 0, stack.registers)
+    with builder.into(code["step"]):
+        # Starts first, then resumptions: a lane gets through a call and a return in one pass over the cases.
+        for starting in (True, False):
+            _switch(builder, [case for case in machines.cases if case.starts_task == starting], limit)
+    return code
+
+
+def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
+    if cases:
+        has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
+        selector = builder.select(has_room, STATE, ir.u32(IDLE))
+        builder.add(ir.Switch(selector, [(case.labels, case.body) for case in cases]))
+
+
+def _loop_budget(machines: StateMachines, stack_words: int, options: BuildOptions) -> LoopBudget | None:
+    cap, tuning = options.traits.loop_cap, options.tuning
+    if cap is None:
+        return None
+    promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
+    per_round = tuning.promotions * promotion + 3 * stack_words + 64
+    per_step = 1 + sum(case.turns for case in machines.cases)
+    steps = tuning.most_fuel // fuel.LEAST_PER_STEP + 1
+    worst_round = per_round + steps * per_step + options.width * tuning.most_fuel // fuel.LEAST_PER_TURN
+    leaving = 2 * stack_words + 256
+    return LoopBudget(per_round, per_step, max(cap - worst_round - leaving, 0))
+
+
+def _make_private(stack: Stack, body: list[Stmt]) -> None:
+    """Gives each lane a stack of its own, where shared memory cannot hold them all."""
+    stack.buffer.shared, stack.buffer.length = False, stack.buffer.length // stack.width
+    for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
+        builder = Builder()
+        for statement in statements:
+            if isinstance(statement, ir.Instr) and statement.buffer is stack.buffer:
+                depth = builder.op(Op.SHR, statement.args[0], stack.width.bit_length() - 1)
+                statement.args = (depth, *statement.args[1:])
+            builder.add(statement)
+        statements[:] = builder.out

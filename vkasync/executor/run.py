@@ -1,0 +1,154 @@
+"""One run: dispatches until the root task has returned, failed or run out of time."""
+
+from __future__ import annotations
+
+import struct
+import time
+from dataclasses import dataclass
+
+from vkasync._errors import DeviceError
+from vkasync.device.interface import Device, Patch, Region
+from vkasync.executor.connection import Connection
+from vkasync.executor.failures import exception_of
+from vkasync.executor.frame_heap import FrameHeap
+from vkasync.executor.workspace import LoadedProgram, Workspace
+from vkasync.shaders.layout import (
+    CLAIMED,
+    CURSOR,
+    HALF,
+    HEAD,
+    REPORT,
+    RESULT,
+    SEGMENTS,
+    Area,
+    Head,
+    Report,
+    Setting,
+    granules,
+)
+
+# Without a limit, a context that no worker is free to adopt would wait for ever.
+_SLICE_WHILE_CONTEXTS_WAIT = 2.0
+
+
+@dataclass
+class Stats:
+    """Totals over an executor's life."""
+
+    __module__ = "vkasync"
+
+    dispatches: int = 0
+    tasks: int = 0  # calls of tasks that were started
+    steals: int = 0  # batches of tasks that one workgroup took from another
+    peak_memory: int = 0  # the most bytes of frames that one run used
+    live_frames: int = 0  # blocks of frames that are in use now
+
+
+@dataclass
+class Engine:
+    """What an executor keeps from run to run."""
+
+    connection: Connection
+    device: Device
+    heap: FrameHeap
+    workspace: Workspace
+    patience: int
+    slice_seconds: float | None
+    stats: Stats
+
+
+class Run:
+    def __init__(self, engine: Engine, loaded: LoadedProgram, arguments: bytes, patches: list[Patch]) -> None:
+        self.engine, self.loaded = engine, loaded
+        engine.workspace.fit(loaded)
+        engine.heap.reset()
+        head = [0] * HEAD
+        head[Head.PLACE] = RESULT | loaded.program.result_words << HALF
+        head[Head.STATE], head[Head.SHAPE] = loaded.program.states[0].number, len(arguments) // 4 << HALF
+        task = struct.pack(f"<{HEAD}I", *head) + arguments
+        self.root = engine.heap.take(granules(len(task) // 4))
+        memory, offset, _ = engine.heap.region(self.root, len(task))
+        self.patches = [*patches, Patch(memory, offset, task)]
+        self.first_context, self.waiting_contexts = 0, 1
+
+    def finish(self, timeout: float | None) -> bytes:
+        """The result's words."""
+        deadline = None if timeout is None else time.perf_counter() + timeout
+        engine = self.engine
+        while True:
+            report, result = self._dispatch(self._seconds_left(deadline))
+            if report[Report.LOOPS_CUT]:
+                raise DeviceError(
+                    f"{engine.device.info.name} cut a loop short, as Mesa before 25 does after "
+                    f"{engine.device.traits.loop_cap} iterations. Use a newer Mesa, or a GPU."
+                )
+            if report[Report.FAULT]:
+                raise self._failure(report[Report.FAULT] - 1)
+            if report[Report.FINISHED]:
+                return result
+            if not self.waiting_contexts:
+                raise DeviceError(
+                    f"{engine.device.info.name} ended a dispatch with neither a result nor work"
+                )
+            if deadline is not None and time.perf_counter() >= deadline:
+                raise TimeoutError(f"the run did not finish within timeout={timeout} s")
+            engine.connection.require_open()
+            if report[Report.SHORT]:
+                engine.heap.grow(report[Report.SHORT])
+
+    def _seconds_left(self, deadline: float | None) -> float | None:
+        seconds = self.engine.slice_seconds
+        if seconds is None and not self.root:
+            seconds = _SLICE_WHILE_CONTEXTS_WAIT
+        if deadline is None:
+            return seconds
+        return min(deadline - time.perf_counter(), _SLICE_WHILE_CONTEXTS_WAIT if seconds is None else seconds)
+
+    def _dispatch(self, seconds: float | None) -> tuple[tuple[int, ...], bytes]:
+        engine, loaded, heap = self.engine, self.loaded, self.engine.heap
+        memory = engine.workspace.memory
+        settings = {
+            Setting.WORKERS: loaded.workers,
+            Setting.BUDGET: loaded.pace.budget(seconds),
+            Setting.PATIENCE: engine.patience,
+            Setting.HEAP_END: heap.end,
+            Setting.SHARING_END: heap.sharing_end,
+            Setting.ROOT: self.root,
+            Setting.FIRST_CONTEXT: self.first_context,
+            Setting.WAITING_CONTEXTS: self.waiting_contexts,
+        }
+        cursor = Patch(memory, 4 * CURSOR, struct.pack("<I", heap.cursor))
+        started = time.perf_counter()
+        data = engine.device.dispatch(
+            loaded.pipeline,
+            loaded.workers,
+            engine.workspace.address_words(loaded) + [settings[each] for each in Setting],
+            clear=[engine.workspace.to_zero(loaded, new_run=bool(self.root))],
+            patches=[*self.patches, Patch(memory, 4 * SEGMENTS, heap.addresses()), cursor],
+            fetch=Region(memory, 4 * CURSOR, 4 * (RESULT + loaded.program.result_words - CURSOR)),
+        )
+        words = struct.unpack_from(f"<{RESULT - CURSOR}I", data)
+        report = words[REPORT - CURSOR :]
+        loaded.pace.observe(report[Report.SPENT], time.perf_counter() - started)
+
+        adopted = min(words[CLAIMED - CURSOR], self.waiting_contexts)
+        self.first_context = (self.first_context + adopted) % (2 * loaded.workers)
+        self.waiting_contexts += report[Report.SAVED] - adopted
+        self.root, self.patches, heap.cursor = 0, [], min(words[0], heap.end)
+        self._count(report)
+        return report, data[4 * (RESULT - CURSOR) :]
+
+    def _count(self, report: tuple[int, ...]) -> None:
+        stats = self.engine.stats
+        stats.dispatches += 1
+        stats.tasks += report[Report.TASKS_LOW] | report[Report.TASKS_HIGH] << 32
+        stats.steals += report[Report.STEALS]
+        stats.peak_memory = max(stats.peak_memory, self.engine.heap.used_bytes)
+        stats.live_frames = (stats.live_frames + report[Report.BLOCKS]) % (1 << 32)
+
+    def _failure(self, failed_lane: int) -> BaseException:
+        engine, loaded = self.engine, self.loaded
+        context, lane = divmod(failed_lane, engine.device.width)
+        size = 4 * loaded.context_words
+        region = Region(engine.workspace.memory, loaded.offsets[Area.CONTEXTS] + context * size, size)
+        return exception_of(engine.device, loaded.program, engine.heap, region, lane)

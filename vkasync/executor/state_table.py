@@ -1,0 +1,44 @@
+"""The table from which the scheduler learns each state's layout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vkasync.compiler.passes.machine import State
+from vkasync.shaders.layout import GRANULE, HEAD, ROW, Row, granules, offset_in_task
+
+
+def _later(state: State) -> list[State]:
+    """The states of a join from this one on."""
+    chain = [state]
+    while chain[-1].next_in_join is not None:
+        chain.append(chain[-1].next_in_join)
+    return chain
+
+
+def block_words(state: State) -> int:
+    """The largest block that promoting a task in this state can take."""
+    *before, final = _later(state)
+    own = offset_in_task(final.frame) + final.inputs
+    if state.combine and state.range_start:
+        return max(own, _with_children(HEAD + state.combine.inputs, [state.range_start]))
+    return _with_children(own, [each.next_child for each in before if each.next_child])
+
+
+def _with_children(own_words: int, children: Sequence[State]) -> int:
+    return GRANULE * (granules(own_words) + sum(granules(HEAD + child.inputs) for child in children))
+
+
+def state_table(states: Sequence[State]) -> bytes:
+    table = np.zeros((states[-1].number + 1, ROW), "<u4")
+    for state in states:
+        row, child = table[state.number], state.next_child or state.range_start
+        row[Row.INPUTS], row[Row.SLOT], row[Row.SIBLINGS] = state.inputs, state.slot, len(_later(state)) - 1
+        row[Row.BLOCK_WORDS] = block_words(state)
+        if child:
+            row[Row.CHILD], row[Row.CHILD_INPUTS] = child.number, child.inputs
+        if state.combine:
+            row[Row.COMBINE], row[Row.TOTAL_WORDS] = state.combine.number, state.combine.inputs // 2
+    return table.tobytes()

@@ -1,0 +1,64 @@
+"""The scheduler's constants for each kind of device, and when a dispatch must end."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from vkasync.device.interface import Device, DeviceInfo, Traits
+from vkasync.shaders.layout import UNLIMITED
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tuning:
+    least_fuel: int = 64  # in a round while work is spreading
+    most_fuel: int = 4096
+    tolerated_waste: int = 256  # fuel for each lane that may go unused before a round is cut short
+    quantum: int = 256  # rounds between fair turns
+    promotions: int = 8  # most frames that a lane moves to the heap in a round
+    stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
+    stack_words: int = 96  # but is longer than this only where one frame needs it
+    workers_per_unit: int = 16
+    patience: int = 1 << 20
+    first_heap_bytes: int = 64 * MIB
+    most_heap_bytes: int = 1024 * MIB
+
+
+GPU = Tuning()
+_CPU = replace(
+    GPU, quantum=32, workers_per_unit=1, patience=2000, first_heap_bytes=MIB, most_heap_bytes=256 * MIB
+)
+_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=40, first_heap_bytes=MIB // 4)
+
+
+def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
+    tuning = {"cpu": _CPU, "simulator": _SIMULATOR}.get(info.kind, GPU)
+    if traits.loop_cap is not None:
+        tuning = replace(tuning, most_fuel=1024, promotions=2)
+    return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
+
+
+class Pace:
+    """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it."""
+
+    _MARGIN = 0.9
+    _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
+    _SIMULATED_LANE_RATE = 2e6
+
+    def __init__(self, device: Device, workers: int) -> None:
+        simulated = device.info.kind == "simulator"
+        # A seeded simulation must repeat, so it cannot go by the wall clock.
+        self._learns = device.traits.clock_rate is None and not simulated
+        guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
+        self._rate = device.traits.clock_rate or guess
+
+    def budget(self, seconds: float | None) -> int:
+        if seconds is None:
+            return UNLIMITED
+        return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
+
+    def observe(self, spent: int, seconds: float) -> None:
+        """Work varies in cost, so this aims at half of the slice, and speeds up with care."""
+        if self._learns and seconds > 0.002:
+            self._rate = min(spent / seconds / 2, self._rate * 4)

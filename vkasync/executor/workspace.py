@@ -1,0 +1,65 @@
+"""A program on a device, and the memory that the scheduler works in."""
+
+from __future__ import annotations
+
+from vkasync.device.interface import Device, Memory, Region
+from vkasync.executor.program import Program
+from vkasync.executor.tuning import MIB, Pace
+from vkasync.shaders.layout import DEPOT_CELLS, LINE, RESULT, SAVED_STACK, Area
+
+_MOST_CONTEXT_BYTES = 256 * MIB
+
+
+class LoadedProgram:
+    def __init__(self, device: Device, program: Program, workers: int) -> None:
+        self.program = program
+        self.context_words = device.width * (SAVED_STACK + program.stack_words)
+        self.workers = max(min(workers, _MOST_CONTEXT_BYTES // (8 * self.context_words)), 1)
+        self.pace = Pace(device, self.workers)
+        self.pipeline = device.build(program.kernel)
+        tables = program.state_table + program.constants
+        self.tables = device.allocate(len(tables))
+        device.write(self.tables, 0, memoryview(tables))
+
+        lanes = self.workers * device.width
+        sizes = {
+            Area.CONTROL: RESULT + program.result_words,
+            Area.HINTS: self.workers,
+            Area.OFFERS: lanes,
+            Area.DEPOT: DEPOT_CELLS * program.size_classes,
+            Area.FREE_LISTS: 2 * program.size_classes * lanes,
+            Area.CONTEXTS: 2 * self.workers * self.context_words,
+        }
+        self.offsets: dict[Area, int] = {}  # in bytes, within a `Workspace`
+        self.workspace_bytes = 0
+        for area, words in sizes.items():
+            self.offsets[area] = self.workspace_bytes
+            self.workspace_bytes += 4 * (words + -words % LINE)
+
+    def free(self) -> None:
+        self.pipeline.free()
+        self.tables.free()
+
+
+class Workspace:
+    """One allocation, which the executor's programs use in turn."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.memory: Memory = device.allocate(0)
+
+    def fit(self, loaded: LoadedProgram) -> None:
+        if self.memory.nbytes < loaded.workspace_bytes:
+            larger = self._device.allocate(loaded.workspace_bytes)
+            self.memory.free()
+            self.memory = larger
+
+    def address_words(self, loaded: LoadedProgram) -> list[int]:
+        addresses = {area: self.memory.address + offset for area, offset in loaded.offsets.items()}
+        addresses[Area.STATES] = loaded.tables.address
+        addresses[Area.CONSTANTS] = loaded.tables.address + len(loaded.program.state_table)
+        return [word for area in Area for word in (addresses[area] & 0xFFFFFFFF, addresses[area] >> 32)]
+
+    def to_zero(self, loaded: LoadedProgram, *, new_run: bool) -> Region:
+        """The control area, and for a new run all that follows it up to the contexts."""
+        return Region(self.memory, 0, loaded.offsets[Area.CONTEXTS if new_run else Area.HINTS])

@@ -1,0 +1,123 @@
+"""Who runs what: sharing work, feeding idle lanes, and fairness. All lanes call these together.
+
+Sharing is lazy: a lane gives work up only when another lane is idle or the worker's offer has been taken.
+
+Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
+which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
+the forks or the turns, also in rotation. Starting old forks costs memory, so with many of them the turns slow.
+"""
+
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import any_lane, count_lanes, first_lane, rank_among, shuffle, sync_lanes
+from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
+from vkasync.shaders import offers
+from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import Head, Setting
+from vkasync.shaders.promotion import Moved, has_spare_work, promote, slide_down
+from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, lane, setting, worker
+
+
+def is_idle() -> bool:
+    return cpu.state == IDLE and lane.incoming == 0
+
+
+def is_overflowing() -> bool:
+    return cpu.top > STACK_LIMIT and cpu.state != cpu.caller
+
+
+def queued() -> u32:
+    return forks.length() + turns.length()
+
+
+def _may_offer() -> bool:
+    return not worker.offering and setting(Setting.WORKERS) > 1
+
+
+def count_down_to_fair_turn() -> None:
+    worker.until_fair_turn -= 1
+    if worker.until_fair_turn == 0:
+        worker.until_fair_turn = u32(TUNING.quantum) << min(forks.length() // 64, 12)
+        worker.fair_turns += 1
+        worker.owed = True
+        if not any_lane(is_idle()) and cpu.lane == worker.fair_turns % WIDTH and cpu.state >= FIRST_STATE:
+            lane.parking = True
+
+
+def share() -> None:
+    """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
+    wanted = queued() < count_lanes(is_idle()) + u32(_may_offer())
+    giving = wanted and cpu.state >= FIRST_STATE and has_spare_work()
+    blocked = False
+    for _ in range(TUNING.promotions):
+        running = cpu.state >= FIRST_STATE and not blocked
+        needed = running and (lane.parking or (is_overflowing() and cpu.top - lane.bottom > STACK_LIMIT // 2))
+        giving = giving and running and lane.bottom < cpu.top
+        if not any_lane(needed or giving):
+            break
+        moved = promote(needed) if needed or giving else Moved(0, 0, 0, False)
+        blocked |= moved.failed
+        giving = giving and moved.children == 0
+        turns.push(moved.parked)
+        _push_children(moved.first_child, moved.children)
+    if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
+        slide_down()
+
+
+def _push_children(child: u32, count: u32) -> None:
+    while any_lane(count != 0):
+        pushed = child if count != 0 else 0
+        if count > 1:
+            child = words_of(child)[Head.OLDER]
+        count -= min(count, 1)
+        forks.push(pushed)
+
+
+def _receive(task: u32) -> None:
+    if task != 0:
+        lane.incoming = task
+
+
+def feed(cell_is_full: bool) -> None:
+    """Finds tasks for the idle lanes."""
+    if not any_lane(is_idle()):
+        return
+    first = rank_among(is_idle()) == 0 and is_idle()
+    source = worker.fair_turns % 3 if worker.owed else 3
+    worker.owed = False
+    if source == 0 and worker.offering:
+        cell = first_lane(cell_is_full) if any_lane(cell_is_full) else 0
+        task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
+        sync_lanes()  # passes on the acquire in `take`
+        _receive(task if first else 0)
+    elif source == 1 or (source == 3 and worker.round % 2 == 0 and turns.length() != 0):
+        # Tasks that keep yielding must not keep new ones from starting.
+        _receive(forks.pop(first, source == 1))
+    _receive(turns.pop(is_idle(), True))
+    _receive(forks.pop(is_idle(), False))
+    _steal()
+
+
+def _steal() -> None:
+    idle = count_lanes(is_idle())
+    if idle == 0 or (2 * idle < WIDTH and not worker.offering):
+        return
+    victim = worker.index if worker.offering else offers.find_victim()
+    if victim == offers.NOBODY:
+        return
+    task = offers.take(victim, True)
+    worker.steals += u32(any_lane(task != 0) and victim != worker.index)
+    worker.offering = False
+    if is_idle():
+        lane.incoming, task = task, 0
+    forks.push(task)
+    _receive(forks.pop(is_idle(), False))
+
+
+def offer() -> bool:
+    """Offers the oldest of what the lanes have not taken. Says whether there was any."""
+    if not _may_offer() or queued() == 0:
+        return False
+    task = forks.pop(True, True)
+    offers.publish(task | turns.pop(task == 0, True))
+    return True

@@ -1,0 +1,90 @@
+"""Carrying work over from one dispatch to the next.
+
+A worker that leaves with work saves all of it as a context, which needs no allocation and so cannot fail. Any
+idle worker of the next dispatch adopts it, oldest first; the end of a dispatch orders the two.
+
+Invariants:
+- A worker steals only after it has adopted a context or seen that none is left. So there are never more
+  contexts than workers, and in a ring of twice that many, those being saved miss those being adopted.
+"""
+
+from typing import Any
+
+from vkasync._language import atomic_add, atomic_store
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import linked, multiply_high, parameter, shuffle, sync_lanes, words_at
+from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
+from vkasync.shaders import offers
+from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
+from vkasync.shaders.state import STACK_WORDS, WIDTH, area, lane, set_stack_word, setting, stack_word, worker
+
+REGISTER_WORDS: int = linked("register_words")
+
+
+def _ticket(counter: u32) -> u32:
+    drawn: u32 = atomic_add(area(Area.CONTROL), counter, 1) if cpu.lane == 0 else 0
+    ticket: u32 = shuffle(drawn, u32(0))
+    return ticket
+
+
+def _in_ring(position: u32) -> u32:
+    return (setting(Setting.FIRST_CONTEXT) + position) % (2 * setting(Setting.WORKERS))
+
+
+def _column(context: u32) -> Any:
+    """This lane's part of a context: word n is at index n * WIDTH."""
+    size = u32(4 * WIDTH * (SAVED_STACK + STACK_WORDS))
+    offset = context * size + 4 * cpu.lane
+    low = parameter(2 * Area.CONTEXTS) + offset
+    return words_at(low, parameter(2 * Area.CONTEXTS + 1) + multiply_high(context, size) + u32(low < offset))
+
+
+def _used_stack() -> range:
+    return range(lane.bottom, lane.bottom if cpu.state == IDLE else cpu.top + REGISTER_WORDS)
+
+
+def save(offer: u32) -> None:
+    context = _in_ring(setting(Setting.WAITING_CONTEXTS) + _ticket(REPORT + Report.SAVED))
+    words = _column(context)
+    own = cpu.state, cpu.caller, cpu.top, lane.bottom, lane.parent, lane.place, u32(lane.parking), offer
+    fairness = worker.until_fair_turn, worker.fair_turns, u32(worker.owed)
+    for word, value in enumerate(
+        own + fairness + forks.ends() + turns.ends()
+    ):  # in the order of `layout.Saved`
+        words[word * WIDTH] = value
+    for depth in _used_stack():
+        words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
+    if cpu.state == FAILED:
+        atomic_store(area(Area.CONTROL), REPORT + Report.FAULT, 1 + context * WIDTH + cpu.lane)
+
+
+def adopt() -> None:
+    """For a worker with no work at all."""
+    ticket = _ticket(CLAIMED)
+    worker.may_adopt = ticket + 1 < setting(Setting.WAITING_CONTEXTS)
+    if ticket >= setting(Setting.WAITING_CONTEXTS):
+        return
+    if setting(Setting.ROOT) != 0:
+        lane.incoming = setting(Setting.ROOT) if cpu.lane == 0 else 0
+        return
+    words = _column(_in_ring(ticket))
+    cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
+    lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)
+    worker.until_fair_turn, worker.fair_turns, owed, _ = _four(words, Saved.UNTIL_FAIR_TURN)
+    lane.parking, worker.owed = parking != 0, owed != 0
+    forks.restore(*_four(words, Saved.FORKS))
+    turns.restore(*_four(words, SAVED_TURNS))
+    for depth in _used_stack():
+        set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
+    sync_lanes()
+    offers.publish(offer)
+
+
+def _four(words: Any, first: u32) -> tuple[u32, u32, u32, u32]:
+    return (
+        words[first * WIDTH],
+        words[(first + 1) * WIDTH],
+        words[(first + 2) * WIDTH],
+        words[(first + 3) * WIDTH],
+    )

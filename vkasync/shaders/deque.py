@@ -1,0 +1,87 @@
+"""A worker's private queues of ready tasks.
+
+Invariants:
+- The tasks are numbered from `head` up to `tail`. Task n is on stripe n % WIDTH, a list linked through the
+  tasks' own heads, so all lanes push or pop at once, there is no capacity, and nothing is allocated.
+- A stripe's ends and links mean something only where the numbers say that a task is there.
+- All lanes call each method together, and each ends with `sync_lanes`, which hands the tasks, and whatever
+  was written before they were pushed, to whichever lane pops them.
+"""
+
+from typing import Any
+
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, count_lanes, linked, rank_among, sync_lanes
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import Head
+from vkasync.shaders.state import WIDTH
+
+ENDS: Any = linked("deque_ends")
+END_WORDS = 4  # for each lane: two queues of two ends
+
+
+class Deque(Registers):
+    head: u32
+    tail: u32
+
+    def __init__(self, name: str, number: int) -> None:
+        super().__init__(name)
+        self.oldest, self.newest = 2 * number, 2 * number + 1
+
+    def length(self) -> u32:
+        return self.tail - self.head
+
+    def push(self, task: u32) -> None:
+        """Adds each lane's task; 0 is none."""
+        count = count_lanes(task != 0)
+        if count == 0:
+            return
+        number = self.tail + rank_among(task != 0)
+        if task != 0:
+            newest = _end(self.newest, number)
+            if number - self.head < WIDTH:
+                ENDS[_end(self.oldest, number)] = task
+            else:
+                words_of(task)[Head.OLDER] = ENDS[newest]
+                words_of(ENDS[newest])[Head.NEWER] = task
+            ENDS[newest] = task
+        self.tail += count
+        sync_lanes()
+
+    def pop(self, wanted: bool, oldest: bool) -> u32:
+        """Gives a task to as many of the lanes that want one as it can. `oldest` is the same in all lanes."""
+        length = self.length()
+        count = min(count_lanes(wanted), length)
+        task: u32 = 0
+        if count != 0:
+            rank = rank_among(wanted)
+            if wanted and rank < count:
+                end = (
+                    _end(self.oldest, self.head + rank) if oldest else _end(self.newest, self.tail - 1 - rank)
+                )
+                task = ENDS[end]
+                if rank + WIDTH < length:
+                    ENDS[end] = words_of(task)[Head.NEWER if oldest else Head.OLDER]
+            self.head += count if oldest else 0
+            self.tail -= 0 if oldest else count
+            sync_lanes()
+        return task
+
+    def ends(self) -> tuple[u32, u32, u32, u32]:
+        """This lane's part of the queue, for a context."""
+        return self.head, self.tail, ENDS[_end(self.oldest, cpu.lane)], ENDS[_end(self.newest, cpu.lane)]
+
+    def restore(self, head: u32, tail: u32, oldest: u32, newest: u32) -> None:
+        """The caller runs `sync_lanes` afterwards."""
+        self.head, self.tail = head, tail
+        ENDS[_end(self.oldest, cpu.lane)] = oldest
+        ENDS[_end(self.newest, cpu.lane)] = newest
+
+
+def _end(which: u32, number: u32) -> u32:
+    return which * WIDTH + number % WIDTH
+
+
+forks = Deque("forks", 0)  # children that have not started; lanes take the newest, thieves the oldest
+turns = Deque("turns", 1)  # tasks that yielded or were preempted; first in, first out

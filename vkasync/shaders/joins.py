@@ -1,0 +1,50 @@
+"""Results that reach a task in the heap, and tasks that come from the heap to a lane.
+
+Invariants:
+- Each child writes its own words of its parent, and then counts `PENDING` down. Whoever reaches zero owns the
+  parent and continues it; nobody waits.
+- An only child needs no atomic: whatever handed it to this lane also handed over its parent.
+"""
+
+from vkasync._language import atomic_store
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import acquire, atomic_add_release
+from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, cpu
+from vkasync.shaders.heap import free, words_of
+from vkasync.shaders.layout import CONTENDED, HALF, HEAD, LOW_HALF, PENDING, REPORT, Area, Head, Report
+from vkasync.shaders.state import area, lane, set_stack_word, stack_word, stop_everyone
+
+
+def deliver_result() -> None:
+    """For a lane that is `RETURNING`. Leaves it idle, perhaps with the parent incoming."""
+    parent, place = lane.parent, lane.place
+    words = words_of(parent) if parent != 0 else area(Area.CONTROL)
+    for word in range((place & ~u32(CONTENDED)) >> HALF):
+        words[(place & LOW_HALF) + word] = stack_word(cpu.top + word)
+    cpu.state, lane.parking = IDLE, False
+    if parent == 0:
+        atomic_store(words, REPORT + Report.FINISHED, 1)  # for the host, after the dispatch
+        stop_everyone()
+    elif place & CONTENDED:
+        if atomic_add_release(words, PENDING, 0xFFFFFFFF) == 1:
+            acquire()  # pairs with that release in every other child
+            lane.incoming = parent
+    else:
+        lane.incoming = parent
+
+
+def load_incoming() -> None:
+    task = lane.incoming
+    words = words_of(task)
+    state, shape = words[Head.STATE], words[Head.SHAPE]
+    lane.parent, lane.place = words[Head.PARENT], words[Head.PLACE]
+    size = shape & LOW_HALF
+    header = min(size, 1)
+    set_stack_word(0, size << SIZE_SHIFT | RETURNING)
+    for word in range(size - header + (shape >> HALF)):
+        set_stack_word(header + word, words[HEAD + word])
+    cpu.state = state & LOW_HALF
+    cpu.caller = cpu.state if size != 0 else RETURNING
+    lane.bottom, cpu.top, lane.incoming = 0, size, 0
+    if state >> HALF != 0:
+        free(task, (state >> HALF) - 1)

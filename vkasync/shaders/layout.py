@@ -1,0 +1,141 @@
+"""Every layout in device memory, for the host and the device alike. All offsets are in 32-bit words."""
+
+from enum import IntEnum, auto
+
+LINE = 32  # words in a cache line; words that many workers touch get one each
+
+
+class _FromZero(IntEnum):
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
+        return count
+
+
+class Area(_FromZero):
+    """The first parameters of a dispatch are the addresses of these, two words each."""
+
+    CONTROL = auto()
+    STATES = auto()  # a `Row` for each state
+    CONSTANTS = auto()  # tuples that are indexed at run time
+    HINTS = auto()  # a word for each worker: it may have an offer
+    OFFERS = auto()  # a cell for each lane
+    DEPOT = auto()  # DEPOT_CELLS for each size class
+    FREE_LISTS = auto()  # between dispatches: two words for each lane and size class
+    CONTEXTS = auto()  # a ring of twice as many contexts as workers
+
+
+class Setting(_FromZero):
+    """The parameters after the addresses."""
+
+    WORKERS = auto()
+    BUDGET = auto()  # of clock ticks or work after which the dispatch ends; UNLIMITED for none
+    PATIENCE = auto()  # rounds for which an idle worker stays
+    HEAP_END = auto()  # a handle
+    SHARING_END = auto()  # a handle; past it, memory goes only to what cannot do without
+    ROOT = auto()  # in a run's first dispatch, the handle of its first task, which stands for a context
+    FIRST_CONTEXT = auto()
+    WAITING_CONTEXTS = auto()
+
+
+UNLIMITED = 0xFFFFFFFF
+
+# The control area. The host zeroes it before each dispatch, writes SEGMENTS and CURSOR, and reads from CURSOR on.
+MAX_SEGMENTS = 16
+STOP_COPIES = 16  # so that idle workers do not all poll one line
+SEGMENTS = 0  # the address of each
+STOP = SEGMENTS + 2 * MAX_SEGMENTS
+CURSOR = STOP + STOP_COPIES * LINE  # the handle of the next unused granule
+CLAIMED = CURSOR + LINE  # tickets drawn for waiting contexts
+REPORT = CLAIMED + LINE
+RESULT = REPORT + LINE
+
+
+class Report(_FromZero):
+    FINISHED = auto()
+    FAULT = auto()  # 1 + context * width + lane, of a lane that failed
+    SHORT = auto()  # the most granules that an allocation lacked
+    LOOPS_CUT = auto()
+    SPENT = auto()  # of the budget
+    SAVED = auto()  # contexts
+    TASKS_LOW = auto()
+    TASKS_HIGH = auto()
+    STEALS = auto()
+    BLOCKS = auto()  # allocated less freed, wrapping
+
+
+# The heap is segments that never move. A handle is a segment's number above a granule's; 0 is none.
+GRANULE = 8
+SEGMENT_SHIFT = 27
+MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
+DEPOT_CELLS = 64
+
+
+def granules(words: int) -> int:
+    return (words + GRANULE - 1) // GRANULE
+
+
+def size_class(words: int) -> int:
+    """A block of class c has 2**c granules."""
+    return (max(granules(words), 1) - 1).bit_length()
+
+
+class Head(_FromZero):
+    """The start of a task in the heap. Its frame follows, without the first word, and then its inputs."""
+
+    PARENT = auto()  # the handle of the task that gets its result; 0 for the host
+    PLACE = auto()  # where there: the offset, the word count << HALF, and CONTENDED
+    STATE = auto()  # and above HALF, 1 + its size class; 0 if it lies inside its parent's block
+    SHAPE = auto()  # words in its frame, and above HALF in its inputs
+    OLDER = auto()  # while it is ready: its neighbours in a `Deque`
+    NEWER = auto()
+
+
+HEAD = len(Head)
+PENDING = Head.OLDER  # while it waits: children that have not returned
+HALF = 16
+LOW_HALF = (1 << HALF) - 1
+CONTENDED = 1 << 31  # other children return to the same parent
+
+
+def offset_in_task(frame_word: int) -> int:
+    return HEAD + max(frame_word, 1) - 1
+
+
+class Row(_FromZero):
+    """What the scheduler knows of a state; see `machine.State`."""
+
+    INPUTS = auto()
+    SLOT = auto()
+    SIBLINGS = auto()
+    CHILD = auto()  # the start of the next sibling, or of this range task
+    CHILD_INPUTS = auto()
+    COMBINE = auto()  # 0 unless this is a range task
+    TOTAL_WORDS = auto()
+    BLOCK_WORDS = auto()  # for a join, the task with all its unstarted children; for a range, one split
+
+
+ROW = len(Row)
+# In a range task's frame.
+NEXT, END, STRIDE, TOTAL = 1, 2, 3, 4
+
+
+class Saved(_FromZero):
+    """A context has these for each lane and then the lane's stack, interleaved: word * width + lane."""
+
+    STATE = auto()
+    CALLER = auto()
+    TOP = auto()
+    BOTTOM = auto()
+    PARENT = auto()
+    PLACE = auto()
+    PARKING = auto()
+    OFFER = auto()
+    UNTIL_FAIR_TURN = auto()
+    FAIR_TURNS = auto()
+    OWED = auto()
+    FORKS = auto()
+
+
+DEQUE_WORDS = 4
+SAVED_TURNS = Saved.FORKS + DEQUE_WORDS
+SAVED_STACK = SAVED_TURNS + DEQUE_WORDS

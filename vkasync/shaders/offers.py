@@ -1,0 +1,66 @@
+"""Work stealing. Each worker has one offer: a cell for each lane, holding a ready task or 0.
+
+Invariants:
+- Only the owner fills cells, and only when it has seen them all empty. Anyone empties one, by an exchange, and
+  then owns its task. So there is no moment at which a stalled worker keeps another from going on.
+- Hints only guide thieves. A worker takes back its own offer before it idles or leaves, so none is lost.
+"""
+
+from vkasync._language import atomic_exchange, atomic_load, atomic_store
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import (
+    acquire,
+    any_lane,
+    first_lane,
+    multiply_high,
+    release,
+    shuffle,
+)
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.layout import Area, Setting
+from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
+
+NOBODY = 0xFFFFFFFF
+
+
+def own_cell_is_full() -> bool:
+    return worker.offering and atomic_load(area(Area.OFFERS), worker.index * WIDTH + cpu.lane) != 0
+
+
+def publish(task: u32) -> None:
+    """Offers each lane's task; 0 is none."""
+    if task != 0:
+        release()  # pairs with the acquire in `take`
+        atomic_store(area(Area.OFFERS), worker.index * WIDTH + cpu.lane, task)
+    worker.offering = any_lane(task != 0)
+
+
+def advertise() -> None:
+    """Repeated while the offer stands, because a late thief may have cleared the hint."""
+    if worker.offering and cpu.lane == 0:
+        atomic_store(area(Area.HINTS), worker.index, 1)
+
+
+def find_victim() -> u32:
+    """Looks at the hints of a random run of workers. Gives one of them, or NOBODY."""
+    lane.random = next_random(lane.random)
+    workers = setting(Setting.WORKERS)
+    victim = multiply_high(shuffle(lane.random, u32(0)), workers) + cpu.lane
+    victim -= workers if victim >= workers else 0
+    hinted = victim < workers and atomic_load(area(Area.HINTS), victim) != 0
+    if not any_lane(hinted):
+        return NOBODY
+    chosen: u32 = shuffle(victim, first_lane(hinted))
+    return chosen
+
+
+def take(victim: u32, wanted: bool) -> u32:
+    """Empties the victim's cell for each lane that wants it. Gives the task, or 0."""
+    task: u32 = 0
+    if wanted:
+        if cpu.lane == 0:
+            atomic_store(area(Area.HINTS), victim, 0)
+        task = atomic_exchange(area(Area.OFFERS), victim * WIDTH + cpu.lane, 0)
+        if task != 0:
+            acquire()  # pairs with the release in `publish`
+    return task

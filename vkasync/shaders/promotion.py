@@ -1,0 +1,186 @@
+"""Moves a lane's oldest frame to the heap, which makes its unstarted children tasks that anyone can run.
+
+Invariants:
+- Frames leave in order, so the stack's bottom frame always returns to `lane.parent`.
+- Each step takes one block, which holds the new children too. If there is none, nothing has changed.
+- A step writes only memory that no other lane can reach until the caller pushes the children on a `Deque`.
+- Outside `run_tasks`, the inputs of `cpu.state` lie just above the top of the stack.
+"""
+
+from typing import Any, NamedTuple
+
+from vkasync._types import u32
+from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
+from vkasync.shaders.heap import allocate, class_of, words_of
+from vkasync.shaders.layout import (
+    CONTENDED,
+    END,
+    GRANULE,
+    HALF,
+    HEAD,
+    LOW_HALF,
+    NEXT,
+    PENDING,
+    STRIDE,
+    TOTAL,
+    Head,
+    Row,
+)
+from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, stack_word
+
+
+class Frame(NamedTuple):
+    start: u32
+    size: u32
+    state: u32
+
+    def is_next(self) -> bool:
+        """Whether it is what the lane runs next."""
+        return self.start + self.size == cpu.top and cpu.state == cpu.caller
+
+    def unstarted(self) -> u32:
+        """How many children it has not started; for a range, 2 stands for any more."""
+        if row(self.state, Row.COMBINE) == 0:
+            return row(self.state, Row.SIBLINGS)
+        position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
+        return u32(position < end) + u32(position + stack_word(self.start + STRIDE) < end)
+
+
+class Moved(NamedTuple):
+    children: u32  # how many; each links to the next through `Head.OLDER`
+    first_child: u32
+    parked: u32  # the lane's own task, if it has left
+    failed: bool
+
+
+def frame_at(start: u32) -> Frame:
+    size = stack_word(start) >> SIZE_SHIFT
+    return Frame(
+        start, size, cpu.caller if start + size == cpu.top else stack_word(start + size) & STATE_MASK
+    )
+
+
+def has_spare_work() -> bool:
+    start = lane.bottom
+    while start < cpu.top:
+        frame = frame_at(start)
+        if frame.unstarted() > u32(frame.is_next()):
+            return True
+        start += frame.size
+    return False
+
+
+def promote(needed: bool) -> Moved:
+    """One step. A parking lane's last step moves its running task."""
+    frame, unstarted, is_last = Frame(cpu.top, 0, cpu.state), u32(0), True
+    if lane.bottom < cpu.top:
+        frame = frame_at(lane.bottom)
+        unstarted = frame.unstarted()
+        is_last = lane.parking and frame.is_next() and unstarted == 0
+    splits = unstarted != 0 and row(frame.state, Row.COMBINE) != 0
+    final = frame.state if splits else frame.state + unstarted
+    own_words = HEAD + max(frame.size, 1) - 1 + row(final, Row.INPUTS)
+    size_class = class_of(row(frame.state, Row.BLOCK_WORDS) if unstarted != 0 else own_words)
+    block = allocate(size_class, needed)
+    if block == 0:
+        return Moved(0, 0, 0, True)
+
+    words = words_of(block)
+    words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
+    if splits:
+        return Moved(1, _split_range(frame, block, size_class), 0, False)
+    inputs = row(final, Row.INPUTS)
+    words[Head.STATE] = final | size_class + 1 << HALF
+    words[Head.SHAPE] = frame.size | inputs << HALF
+    header = min(frame.size, 1)
+    _copy_out(words, HEAD, frame.start + header, frame.size - header + (inputs if is_last else 0))
+    if is_last:
+        cpu.state, lane.parking = IDLE, False
+        return Moved(0, 0, block, False)
+
+    words[PENDING] = 1 + unstarted
+    lane.parent, lane.place = block, _place(frame.state, unstarted != 0)
+    first_child = block + _granules(own_words)
+    _make_siblings(frame, unstarted, block, first_child)
+    _drop(frame)
+    return Moved(unstarted, first_child, 0, False)
+
+
+def _granules(words: u32) -> u32:
+    return (words + GRANULE - 1) // GRANULE
+
+
+def _place(state: u32, contended: bool) -> u32:
+    return HEAD - 1 + row(state, Row.SLOT) | row(state, Row.INPUTS) << HALF | (CONTENDED if contended else 0)
+
+
+def _copy_out(words: Any, to: u32, depth: u32, count: u32) -> None:
+    for word in range(count):
+        words[to + word] = stack_word(depth + word)
+
+
+def _new_child(handle: u32, parent: u32, place: u32, state: u32, arguments: u32) -> u32:
+    """Makes the child that `state` names, from the stack's words at `arguments`. Gives the handle after it."""
+    words, inputs = words_of(handle), row(state, Row.CHILD_INPUTS)
+    following = handle + _granules(HEAD + inputs)
+    words[Head.PARENT], words[Head.PLACE] = parent, place
+    words[Head.STATE], words[Head.SHAPE] = row(state, Row.CHILD), inputs << HALF
+    words[Head.OLDER] = following
+    _copy_out(words, HEAD, arguments, inputs)
+    return following
+
+
+def _make_siblings(frame: Frame, count: u32, parent: u32, child: u32) -> None:
+    for state in range(frame.state, frame.state + count):
+        child = _new_child(child, parent, _place(state + 1, True), state, frame.start + row(state, Row.SLOT))
+
+
+def _drop(frame: Frame) -> None:
+    if frame.is_next():
+        cpu.state = RETURNING
+    lane.bottom = frame.start + frame.size
+    if lane.bottom == cpu.top:
+        cpu.caller = RETURNING
+    else:
+        set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(LOW_HALF) | RETURNING)
+
+
+def _split_range(frame: Frame, block: u32, size_class: u32) -> u32:
+    """Puts a task that combines two totals beneath the frame, and gives about half of the items to a child."""
+    words, total = words_of(block), row(frame.state, Row.TOTAL_WORDS)
+    words[Head.STATE] = row(frame.state, Row.COMBINE) | size_class + 1 << HALF
+    words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
+    lane.parent, lane.place = block, HEAD | total << HALF | CONTENDED
+    child = block + _granules(HEAD + 2 * total)
+    _new_child(child, block, lane.place + total, frame.state, frame.start + NEXT)
+
+    position, end, stride = (
+        stack_word(frame.start + NEXT),
+        stack_word(frame.start + END),
+        stack_word(frame.start + STRIDE),
+    )
+    given = words_of(child)
+    for word in range(total):
+        given[HEAD - 1 + TOTAL + word] = 0
+    if position + stride >= end:
+        set_stack_word(frame.start + END, position)
+    elif stride < WIDTH:
+        # Dealing items out in turn leaves neighbouring lanes with neighbouring indices.
+        set_stack_word(frame.start + NEXT, position + stride)
+        set_stack_word(frame.start + STRIDE, 2 * stride)
+        given[HEAD - 1 + STRIDE] = 2 * stride
+    else:
+        # A round number near the middle, on which lanes that are a little out of step still agree.
+        grain = max(stride, u32(1) << (end - position).bit_length() >> 3)
+        middle = position + (end - position) // 2 & ~(grain - 1)
+        set_stack_word(frame.start + END, middle)
+        given[HEAD - 1 + NEXT] = middle + (position & stride - 1)
+    return child
+
+
+def slide_down() -> None:
+    """Moves what is left on the stack to its start."""
+    for word in range(cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)):
+        set_stack_word(word, stack_word(lane.bottom + word))
+    cpu.top -= lane.bottom
+    lane.bottom = 0

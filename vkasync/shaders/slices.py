@@ -1,0 +1,98 @@
+"""When a worker leaves the dispatch, and what it reports."""
+
+from typing import Any
+
+from vkasync._language import atomic_add, atomic_load, atomic_max, atomic_store
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, clock, lane_sum, linked, shuffle
+from vkasync.compiler.passes.fuel import LEAST_PER_TURN
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.layout import LINE, REPORT, STOP, STOP_COPIES, UNLIMITED, Area, Report, Setting
+from vkasync.shaders.state import WIDTH, area, lane, setting, worker
+
+HAS_CLOCK: bool = linked("has_clock")
+LOOP_BUDGET: Any = linked("loop_budget")  # None unless the driver caps loops
+_WORK_PER_ROUND = 16
+_FUEL_PER_WORK = 16
+
+
+class Meter(Registers):
+    spent: u32  # clock ticks or, without a clock, work
+    clock: u32
+    turns: u32  # an upper bound of the loop iterations so far
+
+
+meter = Meter("meter")
+
+
+def _report(field: u32) -> u32:
+    value: u32 = atomic_load(area(Area.CONTROL), REPORT + field) if cpu.lane == 0 else 0
+    agreed: u32 = shuffle(value, u32(0))
+    return agreed
+
+
+def _now() -> u32:
+    now: u32 = shuffle(clock(), u32(0))
+    return now
+
+
+def start() -> None:
+    # Where workers run one after another, each goes on from the time that the earlier ones took.
+    meter.spent, meter.turns = _report(Report.SPENT), 0
+    meter.clock = _now() if HAS_CLOCK else 0
+
+
+def stop_is_asked() -> bool:
+    """This lane's view; lanes may differ."""
+    return cpu.lane == 0 and atomic_load(area(Area.CONTROL), STOP + worker.index % STOP_COPIES * LINE) != 0
+
+
+def charge(steps: u32) -> None:
+    """Accounts for a round of that many steps."""
+    if HAS_CLOCK:
+        now = _now()
+        cost, meter.clock = now - meter.clock, now
+    if not HAS_CLOCK or LOOP_BUDGET is not None:
+        fuel = lane_sum(u32(worker.fuel - cpu.fuel)) if steps != 0 else 0
+    if not HAS_CLOCK:
+        cost = _WORK_PER_ROUND + fuel // (_FUEL_PER_WORK * WIDTH) + steps
+    meter.spent += min(cost, UNLIMITED - 1 - meter.spent)
+    if LOOP_BUDGET is not None:
+        meter.turns += LOOP_BUDGET.per_round + steps * LOOP_BUDGET.per_step + fuel // LEAST_PER_TURN
+
+
+def is_over() -> bool:
+    if LOOP_BUDGET is not None and meter.turns >= LOOP_BUDGET.total:
+        return True
+    return meter.spent >= setting(Setting.BUDGET)
+
+
+def report_tasks() -> None:
+    """Called often enough that the lanes' sum cannot wrap."""
+    tasks = lane_sum(cpu.tasks)
+    cpu.tasks = 0
+    if (
+        cpu.lane == 0
+        and tasks != 0
+        and atomic_add(area(Area.CONTROL), REPORT + Report.TASKS_LOW, tasks) > ~tasks
+    ):
+        atomic_add(area(Area.CONTROL), REPORT + Report.TASKS_HIGH, 1)
+
+
+def finish() -> None:
+    """These atomics order nothing: the host reads them after the dispatch."""
+    control, blocks = area(Area.CONTROL), lane_sum(lane.blocks)
+    report_tasks()
+    if cpu.lane == 0:
+        atomic_max(control, REPORT + Report.SPENT, meter.spent)
+        if blocks != 0:
+            atomic_add(control, REPORT + Report.BLOCKS, blocks)
+        if worker.steals != 0:
+            atomic_add(control, REPORT + Report.STEALS, worker.steals)
+    if LOOP_BUDGET is not None:
+        # Past its cap the driver runs every loop once. It cannot fold a loop that holds an atomic.
+        rounds = u32(0)
+        while rounds < min(setting(Setting.WORKERS), 1) + 2:
+            rounds += 1 + atomic_load(control, REPORT + Report.LOOPS_CUT)
+        if rounds < 3:
+            atomic_store(control, REPORT + Report.LOOPS_CUT, 1)

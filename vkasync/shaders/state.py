@@ -1,0 +1,81 @@
+"""What a worker keeps in registers and shared memory, and its access to the dispatch's parameters."""
+
+from typing import Any
+
+from vkasync._language import atomic_store
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, linked, parameter, words_at
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.layout import LINE, ROW, STOP, STOP_COPIES, Area
+
+WIDTH: int = linked("width")
+TUNING: Any = linked("tuning")
+STACK: Any = linked("stack")
+STACK_WORDS: int = linked("stack_words")
+STACK_LIMIT: int = linked("stack_limit")  # see `machine`
+_AREAS = len(Area)
+
+
+class Lane(Registers):
+    """With `machine.cpu`, the state of one lane."""
+
+    bottom: u32  # where the oldest frame on the stack starts
+    parent: u32  # where the result of that frame's task goes; as in `layout.Head`
+    place: u32
+    parking: bool  # the task is leaving this lane for the back of the queue
+    incoming: u32  # a task that this lane is about to load
+    blocks: u32  # allocated less freed
+    random: u32
+
+
+class Worker(Registers):
+    """These are the same in all lanes."""
+
+    index: u32
+    round: u32
+    idle_rounds: u32
+    fuel: int  # that each lane gets in a round
+    offering: bool  # some of this worker's offer cells may be full
+    may_adopt: bool  # some saved contexts may be unclaimed
+    until_fair_turn: u32
+    fair_turns: u32
+    owed: bool  # the next free lane goes to a task that has waited long
+    steals: u32
+
+
+lane = Lane("lane")
+worker = Worker("worker")
+
+
+def area(which: u32) -> Any:
+    return words_at(parameter(2 * which), parameter(2 * which + 1))
+
+
+def setting(which: u32) -> u32:
+    return parameter(2 * _AREAS + which)
+
+
+def row(state: u32, column: u32) -> u32:
+    return area(Area.STATES)[state * ROW + column]
+
+
+def read_constant(index: u32) -> u32:
+    return area(Area.CONSTANTS)[index]
+
+
+def stack_word(depth: u32) -> u32:
+    return STACK[depth * WIDTH + cpu.lane]
+
+
+def set_stack_word(depth: u32, value: u32) -> None:
+    STACK[depth * WIDTH + cpu.lane] = value
+
+
+def next_random(seed: u32) -> u32:
+    return seed * 747796405 + 2891336453
+
+
+def stop_everyone() -> None:
+    """Asks all workers to end the dispatch. It orders nothing: what they leave is read after the dispatch."""
+    for copy in range(u32(STOP_COPIES)):
+        atomic_store(area(Area.CONTROL), STOP + copy * LINE, 1)
