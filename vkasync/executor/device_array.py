@@ -108,7 +108,7 @@ class DeviceArray:
             rows, rest = range(view._shape[0]), view._shape[1:]
             if isinstance(index, slice) and axis == len(indices) - 1 and rows[index].step == 1:
                 view = view._view(rows[index].start * math.prod(rest), (len(rows[index]), *rest))
-            elif not isinstance(index, SupportsIndex) or isinstance(index, bool) or getattr(index, "ndim", 0):
+            elif not isinstance(index, SupportsIndex) or isinstance(index, bool) or getattr(index, "shape", None):
                 raise IndexError("a device array takes integers, and last a slice with no step; use .numpy()")
             elif -len(rows) <= operator.index(index) < len(rows):
                 view = view._view(rows[index] * math.prod(rest), rest)
