@@ -3,7 +3,7 @@
 from types import FunctionType
 
 # Importing these fills the tables in `context`.
-from vkasync.compiler.frontend import builtins, generators, loops  # noqa: F401
+from vkasync.compiler.frontend import builtins, generators, loops, patterns  # noqa: F401
 from vkasync.compiler.frontend.context import CALLABLES, Context, Runtime, Unit
 from vkasync.compiler.frontend.functions import definition_of
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from vkasync import _language
 from vkasync.compiler import ir
-from vkasync.compiler.frontend.branches import choose, join_values
+from vkasync.compiler.frontend.branches import Path, choose, first_of, join_values
 from vkasync.compiler.frontend.coerce import coerce
 from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, Context
 from vkasync.compiler.frontend.local_arrays import build_task_body, end_task
 from vkasync.compiler.frontend.types import NONE, Static, ValueType, settled
 from vkasync.compiler.frontend.values import (
     Array,
+    Site,
     Tuple,
     Value,
     assemble,
@@ -22,7 +24,7 @@ from vkasync.compiler.frontend.values import (
     type_of,
     variables_for,
 )
-from vkasync.compiler.ir import Operand, Stmt, Type, Var
+from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.task_ir import Await, Child, TaskCode
 
@@ -45,15 +47,16 @@ def child_call(
     arguments: Sequence[Operand],
     result: ValueType,
     finish: Callable[[Value], Value] = lambda value: value,
+    lent: Collection[Site] | None = None,
 ) -> Awaitable:
+    """`lent` are the local arrays that the child can see, and so give back; by default all."""
     span = cx.span
 
     def from_any_local(leaf: Value) -> Value:
         if not isinstance(leaf, Array):
             return leaf
-        return replace(
-            leaf, sites=frozenset(site for site in cx.heap_sites() if site.element is leaf.element)
-        )
+        sites = cx.heap_sites() if lent is None else lent
+        return replace(leaf, sites=frozenset(site for site in sites if site.element is leaf.element))
 
     def start() -> tuple[Child, Callable[[], Value]]:
         results = variables_for(result, task.name)
@@ -131,11 +134,16 @@ def _join(cx: Context, *values: Value) -> Value:
 
 
 def join_awaitables(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Value]) -> Value:
-    """As `join_values`, and lets a conditional expression choose between two calls."""
+    """As `join_values`, and lets a conditional expression choose between calls."""
     calls = [value.obj for value in values if isinstance(value, Static) and isinstance(value.obj, Awaitable)]
-    if len(calls) != 2:
+    if len(calls) < max(len(values), 2):
         return join_values(cx, bodies, values)
-    first = Var("first", Type.BOOL)
-    bodies[0].append(ir.copy(first, ir.TRUE))
-    bodies[1].append(ir.copy(first, ir.FALSE))
-    return Static(Awaitable(lambda: choose(cx, first, calls[0].run, calls[1].run)))
+    chosen = Var("chosen", Type.U32)
+    for index, body in enumerate(bodies):
+        body.append(ir.copy(chosen, ir.u32(index)))
+
+    def when_chosen(index: int, path: Path) -> None:
+        choose(cx, cx.op(Op.EQ, chosen, index), path, lambda: None)
+
+    clauses = [(functools.partial(when_chosen, index), call.run) for index, call in enumerate(calls[:-1])]
+    return Static(Awaitable(lambda: first_of(cx, clauses, calls[-1].run)))

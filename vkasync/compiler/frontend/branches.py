@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 from vkasync.compiler import ir
 from vkasync.compiler.fold import same
@@ -15,6 +17,7 @@ from vkasync.compiler.frontend.variables import merge, with_storage_of
 from vkasync.compiler.ir import Const, Op, Operand, Stmt, Type, Var
 
 Path = Callable[[], Value | None]
+Guard = Callable[[Path], object]  # compiles a test, and the path for when it holds
 Joiner = Callable[[Context, Sequence[list[Stmt]], Sequence[Value]], Value]
 
 
@@ -43,6 +46,49 @@ def choose(cx: Context, condition: Operand, then: Path, otherwise: Path, join: J
     value = (join or join_values)(cx, [arm.body for arm in arms], [arm.value for arm in arms])
     _prefer_selects(cx, statement)
     return value
+
+
+class Junction:
+    """A place where any number of paths meet. They stand side by side, as drivers cannot take deep nesting."""
+
+    def __init__(self, cx: Context) -> None:
+        self.cx, self.block, self.arms = cx, ir.Block(), list[Arm]()
+
+    def arrive(self, value: Value | None = None) -> NoReturn:
+        """Ends the present path."""
+        if self.cx.scope.flow is not None:
+            end = ir.Block()  # keeps a place for the assignments that join this value with the others
+            self.cx.out += [end, ir.Exit(self.block)]
+            self.arms.append(Arm(end.body, value or NONE, self.cx.scope.flow))
+        raise Unreachable
+
+    def around(self, path: Path, join: Joiner | None = None) -> Value:
+        """Compiles `path`, which arrives at its end, and may do so earlier."""
+        cx = self.cx
+        cx.add(self.block)
+        with cx.into(self.block.body):
+            cx.attempt(lambda: self.arrive(path()))
+        cx.scope.flow = merge(cx.scope, (arm.flow for arm in self.arms))
+        if not self.arms:
+            raise Unreachable
+        return (join or join_values)(cx, [arm.body for arm in self.arms], [arm.value for arm in self.arms])
+
+
+def first_of(
+    cx: Context, clauses: Sequence[tuple[Guard, Path]], otherwise: Path, join: Joiner | None = None
+) -> Value:
+    """Takes the path of the first clause whose guard holds."""
+    done = Junction(cx)
+
+    def take(path: Path) -> NoReturn:
+        done.arrive(path())
+
+    def try_each() -> Value | None:
+        for guard, path in clauses:
+            guard(functools.partial(take, path))
+        return otherwise()
+
+    return done.around(try_each, join)
 
 
 def _prefer_selects(cx: Context, statement: ir.If) -> None:

@@ -37,6 +37,10 @@ def from_host(cx: Context, obj: object) -> Value:
             return Scalar(constant(kind.loaded, number)) if kind else literal(number)
         case tuple():
             cls = type(obj) if hints.is_struct(type(obj)) else None
+            try:
+                hints.check_struct(type(obj))
+            except hints.BadAnnotation as error:
+                cx.refuse(str(error), "give the method an ordinary name, and call it")
             return Tuple(tuple(from_host(cx, item) for item in obj), cls)
         case list() | dict() | set():
             cx.refuse(

@@ -179,4 +179,4 @@ def refuse_at(span: ir.Span, message: str, remedy: str) -> NoReturn:
     while span.caller:
         span = span.caller
         error.add_note(f'Called from "{span.file}", line {span.line}, in {span.function}')
-    raise error
+    raise error from None

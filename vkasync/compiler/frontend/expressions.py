@@ -1,23 +1,20 @@
-"""Expressions other than calls and awaits."""
+"""Expressions other than calls, awaits and conditions."""
 
 from __future__ import annotations
 
 import ast
 import enum
-import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from vkasync.compiler import ir
 from vkasync.compiler.frontend import arrays, tuples, variables
-from vkasync.compiler.frontend.awaits import join_awaitables
-from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
-from vkasync.compiler.frontend.coerce import misuse, snapshot, truth
+from vkasync.compiler.frontend.coerce import misuse, snapshot
 from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
-from vkasync.compiler.frontend.operators import binary, compare, unary
+from vkasync.compiler.frontend.operators import binary, unary
 from vkasync.compiler.frontend.scope import Scope
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import (
@@ -27,11 +24,10 @@ from vkasync.compiler.frontend.values import (
     Scalar,
     Tuple,
     Value,
-    boolean,
     literal,
     type_of,
 )
-from vkasync.compiler.ir import Op, Operand, Type
+from vkasync.compiler.ir import Type
 
 _LIST = ("a task cannot build a list", "use a tuple, or va.local(type, size) for an array that can change")
 _GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
@@ -74,6 +70,9 @@ def _name(cx: Context, node: ast.Name) -> Value:
         cx.refuse(
             f"`{node.id}` may be unassigned here", "give it a value on every path, before the `if` or loop"
         )
+    if binding is variables.DIVERGED:
+        owner.inference.stored.add(node.id)
+        raise variables.Restart(owner)
     return snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value
 
 
@@ -130,6 +129,10 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return _bound(cx, arrays.reshape, owner)
         case Scalar() | Literal(), "bit_count" | "bit_length":
             return _bound(cx, getattr(int, name), owner)
+        case Member(), _ if isinstance(
+            inspect.getattr_static(owner.cls, name, None), FunctionType | property
+        ):
+            return _class_attribute(cx, owner, owner.cls, name)
         case Member(), "value":
             values = [from_host(cx, member.value) for member in owner.cls]
             return tuples.item_chosen(cx, values, cx.convert(owner.position, Type.U32))
@@ -144,14 +147,18 @@ def _struct_attribute(cx: Context, owner: Tuple, name: str) -> Value:
     cls: Any = owner.cls
     if name in cls._fields:
         position: int = cls._fields.index(name)
-        return tuples.typed_struct(cx, owner).items[position]
+        return tuples.field(cx, owner, position)
     if name == "_replace":
         fields = dict(zip(cls._fields, owner.items, strict=True))
         return Static(Method(lambda values, keywords: tuples.construct(cx, cls, values, fields | keywords)))
+    return _class_attribute(cx, owner, cls, name)
+
+
+def _class_attribute(cx: Context, owner: Value, cls: type, name: str) -> Value:
     found = capture_attribute(cx, cls, name)
     if isinstance(found, property):
         return cx.call(found.fget, owner)
-    is_method = isinstance(found, FunctionType) and not isinstance(vars(cls).get(name), staticmethod)
+    is_method = isinstance(inspect.getattr_static(cls, name, None), FunctionType)
     return _bound(cx, found, owner) if is_method else from_host(cx, found)
 
 
@@ -198,68 +205,22 @@ def _tuple(cx: Context, node: ast.Tuple) -> Value:
 
 @EXPRESSIONS.on(ast.BinOp)
 def _binary(cx: Context, node: ast.BinOp) -> Value:
-    return binary(cx, type(node.op), cx.evaluate(node.left), cx.evaluate(node.right))
+    chain = [node]  # a long sum is a deep tree, too deep for recursion
+    while isinstance(first := chain[-1].left, ast.BinOp):
+        chain.append(first)
+    value = cx.evaluate(first)
+    for link in reversed(chain):
+        cx.span = cx.span_of(link)
+        value = binary(cx, type(link.op), value, cx.evaluate(link.right))
+    return value
 
 
 @EXPRESSIONS.on(ast.UnaryOp)
 def _unary(cx: Context, node: ast.UnaryOp) -> Value:
-    value = Scalar(condition(cx, node.operand)) if isinstance(node.op, ast.Not) else cx.evaluate(node.operand)
-    return unary(cx, type(node.op), value)
-
-
-def condition(cx: Context, node: ast.expr) -> Operand:
-    """Only the truth of the expression, so the operands of `and` and `or` need not share a type."""
-    with cx.at(node):
-        if isinstance(node, ast.BoolOp):
-            return truth(cx, _short_circuit(cx, node, node.values, lambda each: Scalar(condition(cx, each))))
-        return truth(cx, cx.evaluate(node))
-
-
-def _short_circuit(
-    cx: Context, node: ast.BoolOp, rest: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value]
-) -> Value:
-    first = evaluate(rest[0])
-    if len(rest) == 1:
-        return first
-    paths = [lambda: _short_circuit(cx, node, rest[1:], evaluate), lambda: first]
-    then, otherwise = paths if isinstance(node.op, ast.And) else paths[::-1]
-    return choose(cx, truth(cx, first), then, otherwise)
-
-
-@EXPRESSIONS.on(ast.BoolOp)
-def _boolean(cx: Context, node: ast.BoolOp) -> Value:
-    return _short_circuit(cx, node, node.values, cx.evaluate)
-
-
-@EXPRESSIONS.on(ast.IfExp)
-def _conditional(cx: Context, node: ast.IfExp) -> Value:
-    paths = (lambda: cx.evaluate(node.body)), (lambda: cx.evaluate(node.orelse))
-    return choose(cx, condition(cx, node.test), *paths, join=join_awaitables)
-
-
-@EXPRESSIONS.on(ast.Compare)
-def _comparison(cx: Context, node: ast.Compare) -> Value:
-    def chain(left: Value, index: int) -> Value:
-        kind, other = type(node.ops[index]), node.comparators[index]
-        membership = kind in (ast.In, ast.NotIn)
-        display = membership and isinstance(other, ast.List | ast.Set)
-        right = Tuple(tuple(evaluate_all(cx, other.elts))) if display else cx.evaluate(other)  # type: ignore[attr-defined]
-        holds = _contains(cx, right, left) if membership else compare(cx, kind, left, right)
-        if kind is ast.NotIn:
-            holds = cx.op(Op.NOT, holds)
-        if index + 1 == len(node.ops):
-            return Scalar(holds)
-        return choose(cx, holds, lambda: chain(right, index + 1), lambda: boolean(False))
-
-    return chain(cx.evaluate(node.left), 0)
-
-
-def _contains(cx: Context, container: Value, item: Value) -> Operand:
-    if not isinstance(container, Tuple):
-        cx.refuse("`in` works only on tuples", "compare with the bounds, or search in a loop")
-    matches = (compare(cx, ast.Eq, item, candidate) for candidate in container.items)
-    none: Operand = ir.FALSE
-    return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), matches, none)
+    if isinstance(node.op, ast.Not):
+        negated: Value = EXPRESSIONS[ast.Not](cx, node)
+        return negated
+    return unary(cx, type(node.op), cx.evaluate(node.operand))
 
 
 @EXPRESSIONS.on(ast.NamedExpr)

@@ -1,4 +1,4 @@
-"""`raise`, `assert` and the checks that the compiler adds."""
+"""`raise`, and the checks that the compiler adds."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkasync.compiler import intrinsics, ir
-from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.coerce import misuse, snapshot, truth
 from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, STATEMENTS, Context, Unreachable
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, operands_of
-from vkasync.compiler.ir import Const, Op, Operand, Type
+from vkasync.compiler.ir import Op, Operand, Type
 from vkasync.compiler.task_ir import HEALTHY, Fail, Fault, Return
 
 _CONVERSIONS: dict[int, Callable[[object], object]] = {-1: lambda v: v, 114: repr, 115: str, 97: ascii}
@@ -100,7 +99,7 @@ def _require(cx: Context, condition: Value, error: Any, message: Any) -> Value:
     return NONE
 
 
-def _raise(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
+def abort(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
     fail(cx, make, arguments)
     cx.add(Return(()))
     raise Unreachable
@@ -120,15 +119,4 @@ def _raise_statement(cx: Context, node: ast.Raise) -> None:
     ]
     values = [cx.evaluate(each) for each in [*call.args, *(keyword.value for keyword in call.keywords)]]
     split = len(call.args)
-    _raise(cx, lambda *given: error(*given[:split], **dict(zip(names, given[split:], strict=True))), values)
-
-
-@STATEMENTS.on(ast.Assert)
-def _assert(cx: Context, node: ast.Assert) -> None:
-    ok = truth(cx, cx.evaluate(node.test))
-
-    def report() -> None:
-        message = [cx.evaluate(node.msg)] if node.msg else []
-        (_raise if isinstance(ok, Const) else fail)(cx, AssertionError, message)
-
-    choose(cx, ok, lambda: None, report)
+    abort(cx, lambda *given: error(*given[:split], **dict(zip(names, given[split:], strict=True))), values)

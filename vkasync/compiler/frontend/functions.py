@@ -15,7 +15,7 @@ from vkasync.compiler import source
 from vkasync.compiler.frontend import hints, variables
 from vkasync.compiler.frontend.branches import join_values
 from vkasync.compiler.frontend.captures import from_host
-from vkasync.compiler.frontend.coerce import coerce, misuse
+from vkasync.compiler.frontend.coerce import coerce, misuse, snapshot
 from vkasync.compiler.frontend.context import (
     CALLABLES,
     EXPRESSIONS,
@@ -255,6 +255,8 @@ def inline(
             arguments[parameter.arg] = coerce(
                 cx, arguments[parameter.arg], hint, f"`{parameter.arg}` of `{name}`"
             )
+    if outline.names.has_closures:  # one may outlive the call, and the caller's variables may change by then
+        arguments = {each: snapshot(cx, value) for each, value in arguments.items()}
     result = _hint(function, outline, getattr(node, "returns", None), "return")
     inference = inference_for(cx, (function, node), list(arguments.values()), parent)
 

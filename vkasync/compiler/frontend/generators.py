@@ -12,8 +12,8 @@ from vkasync.compiler.frontend import variables
 from vkasync.compiler.frontend.awaits import Awaitable, awaitable, child_call, outline
 from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.coerce import coerce, common_type, misuse, number, snapshot
+from vkasync.compiler.frontend.conditions import condition
 from vkasync.compiler.frontend.context import SYNTAX, Context, Unreachable
-from vkasync.compiler.frontend.expressions import condition
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.iteration import Iteration
 from vkasync.compiler.frontend.local_arrays import build_task_body, end_task

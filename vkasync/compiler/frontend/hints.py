@@ -16,6 +16,14 @@ from vkasync.compiler.frontend.types import NONE, ArrayType, EnumType, TupleType
 from vkasync.compiler.ir import Type
 
 _NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
+_TUPLE_BEHAVIOUR = frozenset(
+    f"__{name}__"
+    for name in (
+        *("new", "init", "bool", "len", "getitem", "iter", "reversed", "contains", "getattribute"),
+        *("iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod", "ipow"),
+        *("ilshift", "irshift", "iand", "ior", "ixor"),
+    )
+)
 
 
 class BadAnnotation(Exception):
@@ -82,9 +90,18 @@ def resolve(
     raise BadAnnotation(f"a task cannot hold a value of type {_name(annotation)}")
 
 
+def check_struct(cls: type) -> None:
+    """Refuses special methods that the compiler would overlook, treating the struct as a plain tuple."""
+    for base in cls.__mro__[: cls.__mro__.index(tuple)]:
+        for name in _TUPLE_BEHAVIOUR.intersection(vars(base)):
+            if name != "__new__" or "_fields" not in vars(base):
+                raise BadAnnotation(f"a task cannot use {cls.__name__}, which defines `{name}`")
+
+
 def _struct(
     cls: type, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...]
 ) -> TupleType:
+    check_struct(cls)
     if cls in within:
         raise BadAnnotation(f"{cls.__name__} contains itself")
     declared = next((found for base in cls.__mro__ if (found := inspect.get_annotations(base))), {})

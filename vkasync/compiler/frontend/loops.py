@@ -9,13 +9,14 @@ from collections.abc import Callable
 from vkasync.compiler import ir
 from vkasync.compiler.frontend import variables
 from vkasync.compiler.frontend.branches import choose
-from vkasync.compiler.frontend.context import STATEMENTS, Context
-from vkasync.compiler.frontend.expressions import condition, evaluate_all
+from vkasync.compiler.frontend.conditions import go_on_if
+from vkasync.compiler.frontend.context import STATEMENTS, Context, Unreachable
+from vkasync.compiler.frontend.expressions import evaluate_all
 from vkasync.compiler.frontend.iteration import Iteration, iterate
-from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names, own_nodes
+from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names
 from vkasync.compiler.frontend.statements import run_cleanups
 from vkasync.compiler.frontend.targets import assign_to
-from vkasync.compiler.frontend.values import Literal, Scalar, Tuple, Value
+from vkasync.compiler.frontend.values import Tuple
 from vkasync.compiler.ir import Block, Const, Op, Operand, Var
 
 
@@ -26,17 +27,17 @@ class _LoopBuilder:
         self.cx, self.node = cx, node
         self.whole, self.rounds = Block(), Block()
         self.breaks: list[Flow] = []
-        self.run_outs: list[Flow | None] = []
+        self.run_outs: list[Flow] = []
         self.whole.body.append(self.rounds)
         cx.add(self.whole)
 
     def go_on_if(self, test: Operand) -> None:
-        choose(self.cx, test, lambda: None, self._run_out)
+        choose(self.cx, test, lambda: None, self.run_out)
 
-    def _run_out(self) -> None:
+    def run_out(self) -> None:
         self.cx.add(ir.Exit(self.rounds))
-        self.run_outs.append(self.cx.scope.flow)
-        self.cx.scope.flow = None
+        self.run_outs.append(self.cx.scope.reached)
+        raise Unreachable
 
     def one_round(self, *steps: Callable[[], object]) -> None:
         cx, scope = self.cx, self.cx.scope
@@ -61,7 +62,7 @@ class _LoopBuilder:
         if cx.scope.flow is not None:
             variables.close_loop(cx, head, created)
             if trips:  # it runs out only after a round, so what a round assigns is assigned
-                self.run_outs = [cx.scope.flow | flow for flow in self.run_outs if flow is not None]
+                self.run_outs = [cx.scope.flow | flow for flow in self.run_outs]
         cx.scope.flow = None
 
     def finish(self) -> None:
@@ -75,7 +76,7 @@ class _LoopBuilder:
 @STATEMENTS.on(ast.While)
 def _while(cx: Context, node: ast.While) -> None:
     loop = _LoopBuilder(cx, node)
-    loop.repeat(None, lambda: loop.go_on_if(condition(cx, node.test)))
+    loop.repeat(None, lambda: go_on_if(cx, node.test, loop.run_out))
     loop.finish()
 
 
@@ -106,18 +107,8 @@ def _for(cx: Context, node: ast.For) -> None:
 
 
 def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
-    names = cx.scope.names
-    may_break = any(isinstance(inner, ast.Break) for inner in own_nodes(node.body))
-
-    def bind(cx: Context, name: str, value: Value) -> None:
-        only_in_loops = names.bindings[name] == names.loop_bindings[name]
-        if may_break or not only_in_loops or not isinstance(items.count, Const):
-            variables.assign(cx, name, value, store=may_break and isinstance(value, Scalar | Literal))
-        else:
-            variables.alias(cx, name, value)
-
     def advance(position: Const) -> None:
-        assign_to(cx, node.target, items.item(position), bind)
+        assign_to(cx, node.target, items.item(position), variables.bind_steady)
 
     loop, outer = _LoopBuilder(cx, node), cx.unrolled
     try:

@@ -12,6 +12,7 @@ from typing import Any
 from vkasync._types import SCALAR_CLASSES
 from vkasync.compiler import ir
 from vkasync.compiler.fold import fits, normalise
+from vkasync.compiler.frontend import overloads
 from vkasync.compiler.frontend.coerce import common_type, integer, machine_type, number, operand, pick, truth
 from vkasync.compiler.frontend.context import Context
 from vkasync.compiler.frontend.types import NONE, LiteralType, Static
@@ -52,6 +53,7 @@ _PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
 _PLAIN = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL}
 _BITWISE = {ast.BitAnd: Op.AND, ast.BitOr: Op.OR, ast.BitXor: Op.XOR}
 _ORDERINGS = {ast.Eq: Op.EQ, ast.NotEq: Op.NE, ast.Lt: Op.LT, ast.LtE: Op.LE}
+_LONGEST_REPEAT = 4096
 _LARGEST_EXPONENT = 4096  # beyond it, exact arithmetic on literals could take the compiler for ever
 
 
@@ -105,8 +107,13 @@ def call_library(cx: Context, function: Callable[..., Any], *args: Scalar) -> Va
 
 
 def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
-    if kind is ast.Add and isinstance(left, Tuple) and isinstance(right, Tuple):
-        return Tuple(left.items + right.items)
+    if isinstance(left, Tuple) or isinstance(right, Tuple):
+        if result := overloads.binary(cx, kind, left, right):
+            return result
+        if kind is ast.Add and isinstance(left, Tuple) and isinstance(right, Tuple):
+            return Tuple(left.items + right.items)
+        if kind is ast.Mult:
+            return _repeat(cx, left, right) if isinstance(left, Tuple) else _repeat(cx, right, left)
     if kind not in _PYTHON:
         cx.refuse("`@` is not supported", "write the product as loops")
     huge = kind in (ast.Pow, ast.LShift) and abs(known_number(right) or 0) > _LARGEST_EXPONENT
@@ -124,6 +131,17 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
     if op := {**_PLAIN, **_BITWISE}.get(kind):
         return Scalar(cx.op(op, a.operand, b.operand), a.provisional)
     return _floor_divide(cx, kind is ast.Mod, a, b)
+
+
+def _repeat(cx: Context, value: Value, times: Value) -> Tuple:
+    assert isinstance(value, Tuple)
+    count = known_number(times)
+    if not isinstance(count, int) or count * len(value.items) > _LONGEST_REPEAT:
+        cx.refuse(
+            f"`*` repeats a tuple a constant number of times, up to {_LONGEST_REPEAT} items",
+            "use va.local(type, size) for an array, or multiply each item",
+        )
+    return Tuple(value.items * max(count, 0) if value.items else ())
 
 
 def _divide(cx: Context, left: Scalar | Literal, right: Scalar | Literal) -> Value:
@@ -188,8 +206,8 @@ def _power(cx: Context, left: Scalar | Literal, right: Scalar | Literal) -> Valu
 
 
 def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
-    if kind is ast.Not:
-        return Scalar(cx.op(Op.NOT, truth(cx, value)))
+    if method := overloads.method_for(cx, kind, value):
+        return cx.call(method, value)
     if folded := fold_literals(_PYTHON[kind], value):
         return folded
     (scalar,) = promote(cx, integer(cx, value) if kind is ast.Invert else value)
@@ -199,6 +217,10 @@ def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
 
 
 def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
+    if answer := overloads.binary(cx, kind, left, right):
+        if type_of(answer) is not Type.BOOL:
+            cx.refuse(f"this comparison's method gives {type_of(answer)}", "make it return a bool")
+        return truth(cx, answer)
     if kind in (ast.Gt, ast.GtE):
         return compare(cx, ast.Lt if kind is ast.Gt else ast.LtE, right, left)
     if kind in (ast.Is, ast.IsNot):
@@ -240,7 +262,11 @@ def _require_identity(cx: Context, left: Value, right: Value) -> None:
 def _compare_tuples(cx: Context, kind: type[ast.cmpop], left: Tuple, right: Tuple) -> Operand:
     result: Operand = ir.TRUE if _PYTHON[kind](len(left.items), len(right.items)) else ir.FALSE
     for a, b in reversed(list(zip(left.items, right.items, strict=False))):
-        result = cx.select(compare(cx, ast.Eq, a, b), result, compare(cx, kind, a, b))
+        equal = compare(cx, ast.Eq, a, b)
+        if kind in (ast.Eq, ast.NotEq):
+            result = cx.select(equal, result, ir.FALSE if kind is ast.Eq else ir.TRUE)
+        else:
+            result = cx.select(equal, result, compare(cx, kind, a, b))
     return result
 
 

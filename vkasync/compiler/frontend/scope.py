@@ -37,13 +37,16 @@ class Inference:
     """What earlier passes over a function have learnt."""
 
     types: dict[str, ValueType] = field(default_factory=dict)
+    stored: set[str] = field(default_factory=set)  # read where different aliases meet, so never aliases
+    anchored: set[str] = field(default_factory=set)  # held only literals at first, and then got a type
+    stale: bool = False  # other names may have taken their types from those before that
     final: bool = False  # names that held only literals now have their default types
 
 
 class Names(NamedTuple):
     bindings: Counter[str]  # how many places bind each name
-    loop_bindings: Counter[str]  # how many of those are `for` targets
     walrus: frozenset[str]
+    has_closures: bool
 
 
 class Arm(NamedTuple):
@@ -132,7 +135,5 @@ def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp) -> Names:
         body = [node.body] if isinstance(node, ast.Lambda) else list(node.body)
         bindings = Counter([*bound_names(body), *(parameter.arg for parameter in parameters_of(node))])
     inner = list(own_nodes(body))
-    loops = Counter(bound_names(each.target for each in inner if isinstance(each, ast.For)))
-    return Names(
-        bindings, loops, frozenset(each.target.id for each in inner if isinstance(each, ast.NamedExpr))
-    )
+    walrus = frozenset(each.target.id for each in inner if isinstance(each, ast.NamedExpr))
+    return Names(bindings, walrus, any(isinstance(each, FunctionNode) for each in inner))

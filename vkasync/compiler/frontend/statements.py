@@ -1,26 +1,27 @@
-"""Statements other than loops."""
+"""Statements other than loops and `match`."""
 
 from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from vkasync.compiler import ir
 from vkasync.compiler.frontend import variables
 from vkasync.compiler.frontend.awaits import Awaitable
 from vkasync.compiler.frontend.branches import choose
-from vkasync.compiler.frontend.coerce import coerce, snapshot, truth
+from vkasync.compiler.frontend.coerce import coerce, snapshot
+from vkasync.compiler.frontend.conditions import branch, condition
 from vkasync.compiler.frontend.context import STATEMENTS, Context
-from vkasync.compiler.frontend.expressions import condition, subscript
+from vkasync.compiler.frontend.expressions import subscript
+from vkasync.compiler.frontend.faults import abort, fail
 from vkasync.compiler.frontend.local_arrays import end_task
-from vkasync.compiler.frontend.operators import binary, compare
-from vkasync.compiler.frontend.scope import Arm, Flow, own_nodes
+from vkasync.compiler.frontend.operators import binary
+from vkasync.compiler.frontend.scope import Arm, own_nodes
 from vkasync.compiler.frontend.targets import assign_to, store_item
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import NONE, Static
-from vkasync.compiler.frontend.values import Scalar, Tuple, Value, boolean, leaves
-from vkasync.compiler.ir import Op, Operand
+from vkasync.compiler.frontend.values import Value, leaves
 
 _SHARED_STATE = "pass in an array and write to it, or return the new value"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
@@ -86,84 +87,27 @@ def _augmented(cx: Context, node: ast.AugAssign) -> None:
         assign_to(cx, target, binary(cx, type(node.op), cx.evaluate(target), cx.evaluate(node.value)))
 
 
-Clause = tuple[Callable[[], Operand], Sequence[ast.stmt]]
-
-
-def _first_that_holds(cx: Context, clauses: Sequence[Clause], otherwise: Sequence[ast.stmt]) -> None:
-    """Built as a flat list, because drivers cannot take the nesting of a long `elif` chain."""
-    chain, ends = ir.Block(), list[Flow | None]()
-
-    def try_clause(test: Callable[[], Operand], body: Sequence[ast.stmt]) -> None:
-        choose(cx, test(), lambda: take(body), lambda: None)
-
-    def take(body: Sequence[ast.stmt]) -> None:
-        cx.execute(body)
-        if cx.scope.flow is not None:
-            cx.add(ir.Exit(chain))
-        ends.append(cx.scope.flow)
-        cx.scope.flow = None
-
-    cx.add(chain)
-    with cx.into(chain.body):
-        for test, body in [*clauses, (lambda: ir.TRUE, otherwise)]:
-            cx.attempt(functools.partial(try_clause, test, body))
-    cx.scope.flow = variables.merge(cx.scope, ends)
-
-
 @STATEMENTS.on(ast.If)
 def _if(cx: Context, node: ast.If) -> None:
-    branches = [node]
-    while len(rest := branches[-1].orelse) == 1 and isinstance(rest[0], ast.If):
-        branches.append(rest[0])
-    if len(branches) > 4:
-        _first_that_holds(cx, [(functools.partial(condition, cx, b.test), b.body) for b in branches], rest)
-    else:
-        choose(cx, condition(cx, node.test), lambda: cx.execute(node.body), lambda: cx.execute(node.orelse))
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        chain.append(rest[0])
+    branch(
+        cx,
+        [(each.test, functools.partial(cx.execute, each.body)) for each in chain],
+        lambda: cx.execute(rest),
+    )
 
 
-@STATEMENTS.on(ast.Match)
-def _match(cx: Context, node: ast.Match) -> None:
-    subject = snapshot(cx, cx.evaluate(node.subject))
+@STATEMENTS.on(ast.Assert)
+def _assert(cx: Context, node: ast.Assert) -> None:
+    ok = condition(cx, node.test)
 
-    def test(case: ast.match_case) -> Operand:
-        captured: dict[str, Value] = {}
-        matched = _matches(cx, case.pattern, subject, captured)
+    def report() -> None:
+        message = [cx.evaluate(node.msg)] if node.msg else []
+        (abort if isinstance(ok, ir.Const) else fail)(cx, AssertionError, message)
 
-        def on_match() -> Value:
-            for name, value in captured.items():
-                variables.assign(cx, name, value)
-            return Scalar(condition(cx, case.guard) if case.guard else ir.TRUE)
-
-        if captured and not isinstance(matched, ir.Const):
-            cx.refuse("a pattern that can fail cannot also capture", "use the subject itself", case.pattern)
-        return truth(cx, choose(cx, matched, on_match, lambda: Scalar(ir.FALSE)))
-
-    _first_that_holds(cx, [(functools.partial(test, case), case.body) for case in node.cases], [])
-
-
-def _matches(cx: Context, pattern: ast.pattern, subject: Value, captured: dict[str, Value]) -> Operand:
-    with cx.at(pattern):
-        match pattern:
-            case ast.MatchValue():
-                return compare(cx, ast.Eq, subject, cx.evaluate(pattern.value))
-            case ast.MatchSingleton():
-                return compare(cx, ast.Is, subject, NONE if pattern.value is None else boolean(pattern.value))
-            case ast.MatchAs():
-                if pattern.name:
-                    captured[pattern.name] = subject
-                return _matches(cx, pattern.pattern, subject, captured) if pattern.pattern else ir.TRUE
-            case ast.MatchOr():
-                options = [_matches(cx, option, subject, captured) for option in pattern.patterns]
-                return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), options)
-            case ast.MatchSequence() if isinstance(subject, Tuple):
-                items = [
-                    _matches(cx, p, item, captured)
-                    for p, item in zip(pattern.patterns, subject.items, strict=False)
-                ]
-                if not any(isinstance(inner, ast.MatchStar) for inner in pattern.patterns):
-                    same_length: Operand = boolean(len(pattern.patterns) == len(subject.items)).operand
-                    return functools.reduce(lambda a, b: cx.op(Op.AND, a, b), items, same_length)
-        cx.refuse("`match` works on constants and tuples of them", "use `if` for this case")
+    choose(cx, ok, lambda: None, report)
 
 
 def run_cleanups(cx: Context, down_to: int) -> None:

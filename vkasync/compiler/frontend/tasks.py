@@ -20,12 +20,14 @@ from vkasync.compiler.frontend.functions import (
     run_body,
 )
 from vkasync.compiler.frontend.local_arrays import build_task_body, require_addresses
+from vkasync.compiler.frontend.nesting import limit_nesting, refuse_nesting
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import Static, ValueType
 from vkasync.compiler.frontend.values import (
     Literal,
     Value,
+    arrays_in,
     assemble,
     is_constant,
     known_number,
@@ -155,7 +157,8 @@ def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords:
     ]
     require_addresses(arguments)
     parts = [part for argument in arguments for part in operands_of(argument)]
-    return Static(child_call(cx, code, parts, signature.result))
+    lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
+    return Static(child_call(cx, code, parts, signature.result, lent=lent))
 
 
 def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
@@ -166,7 +169,11 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
     while pending:
         code = pending.pop()
         if build := unit.unbuilt.pop(code, None):
-            build()
+            try:
+                build()
+            except RecursionError:
+                refuse_nesting(code.span)
+            limit_nesting(code)
         for callee in code.callees():
             if callee not in found:
                 found[callee] = None

@@ -87,6 +87,15 @@ def construct(cx: Context, cls: Any, values: Sequence[Value], keywords: dict[str
     return typed_struct(cx, Tuple(tuple(given[name] for name in fields), cls))
 
 
+def field(cx: Context, value: Tuple, position: int) -> Value:
+    """A constant struct may have fields that no device type can hold; then they all stay as they are."""
+    try:
+        hints.resolve(value.cls, cx.scope.function, cx.scope.namespace)
+    except hints.BadAnnotation:
+        return value.items[position]
+    return typed_struct(cx, value).items[position]
+
+
 def typed_struct(cx: Context, value: Tuple) -> Tuple:
     kind: Any = annotated_type(cx, value.cls)
     fields = zip(value.items, kind.items, kind.cls._fields, strict=True)

@@ -10,7 +10,7 @@ from vkasync.compiler.fold import same
 from vkasync.compiler.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.compiler.frontend.context import Context, NeedsAddress
 from vkasync.compiler.frontend.scope import Binding, Flow, Scope
-from vkasync.compiler.frontend.types import Static, ValueType, parts_of, settled, widest
+from vkasync.compiler.frontend.types import NONE, Static, ValueType, parts_of, settled, widest
 from vkasync.compiler.frontend.values import (
     Array,
     Literal,
@@ -27,6 +27,15 @@ from vkasync.compiler.frontend.values import (
 from vkasync.compiler.ir import Const, Operand, Stmt
 
 _Result = TypeVar("_Result")
+#: Stands for a name that is an alias of different things on the paths that lead here.
+DIVERGED = Binding(NONE, stored=False)
+
+
+class Restart(Exception):
+    """Something has been learnt about this scope's function that makes the present pass over it useless."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
 
 
 def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Result]) -> _Result:
@@ -36,8 +45,13 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
         scope = new_scope()
         body: list[Stmt] = []
         del cx.locals.created[created:]
-        with cx.inside(scope), cx.into(body):
-            result = build()
+        try:
+            with cx.inside(scope), cx.into(body):
+                result = build()
+        except Restart as restart:
+            if restart.scope is not scope:
+                raise
+            continue
         if scope.widened:
             continue
         if not scope.provisional:
@@ -53,6 +67,15 @@ def alias(cx: Context, name: str, value: Value) -> None:
     cx.scope.reached[name] = Binding(named, stored=False)
 
 
+def bind_steady(cx: Context, name: str, value: Value) -> None:
+    """Assigns a value whose operands will not change, as an alias where that will do."""
+    (assign if _needs_storage(cx.scope, name) else alias)(cx, name, value)
+
+
+def _needs_storage(scope: Scope, name: str) -> bool:
+    return name in scope.declared or name in scope.inference.stored
+
+
 def declare(cx: Context, name: str, kind: ValueType) -> None:
     scope = cx.scope
     known = scope.inference.types.get(name)
@@ -62,9 +85,9 @@ def declare(cx: Context, name: str, kind: ValueType) -> None:
     _set_type(scope, name, kind)
 
 
-def assign(cx: Context, name: str, value: Value, *, store: bool = False) -> None:
+def assign(cx: Context, name: str, value: Value) -> None:
     scope = cx.scope
-    if not store and scope.names.bindings[name] == 1 and name not in scope.declared and is_constant(value):
+    if scope.names.bindings[name] == 1 and not _needs_storage(scope, name) and is_constant(value):
         alias(cx, name, value)
         return
     _check_nameable(cx, value)
@@ -89,11 +112,19 @@ def _check_nameable(cx: Context, value: Value) -> None:
 
 
 def _widen(cx: Context, name: str, given: ValueType) -> None:
-    known = cx.scope.inference.types.get(name, given)
+    inference = cx.scope.inference
+    known = inference.types.get(name, given)
     wider = widest(known, given, ints_to_float=False)
+    if wider is None and inference.stale:
+        inference.types = {each: inference.types[each] for each in inference.anchored}
+        inference.stale = False
+        raise Restart(cx.scope)
     if wider is None:
         remedy = f"use another name, or {mixing_remedy(known, given)}"
         cx.refuse(f"`{name}` is given both {known} and {given}, but a variable has one type", remedy)
+    if wider != known and known != settled(known):
+        inference.anchored.add(name)
+        inference.stale = True
     _set_type(cx.scope, name, wider)
 
 
@@ -151,9 +182,15 @@ def merge(scope: Scope, flows: Iterable[Flow | None]) -> Flow | None:
             values = [binding.value for binding in bindings]
             agreed = _agreed_parts(values, _slot_type(scope, name))
             merged[name] = Binding(with_storage_of(values, _slot_value(scope, name, agreed)), stored=True)
-        elif all(repr(binding.value) == repr(first.value) and binding == first for binding in bindings):
+        elif all(binding is not DIVERGED and _same_alias(binding, first) for binding in bindings):
             merged[name] = first
+        else:
+            merged[name] = DIVERGED
     return merged
+
+
+def _same_alias(a: Binding, b: Binding) -> bool:
+    return a == b and repr(a.value) == repr(b.value)  # the second tells 1 from 1.0, and 0.0 from -0.0
 
 
 def _agreed_parts(values: Sequence[Value], kind: ValueType) -> list[Operand | None]:
@@ -179,6 +216,8 @@ def enter_loop(cx: Context, assigned: Iterable[str]) -> Flow:
         if binding is not None and binding.stored:
             value = with_storage_of([binding.value], _slot_value(scope, name))
             scope.reached[name] = Binding(map_leaves(value, from_any_round), stored=True)
+        elif binding is not None:
+            scope.reached[name] = DIVERGED
     return dict(scope.reached)
 
 
@@ -187,8 +226,11 @@ def close_loop(cx: Context, head: Flow, created_before: int) -> None:
     fresh = set(cx.locals.created[created_before:])
     for name, before in head.items():
         after = cx.scope.reached.get(name, before)
-        if after is before:
+        if after is before or before is DIVERGED:
             continue
+        if not after.stored:
+            cx.scope.inference.stored.add(name)
+            raise Restart(cx.scope)
         if any(array.sites & fresh for array in arrays_in(after.value)):
             cx.refuse(
                 f"`{name}` carries a va.local array into the next round of the loop that creates it",

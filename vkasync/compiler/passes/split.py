@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder, word_count
+from vkasync.compiler.frontend.nesting import limit_device_nesting
 from vkasync.compiler.ir import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.frames import Frame, receive
@@ -39,6 +40,7 @@ class Case:
     labels: tuple[int, ...]
     body: list[Stmt]
     starts_task: bool  # it holds the start of a task that a user wrote
+    cost: int
     turns: int  # see `fuel.turns`
 
 
@@ -118,11 +120,12 @@ class _TaskSplitter(Builder):
                 self.assign(CALLER, caller)
                 self._go_to(FAILED, self.fault_words)
         body = structure(self.out)
+        limit_device_nesting(body, self.task.span)
         # Guards hide from the driver that these are assigned before use. It would keep them in registers
         # through every other task's code.
         body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
         labels = tuple(landing.state.number for landing in self.landings)
-        self.machines.cases.append(Case(labels, body, self.task.counted and not first.state.frame, turns))
+        self.machines.cases.append(Case(labels, body, self.task.counted and not first.state.frame, cost, turns))
         return following
 
     def _arrive(self) -> None:
@@ -240,7 +243,7 @@ class _TaskSplitter(Builder):
             self.assign(CALLER, ir.u32(following.number))
             self.assign(FUEL, self.op(Op.SUB, FUEL, fuel.LEAST_PER_STEP))
             self._go_to(state.next_child.number, arguments)
-        self.machines.cases.append(Case((state.number,), body, starts_task=False, turns=0))
+        self.machines.cases.append(Case((state.number,), body, starts_task=False, cost=fuel.LEAST_PER_STEP, turns=0))
 
     def _preemptible(self, loop: Loop) -> None:
         frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
