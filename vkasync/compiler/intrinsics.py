@@ -59,6 +59,11 @@ def bits_of(value: float) -> int:
     _device_only()
 
 
+def is_known(value: float) -> bool:
+    """Whether the value is a constant, so that tests of it cost nothing."""
+    _device_only()
+
+
 def as_unsigned(value: float) -> int:
     """The value's bits as the unsigned type of its width."""
     _device_only()

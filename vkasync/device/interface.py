@@ -13,7 +13,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+from vkasync._errors import DeviceError
 from vkasync.compiler.ir import Kernel
+
+
+class MissingFeature(DeviceError):
+    """A kernel needs something that Vulkan leaves optional."""
+
+    @property
+    def reason(self) -> str:
+        """The message, without its list of what is on offer."""
+        return str(self).partition(". It offers")[0]
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,8 @@ class Traits:
     clock_rate: float | None  # a measured lower bound of `Op.CLOCK` ticks a second; None without a clock
     loop_cap: int | None  # loop iterations in a dispatch after which the driver silently cuts loops short
     float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
+    fused_fma: frozenset[int] = frozenset()  # those for which `Op.FMA` is known to round once
+    exact_division: frozenset[int] = frozenset()  # those for which `Op.DIV` and `Op.SQRT` are IEEE 754's
 
 
 class Memory(Protocol):
@@ -97,7 +109,7 @@ class Device(Protocol):
         """Zeroes all of it."""
 
     def build(self, kernel: Kernel) -> Pipeline:
-        """Raises `DeviceError`, naming the feature, if the kernel needs one that the device lacks."""
+        """Raises `MissingFeature` if the kernel needs one that the device lacks."""
 
     def dispatch(
         self,

@@ -78,7 +78,7 @@ class Program:
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
-    stack = Stack(width)
+    stack = Stack(width if tuning.shared_stack else 1)
     shared = {
         name: Buffer(name, Type.U32, length, shared=True)
         for name, length in (
@@ -88,6 +88,10 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         )
     }
     unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, {"width": width, **shared})
+    unit.links |= {
+        "fused_fma": tuple(bits in options.traits.fused_fma for bits in (32, 64)),
+        "exact_division": tuple(bits in options.traits.exact_division for bits in (32, 64)),
+    }
     tasks = frontend.compile_tasks(unit, root, constants)
     written = written_addresses(tasks)
     machines = StateMachines(tasks, stack)
@@ -99,12 +103,17 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
     room = (options.traits.shared_bytes // 4 - sum(each.length for each in shared.values())) // width
-    limit = _stack_limit(machines.states, min(room, tuning.stack_words) - headroom, tuning)
-    stack.buffer.length = (limit + headroom) * width
+    limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
+    stack.buffer.length = (limit + headroom) * stack.width
 
+    table_words = (machines.states[-1].number + 1) * layout.ROW
+    step_cost = sum(case.cost for case in machines.cases)
     unit.links |= {
         "tuning": tuning,
         "stack": stack.buffer,
+        "state_table": Buffer("states", Type.U32, table_words, shared=True) if table_words <= 256 else None,
+        "step_cost": step_cost,
+        "steps_per_check": max(min(tuning.step_fuel // step_cost, 4), 1),
         "stack_words": limit + headroom,
         "stack_limit": limit,
         "register_words": registers,
@@ -116,8 +125,6 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     body = frontend.compile_procedure(unit, cast(FunctionType, worker.main))
     body = structure(body)
     Liveness(body, prune=True)
-    if limit + headroom > room:
-        _make_private(stack, body)
     return Program(
         Kernel(body, width),
         frontend.signature_of(unit, root),

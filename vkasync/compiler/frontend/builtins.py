@@ -49,7 +49,7 @@ from vkasync.compiler.frontend.values import (
     type_of,
 )
 from vkasync.compiler.ir import Const, Instr, Op, Type
-from vkasync.compiler.library import floats, integers
+from vkasync.compiler.library import floats, integers, sequences
 from vkasync.compiler.library.catalogue import MATH_FUNCTIONS
 
 FUNCTIONS[arrays.reshape] = arrays.reshape
@@ -105,9 +105,11 @@ def _abs(cx: Context, value: Value, /) -> Value:
 
 
 def _extreme(function: Callable[..., Any], cx: Context, first: Value, /, *rest: Value) -> Value:
+    if isinstance(first, Array) and len(first.shape) == 1 and not rest:
+        return cx.call(sequences.extreme, Static(function), first)
     values = first.items if isinstance(first, Tuple) and not rest else (first, *rest)
     if not values or not (rest or isinstance(first, Tuple)):
-        cx.refuse(f"{function.__name__}() takes several values or a tuple", "use a `for` loop for an array")
+        cx.refuse(f"{function.__name__}() takes several values, a tuple or a 1-D array", "use a `for` loop")
 
     def better(best: Value, other: Value) -> Value:
         if folded := fold_literals(function, best, other):
@@ -198,6 +200,13 @@ def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords:
         is_test = function in (math.isnan, math.isinf, math.isfinite, math.isclose)
         return boolean(bool(folded.options[0])) if is_test else folded
     library, takes = MATH_FUNCTIONS[function]
+    if takes == "tuples":
+        for value in values:
+            if not isinstance(value, Tuple):
+                cx.refuse(*misuse(value, "a tuple of numbers"))
+        if len({len(value.items) for value in values if isinstance(value, Tuple)}) > 1:
+            cx.refuse("both points must have the same number of dimensions", "give tuples of one length")
+        return cx.call(library, *values, keywords=keywords)
     split = 1 if takes == "float, integer" else len(values)
     head, rest = values[:split], values[split:]
     if head:
@@ -233,6 +242,11 @@ def _bitcast(cx: Context, to: Value, value: Value) -> Value:
 @FUNCTIONS.on(intrinsics.bits_of)
 def _bits_of(cx: Context, value: Value) -> Value:
     return literal(machine_type(number(cx, value)).bits)
+
+
+@FUNCTIONS.on(intrinsics.is_known)
+def _is_known(cx: Context, value: Value) -> Value:
+    return boolean(isinstance(operand(cx, value), Const))
 
 
 @FUNCTIONS.on(intrinsics.as_unsigned)

@@ -28,6 +28,8 @@ _TRAITS = Traits(
     clock_rate=None,
     loop_cap=None,
     float_atomic_add=frozenset({32, 64}),
+    fused_fma=frozenset({32, 64}),
+    exact_division=frozenset({32, 64}),
 )
 _LARGEST_TRANSFER = 1 << 16
 
