@@ -1,4 +1,4 @@
-# Set-up that scripts/test and scripts/demo share. It writes only to .venv and .tools, unless it needs apt.
+# Set-up that the other scripts share. It writes only to .venv and .tools, unless it needs apt.
 # Each step does nothing once it has succeeded.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -81,21 +81,22 @@ install_vulkan() {
         export PATH=$CONDA_TOOLS/bin:$PATH
         export LD_LIBRARY_PATH=$CONDA_TOOLS/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         export VK_LAYER_PATH=$CONDA_TOOLS/share/vulkan/explicit_layer.d
-        CPU_DRIVER=$(lavapipe_in "$CONDA_TOOLS")
+        CPU_DRIVER=$(manifest_in "$CONDA_TOOLS" lvp)
     else
         apt_install libvulkan1 spirv-tools glslang-tools vulkan-validationlayers mesa-vulkan-drivers
         say "using the Vulkan tools from apt"
-        CPU_DRIVER=$(lavapipe_in /usr)
+        CPU_DRIVER=$(manifest_in /usr lvp)
     fi
 }
 
-lavapipe_in() {
+# manifest_in PREFIX DRIVER: the manifest of one of Mesa's drivers; lavapipe is "lvp".
+manifest_in() {
     local manifest
-    for manifest in "$1"/share/vulkan/icd.d/lvp_icd{".$(uname -m)",}.json; do
+    for manifest in "$1/share/vulkan/icd.d/$2"_icd{".$(uname -m)",}.json; do
         if [[ -e $manifest ]]; then
             echo "$manifest"
             return
         fi
     done
-    fail "found no lavapipe under $1"
+    fail "found no $2 driver under $1"
 }

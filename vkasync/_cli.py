@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import vkasync as va
 from vkasync._demo import run_demo
+from vkasync.conformance import command as conformance
 
 
 def _list_devices(options: argparse.Namespace) -> int:
@@ -43,6 +44,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--device", help="an index, part of a name or vendor, or 'simulator'")
     demo.add_argument("--subgroup-size", type=int, metavar="N", help="by default the device's own")
     demo.set_defaults(action=_demo)
+    conformance.add_options(
+        commands.add_parser("conformance", help="check that a device gives right answers")
+    )
     return parser
 
 
@@ -52,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
         try:
             status: int = options.action(options)
-        except (va.DeviceError, ValueError) as error:
+        except (va.DeviceError, ValueError, OSError) as error:
             print(f"vkasync: {error}", file=sys.stderr)
             return 1
         except KeyboardInterrupt:

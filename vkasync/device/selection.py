@@ -28,28 +28,43 @@ def open_device(choice: int | str | None, subgroup_size: int | None, seed: int |
 
     `VKASYNC_DEVICE` and `VKASYNC_SUBGROUP_SIZE` stand in for `None`. Only the simulator uses `seed`.
     """
-    choice, origin = _resolve_choice(choice)
-    width = _resolve_width(subgroup_size)
-    if isinstance(choice, str) and choice.casefold() == SIMULATOR:
-        return _open_simulator(width, seed)
+    width = resolve_width(subgroup_size)
+    physical = choose_device(choice)
+    if physical is None:
+        from vkasync.device.simulator import INFO, Simulator
 
-    usable, obstacles = _survey()
-    if choice is not None:
-        physical = _find(choice, origin, usable, obstacles)
-    elif not usable:
-        _warn(
-            f"no usable Vulkan device ({'; '.join(obstacles)}): running on the simulator, which is very slow"
-        )
-        return _open_simulator(width, seed)
-    else:
-        physical = usable[0]
-        if physical.info.kind == "cpu":
-            why = f" ({'; '.join(obstacles)})" if obstacles else ""
-            _warn(f"no usable GPU{why}: running on the CPU driver {physical.info.name}")
+        return Simulator(offered_width(INFO, width), seed)
 
     from vkasync.device.vulkan.device import VulkanDevice
 
-    return VulkanDevice(physical, _offered_width(physical.info, width))
+    return VulkanDevice(physical, offered_width(physical.info, width))
+
+
+def describe_device(choice: int | str | None) -> DeviceInfo:
+    """The device that `open_device` would open."""
+    from vkasync.device.simulator import INFO
+
+    physical = choose_device(choice)
+    return INFO if physical is None else physical.info
+
+
+def choose_device(choice: int | str | None) -> PhysicalDevice | None:
+    """None stands for the simulator."""
+    choice, origin = _resolve_choice(choice)
+    if isinstance(choice, str) and choice.casefold() == SIMULATOR:
+        return None
+    usable, obstacles = _survey()
+    if choice is not None:
+        return _find(choice, origin, usable, obstacles)
+    if not usable:
+        _warn(
+            f"no usable Vulkan device ({'; '.join(obstacles)}): running on the simulator, which is very slow"
+        )
+        return None
+    if usable[0].info.kind == "cpu":
+        why = f" ({'; '.join(obstacles)})" if obstacles else ""
+        _warn(f"no usable GPU{why}: running on the CPU driver {usable[0].info.name}")
+    return usable[0]
 
 
 def _survey() -> tuple[list[PhysicalDevice], list[str]]:
@@ -79,7 +94,7 @@ def _resolve_choice(choice: object) -> tuple[int | str | None, str]:
     return operator.index(choice), origin
 
 
-def _resolve_width(size: object) -> int | None:
+def resolve_width(size: object) -> int | None:
     if size is None:
         text = os.environ.get("VKASYNC_SUBGROUP_SIZE", "").strip()
         if text and not text.isdecimal():
@@ -113,7 +128,7 @@ def _names(info: DeviceInfo) -> tuple[str, ...]:
     return (info.name, info.vendor, "lavapipe") if info.driver == "llvmpipe" else (info.name, info.vendor)
 
 
-def _offered_width(info: DeviceInfo, width: int | None) -> int:
+def offered_width(info: DeviceInfo, width: int | None) -> int:
     if width is None:
         return info.default_subgroup_size
     if width not in info.subgroup_sizes:
@@ -123,12 +138,6 @@ def _offered_width(info: DeviceInfo, width: int | None) -> int:
         offered = ", ".join(map(str, info.subgroup_sizes))
         raise DeviceError(f"{info.name} has no subgroup size {width}. On offer: {offered}.{hint}")
     return width
-
-
-def _open_simulator(width: int | None, seed: int | None) -> Device:
-    from vkasync.device.simulator import INFO, Simulator
-
-    return Simulator(_offered_width(INFO, width), seed)
 
 
 def _warn(message: str) -> None:

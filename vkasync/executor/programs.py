@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections import OrderedDict
 from typing import Any
@@ -10,10 +11,13 @@ from vkasync._task import Call, Task
 from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
 from vkasync.executor.marshal import checked_constant
-from vkasync.executor.program import RUNTIME, BuildOptions, link
+from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
 from vkasync.executor.workspace import LoadedProgram
 
 _MOST_PROGRAMS = 256
+_MOST_LINKED = 32
+_linked: OrderedDict[tuple[object, str, BuildOptions], Program] = OrderedDict()
+_linked_lock = threading.Lock()
 _signatures: weakref.WeakKeyDictionary[Task[..., Any], Signature] = weakref.WeakKeyDictionary()
 
 
@@ -47,6 +51,20 @@ def constants_of(call: Call[Any]) -> dict[str, object]:
     }
 
 
+def _link_once(task: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
+    """Executors with the same options share programs, as when a test opens one for each seed."""
+    key = (task, repr(constants), options)
+    program = _linked.get(key)
+    if program is None or not program.is_current():
+        program = link(task, constants, options)
+    with _linked_lock:
+        _linked[key] = program
+        _linked.move_to_end(key)
+        if len(_linked) > _MOST_LINKED:
+            _linked.popitem(last=False)
+    return program
+
+
 class Programs:
     """Keeps those most recently used."""
 
@@ -61,7 +79,7 @@ class Programs:
             self._loaded.pop(key).free()
         if key not in self._loaded:
             self._loaded[key] = LoadedProgram(
-                self._device, link(call._task, constants, self._options), self._workers
+                self._device, _link_once(call._task, constants, self._options), self._workers
             )
             if len(self._loaded) > _MOST_PROGRAMS:
                 self._loaded.popitem(last=False)[1].free()

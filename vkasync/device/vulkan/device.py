@@ -13,16 +13,18 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from vkasync._errors import DeviceError
-from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
-from vkasync.device.interface import Memory, Patch, Pipeline, Region, Traits
+from vkasync.compiler.ir import MAX_PARAMETERS, Kernel, Type
+from vkasync.device.interface import Memory, Patch, Pipeline, Region
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.allocator import Allocator, Place
 from vkasync.device.vulkan.api import CData
 from vkasync.device.vulkan.buffers import Buffers, RawBuffer
+from vkasync.device.vulkan.float_probe import FloatFindings, probe_floats
 from vkasync.device.vulkan.logical import LogicalDevice
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
@@ -31,9 +33,9 @@ from vkasync.device.vulkan.staging import Staging
 from vkasync.spirv_gen import Feature
 
 _MAX_INLINE_BYTES = 64 << 10
-_FLOAT_ADDS = {32: Feature.FLOAT32_ATOMIC_ADD, 64: Feature.FLOAT64_ATOMIC_ADD}
 
 _findings: dict[tuple[PhysicalDevice, int], Findings] = {}
+_float_findings: dict[tuple[PhysicalDevice, int], FloatFindings] = {}
 
 
 class _Resource:
@@ -112,17 +114,15 @@ class VulkanDevice:
             self._staging = Staging(self._buffers, self._queue)
             if (physical, width) not in _findings:
                 _findings[physical, width] = self_test(self, has_clock=Feature.CLOCK in physical.features)
+            if (physical, width) not in _float_findings:
+                kinds = [Type.F32, Type.F64] if Feature.FLOAT64 in physical.features else [Type.F32]
+                _float_findings[physical, width] = probe_floats(self, kinds)
         except BaseException:
             self.close()
             raise
-        self.traits = Traits(
-            compute_units=physical.compute_units,
-            shared_bytes=physical.shared_bytes,
-            memory_bytes=self._buffers.heap_bytes,
-            clock_rate=_findings[physical, width].clock_rate,
-            loop_cap=_findings[physical, width].loop_cap,
-            float_atomic_add=frozenset(bits for bits, add in _FLOAT_ADDS.items() if add in physical.features),
-        )
+        found = _findings[physical, width]
+        self.traits = physical.traits(self._buffers.heap_bytes, found.clock_rate, found.loop_cap)
+        self.traits = replace(self.traits, **_float_findings[physical, width]._asdict())
 
     @_guarded
     def allocate(self, nbytes: int) -> Memory:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from vkasync._errors import DeviceError
 from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
+from vkasync.device.interface import MissingFeature
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
@@ -26,7 +27,7 @@ class LogicalDevice:
             lib.vkCreatePipelineLayout, "VkPipelineLayout", "make a layout", self.handle, layout
         )
 
-    def create_pipeline(self, kernel: Kernel) -> CData:
+    def create_pipeline(self, kernel: Kernel, flags: int = 0) -> CData:
         module = generate(kernel, self.physical.target)
         self._check_needs(module)
         code = ffi.from_buffer("uint32_t[]", module.spirv)
@@ -35,7 +36,11 @@ class LogicalDevice:
         try:
             stage = self._stage(shader, kernel.width)
             info = struct(
-                "VkComputePipelineCreateInfo", stage=stage[0], layout=self.layout, basePipelineIndex=-1
+                "VkComputePipelineCreateInfo",
+                flags=flags,
+                stage=stage[0],
+                layout=self.layout,
+                basePipelineIndex=-1,
             )
             no_cache = ffi.cast("VkPipelineCache", 0)
             pipeline = api.create(
@@ -66,7 +71,7 @@ class LogicalDevice:
         physical = self.physical
         if missing := module.features - physical.features:
             offered = ", ".join(sorted(map(str, physical.features))) or "no optional feature"
-            raise DeviceError(
+            raise MissingFeature(
                 f"the program needs {' and '.join(sorted(map(str, missing)))}, which {physical.info.name} "
                 f"lacks. It offers {offered}."
             )

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal
 
 from vkasync._errors import DeviceError
-from vkasync.device.interface import DeviceInfo
+from vkasync.device.interface import DeviceInfo, Traits
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.spirv_gen import Feature, Target
@@ -63,7 +63,13 @@ FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
         "VK_EXT_shader_atomic_float",
         ("shaderBufferFloat32AtomicAdd", "shaderBufferFloat64AtomicAdd"),
     ),
+    (
+        "VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR",
+        "VK_KHR_pipeline_executable_properties",
+        ("pipelineExecutableInfo",),
+    ),
 )
+_FLOAT_ADDS = {32: Feature.FLOAT32_ATOMIC_ADD, 64: Feature.FLOAT64_ATOMIC_ADD}
 
 _survey_lock = threading.Lock()
 
@@ -130,6 +136,17 @@ class PhysicalDevice:
         ]
         if not computing:
             self.missing.append("a compute queue")
+
+    def traits(self, memory_bytes: int, clock_rate: float | None, loop_cap: int | None) -> Traits:
+        """The arguments are what only an open device can tell."""
+        return Traits(
+            compute_units=self.compute_units,
+            shared_bytes=self.shared_bytes,
+            memory_bytes=memory_bytes,
+            clock_rate=clock_rate,
+            loop_cap=loop_cap,
+            float_atomic_add=frozenset(bits for bits, add in _FLOAT_ADDS.items() if add in self.features),
+        )
 
     def supports(self, extension: str | None) -> bool:
         """Whether the extension's structs may be used, be it as part of Vulkan 1.3."""

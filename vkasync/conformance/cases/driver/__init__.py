@@ -1,0 +1,1 @@
+"""What the scheduler and the compiler rely on a driver to do."""

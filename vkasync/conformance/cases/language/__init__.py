@@ -1,0 +1,1 @@
+"""A task means what the same Python means."""

@@ -1,0 +1,58 @@
+"""Runs small kernels without the scheduler, to test what tasks cannot reach: collectives and fences.
+
+A probe is a function of no arguments in the scheduler's own language. All lanes run it, on `words()`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from types import FunctionType
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync.compiler import frontend
+from vkasync.compiler.intrinsics import linked, parameter, words_at
+from vkasync.compiler.ir import Buffer, Kernel, Type
+from vkasync.compiler.passes.liveness import Liveness
+from vkasync.compiler.passes.structure import structure
+from vkasync.device.interface import Device, Region
+from vkasync.executor.program import RUNTIME
+
+Probe = Callable[[], None]
+
+WIDTH: int = linked("width")
+SHARED: Any = linked("shared")  # a word for each lane
+
+
+def words() -> Any:
+    return words_at(parameter(0), parameter(1))
+
+
+def workgroup_count() -> Any:
+    return parameter(2)
+
+
+@cache
+def kernel_of(probe: Probe, width: int) -> Kernel:
+    links = {"width": width, "shared": Buffer("shared", Type.U32, width, shared=True)}
+    unit = frontend.Unit(RUNTIME, False, frozenset(), links)
+    body = structure(frontend.compile_procedure(unit, cast(FunctionType, probe)))
+    Liveness(body, prune=True)
+    return Kernel(body, width)
+
+
+def run(device: Device, probe: Probe, workgroups: int, before: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """The words after one dispatch."""
+    after = np.array(before, order="C")
+    pipeline = device.build(kernel_of(probe, device.width))
+    memory = device.allocate(after.nbytes)
+    try:
+        device.write(memory, 0, after.data)
+        parameters = (memory.address & 0xFFFFFFFF, memory.address >> 32, workgroups)
+        device.dispatch(pipeline, workgroups, parameters, fetch=Region(memory, 0, 4))
+        device.read(memory, 0, after.data)
+    finally:
+        memory.free()
+        pipeline.free()
+    return after
