@@ -85,8 +85,8 @@ def _nearest_whole(pair: Any) -> Any:
 
 def round_to_digits(x: Any, digits: i32) -> Any:
     powers = for_width(x, _POWERS_OF_TEN)
-    high, low, exponent = powers[min(u32(abs(digits)), len(powers) - 1)]
-    unit, shift = (type(x)(high), type(x)(low)), i32(exponent)
+    row = min(u32(abs(digits)), len(powers) - 1)
+    unit, shift = (type(x)(powers[row][0]), type(x)(powers[row][1])), i32(powers[row][2])
     shifted = ldexp(abs(x), shift if digits >= 0 else -shift)
     scaled = times(unit, shifted) if digits >= 0 else double_word_quotient((shifted, type(x)(0)), unit)
     if not scaled[0] < power_of_two(x, fraction_bits(x) + 1):  # the decimals lie closer than the floats

@@ -33,7 +33,8 @@ _TINY = 2.0**-56  # below this, gamma(x) rounds to 1 / x; above its inverse, lga
 
 
 def _small_erf(x: Any) -> Any:
-    return raw_fma(x, polynomial(x * x, ERF), x)
+    excess = polynomial(x * x, ERF)
+    return x * (1 + excess) if abs(x) < _TINY else raw_fma(x, excess, x)  # whose product might be flushed
 
 
 def _tail(size: Any) -> Any:

@@ -53,7 +53,7 @@ def _window(size: Any, start: u32) -> Any:
     table, bits = for_width(size, _TWO_OVER_PI_WORDS), bits_of(size)
     at, shift = start // bits, start % bits
 
-    def stored(offset: int) -> Any:
+    def stored(offset: u32) -> Any:
         return type(as_unsigned(size))(table[at + offset])
 
     def joined(upper: Any, lower: Any) -> Any:
