@@ -18,8 +18,10 @@ class Tuning:
     quantum: int = 256  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
-    stack_words: int = 96  # but is longer than this only where one frame needs it
+    stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
+    shared_stack: bool = False
+    step_fuel: int = 128
     patience: int = 1 << 20
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB

@@ -19,7 +19,7 @@ from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, lane, setting, wor
 
 
 def is_idle() -> bool:
-    return cpu.state == IDLE and lane.incoming == 0
+    return cpu.state | lane.incoming == IDLE
 
 
 def is_overflowing() -> bool:

@@ -12,20 +12,28 @@ from typing import Any
 
 from vkasync._language import atomic_add, atomic_store
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import linked, multiply_high, parameter, shuffle, sync_lanes, words_at
+from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
 from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
 from vkasync.shaders import offers
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
-from vkasync.shaders.state import STACK_WORDS, WIDTH, area, lane, set_stack_word, setting, stack_word, worker
+from vkasync.shaders.state import (
+    STACK_WORDS,
+    WIDTH,
+    area,
+    lane,
+    set_stack_word,
+    setting,
+    stack_word,
+    uniform,
+    worker,
+)
 
 REGISTER_WORDS: int = linked("register_words")
 
 
 def _ticket(counter: u32) -> u32:
-    drawn: u32 = atomic_add(area(Area.CONTROL), counter, 1) if cpu.lane == 0 else 0
-    ticket: u32 = shuffle(drawn, u32(0))
-    return ticket
+    return uniform(atomic_add(area(Area.CONTROL), counter, 1) if cpu.lane == 0 else 0)
 
 
 def _in_ring(position: u32) -> u32:
@@ -59,26 +67,28 @@ def save(offer: u32) -> None:
         atomic_store(area(Area.CONTROL), REPORT + Report.FAULT, 1 + context * WIDTH + cpu.lane)
 
 
-def adopt() -> None:
-    """For a worker with no work at all."""
+def adopt() -> u32:
+    """For a worker with no work at all. Gives what this lane's offer cell now holds."""
     ticket = _ticket(CLAIMED)
     worker.may_adopt = ticket + 1 < setting(Setting.WAITING_CONTEXTS)
     if ticket >= setting(Setting.WAITING_CONTEXTS):
-        return
+        return 0
     if setting(Setting.ROOT) != 0:
         lane.incoming = setting(Setting.ROOT) if cpu.lane == 0 else 0
-        return
+        return 0
     words = _column(_in_ring(ticket))
     cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
     lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)
-    worker.until_fair_turn, worker.fair_turns, owed, _ = _four(words, Saved.UNTIL_FAIR_TURN)
-    lane.parking, worker.owed = parking != 0, owed != 0
+    until_fair_turn, fair_turns, owed, _ = _four(words, Saved.UNTIL_FAIR_TURN)
+    worker.until_fair_turn, worker.fair_turns = uniform(until_fair_turn), uniform(fair_turns)
+    lane.parking, worker.owed = parking != 0, uniform(owed) != 0
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()
     offers.publish(offer)
+    return offer
 
 
 def _four(words: Any, first: u32) -> tuple[u32, u32, u32, u32]:

@@ -15,7 +15,7 @@ from vkasync.compiler.intrinsics import Registers, count_lanes, linked, rank_amo
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
-from vkasync.shaders.state import WIDTH
+from vkasync.shaders.state import WIDTH, uniform
 
 ENDS: Any = linked("deque_ends")
 END_WORDS = 4  # for each lane: two queues of two ends
@@ -74,7 +74,7 @@ class Deque(Registers):
 
     def restore(self, head: u32, tail: u32, oldest: u32, newest: u32) -> None:
         """The caller runs `sync_lanes` afterwards."""
-        self.head, self.tail = head, tail
+        self.head, self.tail = uniform(head), uniform(tail)
         ENDS[_end(self.oldest, cpu.lane)] = oldest
         ENDS[_end(self.newest, cpu.lane)] = newest
 

@@ -13,7 +13,7 @@ from typing import Any
 from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync._task import task
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, linked, release, sync_lanes, words_at
+from vkasync.compiler.intrinsics import acquire, linked, release, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import (
     CURSOR,
@@ -33,15 +33,14 @@ FREE_LISTS: Any = linked("free_lists")  # for each size class and lane: the firs
 SEGMENT_ADDRESSES: Any = linked("segment_addresses")
 SIZE_CLASSES: int = linked("size_classes")
 _LINK, _LENGTH = 0, 1  # in a free block; the length is kept only at the head of a list in the depot
-_DEPOT_PROBES = 2
 
 
 def open_heap() -> None:
+    """The caller runs `sync_lanes` afterwards."""
     for word in range(cpu.lane, u32(2 * MAX_SEGMENTS), WIDTH):
         SEGMENT_ADDRESSES[word] = area(Area.CONTROL)[SEGMENTS + word]
     for word in range(u32(2 * SIZE_CLASSES)):
         FREE_LISTS[word * WIDTH + cpu.lane] = area(Area.FREE_LISTS)[_kept_at(word)]
-    sync_lanes()  # for SEGMENT_ADDRESSES
 
 
 def close_heap() -> None:
@@ -74,10 +73,12 @@ def allocate(size_class: u32, needed: bool) -> u32:
     first = 2 * size_class * WIDTH + cpu.lane
     block, length = FREE_LISTS[first], FREE_LISTS[first + WIDTH]
     if block == 0:
-        cursor = atomic_load(area(Area.CONTROL), CURSOR)
+        cell = _random_cell(size_class)
+        cursor, deposited = atomic_load(area(Area.CONTROL), CURSOR), atomic_load(area(Area.DEPOT), cell)
         end = setting(Setting.HEAP_END) if needed else setting(Setting.SHARING_END)
         size = 1 << size_class
-        block = _from_depot(size_class, needed and cursor + size > end)
+        if deposited != 0 or cursor + size > setting(Setting.HEAP_END):
+            block = _from_depot(cell)
         if block == 0:
             return _from_segment(cursor, size, end, needed)
         length = words_of(block)[_LENGTH]
@@ -87,15 +88,12 @@ def allocate(size_class: u32, needed: bool) -> u32:
     return block
 
 
-def _from_depot(size_class: u32, thorough: bool) -> u32:
-    start = _random_cell(size_class)
-    for probe in range(u32(DEPOT_CELLS if thorough else _DEPOT_PROBES)):
-        cell = start ^ probe
-        if atomic_load(area(Area.DEPOT), cell) != 0:
-            block: u32 = atomic_exchange(area(Area.DEPOT), cell, 0)
-            if block != 0:
-                acquire()  # pairs with the release in `free`
-                return block
+def _from_depot(first_cell: u32) -> u32:
+    for probe in range(u32(DEPOT_CELLS)):
+        block: u32 = atomic_exchange(area(Area.DEPOT), first_cell ^ probe, 0)
+        if block != 0:
+            acquire()  # pairs with the release in `free`
+            return block
     return 0
 
 

@@ -18,13 +18,13 @@ from vkasync.compiler.intrinsics import (
 )
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import Area, Setting
-from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
+from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, uniform, worker
 
 NOBODY = 0xFFFFFFFF
 
 
-def own_cell_is_full() -> bool:
-    return worker.offering and atomic_load(area(Area.OFFERS), worker.index * WIDTH + cpu.lane) != 0
+def own_cell() -> u32:
+    return atomic_load(area(Area.OFFERS), worker.index * WIDTH + cpu.lane) if worker.offering else 0
 
 
 def publish(task: u32) -> None:
@@ -45,13 +45,12 @@ def find_victim() -> u32:
     """Looks at the hints of a random run of workers. Gives one of them, or NOBODY."""
     lane.random = next_random(lane.random)
     workers = setting(Setting.WORKERS)
-    victim = multiply_high(shuffle(lane.random, u32(0)), workers) + cpu.lane
+    victim = multiply_high(uniform(lane.random), workers) + cpu.lane
     victim -= workers if victim >= workers else 0
     hinted = victim < workers and atomic_load(area(Area.HINTS), victim) != 0
     if not any_lane(hinted):
         return NOBODY
-    chosen: u32 = shuffle(victim, first_lane(hinted))
-    return chosen
+    return uniform(shuffle(victim, first_lane(hinted)))
 
 
 def take(victim: u32, wanted: bool) -> u32:

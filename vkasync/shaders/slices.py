@@ -4,11 +4,11 @@ from typing import Any
 
 from vkasync._language import atomic_add, atomic_load, atomic_max, atomic_store
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, clock, lane_sum, linked, shuffle
+from vkasync.compiler.intrinsics import Registers, clock, lane_sum, linked
 from vkasync.compiler.passes.fuel import LEAST_PER_TURN
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import LINE, REPORT, STOP, STOP_COPIES, UNLIMITED, Area, Report, Setting
-from vkasync.shaders.state import WIDTH, area, lane, setting, worker
+from vkasync.shaders.state import WIDTH, area, lane, setting, uniform, worker
 
 HAS_CLOCK: bool = linked("has_clock")
 LOOP_BUDGET: Any = linked("loop_budget")  # None unless the driver caps loops
@@ -25,35 +25,24 @@ class Meter(Registers):
 meter = Meter("meter")
 
 
-def _report(field: u32) -> u32:
-    value: u32 = atomic_load(area(Area.CONTROL), REPORT + field) if cpu.lane == 0 else 0
-    agreed: u32 = shuffle(value, u32(0))
-    return agreed
-
-
-def _now() -> u32:
-    now: u32 = shuffle(clock(), u32(0))
-    return now
-
-
 def start() -> None:
     # Where workers run one after another, each goes on from the time that the earlier ones took.
-    meter.spent, meter.turns = _report(Report.SPENT), 0
-    meter.clock = _now() if HAS_CLOCK else 0
+    meter.spent, meter.turns = uniform(atomic_load(area(Area.CONTROL), REPORT + Report.SPENT)), 0
+    meter.clock = uniform(clock()) if HAS_CLOCK else 0
 
 
-def stop_is_asked() -> bool:
+def stop_flag() -> u32:
     """This lane's view; lanes may differ."""
-    return cpu.lane == 0 and atomic_load(area(Area.CONTROL), STOP + worker.index % STOP_COPIES * LINE) != 0
+    return atomic_load(area(Area.CONTROL), STOP + worker.index % STOP_COPIES * LINE)
 
 
 def charge(steps: u32) -> None:
     """Accounts for a round of that many steps."""
     if HAS_CLOCK:
-        now = _now()
+        now = uniform(clock())
         cost, meter.clock = now - meter.clock, now
     if not HAS_CLOCK or LOOP_BUDGET is not None:
-        fuel = lane_sum(u32(worker.fuel - cpu.fuel)) if steps != 0 else 0
+        fuel = uniform(lane_sum(u32(worker.fuel - cpu.fuel))) if steps != 0 else 0
     if not HAS_CLOCK:
         cost = _WORK_PER_ROUND + fuel // (_FUEL_PER_WORK * WIDTH) + steps
     meter.spent += min(cost, UNLIMITED - 1 - meter.spent)

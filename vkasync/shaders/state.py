@@ -4,7 +4,7 @@ from typing import Any
 
 from vkasync._language import atomic_store
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, linked, parameter, words_at
+from vkasync.compiler.intrinsics import Registers, linked, parameter, shuffle, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import LINE, ROW, STOP, STOP_COPIES, Area
 
@@ -13,6 +13,9 @@ TUNING: Any = linked("tuning")
 STACK: Any = linked("stack")
 STACK_WORDS: int = linked("stack_words")
 STACK_LIMIT: int = linked("stack_limit")  # see `machine`
+STATE_TABLE: Any = linked(
+    "state_table"
+)  # a copy in shared memory, which fences do not evict; None if too long
 _AREAS = len(Area)
 
 
@@ -56,7 +59,14 @@ def setting(which: u32) -> u32:
 
 
 def row(state: u32, column: u32) -> u32:
-    return area(Area.STATES)[state * ROW + column]
+    return (area(Area.STATES) if STATE_TABLE is None else STATE_TABLE)[state * ROW + column]
+
+
+def copy_state_table() -> None:
+    """The caller runs `sync_lanes` afterwards."""
+    if STATE_TABLE is not None:
+        for word in range(cpu.lane, u32(len(STATE_TABLE)), WIDTH):
+            STATE_TABLE[word] = area(Area.STATES)[word]
 
 
 def read_constant(index: u32) -> u32:
@@ -64,11 +74,16 @@ def read_constant(index: u32) -> u32:
 
 
 def stack_word(depth: u32) -> u32:
-    return STACK[depth * WIDTH + cpu.lane]
+    return STACK[depth * WIDTH + cpu.lane if TUNING.shared_stack else depth]
 
 
 def set_stack_word(depth: u32, value: u32) -> None:
-    STACK[depth * WIDTH + cpu.lane] = value
+    STACK[depth * WIDTH + cpu.lane if TUNING.shared_stack else depth] = value
+
+
+def uniform(value: u32) -> u32:
+    """The first lane's value, in a form that drivers know to be the same in all lanes."""
+    return shuffle(value, u32(0))
 
 
 def next_random(seed: u32) -> u32:

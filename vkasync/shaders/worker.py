@@ -9,46 +9,61 @@ Invariants:
 from typing import Any
 
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import any_lane, count_lanes, lane_index, linked, worker_index
+from vkasync.compiler.intrinsics import any_lane, count_lanes, lane_index, linked, sync_lanes, worker_index
 from vkasync.compiler.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, contexts, heap, joins, offers, slices
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import Setting
-from vkasync.shaders.state import TUNING, WIDTH, lane, next_random, setting, stop_everyone, worker
+from vkasync.shaders.state import (
+    STACK_LIMIT,
+    TUNING,
+    WIDTH,
+    copy_state_table,
+    lane,
+    next_random,
+    setting,
+    stop_everyone,
+    worker,
+)
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
 load_registers: Any = linked("load_registers")
 store_registers: Any = linked("store_registers")
 step: Any = linked("step")
+STEP_COST: int = linked("step_cost")  # of all the cases
+STEPS_PER_CHECK: int = linked("steps_per_check")
 _ROUNDS_PER_REPORT = 4096
 
 
 def main() -> None:
     _begin()
-    while True:
-        cell_is_full = offers.own_cell_is_full()
-        if any_lane(slices.stop_is_asked()):
-            break
-        worker.offering = any_lane(cell_is_full)
+    stopping, cell = any_lane(slices.stop_flag() != 0), u32(0)
+    while not stopping:
         if worker.may_adopt and not _has_work():
-            contexts.adopt()
-        _schedule(cell_is_full)
+            cell = contexts.adopt()
+        _schedule(cell != 0)
         slices.charge(_run_tasks())
-
-        worker.round += 1
-        if worker.round % _ROUNDS_PER_REPORT == 0:
-            slices.report_tasks()
-        busy = _has_work()
-        worker.idle_rounds = 0 if busy or worker.may_adopt else worker.idle_rounds + 1
-        if (
-            slices.is_over()
-            or any_lane(cpu.state == FAILED)
-            or worker.idle_rounds > setting(Setting.PATIENCE)
-        ):
-            if busy and cpu.lane == 0:
-                stop_everyone()
-            break
+        cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
+        if cpu.state == RETURNING:
+            joins.deliver_result()
+        worker.offering = any_lane(cell != 0)
+        stopping = _end_round() | any_lane(stop != 0)
     _leave()
+
+
+def _end_round() -> bool:
+    """Whether this worker has a reason of its own to leave."""
+    worker.round += 1
+    if worker.round % _ROUNDS_PER_REPORT == 0:
+        slices.report_tasks()
+    busy = _has_work()
+    worker.idle_rounds = 0 if busy | worker.may_adopt else worker.idle_rounds + 1
+    leaving = (
+        slices.is_over() | any_lane(cpu.state == FAILED) | (worker.idle_rounds > setting(Setting.PATIENCE))
+    )
+    if leaving & busy & (cpu.lane == 0):
+        stop_everyone()
+    return leaving
 
 
 def _begin() -> None:
@@ -61,18 +76,18 @@ def _begin() -> None:
     worker.offering, worker.owed, worker.may_adopt = False, False, True
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     heap.open_heap()
+    copy_state_table()
+    sync_lanes()
     slices.start()
 
 
 def _has_work() -> bool:
-    return any_lane(not balance.is_idle()) or balance.queued() != 0 or worker.offering
+    return any_lane(not balance.is_idle()) | (balance.queued() != 0) | worker.offering
 
 
 def _schedule(cell_is_full: bool) -> None:
     if _has_work():
-        if cpu.state == RETURNING:
-            joins.deliver_result()
-        elif cpu.state == YIELDING:
+        if cpu.state == YIELDING:
             cpu.state, lane.parking = cpu.caller, True
         balance.count_down_to_fair_turn()
         balance.share()
@@ -87,33 +102,36 @@ def _schedule(cell_is_full: bool) -> None:
 
 
 def _can_run() -> bool:
-    return cpu.state >= FIRST_STATE and not balance.is_overflowing()
+    return (cpu.state >= FIRST_STATE) & ((cpu.top <= STACK_LIMIT) | (cpu.state == cpu.caller))
 
 
 def _run_tasks() -> u32:
     """Steps until the fuel is gone, or the lanes that have stopped are worth a round. Gives the steps."""
-    steps = u32(0)
-    cpu.fuel = worker.fuel
-    taking_part = _can_run() and not lane.parking
-    started = count_lanes(taking_part)
+    steps, cpu.fuel = u32(0), worker.fuel
+    started = count_lanes(_can_run() & (not lane.parking))
     if started == 0:
         return steps
-    if taking_part:
-        load_registers()
+    held = cpu.state
+    cpu.state = IDLE if lane.parking else held
+    load_registers()
+    patience = int(started) * TUNING.tolerated_waste
     while True:
-        if taking_part:
+        for _ in range(STEPS_PER_CHECK):
             step()
-        steps += 1
-        stopped = started - count_lanes(taking_part and _can_run())
-        wasted = u32(worker.fuel - cpu.fuel) * stopped
-        if stopped == started or any_lane(cpu.fuel <= 0 or wasted >= TUNING.tolerated_waste * started):
+        steps += STEPS_PER_CHECK
+        running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
+        patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
+        if (running == 0) | out_of_fuel | (patience <= 0):
             break
-    if taking_part:
+    if lane.parking:
+        cpu.state = held
+    else:
         store_registers()
     return steps
 
 
 def _leave() -> None:
+    forks.push(lane.incoming)
     offer = offers.take(worker.index, worker.offering)
     worker.offering = any_lane(offer != 0)
     if _has_work():

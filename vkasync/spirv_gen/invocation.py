@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type
+from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type, u32
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
@@ -53,8 +53,10 @@ def _collective(out: Builder, capability: int, opcode: int, result_type: int, *o
 
 
 def _any(out: Builder, instr: Instr, operands: list[int]) -> int:
-    result_type = out.scalar(Type.BOOL)
-    return _collective(out, Capability.GroupNonUniformVote, spec.OpGroupNonUniformAny, result_type, *operands)
+    # Where NVIDIA cannot prove that the lanes are together, its vote costs ten times as much as its ballot.
+    return out.compute(
+        spec.OpINotEqual, out.scalar(Type.BOOL), _from_ballot(out, instr, operands), out.word(0)
+    )
 
 
 def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -62,12 +64,15 @@ def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
     ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), *operands)
     if instr.op is Op.FIRST:
         return _collective(out, capability, spec.OpGroupNonUniformBallotFindLSB, out.u32, ballot)
-    lanes = GroupOperation.Reduce if instr.op is Op.COUNT else GroupOperation.ExclusiveScan
+    lanes = GroupOperation.ExclusiveScan if instr.op is Op.RANK else GroupOperation.Reduce
     return _collective(out, capability, spec.OpGroupNonUniformBallotBitCount, out.u32, lanes, ballot)
 
 
 def _shuffle(out: Builder, instr: Instr, operands: list[int]) -> int:
     result_type = out.scalar(target_type(instr))
+    if instr.args[1] == u32(0):  # this way drivers know that all lanes get the same
+        opcode = spec.OpGroupNonUniformBroadcastFirst
+        return _collective(out, Capability.GroupNonUniformBallot, opcode, result_type, operands[0])
     opcode = spec.OpGroupNonUniformShuffle
     return _collective(out, Capability.GroupNonUniformShuffle, opcode, result_type, *operands)
 

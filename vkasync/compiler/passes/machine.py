@@ -69,7 +69,7 @@ class Stack:
     """Builds accesses to the lane's stack and word registers. The lanes' words interleave in one buffer."""
 
     def __init__(self, width: int) -> None:
-        self.buffer = Buffer("stack", Type.U32, 0, shared=True)  # sized when the program is linked
+        self.buffer = Buffer("stack", Type.U32, 0, shared=width > 1)  # sized when the program is linked
         self.width = width
         self.registers: list[Register] = []
 
@@ -82,7 +82,7 @@ class Stack:
             builder.assign(self.register(index), word)
 
     def _indices(self, builder: Builder, first: int) -> Iterator[Operand]:
-        top = builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE)
+        top = builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE) if self.width > 1 else builder.snapshot(TOP)
         return (builder.op(Op.ADD, top, offset * self.width) for offset in itertools.count(first))
 
     def read(self, builder: Builder, first: int, count: int) -> list[Var]:
