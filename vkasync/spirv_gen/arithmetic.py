@@ -114,7 +114,10 @@ def _bit_length(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _convert(out: Builder, instr: Instr, operands: list[int]) -> int:
-    return convert(out, operands[0], instr.args[0].type, target_type(instr))
+    result = convert(out, operands[0], instr.args[0].type, target_type(instr))
+    if result != operands[0] and (instr.args[0].type.is_float or target_type(instr).is_float):
+        out.decorate(result, Decoration.NoContraction)  # or Mesa drops the rounding in i64(f32(x))
+    return result
 
 
 def _bitcast(out: Builder, instr: Instr, operands: list[int]) -> int:
