@@ -200,13 +200,6 @@ def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords:
         is_test = function in (math.isnan, math.isinf, math.isfinite, math.isclose)
         return boolean(bool(folded.options[0])) if is_test else folded
     library, takes = MATH_FUNCTIONS[function]
-    if takes == "tuples":
-        for value in values:
-            if not isinstance(value, Tuple):
-                cx.refuse(*misuse(value, "a tuple of numbers"))
-        if len({len(value.items) for value in values if isinstance(value, Tuple)}) > 1:
-            cx.refuse("both points must have the same number of dimensions", "give tuples of one length")
-        return cx.call(library, *values, keywords=keywords)
     split = 1 if takes == "float, integer" else len(values)
     head, rest = values[:split], values[split:]
     if head:
@@ -219,6 +212,27 @@ def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords:
 
 for _function in MATH_FUNCTIONS:
     FUNCTIONS[_function] = functools.partial(_math, _function)
+
+
+def _numbers_in(cx: Context, value: Value) -> tuple[Value, ...]:
+    if not isinstance(value, Tuple):
+        cx.refuse(*misuse(value, "a tuple of numbers"))
+    return tuple(number(cx, item) for item in value.items)
+
+
+@FUNCTIONS.on(math.prod)
+def _prod(cx: Context, factors: Value, /, *, start: Value = NONE) -> Value:
+    first = literal(1) if start == NONE else start
+    return functools.reduce(functools.partial(binary, cx, ast.Mult), _numbers_in(cx, factors), first)
+
+
+@FUNCTIONS.on(math.dist)
+def _dist(cx: Context, p: Value, q: Value, /) -> Value:
+    here, there = _numbers_in(cx, p), _numbers_in(cx, q)
+    if len(here) != len(there):
+        cx.refuse("both points must have the same number of dimensions", "give tuples of one length")
+    gaps = [binary(cx, ast.Sub, *to_float(cx, a, b)) for a, b in zip(here, there, strict=True)]
+    return _math(math.hypot, cx, *gaps)
 
 
 def _named_type(cx: Context, value: Value) -> Type:

@@ -2,10 +2,10 @@
 
 - "floats": all to the float type that `/` would give them;
 - "integers": all to their common integer type;
-- "float, integer": the first as for "floats"; the others keep their integer types;
-- "tuples": tuples of one length, whose items stay as they are.
+- "float, integer": the first as for "floats"; the others keep their integer types.
 
-Keyword arguments are passed on as they are. `floor`, `ceil` and `trunc` are in `frontend.builtins`.
+Keyword arguments are passed on as they are. `floor`, `ceil`, `trunc`, `dist` and `prod` are in
+`frontend.builtins`.
 """
 
 import math
@@ -28,7 +28,7 @@ from vkasync.compiler.library import (
     trigonometry,
 )
 
-Takes = Literal["floats", "integers", "float, integer", "tuples"]
+Takes = Literal["floats", "integers", "float, integer"]
 
 
 def _named(module: object, names: str, takes: Takes = "floats") -> dict[Any, Any]:
@@ -49,7 +49,6 @@ MATH_FUNCTIONS: dict[Callable[..., Any], tuple[Callable[..., Any], Takes]] = {
     **_named(logarithms, "log log2 log10 log1p"),
     **_named(number_theory, "gcd lcm isqrt factorial comb perm", "integers"),
     **_named(powers, "cbrt hypot"),
-    **_named(powers, "dist prod", "tuples"),
     **_named(remainders, "fmod remainder"),
     **_named(representation, "copysign modf frexp isnan isinf isfinite nextafter ulp"),
     **_named(representation, "ldexp", "float, integer"),

@@ -18,8 +18,6 @@ def _euclid(a: Any, b: Any) -> Any:
 
 
 def gcd(*integers: Any) -> Any:
-    if not integers:
-        return 0
     common = magnitude(integers[0])
     for each in integers[1:]:
         common = _euclid(common, magnitude(each))
@@ -31,8 +29,6 @@ def _pair_lcm(a: Any, b: Any) -> Any:
 
 
 def lcm(*integers: Any) -> Any:
-    if not integers:
-        return 1
     multiple = magnitude(integers[0])
     for last in static_range(1, len(integers)):
         # `multiple` may have wrapped, so what it shares with the next is gathered from its arguments.

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from vkasync._language import static_range
-from vkasync._types import f32
 from vkasync.compiler.intrinsics import is_known, raw_floor, raw_fma
 from vkasync.compiler.library.coefficients import TWO_THIRDS
 from vkasync.compiler.library.division import divide, sqrt
@@ -29,6 +27,8 @@ def power(x: Any, y: Any) -> Any:
     if is_known(y):
         if y == 1:
             return x
+        if y == 2:
+            return x * x
         if y == -1:
             return divide(type(x)(1), x)
         if y == 0.5:
@@ -46,34 +46,15 @@ def cbrt(x: Any) -> Any:
     return times_sign(double_word_exp((0.5 * high, 0.5 * low)), x)
 
 
-def _length(dimensions: int, coordinate: Any, zero: Any) -> Any:
+def hypot(*coordinates: Any) -> Any:
     """Scales by a power of two, so that no square overflows or underflows."""
-    largest = zero
-    for axis in static_range(dimensions):
-        largest = max(largest, abs(coordinate(axis)))  # this passes over a NaN, which an infinity outranks
+    largest = total = type(coordinates[0])(0)
+    for each in coordinates:
+        largest = max(largest, abs(each))  # this passes over a NaN, which an infinity outranks
     if largest == math.inf:
         return largest
-    total, exponent = zero, frexp(largest)[1]
-    for axis in static_range(dimensions):
-        scaled = scale(coordinate(axis), -exponent)
+    exponent = frexp(largest)[1]
+    for each in coordinates:
+        scaled = scale(each, -exponent)
         total = raw_fma(scaled, scaled, total)
     return scale(sqrt(total), exponent)
-
-
-def hypot(*coordinates: Any) -> Any:
-    zero = type(coordinates[0])(0) if coordinates else f32(0)
-    return _length(len(coordinates), lambda axis: coordinates[axis], zero)
-
-
-def dist(p: Any, q: Any, /) -> Any:
-    widest = f32(0)
-    for each in p + q:
-        widest += type(each / 1)(0)
-    return _length(len(p), lambda axis: type(widest)(p[axis]) - type(widest)(q[axis]), type(widest)(0))
-
-
-def prod(factors: Any, /, *, start: Any = 1) -> Any:
-    product = start
-    for each in factors:
-        product *= each
-    return product
