@@ -81,11 +81,21 @@ def capture_name(cx: Context, function: FunctionType, name: str) -> object:
 
 
 def capture_attribute(cx: Context, owner: object, name: str) -> object:
-    return _capture(cx, (id(owner), name), lambda: getattr(owner, name, MISSING))
+    try:
+        return _capture(cx, (id(owner), name), lambda: getattr(owner, name, MISSING))
+    except RecursionError:
+        raise
+    except Exception as error:
+        cx.refuse(
+            f"reading `{name}` while compiling raised {error!r}", "compute the value before the task runs"
+        )
 
 
 def unchanged(captures: Iterable[tuple[Callable[[], object], object]]) -> bool:
-    return all(_equivalent(read(), value) for read, value in captures)
+    try:
+        return all(_equivalent(read(), value) for read, value in captures)
+    except Exception:  # compiling again will report it
+        return False
 
 
 def _equivalent(a: object, b: object) -> bool:

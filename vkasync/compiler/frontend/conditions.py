@@ -12,10 +12,12 @@ from vkasync.compiler.frontend.branches import Guard, Joiner, Junction, Path, ch
 from vkasync.compiler.frontend.coerce import truth
 from vkasync.compiler.frontend.context import EXPRESSIONS, Context
 from vkasync.compiler.frontend.expressions import evaluate_all
+from vkasync.compiler.frontend.iteration import iterate
 from vkasync.compiler.frontend.operators import compare
 from vkasync.compiler.frontend.types import NONE
-from vkasync.compiler.frontend.values import Scalar, Tuple, Value
+from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value
 from vkasync.compiler.ir import Op, Operand
+from vkasync.compiler.library import sequences
 
 _LONGEST_NESTED_CHAIN = 3  # longer ones are built flat
 
@@ -156,8 +158,13 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
 
 
 def _contains(cx: Context, container: Value, item: Value) -> Operand:
+    if isinstance(container, Array) and len(container.shape) == 1:
+        return truth(cx, cx.call(sequences.contains, container, item))
     if not isinstance(container, Tuple):
-        cx.refuse("`in` works only on tuples", "compare with the bounds, or search in a loop")
+        holds = iterate(cx, container).holds
+        if holds is None:
+            cx.refuse("`in` works on tuples, ranges and 1-D arrays", "search in a loop")
+        return holds(item)
     matches = (compare(cx, ast.Eq, item, candidate) for candidate in container.items)
     none: Operand = ir.FALSE
     return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), matches, none)

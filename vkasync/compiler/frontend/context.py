@@ -38,6 +38,13 @@ class Table(dict[Any, Callable[..., Any]]):
 
         return register
 
+    def has(self, key: object) -> bool:
+        """`in`, for any object of the user's."""
+        try:
+            return key in self
+        except TypeError:
+            return False
+
 
 EXPRESSIONS = Table()  # by node class: (cx, node) -> Value
 STATEMENTS = Table()  # by node class: (cx, node) -> None
@@ -160,9 +167,8 @@ class Context(Builder):
                 self.attempt(functools.partial(STATEMENTS.get(type(node), STATEMENTS[ast.AST]), self, node))
 
     def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
-        handler = next(CALLABLES[cls] for cls in type(function).__mro__ if cls in CALLABLES)
-        if isinstance(function, Hashable) and function in FUNCTIONS:
-            handler = CALLABLES[Static]
+        classes = (Static,) if FUNCTIONS.has(function) else type(function).__mro__
+        handler = next(CALLABLES[cls] for cls in classes if cls in CALLABLES)
         value: Value = handler(self, function, list(args), dict(keywords or {}))
         return value
 

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from vkasync.compiler import source
@@ -32,23 +32,33 @@ from vkasync.compiler.frontend.types import NONE, Static, ValueType
 from vkasync.compiler.frontend.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.compiler.source import FunctionNode
 
+_MOST_REENTRIES = 4
 _FOREIGN_REMEDY = "write it as a plain function of numbers and arrays, or use the math module"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Closure:
     """A lambda or `def` inside compiled code. Like Python's, it reads enclosing names when it is called."""
 
     node: FunctionNode
     parent: Scope
+    defaults: dict[str, Value]
     described = "a function"
 
 
 @EXPRESSIONS.on(ast.Lambda)
 def _lambda(cx: Context, node: ast.Lambda | ast.FunctionDef) -> Value:
-    if node.args.defaults or any(node.args.kw_defaults) or getattr(node, "decorator_list", None):
-        cx.refuse("a function inside a task cannot have defaults or decorators", "define it outside the task")
-    return Static(Closure(node, cx.scope))
+    if getattr(node, "decorator_list", None):
+        cx.refuse("a function inside a task cannot have decorators", "define it outside the task")
+    declared = node.args
+    positional = [*declared.posonlyargs, *declared.args]
+    written = zip(
+        [*positional[len(positional) - len(declared.defaults) :], *declared.kwonlyargs],
+        [*declared.defaults, *declared.kw_defaults],
+        strict=True,
+    )
+    defaults = {each.arg: snapshot(cx, cx.evaluate(default)) for each, default in written if default}
+    return Static(Closure(node, cx.scope, defaults))
 
 
 @STATEMENTS.on(ast.FunctionDef)
@@ -66,9 +76,9 @@ def _call(cx: Context, node: ast.Call) -> Value:
         each.arg or cx.refuse("`**` is not supported", "name each argument"): each.value
         for each in node.keywords
     }
-    if isinstance(function, Hashable) and function in SYNTAX:
+    if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
-    if isinstance(function, Hashable) and function in _REFUSED:
+    if isinstance(function, BuiltinFunctionType | type) and function in _REFUSED:
         cx.refuse(f"a task cannot call {callee}", _REFUSED[function])
     values = evaluate_all(cx, node.args)
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
@@ -149,13 +159,13 @@ def _call_function(
 
 @CALLABLES.on(Closure)
 def _call_closure(cx: Context, closure: Closure, values: list[Value], keywords: dict[str, Value]) -> Value:
-    arguments = bind_arguments(cx, None, closure.node, values, keywords)
+    arguments = bind_arguments(cx, closure, closure.node, values, keywords)
     return inline(cx, closure.parent.function, closure.node, closure.parent, arguments)
 
 
 def bind_arguments(
     cx: Context,
-    function: FunctionType | None,
+    function: FunctionType | Closure,
     node: FunctionNode,
     values: list[Value],
     keywords: dict[str, Value],
@@ -179,7 +189,9 @@ def bind_arguments(
             cx.refuse(f"in this call of `{name}`, `{keyword}` {problem}", "check the call")
         given[keyword] = value
     defaults: dict[str, object] = {}
-    if function is not None:
+    if isinstance(function, Closure):
+        given = function.defaults | given
+    else:
         defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
         defaults |= function.__kwdefaults__ or {}
     for parameter in parameters_of(node):
@@ -243,7 +255,9 @@ def inline(
     cx: Context, function: FunctionType, node: FunctionNode, parent: Scope | None, arguments: dict[str, Value]
 ) -> Value:
     name = getattr(node, "name", "<lambda>")
-    if cx.inlining.count((function, node)) > (4 if isinstance(node, ast.Lambda) else 0):
+    # A function that is given a function may come to be called within itself, without recursing.
+    takes_function = any(isinstance(value, Static) and value != NONE for value in arguments.values())
+    if cx.inlining.count((function, node)) > (_MOST_REENTRIES if takes_function or parent else 0):
         cx.refuse(
             f"`{name}` calls itself, which a plain function cannot", "make it an `async def` with @va.task"
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ from vkasync import _language
 from vkasync.compiler import ir
 from vkasync.compiler.frontend.arrays import item_at
 from vkasync.compiler.frontend.captures import from_host
-from vkasync.compiler.frontend.coerce import integer, misuse, snapshot, truth
+from vkasync.compiler.frontend.coerce import integer, misuse, operand, snapshot, truth
 from vkasync.compiler.frontend.context import FUNCTIONS, Context
 from vkasync.compiler.frontend.faults import check
-from vkasync.compiler.frontend.operators import binary, is_negative, promote
+from vkasync.compiler.frontend.operators import binary, compare, is_negative, promote
 from vkasync.compiler.frontend.tuples import item_chosen
 from vkasync.compiler.frontend.types import Static
 from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value, boolean, known_number, literal
@@ -31,6 +32,7 @@ class Iteration:
     item: Callable[[Operand], Value]  # takes a position below `count`, of the same type
     unroll: int | None = None  # if a loop over this is unrolled: how many times
     single_use: bool = False  # Python's iterator could not be gone through twice
+    holds: Callable[[Value], Operand] | None = None  # `in`, for a range
     described = "an iterator"
     remedy = "write it directly in a `for`"
 
@@ -43,6 +45,8 @@ def iterate(cx: Context, value: Value) -> Iteration:
             return iterate(
                 cx, _range(cx, *(from_host(cx, n) for n in (bounds.start, bounds.stop, bounds.step)))
             )
+        case Static(enum.EnumMeta() as members):
+            return iterate(cx, from_host(cx, tuple(members)))
         case Array():
             array = snapshot(cx, value)
             assert isinstance(array, Array)
@@ -89,7 +93,18 @@ def _range(cx: Context, *given: Value) -> Value:
     def item(position: Operand) -> Value:
         return Scalar(cx.op(Op.ADD, start, cx.op(Op.MUL, cx.convert(position, start.type), step)))
 
-    return Static(Iteration(cx.snapshot(count), item))
+    def holds(value: Value) -> Operand:
+        wanted = integer(cx, value)
+        after, before = (
+            compare(cx, ast.Lt, *pair) for pair in ((Scalar(low), wanted), (wanted, Scalar(high)))
+        )
+        at_start = cx.op(Op.AND, compare(cx, ast.Eq, wanted, Scalar(start)), cx.op(Op.LT, low, high))
+        offset = cx.op(Op.SUB, operand(cx, wanted, start.type), start)
+        distance = cx.convert(cx.select(backwards, cx.op(Op.NEG, offset), offset), unsigned)
+        on_a_step = cx.op(Op.EQ, cx.op(Op.REM, distance, stride), 0)
+        return cx.op(Op.OR, at_start, cx.op(Op.AND, cx.op(Op.AND, after, before), on_a_step))
+
+    return Static(Iteration(cx.snapshot(count), item, holds=holds))
 
 
 @FUNCTIONS.on(_language.static_range)

@@ -49,6 +49,8 @@ _PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
 }
 _PLAIN = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL}
 _BITWISE = {ast.BitAnd: Op.AND, ast.BitOr: Op.OR, ast.BitXor: Op.XOR}
@@ -221,15 +223,15 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
         if type_of(answer) is not Type.BOOL:
             cx.refuse(f"this comparison's method gives {type_of(answer)}", "make it return a bool")
         return truth(cx, answer)
+    if isinstance(left, Tuple) and isinstance(right, Tuple) and kind not in (ast.Is, ast.IsNot):
+        return _compare_tuples(cx, kind, left, right)
     if kind in (ast.Gt, ast.GtE):
-        return compare(cx, ast.Lt if kind is ast.Gt else ast.LtE, right, left)
+        kind, left, right = ast.Lt if kind is ast.Gt else ast.LtE, right, left
     if kind in (ast.Is, ast.IsNot):
         _require_identity(cx, left, right)
         if type_of(left) != type_of(right):
             return ir.FALSE if kind is ast.Is else ir.TRUE
         kind = ast.Eq if kind is ast.Is else ast.NotEq
-    if isinstance(left, Tuple) and isinstance(right, Tuple):
-        return _compare_tuples(cx, kind, left, right)
     if kind in (ast.Eq, ast.NotEq):
         if isinstance(left, Member) and isinstance(right, Member) and left.cls is right.cls:
             return cx.op(_ORDERINGS[kind], left.position, right.position)

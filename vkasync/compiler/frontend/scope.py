@@ -39,7 +39,7 @@ class Inference:
     types: dict[str, ValueType] = field(default_factory=dict)
     stored: set[str] = field(default_factory=set)  # read where different aliases meet, so never aliases
     anchored: set[str] = field(default_factory=set)  # held only literals at first, and then got a type
-    stale: bool = False  # other names may have taken their types from those before that
+    retried: set[str] = field(default_factory=set)  # have had their types forgotten once
     final: bool = False  # names that held only literals now have their default types
 
 

@@ -115,16 +115,17 @@ def _widen(cx: Context, name: str, given: ValueType) -> None:
     inference = cx.scope.inference
     known = inference.types.get(name, given)
     wider = widest(known, given, ints_to_float=False)
-    if wider is None and inference.stale:
+    if wider is None and inference.anchored and name not in inference.retried:
+        # Its first type may have come from a name that then held only literals.
+        inference.retried.add(name)
+        inference.anchored.discard(name)
         inference.types = {each: inference.types[each] for each in inference.anchored}
-        inference.stale = False
         raise Restart(cx.scope)
     if wider is None:
         remedy = f"use another name, or {mixing_remedy(known, given)}"
         cx.refuse(f"`{name}` is given both {known} and {given}, but a variable has one type", remedy)
     if wider != known and known != settled(known):
         inference.anchored.add(name)
-        inference.stale = True
     _set_type(cx.scope, name, wider)
 
 

@@ -1,0 +1,140 @@
+"""What is refused, where, and with which remedy. In each body, `$` marks the ends of the caret."""
+
+import pytest
+
+import vkasync as va
+from tests.random_programs.comparison import load
+
+PRELUDE = """\
+import asyncio, dataclasses, typing
+import numpy as np
+import vkasync as va
+
+class Point(typing.NamedTuple):
+    x: int
+class Sized(typing.NamedTuple):
+    x: int
+    def __len__(self): return 5
+@dataclasses.dataclass(frozen=True)
+class Tool:
+    parts: list
+    def __call__(self): return 1
+    @property
+    def broken(self): raise OSError("unplugged")
+TOOL, LIST, TABLE, SIZED = Tool([]), [1], np.zeros(3), Sized(1)
+async def undecorated(): pass
+@va.task
+async def leaf(x: int) -> int: return x
+@va.task
+async def sized(n: va.Const[int]) -> int: return n
+@va.task
+async def same(a: va.Array[int]) -> va.Array[int]: return a
+"""
+HEADER = "@va.task\nasync def main(x: int, u: va.u32, f: float, a: va.Array[int]) -> va.Array[int]:\n    "
+
+BODIES = [
+    ("y = $x + u$", "cannot mix i32 and u32", "va.u32(...)"),
+    ("y = 1 + ($u + -1$) + 2", "-1 does not fit in u32", "va.u32(-1)"),
+    ("y = x\n$y = f$", "`y` is given both i32 and f32", "use another name"),
+    ("y = 0\ny += x\n$y = f$", "`y` is given both i32 and f32", "use another name"),
+    ("$y: int = f$", "`y` is i32, but this is f32", "va.i32(...)"),
+    ("y: $list[int]$ = 0", "cannot hold a value of type list[int]", "va.Array"),
+    ("y: $va.u8$ = 0", "only for array elements", "scalar type"),
+    ("if x: y = 1\nx = $y$", "`y` may be unassigned", "every path"),
+    ("if x or (y := 1): x = $y$", "`y` may be unassigned", "every path"),
+    ("for i in range(x): pass\nx = $i$", "`i` may be unassigned", "every path"),
+    ("x = $nowhere$", "`nowhere` is not defined", "define or import"),
+    ("x = $x if x else None$", "cannot mix i32 and None", "every path"),
+    ("$a[0]$ = f", "cannot store f32 in an array of i32", "va.i32(...)"),
+    ("x = $a[f]$", "expected an integer", "int()"),
+    ("x = $a[0, 0]$", "2 indices", "one index for each dimension"),
+    ("a = $a[::2]$", "cannot have a step", "range(start, stop, step)"),
+    ("$a[1:]$ = 0", "one element", "loop"),
+    ("a = $a + 1$", "expected a number", "one element at a time"),
+    ("if $a$: pass", "no truth value", "len(array)"),
+    ("x = $(1, 2)[2]$", "has 2 items", "within"),
+    ("$y, z$ = 1, 2, 3", "cannot unpack 3 values", "one name for each"),
+    ("y = $(1, 2) * x$", "constant number of times", "va.local"),
+    ("$Point(1).x$ = 2", "cannot be assigned", "_replace(x=...)"),
+    ("y = $Point(f)$", "the field `x` is i32", "va.i32(...)"),
+    ("x = len($SIZED$)", "defines `__len__`", "ordinary name"),
+    ("y = $[1, 2]$", "cannot build a list", "va.local"),
+    ("y = $LIST$[0]", "cannot use a list", "tuple"),
+    ("y = $TABLE$[0]", "cannot capture an array", "argument"),
+    ("y = $TOOL()$", "cannot call a Tool", "plain function"),
+    ("y = $TOOL.broken$", "unplugged", "before the task runs"),
+    ("y = $np.ones(3)$", "numpy's `ones`", "math module"),
+    ("x = $sum(a)$", "cannot call `sum`", "`for` loop"),
+    ("x = $len(a, a)$", "too many positional arguments", "check the arguments"),
+    ("def again(n): return $again(n)$\nagain(x)", "calls itself", "@va.task"),
+    ("def half(n):\n  $if n: return 1$\nhalf(x)", "without a result", "`return`"),
+    ("$leaf(x)$", "never runs", "`await`"),
+    ("$y = leaf(x)$", "cannot be kept", "`await`"),
+    ("x = $await leaf$", "expected a call of a task", "call the task"),
+    ("await $leaf(y=1)$", "`y` is not one of its keywords", "check the call"),
+    ("await $leaf(f)$", "`x` of `leaf` is i32", "va.i32(...)"),
+    ("await $sized(x)$", "known only at run time", "literal"),
+    ("await $undecorated()$", "not a task", "@va.task"),
+    ("await $asyncio.sleep(0)$", "asyncio's `sleep`", "va.yield_now"),
+    ("await va.each($a$)", "expected a generator expression", "in place"),
+    ("await $va.reduce(lambda p, q: p + x, (leaf(i) for i in a), 0)$", "uses a variable", "two arguments"),
+    ("a = $va.local(int, x)$", "must be a constant", "va.Const"),
+    ("$return va.local(int, 2)[1:]$", "cannot return a va.local", "in the caller"),
+    ("$return await same(va.local(int, 2))$", "cannot return a va.local", "in the caller"),
+    ("$while x: a = va.local(int, 2)$", "into the next round", "before the loop"),
+    ("for i in $va.static_range(x)$: pass", "constant bounds", "range(...)"),
+    ("$va.atomic_or(va.local(float, 1), 0, 1)$", "no bitwise atomics", "integers"),
+    ("y = $va.bitcast(va.f64, x)$", "cannot reinterpret i32 as f64", "both"),
+    ("try: pass\n$except ValueError: pass$", "cannot catch", "around va.run"),
+    ("try: pass\nfinally: $return a$", "out of `finally`", "after the `try`"),
+    ("match x:\n  case $int()$: pass", "works on constants", "`if`"),
+    ("match x, x:\n  case $(0, y) | (y, 0)$: pass", "cannot capture", "one `case` for each"),
+    ("raise $5$", "an exception class", "give an exception class"),
+    ("$global LIST$", "constants", "pass in an array"),
+]
+SIGNATURES = [
+    ("async def main($x$) -> int: return 0", "`x` has no type", "`x: int`"),
+    ("$async def main(x: int): return 0$", "result of `main` has no type", "-> None"),
+    ("async def main(*$x: int$) -> int: return 0", "fixed number", "tuple"),
+    ("async def main(x: $str$) -> int: return 0", "type str", "NamedTuple"),
+    ("async def main(x: $'Missing'$) -> int: return 0", "cannot evaluate", "NamedTuple"),
+    ("async def main(x: $Sized$) -> int: return 0", "defines `__len__`", "NamedTuple"),
+]
+SOURCES = [(HEADER + f"{body}\nreturn a".replace("\n", "\n    "), *rest) for body, *rest in BODIES]
+SOURCES += [(f"@va.task\n{signature}", *rest) for signature, *rest in SIGNATURES]
+
+
+def refusal(source, path):
+    with pytest.raises(va.CompileError) as caught:
+        va.compile(load(source, path))
+    return caught.value
+
+
+@pytest.mark.parametrize(("source", "message", "remedy"), SOURCES, ids=[case[1] for case in SOURCES])
+def test_refusal(source, message, remedy, tmp_path):
+    path, before, marked, after = tmp_path / "refused.py", *(PRELUDE + source).split("$")
+    error = refusal(before + marked + after + "\n", path)
+    lead, line_number = before.rpartition("\n")[2].lstrip(), before.count("\n") + 1
+    assert (error.filename, error.lineno) == (str(path), line_number)
+    assert message in error.message
+    assert remedy in error.remedy
+    assert str(error).splitlines()[1:] == [
+        f'  File "{path}", line {line_number}',
+        f"    {lead}{marked}{after.partition(chr(10))[0]}",
+        f"    {' ' * len(lead)}{'^' * len(marked)}",
+        f"Remedy: {error.remedy}",
+    ]
+
+
+def test_an_error_in_a_plain_function_names_its_caller(tmp_path):
+    source = f"import vkasync as va\ndef mix(p, q): return p + q\n{HEADER}mix(x, u)\n"
+    error = refusal(source, tmp_path / "mix.py")
+    assert error.lineno == 2
+    assert error.__notes__ == [f'Called from "{tmp_path / "mix.py"}", line 5, in main']
+
+
+def test_a_task_without_source_is_refused():
+    names = {"va": va}
+    exec("@va.task\nasync def main() -> int: return 1", names)
+    with pytest.raises(va.CompileError, match="kept no source"):
+        va.compile(names["main"])
