@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import struct
-
 from vkasync._errors import OutOfFrames
 from vkasync.device.interface import Device, Memory, Region
 from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT
 
 GRANULE_BYTES = 4 * GRANULE
 _MOST_SEGMENT_BYTES = MAX_SEGMENT_GRANULES * GRANULE_BYTES
+MOST_BYTES = 2 * _MOST_SEGMENT_BYTES
 
 
 class FrameHeap:
     def __init__(self, device: Device, first_bytes: int, limit: int) -> None:
-        self._device, self._setting = device, limit
-        self._limit = min(limit, MAX_SEGMENTS // 2 * _MOST_SEGMENT_BYTES) // GRANULE_BYTES * GRANULE_BYTES
-        self._first_bytes = min(first_bytes, self._limit)
+        self._device = device
+        self._limit = min(limit, MOST_BYTES)
+        self._first_bytes = min(first_bytes, self._limit) // GRANULE_BYTES * GRANULE_BYTES
         self._segments: list[Memory] = []
         self._sizes: list[int] = []
         self.cursor = 0  # the handle of the next unused granule
@@ -43,11 +42,14 @@ class FrameHeap:
 
     def grow(self, granules: int) -> None:
         """Adds a segment with room for a block of that size at least."""
-        needed, total = granules * GRANULE_BYTES, sum(self._sizes)
-        size = min(max(3 * total, 4 * needed), self._limit - total, _MOST_SEGMENT_BYTES)
-        if size < needed or len(self._segments) == MAX_SEGMENTS:
+        needed, total, left = granules * GRANULE_BYTES, sum(self._sizes), MAX_SEGMENTS - len(self._segments)
+        # Each step grows it by the same factor, such that the last reaches the limit.
+        target = self._limit if left <= 1 else int(total * (self._limit / total) ** (1 / left))
+        size = min(max(target - total, total, 4 * needed), self._limit - total, _MOST_SEGMENT_BYTES)
+        size -= size % GRANULE_BYTES
+        if size < needed or not left:
             raise OutOfFrames(
-                f"the tasks need more than memory={self._setting} bytes for their frames and local arrays. "
+                f"the tasks need more than memory={self._limit} bytes for their frames and local arrays. "
                 "Look for recursion that does not end, or raise it: va.Executor(memory=...)"
             )
         self._add(size)
@@ -57,7 +59,7 @@ class FrameHeap:
             self._segments.append(self._device.allocate(size))
         except MemoryError as error:
             raise OutOfFrames(
-                f"the device ran out before memory={self._setting} was reached: {error}"
+                f"the device ran out before memory={self._limit} was reached: {error}"
             ) from None
         self._sizes.append(size)
         self.cursor = self._start
@@ -73,7 +75,7 @@ class FrameHeap:
     @property
     def sharing_end(self) -> int:
         """Once the heap cannot grow, half of it is kept for what cannot do without."""
-        if sum(self._sizes) < self._limit:
+        if sum(self._sizes) + GRANULE_BYTES <= self._limit and len(self._segments) < MAX_SEGMENTS:
             return self.end
         return self._start + max(self._limit // 2 - sum(self._sizes[:-1]), 0) // GRANULE_BYTES
 
@@ -81,8 +83,8 @@ class FrameHeap:
     def used_bytes(self) -> int:
         return sum(self._sizes[:-1]) + (min(self.cursor, self.end) - self._start) * GRANULE_BYTES
 
-    def addresses(self) -> bytes:
-        return struct.pack(f"<{len(self._segments)}Q", *(segment.address for segment in self._segments))
+    def addresses(self) -> list[int]:
+        return [segment.address for segment in self._segments] + [0] * (MAX_SEGMENTS - len(self._segments))
 
     def region(self, handle: int, nbytes: int) -> Region:
         segment, granule = divmod(handle, 1 << SEGMENT_SHIFT)

@@ -64,6 +64,7 @@ class Program:
     constants: bytes
     stack_words: int
     size_classes: int
+    forks: bool  # if not, one lane runs it all
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
     captures: tuple[tuple[Callable[[], object], object], ...]
 
@@ -83,7 +84,6 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         name: Buffer(name, Type.U32, length, shared=True)
         for name, length in (
             ("free_lists", 0),
-            ("segment_addresses", 2 * layout.MAX_SEGMENTS),
             ("deque_ends", deque.END_WORDS * width),
         )
     }
@@ -102,15 +102,17 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     shared["free_lists"].length = 2 * size_classes * width
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
-    room = (options.traits.shared_bytes // 4 - sum(each.length for each in shared.values())) // width
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = (limit + headroom) * stack.width
 
     table_words = (machines.states[-1].number + 1) * layout.ROW
+    forks = any(each.combine or each.next_in_join for each in machines.states)
     step_cost = sum(case.cost for case in machines.cases)
     unit.links |= {
         "tuning": tuning,
         "stack": stack.buffer,
+        "forks": forks,
+        "ranges": any(task.combine for task in tasks),
         "state_table": Buffer("states", Type.U32, table_words, shared=True) if table_words <= 256 else None,
         "step_cost": step_cost,
         "steps_per_check": max(min(tuning.step_fuel // step_cost, 4), 1),
@@ -134,6 +136,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         bytes(unit.constants),
         limit + headroom,
         size_classes,
+        forks,
         tuple(parameter in written for parameter in tasks[0].parameters),
         tuple(unit.captures.values()),
     )
@@ -185,16 +188,3 @@ def _loop_budget(machines: StateMachines, stack_words: int, options: BuildOption
     worst_round = per_round + steps * per_step + options.width * tuning.most_fuel // fuel.LEAST_PER_TURN
     leaving = 2 * stack_words + 256
     return LoopBudget(per_round, per_step, max(cap - worst_round - leaving, 0))
-
-
-def _make_private(stack: Stack, body: list[Stmt]) -> None:
-    """Gives each lane a stack of its own, where shared memory cannot hold them all."""
-    stack.buffer.shared, stack.buffer.length = False, stack.buffer.length // stack.width
-    for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
-        builder = Builder()
-        for statement in statements:
-            if isinstance(statement, ir.Instr) and statement.buffer is stack.buffer:
-                depth = builder.op(Op.SHR, statement.args[0], stack.width.bit_length() - 1)
-                statement.args = (depth, *statement.args[1:])
-            builder.add(statement)
-        statements[:] = builder.out

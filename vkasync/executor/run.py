@@ -19,7 +19,6 @@ from vkasync.shaders.layout import (
     HEAD,
     REPORT,
     RESULT,
-    SEGMENTS,
     Area,
     Head,
     Report,
@@ -122,9 +121,9 @@ class Run:
         data = engine.device.dispatch(
             loaded.pipeline,
             loaded.workers,
-            engine.workspace.address_words(loaded) + [settings[each] for each in Setting],
+            engine.workspace.address_words(loaded, heap.addresses()) + [settings[each] for each in Setting],
             clear=[engine.workspace.to_zero(loaded, new_run=bool(self.root))],
-            patches=[*self.patches, Patch(memory, 4 * SEGMENTS, heap.addresses()), cursor],
+            patches=[*self.patches, cursor],
             fetch=Region(memory, 4 * CURSOR, 4 * (RESULT + loaded.program.result_words - CURSOR)),
         )
         words = struct.unpack_from(f"<{RESULT - CURSOR}I", data)

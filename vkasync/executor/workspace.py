@@ -14,7 +14,9 @@ class LoadedProgram:
     def __init__(self, device: Device, program: Program, workers: int) -> None:
         self.program = program
         self.context_words = device.width * (SAVED_STACK + program.stack_words)
-        self.workers = max(min(workers, _MOST_CONTEXT_BYTES // (8 * self.context_words)), 1)
+        self.workers = max(
+            min(workers if program.forks else 1, _MOST_CONTEXT_BYTES // (8 * self.context_words)), 1
+        )
         self.pace = Pace(device, self.workers)
         self.pipeline = device.build(program.kernel)
         tables = program.state_table + program.constants
@@ -54,11 +56,12 @@ class Workspace:
             self.memory.free()
             self.memory = larger
 
-    def address_words(self, loaded: LoadedProgram) -> list[int]:
+    def address_words(self, loaded: LoadedProgram, segments: list[int]) -> list[int]:
         addresses = {area: self.memory.address + offset for area, offset in loaded.offsets.items()}
         addresses[Area.STATES] = loaded.tables.address
         addresses[Area.CONSTANTS] = loaded.tables.address + len(loaded.program.state_table)
-        return [word for area in Area for word in (addresses[area] & 0xFFFFFFFF, addresses[area] >> 32)]
+        in_order = [addresses[area] for area in Area if area is not Area.SEGMENTS] + segments
+        return [word for address in in_order for word in (address & 0xFFFFFFFF, address >> 32)]
 
     def to_zero(self, loaded: LoadedProgram, *, new_run: bool) -> Region:
         """The control area, and for a new run all that follows it up to the contexts."""

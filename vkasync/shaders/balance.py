@@ -15,7 +15,7 @@ from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, has_spare_work, promote, slide_down
-from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, lane, setting, worker
+from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WIDTH, lane, setting, worker
 
 
 def is_idle() -> bool:
@@ -47,7 +47,7 @@ def count_down_to_fair_turn() -> None:
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     wanted = queued() < count_lanes(is_idle()) + u32(_may_offer())
-    giving = wanted and cpu.state >= FIRST_STATE and has_spare_work()
+    giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_spare_work()
     blocked = False
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked
@@ -58,8 +58,9 @@ def share() -> None:
         moved = promote(needed) if needed or giving else Moved(0, 0, 0, False)
         blocked |= moved.failed
         giving = giving and moved.children == 0
-        turns.push(moved.parked)
-        _push_children(moved.first_child, moved.children)
+        if FORKS:
+            turns.push(moved.parked)
+            _push_children(moved.first_child, moved.children)
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 

@@ -10,10 +10,10 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
+from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max, static_range
 from vkasync._task import task
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, linked, release, words_at
+from vkasync.compiler.intrinsics import acquire, linked, parameter, release, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import (
     CURSOR,
@@ -22,23 +22,18 @@ from vkasync.shaders.layout import (
     MAX_SEGMENTS,
     REPORT,
     SEGMENT_SHIFT,
-    SEGMENTS,
     Area,
     Report,
     Setting,
 )
-from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, stop_everyone, worker
+from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
 
 FREE_LISTS: Any = linked("free_lists")  # for each size class and lane: the first block, and the length
-SEGMENT_ADDRESSES: Any = linked("segment_addresses")
 SIZE_CLASSES: int = linked("size_classes")
 _LINK, _LENGTH = 0, 1  # in a free block; the length is kept only at the head of a list in the depot
 
 
 def open_heap() -> None:
-    """The caller runs `sync_lanes` afterwards."""
-    for word in range(cpu.lane, u32(2 * MAX_SEGMENTS), WIDTH):
-        SEGMENT_ADDRESSES[word] = area(Area.CONTROL)[SEGMENTS + word]
     for word in range(u32(2 * SIZE_CLASSES)):
         FREE_LISTS[word * WIDTH + cpu.lane] = area(Area.FREE_LISTS)[_kept_at(word)]
 
@@ -53,10 +48,16 @@ def _kept_at(word: u32) -> u32:
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
-    segment = handle >> SEGMENT_SHIFT
-    offset = (handle & (1 << SEGMENT_SHIFT) - 1) * (4 * GRANULE)
-    low = SEGMENT_ADDRESSES[2 * segment] + offset
-    return low, SEGMENT_ADDRESSES[2 * segment + 1] + u32(low < offset)
+    low, high = parameter(2 * Area.SEGMENTS), parameter(2 * Area.SEGMENTS + 1)
+    for segment in static_range(1, MAX_SEGMENTS):
+        its_low, its_high = (
+            parameter(2 * (Area.SEGMENTS + segment)),
+            parameter(2 * (Area.SEGMENTS + segment) + 1),
+        )
+        reached = handle >= segment << SEGMENT_SHIFT
+        low, high = its_low if reached else low, its_high if reached else high
+    offset = handle * (4 * GRANULE)  # the segment's number overflows
+    return low + offset, high + u32(low + offset < offset)
 
 
 def words_of(handle: u32) -> Any:
@@ -105,7 +106,7 @@ def _from_segment(cursor: u32, size: u32, end: u32, needed: bool) -> u32:
             return block
     if needed or end == setting(Setting.HEAP_END):
         atomic_max(area(Area.CONTROL), REPORT + Report.SHORT, size)
-        stop_everyone()
+        lane.stopping = True
     return 0
 
 

@@ -12,7 +12,7 @@ from vkasync.compiler.intrinsics import acquire, atomic_add_release
 from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, cpu
 from vkasync.shaders.heap import free, words_of
 from vkasync.shaders.layout import CONTENDED, HALF, HEAD, LOW_HALF, PENDING, REPORT, Area, Head, Report
-from vkasync.shaders.state import area, lane, set_stack_word, stack_word, stop_everyone
+from vkasync.shaders.state import area, lane, set_stack_word, stack_word
 
 
 def deliver_result() -> None:
@@ -24,7 +24,7 @@ def deliver_result() -> None:
     cpu.state, lane.parking = IDLE, False
     if parent == 0:
         atomic_store(words, REPORT + Report.FINISHED, 1)  # for the host, after the dispatch
-        stop_everyone()
+        lane.stopping = True
     elif place & CONTENDED:
         if atomic_add_release(words, PENDING, 0xFFFFFFFF) == 1:
             acquire()  # pairs with that release in every other child

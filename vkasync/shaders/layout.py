@@ -22,6 +22,11 @@ class Area(_FromZero):
     DEPOT = auto()  # DEPOT_CELLS for each size class
     FREE_LISTS = auto()  # between dispatches: two words for each lane and size class
     CONTEXTS = auto()  # a ring of twice as many contexts as workers
+    SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
+
+
+MAX_SEGMENTS = 4
+ADDRESS_WORDS = 2 * (Area.SEGMENTS + MAX_SEGMENTS)
 
 
 class Setting(_FromZero):
@@ -39,11 +44,9 @@ class Setting(_FromZero):
 
 UNLIMITED = 0xFFFFFFFF
 
-# The control area. The host zeroes it before each dispatch, writes SEGMENTS and CURSOR, and reads from CURSOR on.
-MAX_SEGMENTS = 16
+# The control area. The host zeroes it before each dispatch, writes CURSOR, and reads from CURSOR on.
 STOP_COPIES = 16  # so that idle workers do not all poll one line
-SEGMENTS = 0  # the address of each
-STOP = SEGMENTS + 2 * MAX_SEGMENTS
+STOP = 0
 CURSOR = STOP + STOP_COPIES * LINE  # the handle of the next unused granule
 CLAIMED = CURSOR + LINE  # tickets drawn for waiting contexts
 REPORT = CLAIMED + LINE
@@ -133,6 +136,7 @@ class Saved(_FromZero):
     UNTIL_FAIR_TURN = auto()
     FAIR_TURNS = auto()
     OWED = auto()
+    INCOMING = auto()
     FORKS = auto()
 
 

@@ -26,7 +26,7 @@ from vkasync.shaders.layout import (
     Head,
     Row,
 )
-from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, stack_word
+from vkasync.shaders.state import FORKS, RANGES, WIDTH, lane, row, set_stack_word, stack_word
 
 
 class Frame(NamedTuple):
@@ -38,10 +38,13 @@ class Frame(NamedTuple):
         """Whether it is what the lane runs next."""
         return self.start + self.size == cpu.top and cpu.state == cpu.caller
 
+    def is_range(self) -> bool:
+        return RANGES and row(self.state, Row.COMBINE) != 0
+
     def unstarted(self) -> u32:
         """How many children it has not started; for a range, 2 stands for any more."""
-        if row(self.state, Row.COMBINE) == 0:
-            return row(self.state, Row.SIBLINGS)
+        if not self.is_range():
+            return row(self.state, Row.SIBLINGS) if FORKS else 0
         position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
         return u32(position < end) + u32(position + stack_word(self.start + STRIDE) < end)
 
@@ -77,7 +80,7 @@ def promote(needed: bool) -> Moved:
         frame = frame_at(lane.bottom)
         unstarted = frame.unstarted()
         is_last = lane.parking and frame.is_next() and unstarted == 0
-    splits = unstarted != 0 and row(frame.state, Row.COMBINE) != 0
+    splits = RANGES and unstarted != 0 and frame.is_range()
     final = frame.state if splits else frame.state + unstarted
     own_words = HEAD + max(frame.size, 1) - 1 + row(final, Row.INPUTS)
     size_class = class_of(row(frame.state, Row.BLOCK_WORDS) if unstarted != 0 else own_words)
@@ -101,7 +104,8 @@ def promote(needed: bool) -> Moved:
     words[PENDING] = 1 + unstarted
     lane.parent, lane.place = block, _place(frame.state, unstarted != 0)
     first_child = block + _granules(own_words)
-    _make_siblings(frame, unstarted, block, first_child)
+    if FORKS:
+        _make_siblings(frame, unstarted, block, first_child)
     _drop(frame)
     return Moved(unstarted, first_child, 0, False)
 

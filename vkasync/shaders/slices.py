@@ -36,6 +36,12 @@ def stop_flag() -> u32:
     return atomic_load(area(Area.CONTROL), STOP + worker.index % STOP_COPIES * LINE)
 
 
+def stop_everyone() -> None:
+    """It orders nothing: what the workers leave is read after the dispatch."""
+    for copy in range(cpu.lane, u32(STOP_COPIES), WIDTH):
+        atomic_store(area(Area.CONTROL), STOP + copy * LINE, 1)
+
+
 def charge(steps: u32) -> None:
     """Accounts for a round of that many steps."""
     if HAS_CLOCK:

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from vkasync._language import atomic_store
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import Registers, linked, parameter, shuffle, words_at
 from vkasync.compiler.passes.machine import cpu
-from vkasync.shaders.layout import LINE, ROW, STOP, STOP_COPIES, Area
+from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
 
 WIDTH: int = linked("width")
 TUNING: Any = linked("tuning")
@@ -16,7 +15,8 @@ STACK_LIMIT: int = linked("stack_limit")  # see `machine`
 STATE_TABLE: Any = linked(
     "state_table"
 )  # a copy in shared memory, which fences do not evict; None if too long
-_AREAS = len(Area)
+FORKS: bool = linked("forks")  # the program has a join or a range; if not, there is nothing to share
+RANGES: bool = linked("ranges")
 
 
 class Lane(Registers):
@@ -29,6 +29,7 @@ class Lane(Registers):
     incoming: u32  # a task that this lane is about to load
     blocks: u32  # allocated less freed
     random: u32
+    stopping: bool  # it asks all workers to end the dispatch
 
 
 class Worker(Registers):
@@ -55,7 +56,7 @@ def area(which: u32) -> Any:
 
 
 def setting(which: u32) -> u32:
-    return parameter(2 * _AREAS + which)
+    return parameter(ADDRESS_WORDS + which)
 
 
 def row(state: u32, column: u32) -> u32:
@@ -88,9 +89,3 @@ def uniform(value: u32) -> u32:
 
 def next_random(seed: u32) -> u32:
     return seed * 747796405 + 2891336453
-
-
-def stop_everyone() -> None:
-    """Asks all workers to end the dispatch. It orders nothing: what they leave is read after the dispatch."""
-    for copy in range(u32(STOP_COPIES)):
-        atomic_store(area(Area.CONTROL), STOP + copy * LINE, 1)

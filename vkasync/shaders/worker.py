@@ -15,6 +15,7 @@ from vkasync.shaders import balance, contexts, heap, joins, offers, slices
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import Setting
 from vkasync.shaders.state import (
+    FORKS,
     STACK_LIMIT,
     TUNING,
     WIDTH,
@@ -22,7 +23,6 @@ from vkasync.shaders.state import (
     lane,
     next_random,
     setting,
-    stop_everyone,
     worker,
 )
 
@@ -41,7 +41,10 @@ def main() -> None:
     while not stopping:
         if worker.may_adopt and not _has_work():
             cell = contexts.adopt()
-        _schedule(cell != 0)
+        if FORKS:
+            _schedule(cell != 0)
+        else:
+            _schedule_alone()
         slices.charge(_run_tasks())
         cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
         if cpu.state == RETURNING:
@@ -61,16 +64,18 @@ def _end_round() -> bool:
     leaving = (
         slices.is_over() | any_lane(cpu.state == FAILED) | (worker.idle_rounds > setting(Setting.PATIENCE))
     )
-    if leaving & busy & (cpu.lane == 0):
-        stop_everyone()
-    return leaving
+    stopping = (leaving & busy) | any_lane(lane.stopping)
+    if stopping:
+        slices.stop_everyone()
+    return leaving | stopping
 
 
 def _begin() -> None:
     cpu.lane, worker.index = lane_index(), worker_index()
     cpu.state, cpu.caller, cpu.top, cpu.fuel, cpu.tasks = IDLE, RETURNING, 0, 0, 0
     lane.bottom, lane.parent, lane.place, lane.incoming, lane.blocks = 0, 0, 0, 0, 0
-    lane.parking, lane.random = False, next_random((worker.index * WIDTH + cpu.lane) * 0x9E3779B9)
+    lane.parking, lane.stopping = False, False
+    lane.random = next_random((worker.index * WIDTH + cpu.lane) * 0x9E3779B9)
     worker.round, worker.idle_rounds, worker.steals, worker.fuel = 0, 0, 0, TUNING.least_fuel
     worker.until_fair_turn, worker.fair_turns = TUNING.quantum, 0
     worker.offering, worker.owed, worker.may_adopt = False, False, True
@@ -85,6 +90,16 @@ def _has_work() -> bool:
     return any_lane(not balance.is_idle()) | (balance.queued() != 0) | worker.offering
 
 
+def _schedule_alone() -> None:
+    """With no other task to run, a frame leaves the stack only to make room."""
+    if cpu.state == YIELDING:
+        cpu.state = cpu.caller
+    balance.share()
+    if lane.incoming != 0:
+        joins.load_incoming()
+    worker.fuel = TUNING.most_fuel
+
+
 def _schedule(cell_is_full: bool) -> None:
     if _has_work():
         if cpu.state == YIELDING:
@@ -92,13 +107,16 @@ def _schedule(cell_is_full: bool) -> None:
         balance.count_down_to_fair_turn()
         balance.share()
     balance.feed(cell_is_full)
-    spreading = any_lane(lane.incoming != 0) and any_lane(balance.is_idle())
+    spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())
+    held_up = any_lane(lane.parking | balance.is_overflowing())
     if lane.incoming != 0:
         joins.load_incoming()
     offered = balance.offer()
     offers.advertise()
-    # While work is spreading, short rounds spread it faster; otherwise long ones cost less.
-    worker.fuel = TUNING.least_fuel if spreading or offered else min(2 * worker.fuel, TUNING.most_fuel)
+    # Long rounds cost less, but short ones are quicker while the scheduler has more to do.
+    worker.fuel = (
+        TUNING.least_fuel if spreading | offered | held_up else min(2 * worker.fuel, TUNING.most_fuel)
+    )
 
 
 def _can_run() -> bool:
@@ -131,7 +149,6 @@ def _run_tasks() -> u32:
 
 
 def _leave() -> None:
-    forks.push(lane.incoming)
     offer = offers.take(worker.index, worker.offering)
     worker.offering = any_lane(offer != 0)
     if _has_work():
