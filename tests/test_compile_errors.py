@@ -43,6 +43,11 @@ BODIES = [
     ("if x: y = 1\nx = $y$", "`y` may be unassigned", "every path"),
     ("if x or (y := 1): x = $y$", "`y` may be unassigned", "every path"),
     ("for i in range(x): pass\nx = $i$", "`i` may be unassigned", "every path"),
+    (
+        "def find():\n  for i in (1, 2):\n    if x: break\n  return lambda: $i$\nfind()()",
+        "`i` may be unassigned",
+        "every path",
+    ),
     ("x = $nowhere$", "`nowhere` is not defined", "define or import"),
     ("x = $x if x else None$", "cannot mix i32 and None", "every path"),
     ("$a[0]$ = f", "cannot store f32 in an array of i32", "va.i32(...)"),

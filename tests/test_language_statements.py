@@ -18,7 +18,8 @@ async def assignments_evaluate_the_right_side_first(one: int, a: va.Array[int]) 
     pair = (p, q)
     pair = (pair[1], pair[0])
     assert (pair, a[5], rest[0], rest[1], first, second) == ((3, 2), 5, 5, 7, 3, 4)
-    assert x + (x := 10) + x == 22
+    total = x + (x := 10) + x
+    assert total == 22
 
 
 @cases.like_python
@@ -169,6 +170,7 @@ async def built_ins(one: int, a: va.Array[int]) -> None:
     assert (round(2.5 * one), round(-3.5 * one), round(250 * one, -2)) == (2, -4, 200)
     assert (divmod(-7 * one, 2), pow(3 * one, 4), pow(-3 * one, 5, 7)) == ((-4, 1), 81, 2)
     assert ((-7 * one).bit_count(), int.bit_length(256 * one), len(range(one, 9, 3))) == (3, 9, 3)
+    assert (4 in range(7, one, -3), one in range(7, one, -3), 7 in range(7, 7 * one)) == (1, 0, 0)
     assert (one in range(1, 9, 3), 3 * one in range(1, 9, 3), one not in a[2:], one in [0, 1]) == (1, 0, 1, 1)
 
 

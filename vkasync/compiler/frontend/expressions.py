@@ -66,7 +66,7 @@ def _name(cx: Context, node: ast.Name) -> Value:
     if owner is None:
         return from_host(cx, _host_object(cx, node))
     binding = (owner.flow or {}).get(node.id)
-    if binding is None:
+    if binding is None or (binding is variables.DIVERGED and owner.finished):
         cx.refuse(
             f"`{node.id}` may be unassigned here", "give it a value on every path, before the `if` or loop"
         )

@@ -85,6 +85,7 @@ class Scope:
     exit: Block = field(default_factory=Block)  # around an inlined body
     result: ValueType | None = None  # as annotated
     is_task: bool = False
+    finished: bool = False  # it has been compiled, and only closures still refer to it
     widened: bool = False
     provisional: bool = False
 

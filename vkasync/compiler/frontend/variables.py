@@ -56,6 +56,7 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
             continue
         if not scope.provisional:
             cx.out += body
+            scope.finished = True
             return result
         scope.inference.final = True
 
