@@ -9,7 +9,7 @@ from vkasync._task import Call, Task
 from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.device.interface import Traits
 from vkasync.executor.program import BuildOptions, link
-from vkasync.executor.programs import constants_of, require_call, signature
+from vkasync.executor.programs import constants_of, require_call, require_flag, signature
 from vkasync.executor.tuning import GPU
 from vkasync.spirv_gen import Target, generate
 
@@ -46,7 +46,10 @@ class Compiled:
 
 def compile(task: Task[..., Any] | Call[Any], subgroup_size: int = 32, *, checks: bool = True) -> Compiled:
     """Compiles a task and all that it calls. For one with `va.Const` parameters, give a call of it."""
-    if not isinstance(subgroup_size, int) or subgroup_size not in _WIDTHS:
+    if not hasattr(subgroup_size, "__index__"):
+        raise TypeError(f"subgroup_size must be an integer, not {subgroup_size!r}")
+    subgroup_size, checks = int(subgroup_size), require_flag("checks", checks)
+    if subgroup_size not in _WIDTHS:
         raise ValueError(f"subgroup_size must be one of {_WIDTHS}, not {subgroup_size!r}")
     call = Call(task, _default_constants(task)) if isinstance(task, Task) else require_call(task)
     program = link(call._task, constants_of(call), BuildOptions(subgroup_size, _PORTABLE, GPU, checks))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Callable, Coroutine, Generator
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from vkasync.compiler import source
@@ -22,17 +23,26 @@ class Task(Generic[_P, _R]):
     def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        code = function.__code__
+        takes_all_by_position = code.co_argcount == len(self._signature.parameters)
+        self._positions = tuple(self._signature.parameters) if takes_all_by_position else None
         self._namespace = namespace  # for annotations that are strings
         source.remember(function)
 
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> Call[_R]:
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> Call[_R]:
+        if not kwargs and self._positions is not None and len(args) == len(self._positions):
+            return Call(self, dict(zip(self._positions, args, strict=True)))  # `bind` is slow
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self._function.__name__}(): {error}") from None
         bound.apply_defaults()
         return Call(self, bound.arguments)
+
+    def __reduce__(self) -> str:
+        """By name, as for a function, so that a call can be sent to another process."""
+        return self._function.__qualname__
 
     def __repr__(self) -> str:
         return f"<task {self._function.__qualname__}>"
@@ -61,5 +71,22 @@ def task(function: Callable[_P, Coroutine[Any, Any, _T]]) -> Task[_P, _T]:
             "A plain `def` that a task calls needs no decorator."
         )
     caller = sys._getframe(1)
-    namespace = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
-    return Task(function, namespace)
+    names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+    return Task(function, _for_annotations(function, names))
+
+
+def _for_annotations(function: FunctionType, names: dict[str, Any]) -> dict[str, Any]:
+    """Those that an annotation may need. Keeping the rest would keep the caller's arrays alive."""
+    if not names:
+        return {}
+    code = function.__code__
+    last = max((line for _, line, _, _ in code.co_positions() if line), default=0)
+    text = "".join(source.remember(function)[code.co_firstlineno - 1 : last])
+    mentioned = set(re.findall(r"\w+", text)).difference(code.co_varnames, code.co_cellvars)
+    return {
+        name: value
+        for name, value in names.items()
+        if name in mentioned
+        or isinstance(value, type | ModuleType | str)
+        or type(value).__module__ in ("typing", "types")
+    }

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device
+
+_connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 class Connection:
@@ -17,18 +19,22 @@ class Connection:
         self._lock = threading.RLock()
         self._process = os.getpid()
         self.closed = False
+        weakref.finalize(self, device.close).atexit = False
+        _connections.add(self)
 
-    @contextmanager
-    def use(self) -> Iterator[Device]:
-        """Gives the device to one thread at a time."""
-        # Before the lock, which a thread that the fork left behind may hold for ever.
+    def turn(self) -> threading.RLock:
+        """The lock to hold while using `device`. A wrapper in Python could keep it after an interrupt."""
+        # Before the lock is taken, which a thread that the fork left behind may hold for ever.
         if os.getpid() != self._process:
             raise DeviceError(
                 "a device does not survive fork(); start the process with multiprocessing's 'spawn' method"
             )
-        with self._lock:
-            self.require_open()
-            yield self._device
+        return self._lock
+
+    @property
+    def device(self) -> Device:
+        self.require_open()
+        return self._device
 
     def require_open(self) -> None:
         if self.closed:
@@ -40,3 +46,10 @@ class Connection:
         if os.getpid() == self._process:
             with self._lock:
                 self._device.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Registered on import, so that the program's own exit handlers, which run earlier, can use a device."""
+    for connection in list(_connections):
+        connection.close()

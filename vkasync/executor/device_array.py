@@ -6,7 +6,7 @@ import math
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -41,14 +41,32 @@ def bytes_of(array: NDArray[Any]) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def _is_integer(index: Any) -> bool:
+    if isinstance(index, np.ndarray | np.generic):
+        return index.ndim == 0 and index.dtype.kind in "iu"
+    return hasattr(index, "__index__") and not isinstance(index, bool)
+
+
 class Storage:
     """Device memory that is freed with the last array that views it."""
 
     def __init__(self, connection: Connection, nbytes: int) -> None:
         self.connection = connection
-        with connection.use() as device:
-            self.memory = device.allocate(nbytes)
-        weakref.finalize(self, self.memory.free)
+        with connection.turn():
+            self.memory = connection.device.allocate(nbytes)
+        weakref.finalize(self, self.memory.free).atexit = False
+
+    def read(self, offset: int, into: NDArray[Any]) -> None:
+        with self.connection.turn():
+            self.connection.device.read(self.memory, offset, bytes_of(into))
+
+    def write(self, offset: int, values: NDArray[Any]) -> None:
+        with self.connection.turn():
+            self.connection.device.write(self.memory, offset, bytes_of(values))
+
+    def clear(self) -> None:
+        with self.connection.turn():
+            self.connection.device.clear(self.memory)
 
 
 class DeviceArray:
@@ -82,8 +100,7 @@ class DeviceArray:
     def numpy(self) -> NDArray[Any]:
         """A copy on the host."""
         copy = np.empty(self._shape, self._dtype)
-        with self._storage.connection.use() as device:
-            device.read(self._storage.memory, self._offset, bytes_of(copy))
+        self._storage.read(self._offset, copy)
         return copy
 
     def reshape(self, *shape: Any) -> DeviceArray:
@@ -97,18 +114,18 @@ class DeviceArray:
 
     def _select(self, key: Any) -> DeviceArray:
         indices = list(key) if isinstance(key, tuple) else [key]
-        while indices and (
-            indices[-1] is ... or (isinstance(indices[-1], slice) and indices[-1] == slice(None))
-        ):
+        if indices and indices[-1] is ...:
             indices.pop()
         if len(indices) > self.ndim:
             raise IndexError(f"{len(indices)} indices for an array of {self.ndim} dimensions")
+        while indices and isinstance(indices[-1], slice) and indices[-1] == slice(None):
+            indices.pop()
         view = self
         for axis, index in enumerate(indices):
             rows, rest = range(view._shape[0]), view._shape[1:]
             if isinstance(index, slice) and axis == len(indices) - 1 and rows[index].step == 1:
                 view = view._view(rows[index].start * math.prod(rest), (len(rows[index]), *rest))
-            elif not isinstance(index, SupportsIndex) or isinstance(index, bool) or getattr(index, "shape", None):
+            elif not _is_integer(index):
                 raise IndexError("a device array takes integers, and last a slice with no step; use .numpy()")
             elif -len(rows) <= operator.index(index) < len(rows):
                 view = view._view(rows[index] * math.prod(rest), rest)
@@ -123,12 +140,12 @@ class DeviceArray:
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         view = self._select(key)
-        ready = isinstance(value, np.ndarray) and (value.shape, value.dtype) == (view.shape, view.dtype)
-        staged = np.require(value, requirements="C") if ready else np.empty(view.shape, view.dtype)
-        if not ready:
+        if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (view.shape, view.dtype):
+            staged = np.ascontiguousarray(value)
+        else:
+            staged = np.empty(view.shape, view.dtype)
             staged[...] = value
-        with self._storage.connection.use() as device:
-            device.write(self._storage.memory, view._offset, bytes_of(staged))
+        self._storage.write(view._offset, staged)
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -140,6 +157,27 @@ class DeviceArray:
         if copy is False:
             raise ValueError("a device array cannot come to the host without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __eq__(self, other: object) -> Any:
+        """By element, on the host. Python's default would make `a == 0` quietly false."""
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __copy__(self) -> DeviceArray:
+        twin = new_array(self._storage.connection, self._shape, self._dtype)
+        twin[...] = self.numpy()
+        return twin
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device array cannot be pickled; pickle its .numpy() copy")
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype})"

@@ -7,16 +7,17 @@ import numbers
 import operator
 import os
 import threading
-import weakref
-from contextlib import closing
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vkasync._errors import DeviceError
 from vkasync._task import Call
-from vkasync.compiler.frontend.types import parts_of
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import open_device
 from vkasync.executor import marshal
@@ -24,7 +25,7 @@ from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, element_dtype, new_array
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.program import BuildOptions
-from vkasync.executor.programs import Programs, argument_name, require_call
+from vkasync.executor.programs import Programs, require_call, require_flag
 from vkasync.executor.run import Engine, Run, Stats
 from vkasync.executor.transfers import Transfers
 from vkasync.executor.tuning import tuning_for
@@ -32,6 +33,7 @@ from vkasync.executor.workspace import Workspace
 
 _R = TypeVar("_R")
 _MOST_WORKGROUPS = 65535
+_MOST_SHARED = 8
 _LEAST_MEMORY = 1024
 _MEMORY_PER_LANE = 1024  # a small `memory` gets fewer workgroups, so that sharing does not use it up
 
@@ -54,7 +56,7 @@ def _duration(name: str, value: Any, *, may_be_zero: bool) -> float | None:
         raise TypeError(f"{name} must be a number or None, not {value!r}")
     if not (float(value) > 0 or (may_be_zero and value == 0)):
         raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'positive'}, not {value}")
-    return float(value)
+    return min(float(value), threading.TIMEOUT_MAX)
 
 
 class Executor:
@@ -85,17 +87,16 @@ class Executor:
         workgroups = _whole("workgroups", workgroups, 1, _MOST_WORKGROUPS)
         memory = _whole("memory", memory, _LEAST_MEMORY)
         slice_ms = _duration("slice_ms", slice_ms, may_be_zero=False)
+        checks = require_flag("checks", checks)
         opened = open_device(device, subgroup_size, _whole("seed", seed, -math.inf))
         self._connection = Connection(opened)
-        weakref.finalize(self._connection, opened.close)
+        self._is_running = False
 
         tuning = tuning_for(opened.info, opened.traits)
         memory = memory or tuning.most_heap_bytes
         filling = opened.traits.compute_units * tuning.workers_per_unit
         workers = workgroups or max(min(filling, memory // (_MEMORY_PER_LANE * opened.width)), 1)
-        self._programs = Programs(
-            opened, BuildOptions(opened.width, opened.traits, tuning, bool(checks)), workers
-        )
+        self._programs = Programs(opened, BuildOptions(opened.width, opened.traits, tuning, checks), workers)
         heap = FrameHeap(opened, tuning.first_heap_bytes, memory)
         seconds = slice_ms and slice_ms / 1000
         self._engine = Engine(
@@ -116,30 +117,49 @@ class Executor:
         return replace(self._engine.stats)
 
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
-        """Runs the call and gives its result. `timeout` is in seconds, and does not count compiling."""
+        """Runs the call and gives its result.
+
+        `timeout` is in seconds. It counts waiting for another thread's run, but not compiling or copying.
+        """
         call, timeout = require_call(call), _duration("timeout", timeout, may_be_zero=True)
-        if timeout is not None and self._engine.slice_seconds is None:
+        turn = self._connection.turn()
+        if timeout is None:
+            with turn:
+                return self._run_alone(call, None)
+        if self._engine.slice_seconds is None:
             raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
-        with self._connection.use() as device, closing(Transfers(self._connection, device)) as transfers:
-            loaded = self._programs.for_call(call)
-            signature, written = loaded.program.signature, iter(loaded.program.written)
-            arguments = b"".join(
-                marshal.encode(argument_name(call, name), call._arguments[name], kind, written, transfers)
-                for name, kind in signature.parameters.items()
-                if name not in signature.constants
-            )
-            patches = transfers.upload()
+        started = time.perf_counter()
+        try:
+            if not turn.acquire(timeout=timeout):
+                raise TimeoutError(f"another thread kept the executor busy for timeout={timeout} s")
+            waited = round(time.perf_counter() - started, 3)
+            return self._run_alone(call, max(timeout - waited, 0))
+        finally:
             try:
-                words = Run(self._engine, loaded, arguments, patches).finish(timeout)
-            except BaseException as error:
-                self._engine.stats.live_frames = 0  # the next run starts with an empty heap
-                if isinstance(error, MemoryError):
-                    self._engine.heap.release()
-                raise
+                turn.release()
+            except RuntimeError:  # not acquired; a flag could be missed by an interrupt
+                pass
+
+    def _run_alone(self, call: Call[_R], timeout: float | None) -> _R:
+        engine, transfers = self._engine, Transfers(self._connection)
+        if self._is_running:
+            raise DeviceError("a signal handler or finalizer started a run in the middle of another")
+        try:
+            self._is_running = True
+            loaded = self._programs.for_call(call)
+            arguments = marshal.encode_arguments(call, loaded.program, transfers)
+            words = Run(engine, loaded, arguments, transfers.upload()).finish(timeout)
             transfers.download()
-            parts = marshal.numbers_in(words, parts_of(signature.result))
-            result: _R = marshal.decode(signature.result, parts, transfers)
+            result: _R = marshal.decode_result(words, loaded.program, transfers)
             return result
+        except BaseException as error:
+            engine.stats.live_frames = 0  # the next run starts with an empty heap
+            if isinstance(error, MemoryError):
+                engine.heap.release()
+            raise
+        finally:
+            self._is_running = False
+            transfers.close()
 
     def array(self, values: ArrayLike, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""
@@ -148,12 +168,11 @@ class Executor:
         array[...] = source
         return array
 
-    def zeros(self, shape: int | tuple[int, ...], dtype: Any = np.float32) -> DeviceArray:
+    def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> DeviceArray:
         """A zeroed array on the device. As in tasks, `int` and `float` have 32 bits."""
-        lengths = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else (shape,)))
+        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
         array = new_array(self._connection, lengths, element_dtype(dtype))
-        with self._connection.use() as device:
-            device.clear(array._storage.memory)
+        array._storage.clear()
         return array
 
     def close(self) -> None:
@@ -170,17 +189,34 @@ class Executor:
         return f"<Executor on {self.device.name}, subgroup size {self.subgroup_size}>"
 
 
-_shared: dict[str, Executor] = {}
-_shared_lock = threading.Lock()
+_shared: OrderedDict[str, Executor] = OrderedDict()
+_shared_lock = threading.RLock()
+
+
+def _forget_shared() -> None:
+    global _shared_lock
+    _shared_lock = threading.RLock()
+    _shared.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_shared)
+
+
+def _shared_executor(options: dict[str, Any]) -> Executor:
+    """One that falls out of use closes when its last run has ended."""
+    defaults = os.environ.get("VKASYNC_DEVICE"), os.environ.get("VKASYNC_SUBGROUP_SIZE")
+    key = repr((sorted(options.items()), defaults))
+    with _shared_lock:
+        if key not in _shared:
+            _shared[key] = Executor(**options)
+            if len(_shared) > _MOST_SHARED:
+                _shared.popitem(last=False)
+        _shared.move_to_end(key)
+        return _shared[key]
 
 
 def run(call: Call[_R], timeout: float | None = None, **options: Any) -> _R:
     """`Executor.run` on an executor that all calls with these options share."""
     require_call(call)
-    defaults = [os.environ.get(name) for name in ("VKASYNC_DEVICE", "VKASYNC_SUBGROUP_SIZE")]
-    key = repr((sorted(options.items()), defaults))
-    if key not in _shared:
-        with _shared_lock:
-            if key not in _shared:
-                _shared[key] = Executor(**options)
-    return _shared[key].run(call, timeout)
+    return _shared_executor(options).run(call, timeout)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import dis
 import struct
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from types import TracebackType
+from types import FrameType, TracebackType
 
 import numpy as np
 
@@ -64,29 +65,29 @@ def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
 
 def _traceback(spans: Sequence[Span]) -> TracebackType | None:
     traceback = None
-    entries: dict[Span, TracebackType] = {}
+    places: dict[Span, tuple[FrameType, int]] = {}
     for outermost in spans:
         span: Span | None = outermost
         while span is not None:
             if not is_runtime_file(span.file):
-                entry = entries.get(span) or entries.setdefault(span, _entry_at(span))
-                traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, span.line)
+                frame, instruction = places.get(span) or places.setdefault(span, _frame_at(span))
+                traceback = TracebackType(traceback, frame, instruction, span.line)
             span = span.caller
     return traceback
 
 
-def _entry_at(span: Span) -> TracebackType:
-    """Python makes frames only by running code, so this runs an undefined name that claims that place."""
-    start, end = span.columns
-    name = ast.Name(
-        "_", ast.Load(), lineno=span.line, end_lineno=span.line, col_offset=start, end_col_offset=end
-    )
-    code = compile(ast.Expression(name), span.file, "eval").replace(
-        co_name=span.function, co_qualname=span.function
-    )
-    try:
-        eval(code, {"__builtins__": {}})
-    except NameError as error:
-        assert error.__traceback__ is not None and error.__traceback__.tb_next is not None
-        return error.__traceback__.tb_next
-    raise AssertionError("the name was defined")
+def _frame_at(span: Span) -> tuple[FrameType, int]:
+    """A frame that claims that place, and the offset of an instruction with its columns.
+
+    It is that of a generator that never starts. A frame that had run would refer to its callers, and so
+    to the exception: a cycle that would keep the run's arrays alive.
+    """
+    tree = ast.parse("lambda: (yield _)", mode="eval")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.expr):
+            node.lineno = node.end_lineno = span.line
+            node.col_offset, node.end_col_offset = span.columns[0], max(span.columns)
+    function = eval(compile(tree, span.file, "eval"), {})
+    function.__code__ = function.__code__.replace(co_name=span.function, co_qualname=span.function)
+    offset = next(each.offset for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
+    return function().gi_frame, offset

@@ -5,29 +5,47 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import reprlib
+import struct
 from collections.abc import Iterable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any
 
 import numpy as np
 
-from vkasync.compiler.builder import word_count
-from vkasync.compiler.fold import fits, from_bytes, limits, normalise, to_bytes
+from vkasync._task import Call
+from vkasync.compiler.fold import from_bytes, limits, normalise, to_bytes
+from vkasync.compiler.frontend.arrays import MAX_RANK
 from vkasync.compiler.frontend.types import ArrayType, EnumType, TupleType, ValueType, parts_of
 from vkasync.compiler.ir import Type
+from vkasync.executor.program import Program
 from vkasync.executor.transfers import Transfers
+
+_LIMITS = {kind: limits(kind) for kind in Type if kind.is_integer}
+_MOST_SHOWN_BITS = 256  # Python refuses to print a very long integer
+_ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RANK + 1)}
+
+
+def argument_name(call: Call[Any], name: str) -> str:
+    return f"the argument `{name}` of {call._task._function.__name__}()"
 
 
 def checked_number(name: str, value: Any, kind: Type) -> int | float:
-    if kind is Type.BOOL and isinstance(value, bool | np.bool_):
-        return bool(value)
-    if kind.is_integer and isinstance(value, SupportsIndex | np.bool_) and not getattr(value, "ndim", 0):
-        number = int(value) if isinstance(value, np.bool_) else operator.index(value)
-        if not fits(kind, number):
-            low, high = limits(kind)
-            raise OverflowError(f"{name} is {number}, which does not fit in {kind} ({low} to {high})")
-        return int(number)
-    if kind.is_float and isinstance(value, numbers.Real | np.bool_):
-        rounded = normalise(kind, int(value) if isinstance(value, numbers.Integral) else float(value))
+    if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0 and value.dtype.kind in "biuf":
+        value = value if np.ma.is_masked(value) else value.item()
+    if (bounds := _LIMITS.get(kind)) is not None:
+        if hasattr(value, "__index__") and not isinstance(value, np.ndarray):
+            number = operator.index(value)
+            if bounds[0] <= number <= bounds[1]:
+                return int(number)
+            shown = number if number.bit_length() <= _MOST_SHOWN_BITS else f"{number.bit_length()} bits long"
+            raise OverflowError(
+                f"{name} is {shown}, which does not fit in {kind} ({bounds[0]} to {bounds[1]})"
+            )
+    elif kind is Type.BOOL:
+        if isinstance(value, bool):
+            return value
+    elif isinstance(value, (float, int, numbers.Real)) and not isinstance(value, np.timedelta64):
+        rounded = normalise(kind, value if isinstance(value, int) else float(value))
         if math.isinf(rounded) and value not in (math.inf, -math.inf):
             raise OverflowError(f"{name} is too large for {kind}")
         return rounded
@@ -37,7 +55,7 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
 def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, ValueType]]:
     other_struct = kind.cls and hasattr(value, "_fields") and not isinstance(value, kind.cls)
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
-        raise TypeError(f"{name} must be a {kind}, not {value!r}")
+        raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}")
     labels = getattr(kind.cls, "_fields", range(len(value)))
     for label, item, item_kind in zip(labels, value, kind.items, strict=True):
         yield f"item {label} of {name}", item, item_kind
@@ -49,21 +67,34 @@ def checked_constant(name: str, value: Any, kind: ValueType) -> object:
         return checked_number(name, value, kind)
     if isinstance(kind, TupleType):
         return tuple(checked_constant(*item) for item in _items(name, value, kind))
+    if isinstance(kind, ArrayType):
+        raise TypeError(f"{name} is an array, which cannot be a va.Const")
     if not isinstance(value, kind.cls if isinstance(kind, EnumType) else type(None)):
-        raise TypeError(f"{name} must be a constant {kind}, not {type(value).__name__}")
+        raise TypeError(f"{name} must be {kind}, not {type(value).__name__}")
+    if isinstance(kind, EnumType) and value not in list(kind.cls):
+        raise TypeError(f"{name} must be one member of {kind}; to combine flags, derive it from enum.IntFlag")
     return value
 
 
-def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], transfers: Transfers) -> bytes:
+def encode_arguments(call: Call[Any], program: Program, transfers: Transfers) -> bytes:
+    signature, written, data = program.signature, iter(program.written), b""
+    for name, kind in signature.parameters.items():
+        if name not in signature.constants:
+            data += _encode(argument_name(call, name), call._arguments[name], kind, written, transfers)
+    return data
+
+
+def _encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], transfers: Transfers) -> bytes:
     """`written` yields a flag for each part, as `Program.written` has them."""
-    if isinstance(kind, TupleType):
-        return b"".join(encode(*item, written, transfers) for item in _items(name, value, kind))
-    flags = [next(written) for _ in parts_of(kind)]
     if isinstance(kind, Type):
+        next(written)
         return to_bytes(kind, checked_number(name, value, kind))
+    if isinstance(kind, TupleType):
+        return b"".join([_encode(*item, written, transfers) for item in _items(name, value, kind)])
+    flags = [next(written) for _ in parts_of(kind)]
     if isinstance(kind, ArrayType):
         address = transfers.address_of(name, value, kind, written=flags[1])
-        return to_bytes(Type.U64, address) + b"".join(to_bytes(Type.I32, length) for length in value.shape)
+        return _ARRAY_FORMATS[kind.rank].pack(address, *value.shape)
     checked_constant(name, value, kind)
     return to_bytes(Type.I32, list(kind.cls).index(value)) if isinstance(kind, EnumType) else b""
 
@@ -71,17 +102,22 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], tran
 def numbers_in(data: bytes, kinds: Iterable[Type]) -> Iterator[Any]:
     start = 0
     for kind in kinds:
-        end = start + 4 * word_count([kind])
+        end = start + (8 if kind.bits == 64 else 4)
         yield from_bytes(kind, data[start:end])
         start = end
 
 
-def decode(kind: ValueType, parts: Iterator[Any], transfers: Transfers) -> Any:
+def decode_result(data: bytes, program: Program, transfers: Transfers) -> Any:
+    kind = program.signature.result
+    return _decode(kind, numbers_in(data, parts_of(kind)), transfers)
+
+
+def _decode(kind: ValueType, parts: Iterator[Any], transfers: Transfers) -> Any:
     match kind:
         case Type():
             return bool(next(parts)) if kind is Type.BOOL else next(parts)
         case TupleType():
-            items = [decode(item, parts, transfers) for item in kind.items]
+            items = [_decode(item, parts, transfers) for item in kind.items]
             return kind.cls(*items) if kind.cls else tuple(items)
         case ArrayType():
             address = next(parts) | next(parts) << 32

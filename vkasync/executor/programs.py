@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections import OrderedDict
 from typing import Any
 
+import numpy as np
+
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
-from vkasync.executor.marshal import checked_constant
+from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
 from vkasync.executor.workspace import LoadedProgram
 
@@ -21,26 +24,38 @@ _linked_lock = threading.Lock()
 _signatures: weakref.WeakKeyDictionary[Task[..., Any], Signature] = weakref.WeakKeyDictionary()
 
 
+def _renew_lock() -> None:
+    global _linked_lock
+    _linked_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
 def require_call(call: object) -> Call[Any]:
+    if isinstance(call, Call):
+        return call
     if isinstance(call, Task):
         name = call._function.__name__
         raise TypeError(f"expected a call of the task `{name}`, as in {name}(...), not the task itself")
     if hasattr(call, "cr_code"):
         call.close()  # type: ignore[attr-defined]
         raise TypeError(f"`{call.cr_code.co_name}` is an `async def` but not a task; put @va.task on it")
-    if not isinstance(call, Call):
-        raise TypeError(f"expected a call of a @va.task function, not {type(call).__name__}")
-    return call
+    raise TypeError(f"expected a call of a @va.task function, not {type(call).__name__}")
 
 
 def signature(task: Task[..., Any]) -> Signature:
-    if task not in _signatures:
-        _signatures[task] = signature_of(Unit(RUNTIME, False, frozenset()), task)
-    return _signatures[task]
-
-
-def argument_name(call: Call[Any], name: str) -> str:
-    return f"the argument `{name}` of {call._task._function.__name__}()"
+    found = _signatures.get(task)
+    if found is None:
+        found = _signatures[task] = signature_of(Unit(RUNTIME, False, frozenset()), task)
+    return found
 
 
 def constants_of(call: Call[Any]) -> dict[str, object]:
@@ -75,13 +90,14 @@ class Programs:
     def for_call(self, call: Call[Any]) -> LoadedProgram:
         constants = constants_of(call)
         key = (call._task, repr(constants))
-        if key in self._loaded and not self._loaded[key].program.is_current():
+        loaded = self._loaded.get(key)
+        if loaded is not None and loaded.program.is_current():
+            self._loaded.move_to_end(key)
+            return loaded
+        if loaded is not None:
             self._loaded.pop(key).free()
-        if key not in self._loaded:
-            self._loaded[key] = LoadedProgram(
-                self._device, _link_once(call._task, constants, self._options), self._workers
-            )
-            if len(self._loaded) > _MOST_PROGRAMS:
-                self._loaded.popitem(last=False)[1].free()
-        self._loaded.move_to_end(key)
-        return self._loaded[key]
+        program = _link_once(call._task, constants, self._options)
+        loaded = self._loaded[key] = LoadedProgram(self._device, program, self._workers)
+        if len(self._loaded) > _MOST_PROGRAMS:
+            self._loaded.popitem(last=False)[1].free()
+        return loaded

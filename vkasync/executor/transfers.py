@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections import deque
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync._errors import DeviceError
 from vkasync.compiler.frontend.types import ArrayType
-from vkasync.device.interface import Device, Memory, Patch
+from vkasync.compiler.ir import Type
+from vkasync.device.interface import Memory, Patch
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape
 
 _PATCH_BYTES = 16384  # this much travels with the first dispatch rather than on its own
+_OVERLAP_EFFORT = 1_000_000  # the exact answer can take exponential time
+_DTYPES: dict[Type, np.dtype[Any]] = {kind: np.dtype(kind.value) for kind in Type}
 
 
 @dataclass
@@ -22,10 +29,11 @@ class _Copy:
     name: str
     array: NDArray[Any]
     memory: Memory
+    dtype: np.dtype[Any]  # in the device's byte order
     written: bool
 
     def staged(self) -> NDArray[Any]:
-        return np.ascontiguousarray(self.array, self.array.dtype.newbyteorder("="))
+        return np.ascontiguousarray(self.array, self.dtype)
 
 
 def _identity(array: NDArray[Any]) -> tuple[object, ...]:
@@ -35,18 +43,24 @@ def _identity(array: NDArray[Any]) -> tuple[object, ...]:
 
 
 class Transfers:
-    def __init__(self, connection: Connection, device: Device) -> None:
-        self._connection, self._device = connection, device
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._device = connection, connection.device
         self._copies: dict[tuple[object, ...], _Copy] = {}
         self._resident: list[DeviceArray] = []
 
     def address_of(self, name: str, array: Any, kind: ArrayType, written: bool) -> int:
-        if not isinstance(array, np.ndarray | DeviceArray) or isinstance(array, np.ma.MaskedArray):
-            raise TypeError(f"{name} must be a NumPy array or a device array, not {type(array).__name__}")
-        if array.dtype.name != kind.element.value:
+        if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
+            if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
+                raise TypeError(f"{name} must be a NumPy array or a device array, not {type(array).__name__}")
+            array = np.asarray(array)
+        dtype = _DTYPES[kind.element]
+        if array.dtype != dtype and array.dtype != dtype.newbyteorder():
+            remedy = (
+                "make it with dtype={}" if isinstance(array, DeviceArray) else "convert it with .astype({})"
+            )
             raise TypeError(
-                f"{name} must be an array of {kind.element.value} ({kind}), not of {array.dtype.name}; "
-                f"convert it with .astype(np.{kind.element.value})"
+                f"{name} must be an array of {dtype} ({kind}), not of {array.dtype.name}; "
+                + remedy.format(f"np.{dtype.type.__name__}")
             )
         if array.ndim != kind.rank:
             raise TypeError(f"{name} must have {kind.rank} dimension(s) ({kind}), not shape {array.shape}")
@@ -56,13 +70,13 @@ class Transfers:
             self._resident.append(array)
             return array._storage.memory.address + array._offset
         check_shape(array.shape)
-        array = np.asarray(array)
-        if (key := _identity(array)) not in self._copies:
-            self._copies[key] = _Copy(
-                name, array, self._device.allocate(array.nbytes + -array.nbytes % 4), written
-            )
-        copy = self._copies[key]
-        if written and not copy.written:
+        key = _identity(array)
+        copy = self._copies.get(key)
+        if copy is None:
+            memory = self._device.allocate(array.nbytes + -array.nbytes % 4)
+            copy = self._copies[key] = _Copy(name, array, memory, dtype, written)
+        # Nobody can tell which of an array's names a write went through, so a read-only one prevails.
+        elif written and not (copy.written and array.flags.writeable):
             copy.name, copy.array, copy.written = name, array, True
         return copy.memory.address
 
@@ -86,7 +100,7 @@ class Transfers:
             if copy.array.flags.writeable and _overlaps_itself(copy.array):
                 raise ValueError(f"the elements of {copy.name} overlap, and the task writes it; pass a copy")
             for other in self._copies.values():
-                if other is not copy and np.shares_memory(copy.array, other.array):
+                if other is not copy and _may_overlap(copy.array, other.array):
                     raise ValueError(
                         f"{copy.name}, which the task writes, overlaps {other.name}; "
                         "pass the whole array and slice it in the task, or use views of one ex.array(...)"
@@ -94,28 +108,32 @@ class Transfers:
 
     def download(self) -> None:
         """Reads everything before it changes anything, so that an error leaves the arguments as they were."""
-        changed = []
+        targets: list[Any] = []
+        results = []
         for copy in self._copies.values():
             if copy.written and copy.array.size:
-                result = np.empty(copy.array.shape, copy.array.dtype.newbyteorder("="))
+                result = np.empty(copy.array.shape, copy.dtype)
                 self._device.read(copy.memory, 0, bytes_of(result))
                 if copy.array.flags.writeable:
-                    changed.append((copy.array, result))
+                    targets.append(copy.array)
+                    results.append(result)
                 elif bytes_of(result) != bytes_of(copy.staged()):
                     raise ValueError(f"the task wrote to {copy.name}, which is read-only; pass a copy")
-        for array, result in changed:
-            array[...] = result
+        # One call into C, so that Ctrl-C cannot come between two arrays.
+        deque(map(operator.setitem, targets, repeat(...), results), maxlen=0)
 
     def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> Any:
         """The view of an argument that a task gave as its result."""
-        dtype, size = np.dtype(kind.element.value), math.prod(shape)
+        dtype, size = _DTYPES[kind.element], math.prod(shape)
         sources: list[tuple[int, Any]] = [(copy.memory.address, copy.array) for copy in self._copies.values()]
         sources += [(array._storage.memory.address + array._offset, array) for array in self._resident]
         for start, array in sources:
             first = (address - start) // dtype.itemsize
             if array.dtype.name == dtype.name and 0 <= first <= array.size - size:
                 return array if shape == array.shape else _part_of(array, first, shape)
-        return np.empty(shape, dtype)  # only an empty view can lie outside them all
+        if size:
+            raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
+        return np.empty(shape, dtype)
 
     def close(self) -> None:
         for copy in self._copies.values():
@@ -133,6 +151,13 @@ def _part_of(array: Any, first: int, shape: tuple[int, ...]) -> Any:
             break
         array, first = array[first // row], first % row
     return array.reshape(-1)[first : first + size].reshape(shape)
+
+
+def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    try:
+        return np.shares_memory(a, b, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _overlaps_itself(array: NDArray[Any]) -> bool:
