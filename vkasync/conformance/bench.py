@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 import vkasync as va
 from vkasync.conformance import catalogue
-from vkasync.conformance.setups import ByKind, Setup
+from vkasync.conformance.setups import ONE_SLICED, ByKind, Setup
 from vkasync.device import probes
 from vkasync.device.interface import Device, MissingFeature
 from vkasync.device.selection import open_device
@@ -76,7 +76,9 @@ class Bench:
         return self._rig.device.traits.loop_cap
 
     def size(self, simulator: _R, cpu: _R, gpu: _R) -> _R:
-        """One workgroup of a GPU is no faster than a CPU, so it gets the CPU's size."""
+        """One workgroup of a GPU is no faster than a CPU, and a round a dispatch no faster than the simulator."""
+        if self.setup is ONE_SLICED:
+            return simulator
         alone = self.setup.workgroups.on(self.kind) == 1
         return ByKind(simulator, cpu, cpu if alone else gpu).on(self.kind)
 
@@ -127,7 +129,7 @@ def expect(found: object, expected: object, what: str) -> None:
 
 
 def expect_array(
-    found: ArrayLike, expected: ArrayLike, what: str, *inputs: ArrayLike, ulps: float = 0, within: float = 0
+    found: ArrayLike, expected: ArrayLike, what: str, *inputs: ArrayLike, ulps: float = 0
 ) -> None:
     """Floats must agree on NaN, and with no tolerance on the sign of zero. `inputs` explain a mismatch."""
     got, wanted = np.asarray(found), np.asarray(expected)
@@ -136,8 +138,8 @@ def expect_array(
     if got.dtype.kind == "f":
         with np.errstate(all="ignore"):
             rounded = wanted.astype(got.dtype)
-            if ulps or within:
-                right = (got == rounded) | (abs(got - wanted) <= within + ulps * np.spacing(abs(rounded)))
+            if ulps:
+                right = (got == rounded) | (abs(got - wanted) <= ulps * np.spacing(abs(rounded)))
             else:
                 right = (got == rounded) & (np.signbit(got) == np.signbit(rounded))
         right |= np.isnan(got) & np.isnan(wanted)

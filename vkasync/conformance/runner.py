@@ -76,7 +76,7 @@ def _jobs(plan: Plan) -> Iterator[tuple[str, int | None]]:
     # A seed runs each case under one of its setups, which meet every adversary in rotation.
     variants = [list(group) for _, group in groupby(cases, lambda case: case.check)]
     for seed in plan.seeds:
-        turn = seed + seed // _ADVERSARIES
+        turn = sum(divmod(seed, _ADVERSARIES))
         yield from ((each[turn % len(each)].name, seed) for each in variants)
 
 

@@ -33,7 +33,8 @@ ONE = Setup("one", _SINGLE, quick=False)
 MANY = Setup("many", _SEVERAL)
 # The simulator's slices are given for each lane, because its time passes by the work of all of them.
 SLICED = Setup("sliced", _SEVERAL, ByKind(0.08, 0.2, 0.1))
-ONE_SLICED = Setup("one-sliced", _SINGLE, ByKind(0.001, 0.02, 0.1))
+#: Every round of the scheduler ends a dispatch.
+ONE_SLICED = Setup("one-sliced", _SINGLE, ByKind(0.001, 0.001, 0.001))
 #: More workgroups than the device runs at once, so one that waited for another would hang.
 CROWDED = Setup("crowded", ByKind(7, 67, 10_000), quick=False)
 

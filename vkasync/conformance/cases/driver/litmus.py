@@ -63,7 +63,7 @@ def release_then_acquire(bench: Bench) -> None:
         expect_array(messages, sent, "the messages")
         expected = np.where(seen == UNSEEN, UNSEEN, sent[:, np.arange(groups) ^ 1])
         expect_array(seen, expected, "what was read after seeing the flag")
-        delivered += np.count_nonzero(seen != UNSEEN)
+        delivered += int(np.count_nonzero(seen != UNSEEN))
     # Relaxed loads may all be stale, which only the seeded simulator makes use of.
     require(delivered or bench.seed is not None, "no workgroup ever saw a flag, so nothing was tested")
 

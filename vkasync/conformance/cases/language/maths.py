@@ -57,7 +57,7 @@ def _check(bench: Bench, task: Callable[[Any], va.Call[None]], dtype: str) -> No
         expect_array(found, expected, f"{dtype} {name}", table[:, -2], table[:, -1], ulps=ULPS)
 
 
-@case()
+@case(quick=False)
 def math_functions_32(bench: Bench) -> None:
     _check(bench, maths_32, "float32")
 

@@ -115,7 +115,7 @@ def failure_ends_endless_siblings(bench: Bench) -> None:
 
 @case(MANY, ONE_SLICED)
 def out_of_frames(bench: Bench) -> None:
-    bench.memory = bench.size(4096, 2 << 20, 2 << 20)
+    bench.memory = bench.size(2048, 2 << 20, 2 << 20)
     chains = bench.size(3, 50, 500)
     error = bench.raises(va.OutOfFrames, provoke(Trouble.ENDLESS_RECURSION, np.zeros(1, np.int32), chains))
     require(f"memory={bench.memory}" in str(error), f"the message does not name the setting: {error}")

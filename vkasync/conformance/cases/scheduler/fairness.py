@@ -124,7 +124,7 @@ def loops_of_awaits_starve_nobody(bench: Bench) -> None:
 
 @case(*EVERY_SCHEDULE)
 def long_loops_survive_preemption(bench: Bench) -> None:
-    players, rounds = bench.size((bench.width + 2, 40), (3 * bench.width + 1, 5_000), (5_000, 5_000))
+    players, rounds = bench.size((bench.width + 1, 16), (3 * bench.width + 1, 5_000), (5_000, 5_000))
     seeds = bench.random.integers(1 << 32, size=players, dtype=np.uint32)
     cells, expected = seeds.copy(), seeds.copy()
     bench.run(play(Game.LONG_LOOPS, cells, players, rounds), tasks=1 + players)

@@ -7,15 +7,18 @@ import numpy as np
 import vkasync as va
 from vkasync.conformance.bench import Bench, expect, expect_array, require
 from vkasync.conformance.catalogue import case, program
-from vkasync.conformance.setups import EVERY_SCHEDULE, MANY, ONE
+from vkasync.conformance.setups import EVERY_SCHEDULE, MANY, ONE, SLICED
 
-LARGE_LOCAL = 1025  # words; just over a power of two, so it takes much of the heap for little work
+# In words. Just over a power of two, they take much of the heap for little work.
+SMALL_LOCAL, LARGE_LOCAL = 65, 1025
+RECYCLED_LEVELS = 5
 
 
 class Job(IntEnum):
     DOWN_AND_UP = auto()
     WAVES = auto()
     LEND = auto()
+    RECYCLE = auto()
     HOARD = auto()
 
 
@@ -49,15 +52,15 @@ async def lend(borrowed: va.Array[va.u32], slot: int, key: va.u32, levels: int) 
 
 
 @va.task
-async def hoard(key: va.u32, levels: int) -> va.u32:
-    """Every level holds a large array until all below it have ended."""
-    own = va.local(va.u32, LARGE_LOCAL)
+async def hoard(key: va.u32, levels: int, words: va.Const[int]) -> va.u32:
+    """Every level holds an array until all below it have ended."""
+    own = va.local(va.u32, words)
     own[0], own[-1] = key, ~key
     if levels:
-        own[1] = await hoard(key + 1, levels - 1)
+        own[1] = await hoard(key + 1, levels - 1, words)
     else:
         await va.yield_now()
-    return va.u32(own[0] + 2 * ~own[-1] + own[1] + own[LARGE_LOCAL // 2])
+    return va.u32(own[0] + 2 * ~own[-1] + own[1] + own[words // 2])
 
 
 @program
@@ -72,8 +75,13 @@ async def work(job: int, cells: va.Array[va.u32], size: int) -> va.u32:
             source, target = target, source
     elif job == Job.LEND:
         await lend(cells, 0, 1, size)
+    elif job == Job.RECYCLE:
+        total = va.u32(0)
+        for _ in range(size):
+            total += await va.sum(hoard(key, RECYCLED_LEVELS, SMALL_LOCAL) for key in cells)
+        return total
     else:
-        return await va.sum(hoard(key, size) for key in cells)
+        return await va.sum(hoard(key, size, LARGE_LOCAL) for key in cells)
     return 0
 
 
@@ -117,15 +125,25 @@ def local_arrays_lent_to_children(bench: Bench) -> None:
     expect_array(cells, totals, "the total")
 
 
-@case(ONE, MANY)
+def _hoarded(chains: int, levels: int) -> int:
+    return 3 * sum(range(levels + 1)) * chains + 3 * (levels + 1) * sum(range(chains))
+
+
+@case(ONE, MANY, SLICED)
+def freed_blocks_serve_other_lanes(bench: Bench) -> None:
+    chains, waves = bench.size((bench.width // 2 + 4, 2), (300, 20), (20_000, 20))
+    call = work(Job.RECYCLE, np.arange(chains, dtype=np.uint32), waves)
+    found = bench.run(call, tasks=1 + waves * chains * (RECYCLED_LEVELS + 1))
+    expect(found, va.u32(waves * _hoarded(chains, RECYCLED_LEVELS)), "the total")
+
+
+@case(ONE, MANY, quick=False)
 def heap_grows(bench: Bench) -> None:
     """One chain alone outgrows the first segment, so the heap grows under any schedule."""
     on_gpu = bench.kind not in ("simulator", "cpu")
     chains, levels = (3, 8_300) if on_gpu else bench.size((1, 32), (5, 700), (0, 0))
     keys = np.arange(chains, dtype=np.uint32)
     found = bench.run(work(Job.HOARD, keys, levels), tasks=1 + chains * (levels + 1))
-    expect(
-        found, va.u32(3 * sum(range(levels + 1)) * chains + 3 * (levels + 1) * int(keys.sum())), "the total"
-    )
+    expect(found, va.u32(_hoarded(chains, levels)), "the total")
     peak = bench.executor.stats.peak_memory
     require(peak >= 4 * LARGE_LOCAL * levels, f"stats.peak_memory is {peak}, less than the arrays held")
