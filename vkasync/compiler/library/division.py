@@ -24,8 +24,8 @@ EXACT_DIVISION: Any = linked("exact_division")
 
 
 def is_moderate(x: Any) -> bool:
-    """Whether quotients and residuals of such numbers are far from overflow and underflow."""
-    return (abs(x) >= 2.0**-62) & (abs(x) <= 2.0**62)
+    """Whether quotients and residuals of such numbers are normal floats down to their last bits."""
+    return (abs(x) >= 2.0**-48) & (abs(x) <= 2.0**48)
 
 
 def reciprocal(x: Any) -> Any:
@@ -42,7 +42,7 @@ def _aimed_low(error: Any, target: Any) -> Any:
 
 
 def quotient(a: Any, b: Any) -> Any:
-    """`a / b` for moderate numbers. `a` may be zero, whose sign is lost."""
+    """`a / b`, where no size is beyond 2**64 or its inverse, or both are moderate. Zero loses its sign."""
     if for_width(a, EXACT_DIVISION):
         return raw_divide(a, b)
     inverse = reciprocal(b)

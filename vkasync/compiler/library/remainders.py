@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from vkasync._types import i32, u32
 from vkasync.compiler.intrinsics import bits_of, is_known, raw_divide, raw_round, raw_trunc
 from vkasync.compiler.library.division import is_moderate, reciprocal
 from vkasync.compiler.library.double_word import residual
@@ -11,8 +12,8 @@ from vkasync.compiler.library.representation import (
     decompose,
     fraction_bits,
     is_ordinary,
-    ldexp,
     power_of_two,
+    scale,
     times_sign,
 )
 
@@ -29,14 +30,17 @@ def _reduce(a: Any, b: Any, inverse: Any) -> Any:
 
 def _long_division(a: Any, b: Any) -> Any:
     (rest, exponent), (divisor, divisor_exponent) = decompose(a, 1.0), decompose(b, 1.0)
-    inverse, gap = reciprocal(divisor), exponent - divisor_exponent
-    for _ in range(15 if bits_of(a) == 32 else 44):  # enough for the widest gap
-        step = min(gap, _step_bits(a) - 1)
-        rest = _reduce(rest * power_of_two(a, step), divisor, inverse)
-        gap -= step
-        if gap == 0:
+    inverse, step = reciprocal(divisor), _step_bits(a) - 1
+    steps, odd_bits = divmod(u32(exponent - divisor_exponent), u32(step))
+    rest *= power_of_two(a, i32(odd_bits))
+    factor = power_of_two(a, step)
+    # Enough rounds for the widest gap, with a body so short that the loop needs no preemption.
+    for done in range(15 if bits_of(a) == 32 else 44):
+        rest = _reduce(rest, divisor, inverse)
+        if done == i32(steps):
             break
-    return ldexp(rest + divisor if rest < 0 else rest, divisor_exponent)
+        rest *= factor
+    return scale(rest + divisor if rest < 0 else rest, divisor_exponent)
 
 
 def fmod(x: Any, y: Any) -> Any:

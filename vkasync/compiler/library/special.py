@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from vkasync.compiler.intrinsics import raw_floor, raw_fma, raw_round
+from vkasync.compiler.intrinsics import bits_of, raw_floor, raw_fma, raw_round
 from vkasync.compiler.library.coefficients import (
     ERF,
     ERFC,
@@ -29,12 +29,16 @@ from vkasync.compiler.library.logarithms import double_word_log, natural_log
 from vkasync.compiler.library.representation import copysign, for_width, times_sign
 
 _STIRLING_FROM = 8
-_TINY = 2.0**-56  # below this, gamma(x) rounds to 1 / x; above its inverse, lgamma(x) is x (log(x) - 1)
+
+
+def _is_tiny(x: Any) -> bool:
+    """Then the first term of a series is enough."""
+    return abs(x) < (2.0**-28 if bits_of(x) == 32 else 2.0**-56)
 
 
 def _small_erf(x: Any) -> Any:
     excess = polynomial(x * x, ERF)
-    return x * (1 + excess) if abs(x) < _TINY else raw_fma(x, excess, x)  # whose product might be flushed
+    return x * (1 + excess) if _is_tiny(x) else raw_fma(x, excess, x)  # whose product might be flushed
 
 
 def _tail(size: Any) -> Any:
@@ -94,7 +98,7 @@ def _log_gamma(x: Any) -> Any:
 
 
 def gamma(x: Any) -> Any:
-    if abs(x) < _TINY:
+    if _is_tiny(x):
         return divide(type(x)(1), x)
     if (x < 0) & (raw_floor(x) == x):
         return type(x)(math.nan)
@@ -106,7 +110,7 @@ def gamma(x: Any) -> Any:
 def lgamma(x: Any) -> Any:
     if (x <= 0) & (raw_floor(x) == x):
         return type(x)(math.inf)
-    if (abs(x) < _TINY) | (x > 1 / _TINY):
+    if _is_tiny(x) | (x > 2.0**56):
         logarithm = natural_log(abs(x))
         return -logarithm if x < 1 else x * (logarithm - 1)
     # The general way is precise only next to 1, which is too little where the result passes through zero.
