@@ -31,7 +31,7 @@ GPU = Tuning()
 _CPU = replace(
     GPU, quantum=32, workers_per_unit=1, patience=2000, first_heap_bytes=MIB, most_heap_bytes=256 * MIB
 )
-_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=40, first_heap_bytes=MIB // 4)
+_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=40, first_heap_bytes=16 << 10)
 
 
 def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
