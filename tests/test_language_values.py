@@ -17,6 +17,7 @@ async def integers_wrap_and_widen(one: int, a: va.Array[int]) -> None:
     assert (va.i64(-one) < va.u32(one), -one < va.u64(one), one << 32, -one >> 99) == (True, True, 0, -1)
     assert (va.u8(-one), va.i8(200 * one), va.i16(40000 * one), va.u32(3.9 * one)) == (255, -56, -25536, 3)
     assert (va.bitcast(va.u32, 1.0 * one), va.bitcast(float, 0x40000000 * one)) == (0x3F800000, 2.0)
+    assert len(range(va.i64(6), va.i64(5 * one % 7))) == 0  # Mesa 22 gets this comparison wrong
     total = 0
     for x in a:
         total += va.i64(x) << 32

@@ -19,7 +19,7 @@ def constant(out: Builder, const: Const) -> int:
             zero = out.compute(spec.OpConvertUToF, out.scalar(kind), _zero(out))
             is_negative = math.copysign(1, const.value) < 0
             return out.compute(spec.OpFNegate, out.scalar(kind), zero) if is_negative else zero
-    elif kind.bits == 64 and out.target.avoids_packing:
+    elif kind.bits == 64 and (out.target.avoids_packing or out.target.hides_wide_constants):
         # An operation with a known mask would be done by halves, which are then packed.
         zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), _zero(out))
         return out.compute(spec.OpIAdd, out.scalar(kind), out.constant(kind, const.value), zero)

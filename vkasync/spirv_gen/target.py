@@ -16,6 +16,7 @@ class Target:
     rounds_to_even: frozenset[int] = frozenset()
 
     # Ways around drivers' faults.
+    hides_wide_constants: bool = False  # it miscompares a widened integer with a 64-bit constant
     hides_float_zeros: bool = False  # it folds `x * 0.0` and `x + 0.0` whatever it is told
     emulates_rounding: bool = False  # its FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
