@@ -57,6 +57,7 @@ class Await(Stmt):
 
     children: list[Child]
     span: Span
+    traced: bool = True  # False if another frame shows this line in a traceback
 
     def reads(self) -> tuple[Operand, ...]:
         return tuple(argument for child in self.children for argument in child.arguments)

@@ -29,13 +29,12 @@ from vkasync.executor.programs import Programs, require_call, require_flag
 from vkasync.executor.run import Engine, Run, Stats
 from vkasync.executor.transfers import Transfers
 from vkasync.executor.tuning import tuning_for
-from vkasync.executor.workspace import Workspace
+from vkasync.executor.workspace import Crew, Workspace
 
 _R = TypeVar("_R")
 _MOST_WORKGROUPS = 65535
 _MOST_SHARED = 8
 _LEAST_MEMORY = 1024
-_MEMORY_PER_LANE = 1024  # a small `memory` gets fewer workgroups, so that sharing does not use it up
 
 
 def _whole(name: str, value: Any, least: float, most: float = math.inf) -> int | None:
@@ -94,9 +93,8 @@ class Executor:
 
         tuning = tuning_for(opened.info, opened.traits)
         memory = memory or tuning.most_heap_bytes
-        filling = opened.traits.compute_units * tuning.workers_per_unit
-        workers = workgroups or max(min(filling, memory // (_MEMORY_PER_LANE * opened.width)), 1)
-        self._programs = Programs(opened, BuildOptions(opened.width, opened.traits, tuning, checks), workers)
+        crew = Crew(workgroups, opened.traits.compute_units * tuning.workers_per_unit, memory)
+        self._programs = Programs(opened, BuildOptions(opened.width, opened.traits, tuning, checks), crew)
         heap = FrameHeap(opened, tuning.first_heap_bytes, memory)
         seconds = slice_ms and slice_ms / 1000
         self._engine = Engine(

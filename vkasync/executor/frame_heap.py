@@ -14,16 +14,19 @@ MOST_BYTES = 2 * _MOST_SEGMENT_BYTES
 class FrameHeap:
     def __init__(self, device: Device, first_bytes: int, limit: int) -> None:
         self._device = device
-        self._limit = min(limit, MOST_BYTES)
-        self._first_bytes = min(first_bytes, self._limit) // GRANULE_BYTES * GRANULE_BYTES
+        self.limit = min(limit, MOST_BYTES)
+        self._first_bytes = first_bytes
         self._segments: list[Memory] = []
         self._sizes: list[int] = []
         self.cursor = 0  # the handle of the next unused granule
 
-    def reset(self) -> None:
+    def reset(self, largest_block: int) -> None:
         """Forgets every frame, and keeps the room that the last run needed."""
-        if len(self._segments) != 1:
-            size = min(sum(self._sizes), _MOST_SEGMENT_BYTES) or self._first_bytes
+        size = min(
+            max(sum(self._sizes), self._first_bytes, 4 * largest_block), self.limit, _MOST_SEGMENT_BYTES
+        )
+        size -= size % GRANULE_BYTES
+        if self._sizes != [size]:
             self.release()
             self._add(size)
         self.cursor = 1
@@ -44,12 +47,12 @@ class FrameHeap:
         """Adds a segment with room for a block of that size at least."""
         needed, total, left = granules * GRANULE_BYTES, sum(self._sizes), MAX_SEGMENTS - len(self._segments)
         # Each step grows it by the same factor, such that the last reaches the limit.
-        target = self._limit if left <= 1 else int(total * (self._limit / total) ** (1 / left))
-        size = min(max(target - total, total, 4 * needed), self._limit - total, _MOST_SEGMENT_BYTES)
+        target = self.limit if left <= 1 else int(total * (self.limit / total) ** (1 / left))
+        size = min(max(target - total, total, 4 * needed), self.limit - total, _MOST_SEGMENT_BYTES)
         size -= size % GRANULE_BYTES
         if size < needed or not left:
             raise OutOfFrames(
-                f"the tasks need more than memory={self._limit} bytes for their frames and local arrays. "
+                f"the tasks need more than memory={self.limit} bytes for their frames and local arrays. "
                 "Look for recursion that does not end, or raise it: va.Executor(memory=...)"
             )
         self._add(size)
@@ -58,9 +61,7 @@ class FrameHeap:
         try:
             self._segments.append(self._device.allocate(size))
         except MemoryError as error:
-            raise OutOfFrames(
-                f"the device ran out before memory={self._limit} was reached: {error}"
-            ) from None
+            raise OutOfFrames(f"the device ran out before memory={self.limit} was reached: {error}") from None
         self._sizes.append(size)
         self.cursor = self._start
 
@@ -74,10 +75,9 @@ class FrameHeap:
 
     @property
     def sharing_end(self) -> int:
-        """Once the heap cannot grow, half of it is kept for what cannot do without."""
-        if sum(self._sizes) + GRANULE_BYTES <= self._limit and len(self._segments) < MAX_SEGMENTS:
-            return self.end
-        return self._start + max(self._limit // 2 - sum(self._sizes[:-1]), 0) // GRANULE_BYTES
+        """Half of the limit is kept for what cannot do without."""
+        allowed = max(self.limit // 2 - sum(self._sizes[:-1]), 0) // GRANULE_BYTES
+        return min(self._start + allowed, self.end if len(self._segments) < MAX_SEGMENTS else self.end - 1)
 
     @property
     def used_bytes(self) -> int:

@@ -17,6 +17,7 @@ from vkasync.compiler.ir import Buffer, Kernel, Op, Stmt, Type
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.liveness import Liveness
 from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, STATE_MASK, TOP, Stack, State
+from vkasync.compiler.passes.range_joins import outline_range_joins
 from vkasync.compiler.passes.split import Case, StateMachines
 from vkasync.compiler.passes.structure import structure
 from vkasync.compiler.passes.writes import written_addresses
@@ -28,6 +29,7 @@ from vkasync.shaders import deque, heap, layout, state, worker
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
+_MOST_STEPS_PER_CHECK = 4
 RUNTIME = frontend.Runtime(
     heap.allocate_local,
     *(
@@ -69,6 +71,10 @@ class Program:
     captures: tuple[tuple[Callable[[], object], object], ...]
 
     @property
+    def largest_block_bytes(self) -> int:
+        return 4 * layout.GRANULE << self.size_classes - 1
+
+    @property
     def result_words(self) -> int:
         return word_count(parts_of(self.signature.result))
 
@@ -83,7 +89,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     shared = {
         name: Buffer(name, Type.U32, length, shared=True)
         for name, length in (
-            ("free_lists", 0),
+            ("free_lists", heap.SHARED_WORDS * width),
             ("deque_ends", deque.END_WORDS * width),
         )
     }
@@ -93,13 +99,13 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "exact_division": tuple(bits in options.traits.exact_division for bits in (32, 64)),
     }
     tasks = frontend.compile_tasks(unit, root, constants)
+    tasks += outline_range_joins(tasks)
     written = written_addresses(tasks)
     machines = StateMachines(tasks, stack)
     _check_sizes(machines.states, tasks[0])
 
     largest_block = max(*map(block_words, machines.states), unit.largest_local)
     size_classes = layout.size_class(largest_block) + 1
-    shared["free_lists"].length = 2 * size_classes * width
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
@@ -115,11 +121,10 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "ranges": any(task.combine for task in tasks),
         "state_table": Buffer("states", Type.U32, table_words, shared=True) if table_words <= 256 else None,
         "step_cost": step_cost,
-        "steps_per_check": max(min(tuning.step_fuel // step_cost, 4), 1),
+        "steps_per_check": max(min(tuning.step_fuel // step_cost, _MOST_STEPS_PER_CHECK), 1),
         "stack_words": limit + headroom,
         "stack_limit": limit,
         "register_words": registers,
-        "size_classes": size_classes,
         "has_clock": options.traits.clock_rate is not None,
         "loop_budget": _loop_budget(machines, limit + headroom, options),
         **{name: frontend.Splice(code) for name, code in _generated_code(machines, limit).items()},
@@ -182,9 +187,9 @@ def _loop_budget(machines: StateMachines, stack_words: int, options: BuildOption
     if cap is None:
         return None
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
-    per_round = tuning.promotions * promotion + 3 * stack_words + 64
+    per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_step = 1 + sum(case.turns for case in machines.cases)
-    steps = tuning.most_fuel // fuel.LEAST_PER_STEP + 1
+    steps = tuning.most_fuel // fuel.LEAST_PER_STEP + _MOST_STEPS_PER_CHECK
     worst_round = per_round + steps * per_step + options.width * tuning.most_fuel // fuel.LEAST_PER_TURN
     leaving = 2 * stack_words + 256
     return LoopBudget(per_round, per_step, max(cap - worst_round - leaving, 0))

@@ -15,7 +15,7 @@ from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
-from vkasync.executor.workspace import LoadedProgram
+from vkasync.executor.workspace import Crew, LoadedProgram
 
 _MOST_PROGRAMS = 256
 _MOST_LINKED = 32
@@ -83,8 +83,8 @@ def _link_once(task: Task[..., Any], constants: dict[str, object], options: Buil
 class Programs:
     """Keeps those most recently used."""
 
-    def __init__(self, device: Device, options: BuildOptions, workers: int) -> None:
-        self._device, self._options, self._workers = device, options, workers
+    def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
+        self._device, self._options, self._crew = device, options, crew
         self._loaded: OrderedDict[tuple[object, str], LoadedProgram] = OrderedDict()
 
     def for_call(self, call: Call[Any]) -> LoadedProgram:
@@ -97,7 +97,7 @@ class Programs:
         if loaded is not None:
             self._loaded.pop(key).free()
         program = _link_once(call._task, constants, self._options)
-        loaded = self._loaded[key] = LoadedProgram(self._device, program, self._workers)
+        loaded = self._loaded[key] = LoadedProgram(self._device, program, self._crew)
         if len(self._loaded) > _MOST_PROGRAMS:
             self._loaded.popitem(last=False)[1].free()
         return loaded

@@ -60,7 +60,7 @@ class Run:
     def __init__(self, engine: Engine, loaded: LoadedProgram, arguments: bytes, patches: list[Patch]) -> None:
         self.engine, self.loaded = engine, loaded
         engine.workspace.fit(loaded)
-        engine.heap.reset()
+        engine.heap.reset(loaded.program.largest_block_bytes)
         head = [0] * HEAD
         head[Head.PLACE] = RESULT | loaded.program.result_words << HALF
         head[Head.STATE], head[Head.SHAPE] = loaded.program.states[0].number, len(arguments) // 4 << HALF
@@ -75,7 +75,13 @@ class Run:
         deadline = None if timeout is None else time.perf_counter() + timeout
         engine = self.engine
         while True:
-            report, result = self._dispatch(self._seconds_left(deadline))
+            seconds = self._seconds_left(deadline)
+            report, result = self._dispatch(seconds)
+            if not self.loaded.has_run and timeout is not None and seconds is not None:
+                deadline = (
+                    time.perf_counter() + timeout - seconds
+                )  # some drivers compile in the first dispatch
+            self.loaded.has_run = True
             if report[Report.LOOPS_CUT]:
                 raise DeviceError(
                     f"{engine.device.info.name} cut a loop short, as Mesa before 25 does after "

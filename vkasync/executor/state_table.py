@@ -34,6 +34,7 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
 def state_table(states: Sequence[State]) -> bytes:
     table = np.zeros((states[-1].number + 1, ROW), "<u4")
     for state in states:
+        assert not (state.combine and state.next_in_join), "see `range_joins`"
         row, child = table[state.number], state.next_child or state.range_start
         row[Row.INPUTS], row[Row.SLOT], row[Row.SIBLINGS] = state.inputs, state.slot, len(_later(state)) - 1
         row[Row.BLOCK_WORDS] = block_words(state)

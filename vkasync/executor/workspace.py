@@ -2,21 +2,43 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from vkasync.device.interface import Device, Memory, Region
 from vkasync.executor.program import Program
 from vkasync.executor.tuning import MIB, Pace
-from vkasync.shaders.layout import DEPOT_CELLS, LINE, RESULT, SAVED_STACK, Area
+from vkasync.shaders.heap import SHARED_WORDS
+from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_STACK, Area
 
-_MOST_CONTEXT_BYTES = 256 * MIB
+_MOST_CONTEXT_BYTES = 512 * MIB
+_LEAST_BYTES_PER_LANE = 512
+_MOST_BURST_BYTES = 1 << 35
+
+
+@dataclass(frozen=True)
+class Crew:
+    """How many workers a dispatch has."""
+
+    asked: int | None
+    filling: int  # enough to fill the device
+    memory: int
+
+    def workers(self, program: Program, width: int) -> int:
+        if not program.forks:
+            return 1
+        # Every lane may ask for the largest block at once. By default that must not use up the memory, and
+        # in any case it must not wrap the heap's cursor.
+        burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
+        return min(self.asked or min(self.filling, self.memory // (2 * burst)), _MOST_BURST_BYTES // burst)
 
 
 class LoadedProgram:
-    def __init__(self, device: Device, program: Program, workers: int) -> None:
+    def __init__(self, device: Device, program: Program, crew: Crew) -> None:
         self.program = program
         self.context_words = device.width * (SAVED_STACK + program.stack_words)
-        self.workers = max(
-            min(workers if program.forks else 1, _MOST_CONTEXT_BYTES // (8 * self.context_words)), 1
-        )
+        most = min(_MOST_CONTEXT_BYTES // (8 * self.context_words), crew.workers(program, device.width))
+        self.workers = max(most, 1)
+        self.has_run = False
         self.pace = Pace(device, self.workers)
         self.pipeline = device.build(program.kernel)
         tables = program.state_table + program.constants
@@ -29,7 +51,7 @@ class LoadedProgram:
             Area.HINTS: self.workers,
             Area.OFFERS: lanes,
             Area.DEPOT: DEPOT_CELLS * program.size_classes,
-            Area.FREE_LISTS: 2 * program.size_classes * lanes,
+            Area.FREE_LISTS: max(LIST_WORDS * program.size_classes, SHARED_WORDS) * lanes,
             Area.CONTEXTS: 2 * self.workers * self.context_words,
         }
         self.offsets: dict[Area, int] = {}  # in bytes, within a `Workspace`

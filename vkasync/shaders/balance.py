@@ -4,7 +4,8 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
-the forks or the turns, also in rotation. Starting old forks costs memory, so with many of them the turns slow.
+the forks or the turns, also in rotation. Starting old forks costs memory, so while many
+wait and tasks are finishing anyway, fair turns come less often.
 """
 
 from vkasync._types import u32
@@ -12,7 +13,7 @@ from vkasync.compiler.intrinsics import any_lane, count_lanes, first_lane, rank_
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import offers
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.heap import words_of
+from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, has_spare_work, promote, slide_down
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WIDTH, lane, setting, worker
@@ -34,13 +35,13 @@ def _may_offer() -> bool:
     return not worker.offering and setting(Setting.WORKERS) > 1
 
 
-def count_down_to_fair_turn() -> None:
-    worker.until_fair_turn -= 1
-    if worker.until_fair_turn == 0:
-        worker.until_fair_turn = u32(TUNING.quantum) << min(forks.length() // 64, 12)
+def count_towards_fair_turn() -> None:
+    worker.since_fair_turn += 1
+    backlog = min(1 + forks.length() // 64, 64)
+    if worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1):
+        worker.since_fair_turn, worker.finishing, worker.owed = 0, False, True
         worker.fair_turns += 1
-        worker.owed = True
-        if not any_lane(is_idle()) and cpu.lane == worker.fair_turns % WIDTH and cpu.state >= FIRST_STATE:
+        if cpu.lane == worker.fair_turns % WIDTH and cpu.state >= FIRST_STATE:
             lane.parking = True
 
 
@@ -79,6 +80,12 @@ def _receive(task: u32) -> None:
         lane.incoming = task
 
 
+def _is_a_forks_turn() -> bool:
+    """Tasks that keep yielding must not keep new ones from starting, while there is memory for them."""
+    contest = worker.round % 2 == 0 and turns.length() != 0 and forks.length() != 0
+    return contest and any_lane(has_room_to_share())
+
+
 def feed(cell_is_full: bool) -> None:
     """Finds tasks for the idle lanes."""
     if not any_lane(is_idle()):
@@ -91,8 +98,7 @@ def feed(cell_is_full: bool) -> None:
         task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
         sync_lanes()  # passes on the acquire in `take`
         _receive(task if first else 0)
-    elif source == 1 or (source == 3 and worker.round % 2 == 0 and turns.length() != 0):
-        # Tasks that keep yielding must not keep new ones from starting.
+    elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
     _receive(turns.pop(is_idle(), True))
     _receive(forks.pop(is_idle(), False))

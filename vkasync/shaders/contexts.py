@@ -56,7 +56,12 @@ def save(offer: u32) -> None:
     context = _in_ring(setting(Setting.WAITING_CONTEXTS) + _ticket(REPORT + Report.SAVED))
     words = _column(context)
     own = cpu.state, cpu.caller, cpu.top, lane.bottom, lane.parent, lane.place, u32(lane.parking), offer
-    fairness = worker.until_fair_turn, worker.fair_turns, u32(worker.owed), lane.incoming
+    fairness = (
+        worker.since_fair_turn,
+        worker.fair_turns,
+        u32(worker.owed) | u32(worker.finishing) << 1,
+        lane.incoming,
+    )
     for word, value in enumerate(
         own + fairness + forks.ends() + turns.ends()
     ):  # in the order of `layout.Saved`
@@ -79,9 +84,13 @@ def adopt() -> u32:
     words = _column(_in_ring(ticket))
     cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
     lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)
-    until_fair_turn, fair_turns, owed, lane.incoming = _four(words, Saved.UNTIL_FAIR_TURN)
-    worker.until_fair_turn, worker.fair_turns = uniform(until_fair_turn), uniform(fair_turns)
-    lane.parking, worker.owed = parking != 0, uniform(owed) != 0
+    since_fair_turn, fair_turns, flags, lane.incoming = _four(words, Saved.SINCE_FAIR_TURN)
+    worker.since_fair_turn, worker.fair_turns = uniform(since_fair_turn), uniform(fair_turns)
+    lane.parking, worker.owed, worker.finishing = (
+        parking != 0,
+        uniform(flags) & 1 != 0,
+        uniform(flags) & 2 != 0,
+    )
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

@@ -1,9 +1,12 @@
 """The allocator of heap blocks, whose sizes are powers of two.
 
 Invariants:
-- A free block is on one lane's list, or on a list in one cell of the depot. Its first word links the list.
-- Long lists go to the depot, so memory freed on one lane comes back to another. A cell is filled by a
-  compare-and-swap from 0 and emptied by an exchange, so nobody follows a link that it does not own: no ABA.
+- A free block is on a list, linked through its first word. A list belongs to a lane, or is in a chain of lists
+  that a lane keeps spare or that fills a cell of the depot.
+- Long lists go to the depot, so memory freed on one lane comes back to another. A list is pushed on a cell by
+  compare-and-swap, but a cell is only ever emptied whole, by an exchange. So nobody follows a link that it does
+  not own, and there is no ABA.
+- `allocate` and `free` hold no loop that can be preempted, because a task may resume on another lane.
 - Allocation never waits. When it fails for something that cannot do without, the dispatch ends, the host adds
   a segment, and the same step is tried again.
 """
@@ -19,6 +22,7 @@ from vkasync.shaders.layout import (
     CURSOR,
     DEPOT_CELLS,
     GRANULE,
+    LIST_WORDS,
     MAX_SEGMENTS,
     REPORT,
     SEGMENT_SHIFT,
@@ -28,23 +32,39 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
 
-FREE_LISTS: Any = linked("free_lists")  # for each size class and lane: the first block, and the length
-SIZE_CLASSES: int = linked("size_classes")
-_LINK, _LENGTH = 0, 1  # in a free block; the length is kept only at the head of a list in the depot
+FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
+SHARED_WORDS = 3 * LIST_WORDS
+_FIRST, _COUNT, _SPARE = range(LIST_WORDS)
+_LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
+
+
+def _kept_at(word: u32) -> u32:
+    return (word * setting(Setting.WORKERS) + worker.index) * WIDTH + cpu.lane
 
 
 def open_heap() -> None:
-    for word in range(u32(2 * SIZE_CLASSES)):
+    for word in range(u32(SHARED_WORDS)):
         FREE_LISTS[word * WIDTH + cpu.lane] = area(Area.FREE_LISTS)[_kept_at(word)]
 
 
 def close_heap() -> None:
-    for word in range(u32(2 * SIZE_CLASSES)):
+    for word in range(u32(SHARED_WORDS)):
         area(Area.FREE_LISTS)[_kept_at(word)] = FREE_LISTS[word * WIDTH + cpu.lane]
 
 
-def _kept_at(word: u32) -> u32:
-    return (worker.index * 2 * SIZE_CLASSES + word) * WIDTH + cpu.lane
+def _get(size_class: u32, field: u32) -> u32:
+    word = size_class * LIST_WORDS + field
+    return (
+        FREE_LISTS[word * WIDTH + cpu.lane] if word < SHARED_WORDS else area(Area.FREE_LISTS)[_kept_at(word)]
+    )
+
+
+def _set(size_class: u32, field: u32, value: u32) -> None:
+    word = size_class * LIST_WORDS + field
+    if word < SHARED_WORDS:
+        FREE_LISTS[word * WIDTH + cpu.lane] = value
+    else:
+        area(Area.FREE_LISTS)[_kept_at(word)] = value
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
@@ -71,34 +91,44 @@ def _random_cell(size_class: u32) -> u32:
 
 def allocate(size_class: u32, needed: bool) -> u32:
     """A block's handle, or 0."""
-    first = 2 * size_class * WIDTH + cpu.lane
-    block, length = FREE_LISTS[first], FREE_LISTS[first + WIDTH]
+    block, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     if block == 0:
-        cell = _random_cell(size_class)
-        cursor, deposited = atomic_load(area(Area.CONTROL), CURSOR), atomic_load(area(Area.DEPOT), cell)
-        end = setting(Setting.HEAP_END) if needed else setting(Setting.SHARING_END)
-        size = 1 << size_class
-        if deposited != 0 or cursor + size > setting(Setting.HEAP_END):
-            block = _from_depot(cell)
+        cursor, size = atomic_load(area(Area.CONTROL), CURSOR), 1 << size_class
+        block = _next_list(size_class, cursor + size > setting(Setting.HEAP_END))
         if block == 0:
-            return _from_segment(cursor, size, end, needed)
+            return _from_segment(cursor, size, needed)
         length = words_of(block)[_LENGTH]
-    FREE_LISTS[first] = words_of(block)[_LINK]
-    FREE_LISTS[first + WIDTH] = length - 1
+    _set(size_class, _FIRST, words_of(block)[_LINK])
+    _set(size_class, _COUNT, length - 1)
     lane.blocks += 1
     return block
 
 
-def _from_depot(first_cell: u32) -> u32:
+def _next_list(size_class: u32, thorough: bool) -> u32:
+    depot, cell, chain = area(Area.DEPOT), _random_cell(size_class), _get(size_class, _SPARE)
+    from_depot = chain == 0
     for probe in range(u32(DEPOT_CELLS)):
-        block: u32 = atomic_exchange(area(Area.DEPOT), first_cell ^ probe, 0)
-        if block != 0:
-            acquire()  # pairs with the release in `free`
-            return block
-    return 0
+        if chain == 0 and atomic_load(depot, cell ^ probe) != 0:
+            chain = atomic_exchange(depot, cell ^ probe, 0)
+        if chain != 0 or not thorough:
+            cell ^= probe
+            break
+    if chain != 0:
+        acquire()  # pairs with the release in `free`, and with the one below
+        rest = words_of(chain)[_NEXT_LIST]
+        if rest != 0 and from_depot:
+            release()
+            rest = atomic_exchange(depot, cell, rest)  # what was pushed meanwhile, if anything
+        _set(size_class, _SPARE, rest)
+    return chain
 
 
-def _from_segment(cursor: u32, size: u32, end: u32, needed: bool) -> u32:
+def has_room_to_share() -> bool:
+    return atomic_load(area(Area.CONTROL), CURSOR) <= setting(Setting.SHARING_END)
+
+
+def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
+    end = setting(Setting.HEAP_END) if needed else setting(Setting.SHARING_END)
     if cursor + size <= end:
         block: u32 = atomic_add(area(Area.CONTROL), CURSOR, size)  # orders nothing: the block was never used
         if block + size <= setting(Setting.HEAP_END):
@@ -111,16 +141,17 @@ def _from_segment(cursor: u32, size: u32, end: u32, needed: bool) -> u32:
 
 
 def free(block: u32, size_class: u32) -> None:
-    first = 2 * size_class * WIDTH + cpu.lane
-    rest, length = FREE_LISTS[first], FREE_LISTS[first + WIDTH]
+    rest, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     if length >= max(u32(32) >> max(size_class, 1), 1):
-        words_of(rest)[_LENGTH] = length
-        release()  # pairs with the acquire in `_from_depot`
-        if atomic_cas(area(Area.DEPOT), _random_cell(size_class), 0, rest) == 0:
+        cell = _random_cell(size_class)
+        chain = atomic_load(area(Area.DEPOT), cell)
+        words_of(rest)[_LENGTH], words_of(rest)[_NEXT_LIST] = length, chain
+        release()  # pairs with the acquire in `_next_list`
+        if atomic_cas(area(Area.DEPOT), cell, chain, rest) == chain:
             rest, length = 0, 0
     words_of(block)[_LINK] = rest
-    FREE_LISTS[first] = block
-    FREE_LISTS[first + WIDTH] = length + 1
+    _set(size_class, _FIRST, block)
+    _set(size_class, _COUNT, length + 1)
     lane.blocks -= 1
 
 

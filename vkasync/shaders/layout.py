@@ -20,7 +20,7 @@ class Area(_FromZero):
     HINTS = auto()  # a word for each worker: it may have an offer
     OFFERS = auto()  # a cell for each lane
     DEPOT = auto()  # DEPOT_CELLS for each size class
-    FREE_LISTS = auto()  # between dispatches: two words for each lane and size class
+    FREE_LISTS = auto()  # LIST_WORDS for each lane and size class
     CONTEXTS = auto()  # a ring of twice as many contexts as workers
     SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
 
@@ -70,7 +70,8 @@ class Report(_FromZero):
 GRANULE = 8
 SEGMENT_SHIFT = 27
 MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
-DEPOT_CELLS = 64
+DEPOT_CELLS = 16
+LIST_WORDS = 3  # that a lane keeps for a size class
 
 
 def granules(words: int) -> int:
@@ -133,9 +134,9 @@ class Saved(_FromZero):
     PLACE = auto()
     PARKING = auto()
     OFFER = auto()
-    UNTIL_FAIR_TURN = auto()
+    SINCE_FAIR_TURN = auto()
     FAIR_TURNS = auto()
-    OWED = auto()
+    FAIRNESS_FLAGS = auto()
     INCOMING = auto()
     FORKS = auto()
 

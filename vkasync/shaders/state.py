@@ -41,7 +41,8 @@ class Worker(Registers):
     fuel: int  # that each lane gets in a round
     offering: bool  # some of this worker's offer cells may be full
     may_adopt: bool  # some saved contexts may be unclaimed
-    until_fair_turn: u32
+    since_fair_turn: u32  # rounds
+    finishing: bool  # a task has returned to the heap since then
     fair_turns: u32
     owed: bool  # the next free lane goes to a task that has waited long
     steals: u32

@@ -47,6 +47,7 @@ def main() -> None:
             _schedule_alone()
         slices.charge(_run_tasks())
         cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
+        worker.finishing |= any_lane(cpu.state == RETURNING)
         if cpu.state == RETURNING:
             joins.deliver_result()
         worker.offering = any_lane(cell != 0)
@@ -77,7 +78,7 @@ def _begin() -> None:
     lane.parking, lane.stopping = False, False
     lane.random = next_random((worker.index * WIDTH + cpu.lane) * 0x9E3779B9)
     worker.round, worker.idle_rounds, worker.steals, worker.fuel = 0, 0, 0, TUNING.least_fuel
-    worker.until_fair_turn, worker.fair_turns = TUNING.quantum, 0
+    worker.since_fair_turn, worker.fair_turns, worker.finishing = 0, 0, False
     worker.offering, worker.owed, worker.may_adopt = False, False, True
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     heap.open_heap()
@@ -104,7 +105,7 @@ def _schedule(cell_is_full: bool) -> None:
     if _has_work():
         if cpu.state == YIELDING:
             cpu.state, lane.parking = cpu.caller, True
-        balance.count_down_to_fair_turn()
+        balance.count_towards_fair_turn()
         balance.share()
     balance.feed(cell_is_full)
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())

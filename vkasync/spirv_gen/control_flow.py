@@ -7,7 +7,20 @@ Invariants:
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var
+from vkasync.compiler.ir import (
+    ATOMICS,
+    Break,
+    Const,
+    If,
+    Instr,
+    Kernel,
+    Loop,
+    Operand,
+    Stmt,
+    Switch,
+    Var,
+    walk,
+)
 from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
@@ -16,6 +29,7 @@ from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Module, Target
 from vkasync.spirv_gen.variables import stored_variables
 
+_DO_NOT_UNROLL = 2
 _NO_HINTS = 0
 
 
@@ -97,7 +111,9 @@ class KernelWriter:
         header, start, again = out.new_id(), out.new_id(), out.new_id()
         out.emit(spec.OpBranch, header)
         self._label(header)
-        out.emit(spec.OpLoopMerge, merge, again, _NO_HINTS)
+        # Unrolling gains nothing beside an atomic, and CPU drivers are slow to compile each copy.
+        has_atomic = any(isinstance(each, Instr) and each.op in ATOMICS for each in walk(statement.body))
+        out.emit(spec.OpLoopMerge, merge, again, _DO_NOT_UNROLL if has_atomic else _NO_HINTS)
         out.emit(spec.OpBranch, start)
         self._loop_merges.append(merge)
         self._branch(start, statement.body, again)

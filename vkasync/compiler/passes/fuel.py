@@ -26,7 +26,9 @@ def is_preemptible(loop: Loop) -> bool:
 
 
 def _rounds(loop: Loop) -> int:
-    return 1 if loop.trips is None or is_preemptible(loop) else loop.trips + 1
+    if is_preemptible(loop):
+        return 1
+    return 2 if loop.trips is None else loop.trips + 1  # one that suspends: to its end, then to the await
 
 
 def _instructions(body: list[Stmt]) -> int:

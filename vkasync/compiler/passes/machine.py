@@ -82,7 +82,11 @@ class Stack:
             builder.assign(self.register(index), word)
 
     def _indices(self, builder: Builder, first: int) -> Iterator[Operand]:
-        top = builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE) if self.width > 1 else builder.snapshot(TOP)
+        top = (
+            builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE)
+            if self.width > 1
+            else builder.snapshot(TOP)
+        )
         return (builder.op(Op.ADD, top, offset * self.width) for offset in itertools.count(first))
 
     def read(self, builder: Builder, first: int, count: int) -> list[Var]:

@@ -125,7 +125,9 @@ class _TaskSplitter(Builder):
         # through every other task's code.
         body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
         labels = tuple(landing.state.number for landing in self.landings)
-        self.machines.cases.append(Case(labels, body, self.task.counted and not first.state.frame, cost, turns))
+        self.machines.cases.append(
+            Case(labels, body, self.task.counted and not first.state.frame, cost, turns)
+        )
         return following
 
     def _arrive(self) -> None:
@@ -218,7 +220,7 @@ class _TaskSplitter(Builder):
             self.stack.write(self, frame.slot(index), self.to_words(later.arguments))
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
-            state.traced = not _is_range(statement)
+            state.traced = statement.traced and not _is_range(statement)
         frame.push(self, self.stack, states[0])
         if children:
             self._call(children[0])
@@ -243,7 +245,9 @@ class _TaskSplitter(Builder):
             self.assign(CALLER, ir.u32(following.number))
             self.assign(FUEL, self.op(Op.SUB, FUEL, fuel.LEAST_PER_STEP))
             self._go_to(state.next_child.number, arguments)
-        self.machines.cases.append(Case((state.number,), body, starts_task=False, cost=fuel.LEAST_PER_STEP, turns=0))
+        self.machines.cases.append(
+            Case((state.number,), body, starts_task=False, cost=fuel.LEAST_PER_STEP, turns=0)
+        )
 
     def _preemptible(self, loop: Loop) -> None:
         frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
