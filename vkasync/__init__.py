@@ -3,8 +3,10 @@
 The names in `__all__` are the whole public API. Every submodule is private.
 """
 
+from asyncio import CancelledError
+
 from vkasync._compile import Compiled, ResumeState, compile
-from vkasync._errors import CompileError, DeviceError, OutOfFrames
+from vkasync._errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
 from vkasync._language import (
     atomic_add,
     atomic_and,
@@ -24,6 +26,23 @@ from vkasync._language import (
     static_range,
     sum,
     yield_now,
+)
+from vkasync._sync import (
+    Barrier,
+    Channel,
+    Channels,
+    Event,
+    Events,
+    Handle,
+    Lock,
+    Locks,
+    Semaphore,
+    TaskGroup,
+    channels,
+    events,
+    locks,
+    select,
+    sleep,
 )
 from vkasync._task import Call, Task, task
 from vkasync._types import (
@@ -56,18 +75,31 @@ __all__ = [
     "Array2",
     "Array3",
     "Array4",
+    "Barrier",
     "Call",
+    "CancelledError",
+    "Channel",
+    "ChannelClosed",
+    "Channels",
     "CompileError",
     "Compiled",
     "Const",
+    "Deadlock",
     "DeviceArray",
     "DeviceError",
     "DeviceInfo",
+    "Event",
+    "Events",
     "Executor",
+    "Handle",
+    "Lock",
+    "Locks",
     "OutOfFrames",
     "ResumeState",
+    "Semaphore",
     "Stats",
     "Task",
+    "TaskGroup",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -79,9 +111,11 @@ __all__ = [
     "atomic_store",
     "atomic_xor",
     "bitcast",
+    "channels",
     "compile",
     "devices",
     "each",
+    "events",
     "f16",
     "f32",
     "f64",
@@ -91,8 +125,11 @@ __all__ = [
     "i64",
     "join",
     "local",
+    "locks",
     "reduce",
     "run",
+    "select",
+    "sleep",
     "static_range",
     "sum",
     "task",

@@ -49,3 +49,15 @@ class OutOfFrames(MemoryError):
     """The tasks of a run need more memory than the `memory` setting allows."""
 
     __module__ = "vkasync"
+
+
+class ChannelClosed(Exception):
+    """A task sent to a closed channel, or received from one that is closed and drained."""
+
+    __module__ = "vkasync"
+
+
+class Deadlock(RuntimeError):
+    """Every task waits for another. The message lists them."""
+
+    __module__ = "vkasync"

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from vkasync.compiler.ir import Buffer, Operand, Span, Stmt, Type, Var, walk
+from vkasync.compiler.ir import FALSE, Buffer, Instr, Operand, Span, Stmt, Type, Var, copy, walk
 
 
 class Register(Var):
@@ -20,6 +20,10 @@ class Register(Var):
 
 
 HEALTHY = Register("healthy", Type.BOOL)
+RESUMED = Register("resumed", Type.BOOL)  # set on coming back from a preemption, in tasks that read it
+
+# The exceptions that tasks can catch, as statuses and as bits.
+CLOSED, CANCELLED = 1, 2
 
 
 @dataclass(eq=False)
@@ -36,11 +40,11 @@ class TaskCode:
     parameters: list[Var] = field(default_factory=list)
     body: list[Stmt] = field(default_factory=list)
     combine: TaskCode | None = None
+    has_status: bool = False  # before its results; see `frontend.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics
 
     def callees(self) -> list[TaskCode]:
-        awaits = (statement for statement in walk(self.body) if isinstance(statement, Await))
-        called = [child.task for statement in awaits for child in statement.children]
+        called = [child.task for statement in walk(self.body) for child in children_of(statement)]
         return [*called, self.combine] if self.combine else called
 
 
@@ -101,3 +105,63 @@ class Discard(Stmt):
     """The buffer's contents no longer matter, so no earlier suspension need save them."""
 
     buffer: Buffer
+
+
+@dataclass(eq=False, slots=True)
+class StartState(Stmt):
+    """Gives the number of the state in which `child` starts, for a spawn. The child has no results."""
+
+    target: Var
+    child: Child
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.child.arguments
+
+    def writes(self) -> tuple[Var, ...]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class Storage:
+    """A heap block that a task frees when it ends, or comes to the same place again, unless it is `kept`."""
+
+    kept: Var = field(default_factory=lambda: Var("kept", Type.BOOL))
+    decision: Instr = field(init=False)  # assigns `kept`; `passes.lifetimes` changes it
+
+    def __post_init__(self) -> None:
+        self.decision = copy(self.kept, FALSE)
+
+
+@dataclass(eq=False, slots=True)
+class Renew(Stmt):
+    """The storage is about to be used afresh. Every reference to it will derive from `reference`."""
+
+    storage: Storage
+    reference: Var
+
+
+@dataclass(eq=False, slots=True)
+class Escape(Stmt):
+    """Other tasks may hold these values after this one has ended.
+
+    With a `group` they are a spawned task's, and last until that group's end. `blocks` has the groups whose
+    blocks are open here, each with the storage that is renewed inside its block.
+    """
+
+    values: tuple[Operand, ...]
+    group: Operand | None = None
+    blocks: dict[Storage, list[Storage]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WaitSite:
+    """A place where a task can block, for deadlock reports."""
+
+    span: Span
+    awaited: str
+
+
+def children_of(statement: Stmt) -> list[Child]:
+    if isinstance(statement, StartState):
+        return [statement.child]
+    return statement.children if isinstance(statement, Await) else []

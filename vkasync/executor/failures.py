@@ -18,7 +18,7 @@ from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
 from vkasync.executor.program import Program
-from vkasync.shaders.layout import HEAD, LOW_HALF, SAVED_STACK, Head, Saved
+from vkasync.shaders.layout import DETACHED, HEAD, LOW_HALF, SAVED_STACK, Head, Saved
 
 _MOST_FRAMES = 1000  # the innermost are kept
 
@@ -57,7 +57,7 @@ def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:
 
 
 def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
-    while handle:
+    while handle not in (0, DETACHED):
         head = struct.unpack(f"<{HEAD}I", _read(device, heap.region(handle, 4 * HEAD)))
         yield head[Head.STATE] & LOW_HALF
         handle = head[Head.PARENT]

@@ -83,6 +83,11 @@ class FrameHeap:
     def used_bytes(self) -> int:
         return sum(self._sizes[:-1]) + (min(self.cursor, self.end) - self._start) * GRANULE_BYTES
 
+    def used(self) -> list[tuple[int, Region]]:
+        """Each segment's first handle, and as much of it as may hold blocks."""
+        sizes = [*self._sizes[:-1], self.used_bytes - sum(self._sizes[:-1])]
+        return [(n << SEGMENT_SHIFT, self.region(n << SEGMENT_SHIFT, size)) for n, size in enumerate(sizes)]
+
     def addresses(self) -> list[int]:
         return [segment.address for segment in self._segments] + [0] * (MAX_SEGMENTS - len(self._segments))
 

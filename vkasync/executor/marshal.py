@@ -15,7 +15,7 @@ import numpy as np
 from vkasync._task import Call
 from vkasync.compiler.fold import from_bytes, limits, normalise, to_bytes
 from vkasync.compiler.frontend.arrays import MAX_RANK
-from vkasync.compiler.frontend.types import ArrayType, EnumType, TupleType, ValueType, parts_of
+from vkasync.compiler.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
 from vkasync.compiler.ir import Type
 from vkasync.executor.program import Program
 from vkasync.executor.transfers import Transfers
@@ -91,6 +91,8 @@ def _encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], tra
         return to_bytes(kind, checked_number(name, value, kind))
     if isinstance(kind, TupleType):
         return b"".join([_encode(*item, written, transfers) for item in _items(name, value, kind)])
+    if isinstance(kind, ReferenceType):
+        raise TypeError(f"{name} is a {kind}, which only a task can create; run a task that calls this one")
     flags = [next(written) for _ in parts_of(kind)]
     if isinstance(kind, ArrayType):
         address = transfers.address_of(name, value, kind, written=flags[1])
@@ -122,6 +124,8 @@ def _decode(kind: ValueType, parts: Iterator[Any], transfers: Transfers) -> Any:
         case ArrayType():
             address = next(parts) | next(parts) << 32
             return transfers.array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
+        case ReferenceType():
+            raise TypeError(f"the task returned a {kind}, which ended with the run")
         case EnumType():
             return list(kind.cls)[next(parts)]
     return None

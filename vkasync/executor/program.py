@@ -15,28 +15,24 @@ from vkasync.compiler.frontend.context import refuse_at
 from vkasync.compiler.frontend.types import parts_of
 from vkasync.compiler.ir import Buffer, Kernel, Op, Stmt, Type
 from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.lifetimes import keep_escaping_storage
 from vkasync.compiler.passes.liveness import Liveness
 from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, STATE_MASK, TOP, Stack, State
 from vkasync.compiler.passes.range_joins import outline_range_joins
 from vkasync.compiler.passes.split import Case, StateMachines
 from vkasync.compiler.passes.structure import structure
 from vkasync.compiler.passes.writes import written_addresses
-from vkasync.compiler.task_ir import Fault, TaskCode
+from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
 from vkasync.executor.state_table import block_words, state_table
 from vkasync.executor.tuning import Tuning
-from vkasync.shaders import deque, heap, layout, state, worker
+from vkasync.shaders import deque, heap, layout, state, sync, worker
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
 _MOST_STEPS_PER_CHECK = 4
-RUNTIME = frontend.Runtime(
-    heap.allocate_local,
-    *(
-        cast(FunctionType, f)
-        for f in (heap.release_local, heap.clear_local, heap.address_of, state.read_constant)
-    ),
-)
+_HOOKS: Any = (heap.release_local, heap.clear_local, heap.address_of, state.read_constant, sync)
+RUNTIME = frontend.Runtime(heap.allocate_local, *_HOOKS)
 
 
 @dataclass(frozen=True)
@@ -66,13 +62,13 @@ class Program:
     constants: bytes
     stack_words: int
     size_classes: int
+    largest_block_bytes: int  # of those that any lane may take
     forks: bool  # if not, one lane runs it all
+    keeps_storage: bool  # some blocks are freed only by the end of the run
+    needs_host_time: bool
+    wait_sites: list[WaitSite]
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
     captures: tuple[tuple[Callable[[], object], object], ...]
-
-    @property
-    def largest_block_bytes(self) -> int:
-        return 4 * layout.GRANULE << self.size_classes - 1
 
     @property
     def result_words(self) -> int:
@@ -83,41 +79,50 @@ class Program:
         return unchanged(self.captures)
 
 
+def _compile(
+    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, *, cancels: bool = False
+) -> tuple[frontend.Unit, list[TaskCode]]:
+    traits, width = options.traits, options.width
+    unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, cancels=cancels)
+    unit.links = {
+        "width": width,
+        "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
+        "deque_ends": Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
+        "fused_fma": tuple(bits in traits.fused_fma for bits in (32, 64)),
+        "exact_division": tuple(bits in traits.exact_division for bits in (32, 64)),
+        "ticks_per_second": traits.exact_clock_rate,
+    }
+    try:
+        tasks = frontend.compile_tasks(unit, root, constants)
+    except frontend.NeedsCancellation:
+        return _compile(root, constants, options, cancels=True)
+    return unit, tasks + outline_range_joins(tasks)
+
+
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
     stack = Stack(width if tuning.shared_stack else 1)
-    shared = {
-        name: Buffer(name, Type.U32, length, shared=True)
-        for name, length in (
-            ("free_lists", heap.SHARED_WORDS * width),
-            ("deque_ends", deque.END_WORDS * width),
-        )
-    }
-    unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, {"width": width, **shared})
-    unit.links |= {
-        "fused_fma": tuple(bits in options.traits.fused_fma for bits in (32, 64)),
-        "exact_division": tuple(bits in options.traits.exact_division for bits in (32, 64)),
-    }
-    tasks = frontend.compile_tasks(unit, root, constants)
-    tasks += outline_range_joins(tasks)
+    unit, tasks = _compile(root, constants, options)
+    keeps_storage = keep_escaping_storage(tasks)
     written = written_addresses(tasks)
     machines = StateMachines(tasks, stack)
     _check_sizes(machines.states, tasks[0])
 
-    largest_block = max(*map(block_words, machines.states), unit.largest_local)
-    size_classes = layout.size_class(largest_block) + 1
+    largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = (limit + headroom) * stack.width
 
     table_words = (machines.states[-1].number + 1) * layout.ROW
-    forks = any(each.combine or each.next_in_join for each in machines.states)
+    waits = any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
+    forks = waits or any(each.combine or each.next_in_join for each in machines.states)
     step_cost = sum(case.cost for case in machines.cases)
     unit.links |= {
         "tuning": tuning,
         "stack": stack.buffer,
         "forks": forks,
+        "waits": waits,
         "ranges": any(task.combine for task in tasks),
         "state_table": Buffer("states", Type.U32, table_words, shared=True) if table_words <= 256 else None,
         "step_cost": step_cost,
@@ -140,8 +145,12 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         state_table(machines.states),
         bytes(unit.constants),
         limit + headroom,
-        size_classes,
+        layout.SIZE_CLASSES if unit.any_size else largest_class + 1,
+        4 * layout.GRANULE << largest_class,
         forks,
+        keeps_storage,
+        unit.sleeps and options.traits.exact_clock_rate is None,
+        list(unit.wait_sites),
         tuple(parameter in written for parameter in tasks[0].parameters),
         tuple(unit.captures.values()),
     )

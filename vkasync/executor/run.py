@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import struct
 import time
 from dataclasses import dataclass
@@ -9,14 +10,18 @@ from dataclasses import dataclass
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device, Patch, Region
 from vkasync.executor.connection import Connection
+from vkasync.executor.deadlocks import deadlock_of
 from vkasync.executor.failures import exception_of
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.workspace import LoadedProgram, Workspace
 from vkasync.shaders.layout import (
     CLAIMED,
     CURSOR,
+    DISPATCH,
     HALF,
     HEAD,
+    HOST_MICROSECONDS,
+    NONCE,
     REPORT,
     RESULT,
     Area,
@@ -28,6 +33,8 @@ from vkasync.shaders.layout import (
 
 # Without a limit, a context that no worker is free to adopt would wait for ever.
 _SLICE_WHILE_CONTEXTS_WAIT = 2.0
+_SLICE_FOR_SLEEPERS = 0.005  # on a device with no clock, time moves on only between dispatches
+_nonces = random.Random()
 
 
 @dataclass
@@ -69,6 +76,7 @@ class Run:
         memory, offset, _ = engine.heap.region(self.root, len(task))
         self.patches = [*patches, Patch(memory, offset, task)]
         self.first_context, self.waiting_contexts = 0, 1
+        self.nonce = _nonces.getrandbits(32) | 1 << 31
 
     def finish(self, timeout: float | None) -> bytes:
         """The result's words."""
@@ -77,10 +85,9 @@ class Run:
         while True:
             seconds = self._seconds_left(deadline)
             report, result = self._dispatch(seconds)
+            # Some drivers compile in the first dispatch.
             if not self.loaded.has_run and timeout is not None and seconds is not None:
-                deadline = (
-                    time.perf_counter() + timeout - seconds
-                )  # some drivers compile in the first dispatch
+                deadline = time.perf_counter() + timeout - seconds
             self.loaded.has_run = True
             if report[Report.LOOPS_CUT]:
                 raise DeviceError(
@@ -90,7 +97,11 @@ class Run:
             if report[Report.FAULT]:
                 raise self._failure(report[Report.FAULT] - 1)
             if report[Report.FINISHED]:
+                if self.loaded.program.keeps_storage:
+                    engine.stats.live_frames = 0
                 return result
+            if not self.waiting_contexts and self.loaded.program.wait_sites:
+                raise deadlock_of(engine.device, engine.heap, self.loaded.program.wait_sites, self.nonce)
             if not self.waiting_contexts:
                 raise DeviceError(
                     f"{engine.device.info.name} ended a dispatch with neither a result nor work"
@@ -105,6 +116,8 @@ class Run:
         seconds = self.engine.slice_seconds
         if seconds is None and not self.root:
             seconds = _SLICE_WHILE_CONTEXTS_WAIT
+        if self.loaded.program.needs_host_time:
+            seconds = min(seconds or _SLICE_FOR_SLEEPERS, _SLICE_FOR_SLEEPERS)
         if deadline is None:
             return seconds
         return min(deadline - time.perf_counter(), _SLICE_WHILE_CONTEXTS_WAIT if seconds is None else seconds)
@@ -122,14 +135,17 @@ class Run:
             Setting.FIRST_CONTEXT: self.first_context,
             Setting.WAITING_CONTEXTS: self.waiting_contexts,
         }
-        cursor = Patch(memory, 4 * CURSOR, struct.pack("<I", heap.cursor))
         started = time.perf_counter()
+        news = [0] * (CURSOR + 1 - NONCE)
+        news[0], news[CURSOR - NONCE] = self.nonce, heap.cursor
+        news[DISPATCH - NONCE], news[HOST_MICROSECONDS - NONCE] = engine.stats.dispatches, int(started * 1e6)
+        packed = struct.pack(f"<{len(news)}I", *(word & 0xFFFFFFFF for word in news))
         data = engine.device.dispatch(
             loaded.pipeline,
             loaded.workers,
             engine.workspace.address_words(loaded, heap.addresses()) + [settings[each] for each in Setting],
             clear=[engine.workspace.to_zero(loaded, new_run=bool(self.root))],
-            patches=[*self.patches, cursor],
+            patches=[*self.patches, Patch(memory, 4 * NONCE, packed)],
             fetch=Region(memory, 4 * CURSOR, 4 * (RESULT + loaded.program.result_words - CURSOR)),
         )
         words = struct.unpack_from(f"<{RESULT - CURSOR}I", data)

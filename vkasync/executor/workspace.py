@@ -12,7 +12,6 @@ from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_
 
 _MOST_CONTEXT_BYTES = 512 * MIB
 _LEAST_BYTES_PER_LANE = 512
-_MOST_BURST_BYTES = 1 << 35
 
 
 @dataclass(frozen=True)
@@ -26,10 +25,9 @@ class Crew:
     def workers(self, program: Program, width: int) -> int:
         if not program.forks:
             return 1
-        # Every lane may ask for the largest block at once. By default that must not use up the memory, and
-        # in any case it must not wrap the heap's cursor.
+        # Every lane may ask for the largest block at once, and that should not use up the memory.
         burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
-        return min(self.asked or min(self.filling, self.memory // (2 * burst)), _MOST_BURST_BYTES // burst)
+        return self.asked or min(self.filling, self.memory // (2 * burst))
 
 
 class LoadedProgram:

@@ -12,11 +12,12 @@ from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, first_lane, rank_among, shuffle, sync_lanes
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import offers
-from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, has_spare_work, promote, slide_down
-from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WIDTH, lane, setting, worker
+from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, WIDTH, lane, setting, worker
+from vkasync.shaders.sync.parking import lie_down, outbox
 
 
 def is_idle() -> bool:
@@ -60,19 +61,25 @@ def share() -> None:
         blocked |= moved.failed
         giving = giving and moved.children == 0
         if FORKS:
-            turns.push(moved.parked)
-            _push_children(moved.first_child, moved.children)
+            sleeping = WAITS and moved.parked != 0 and lane.bed != 0
+            turns.push(lie_down(moved.parked) if sleeping else moved.parked)
+            _push_chain(forks, moved.first_child, moved.children)
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 
 
-def _push_children(child: u32, count: u32) -> None:
+def empty_outboxes() -> None:
+    _push_chain(turns, outbox.first, outbox.length)
+    outbox.length = 0
+
+
+def _push_chain(queue: Deque, child: u32, count: u32) -> None:
     while any_lane(count != 0):
         pushed = child if count != 0 else 0
         if count > 1:
             child = words_of(child)[Head.OLDER]
         count -= min(count, 1)
-        forks.push(pushed)
+        queue.push(pushed)
 
 
 def _receive(task: u32) -> None:

@@ -55,7 +55,16 @@ def _used_stack() -> range:
 def save(offer: u32) -> None:
     context = _in_ring(setting(Setting.WAITING_CONTEXTS) + _ticket(REPORT + Report.SAVED))
     words = _column(context)
-    own = cpu.state, cpu.caller, cpu.top, lane.bottom, lane.parent, lane.place, u32(lane.parking), offer
+    own = (
+        cpu.state,
+        cpu.caller,
+        cpu.top,
+        lane.bottom,
+        lane.parent,
+        lane.place,
+        u32(lane.parking) | lane.bed << 1,
+        offer,
+    )
     fairness = (
         worker.since_fair_turn,
         worker.fair_turns,
@@ -87,10 +96,11 @@ def adopt() -> u32:
     since_fair_turn, fair_turns, flags, lane.incoming = _four(words, Saved.SINCE_FAIR_TURN)
     worker.since_fair_turn, worker.fair_turns = uniform(since_fair_turn), uniform(fair_turns)
     lane.parking, worker.owed, worker.finishing = (
-        parking != 0,
+        parking & 1 != 0,
         uniform(flags) & 1 != 0,
         uniform(flags) & 2 != 0,
     )
+    lane.bed = parking >> 1
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

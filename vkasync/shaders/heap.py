@@ -34,6 +34,7 @@ from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worke
 
 FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
+_LARGEST_BY_ADD = 256
 _FIRST, _COUNT, _SPARE = range(LIST_WORDS)
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
 
@@ -130,7 +131,11 @@ def has_room_to_share() -> bool:
 def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else setting(Setting.SHARING_END)
     if cursor + size <= end:
-        block: u32 = atomic_add(area(Area.CONTROL), CURSOR, size)  # orders nothing: the block was never used
+        # These order nothing: the block was never used. Many large adds at once could wrap the cursor.
+        if size <= _LARGEST_BY_ADD:
+            block: u32 = atomic_add(area(Area.CONTROL), CURSOR, size)
+        elif (block := atomic_cas(area(Area.CONTROL), CURSOR, cursor, cursor + size)) != cursor:
+            return 0
         if block + size <= setting(Setting.HEAP_END):
             lane.blocks += 1
             return block

@@ -11,8 +11,19 @@ from vkasync._types import u32
 from vkasync.compiler.intrinsics import acquire, atomic_add_release
 from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, cpu
 from vkasync.shaders.heap import free, words_of
-from vkasync.shaders.layout import CONTENDED, HALF, HEAD, LOW_HALF, PENDING, REPORT, Area, Head, Report
-from vkasync.shaders.state import area, lane, set_stack_word, stack_word
+from vkasync.shaders.layout import (
+    CONTENDED,
+    DETACHED,
+    HALF,
+    HEAD,
+    LOW_HALF,
+    PENDING,
+    REPORT,
+    Area,
+    Head,
+    Report,
+)
+from vkasync.shaders.state import WAITS, area, lane, set_stack_word, stack_word
 
 
 def deliver_result() -> None:
@@ -22,6 +33,8 @@ def deliver_result() -> None:
     for word in range((place & ~u32(CONTENDED)) >> HALF):
         words[(place & LOW_HALF) + word] = stack_word(cpu.top + word)
     cpu.state, lane.parking = IDLE, False
+    if WAITS and parent == DETACHED:
+        return
     if parent == 0:
         atomic_store(words, REPORT + Report.FINISHED, 1)  # for the host, after the dispatch
         lane.stopping = True

@@ -5,13 +5,13 @@ from enum import IntEnum, auto
 LINE = 32  # words in a cache line; words that many workers touch get one each
 
 
-class _FromZero(IntEnum):
+class FromZero(IntEnum):
     @staticmethod
     def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
         return count
 
 
-class Area(_FromZero):
+class Area(FromZero):
     """The first parameters of a dispatch are the addresses of these, two words each."""
 
     CONTROL = auto()
@@ -29,7 +29,7 @@ MAX_SEGMENTS = 4
 ADDRESS_WORDS = 2 * (Area.SEGMENTS + MAX_SEGMENTS)
 
 
-class Setting(_FromZero):
+class Setting(FromZero):
     """The parameters after the addresses."""
 
     WORKERS = auto()
@@ -44,16 +44,19 @@ class Setting(_FromZero):
 
 UNLIMITED = 0xFFFFFFFF
 
-# The control area. The host zeroes it before each dispatch, writes CURSOR, and reads from CURSOR on.
+# The control area. The host zeroes it before each dispatch, writes from NONCE to CURSOR, and reads from CURSOR on.
 STOP_COPIES = 16  # so that idle workers do not all poll one line
 STOP = 0
-CURSOR = STOP + STOP_COPIES * LINE  # the handle of the next unused granule
+NONCE = STOP + STOP_COPIES * LINE  # differs from run to run
+DISPATCH = NONCE + 1  # a serial number
+HOST_MICROSECONDS = NONCE + 2  # the host's time just before it
+CURSOR = NONCE + LINE  # the handle of the next unused granule
 CLAIMED = CURSOR + LINE  # tickets drawn for waiting contexts
 REPORT = CLAIMED + LINE
 RESULT = REPORT + LINE
 
 
-class Report(_FromZero):
+class Report(FromZero):
     FINISHED = auto()
     FAULT = auto()  # 1 + context * width + lane, of a lane that failed
     SHORT = auto()  # the most granules that an allocation lacked
@@ -70,6 +73,7 @@ class Report(_FromZero):
 GRANULE = 8
 SEGMENT_SHIFT = 27
 MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
+SIZE_CLASSES = MAX_SEGMENT_GRANULES.bit_length()
 DEPOT_CELLS = 16
 LIST_WORDS = 3  # that a lane keeps for a size class
 
@@ -83,10 +87,10 @@ def size_class(words: int) -> int:
     return (max(granules(words), 1) - 1).bit_length()
 
 
-class Head(_FromZero):
+class Head(FromZero):
     """The start of a task in the heap. Its frame follows, without the first word, and then its inputs."""
 
-    PARENT = auto()  # the handle of the task that gets its result; 0 for the host
+    PARENT = auto()  # the handle of the task that gets its result; 0 for the host, or DETACHED
     PLACE = auto()  # where there: the offset, the word count << HALF, and CONTENDED
     STATE = auto()  # and above HALF, 1 + its size class; 0 if it lies inside its parent's block
     SHAPE = auto()  # words in its frame, and above HALF in its inputs
@@ -96,6 +100,7 @@ class Head(_FromZero):
 
 HEAD = len(Head)
 PENDING = Head.OLDER  # while it waits: children that have not returned
+DETACHED = 0xFFFFFFFF
 HALF = 16
 LOW_HALF = (1 << HALF) - 1
 CONTENDED = 1 << 31  # other children return to the same parent
@@ -105,7 +110,7 @@ def offset_in_task(frame_word: int) -> int:
     return HEAD + max(frame_word, 1) - 1
 
 
-class Row(_FromZero):
+class Row(FromZero):
     """What the scheduler knows of a state; see `machine.State`."""
 
     INPUTS = auto()
@@ -123,7 +128,7 @@ ROW = len(Row)
 NEXT, END, STRIDE, TOTAL = 1, 2, 3, 4
 
 
-class Saved(_FromZero):
+class Saved(FromZero):
     """A context has these for each lane and then the lane's stack, interleaved: word * width + lane."""
 
     STATE = auto()
@@ -132,7 +137,7 @@ class Saved(_FromZero):
     BOTTOM = auto()
     PARENT = auto()
     PLACE = auto()
-    PARKING = auto()
+    PARKING = auto()  # 1, and above it the record that it will sleep on
     OFFER = auto()
     SINCE_FAIR_TURN = auto()
     FAIR_TURNS = auto()

@@ -15,7 +15,8 @@ STACK_LIMIT: int = linked("stack_limit")  # see `machine`
 STATE_TABLE: Any = linked(
     "state_table"
 )  # a copy in shared memory, which fences do not evict; None if too long
-FORKS: bool = linked("forks")  # the program has a join or a range; if not, there is nothing to share
+FORKS: bool = linked("forks")  # the program has a join, a range or a wait; if not, there is nothing to share
+WAITS: bool = linked("waits")  # tasks can block or be spawned
 RANGES: bool = linked("ranges")
 
 
@@ -26,6 +27,7 @@ class Lane(Registers):
     parent: u32  # where the result of that frame's task goes; as in `layout.Head`
     place: u32
     parking: bool  # the task is leaving this lane for the back of the queue
+    bed: u32  # or, if this is not 0, to sleep on that record; see `sync.parking`
     incoming: u32  # a task that this lane is about to load
     blocks: u32  # allocated less freed
     random: u32

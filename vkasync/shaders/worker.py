@@ -18,6 +18,7 @@ from vkasync.shaders.state import (
     FORKS,
     STACK_LIMIT,
     TUNING,
+    WAITS,
     WIDTH,
     copy_state_table,
     lane,
@@ -25,6 +26,7 @@ from vkasync.shaders.state import (
     setting,
     worker,
 )
+from vkasync.shaders.sync.parking import outbox
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
 load_registers: Any = linked("load_registers")
@@ -47,6 +49,8 @@ def main() -> None:
             _schedule_alone()
         slices.charge(_run_tasks())
         cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
+        if WAITS:
+            balance.empty_outboxes()
         worker.finishing |= any_lane(cpu.state == RETURNING)
         if cpu.state == RETURNING:
             joins.deliver_result()
@@ -81,6 +85,7 @@ def _begin() -> None:
     worker.since_fair_turn, worker.fair_turns, worker.finishing = 0, 0, False
     worker.offering, worker.owed, worker.may_adopt = False, False, True
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
+    lane.bed, outbox.first, outbox.last, outbox.length = 0, 0, 0, 0
     heap.open_heap()
     copy_state_table()
     sync_lanes()

@@ -3,15 +3,24 @@
 from types import FunctionType
 
 # Importing these fills the tables in `context`.
-from vkasync.compiler.frontend import builtins, generators, loops, patterns  # noqa: F401
-from vkasync.compiler.frontend.context import CALLABLES, Context, Runtime, Unit
+from vkasync.compiler.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
+from vkasync.compiler.frontend.context import CALLABLES, Context, NeedsCancellation, Runtime, Unit
 from vkasync.compiler.frontend.functions import definition_of
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in
 from vkasync.compiler.frontend.tasks import Signature, compile_tasks, signature_of
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.ir import Stmt
 
-__all__ = ["Runtime", "Signature", "Splice", "Unit", "compile_procedure", "compile_tasks", "signature_of"]
+__all__ = [
+    "NeedsCancellation",
+    "Runtime",
+    "Signature",
+    "Splice",
+    "Unit",
+    "compile_procedure",
+    "compile_tasks",
+    "signature_of",
+]
 
 
 class Splice:

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from vkasync import _language
+from vkasync import _language, _sync
 from vkasync.compiler import ir
+from vkasync.compiler.frontend import unwinding
 from vkasync.compiler.frontend.branches import Path, choose, first_of, join_values
-from vkasync.compiler.frontend.coerce import coerce
-from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, Context
-from vkasync.compiler.frontend.local_arrays import build_task_body, end_task
+from vkasync.compiler.frontend.coerce import coerce, operand
+from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable, Unwinding
+from vkasync.compiler.frontend.task_bodies import build_task_body, end_task
 from vkasync.compiler.frontend.types import NONE, Static, ValueType, settled
 from vkasync.compiler.frontend.values import (
     Array,
+    Reference,
+    Scalar,
     Site,
     Tuple,
     Value,
@@ -24,28 +29,49 @@ from vkasync.compiler.frontend.values import (
     type_of,
     variables_for,
 )
-from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
+from vkasync.compiler.ir import Op, Operand, Span, Stmt, Type, Var
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.task_ir import Await, Child, TaskCode
 
 
 @dataclass(frozen=True)
+class Case:
+    """An operation on a port, which may block."""
+
+    kind: str  # a name in the runtime's `Kind`
+    port: Operand
+    awaited: str  # for a deadlock report
+    gives: ValueType = NONE
+    read: Callable[[Operand], Value] = lambda node: NONE  # its value, once that node has won
+    item: Tuple = Tuple(())  # the words to send  # noqa: RUF009
+    may_close: bool = False
+
+
+@dataclass(frozen=True)
 class Awaitable:
-    """Something whose arguments have been evaluated, and which `run` awaits at the present point."""
+    """Something whose arguments have been evaluated, and which `run` awaits at the present point.
+
+    What it calls is compiled only then, because that point decides what can be caught and cancelled.
+    """
 
     run: Callable[[], Value]
     # Set where one child does the job: gives that child, and the way from its result to the value.
     start: Callable[[], tuple[Child, Callable[[], Value]]] | None = None
+    case: Case | None = None  # set where `va.select` can do it without a task
     described = "a call that has not been awaited"
-    remedy = "put `await` before it, or pass it directly to va.join"
+    remedy = "put `await` before it, or pass it directly to va.join, va.select or a group's spawn"
     single_use = True
+
+
+class Callee(NamedTuple):
+    task: TaskCode
+    arguments: Sequence[Operand]
+    result: ValueType
 
 
 def child_call(
     cx: Context,
-    task: TaskCode,
-    arguments: Sequence[Operand],
-    result: ValueType,
+    prepare: Callable[[], Callee],
     finish: Callable[[Value], Value] = lambda value: value,
     lent: Collection[Site] | None = None,
 ) -> Awaitable:
@@ -59,27 +85,51 @@ def child_call(
         return replace(leaf, sites=frozenset(site for site in sites if site.element is leaf.element))
 
     def start() -> tuple[Child, Callable[[], Value]]:
-        results = variables_for(result, task.name)
+        with cx.located(span):
+            task, arguments, result = prepare()
+        status, results = [Var("status", Type.U32)] * task.has_status, variables_for(result, task.name)
         value = map_leaves(assemble(result, iter(results)), from_any_local)
-        return Child(task, tuple(arguments), tuple(results)), lambda: finish(value)
+        return Child(task, tuple(arguments), (*status, *results)), lambda: finish(value)
 
     def run() -> Value:
         child, value = start()
-        cx.add(Await([child], span))
+        _suspend(cx, [child], span)
         return value()
 
     return Awaitable(run, start)
 
 
+def _suspend(cx: Context, children: list[Child], span: Span) -> None:
+    statuses: list[Operand] = [child.results[0] for child in children if child.task.has_status]
+    if statuses:
+        unwinding.checkpoint(cx)
+    cx.add(Await(children, span))
+    if statuses:
+        worst = functools.reduce(lambda a, b: cx.op(Op.MAX, a, b), statuses)
+        unwinding.raise_status(cx, worst, cx.unwinding.catchable)
+
+
+def call_runtime(cx: Context, function: object, *arguments: Value | Operand | int) -> Value:
+    """Calls a function of the scheduler's, and awaits it if it is async. Nothing cancels or leaves it."""
+    operands = (ir.u32(each) if isinstance(each, int) else each for each in arguments)
+    value = cx.call(function, *(Scalar(each) if isinstance(each, Operand) else each for each in operands))
+    return value.obj.run() if isinstance(value, Static) and isinstance(value.obj, Awaitable) else value
+
+
+def runtime_word(cx: Context, function: object, *arguments: Value | Operand | int) -> Operand:
+    return operand(cx, call_runtime(cx, function, *arguments))
+
+
 def awaitable(cx: Context, value: Value) -> Awaitable:
+    if isinstance(value, Reference) and value.type.cls is _sync.Handle:
+        value = cx.call(_sync.Handle.__await__, value)
     if not (isinstance(value, Static) and isinstance(value.obj, Awaitable)):
-        is_task = isinstance(value, Static) and hasattr(value.obj, "_function")
-        cx.refuse(
-            f"expected a call of a task, but this is {type_of(value)}",
-            "call the task"
-            if is_task
-            else "await only tasks, once each; make the function a task, or just call it",
-        )
+        remedy = "await only tasks, once each; make the function a task, or just call it"
+        if isinstance(value, Static) and hasattr(value.obj, "_function"):
+            remedy = "call the task"
+        elif isinstance(value, Reference):
+            remedy = "await one of its methods, such as recv(), acquire() or wait()"
+        cx.refuse(f"expected a call of a task, but this is {type_of(value)}", remedy)
     return value.obj
 
 
@@ -94,28 +144,33 @@ def _yield_now(cx: Context) -> Value:
 
     def run() -> Value:
         cx.add(Await([], span))
+        unwinding.checkpoint(cx)
         return NONE
 
     return Static(Awaitable(run))
 
 
-def outline(cx: Context, name: str, run: Callable[[], Value]) -> tuple[TaskCode, ValueType]:
+def outline(
+    cx: Context, name: str, run: Callable[[], Value], within: Callable[[], Unwinding] | None = None
+) -> tuple[TaskCode, ValueType]:
     """Compiles `run` as a task of its own. The variables that it reads become its parameters."""
 
-    def build() -> ValueType:
-        value = run()
-        result = settled(type_of(value))
-        end_task(cx, coerce(cx, value, result, "the result"))
-        return result
+    def build() -> tuple[ValueType, bool]:
+        result: ValueType = NONE
+        with contextlib.suppress(Unreachable):
+            value = run()
+            result = settled(type_of(value))
+            end_task(cx, coerce(cx, value, result, "the result"))
+        return result, bool(cx.unwinding.inherited)
 
-    body, result = build_task_body(cx, build)
-    return TaskCode(name, cx.span, inputs_of(body), body), result
+    body, (result, has_status) = build_task_body(cx, build, within)
+    return TaskCode(name, cx.span, inputs_of(body), body, has_status=has_status), result
 
 
 def _as_one_child(cx: Context, call: Awaitable) -> tuple[Child, Callable[[], Value]]:
     if call.start is None:
         task, result = outline(cx, "<join>", call.run)
-        call = child_call(cx, task, task.parameters, result)
+        call = child_call(cx, lambda: Callee(task, task.parameters, result))
     assert call.start is not None
     return call.start()
 
@@ -127,7 +182,7 @@ def _join(cx: Context, *values: Value) -> Value:
     def run() -> Value:
         started = [_as_one_child(cx, call) for call in calls]
         if started:
-            cx.add(Await([child for child, _ in started], span))
+            _suspend(cx, [child for child, _ in started], span)
         return Tuple(tuple(value() for _, value in started))
 
     return Static(Awaitable(run))

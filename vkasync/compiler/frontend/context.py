@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
@@ -14,14 +14,15 @@ from typing import Any, NoReturn, TypeVar
 from vkasync._errors import CompileError
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
-from vkasync.compiler.frontend.scope import Inference, Scope
+from vkasync.compiler.frontend.scope import Flow, Inference, Scope
 from vkasync.compiler.frontend.types import Static
 from vkasync.compiler.frontend.values import Site, Value
-from vkasync.compiler.ir import Buffer, Span, Var
+from vkasync.compiler.ir import Buffer, Operand, Span, Type, Var
 from vkasync.compiler.source import FunctionNode
-from vkasync.compiler.task_ir import TaskCode
+from vkasync.compiler.task_ir import Storage, TaskCode, WaitSite
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_MOST_COMMON_WORDS = 1024
 _LIBRARY, _SCHEDULER = (str(Path(__file__).parents[2] / name) for name in ("compiler", "shaders"))
 
 
@@ -64,6 +65,10 @@ class NeedsAddress(Exception):
         self.sites = sites
 
 
+class NeedsCancellation(Exception):
+    """Something in the program cancels. All of it is compiled again, with `Unit.cancels`."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """What compiled code needs from the scheduler."""
@@ -73,6 +78,7 @@ class Runtime:
     clear_local: FunctionType  # (handle, size in words)
     local_address: FunctionType  # (handle) -> (low, high)
     read_constant: FunctionType  # (index into `Unit.constants`) -> u32
+    sync: Any  # the package of the synchronisation primitives
 
 
 @dataclass
@@ -90,15 +96,76 @@ class Unit:
     definitions: dict[FunctionType, FunctionNode | None] = field(default_factory=dict)
     captures: dict[Hashable, tuple[Callable[[], object], object]] = field(default_factory=dict)
     constants: bytearray = field(default_factory=bytearray)
-    largest_local: int = 0  # in words, of those in the heap
+    wait_sites: dict[WaitSite, int] = field(default_factory=dict)
+    cancels: bool = False  # spawned tasks have cancel scopes
+    sleeps: bool = False
+    largest_local: int = 0  # in words, of the heap blocks that any lane may take
+    any_size: bool = False  # some block is sized at run time, or is a large channel or set
+
+    def note_block(self, words: int | None) -> None:
+        if words is None or words > _MOST_COMMON_WORDS:
+            self.any_size = True
+        else:
+            self.largest_local = max(self.largest_local, words)
+
+
+@dataclass
+class Owned:
+    """A heap block that the task being compiled must free."""
+
+    release: Callable[[Owned], object]
+    handle: Var = field(default_factory=lambda: Var("storage", Type.U32))
+    count: Var = field(default_factory=lambda: Var("members", Type.U32))
+    storage: Storage = field(default_factory=Storage)
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return self.handle, self.count, self.storage.kept
+
+
+@dataclass
+class Region:
+    """The body of a `try` or `async with`. An exception sets `status` and leaves `block`."""
+
+    scope: Scope
+    catches: int
+    on_jump: Callable[[], object] | None
+    shields: int  # `Unwinding.shields` around it
+    block: ir.Block = field(default_factory=ir.Block)
+    status: Var = field(default_factory=lambda: Var("status", Type.U32))
+    flows: list[Flow] = field(default_factory=list)
+
+
+@dataclass
+class Unwinding:
+    """What exceptions and cancellation mean at the present point of a task."""
+
+    inherited: int = 0  # the exceptions that its callers can catch
+    own_scope: Operand | None = None
+    regions: list[Region] = field(default_factory=list)
+    shields: int = 0
+    handling: list[tuple[Operand, int]] = field(default_factory=list)  # status and kinds, for a bare `raise`
+
+    @property
+    def catchable(self) -> int:
+        return functools.reduce(int.__or__, (region.catches for region in self.regions), self.inherited)
+
+    @property
+    def cancel_scope(self) -> Operand | None:
+        return None if self.shields else self.own_scope
+
+    def for_callee(self) -> Unwinding:
+        return Unwinding(self.catchable, self.cancel_scope)
 
 
 @dataclass
 class LocalArrays:
-    """The `va.local` calls of the task being compiled."""
+    """The storage of the task being compiled."""
 
+    in_heap: set[Site] = field(default_factory=set)  # the `va.local` calls that need an address
     buffers: dict[Site, Buffer] = field(default_factory=dict)
-    handles: dict[Site, Var] = field(default_factory=dict)  # of those that live in the heap
+    owned: dict[Hashable, Owned] = field(default_factory=dict)
+    open_groups: dict[Storage, list[Storage]] = field(default_factory=dict)  # as in `task_ir.Escape`
     created: list[Site] = field(default_factory=list)
 
 
@@ -112,6 +179,8 @@ class Context(Builder):
         self.unit = unit
         self.in_task = in_task  # the scheduler has no faults and no checks
         self.locals = LocalArrays()
+        self.unwinding = Unwinding()
+        self.unused: Span | None = None  # the expression whose value the present statement drops
         self.inlining: list[Hashable] = []
         self.unrolled: tuple[int, ...] = ()
 
@@ -121,7 +190,7 @@ class Context(Builder):
 
     def heap_sites(self) -> list[Site]:
         """The task's local arrays so far that have an address, and so could be behind any reference."""
-        return [site for site in self.locals.created if site in self.locals.handles]
+        return [site for site in self.locals.created if site in self.locals.in_heap]
 
     def span_of(self, node: ast.AST) -> Span:
         where: Any = node
@@ -129,9 +198,12 @@ class Context(Builder):
         file = self.scope.function.__code__.co_filename
         return Span(file, self.scope.name, where.lineno, (where.col_offset, end), self.scope.caller)
 
+    def at(self, node: ast.AST) -> AbstractContextManager[None]:
+        return self.located(self.span_of(node))
+
     @contextmanager
-    def at(self, node: ast.AST) -> Iterator[None]:
-        outer, self.span = self.span, self.span_of(node)
+    def located(self, span: Span) -> Iterator[None]:
+        outer, self.span = self.span, span
         try:
             yield
         finally:

@@ -14,6 +14,7 @@ from vkasync.compiler.frontend import arrays, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
 from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
+from vkasync.compiler.frontend.iteration import member_of
 from vkasync.compiler.frontend.operators import binary, unary
 from vkasync.compiler.frontend.scope import Scope
 from vkasync.compiler.frontend.types import NONE, Static
@@ -21,9 +22,11 @@ from vkasync.compiler.frontend.values import (
     Array,
     Literal,
     Member,
+    Reference,
     Scalar,
     Tuple,
     Value,
+    leaves,
     literal,
     type_of,
 )
@@ -119,6 +122,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
                 return from_host(cx, found)
         case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
             return _struct_attribute(cx, owner, name)
+        case Reference(), _ if not name.startswith("_") and hasattr(owner.type.cls, name):
+            return _bound(cx, getattr(owner.type.cls, name), owner)
         case Array(), "shape":
             return Tuple(tuple(map(Scalar, owner.shape)))
         case Array(), "size":
@@ -172,6 +177,13 @@ def subscript(cx: Context, container: Value, key: Value) -> Value:
         return arrays.subscript(cx, container, key)
     if isinstance(container, Tuple):
         return tuples.subscript(cx, container, key)
+    if isinstance(container, Reference) and container.type.is_set:
+        message = f"index {{}} is out of range for {container.type} of length {{}}"
+        return member_of(cx, container, arrays.position_in(cx, key, container.parts[1], message))
+    if isinstance(container, Static) and hasattr(container.obj, "__class_getitem__"):
+        written = list(leaves(key))
+        if all(isinstance(each, Static) for each in written):  # a type, as in va.Channel[tuple[int, float]]
+            return Static(container.obj[tuple(each.obj for each in written)])  # type: ignore[index, union-attr]
     cx.refuse(*misuse(container, "an array or a tuple"))
 
 

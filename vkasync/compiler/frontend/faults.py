@@ -9,10 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkasync.compiler import intrinsics, ir
-from vkasync.compiler.frontend.coerce import misuse, snapshot, truth
-from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, STATEMENTS, Context, Unreachable
+from vkasync.compiler.frontend.coerce import snapshot, truth
+from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
 from vkasync.compiler.frontend.types import NONE, Static
-from vkasync.compiler.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, operands_of
+from vkasync.compiler.frontend.values import (
+    Array,
+    Literal,
+    Member,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    operands_of,
+)
 from vkasync.compiler.ir import Op, Operand, Type
 from vkasync.compiler.task_ir import HEALTHY, Fail, Fault, Return
 
@@ -47,6 +56,8 @@ def _details(cx: Context, value: Value) -> list[Operand]:
             return [part for shown, _, spec in pieces for part in _details(cx, Tuple((shown, spec)))]
         case Tuple():
             return [part for item in value.items for part in _details(cx, item)]
+        case Reference():
+            cx.refuse(f"an exception cannot hold a {value.type}", "give a number that tells which it is")
         case Array():
             cx.refuse("an exception cannot hold an array", "give one of its elements, or its length")
     return operands_of(value)
@@ -103,20 +114,3 @@ def abort(cx: Context, make: Callable[..., BaseException], arguments: Sequence[V
     fail(cx, make, arguments)
     cx.add(Return(()))
     raise Unreachable
-
-
-@STATEMENTS.on(ast.Raise)
-def _raise_statement(cx: Context, node: ast.Raise) -> None:
-    if node.exc is None or (node.cause and cx.evaluate(node.cause) != NONE):
-        cx.refuse("there is no exception being handled here", "write `raise SomeError(...)`")
-    call = node.exc if isinstance(node.exc, ast.Call) else ast.Call(node.exc, [], [])
-    raised = cx.evaluate(call.func)
-    error = raised.obj if isinstance(raised, Static) else None
-    if not (isinstance(error, type) and issubclass(error, BaseException)):
-        cx.refuse(*misuse(raised, "an exception class"), call.func)
-    names = [
-        keyword.arg or cx.refuse("`**` is not supported", "name each argument") for keyword in call.keywords
-    ]
-    values = [cx.evaluate(each) for each in [*call.args, *(keyword.value for keyword in call.keywords)]]
-    split = len(call.args)
-    abort(cx, lambda *given: error(*given[:split], **dict(zip(names, given[split:], strict=True))), values)

@@ -13,6 +13,7 @@ from typing import Any
 
 from vkasync.compiler import source
 from vkasync.compiler.frontend import hints, variables
+from vkasync.compiler.frontend.awaits import Awaitable
 from vkasync.compiler.frontend.branches import join_values
 from vkasync.compiler.frontend.captures import from_host
 from vkasync.compiler.frontend.coerce import coerce, misuse, snapshot
@@ -24,6 +25,7 @@ from vkasync.compiler.frontend.context import (
     SYNTAX,
     Context,
     Unreachable,
+    is_runtime_file,
 )
 from vkasync.compiler.frontend.expressions import evaluate_all
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in, parameters_of
@@ -149,12 +151,18 @@ def _call_function(
 ) -> Value:
     name, package = function.__name__, (function.__module__ or "").partition(".")[0]
     if package in ("numpy", "asyncio", "random", "time"):
-        remedy = "use va.join, va.each or va.yield_now" if package == "asyncio" else _FOREIGN_REMEDY
+        remedy = (
+            "use va.join, va.select, va.sleep or va.TaskGroup" if package == "asyncio" else _FOREIGN_REMEDY
+        )
         cx.refuse(f"a task cannot call {package}'s `{name}`", remedy)
-    if inspect.iscoroutinefunction(function):
+    is_async = inspect.iscoroutinefunction(function)
+    if is_async and not is_runtime_file(function.__code__.co_filename):
         cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")
     node = definition_of(cx, function)
-    return inline(cx, function, node, None, bind_arguments(cx, function, node, values, keywords))
+    run = functools.partial(
+        inline, cx, function, node, None, bind_arguments(cx, function, node, values, keywords)
+    )
+    return Static(Awaitable(run)) if is_async else run()
 
 
 @CALLABLES.on(Closure)

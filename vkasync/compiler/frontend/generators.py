@@ -8,20 +8,20 @@ from dataclasses import dataclass
 
 from vkasync import _language
 from vkasync.compiler import ir
-from vkasync.compiler.frontend import variables
-from vkasync.compiler.frontend.awaits import Awaitable, awaitable, child_call, outline
+from vkasync.compiler.frontend import unwinding, variables
+from vkasync.compiler.frontend.awaits import Awaitable, Callee, awaitable, child_call, outline
 from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.coerce import coerce, common_type, misuse, number, snapshot
 from vkasync.compiler.frontend.conditions import condition
-from vkasync.compiler.frontend.context import SYNTAX, Context, Unreachable
+from vkasync.compiler.frontend.context import SYNTAX, Context, Unreachable, Unwinding
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.iteration import Iteration
-from vkasync.compiler.frontend.local_arrays import build_task_body, end_task
 from vkasync.compiler.frontend.loops import iterable_at
 from vkasync.compiler.frontend.operators import binary, promote
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in
 from vkasync.compiler.frontend.targets import assign_to
-from vkasync.compiler.frontend.types import NONE, Static, ValueType, parts_of, settled
+from vkasync.compiler.frontend.task_bodies import build_task_body, end_task
+from vkasync.compiler.frontend.types import NONE, Static, ValueType, settled
 from vkasync.compiler.frontend.values import (
     Scalar,
     Tuple,
@@ -110,10 +110,13 @@ def _over(
     def new_scope() -> Scope:
         return Scope(outer.function, node, outer.name, outer.caller, inference, names, outer.namespace, outer)
 
-    call = variables.settle(cx, new_scope, lambda: _RangeTask(cx, node, 0, items, monoid).call(finish))
-    for name in names.walrus:  # the items run in any order, so no value of it is the last
-        outer.reached.pop(name, None)
-    return call
+    def prepare() -> Callee:
+        callee = variables.settle(cx, new_scope, lambda: _RangeTask(cx, node, 0, items, monoid).prepare())
+        for name in names.walrus:  # the items run in any order, so no value of it is the last
+            outer.reached.pop(name, None)
+        return callee
+
+    return child_call(cx, prepare, finish)
 
 
 class _RangeTask:
@@ -129,20 +132,17 @@ class _RangeTask:
         self.cx, self.node, self.depth, self.items, self.monoid = cx, node, depth, items, monoid
         self.cursor = [Var(name, Type.U32) for name in ("next", "end", "stride")]
 
-    def call(self, finish: Callable[[Value], Value]) -> Awaitable:
-        cx, count, flow = self.cx, self.items.count, self.cx.scope.reached
+    def prepare(self) -> Callee:
+        cx, count = self.cx, self.items.count
         message = f"one `for` clause can have {MOST_ITEMS} items at most, not {{}}"
         check(cx, cx.op(Op.LE, count, MOST_ITEMS), OverflowError, message, count, always=True)
-
-        def build() -> tuple[ValueType, list[Var], list[Var]]:
-            cx.scope.flow = dict(flow)
-            return self._build()
-
-        body, (kind, total, captured) = build_task_body(cx, build)
-        cx.scope.flow = flow
-        task = TaskCode("<range>", cx.span, [*self.cursor, *total, *captured], body, self._combine(kind))
-        start = [ir.u32(0), cx.convert(count, Type.U32), ir.u32(1), *map(ir.zero, parts_of(kind)), *captured]
-        return child_call(cx, task, start, kind, finish)
+        body, (kind, total, captured) = build_task_body(cx, self._build)
+        # A status travels as the first word of the total.
+        status = [Var("status", Type.U32)] if cx.unwinding.catchable else []
+        parameters = [*self.cursor, *status, *total, *captured]
+        task = TaskCode("<range>", cx.span, parameters, body, self._combine(kind), has_status=bool(status))
+        nothing = (ir.zero(each.type) for each in (*status, *total))
+        return Callee(task, [ir.u32(0), cx.convert(count, Type.U32), ir.u32(1), *nothing, *captured], kind)
 
     def _build(self) -> tuple[ValueType, list[Var], list[Var]]:
         cx = self.cx
@@ -152,12 +152,12 @@ class _RangeTask:
             value = self._run_item()
             kind = settled(type_of(value))
             total = variables_for(kind, "total")
-            added = snapshot(cx, self.monoid.add(assemble(kind, iter(total)), value))
+            added = snapshot(cx, self._add(assemble(kind, iter(total)), value))
             for variable, part in zip(total, operands_of(added), strict=True):
                 cx.assign(variable, part)
         with cx.into(exhausted):
             end_task(cx, assemble(kind, iter(total)))
-        own = {*self.cursor, *total, *cx.locals.handles.values()}
+        own = {*self.cursor, *total, *(part for each in cx.locals.owned.values() for part in each.variables)}
         captured = [variable for variable in inputs_of([search, *run]) if variable not in own]
         found = Var("found", Type.BOOL)
         always_suspends = any(isinstance(statement, Await) for statement in run)
@@ -168,6 +168,10 @@ class _RangeTask:
             )
         )
         return kind, total, captured
+
+    def _add(self, total: Value, value: Value) -> Value:
+        with unwinding.shielded(self.cx):
+            return self.monoid.add(total, value)
 
     def _search(self) -> tuple[Stmt, list[Stmt]]:
         """The code that finds the next item, and the place in it for when there is none."""
@@ -191,7 +195,7 @@ class _RangeTask:
         try:
             if depth < len(node.generators):
                 inner = _RangeTask(cx, node, depth, iterable_at(cx, node.generators[depth].iter), self.monoid)
-                return inner.call(lambda total: total).run()
+                return child_call(cx, inner.prepare).run()
             with cx.at(node.elt):
                 return self.monoid.lift(awaitable(cx, cx.evaluate(node.elt)).run())
         except Unreachable:
@@ -199,13 +203,20 @@ class _RangeTask:
 
     def _combine(self, kind: ValueType) -> TaskCode:
         cx = self.cx
+        catchable = cx.unwinding.catchable
         left, right = variables_for(kind, "left"), variables_for(kind, "right")
-        task, _ = outline(
-            cx, "<combine>", lambda: self.monoid.add(assemble(kind, iter(left)), assemble(kind, iter(right)))
-        )
-        if not set(task.parameters) <= {*left, *right}:
+        statuses = [Var("status", Type.U32) for _ in range(2 if catchable else 0)]
+
+        def combine() -> Value:
+            if catchable:
+                unwinding.raise_status(cx, cx.op(Op.MAX, *statuses), catchable)
+            return self.monoid.add(assemble(kind, iter(left)), assemble(kind, iter(right)))
+
+        task, _ = outline(cx, "<combine>", combine, lambda: Unwinding(catchable))
+        parameters = [*statuses[:1], *left, *statuses[1:], *right]
+        if not set(task.parameters) <= set(parameters):
             cx.refuse(
                 "the function given to va.reduce uses a variable of the task", "use only its two arguments"
             )
-        task.parameters = [*left, *right]
+        task.parameters = parameters
         return task

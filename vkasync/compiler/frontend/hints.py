@@ -5,14 +5,15 @@ from __future__ import annotations
 import enum
 import inspect
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Annotated, Any
 
 import numpy as np
 
-from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES
-from vkasync.compiler.frontend.types import NONE, ArrayType, EnumType, TupleType, ValueType
+from vkasync import _sync
+from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
+from vkasync.compiler.frontend.types import NONE, ArrayType, EnumType, ReferenceType, TupleType, ValueType
 from vkasync.compiler.ir import Type
 
 _NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
@@ -76,6 +77,15 @@ def resolve(
         if scalar.loaded is not scalar:
             raise BadAnnotation(f"{scalar} is only for array elements, which load as {scalar.loaded}")
         return scalar
+    if (origin or annotation) in _sync.CLASSES:
+        cls: Any = origin or annotation
+        if cls in _sync.WITH_ITEMS and not arguments:
+            raise BadAnnotation(
+                f"{cls.__name__} needs the type of what it gives, as in va.{cls.__name__}[int]"
+            )
+        return ReferenceType(cls, resolve(arguments[0], function, namespace, within) if arguments else NONE)
+    if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
+        return resolve(found, function, namespace, within)
     if origin in ARRAY_RANKS:
         element = scalar_type(evaluate(arguments[0], function, namespace))
         if element is None:
@@ -88,6 +98,14 @@ def resolve(
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
     raise BadAnnotation(f"a task cannot hold a value of type {_name(annotation)}")
+
+
+def _set_of(member: object) -> object:
+    """A set of events, locks or channels may also be annotated as a sequence of them."""
+    for cls, member_class in _sync.SETS.items():
+        if (typing.get_origin(member) or member) is member_class:
+            return cls[typing.get_args(member)] if typing.get_args(member) else cls  # type: ignore[index]
+    return None
 
 
 def check_struct(cls: type) -> None:

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vkasync import _language
+from vkasync import _language, _sync
 from vkasync.compiler import ir
 from vkasync.compiler.frontend.arrays import item_at
 from vkasync.compiler.frontend.captures import from_host
@@ -17,8 +17,17 @@ from vkasync.compiler.frontend.context import FUNCTIONS, Context
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.operators import binary, compare, is_negative, promote
 from vkasync.compiler.frontend.tuples import item_chosen
-from vkasync.compiler.frontend.types import Static
-from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value, boolean, known_number, literal
+from vkasync.compiler.frontend.types import ReferenceType, Static
+from vkasync.compiler.frontend.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    boolean,
+    known_number,
+    literal,
+)
 from vkasync.compiler.ir import Const, Op, Operand, Type
 
 _MOST_UNROLLED = 4096
@@ -52,6 +61,11 @@ def iterate(cx: Context, value: Value) -> Iteration:
             assert isinstance(array, Array)
             count = cx.convert(array.shape[0], Type.U32)
             return Iteration(count, lambda position: item_at(cx, array, cx.convert(position, Type.U32)))
+        case Reference() if value.type.is_set:
+            ports = Reference(value.type, tuple(map(cx.snapshot, value.parts)))
+            return Iteration(ports.parts[1], lambda at: member_of(cx, ports, cx.convert(at, Type.U32)))
+        case Reference() if value.type.cls is _sync.Channel:
+            cx.refuse("a plain `for` cannot go over a channel", "write `async for`")
         case Tuple():
             items = tuple(snapshot(cx, item) for item in value.items)
             return Iteration(
@@ -60,6 +74,13 @@ def iterate(cx: Context, value: Value) -> Iteration:
                 len(items),
             )
     cx.refuse(*misuse(value, "a range, an array or a tuple"))
+
+
+def member_of(cx: Context, members: Reference, position: Operand) -> Value:
+    """One event, lock or channel of a set."""
+    first, _, spacing = members.parts
+    kind = ReferenceType(_sync.SETS[members.type.cls], members.type.item)
+    return Reference(kind, (cx.op(Op.ADD, first, cx.op(Op.MUL, position, spacing)),))
 
 
 def _bounds(cx: Context, given: tuple[Value, ...]) -> list[Value]:

@@ -14,16 +14,17 @@ from vkasync.compiler.frontend.context import STATEMENTS, Context, Unreachable
 from vkasync.compiler.frontend.expressions import evaluate_all
 from vkasync.compiler.frontend.iteration import Iteration, iterate
 from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names
-from vkasync.compiler.frontend.statements import run_cleanups
 from vkasync.compiler.frontend.targets import assign_to
+from vkasync.compiler.frontend.unwinding import checkpoint_after_preemption, run_cleanups
 from vkasync.compiler.frontend.values import Tuple
 from vkasync.compiler.ir import Block, Const, Op, Operand, Var
+from vkasync.compiler.passes import fuel
 
 
-class _LoopBuilder:
+class LoopBuilder:
     """Builds `Block(whole, Block(rounds, ...), else body)`: running out leaves `rounds`, `break` leaves `whole`."""
 
-    def __init__(self, cx: Context, node: ast.For | ast.While) -> None:
+    def __init__(self, cx: Context, node: ast.For | ast.AsyncFor | ast.While) -> None:
         self.cx, self.node = cx, node
         self.whole, self.rounds = Block(), Block()
         self.breaks: list[Flow] = []
@@ -43,7 +44,7 @@ class _LoopBuilder:
         cx, scope = self.cx, self.cx.scope
         for step in steps:
             cx.attempt(step)
-        labels = LoopLabels(self.whole, Block(), len(scope.cleanups), self.breaks)
+        labels = LoopLabels(self.whole, Block(), len(cx.unwinding.regions), self.breaks)
         scope.loops.append(labels)
         with cx.into(labels.next.body):
             cx.execute(self.node.body)
@@ -53,12 +54,14 @@ class _LoopBuilder:
 
     def repeat(self, trips: int | None, *steps: Callable[[], object]) -> None:
         cx, node = self.cx, self.node
-        header = node.target if isinstance(node, ast.For) else node.test
+        header = node.test if isinstance(node, ast.While) else node.target
         loop = ir.Loop([], cx.span, trips)
         self.rounds.body.append(loop)
         head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
         with cx.into(loop.body):
             self.one_round(*steps)
+            if fuel.is_preemptible(loop):
+                cx.attempt(lambda: checkpoint_after_preemption(cx))
         if cx.scope.flow is not None:
             variables.close_loop(cx, head, created)
             if trips:  # it runs out only after a round, so what a round assigns is assigned
@@ -75,7 +78,7 @@ class _LoopBuilder:
 
 @STATEMENTS.on(ast.While)
 def _while(cx: Context, node: ast.While) -> None:
-    loop = _LoopBuilder(cx, node)
+    loop = LoopBuilder(cx, node)
     loop.repeat(None, lambda: go_on_if(cx, node.test, loop.run_out))
     loop.finish()
 
@@ -100,7 +103,7 @@ def _for(cx: Context, node: ast.For) -> None:
         assign_to(cx, node.target, items.item(cx.snapshot(position)))
         cx.assign(position, cx.op(Op.ADD, position, 1))
 
-    loop = _LoopBuilder(cx, node)
+    loop = LoopBuilder(cx, node)
     trips = int(items.count.value) if isinstance(items.count, Const) else None
     loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance)
     loop.finish()
@@ -110,7 +113,7 @@ def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
     def advance(position: Const) -> None:
         assign_to(cx, node.target, items.item(position), variables.bind_steady)
 
-    loop, outer = _LoopBuilder(cx, node), cx.unrolled
+    loop, outer = LoopBuilder(cx, node), cx.unrolled
     try:
         with cx.into(loop.rounds.body):
             for index in range(items.unroll or 0):
@@ -125,7 +128,7 @@ def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
 @STATEMENTS.on(ast.Break, ast.Continue)
 def _jump(cx: Context, node: ast.Break | ast.Continue) -> None:
     labels = cx.scope.loops[-1]
-    run_cleanups(cx, labels.cleanups)
+    run_cleanups(cx, labels.regions)
     if cx.scope.flow is not None:
         block, flows = (
             (labels.exit, labels.breaks) if isinstance(node, ast.Break) else (labels.next, labels.continues)

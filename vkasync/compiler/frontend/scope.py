@@ -61,7 +61,7 @@ class Arm(NamedTuple):
 class LoopLabels:
     exit: Block
     next: Block
-    cleanups: int  # how many were pending outside the loop
+    regions: int  # how many are open around the loop
     breaks: list[Flow] = field(default_factory=list)
     continues: list[Flow] = field(default_factory=list)
 
@@ -80,7 +80,6 @@ class Scope:
     slots: dict[str, list[Var]] = field(default_factory=dict)
     declared: set[str] = field(default_factory=set)
     loops: list[LoopLabels] = field(default_factory=list)
-    cleanups: list[list[ast.stmt]] = field(default_factory=list)  # enclosing `finally` blocks
     returns: list[Arm] = field(default_factory=list)
     exit: Block = field(default_factory=Block)  # around an inlined body
     result: ValueType | None = None  # as annotated

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Sequence
 
 from vkasync.compiler import ir
 from vkasync.compiler.frontend import variables
@@ -15,12 +14,13 @@ from vkasync.compiler.frontend.conditions import branch, condition
 from vkasync.compiler.frontend.context import STATEMENTS, Context
 from vkasync.compiler.frontend.expressions import subscript
 from vkasync.compiler.frontend.faults import abort, fail
-from vkasync.compiler.frontend.local_arrays import end_task
 from vkasync.compiler.frontend.operators import binary
-from vkasync.compiler.frontend.scope import Arm, own_nodes
+from vkasync.compiler.frontend.scope import Arm
 from vkasync.compiler.frontend.targets import assign_to, store_item
+from vkasync.compiler.frontend.task_bodies import end_task
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import NONE, Static
+from vkasync.compiler.frontend.unwinding import run_cleanups
 from vkasync.compiler.frontend.values import Value, leaves
 
 _SHARED_STATE = "pass in an array and write to it, or return the new value"
@@ -32,12 +32,7 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
     ast.AsyncFunctionDef: ("a task cannot define a task", "define it outside, and pass it what it needs"),
     ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
-    ast.With: ("`with` is not supported", "use `try` and `finally`"),
-    ast.AsyncWith: ("there is nothing in a task that `async with` can enter", "use `try` and `finally`"),
-    ast.AsyncFor: (
-        "there is nothing in a task that `async for` can go over",
-        "use `for`, and await inside it",
-    ),
+    ast.With: ("`with` is not supported", "use `async with` for a lock or a group, or `try` and `finally`"),
 }
 
 
@@ -53,6 +48,7 @@ def _pass(cx: Context, node: ast.Pass) -> None:
 
 @STATEMENTS.on(ast.Expr)
 def _expression(cx: Context, node: ast.Expr) -> None:
+    cx.unused = cx.span_of(node.value)
     for leaf in leaves(cx.evaluate(node.value)):
         if isinstance(leaf, Static) and isinstance(leaf.obj, Awaitable):
             cx.refuse("this call never runs", leaf.obj.remedy)
@@ -110,42 +106,6 @@ def _assert(cx: Context, node: ast.Assert) -> None:
     choose(cx, ok, lambda: None, report)
 
 
-def run_cleanups(cx: Context, down_to: int) -> None:
-    """Runs the `finally` blocks that a jump leaves, innermost first."""
-    pending = cx.scope.cleanups
-    try:
-        for index in reversed(range(down_to, len(pending))):
-            cx.scope.cleanups = pending[:index]
-            cx.execute(pending[index])
-    finally:
-        cx.scope.cleanups = pending
-
-
-@STATEMENTS.on(ast.Try)
-def _try(cx: Context, node: ast.Try) -> None:
-    if node.handlers:
-        cx.refuse(
-            "a task cannot catch this: an exception ends the whole run",
-            "test for the condition beforehand, or catch the exception around va.run",
-            node.handlers[0],
-        )
-    _refuse_jumps(cx, node.finalbody)
-    cx.scope.cleanups.append(node.finalbody)
-    cx.execute(node.body)
-    cx.scope.cleanups.pop()
-    cx.execute(node.finalbody)
-
-
-def _refuse_jumps(cx: Context, cleanup: Sequence[ast.stmt]) -> None:
-    nodes = list(own_nodes(cleanup))
-    in_loops = {inner for n in nodes if isinstance(n, ast.For | ast.While) for inner in own_nodes(n.body)}
-    for node in nodes:
-        if isinstance(node, ast.Return) or (
-            isinstance(node, ast.Break | ast.Continue) and node not in in_loops
-        ):
-            cx.refuse("a jump out of `finally` would swallow exceptions", "move it after the `try`", node)
-
-
 @STATEMENTS.on(ast.Return)
 def _return(cx: Context, node: ast.Return) -> None:
     leave(cx, cx.evaluate(node.value) if node.value else NONE)
@@ -156,9 +116,10 @@ def leave(cx: Context, value: Value) -> None:
     scope = cx.scope
     if scope.result is not None:
         value = coerce(cx, value, scope.result, f"the result of `{scope.name}`")
-    if scope.cleanups:
+    own = [index for index, region in enumerate(cx.unwinding.regions) if region.scope is scope]
+    if own:
         value = snapshot(cx, value)
-        run_cleanups(cx, 0)
+        run_cleanups(cx, own[0])
     if scope.flow is None:
         return
     if scope.is_task:

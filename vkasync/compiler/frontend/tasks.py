@@ -8,10 +8,10 @@ from typing import Any
 
 from vkasync._task import Task
 from vkasync.compiler.frontend import hints, variables
-from vkasync.compiler.frontend.awaits import child_call
+from vkasync.compiler.frontend.awaits import Callee, child_call
 from vkasync.compiler.frontend.captures import from_host
 from vkasync.compiler.frontend.coerce import coerce
-from vkasync.compiler.frontend.context import CALLABLES, Context, Unit, is_runtime_file
+from vkasync.compiler.frontend.context import CALLABLES, Context, Unit, Unwinding, is_runtime_file
 from vkasync.compiler.frontend.functions import (
     bind_arguments,
     bind_parameters,
@@ -19,9 +19,9 @@ from vkasync.compiler.frontend.functions import (
     namespace_of,
     run_body,
 )
-from vkasync.compiler.frontend.local_arrays import build_task_body, require_addresses
 from vkasync.compiler.frontend.nesting import limit_nesting, refuse_nesting
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.compiler.frontend.task_bodies import build_task_body, require_addresses
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import Static, ValueType
 from vkasync.compiler.frontend.values import (
@@ -34,7 +34,7 @@ from vkasync.compiler.frontend.values import (
     operands_of,
     variables_for,
 )
-from vkasync.compiler.ir import Span, Type
+from vkasync.compiler.ir import Span, Type, Var
 from vkasync.compiler.source import FunctionNode
 from vkasync.compiler.task_ir import TaskCode
 
@@ -103,14 +103,16 @@ def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) ->
     return Literal((number,), named=True) if kind is Type.I32 and number is not None else typed
 
 
-def instance_of(cx: Context, task: Task[..., Any], constants: dict[str, Value]) -> TaskCode:
-    """The task's code for these `va.Const` arguments. Its body is compiled later."""
+def instance_of(
+    cx: Context, task: Task[..., Any], constants: dict[str, Value], within: Unwinding
+) -> TaskCode:
+    """The task's code for these `va.Const` arguments and this caller. Its body is compiled later."""
     unit, signature = cx.unit, signature_of(cx.unit, task)
     fixed = {
         name: _constant_argument(cx, name, value, signature.parameters[name])
         for name, value in constants.items()
     }
-    key = (task, repr([fixed[name] for name in sorted(fixed)]))
+    key = (task, repr([within.inherited, within.own_scope is None, *(fixed[name] for name in sorted(fixed))]))
     if key not in unit.tasks:
         if fixed and sum(other is task for other, _ in unit.tasks) >= _MOST_VARIANTS:
             cx.refuse(
@@ -119,6 +121,10 @@ def instance_of(cx: Context, task: Task[..., Any], constants: dict[str, Value]) 
             )
         inner = context_for(unit, task)
         code = TaskCode(task._function.__name__, inner.span, counted=not is_runtime_file(inner.span.file))
+        code.has_status = bool(within.inherited)
+        scope = None if within.own_scope is None else Var("scope", Type.U32)
+        code.parameters += [scope] if scope else []
+        inner.unwinding = Unwinding(within.inherited, scope)
         unit.tasks[key] = code
         unit.unbuilt[code] = lambda: _build(inner, task, signature, fixed, code)
     return unit.tasks[key]
@@ -151,20 +157,29 @@ def _build(
 def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords: dict[str, Value]) -> Value:
     signature, name = signature_of(cx.unit, task), task._function.__name__
     given = bind_arguments(cx, task._function, signature.node, values, keywords)
-    code = instance_of(cx, task, {each: given.pop(each) for each in sorted(signature.constants)})
+    constants = {each: given.pop(each) for each in sorted(signature.constants)}
     arguments = [
         coerce(cx, v, signature.parameters[each], f"`{each}` of `{name}`") for each, v in given.items()
     ]
     require_addresses(arguments)
     parts = [part for argument in arguments for part in operands_of(argument)]
     lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
-    return Static(child_call(cx, code, parts, signature.result, lent=lent))
+
+    def prepare() -> Callee:
+        within = (
+            Unwinding() if is_runtime_file(task._function.__code__.co_filename) else cx.unwinding.for_callee()
+        )
+        scope = [] if within.own_scope is None else [within.own_scope]
+        return Callee(instance_of(cx, task, constants, within), [*scope, *parts], signature.result)
+
+    return Static(child_call(cx, prepare, lent=lent))
 
 
 def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
     """The root and every task that it can reach, the root first."""
     cx = context_for(unit, root)
-    found = {instance_of(cx, root, {name: from_host(cx, value) for name, value in constants.items()}): None}
+    fixed = {name: from_host(cx, value) for name, value in constants.items()}
+    found = {instance_of(cx, root, fixed, Unwinding()): None}
     pending = list(found)
     while pending:
         code = pending.pop()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
+from vkasync._sync import SETS, WITH_ITEMS
 from vkasync.compiler.ir import Type
 
 
@@ -69,8 +70,25 @@ class Static:
         return f"`{name}`" if name else getattr(self.obj, "described", f"a {type(self.obj).__name__}")
 
 
-ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | Static
 NONE = Static(None)
+
+
+@dataclass(frozen=True)
+class ReferenceType:
+    """One of the classes in `_sync`: a handle, and for a set also its length and its members' spacing."""
+
+    cls: type
+    item: ValueType = NONE
+
+    @property
+    def is_set(self) -> bool:
+        return self.cls in SETS
+
+    def __str__(self) -> str:
+        return f"{self.cls.__name__}[{self.item}]" if self.cls in WITH_ITEMS else self.cls.__name__
+
+
+ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | ReferenceType | Static
 
 
 def parts_of(kind: ValueType) -> list[Type]:
@@ -86,6 +104,8 @@ def parts_of(kind: ValueType) -> list[Type]:
             return [Type.U32, Type.U32, *[Type.I32] * kind.rank]
         case EnumType():
             return [Type.I32]
+        case ReferenceType():
+            return [Type.U32] * (3 if kind.is_set else 1)
     return []
 
 

@@ -10,6 +10,7 @@ from vkasync.compiler.frontend.types import (
     ArrayType,
     EnumType,
     LiteralType,
+    ReferenceType,
     Static,
     TupleType,
     ValueType,
@@ -95,7 +96,17 @@ class Member:
         return EnumType(self.cls)
 
 
-Value = Scalar | Literal | Tuple | Array | Member | Static
+@dataclass(frozen=True)
+class Reference:
+    type: ReferenceType
+    parts: tuple[Operand, ...]
+
+    @property
+    def handle(self) -> Operand:
+        return self.parts[0]
+
+
+Value = Scalar | Literal | Tuple | Array | Member | Reference | Static
 
 
 def type_of(value: Value) -> ValueType:
@@ -144,6 +155,8 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
                 return replace(leaf, low=low, high=high, shape=tuple(map(change, leaf.shape)))
             case Member():
                 return Member(leaf.cls, change(leaf.position))
+            case Reference():
+                return Reference(leaf.type, tuple(map(change, leaf.parts)))
         return leaf
 
     return map_leaves(value, change_leaf)
@@ -179,6 +192,8 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
             return Array(kind.element, next(parts), next(parts), tuple(next(parts) for _ in range(kind.rank)))
         case EnumType():
             return Member(kind.cls, next(parts))
+        case ReferenceType():
+            return Reference(kind, tuple(next(parts) for _ in parts_of(kind)))
     return kind
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from vkasync.compiler import ir
 from vkasync.compiler.ir import Block, Buffer, Instr, Loop, Op, Stmt, Var
-from vkasync.compiler.task_ir import Await, Discard, Register, Return
+from vkasync.compiler.task_ir import Await, Discard, Escape, Register, Renew, Return
 
 Live = set[Var | Buffer]
 
@@ -14,7 +14,7 @@ class Liveness:
 
     def __init__(self, body: list[Stmt], *, prune: bool = False) -> None:
         self.at_head: dict[Loop, Live] = {}
-        self.across: dict[Await, Live] = {}
+        self.across: dict[Await | Renew, Live] = {}
         self._after: dict[Block, Live] = {}
         self._after_loop: list[Live] = []
         self._prune, self._changed = False, True
@@ -43,7 +43,11 @@ class Liveness:
             live.update(operand for operand in statement.reads() if type(operand) is Var)
             kept.append(statement)
         if self._prune:
-            body[:] = (statement for statement in reversed(kept) if not isinstance(statement, Discard))
+            body[:] = (
+                statement
+                for statement in reversed(kept)
+                if not isinstance(statement, Discard | Renew | Escape)
+            )
         return live, bool(kept)
 
     def _control(self, statement: Stmt, live: Live) -> tuple[Live, bool]:
@@ -68,7 +72,7 @@ class Liveness:
                 return set(self._after_loop[-1]), True
             case Return():
                 return set(), True
-            case Await():
+            case Await() | Renew():
                 self.across[statement] = live.difference(statement.writes())
             case Discard():
                 live.discard(statement.buffer)

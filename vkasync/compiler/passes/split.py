@@ -32,7 +32,7 @@ from vkasync.compiler.passes.machine import (
 )
 from vkasync.compiler.passes.reentry import Entry, add_guards
 from vkasync.compiler.passes.structure import falls_through, structure
-from vkasync.compiler.task_ir import HEALTHY, Await, Child, Fail, Fault, Return, TaskCode
+from vkasync.compiler.task_ir import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
 
 
 @dataclass(frozen=True)
@@ -109,6 +109,8 @@ class _TaskSplitter(Builder):
             self._lower(statements[:-1] if ends_in_await else statements)
             following = self._await(statements[-1]) if ends_in_await else None  # type: ignore[arg-type]
         self.out = []
+        if RESUMED in self.order:
+            self.assign(RESUMED, ir.FALSE)
         self._arrive()
         self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
         self.assign(HEALTHY, ir.TRUE)
@@ -158,6 +160,8 @@ class _TaskSplitter(Builder):
                     self.stack.set_registers(self, self.to_words(statement.values))
                     self.assign(STATE, CALLER)
                     self.add(ir.Exit(self.end))
+                case StartState():
+                    self.assign(statement.target, ir.u32(self.machines.starts[statement.child.task].number))
                 case Fail():
                     self._fail(statement)
                 case Loop() if fuel.is_preemptible(statement):
@@ -252,7 +256,13 @@ class _TaskSplitter(Builder):
     def _preemptible(self, loop: Loop) -> None:
         frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
         state = self._resume_state(loop.span, frame)
-        self._enter_here(_Landing(state, lambda: frame.pop(self, self.stack)))
+
+        def arrive() -> None:
+            frame.pop(self, self.stack)
+            if RESUMED in self.order:
+                self.assign(RESUMED, ir.TRUE)
+
+        self._enter_here(_Landing(state, arrive))
         self._lower_in_place(loop.body)
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from vkasync.compiler import ir
 from vkasync.compiler.ir import Instr, Op, Operand, Var
-from vkasync.compiler.task_ir import Await, Return, TaskCode
+from vkasync.compiler.task_ir import Escape, Return, TaskCode, children_of
 
 _WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
 
@@ -30,11 +30,12 @@ def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
             for total in returns[task]:
                 connect(task.combine.parameters, total * 2)
     for statement in (statement for task in tasks for statement in ir.walk(task.body)):
-        if isinstance(statement, Await):
-            for child in statement.children:
-                connect(child.task.parameters, child.arguments)
-                for values in returns[child.task]:
-                    connect(child.results, values)
+        for child in children_of(statement):
+            connect(child.task.parameters, child.arguments)
+            for values in returns[child.task]:
+                connect(child.results, values)
+        if isinstance(statement, Escape) and statement.group is None:  # through memory, to anyone
+            pending += statement.values
         elif isinstance(statement, Instr) and statement.element is not None:
             pending += statement.args[1:2] if statement.op in _WRITES else []
         elif isinstance(statement, Instr) and statement.target is not None:

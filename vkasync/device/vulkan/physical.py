@@ -120,6 +120,7 @@ class PhysicalDevice:
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
         self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
+        self._timestamp_nanoseconds: float = basics.limits.timestampPeriod
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
         self.compute_units = self._compute_units()
@@ -141,7 +142,10 @@ class PhysicalDevice:
 
     def traits(self, memory_bytes: int, clock_rate: float | None, loop_cap: int | None) -> Traits:
         """The arguments are what only an open device can tell."""
+        # Vulkan gives the shader clock no unit, but it is usually the clock of timestamps.
+        stated = 1e9 / (self._timestamp_nanoseconds or 1)
         return Traits(
+            exact_clock_rate=stated if clock_rate and 0.6 * stated <= clock_rate <= stated else None,
             compute_units=self.compute_units,
             shared_bytes=self.shared_bytes,
             memory_bytes=memory_bytes,

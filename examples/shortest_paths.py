@@ -1,0 +1,104 @@
+"""Asynchronous breadth-first search and shortest paths, checked against SciPy.
+
+There are no levels and no barriers: whoever improves a vertex's distance spawns a task to expand it.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import io, sparse
+from scipy.sparse import csgraph
+
+import vkasync as va
+
+
+class Graph(NamedTuple):
+    """Compressed sparse rows. For breadth-first search every weight is 1."""
+
+    starts: va.Array[int]
+    targets: va.Array[int]
+    weights: va.Array[va.f32]
+
+
+@va.task
+async def expand(
+    group: va.TaskGroup, graph: Graph, distances: va.Array[va.f32], expansions: va.Array[int], vertex: int, distance: float
+) -> None:
+    if va.atomic_load(distances, vertex) < distance:
+        return  # a better task for this vertex has been spawned since
+    va.atomic_add(expansions, vertex, 1)
+    for edge in range(graph.starts[vertex], graph.starts[vertex + 1]):
+        target, further = graph.targets[edge], distance + graph.weights[edge]
+        if further < va.atomic_min(distances, target, further):
+            group.spawn(expand(group, graph, distances, expansions, target, further))
+
+
+@va.task
+async def reset(distances: va.Array[va.f32], expansions: va.Array[int], vertex: int) -> None:
+    distances[vertex], expansions[vertex] = float("inf"), 0
+
+
+@va.task
+async def search(graph: Graph, distances: va.Array[va.f32], expansions: va.Array[int], source: int) -> None:
+    await va.each(reset(distances, expansions, vertex) for vertex in range(len(distances)))
+    distances[source] = 0
+    async with va.TaskGroup() as group:
+        group.spawn(expand(group, graph, distances, expansions, source, 0))
+
+
+def grid(side: int) -> Any:
+    """Each vertex is joined to its four neighbours, by seeded weights from 1 to 9."""
+    line = sparse.diags([np.ones(side - 1)] * 2, [-1, 1], shape=(side, side))
+    matrix = sparse.csr_matrix(sparse.kronsum(line, line))
+    matrix.eliminate_zeros()
+    matrix.data = np.random.default_rng(0).integers(1, 10, matrix.nnz).astype(np.float64)
+    return matrix
+
+
+def read_graph(path: Path) -> Any:
+    matrix = sparse.csr_matrix(io.mmread(path))
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"a graph's matrix is square, not {matrix.shape}")
+    return matrix
+
+
+def as_graph(matrix: Any, *, weighted: bool) -> Graph:
+    if weighted and (np.iscomplexobj(matrix.data) or not np.all(matrix.data >= 0)):
+        raise ValueError("shortest paths need real weights that are not negative")
+    weights = matrix.data.astype(np.float32) if weighted else np.ones(matrix.nnz, np.float32)
+    return Graph(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), weights)
+
+
+def agrees_with_scipy(graph: Graph, source: int, distances: NDArray[np.float32]) -> bool:
+    shape = (len(distances), len(distances))
+    matrix = sparse.csr_matrix((np.asarray(graph.weights, np.float64), graph.targets, graph.starts), shape)
+    return np.allclose(distances, csgraph.dijkstra(matrix, indices=source), rtol=1e-4, atol=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, nargs="?", help="a Matrix Market file; by default a grid")
+    parser.add_argument("--side", type=int, default=100, help="of the grid")
+    parser.add_argument("--source", type=int, default=0)
+    parser.add_argument("--weighted", action="store_true", help="shortest paths, not breadth-first search")
+    options = parser.parse_args()
+    try:
+        matrix = read_graph(options.file) if options.file else grid(options.side)
+        graph, vertices = as_graph(matrix, weighted=options.weighted), matrix.shape[0]
+    except (OSError, ValueError) as error:
+        parser.error(f"{options.file or 'the grid'}: {error}")
+    if not 0 <= options.source < vertices:
+        parser.error(f"the source must be one of the {vertices} vertices, counted from 0")
+    distances, expansions = np.empty(vertices, np.float32), np.empty(vertices, np.int32)
+    va.run(search(graph, distances, expansions, options.source))
+    print(f"reached {np.isfinite(distances).sum():,} of {vertices:,} vertices in {expansions.sum():,} expansions")
+    if not agrees_with_scipy(graph, options.source, distances):
+        raise SystemExit("the distances differ from SciPy's")
+    print("the distances agree with SciPy's")
+
+
+if __name__ == "__main__":
+    main()

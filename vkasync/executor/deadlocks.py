@@ -1,0 +1,40 @@
+"""Lists the waiting tasks of a run that has neither a result nor work left."""
+
+from __future__ import annotations
+
+import linecache
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from vkasync._errors import Deadlock
+from vkasync.compiler.task_ir import WaitSite
+from vkasync.device.interface import Device
+from vkasync.executor.frame_heap import FrameHeap
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.sync.layout import Record
+
+_MOST_PLACES = 20
+
+
+def deadlock_of(device: Device, heap: FrameHeap, sites: Sequence[WaitSite], nonce: int) -> Deadlock:
+    """Waiting tasks are in no list of their own. Their records carry a mark, and this scans for it."""
+    waiting = Counter[int]()
+    for first, region in heap.used():
+        granules = np.empty((region.nbytes // (4 * GRANULE), GRANULE), "<u4")
+        device.read(region.memory, region.offset, granules.reshape(-1).view(np.uint8).data)
+        marks = np.arange(first, first + len(granules), dtype=np.uint32) ^ np.uint32(nonce)
+        found = granules[granules[:, Record.MARK] == marks, Record.SITE]
+        waiting.update(dict(enumerate(np.bincount(found[found < len(sites)]).tolist())))
+    places = (+waiting).most_common()
+    lines = ["every task is waiting, so none can go on:"]
+    for number, count in places[:_MOST_PLACES]:
+        span, awaited = sites[number].span, sites[number].awaited
+        who = f"{span.function} waits" if count == 1 else f"{count:,} tasks in {span.function} wait"
+        lines.append(f'  File "{span.file}", line {span.line}: {who} for {awaited}')
+        if text := linecache.getline(span.file, span.line).strip():
+            lines.append(f"    {text}")
+    if rest := places[_MOST_PLACES:]:
+        lines.append(f"  and {sum(count for _, count in rest):,} more, in {len(rest)} other places")
+    return Deadlock("\n".join(lines))

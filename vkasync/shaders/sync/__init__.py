@@ -1,0 +1,8 @@
+"""Channels, locks, events, groups and cancellation, as ordinary tasks over one kind of object, the port.
+
+An undecorated `async def` here is inlined where it is awaited. `docs/architecture.md` has the overview.
+"""
+
+from vkasync.shaders.sync import groups, layout, ports, timers, waiting
+
+__all__ = ["groups", "layout", "ports", "timers", "waiting"]

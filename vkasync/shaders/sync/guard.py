@@ -1,0 +1,74 @@
+"""Exclusive access to a port, without spinning: a task that finds the guard taken parks until it is handed it.
+
+Invariants:
+- GUARD is FREE, HELD, or the record of the newest task to queue, whose LINK leads to the one before.
+- The holder takes all that have queued as one batch, keeps the rest of it in GUARD_QUEUE, and finishes a batch
+  before it takes the next. So nobody starves.
+- A task swaps itself into GUARD, and only then writes its LINK. A holder that gets there first does not wait:
+  both add to LINK, and whoever comes second moves the queue on.
+- The holder may suspend. Guards are taken in order of handles, or from a scope down to those within it.
+"""
+
+from vkasync._language import atomic_cas, atomic_exchange
+from vkasync._task import task
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import acquire, atomic_add_release, release
+from vkasync.shaders.heap import allocate_local, release_local, words_of
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.sync.layout import Port, Record
+from vkasync.shaders.sync.parking import notify, park
+
+_FREE, _HELD = 0, 1  # no record has the handle 1
+_YOURS = 1 << 31
+
+
+async def lock(port: u32) -> bool:
+    """Says whether it had to queue."""
+    if atomic_cas(words_of(port), Port.GUARD, _FREE, _HELD) == _FREE:
+        acquire()  # pairs with the release in `unlock`
+        return False
+    await _queue_for(port)
+    return True
+
+
+async def unlock(port: u32) -> None:
+    words = words_of(port)
+    if words[Port.GUARD_QUEUE] == 0:
+        release()  # pairs with the acquire in `lock`, or the first in `_queue_for`
+        if atomic_cas(words, Port.GUARD, _HELD, _FREE) == _HELD:
+            return
+    await _hand_over(port)
+
+
+@task
+async def _queue_for(port: u32) -> None:
+    record = await allocate_local(GRANULE)
+    words = words_of(record)
+    words[Record.BED], words[Record.LINK] = 0, 0
+    release()  # pairs with the acquire in `_hand_over`
+    before: u32 = atomic_exchange(words_of(port), Port.GUARD, record)
+    if atomic_add_release(words, Record.LINK, max(before, _HELD)) == _YOURS:
+        acquire()  # pairs with the same add in `_hand_over`
+        _keep_queue(port, before)
+    else:
+        if before == _FREE:  # it holds the guard but stands in the queue too, so it serves the queue
+            acquire()
+            await _hand_over(port)
+        await park(record)
+    release_local(record, GRANULE)
+
+
+@task
+async def _hand_over(port: u32) -> None:
+    record: u32 = words_of(port)[Port.GUARD_QUEUE]
+    if record == 0:
+        record = atomic_exchange(words_of(port), Port.GUARD, _HELD)
+        acquire()  # pairs with the release of everyone in the batch
+    link: u32 = atomic_add_release(words_of(record), Record.LINK, _YOURS)
+    if link != 0:
+        _keep_queue(port, link)
+        notify(record)
+
+
+def _keep_queue(port: u32, link: u32) -> None:
+    words_of(port)[Port.GUARD_QUEUE] = 0 if link == _HELD else link

@@ -1,0 +1,69 @@
+"""Putting a task to sleep, waking it, and starting a new one.
+
+Invariants:
+- A record's BED starts at 0, and exactly two add to it: the scheduler adds the task's handle once the task is
+  in the heap, and one waker adds NOTIFIED. Whoever comes second makes the task ready. So a wake-up that comes
+  early is not lost, and the task never runs twice.
+- Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
+"""
+
+from vkasync._language import yield_now
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import NONCE, Area, Head
+from vkasync.shaders.state import area, lane
+from vkasync.shaders.sync.layout import Record
+
+_NOTIFIED = 1 << 31
+_FUEL_AFTER_WAKING = 512  # ends the round soon, so that a waker that goes on to compute delays nobody
+
+
+class Outbox(Registers):
+    """Linked through `Head.OLDER`."""
+
+    first: u32
+    last: u32
+    length: u32
+
+
+outbox = Outbox("outbox")
+
+
+def make_ready(task: u32) -> None:
+    if outbox.length == 0:
+        outbox.first = task
+    else:
+        words_of(outbox.last)[Head.OLDER] = task
+    outbox.last = task
+    outbox.length += 1
+    cpu.fuel = min(cpu.fuel, _FUEL_AFTER_WAKING)
+
+
+async def park(record: u32) -> None:
+    lane.bed = record
+    await yield_now()
+
+
+async def park_visibly(record: u32) -> None:
+    """As `park`, for a wait that a deadlock report should list."""
+    words_of(record)[Record.MARK] = record ^ area(Area.CONTROL)[NONCE]
+    await park(record)
+    words_of(record)[Record.MARK] = 0
+
+
+def lie_down(task: u32) -> u32:
+    """For the scheduler, when a task has parked. Gives it back if it has been notified already, or else 0."""
+    record, lane.bed = lane.bed, 0
+    if atomic_add_release(words_of(record), Record.BED, task) == 0:
+        return 0
+    acquire()  # pairs with the release in `notify`
+    return task
+
+
+def notify(record: u32) -> None:
+    task: u32 = atomic_add_release(words_of(record), Record.BED, _NOTIFIED)
+    if task != 0:
+        acquire()  # pairs with the release in `lie_down`
+        make_ready(task)

@@ -1,0 +1,174 @@
+"""Making, closing and freeing ports, and waiting for signals.
+
+Invariants:
+- A crowded signal grows branches, which are signals too, and later waiters pick one without taking the guard
+  above it. So a million tasks park, and are woken, in parallel. Branches last as long as their root.
+- A waiter goes by the CLOSED of the port that it joins, under that port's guard. Closing holds each guard
+  while it visits the branches, and a closed port grows none, so it misses no waiter.
+- The root closes first and reopens last, so whoever sees it open will wait.
+"""
+
+from vkasync._language import atomic_load, atomic_or, atomic_store, each
+from vkasync._task import task
+from vkasync._types import Const, u32
+from vkasync.compiler.intrinsics import acquire, release
+from vkasync.shaders.heap import allocate_local, class_of, free, words_of
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.state import lane, next_random
+from vkasync.shaders.sync import wait_list
+from vkasync.shaders.sync.guard import lock, unlock
+from vkasync.shaders.sync.layout import SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
+from vkasync.shaders.sync.parking import notify
+
+_FAN_OUT = 16
+_CROWD = 8
+_DEEPEST = 4
+BRANCH_WORDS = _FAN_OUT * SIGNAL_GRANULES * GRANULE
+
+
+def initialise(port: u32, capacity: u32, count: u32, item_words: u32) -> None:
+    words = words_of(port)
+    for field in range(u32(Port.CAPACITY)):
+        words[field] = count if field == Port.COUNT else 0
+    words[Port.CAPACITY], words[Port.ITEM_WORDS] = capacity, item_words
+
+
+async def new_block(words: u32) -> u32:
+    block = await allocate_local(words)
+    words_of(block)[Port.SIZE_CLASS] = class_of(words)
+    return block
+
+
+def free_block(block: u32) -> None:
+    free(block, words_of(block)[Port.SIZE_CLASS])
+
+
+@task
+async def create(granules: u32, capacity: u32, count: u32, item_words: u32) -> u32:
+    port = await new_block(granules * GRANULE)
+    initialise(port, capacity, count, item_words)
+    return port
+
+
+@task
+async def _initialise(port: u32, capacity: u32, count: u32, item_words: u32) -> None:
+    initialise(port, capacity, count, item_words)
+
+
+@task
+async def create_many(ports: u32, granules: u32, capacity: u32, count: u32, item_words: u32) -> u32:
+    first = await new_block(max(ports, 1) * granules * GRANULE)
+    await each(_initialise(first + index * granules, capacity, count, item_words) for index in range(ports))
+    return first
+
+
+def is_closed(port: u32) -> bool:
+    return atomic_load(words_of(port), Port.CLOSED) != 0
+
+
+def has_fired(signal: u32) -> bool:
+    fired = is_closed(signal)
+    if fired:
+        acquire()  # pairs with the release in `close`
+    return fired
+
+
+def _branches(port: u32) -> u32:
+    return atomic_load(words_of(port), Port.BRANCHES)
+
+
+def _each_branch(first: u32) -> range:
+    return range(first, first + _FAN_OUT * SIGNAL_GRANULES, SIGNAL_GRANULES)
+
+
+@task
+async def close(port: u32, is_signal: Const[bool]) -> None:
+    """On return, every waiter has been claimed, and every scope within has been closed."""
+    await lock(port)
+    release()  # pairs with the acquire in `has_fired`
+    if atomic_or(words_of(port), Port.CLOSED, 1) == 0:
+        while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:
+            wait_list.remove(port, node)
+            if is_signal and words_of(node)[Node.KIND] == Kind.SCOPE:
+                await close(wait_list.owner_of(node), True)
+            elif wait_list.claim(node, WAS_CLOSED):
+                notify(wait_list.owner_of(node))
+        if is_signal and _branches(port) != 0:
+            await each(close(branch, True) for branch in _each_branch(_branches(port)))
+    await unlock(port)
+
+
+@task
+async def reopen(signal: u32) -> None:
+    await lock(signal)
+    if is_closed(signal) and _branches(signal) != 0:
+        await each(reopen(branch) for branch in _each_branch(_branches(signal)))
+    atomic_store(words_of(signal), Port.CLOSED, 0)
+    await unlock(signal)
+
+
+async def prune(signal: u32) -> None:
+    """Frees the branches of a signal that nobody can reach any more."""
+    if _branches(signal) != 0:
+        await _free_signals(_branches(signal), _FAN_OUT)
+
+
+@task
+async def _prune(signal: u32) -> None:
+    await prune(signal)
+
+
+@task
+async def _free_signals(first: u32, count: u32) -> None:
+    await each(_prune(first + index * SIGNAL_GRANULES) for index in range(count))
+    free_block(first)
+
+
+async def free_signals(first: u32, count: u32) -> None:
+    if count == 1 and _branches(first) == 0:
+        free_block(first)
+    else:
+        await _free_signals(first, count)
+
+
+@task
+async def watch(node: u32) -> bool:
+    """Puts the node on its signal, or on a branch of it. Says whether that had fired instead."""
+    port: u32 = words_of(node)[Node.PORT]
+    depth = 0
+    while True:
+        branches = _branches(port)
+        if branches == 0:
+            contended = await lock(port)
+            branches, fired = _branches(port), is_closed(port)
+            if branches == 0 and not fired:
+                if depth < _DEEPEST and (contended or words_of(port)[Port.WAITING] >= _CROWD):
+                    branches = await _grow(port)
+                else:
+                    words_of(node)[Node.PORT] = port
+                    wait_list.append(port, node)
+            await unlock(port)
+            if branches == 0:
+                return fired
+        acquire()  # pairs with the release in `_grow`
+        lane.random = next_random(lane.random)
+        port = branches + (lane.random >> 16) % _FAN_OUT * SIGNAL_GRANULES
+        depth += 1
+
+
+async def _grow(port: u32) -> u32:
+    branches = await new_block(BRANCH_WORDS)
+    for branch in _each_branch(branches):
+        initialise(branch, 0, 0, 0)
+    release()  # pairs with the acquire in `watch`
+    atomic_store(words_of(port), Port.BRANCHES, branches)
+    return branches
+
+
+@task
+async def withdraw(node: u32) -> None:
+    port: u32 = words_of(node)[Node.PORT]
+    await lock(port)
+    if words_of(node)[Node.NEXT] != 0:
+        wait_list.remove(port, node)
+    await unlock(port)

@@ -1,0 +1,39 @@
+"""`va.sleep`. A sleeper holds no lane: it yields, and looks at the time whenever its turn comes."""
+
+from vkasync._language import yield_now
+from vkasync._task import task
+from vkasync._types import Const, u32
+from vkasync.compiler.intrinsics import clock, linked
+from vkasync.compiler.task_ir import CANCELLED
+from vkasync.shaders.layout import DISPATCH, HOST_MICROSECONDS, Area
+from vkasync.shaders.state import area
+from vkasync.shaders.sync.ports import is_closed
+
+TICKS_PER_SECOND: float | None = linked("ticks_per_second")  # of the device's clock, if that is known exactly
+_COARSEST_TICK = 2e-6  # seconds
+_LONGEST_STRETCH = 1 << 30  # in ticks, well inside what a difference of two readings can tell
+
+
+def _now() -> u32:
+    return area(Area.CONTROL)[HOST_MICROSECONDS] if TICKS_PER_SECOND is None else clock()
+
+
+@task
+async def sleep(seconds: float, scope: u32, in_scope: Const[bool]) -> u32:
+    """Gives 0 or CANCELLED."""
+    ticks = (seconds * 1.001 + _COARSEST_TICK) * (1e6 if TICKS_PER_SECOND is None else TICKS_PER_SECOND)
+    dispatch, start, running = area(Area.CONTROL)[DISPATCH], _now(), TICKS_PER_SECOND is not None
+    while True:
+        await yield_now()
+        if in_scope and is_closed(scope):
+            return CANCELLED
+        if not seconds > 0:
+            return 0
+        now = _now()
+        if not running:  # the host's time is from before this dispatch, so the sleep counts from the next
+            start, running = now, area(Area.CONTROL)[DISPATCH] != dispatch
+        elapsed = float(int(now - start))  # negative if another workgroup's clock is a little behind
+        if elapsed > ticks:
+            return 0
+        if abs(elapsed) >= _LONGEST_STRETCH:
+            ticks, start = ticks - max(elapsed, 0.0), now

@@ -1,0 +1,147 @@
+"""The wait for one of several cases, of which every blocking operation is an instance.
+
+A task takes the guards of all its cases in order, tries the cases, and joins the wait lists only if none is
+ready. Until it lets go nobody can see it, so pairing two selects commits only one word: the other's CLAIM.
+"""
+
+from typing import Any, NamedTuple
+
+from vkasync._language import atomic_load
+from vkasync._task import task
+from vkasync._types import Const, u32
+from vkasync.compiler.task_ir import CANCELLED, CLOSED
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.sync import exchange, ports, wait_list
+from vkasync.shaders.sync.guard import lock, unlock
+from vkasync.shaders.sync.layout import ITEM, WAS_CLOSED, Kind, Node, Port, Record
+from vkasync.shaders.sync.parking import notify, park_visibly
+
+
+class Uses(NamedTuple):
+    """Which code a wait needs."""
+
+    several: bool
+    transfers: bool
+    barrier: bool
+    signals: bool
+    scope: bool
+
+
+def set_case(record: u32, node: u32, kind: u32, port: u32, item: Any) -> None:
+    words = words_of(node)
+    words[Node.NEXT], words[Node.OWNER], words[Node.PORT], words[Node.KIND] = 0, record, port, kind
+    for index, word in enumerate(item):
+        words[ITEM + index] = word
+
+
+def item_word(node: u32, index: u32) -> u32:
+    return words_of(node)[ITEM + index]
+
+
+def _is_signal(node: u32, uses: Uses) -> bool:
+    return uses.signals and (not uses.transfers or words_of(node)[Node.KIND] == Kind.WATCH)
+
+
+def _next_guard(record: u32, count: u32, stride: u32, after: u32, uses: Uses) -> u32:
+    """The least port above `after` whose guard a case needs, or 0."""
+    least = u32(0)
+    for index in range(count):
+        node = record + 1 + index * stride
+        port = words_of(node)[Node.PORT]
+        if port > after and (least == 0 or port < least) and not _is_signal(node, uses):
+            least = port
+    return least
+
+
+def _attempt(node: u32, uses: Uses) -> u32:
+    port, kind = words_of(node)[Node.PORT], words_of(node)[Node.KIND]
+    if uses.barrier:
+        return exchange.arrive(port, node)
+    if _is_signal(node, uses):
+        return node if ports.has_fired(port) else 0
+    return exchange.transfer(port, node, kind == Kind.SEND)
+
+
+async def _guards(record: u32, count: u32, stride: u32, uses: Uses, action: Any) -> None:
+    if uses.several:
+        port = u32(0)
+        while (port := _next_guard(record, count, stride, port, uses)) != 0:
+            await action(port)
+    elif not uses.signals:
+        await action(words_of(record + 1)[Node.PORT])
+
+
+@task
+async def wait(
+    record: u32, cases: u32, granules: u32, scope: u32, site: u32, uses: Const[Uses]
+) -> tuple[u32, u32]:
+    """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node."""
+    if uses.scope and ports.is_closed(scope):
+        return CANCELLED, 0
+    count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
+    await _guards(record, count, stride, uses, lock)
+    outcome = u32(0)
+    for index in range(count):
+        outcome = _attempt(record + 1 + index * stride, uses)
+        if outcome != 0:
+            break
+    if outcome == 0:
+        words = words_of(record)
+        words[Record.BED], words[Record.CLAIM], words[Record.SITE] = 0, 0, site
+        for index in range(count):
+            node = record + 1 + index * stride
+            if not _is_signal(node, uses):
+                wait_list.append(words_of(node)[Node.PORT], node)
+    await _guards(record, count, stride, uses, unlock)
+
+    if outcome == 0:
+        if uses.scope:
+            set_case(record, record + 1 + count * stride, Kind.WATCH, scope, ())
+        outcome = await _sleep(record, count + u32(uses.scope), stride, uses)
+    winner = outcome & ~u32(WAS_CLOSED)
+    if uses.scope and winner == record + 1 + count * stride:
+        return CANCELLED, 0
+    return CLOSED if outcome != winner and not _is_signal(winner, uses) else 0, winner
+
+
+async def _sleep(record: u32, count: u32, stride: u32, uses: Uses) -> u32:
+    if uses.signals or uses.scope:
+        for index in range(count):
+            node = record + 1 + index * stride
+            if (
+                words_of(node)[Node.KIND] == Kind.WATCH
+                and await ports.watch(node)
+                and wait_list.claim(node, 0)
+            ):
+                notify(record)
+    await park_visibly(record)
+    outcome: u32 = atomic_load(words_of(record), Record.CLAIM)  # others may still fail to claim it
+    if uses.several or uses.scope:
+        for index in range(count):
+            node = record + 1 + index * stride
+            if node != outcome & ~u32(WAS_CLOSED):
+                await ports.withdraw(node)
+    return outcome
+
+
+@task
+async def give_back(port: u32) -> bool:
+    """Releases a lock or semaphore. Says False if it was full, as an unlocked lock is."""
+    await lock(port)
+    words = words_of(port)
+    waiter = wait_list.claim_first(port, Port.RECEIVERS)
+    accepted = waiter != 0 or words[Port.COUNT] < words[Port.CAPACITY]
+    if waiter != 0:
+        notify(wait_list.owner_of(waiter))
+    elif accepted:
+        words[Port.COUNT] += 1
+    await unlock(port)
+    return accepted
+
+
+@task
+async def is_empty(port: u32) -> bool:
+    await lock(port)
+    empty = words_of(port)[Port.COUNT] == 0
+    await unlock(port)
+    return empty
