@@ -144,7 +144,10 @@ def test_a_value_that_does_not_fit(ex, field, given):
     [
         *(("flag", each) for each in (1, None)),
         *(("i32", each) for each in (1.0, "1", None, np.float32(1), np.array(1.5), np.array([1]))),
-        *(("f32", each) for each in ("1", 1j, np.complex64(1), np.ones(1), np.timedelta64(1), np.ma.masked)),
+        *(
+            ("f32", each)
+            for each in ("1", 1j, np.complex64(1), np.ones(1), np.timedelta64(1, "s"), np.ma.masked)
+        ),
         ("nothing", 0),
         *(("colour", each) for each in ("red", 0, Access.READ)),
         ("access", Access.READ | Access.WRITE),
