@@ -126,6 +126,7 @@ def test_error_is_within_the_bound(request, setting, name):
     if not setting.device:
         request.getfixturevalue("needs_vulkan")
     error, where = worst_error(setting, name)
+    print(f"{setting} {name}: {float(error):.3f} ulp")
     bound = CASES[name].bound
     assert error <= bound + (REFERENCE_ERROR if bound and setting.dtype is np.float64 else 0), where
     identities = [setting.dtype(each[-1]) for each in IDENTITIES.get(name, [])]
