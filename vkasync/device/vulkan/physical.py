@@ -104,7 +104,7 @@ class PhysicalDevice:
             subgroup_sizes=pinnable or (vulkan11.subgroupSize,),
             default_subgroup_size=vulkan11.subgroupSize,
             driver=api.text(vulkan12.driverName),
-            driver_version=api.text(vulkan12.driverInfo) or str(basics.driverVersion),
+            driver_version=api.text(vulkan12.driverInfo) or _dotted(basics.driverVersion),
         )
         is_lavapipe = self.info.driver == "llvmpipe"
         self.target = Target(
@@ -201,6 +201,10 @@ def _basic_properties(handle: CData) -> CData:
     properties = ffi.new("VkPhysicalDeviceProperties*")
     lib.vkGetPhysicalDeviceProperties(handle, properties)
     return properties
+
+
+def _dotted(version: int) -> str:
+    return f"{version >> 22}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
 
 
 def _float_widths(properties: CData, mode: str, independence_field: str | None = None) -> frozenset[int]:

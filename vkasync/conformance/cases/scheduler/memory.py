@@ -141,7 +141,7 @@ def freed_blocks_serve_other_lanes(bench: Bench) -> None:
 def heap_grows(bench: Bench) -> None:
     """One chain alone outgrows the first segment, so the heap grows under any schedule."""
     on_gpu = bench.kind not in ("simulator", "cpu")
-    chains, levels = (3, 8_300) if on_gpu else bench.size((1, 32), (5, 700), (0, 0))
+    chains, levels = (3, 8_300) if on_gpu else bench.size((2, 3), (5, 700), (0, 0))
     keys = np.arange(chains, dtype=np.uint32)
     found = bench.run(work(Job.HOARD, keys, levels), tasks=1 + chains * (levels + 1))
     expect(found, va.u32(_hoarded(chains, levels)), "the total")
