@@ -9,12 +9,13 @@ import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import vkasync as va
-from benchmarks import workloads
+from benchmarks import concurrency, workloads
 
 FORMAT_VERSION = 1
-_SECONDS_PER_WORKLOAD = 5
+_SECONDS_PER_WORKLOAD = 3
 
 
 @dataclass(frozen=True)
@@ -27,32 +28,42 @@ class Measurement:
     dispatches: int  # the most in one timed run
     tasks: int
     peak_memory: int
+    figures: dict[str, float]  # medians
 
 
-def measure(executor: va.Executor, workload: workloads.Workload, repeats: int) -> Measurement:
-    answers = []
+class _Run(NamedTuple):
+    milliseconds: float
+    dispatches: int
+    figures: dict[str, float]
 
-    def run() -> tuple[float, int]:
+
+def measure(executor: va.Executor, name: str, work: workloads.Prepared, repeats: int) -> Measurement:
+    verdicts = []
+
+    def run() -> _Run:
         dispatches, started = executor.stats.dispatches, time.perf_counter()
-        answers.append(executor.run(workload.call))
-        return 1000 * (time.perf_counter() - started), executor.stats.dispatches - dispatches
+        result = executor.run(work.call)
+        seconds = time.perf_counter() - started
+        verdicts.append(work.is_right(result))
+        return _Run(1000 * seconds, executor.stats.dispatches - dispatches, work.figures(seconds))
 
-    first_ms, _ = run()
+    first = run()
     tasks, deadline = executor.stats.tasks, time.perf_counter() + _SECONDS_PER_WORKLOAD
     run()  # joins the segments that the heap grew by
     runs = [run()]
     while len(runs) < repeats and time.perf_counter() < deadline:
         runs.append(run())
-    times = [milliseconds for milliseconds, _ in runs]
+    times = [each.milliseconds for each in runs]
     return Measurement(
-        workload.name,
-        all(answer == workload.answer for answer in answers),
-        first_ms,
+        name,
+        all(verdicts),
+        first.milliseconds,
         statistics.median(times),
         times,
-        max(dispatches for _, dispatches in runs),
+        max(each.dispatches for each in runs),
         tasks,
         executor.stats.peak_memory,
+        {label: statistics.median(each.figures[label] for each in runs) for label in first.figures},
     )
 
 
@@ -70,6 +81,7 @@ def _options() -> argparse.Namespace:
 def main() -> int:
     options = _options()
     every = workloads.quick() if options.quick else workloads.full()
+    every += concurrency.workloads(quick=options.quick)
     chosen = [workload for workload in every if options.k.lower() in workload.name.lower()]
     if not chosen:
         sys.exit(f"no workload matches {options.k!r}; there are: {', '.join(each.name for each in every)}")
@@ -82,11 +94,15 @@ def main() -> int:
                 print(
                     f"{'':14}{'median ms':>11}{'first ms':>10}{'tasks':>14}{'dispatches':>12}{'frames MB':>11}"
                 )
-            result = measure(executor, workload, options.repeats)
+            if (work := workload.prepare(executor)) is None:
+                print(f"{workload.name:14}skipped: it needs a device with a clock")
+                continue
+            result = measure(executor, workload.name, work, options.repeats)
         results.append(result)
         print(
             f"{result.name:14}{result.median_ms:11.2f}{result.first_run_ms:10.0f}{result.tasks:14,}"
             f"{result.dispatches:12}{result.peak_memory / 1e6:11.1f}  {'ok' if result.correct else 'WRONG'}",
+            *(f" {value:,.2f} {label}" for label, value in result.figures.items()),
             flush=True,
         )
     report = {"version": FORMAT_VERSION, "device": asdict(device), "subgroup_size": width}

@@ -98,7 +98,9 @@ async def park_and_wake(stamps: va.Array2[va.u32], sleepers: int) -> int:
     event = va.Event()
     for column in range(_LANES_OF_STAMPS):
         stamps[0, column], stamps[1, column] = 0, 0
-    woken, _ = await va.join(va.sum(sleeper(event, stamps, i) for i in range(sleepers)), alarm(event, stamps, sleepers))
+    woken, _ = await va.join(
+        va.sum(sleeper(event, stamps, i) for i in range(sleepers)), alarm(event, stamps, sleepers)
+    )
     return woken
 
 
@@ -118,7 +120,10 @@ def _contended(channels: int, sharers: int, count: int) -> Workload:
 
 def _parked(sleepers: int) -> Workload:
     def prepare(executor: va.Executor) -> Prepared | None:
-        stamps, rate = executor.zeros((3, _LANES_OF_STAMPS), np.uint32), executor._engine.device.traits.exact_clock_rate
+        stamps, rate = (
+            executor.zeros((3, _LANES_OF_STAMPS), np.uint32),
+            executor._engine.device.traits.exact_clock_rate,
+        )
         if rate is None:
             return None
         return Prepared(

@@ -7,6 +7,7 @@ import math
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import vkasync as va
 from examples import uts
@@ -16,11 +17,24 @@ from examples.queens import queens
 QUEENS = {6: 4, 14: 365_596}  # published
 
 
+Figures = Callable[[float], dict[str, float]]  # from a run's seconds, just after it
+
+
+@dataclass(frozen=True)
+class Prepared:
+    call: va.Call[Any]
+    is_right: Callable[[Any], bool]
+    figures: Figures
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
-    call: va.Call[int]
-    answer: int
+    prepare: Callable[[va.Executor], Prepared | None]  # None if this device cannot measure it
+
+
+def fixed(name: str, call: va.Call[int], answer: int, figures: Figures = lambda seconds: {}) -> Workload:
+    return Workload(name, lambda executor: Prepared(call, lambda result: result == answer, figures))
 
 
 def host_fib(n: int) -> int:
@@ -43,9 +57,9 @@ def host_tree_size(seed: int, children: Callable[[int, float], int]) -> int:
 
 def full() -> list[Workload]:
     return [
-        *(Workload(f"fib({n})", fib(n), host_fib(n)) for n in (1, 35, 40)),
-        Workload("N-Queens 14", queens(14), QUEENS[14]),
-        *(Workload(f"UTS {name}", call, nodes) for name, (call, nodes) in uts.TREES.items()),
+        *(fixed(f"fib({n})", fib(n), host_fib(n)) for n in (1, 35, 40)),
+        fixed("N-Queens 14", queens(14), QUEENS[14]),
+        *(fixed(f"UTS {name}", call, nodes) for name, (call, nodes) in uts.TREES.items()),
     ]
 
 
@@ -62,12 +76,10 @@ def quick() -> list[Workload]:
         return root_children if level == 0 else children if u < probability else 0
 
     return [
-        Workload("fib(16)", fib(16), host_fib(16)),
-        Workload("N-Queens 6", queens(6), QUEENS[6]),
-        Workload(
-            "UTS geometric", uts.geometric_tree(uts.root_digest(19), depth), host_tree_size(19, geometric)
-        ),
-        Workload(
+        fixed("fib(16)", fib(16), host_fib(16)),
+        fixed("N-Queens 6", queens(6), QUEENS[6]),
+        fixed("UTS geometric", uts.geometric_tree(uts.root_digest(19), depth), host_tree_size(19, geometric)),
+        fixed(
             "UTS binomial",
             uts.binomial_call(42, root_children, probability, children),
             host_tree_size(42, binomial),

@@ -25,7 +25,12 @@ class Graph(NamedTuple):
 
 @va.task
 async def expand(
-    group: va.TaskGroup, graph: Graph, distances: va.Array[va.f32], expansions: va.Array[int], vertex: int, distance: float
+    group: va.TaskGroup,
+    graph: Graph,
+    distances: va.Array[va.f32],
+    expansions: va.Array[int],
+    vertex: int,
+    distance: float,
 ) -> None:
     if va.atomic_load(distances, vertex) < distance:
         return  # a better task for this vertex has been spawned since
@@ -94,7 +99,9 @@ def main() -> None:
         parser.error(f"the source must be one of the {vertices} vertices, counted from 0")
     distances, expansions = np.empty(vertices, np.float32), np.empty(vertices, np.int32)
     va.run(search(graph, distances, expansions, options.source))
-    print(f"reached {np.isfinite(distances).sum():,} of {vertices:,} vertices in {expansions.sum():,} expansions")
+    print(
+        f"reached {np.isfinite(distances).sum():,} of {vertices:,} vertices in {expansions.sum():,} expansions"
+    )
     if not agrees_with_scipy(graph, options.source, distances):
         raise SystemExit("the distances differ from SciPy's")
     print("the distances agree with SciPy's")
