@@ -101,7 +101,7 @@ def _compile(
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
-    stack = Stack(width if tuning.shared_stack else 1)
+    stack = Stack()
     unit, tasks = _compile(root, constants, options)
     keeps_storage = keep_escaping_storage(tasks)
     written = written_addresses(tasks)
@@ -112,7 +112,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
-    stack.buffer.length = (limit + headroom) * stack.width
+    stack.buffer.length = limit + headroom
 
     table_words = (machines.states[-1].number + 1) * layout.ROW
     waits = any(task.span.file.startswith(sync.__path__[0]) for task in tasks)

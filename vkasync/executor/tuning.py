@@ -12,16 +12,15 @@ MIB = 1 << 20
 
 @dataclass(frozen=True)
 class Tuning:
-    least_fuel: int = 64  # in a round while work is spreading
-    most_fuel: int = 4096
-    tolerated_waste: int = 256  # fuel for each lane that may go unused before a round is cut short
-    quantum: int = 256  # rounds between fair turns
+    least_fuel: int = 256  # in a round while work is spreading
+    most_fuel: int = 16384
+    tolerated_waste: int = 1024  # fuel for each lane that may go unused before a round is cut short
+    step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
+    quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
-    shared_stack: bool = False
-    step_fuel: int = 128
     patience: int = 1 << 20
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
@@ -29,7 +28,15 @@ class Tuning:
 
 GPU = Tuning()
 _CPU = replace(
-    GPU, quantum=32, workers_per_unit=1, patience=2000, first_heap_bytes=MIB, most_heap_bytes=256 * MIB
+    GPU,
+    least_fuel=64,
+    most_fuel=4096,
+    tolerated_waste=256,
+    quantum=32,
+    workers_per_unit=1,
+    patience=2000,
+    first_heap_bytes=MIB,
+    most_heap_bytes=256 * MIB,
 )
 _SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=40, first_heap_bytes=16 << 10)
 

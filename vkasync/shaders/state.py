@@ -78,11 +78,11 @@ def read_constant(index: u32) -> u32:
 
 
 def stack_word(depth: u32) -> u32:
-    return STACK[depth * WIDTH + cpu.lane if TUNING.shared_stack else depth]
+    return STACK[depth]
 
 
 def set_stack_word(depth: u32, value: u32) -> None:
-    STACK[depth * WIDTH + cpu.lane if TUNING.shared_stack else depth] = value
+    STACK[depth] = value
 
 
 def uniform(value: u32) -> u32:

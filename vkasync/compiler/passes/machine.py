@@ -11,8 +11,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from vkasync._types import u32
@@ -66,11 +65,10 @@ class State:
 
 
 class Stack:
-    """Builds accesses to the lane's stack and word registers. The lanes' words interleave in one buffer."""
+    """Builds accesses to the lane's stack and word registers."""
 
-    def __init__(self, width: int) -> None:
-        self.buffer = Buffer("stack", Type.U32, 0, shared=width > 1)  # sized when the program is linked
-        self.width = width
+    def __init__(self) -> None:
+        self.buffer = Buffer("stack", Type.U32, 0)  # sized when the program is linked
         self.registers: list[Register] = []
 
     def register(self, index: int) -> Register:
@@ -81,21 +79,10 @@ class Stack:
         for index, word in enumerate(words):
             builder.assign(self.register(index), word)
 
-    def _indices(self, builder: Builder, first: int) -> Iterator[Operand]:
-        top = (
-            builder.op(Op.ADD, builder.op(Op.MUL, TOP, self.width), LANE)
-            if self.width > 1
-            else builder.snapshot(TOP)
-        )
-        return (builder.op(Op.ADD, top, offset * self.width) for offset in itertools.count(first))
-
     def read(self, builder: Builder, first: int, count: int) -> list[Var]:
         """Words from `first` on, counted from the top of the stack; `first` may be negative."""
-        return [
-            builder.load(self.buffer, index)
-            for index in itertools.islice(self._indices(builder, first), count)
-        ]
+        return [builder.load(self.buffer, builder.op(Op.ADD, TOP, first + index)) for index in range(count)]
 
     def write(self, builder: Builder, first: int, words: Iterable[Operand]) -> None:
-        for word, index in zip(words, self._indices(builder, first), strict=False):
-            builder.store(self.buffer, index, word)
+        for offset, word in enumerate(words, first):
+            builder.store(self.buffer, builder.op(Op.ADD, TOP, offset), word)

@@ -22,19 +22,22 @@ _FREE, _HELD = 0, 1  # no record has the handle 1
 _YOURS = 1 << 31
 
 
-async def lock(port: u32) -> bool:
-    """Says whether it had to queue."""
-    if atomic_cas(words_of(port), Port.GUARD, _FREE, _HELD) == _FREE:
+def try_lock(port: u32) -> bool:
+    taken = atomic_cas(words_of(port), Port.GUARD, _FREE, _HELD) == _FREE
+    if taken:
         acquire()  # pairs with the release in `unlock`
-        return False
-    await _queue_for(port)
-    return True
+    return taken
+
+
+async def lock(port: u32) -> None:
+    if not try_lock(port):
+        await _queue_for(port)
 
 
 async def unlock(port: u32) -> None:
     words = words_of(port)
     if words[Port.GUARD_QUEUE] == 0:
-        release()  # pairs with the acquire in `lock`, or the first in `_queue_for`
+        release()  # pairs with the acquire in `try_lock`, or the second in `_queue_for`
         if atomic_cas(words, Port.GUARD, _HELD, _FREE) == _HELD:
             return
     await _hand_over(port)
@@ -52,7 +55,7 @@ async def _queue_for(port: u32) -> None:
         _keep_queue(port, before)
     else:
         if before == _FREE:  # it holds the guard but stands in the queue too, so it serves the queue
-            acquire()
+            acquire()  # pairs with the release in `unlock`
             await _hand_over(port)
         await park(record)
     release_local(record, GRANULE)

@@ -1,14 +1,15 @@
 """Making, closing and freeing ports, and waiting for signals.
 
 Invariants:
-- A crowded signal grows branches, which are signals too, and later waiters pick one without taking the guard
+- A crowded or busy signal grows branches, which are signals too, and waiters pick one without taking the guard
   above it. So a million tasks park, and are woken, in parallel. Branches last as long as their root.
-- A waiter goes by the CLOSED of the port that it joins, under that port's guard. Closing holds each guard
-  while it visits the branches, and a closed port grows none, so it misses no waiter.
-- The root closes first and reopens last, so whoever sees it open will wait.
+- A waiter goes by the CLOSED of the port that it joins, under that port's guard. Closing visits the branches,
+  or else seals BRANCHES so that none can grow; so it misses no waiter.
+- Closing and reopening hold each guard while they visit its branches. The root closes first and reopens last,
+  so whoever sees it open will wait.
 """
 
-from vkasync._language import atomic_load, atomic_or, atomic_store, each
+from vkasync._language import atomic_cas, atomic_load, atomic_or, atomic_store, each
 from vkasync._task import task
 from vkasync._types import Const, u32
 from vkasync.compiler.intrinsics import acquire, release
@@ -16,13 +17,14 @@ from vkasync.shaders.heap import allocate_local, class_of, free, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
-from vkasync.shaders.sync.guard import lock, unlock
+from vkasync.shaders.sync.guard import lock, try_lock, unlock
 from vkasync.shaders.sync.layout import SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
 from vkasync.shaders.sync.parking import notify
 
-_FAN_OUT = 16
+_FAN_OUT = 8
 _CROWD = 8
-_DEEPEST = 4
+_DEEPEST = 6
+_SEALED = 1  # in BRANCHES; no block has this handle
 BRANCH_WORDS = _FAN_OUT * SIGNAL_GRANULES * GRANULE
 
 
@@ -85,7 +87,7 @@ def _each_branch(first: u32) -> range:
 async def close(port: u32, is_signal: Const[bool]) -> None:
     """On return, every waiter has been claimed, and every scope within has been closed."""
     await lock(port)
-    release()  # pairs with the acquire in `has_fired`
+    release()  # pairs with the acquires in `has_fired` and `watch`
     if atomic_or(words_of(port), Port.CLOSED, 1) == 0:
         while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:
             wait_list.remove(port, node)
@@ -93,15 +95,18 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
                 await close(wait_list.owner_of(node), True)
             elif wait_list.claim(node, WAS_CLOSED):
                 notify(wait_list.owner_of(node))
-        if is_signal and _branches(port) != 0:
-            await each(close(branch, True) for branch in _each_branch(_branches(port)))
+        if is_signal and (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
+            acquire()  # pairs with the release in `_grow`
+            await each(close(branch, True) for branch in _each_branch(branches))
     await unlock(port)
 
 
 @task
 async def reopen(signal: u32) -> None:
     await lock(signal)
-    if is_closed(signal) and _branches(signal) != 0:
+    if _branches(signal) == _SEALED:
+        atomic_store(words_of(signal), Port.BRANCHES, 0)
+    elif is_closed(signal):
         await each(reopen(branch) for branch in _each_branch(_branches(signal)))
     atomic_store(words_of(signal), Port.CLOSED, 0)
     await unlock(signal)
@@ -109,7 +114,7 @@ async def reopen(signal: u32) -> None:
 
 async def prune(signal: u32) -> None:
     """Frees the branches of a signal that nobody can reach any more."""
-    if _branches(signal) != 0:
+    if _branches(signal) > _SEALED:
         await _free_signals(_branches(signal), _FAN_OUT)
 
 
@@ -125,7 +130,7 @@ async def _free_signals(first: u32, count: u32) -> None:
 
 
 async def free_signals(first: u32, count: u32) -> None:
-    if count == 1 and _branches(first) == 0:
+    if count == 1 and _branches(first) <= _SEALED:
         free_block(first)
     else:
         await _free_signals(first, count)
@@ -139,30 +144,38 @@ async def watch(node: u32) -> bool:
     while True:
         branches = _branches(port)
         if branches == 0:
-            contended = await lock(port)
-            branches, fired = _branches(port), is_closed(port)
-            if branches == 0 and not fired:
-                if depth < _DEEPEST and (contended or words_of(port)[Port.WAITING] >= _CROWD):
-                    branches = await _grow(port)
-                else:
+            held = try_lock(port)
+            if not held and depth == _DEEPEST:
+                await lock(port)
+            if held or depth == _DEEPEST:
+                fired = is_closed(port)
+                stays = not fired and (depth == _DEEPEST or words_of(port)[Port.WAITING] < _CROWD)
+                if stays:
                     words_of(node)[Node.PORT] = port
                     wait_list.append(port, node)
-            await unlock(port)
-            if branches == 0:
-                return fired
-        acquire()  # pairs with the release in `_grow`
+                await unlock(port)
+                if fired or stays:
+                    return fired
+            branches = await _grow(port)
+        acquire()  # pairs with the release in `_grow` or, if it is sealed, in `close`
+        if branches == _SEALED:
+            return True
         lane.random = next_random(lane.random)
         port = branches + (lane.random >> 16) % _FAN_OUT * SIGNAL_GRANULES
         depth += 1
 
 
 async def _grow(port: u32) -> u32:
+    """Gives what BRANCHES then holds, which may be another task's doing."""
     branches = await new_block(BRANCH_WORDS)
     for branch in _each_branch(branches):
         initialise(branch, 0, 0, 0)
-    release()  # pairs with the acquire in `watch`
-    atomic_store(words_of(port), Port.BRANCHES, branches)
-    return branches
+    release()  # pairs with the acquires in `watch` and `close`
+    earlier: u32 = atomic_cas(words_of(port), Port.BRANCHES, 0, branches)
+    if earlier == 0:
+        return branches
+    free_block(branches)
+    return earlier
 
 
 @task
