@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vkasync.compiler.passes.machine import State
-from vkasync.shaders.layout import GRANULE, HEAD, ROW, Row, granules, offset_in_task
+from vkasync.shaders.layout import GRANULE, HEAD, MOST_WHOLE_WORDS, ROW, Row, granules, offset_in_task
 
 
 def _later(state: State) -> list[State]:
@@ -19,11 +19,15 @@ def _later(state: State) -> list[State]:
 
 
 def block_words(state: State) -> int:
-    """The largest block that promoting a task in this state can take."""
+    """The largest block that promoting or parking a task in this state can take."""
+    return max(_shared_words(state), HEAD + state.frame + state.inputs, MOST_WHOLE_WORDS)
+
+
+def _shared_words(state: State) -> int:
+    if state.combine and state.range_start:
+        return _with_children(HEAD + state.combine.inputs, [state.range_start])
     *before, final = _later(state)
     own = offset_in_task(final.frame) + final.inputs
-    if state.combine and state.range_start:
-        return max(own, _with_children(HEAD + state.combine.inputs, [state.range_start]))
     return _with_children(own, [each.next_child for each in before if each.next_child])
 
 
@@ -37,7 +41,7 @@ def state_table(states: Sequence[State]) -> bytes:
         assert not (state.combine and state.next_in_join), "see `range_joins`"
         row, child = table[state.number], state.next_child or state.range_start
         row[Row.INPUTS], row[Row.SLOT], row[Row.SIBLINGS] = state.inputs, state.slot, len(_later(state)) - 1
-        row[Row.BLOCK_WORDS] = block_words(state)
+        row[Row.BLOCK_WORDS] = _shared_words(state)
         if child:
             row[Row.CHILD], row[Row.CHILD_INPUTS] = child.number, child.inputs
         if state.combine:

@@ -38,7 +38,7 @@ _CPU = replace(
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
-_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=40, first_heap_bytes=16 << 10)
+_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=160, first_heap_bytes=16 << 10)
 
 
 def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:

@@ -4,8 +4,8 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
-the forks or the turns, also in rotation. Starting old forks costs memory, so while many
-wait and tasks are finishing anyway, fair turns come less often.
+the forks or the turns, also in rotation. Starting old forks costs memory, so while
+tasks are finishing anyway, and many forks wait or memory is short, fair turns come less often.
 """
 
 from vkasync._types import u32
@@ -15,9 +15,11 @@ from vkasync.shaders import offers
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
-from vkasync.shaders.promotion import Moved, has_spare_work, promote, slide_down
+from vkasync.shaders.promotion import Moved, has_unstarted, promote, slide_down
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, WIDTH, lane, setting, worker
 from vkasync.shaders.sync.parking import lie_down, outbox
+
+_SLOWER_WITHOUT_ROOM = 256
 
 
 def is_idle() -> bool:
@@ -39,7 +41,10 @@ def _may_offer() -> bool:
 def count_towards_fair_turn() -> None:
     worker.since_fair_turn += 1
     backlog = min(1 + forks.length() // 64, 64)
-    if worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1):
+    due = worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1)
+    if due and worker.finishing and worker.since_fair_turn < TUNING.quantum * _SLOWER_WITHOUT_ROOM:
+        due = any_lane(has_room_to_share())
+    if due:
         worker.since_fair_turn, worker.finishing, worker.owed = 0, False, True
         worker.fair_turns += 1
         if cpu.lane == worker.fair_turns % WIDTH and cpu.state >= FIRST_STATE:
@@ -49,7 +54,7 @@ def count_towards_fair_turn() -> None:
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     wanted = queued() < count_lanes(is_idle()) + u32(_may_offer())
-    giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_spare_work()
+    giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_unstarted(True)
     blocked = False
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked

@@ -9,7 +9,7 @@ Invariants:
 from vkasync._language import atomic_store
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import acquire, atomic_add_release
-from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, cpu
+from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders.heap import free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
@@ -19,6 +19,7 @@ from vkasync.shaders.layout import (
     LOW_HALF,
     PENDING,
     REPORT,
+    WHOLE,
     Area,
     Head,
     Report,
@@ -51,13 +52,15 @@ def load_incoming() -> None:
     words = words_of(task)
     state, shape = words[Head.STATE], words[Head.SHAPE]
     lane.parent, lane.place = words[Head.PARENT], words[Head.PLACE]
-    size = shape & LOW_HALF
-    header = min(size, 1)
-    set_stack_word(0, size << SIZE_SHIFT | RETURNING)
-    for word in range(size - header + (shape >> HALF)):
-        set_stack_word(header + word, words[HEAD + word])
-    cpu.state = state & LOW_HALF
-    cpu.caller = cpu.state if size != 0 else RETURNING
+    size, whole = shape & WHOLE - 1, shape & WHOLE != 0
+    skipped = 0 if whole else min(size, 1)
+    for word in range(size - skipped + (shape >> HALF)):
+        set_stack_word(skipped + word, words[HEAD + word])
+    cpu.state, cpu.caller = state & LOW_HALF, RETURNING
+    if size != 0:
+        first = stack_word(0) if whole else size << SIZE_SHIFT | cpu.state
+        cpu.caller = first & STATE_MASK
+        set_stack_word(0, first ^ cpu.caller | RETURNING)
     lane.bottom, cpu.top, lane.incoming = 0, size, 0
     if state >> HALF != 0:
         free(task, (state >> HALF) - 1)

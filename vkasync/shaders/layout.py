@@ -100,6 +100,9 @@ class Head(FromZero):
 
 HEAD = len(Head)
 PENDING = Head.OLDER  # while it waits: children that have not returned
+# In SHAPE: all that was on a lane's stack follows, and the first frame's first word holds the lane's `caller`.
+WHOLE = 1 << 15
+MOST_WHOLE_WORDS = 32  # unless it is one frame
 DETACHED = 0xFFFFFFFF
 HALF = 16
 LOW_HALF = (1 << HALF) - 1

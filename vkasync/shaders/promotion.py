@@ -19,10 +19,12 @@ from vkasync.shaders.layout import (
     HALF,
     HEAD,
     LOW_HALF,
+    MOST_WHOLE_WORDS,
     NEXT,
     PENDING,
     STRIDE,
     TOTAL,
+    WHOLE,
     Head,
     Row,
 )
@@ -63,26 +65,29 @@ def frame_at(start: u32) -> Frame:
     )
 
 
-def has_spare_work() -> bool:
+def has_unstarted(besides_next: bool) -> bool:
+    """Whether a frame has children to start; with `besides_next`, beyond one that the lane is about to."""
     start = lane.bottom
     while start < cpu.top:
         frame = frame_at(start)
-        if frame.unstarted() > u32(frame.is_next()):
+        if frame.unstarted() > u32(besides_next and frame.is_next()):
             return True
         start += frame.size
     return False
 
 
 def promote(needed: bool) -> Moved:
-    """One step. A parking lane's last step moves its running task."""
-    frame, unstarted, is_last = Frame(cpu.top, 0, cpu.state), u32(0), True
-    if lane.bottom < cpu.top:
-        frame = frame_at(lane.bottom)
-        unstarted = frame.unstarted()
-        is_last = lane.parking and frame.is_next() and unstarted == 0
+    """One step. A parking lane's last step moves its running task, and a few frames beneath it, in one block."""
+    depth = cpu.top - lane.bottom
+    frame = frame_at(lane.bottom) if depth != 0 else Frame(cpu.top, 0, cpu.state)
+    whole_words = HEAD + depth + row(cpu.state, Row.INPUTS)
+    is_small = whole_words <= MOST_WHOLE_WORDS or depth == 0 or frame.is_next()
+    is_last = FORKS and lane.parking and is_small and not has_unstarted(False)
+    unstarted = 0 if is_last else frame.unstarted()
     splits = RANGES and unstarted != 0 and frame.is_range()
-    final = frame.state if splits else frame.state + unstarted
-    own_words = HEAD + max(frame.size, 1) - 1 + row(final, Row.INPUTS)
+    final = cpu.state if is_last else frame.state if splits else frame.state + unstarted
+    inputs = row(final, Row.INPUTS)
+    own_words = whole_words if is_last else HEAD - 1 + frame.size + inputs
     size_class = class_of(row(frame.state, Row.BLOCK_WORDS) if unstarted != 0 else own_words)
     block = allocate(size_class, needed)
     if block == 0:
@@ -92,12 +97,12 @@ def promote(needed: bool) -> Moved:
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
         return Moved(1, _split_range(frame, block, size_class), 0, False)
-    inputs = row(final, Row.INPUTS)
     words[Head.STATE] = final | size_class + 1 << HALF
-    words[Head.SHAPE] = frame.size | inputs << HALF
-    header = min(frame.size, 1)
-    _copy_out(words, HEAD, frame.start + header, frame.size - header + (inputs if is_last else 0))
+    words[Head.SHAPE] = (depth | WHOLE if is_last else frame.size) | inputs << HALF
+    _copy_out(words, HEAD, frame.start + u32(not is_last), depth + inputs if is_last else frame.size - 1)
     if is_last:
+        if depth != 0:
+            words[HEAD] = frame.size << SIZE_SHIFT | cpu.caller
         cpu.state, lane.parking = IDLE, False
         return Moved(0, 0, block, False)
 

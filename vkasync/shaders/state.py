@@ -38,6 +38,7 @@ class Worker(Registers):
     """These are the same in all lanes."""
 
     index: u32
+    nonce: u32  # see `layout.NONCE`
     round: u32
     idle_rounds: u32
     fuel: int  # that each lane gets in a round

@@ -13,13 +13,14 @@ from vkasync.compiler.intrinsics import any_lane, count_lanes, lane_index, linke
 from vkasync.compiler.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, contexts, heap, joins, offers, slices
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.layout import Setting
+from vkasync.shaders.layout import NONCE, Area, Setting
 from vkasync.shaders.state import (
     FORKS,
     STACK_LIMIT,
     TUNING,
     WAITS,
     WIDTH,
+    area,
     copy_state_table,
     lane,
     next_random,
@@ -86,6 +87,8 @@ def _begin() -> None:
     worker.offering, worker.owed, worker.may_adopt = False, False, True
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length = 0, 0, 0, 0
+    if WAITS:
+        worker.nonce = area(Area.CONTROL)[NONCE]
     heap.open_heap()
     copy_state_table()
     sync_lanes()

@@ -53,8 +53,17 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
         scope is not None,
     )
     site = wait_site(cx, " or ".join(dict.fromkeys(case.awaited for case in cases)))
+    first = Tuple((Scalar(cases[0].port), Scalar(ir.u32(int(sync.layout.Kind[cases[0].kind])))))
     outcome = call_runtime(
-        cx, sync.waiting.wait, record, len(cases), granules, scope or ir.u32(0), site, from_host(cx, uses)
+        cx,
+        sync.waiting.wait,
+        record,
+        first,
+        len(cases),
+        granules,
+        scope or ir.u32(0),
+        site,
+        from_host(cx, uses),
     )
     status, winner = operands_of(outcome)
     return status, nodes, winner

@@ -1,4 +1,4 @@
-"""Exclusive access to a port, without spinning: a task that finds the guard taken parks until it is handed it.
+"""Exclusive access to a port, with no waiting: a task that keeps finding the guard taken parks until its turn.
 
 Invariants:
 - GUARD is FREE, HELD, or the record of the newest task to queue, whose LINK leads to the one before.
@@ -19,6 +19,7 @@ from vkasync.shaders.sync.layout import Port, Record
 from vkasync.shaders.sync.parking import notify, park
 
 _FREE, _HELD = 0, 1  # no record has the handle 1
+_TRIES = 4
 _YOURS = 1 << 31
 
 
@@ -44,7 +45,17 @@ async def unlock(port: u32) -> None:
 
 
 @task
+async def _one_step() -> None:
+    pass
+
+
+@task
 async def _queue_for(port: u32) -> None:
+    # Parking costs far more than a few tries, and a holder in this subgroup is done by the next step.
+    for _ in range(_TRIES):
+        if try_lock(port):
+            return
+        await _one_step()
     record = await allocate_local(GRANULE)
     words = words_of(record)
     words[Record.BED], words[Record.LINK] = 0, 0

@@ -12,8 +12,8 @@ from vkasync._types import u32
 from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import NONCE, Area, Head
-from vkasync.shaders.state import area, lane
+from vkasync.shaders.layout import Head
+from vkasync.shaders.state import lane, worker
 from vkasync.shaders.sync.layout import Record
 
 _NOTIFIED = 1 << 31
@@ -48,7 +48,7 @@ async def park(record: u32) -> None:
 
 async def park_visibly(record: u32) -> None:
     """As `park`, for a wait that a deadlock report should list."""
-    words_of(record)[Record.MARK] = record ^ area(Area.CONTROL)[NONCE]
+    words_of(record)[Record.MARK] = record ^ worker.nonce
     await park(record)
     words_of(record)[Record.MARK] = 0
 

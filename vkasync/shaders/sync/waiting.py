@@ -27,6 +27,11 @@ class Uses(NamedTuple):
     scope: bool
 
 
+class Operation(NamedTuple):
+    port: u32
+    kind: u32
+
+
 def set_case(record: u32, node: u32, kind: u32, port: u32, item: Any) -> None:
     words = words_of(node)
     words[Node.NEXT], words[Node.OWNER], words[Node.PORT], words[Node.KIND] = 0, record, port, kind
@@ -53,8 +58,8 @@ def _next_guard(record: u32, count: u32, stride: u32, after: u32, uses: Uses) ->
     return least
 
 
-def _attempt(node: u32, uses: Uses) -> u32:
-    port, kind = words_of(node)[Node.PORT], words_of(node)[Node.KIND]
+def _attempt(node: u32, first: Operation, uses: Uses) -> u32:
+    port, kind = Operation(words_of(node)[Node.PORT], words_of(node)[Node.KIND]) if uses.several else first
     if uses.barrier:
         return exchange.arrive(port, node)
     if _is_signal(node, uses):
@@ -62,27 +67,30 @@ def _attempt(node: u32, uses: Uses) -> u32:
     return exchange.transfer(port, node, kind == Kind.SEND)
 
 
-async def _guards(record: u32, count: u32, stride: u32, uses: Uses, action: Any) -> None:
+async def _guards(record: u32, count: u32, stride: u32, first: Operation, uses: Uses, action: Any) -> None:
     if uses.several:
         port = u32(0)
         while (port := _next_guard(record, count, stride, port, uses)) != 0:
             await action(port)
     elif not uses.signals:
-        await action(words_of(record + 1)[Node.PORT])
+        await action(first.port)
 
 
 @task
 async def wait(
-    record: u32, cases: u32, granules: u32, scope: u32, site: u32, uses: Const[Uses]
+    record: u32, first: Operation, cases: u32, granules: u32, scope: u32, site: u32, uses: Const[Uses]
 ) -> tuple[u32, u32]:
-    """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node."""
+    """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node.
+
+    `first` repeats the first node, which saves reading it back where it is the only one.
+    """
     if uses.scope and ports.is_closed(scope):
         return CANCELLED, 0
     count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
-    await _guards(record, count, stride, uses, lock)
+    await _guards(record, count, stride, first, uses, lock)
     outcome = u32(0)
     for index in range(count):
-        outcome = _attempt(record + 1 + index * stride, uses)
+        outcome = _attempt(record + 1 + index * stride, first, uses)
         if outcome != 0:
             break
     if outcome == 0:
@@ -91,8 +99,8 @@ async def wait(
         for index in range(count):
             node = record + 1 + index * stride
             if not _is_signal(node, uses):
-                wait_list.append(words_of(node)[Node.PORT], node)
-    await _guards(record, count, stride, uses, unlock)
+                wait_list.append(words_of(node)[Node.PORT] if uses.several else first.port, node)
+    await _guards(record, count, stride, first, uses, unlock)
 
     if outcome == 0:
         if uses.scope:

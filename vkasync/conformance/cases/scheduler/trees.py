@@ -159,7 +159,7 @@ def irregular_tree(bench: Bench) -> None:
 @case(MANY, SLICED, quick=False)
 def tree_in_little_memory(bench: Bench) -> None:
     """Sharing must give way, not fail, when the heap cannot grow. Fair turns need some room regardless."""
-    bench.memory = bench.size(2048 * bench.width, 65_536 * bench.width, 4 << 20)
+    bench.memory = bench.size(2048 * bench.width, 16_384 * bench.width, 4 << 20)
     _check_irregular_tree(bench, bench.size(25 * bench.width, 100_000, 1_000_000))
     require(bench.executor.stats.peak_memory <= bench.memory, "stats.peak_memory is over `memory`")
 
