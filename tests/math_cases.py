@@ -13,6 +13,7 @@ import numpy as np
 
 import vkasync as va
 from vkasync.compiler.library.fused import fma
+from vkasync.compiler.library.representation import as_compared
 
 WIDE = np.longdouble
 EXACT = 0
@@ -160,6 +161,11 @@ def _addend(x, y):
     return -(x * y) if x > 0 else y
 
 
+def _fma(x, y):
+    factor = as_compared(y)  # so that both uses read a subnormal alike
+    return fma(x, factor, _addend(x, factor))
+
+
 def _ulp(x):
     below_top = np.minimum(abs(x), np.finfo(x.dtype).max / 1.5)
     return np.where(np.isfinite(x), np.spacing(below_top), abs(x))
@@ -236,7 +242,7 @@ CASES = {
     "radians": Case(math.radians, np.radians, 1.5, _PLAIN),
     "fmod": binary(math.fmod, np.fmod, EXACT),
     "remainder": binary(math.remainder, from_python(math.remainder, lambda x, y: np.nan), EXACT),
-    "fma": binary(lambda x, y: fma(x, y, _addend(x, y)), _fused, EXACT),
+    "fma": binary(_fma, _fused, EXACT),
     "fabs": Case(math.fabs, np.fabs, EXACT, _PLAIN),
     "copysign": binary(math.copysign, np.copysign, EXACT),
     "nextafter": binary(math.nextafter, np.nextafter, EXACT),

@@ -1,7 +1,7 @@
 """Runs many functions in one task, on a device as it is or made as poor as Vulkan allows.
 
 The profile "native" is the device itself. "loose" has division and square root 2.5 ulp of an f32 off, and
-"poorest" also never fuses an FMA.
+"poorest" also never fuses an FMA. "uneven" is "poorest" where only +, - and * keep subnormals, much as on NVIDIA.
 """
 
 from dataclasses import replace
@@ -32,8 +32,32 @@ def _spoiled(build, result):
     return build.select(in_range, build.emit(Op.BITCAST, kind, moved), result)
 
 
+_FLUSHING = {Op.EQ, Op.NE, Op.LT, Op.LE, Op.ABS, Op.MIN, Op.MAX, Op.FMA, Op.DIV, Op.SQRT, Op.FLOOR}
+
+
+def _flushed(build, x):
+    if not x.type.is_float:
+        return x
+    is_small = build.op(Op.LT, build.op(Op.ABS, x), 2.0 ** (-126 if x.type is Type.F32 else -1022))
+    return build.select(is_small, build.op(Op.MUL, x, 0.0), x)
+
+
+def _flush_unevenly(body):
+    for statements in _statement_lists(body):
+        build = Builder()
+        for each in statements:
+            if isinstance(each, Instr) and each.op in _FLUSHING:
+                each.args = tuple(_flushed(build, operand) for operand in each.args)
+            build.add(each)
+        statements[:] = build.out
+
+
+def _statement_lists(body):
+    return [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]
+
+
 def _degrade(body, is_poorest):
-    for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
+    for statements in _statement_lists(body):
         build = Builder()
         for each in statements:
             is_float = isinstance(each, Instr) and each.target is not None and each.target.type.is_float
@@ -53,16 +77,18 @@ def _widest(body):
 
 def run(call, profile="native", bits=64, **options):
     """Fails if the program has a type wider than `bits`, which some devices would lack."""
-    link = programs.link
+    link, is_poorest = programs.link, profile in ("poorest", "uneven")
 
     def checked_link(task, constants, built):
         if profile != "native":
-            fused = frozenset() if profile == "poorest" else built.traits.fused_fma
+            fused = frozenset() if is_poorest else built.traits.fused_fma
             built = replace(built, traits=replace(built.traits, fused_fma=fused, exact_division=frozenset()))
         program = link(task, constants, built)
         assert _widest(program.kernel.body) <= bits
+        if profile == "uneven":
+            _flush_unevenly(program.kernel.body)
         if profile != "native":
-            _degrade(program.kernel.body, profile == "poorest")
+            _degrade(program.kernel.body, is_poorest)
         return program
 
     with pytest.MonkeyPatch.context() as patch, va.Executor(**options) as executor:

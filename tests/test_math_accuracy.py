@@ -3,6 +3,7 @@
 VKASYNC_MATH_SAMPLES=n draws n arguments of each kind, and runs every function in every setting.
 """
 
+import itertools
 import math
 import os
 import re
@@ -15,6 +16,7 @@ import pytest
 
 from tests.math_cases import CASES, EXACT, IDENTITIES, WIDE, Draw
 from tests.math_devices import evaluate
+from vkasync.compiler.intrinsics import raw_divide, raw_floor, raw_fma, raw_sqrt
 from vkasync.compiler.library.catalogue import MATH_FUNCTIONS
 
 SAMPLES = int(os.environ.get("VKASYNC_MATH_SAMPLES", 0))
@@ -23,6 +25,7 @@ ALL = tuple(CASES)
 # Between them these reach all the code that depends on a trait, or that treats subnormals apart.
 REFINED = ALL if SAMPLES else ("/", "%", "sqrt", "fma")
 SIMULATED = ALL if SAMPLES else (*REFINED, "**", "sin", "ldexp", "nextafter", "ulp")
+UNEVEN = ALL if SAMPLES else (*REFINED, "//", "remainder", "cbrt", "atan2", "ldexp", "frexp fraction")
 
 
 class Setting(NamedTuple):
@@ -43,6 +46,7 @@ SETTINGS = [
     *(Setting(dtype, "native", ALL) for dtype in (np.float32, np.float64)),
     *(Setting(dtype, "poorest", REFINED) for dtype in (np.float32, np.float64)),
     *(Setting(dtype, "loose", SIMULATED, "simulator") for dtype in (np.float32, np.float64)),
+    Setting(np.float32, "uneven", UNEVEN, "simulator"),
 ]
 
 
@@ -57,29 +61,48 @@ def arguments(name, dtype, count):
         return np.concatenate([known, edges, drawn], axis=1).astype(dtype)
 
 
-@cache
-def expected(name, dtype, count):
-    case, given = CASES[name], arguments(name, dtype, count)
-    with np.errstate(all="ignore"):
-        return case.reference(*(given if case.bound == EXACT else given.astype(WIDE))).astype(WIDE)
+def is_subnormal(x, dtype):
+    return (x != 0) & (abs(x) < np.finfo(dtype).tiny)
 
 
-def _halved(x):
-    return 0.5 * x
+def readings(given):
+    """The arguments as they are, then with each choice of rows having signed zeros for its subnormals."""
+    flushed = np.where(is_subnormal(given, given.dtype), np.copysign(0, given), given)
+    return [np.array(rows) for rows in itertools.product(*zip(given, flushed, strict=True))]
+
+
+def expected(name, given):
+    case = CASES[name]
+    return case.reference(*(given if case.bound == EXACT else given.astype(WIDE))).astype(WIDE)
+
+
+# Each gives zero for a subnormal only if its operation flushes. A device may keep them in some and not others.
+PROBES = (
+    lambda x: 0.5 * x,
+    lambda x: x + x,
+    lambda x: x != 0,
+    lambda x: abs(x),
+    lambda x: max(x, 0),
+    lambda x: raw_fma(x, 0.5, x),
+    lambda x: raw_divide(x, 3.0),
+    lambda x: raw_sqrt(x),
+    lambda x: raw_floor(-x),
+)
 
 
 @cache
 def results(setting):
-    """For each name; with whether the device keeps subnormals."""
+    """For each name; with whether every operation keeps subnormals."""
     rows = [arguments(name, setting.dtype, setting.count) for name in setting.names]
-    rows.append(np.full((1, 1), np.finfo(setting.dtype).tiny))
-    functions = (*((CASES[name].function, CASES[name].arity) for name in setting.names), (_halved, 1))
+    rows += [np.full((1, 1), np.finfo(setting.dtype).tiny / 4)] * len(PROBES)
+    functions = [(CASES[name].function, CASES[name].arity) for name in setting.names]
+    functions += [(probe, 1) for probe in PROBES]
     length = max(row.shape[1] for row in rows)
     x, y = (np.array([np.resize(row[side], length) for row in rows]) for side in (0, -1))
     options = {"device": setting.device, "subgroup_size": 4} if setting.device else {}
-    table = evaluate(functions, x, y, setting.profile, **options)
+    table = evaluate(tuple(functions), x, y, setting.profile, **options)
     found = {name: table[at, : rows[at].shape[1]] for at, name in enumerate(setting.names)}
-    return found, bool(table[-1, 0])
+    return found, bool(table[-len(PROBES) :, 0].all())
 
 
 def errors_in_ulp(found, exact, least_size):
@@ -94,27 +117,38 @@ def errors_in_ulp(found, exact, least_size):
     return errors
 
 
-@np.errstate(all="ignore")
-def worst_error(setting, name):
-    """After the allowances that docs/math.md makes; with a description of where it is."""
-    given, exact = (each(name, setting.dtype, setting.count) for each in (arguments, expected))
-    table, keeps_subnormals = results(setting)
-    x, y, found, limits = given[0], given[-1], table[name], np.finfo(setting.dtype)
+def errors_beyond_allowances(name, given, found, keeps_subnormals):
+    """The allowances are those that docs/math.md makes."""
+    x, y, exact, limits = given[0], given[-1], expected(name, given), np.finfo(found.dtype)
     errors = errors_in_ulp(found, exact, least_size=(x < 0) & (name == "lgamma"))
-    is_subnormal = (abs(exact) < limits.tiny) & (exact != 0)
+    underflows = is_subnormal(exact, found.dtype)
     if CASES[name].bound != EXACT or name in ("fma", "round"):
-        errors[is_subnormal] -= 1
+        errors[underflows] -= 1
     if name == "round":  # a power of ten that the type cannot hold
-        errors[abs(y) > (10 if setting.dtype is np.float32 else 22)] -= 1
+        errors[abs(y) > (10 if found.dtype == np.float32 else 22)] -= 1
     if not keeps_subnormals:
-        errors[is_subnormal & (found == 0)] = 0
-        errors[np.any((given != 0) & (abs(given) < limits.tiny), axis=0)] = 0
+        errors[underflows & (found == 0)] = 0
         if name in ("%", "//", "remainder"):
-            errors[(y != 0) & (abs(y) < limits.tiny / limits.eps)] = 0
+            errors[(abs(y) >= limits.tiny) & (abs(y) < limits.tiny / limits.eps)] = 0
         if name == "fma":  # the addend is made from this product
             errors[(x != 0) & (y != 0) & (abs(x * y) < limits.tiny)] = 0
+    return errors
+
+
+@np.errstate(all="ignore")
+def worst_error(setting, name):
+    """With a description of where it is."""
+    given, (table, keeps_subnormals) = arguments(name, setting.dtype, setting.count), results(setting)
+    found, allowed = table[name], [given] if keeps_subnormals else readings(given)
+    errors = np.min([errors_beyond_allowances(name, each, found, keeps_subnormals) for each in allowed], 0)
     at = np.argmax(errors)
-    return errors[at], f"{name} of {given[:, at].tolist()} gave {float(found[at])!r}, not {exact[at]}"
+    wanted = " or ".join(dict.fromkeys(str(expected(name, each[:, [at]])[0]) for each in allowed))
+    return errors[at], f"{name} of {given[:, at].tolist()} gave {float(found[at])!r}, not {wanted}"
+
+
+@pytest.mark.parametrize("setting", [each for each in SETTINGS if each.device], ids=str)
+def test_the_probes_find_whether_subnormals_are_kept(setting):
+    assert results(setting)[1] == (setting.profile != "uneven")
 
 
 @pytest.mark.parametrize(

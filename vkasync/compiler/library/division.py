@@ -10,6 +10,7 @@ from typing import Any
 from vkasync.compiler.intrinsics import bits_of, linked, raw_divide, raw_fma, raw_sqrt
 from vkasync.compiler.library.double_word import residual
 from vkasync.compiler.library.representation import (
+    as_compared,
     decompose,
     for_width,
     fraction_bits,
@@ -60,7 +61,7 @@ def divide(a: Any, b: Any) -> Any:
         return times_sign(times_sign(recompose(quotient(top, bottom), top_exponent - bottom_exponent), a), b)
     # An ordinary `b` leaves the size of a zero, an infinity or a NaN as it is.
     inverse = type(b)(math.inf) if b == 0 else type(b)(0) if abs(b) == math.inf else b
-    return a * (inverse if is_ordinary(b) else times_sign(inverse, b))
+    return as_compared(a) * (inverse if is_ordinary(b) else times_sign(inverse, b))
 
 
 def double_word_quotient(a: Any, b: Any) -> Any:
@@ -89,4 +90,4 @@ def sqrt(x: Any) -> Any:
     if (x > 0) & (x < math.inf):
         m, exponent = decompose(x, 1.0)
         return root(m + m if exponent & 1 else m) * power_of_two(x, exponent >> 1)
-    return type(x)(math.nan) if x < 0 else x
+    return type(x)(math.nan) if x < 0 else as_compared(x)

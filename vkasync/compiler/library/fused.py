@@ -6,7 +6,14 @@ from typing import Any
 from vkasync._language import bitcast
 from vkasync.compiler.intrinsics import as_unsigned, raw_fma
 from vkasync.compiler.library.double_word import FUSED_FMA, exact_product, exact_sum
-from vkasync.compiler.library.representation import for_width, fraction_bits, frexp, is_ordinary, ldexp
+from vkasync.compiler.library.representation import (
+    as_compared,
+    for_width,
+    fraction_bits,
+    frexp,
+    is_ordinary,
+    ldexp,
+)
 
 
 def _sum_rounded_to_odd(a: Any, b: Any) -> Any:
@@ -22,7 +29,7 @@ def fma(x: Any, y: Any, z: Any) -> Any:
     if for_width(x, FUSED_FMA):
         return raw_fma(x, y, z)
     if not is_ordinary(x) & is_ordinary(y):
-        return x * y + z
+        return as_compared(x) * as_compared(y) + z
     if not is_ordinary(z):
         return x * y if abs(z) < math.inf else z
     (a, a_exponent), (b, b_exponent), (c, c_exponent) = frexp(x), frexp(y), frexp(z)

@@ -9,7 +9,14 @@ from vkasync.compiler.library.division import divide, sqrt
 from vkasync.compiler.library.double_word import multiply, times
 from vkasync.compiler.library.exponentials import double_word_exp
 from vkasync.compiler.library.logarithms import double_word_log
-from vkasync.compiler.library.representation import for_width, frexp, is_ordinary, scale, times_sign
+from vkasync.compiler.library.representation import (
+    as_compared,
+    for_width,
+    frexp,
+    is_ordinary,
+    scale,
+    times_sign,
+)
 
 
 def _power_of_size(size: Any, y: Any) -> Any:
@@ -41,7 +48,7 @@ def power(x: Any, y: Any) -> Any:
 
 def cbrt(x: Any) -> Any:
     if not is_ordinary(x):
-        return x
+        return as_compared(x)
     high, low = multiply(double_word_log(x), for_width(x, TWO_THIRDS))
     return times_sign(double_word_exp((0.5 * high, 0.5 * low)), x)
 

@@ -8,6 +8,7 @@ from vkasync.compiler.intrinsics import bits_of, is_known, raw_divide, raw_round
 from vkasync.compiler.library.division import is_moderate, reciprocal
 from vkasync.compiler.library.double_word import residual
 from vkasync.compiler.library.representation import (
+    as_compared,
     copysign,
     decompose,
     fraction_bits,
@@ -44,11 +45,11 @@ def _long_division(a: Any, b: Any) -> Any:
 
 
 def fmod(x: Any, y: Any) -> Any:
-    a, b = abs(x), abs(y)
+    a, b = abs(as_compared(x)), abs(y)
     if is_known(b) and 1 <= b <= 2.0**62 and decompose(b, 1.0)[0] == 1:
         return copysign(a - raw_trunc(a * raw_divide(1.0, b)) * b, x)
     if a < b:
-        return x
+        return copysign(a, x)
     if is_moderate(b) & (a < b * power_of_two(b, _step_bits(b))):
         rest = _reduce(a, b, reciprocal(b))
         return copysign(rest + b if rest < 0 else rest, x)
@@ -58,7 +59,7 @@ def fmod(x: Any, y: Any) -> Any:
 
 
 def remainder(x: Any, y: Any) -> Any:
-    b = abs(y)
+    b = abs(as_compared(y))
     rest = fmod(abs(x), b + b)  # what is taken away is an even multiple
     if rest + rest > b:
         rest -= b

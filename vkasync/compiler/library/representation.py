@@ -1,4 +1,4 @@
-"""A float's sign, exponent and fraction. Everything here is exact, and reads subnormals by their bits."""
+"""A float's sign, exponent and fraction. Everything here is exact."""
 
 import math
 from collections.abc import Sequence
@@ -69,6 +69,11 @@ def is_ordinary(x: Any) -> bool:
     return (x != 0) & (abs(x) < math.inf)
 
 
+def as_compared(x: Any) -> Any:
+    """A true zero for a subnormal that compares equal to zero, since NVIDIA's arithmetic would still see it."""
+    return bitcast(type(x), sign_bit(x)) if x == 0 else x
+
+
 def power_of_two(like: Any, exponent: i32) -> Any:
     """For the exponent of a normal float."""
     return bitcast(type(like), word(like, exponent + exponent_bias(like)) << fraction_bits(like))
@@ -99,7 +104,7 @@ def recompose(m: Any, exponent: i32) -> Any:
 
 def frexp(x: Any) -> Any:
     if not is_ordinary(x):
-        return x, i32(0)
+        return as_compared(x), i32(0)
     m, exponent = decompose(x, 0.5)
     return times_sign(m, x), exponent
 
