@@ -162,8 +162,8 @@ def _addend(x, y):
 
 
 def _fma(x, y):
-    factor = as_compared(y)  # so that both uses read a subnormal alike
-    return fma(x, factor, _addend(x, factor))
+    a, b = as_compared(x), as_compared(y)  # so that the addend reads a subnormal as the product does
+    return fma(a, b, _addend(a, b))
 
 
 def _ulp(x):
