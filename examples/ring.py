@@ -32,7 +32,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.members < 1 or options.hops < 0:
         parser.error("a ring needs a member, and the hops cannot be negative")
-    print(f"{va.run(ring(options.members, options.hops)):,} hops round a ring of {options.members}")
+    hops = va.run(ring(options.members, options.hops))
+    print(f"{hops:,} hops round a ring of {options.members}")
+    if hops != options.hops:
+        raise SystemExit(f"there should have been {options.hops:,}")
 
 
 if __name__ == "__main__":

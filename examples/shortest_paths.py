@@ -4,6 +4,12 @@ There are no levels and no barriers: whoever improves a vertex's distance spawns
 """
 
 import argparse
+import bz2
+import codecs
+import gzip
+import re
+import zlib
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,11 +69,44 @@ def grid(side: int) -> Any:
     return matrix
 
 
+def read_text(path: Path) -> bytes:
+    """Unpacked, without a byte order mark, and with plain line ends."""
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.decompress(data)
+    elif data.startswith(b"BZh"):
+        data = bz2.decompress(data)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def check_numbers(text: bytes) -> None:
+    """SciPy silently stops at a character that it does not expect, so it would read 1,5 as 1."""
+    is_integer = b"integer" in text.partition(b"\n")[0].lower()
+    stray, wanted = (rb"[.,]|\d[de]", "whole numbers") if is_integer else (rb",|[\d.]d", "like 1.5 or 1.5e3")
+    if found := re.search(rb"^[^%\n]*(?:" + stray + rb").*", text, re.MULTILINE | re.IGNORECASE):
+        line = text.count(b"\n", 0, found.start()) + 1
+        raise ValueError(f"line {line} has {found[0].decode(errors='replace')!r}; values must be {wanted}")
+
+
+def lightest_edges(entries: Any) -> Any:
+    """Of parallel edges, whose weights SciPy would add up."""
+    order = np.lexsort((entries.data, entries.col, entries.row))
+    rows, columns = entries.row[order], entries.col[order]
+    is_first = (np.diff(rows, prepend=-1) != 0) | (np.diff(columns, prepend=-1) != 0)
+    return sparse.csr_matrix(
+        (entries.data[order][is_first], (rows[is_first], columns[is_first])), entries.shape
+    )
+
+
 def read_graph(path: Path) -> Any:
-    matrix = sparse.csr_matrix(io.mmread(path))
+    text = read_text(path)
+    matrix = sparse.coo_matrix(io.mmread(BytesIO(text)))
+    check_numbers(text)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"a graph's matrix is square, not {matrix.shape}")
-    return matrix
+    return lightest_edges(matrix)
 
 
 def as_graph(matrix: Any, *, weighted: bool) -> Graph:
@@ -90,10 +129,12 @@ def main() -> None:
     parser.add_argument("--source", type=int, default=0)
     parser.add_argument("--weighted", action="store_true", help="shortest paths, not breadth-first search")
     options = parser.parse_args()
+    if options.side < 1:
+        parser.error("the grid's side must be at least 1")
     try:
         matrix = read_graph(options.file) if options.file else grid(options.side)
         graph, vertices = as_graph(matrix, weighted=options.weighted), matrix.shape[0]
-    except (OSError, ValueError) as error:
+    except (OSError, EOFError, OverflowError, ValueError, zlib.error) as error:
         parser.error(f"{options.file or 'the grid'}: {error}")
     if not 0 <= options.source < vertices:
         parser.error(f"the source must be one of the {vertices} vertices, counted from 0")

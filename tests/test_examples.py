@@ -1,20 +1,23 @@
 """The examples, the commands, the benchmarks and the wheel, as a new user meets them."""
 
+import bz2
+import gzip
 import json
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import vkasync as va
 from benchmarks import __main__ as benchmarks
-from benchmarks import workloads
-from examples import basics, fib, queens, uts
+from benchmarks import concurrency, workloads
+from examples import basics, fib, first_hit, pipeline, queens, ring, shortest_paths, sieve, uts
 from vkasync import _cli, _demo
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +56,115 @@ def test_uts_counts_a_published_tree(run_main, needs_vulkan):
     assert run_main(uts, "T1", device="0")[1].startswith("T1: 4,130,071 nodes")
 
 
+@pytest.mark.parametrize(("members", "hops"), [(5, 23), (1, 3), (3, 0)])
+def test_ring(run_main, members, hops):
+    assert run_main(ring, "--members", members, "--hops", hops)[1].startswith(f"{hops} hops")
+
+
+@pytest.mark.parametrize(("limit", "room", "count"), [(100, 5, 25), (13, 1, 6), (3, 9, 2), (1, 1, 0)])
+def test_sieve(run_main, limit, room, count):
+    assert run_main(sieve, "--limit", limit, "--room", room)[1].startswith(f"{count} primes up to {limit}")
+
+
+@pytest.mark.parametrize(("items", "capacity", "steps"), [(27, 2, 387), (6, 0, 23), (0, 1, 0)])
+def test_pipeline(run_main, items, capacity, steps):
+    output = run_main(pipeline, "--items", items, "--workers", 3, "--capacity", capacity)[1]
+    assert output.startswith(f"{items} items took {steps} steps")
+
+
+@pytest.mark.parametrize(("key", "rivals"), [(200, 6), (0, 1)])
+def test_first_hit(run_main, key, rivals):
+    """Rivals that were not cancelled would go through all the other keys, and never end here."""
+    assert run_main(first_hit, "--key", key, "--rivals", rivals)[1].startswith(f"found key {key} ")
+
+
+@pytest.mark.parametrize("options", [(), ("--weighted", "--source", 7)])
+def test_shortest_paths_on_a_grid(run_main, options):
+    assert run_main(shortest_paths, "--side", 5, *options)[1].startswith("reached 25 of 25 vertices")
+
+
+@pytest.mark.parametrize(
+    ("module", "arguments", "answer"),
+    [
+        (ring, ("--hops", 3), 2),
+        (sieve, ("--limit", 10), 4),
+        (pipeline, ("--items", 2), pipeline.Summary(2, 2, 0)),
+        (pipeline, ("--items", 2), pipeline.Summary(2, 1, 17)),
+        (first_hit, ("--key", 3), 2),
+        (shortest_paths, ("--side", 3), None),
+    ],
+)
+def test_examples_fail_on_a_wrong_answer(run_main, monkeypatch, module, arguments, answer):
+    monkeypatch.setattr(va, "run", lambda call: answer)
+    monkeypatch.setattr(shortest_paths.csgraph, "dijkstra", lambda *_, **__: np.full(9, np.nan))
+    with pytest.raises(SystemExit, match=r"should have|differ|more items|hidden key"):
+        run_main(module, *arguments)
+
+
+def matrix_market(kind, *lines):
+    return "\n".join([f"%%MatrixMarket matrix {kind}", "% roads, in km.", *lines, ""]).encode()
+
+
+def one_edge(weight, field="real"):
+    return matrix_market(f"coordinate {field} general", "2 2 1", f"1 2 {weight}")
+
+
+ROADS = matrix_market("coordinate real general", "4 4 3", "1 2 1.5", "2 3 2.25", "1 3 9e0")
+BY_ROAD = [0, 1.5, 3.75, np.inf]
+GRAPHS = {
+    "general": (ROADS, BY_ROAD),
+    "symmetric": (matrix_market("coordinate real symmetric", "3 3 2", "2 1 1.5", "3 2 2"), [0, 1.5, 3.5]),
+    "pattern": (matrix_market("coordinate pattern general", "3 3 2", "1 2", "2 3"), [0, 1, 2]),
+    "integer": (one_edge(7, "integer"), [0, 7]),
+    "dense": (matrix_market("array real general", "3 3", *"000400920"), [0, 4, 6]),
+    "weightless edge": (one_edge(0), [0, 0]),
+    "parallel edges": (matrix_market("coordinate real general", "2 2 2", "1 2 3", "1 2 2"), [0, 2]),
+    "no edges": (matrix_market("coordinate real general", "2 2 0"), [0, np.inf]),
+    "BOM": (ROADS.decode().encode("utf-8-sig"), BY_ROAD),
+    "UTF-16": (ROADS.decode().encode("utf-16"), BY_ROAD),
+    "CRLF": (ROADS.replace(b"\n", b"\r\n"), BY_ROAD),
+    "CR": (ROADS.replace(b"\n", b"\r"), BY_ROAD),
+    "gzip": (gzip.compress(ROADS), BY_ROAD),
+    "bzip2": (bz2.compress(ROADS), BY_ROAD),
+}
+BAD_GRAPHS = {
+    "missing": (None, "No such file"),
+    "empty": (b"", "Not a Matrix Market file"),
+    "not square": (matrix_market("coordinate real general", "2 3 1", "1 2 1"), "square, not (2, 3)"),
+    "negative": (one_edge(-1), "not negative"),
+    "complex": (one_edge("1 1", "complex"), "real weights"),
+    "decimal comma": (one_edge("1,5"), "line 4 has '1 2 1,5'"),
+    "Fortran exponent": (one_edge("1.5D2"), "like 1.5 or 1.5e3"),
+    "fraction as integer": (one_edge(1.5, "integer"), "whole numbers"),
+    "cut short": (gzip.compress(ROADS)[:-12], "ended before"),
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_shortest_paths_in_a_file(run_main, tmp_path, monkeypatch, name):
+    content, expected = GRAPHS[name]
+    (tmp_path / "graph.mtx").write_bytes(content)
+    check = Mock(wraps=shortest_paths.agrees_with_scipy)
+    monkeypatch.setattr(shortest_paths, "agrees_with_scipy", check)
+    run_main(shortest_paths, tmp_path / "graph.mtx", "--weighted")
+    assert check.call_args.args[-1].tolist() == expected
+
+
+def test_breadth_first_search_ignores_weights(run_main, tmp_path):
+    (tmp_path / "graph.mtx").write_bytes(one_edge(-1))
+    assert run_main(shortest_paths, tmp_path / "graph.mtx")[1].startswith("reached 2 of 2")
+
+
+@pytest.mark.parametrize("name", BAD_GRAPHS)
+def test_shortest_paths_explains_a_bad_file(run_main, tmp_path, capsys, name):
+    content, message = BAD_GRAPHS[name]
+    if content is not None:
+        (tmp_path / "graph.mtx").write_bytes(content)
+    with pytest.raises(SystemExit, match="2"):
+        run_main(shortest_paths, tmp_path / "graph.mtx", "--weighted")
+    assert message in capsys.readouterr().err.partition("graph.mtx: ")[2]
+
+
 def test_devices(run_main, needs_vulkan):
     status, output = run_main(_cli, "devices")
     assert status == 0 and output.startswith(f"0: {va.devices()[0].name}\n")
@@ -73,16 +185,16 @@ def test_demo_fails_on_a_wrong_answer(run_main, monkeypatch):
 def test_quick_benchmarks(run_main, tmp_path):
     status, output = run_main(benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json")
     results = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert (status, output.count("  ok\n")) == (0, 4)
-    assert [(each["name"], each["correct"]) for each in results] == [
-        (each.name, True) for each in workloads.quick()
-    ]
+    names = [each.name for each in workloads.quick() + concurrency.workloads(quick=True)]
+    measured = [name for name in names if f"{name:14}skipped" not in output]
+    assert set(names) - set(measured) <= {"parked"}  # which needs a clock
+    assert (status, output.count("  ok")) == (0, len(measured))
+    assert [(each["name"], each["correct"]) for each in results] == [(name, True) for name in measured]
 
 
 def test_benchmarks_fail_on_a_wrong_answer(run_main, tmp_path, monkeypatch):
-    wrong = replace(workloads.quick()[1], answer=5)
-    monkeypatch.setattr(workloads, "quick", lambda: [wrong])
-    status, output = run_main(benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json")
+    monkeypatch.setattr(workloads, "quick", lambda: [workloads.fixed("miscounted", fib.fib(5), 6)])
+    status, output = run_main(benchmarks, "--quick", "-k", "miscounted", "--json", tmp_path / "out.json")
     assert status == 1 and "WRONG" in output
 
 
