@@ -80,7 +80,7 @@ BODIES = [
     ("await $leaf(f)$", "`x` of `leaf` is i32", "va.i32(...)"),
     ("await $sized(x)$", "known only at run time", "literal"),
     ("await $undecorated()$", "not a task", "@va.task"),
-    ("await $asyncio.sleep(0)$", "asyncio's `sleep`", "va.yield_now"),
+    ("await $asyncio.sleep(0)$", "asyncio's `sleep`", "va.sleep"),
     ("await va.each($a$)", "expected a generator expression", "in place"),
     ("await $va.reduce(lambda p, q: p + x, (leaf(i) for i in a), 0)$", "uses a variable", "two arguments"),
     ("a = $va.local(int, x)$", "must be a constant", "va.Const"),
@@ -90,12 +90,36 @@ BODIES = [
     ("for i in $va.static_range(x)$: pass", "constant bounds", "range(...)"),
     ("$va.atomic_or(va.local(float, 1), 0, 1)$", "no bitwise atomics", "integers"),
     ("y = $va.bitcast(va.f64, x)$", "cannot reinterpret i32 as f64", "both"),
-    ("try: pass\n$except ValueError: pass$", "cannot catch", "around va.run"),
+    ("try: pass\n$except ValueError: pass$", "can catch only", "around va.run"),
     ("try: pass\nfinally: $return a$", "out of `finally`", "after the `try`"),
     ("match x:\n  case $int()$: pass", "works on constants", "`if`"),
     ("match x, x:\n  case $(0, y) | (y, 0)$: pass", "cannot capture", "one `case` for each"),
     ("raise $5$", "an exception class", "give an exception class"),
     ("$global LIST$", "constants", "pass in an array"),
+    ("$va.Channel[int](1).send(x)$", "this call never runs", "`await`"),
+    ("if $va.Event().wait()$: pass", "has not been awaited", "`await`"),
+    ("$await va.Event()$", "this is Event", "event.wait()"),
+    ("$await va.Event().set()$", "this is None", "leave out `await`"),
+    ("$va.Event().set$", "never called", "()"),
+    ("$va.Lock.release$(x)", "not on its class", "x.release(...)"),
+    ("if $va.Event()$: pass", "expected a condition", "is_set()"),
+    ("x = $va.Lock() < va.Lock()$", "this is Lock", "async with lock"),
+    ("$with va.Lock(): pass$", "`with` is not supported", "`async with`"),
+    ("async with $va.Event()$: pass", "expected a lock", "event.wait()"),
+    ("for y in $va.Channel[int](1)$: pass", "cannot go over a channel", "`async for`"),
+    ("async for y in $a$: pass", "expected a channel", "plain `for`"),
+    ("x = $len(va.Channel[int](1))$", "has no length", "count"),
+    ("$va.Channel[int](1).put$(x)", "no attribute `put`", "close, recv, send"),
+    ("$va.Channel(1)$", "needs the type of its items", "va.Channel[int]"),
+    ("$va.Channel[int, int]$(1)", "takes one type", "tuple[int, float]"),
+    ("$va.Channel[x]$(1)", "takes a type", "va.Channel[int]"),
+    ("$va.Channel[int](size=1)$", "`Channel`: got an unexpected", "check the arguments"),
+    ("await $va.Channel[int](1).send(f)$", "an item of this channel is i32", "va.i32(...)"),
+    ("$asyncio.Queue()$", "cannot create a Queue", "va.Channel"),
+    ("$g = va.TaskGroup()$", "has not been entered", "async with"),
+    ("async with va.TaskGroup() as g: x = $g.spawn(leaf(x)) + 1$", "this is Handle[i32]", "await handle"),
+    ("await $va.select(leaf(x), same(a))$", "give both i32 and Array[i32]", "same type"),
+    ("try: pass\n$except va.ChannelClosed as e: raise e$", "exception object", "bare `raise`"),
 ]
 SIGNATURES = [
     ("async def main($x$) -> int: return 0", "`x` has no type", "`x: int`"),
@@ -136,6 +160,12 @@ def test_an_error_in_a_plain_function_names_its_caller(tmp_path):
     error = refusal(source, tmp_path / "mix.py")
     assert error.lineno == 2
     assert error.__notes__ == [f'Called from "{tmp_path / "mix.py"}", line 5, in main']
+
+
+@pytest.mark.parametrize("make", [va.Lock, va.TaskGroup, va.Channel[int], lambda: va.events(1)])
+def test_the_host_cannot_make_what_tasks_wait_on(make):
+    with pytest.raises(TypeError, match="only inside a task"):
+        make()
 
 
 def test_a_task_without_source_is_refused():

@@ -127,6 +127,7 @@ class Storage:
 
     kept: Var = field(default_factory=lambda: Var("kept", Type.BOOL))
     decision: Instr = field(init=False)  # assigns `kept`; `passes.lifetimes` changes it
+    inside: set[Storage] = field(default_factory=set)  # of a group: what is renewed inside its block
 
     def __post_init__(self) -> None:
         self.decision = copy(self.kept, FALSE)
@@ -144,13 +145,11 @@ class Renew(Stmt):
 class Escape(Stmt):
     """Other tasks may hold these values after this one has ended.
 
-    With a `group` they are a spawned task's, and last until that group's end. `blocks` has the groups whose
-    blocks are open here, each with the storage that is renewed inside its block.
+    With a `group` they are a spawned task's, and last until that group's end.
     """
 
     values: tuple[Operand, ...]
     group: Operand | None = None
-    blocks: dict[Storage, list[Storage]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

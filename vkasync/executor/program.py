@@ -80,10 +80,10 @@ class Program:
 
 
 def _compile(
-    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, *, cancels: bool = False
+    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, **needs: Any
 ) -> tuple[frontend.Unit, list[TaskCode]]:
     traits, width = options.traits, options.width
-    unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, cancels=cancels)
+    unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, **needs)
     unit.links = {
         "width": width,
         "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
@@ -95,7 +95,9 @@ def _compile(
     try:
         tasks = frontend.compile_tasks(unit, root, constants)
     except frontend.NeedsCancellation:
-        return _compile(root, constants, options, cancels=True)
+        return _compile(root, constants, options, **needs, cancels=True)
+    except frontend.NeedsZeroChecks:
+        return _compile(root, constants, options, **needs, zero_references=True)
     return unit, tasks + outline_range_joins(tasks)
 
 

@@ -4,7 +4,14 @@ from types import FunctionType
 
 # Importing these fills the tables in `context`.
 from vkasync.compiler.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
-from vkasync.compiler.frontend.context import CALLABLES, Context, NeedsCancellation, Runtime, Unit
+from vkasync.compiler.frontend.context import (
+    CALLABLES,
+    Context,
+    NeedsCancellation,
+    NeedsZeroChecks,
+    Runtime,
+    Unit,
+)
 from vkasync.compiler.frontend.functions import definition_of
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in
 from vkasync.compiler.frontend.tasks import Signature, compile_tasks, signature_of
@@ -13,6 +20,7 @@ from vkasync.compiler.ir import Stmt
 
 __all__ = [
     "NeedsCancellation",
+    "NeedsZeroChecks",
     "Runtime",
     "Signature",
     "Splice",

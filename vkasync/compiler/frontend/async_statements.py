@@ -13,6 +13,7 @@ from vkasync.compiler.frontend.context import STATEMENTS, Context
 from vkasync.compiler.frontend.groups import NewGroup, in_group
 from vkasync.compiler.frontend.loops import LoopBuilder
 from vkasync.compiler.frontend.primitives import receive_case
+from vkasync.compiler.frontend.references import require_object
 from vkasync.compiler.frontend.targets import assign_to
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Reference, Value
@@ -47,6 +48,7 @@ def _enter(cx: Context, items: Sequence[ast.withitem], block: Sequence[ast.stmt]
         if isinstance(manager, Static) and isinstance(manager.obj, NewGroup):
             in_group(cx, body)
         elif isinstance(manager, Reference) and issubclass(manager.type.cls, _sync.Semaphore):
+            require_object(cx, manager)
             awaitable(cx, cx.call(_sync.Semaphore.acquire, manager)).run()
             unwinding.always(cx, lambda: body(NONE), release)
         else:
@@ -58,6 +60,7 @@ def _async_for(cx: Context, node: ast.AsyncFor) -> None:
     channel = snapshot(cx, cx.evaluate(node.iter))
     if not (isinstance(channel, Reference) and channel.type.cls is _sync.Channel):
         cx.refuse(misuse(channel, "a channel")[0], "use a plain `for` for anything else", node.iter)
+    require_object(cx, channel)
     case, loop = receive_case(cx, channel), LoopBuilder(cx, node)
 
     def receive() -> None:

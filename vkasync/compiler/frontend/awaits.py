@@ -15,6 +15,7 @@ from vkasync.compiler.frontend import unwinding
 from vkasync.compiler.frontend.branches import Path, choose, first_of, join_values
 from vkasync.compiler.frontend.coerce import coerce, operand
 from vkasync.compiler.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable, Unwinding
+from vkasync.compiler.frontend.references import require_object
 from vkasync.compiler.frontend.task_bodies import build_task_body, end_task
 from vkasync.compiler.frontend.types import NONE, Static, ValueType, settled
 from vkasync.compiler.frontend.values import (
@@ -122,13 +123,16 @@ def runtime_word(cx: Context, function: object, *arguments: Value | Operand | in
 
 def awaitable(cx: Context, value: Value) -> Awaitable:
     if isinstance(value, Reference) and value.type.cls is _sync.Handle:
+        require_object(cx, value)
         value = cx.call(_sync.Handle.__await__, value)
     if not (isinstance(value, Static) and isinstance(value.obj, Awaitable)):
         remedy = "await only tasks, once each; make the function a task, or just call it"
         if isinstance(value, Static) and hasattr(value.obj, "_function"):
             remedy = "call the task"
         elif isinstance(value, Reference):
-            remedy = "await one of its methods, such as recv(), acquire() or wait()"
+            remedy = value.type.usage
+        elif value == NONE:
+            remedy = "leave out `await`: plain functions, set(), close(), release() and cancel() need none"
         cx.refuse(f"expected a call of a task, but this is {type_of(value)}", remedy)
     return value.obj
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from vkasync import _language
+from vkasync import _language, _sync
 from vkasync._types import SCALAR_CLASSES
 from vkasync.compiler import intrinsics, ir
 from vkasync.compiler.frontend import arrays, tuples
@@ -39,6 +39,7 @@ from vkasync.compiler.frontend.types import NONE, Static, settled
 from vkasync.compiler.frontend.values import (
     Array,
     Literal,
+    Reference,
     Scalar,
     Tuple,
     Value,
@@ -62,6 +63,12 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
     kind = scalar_type(cls)
     if kind is None:
         remedy = "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple for a record"
+        if cls.__module__.startswith(("asyncio", "threading", "queue")) and not issubclass(
+            cls, BaseException
+        ):
+            remedy = "use va.Channel, va.Lock, va.Semaphore, va.Event, va.Barrier or va.TaskGroup"
+        elif cls in _sync.CLASSES:
+            remedy = "a handle comes from a group's spawn, and a set from va.events, va.locks or va.channels"
         cx.refuse(f"a task cannot create a {cls.__name__}", remedy)
     if keywords or len(values) > 1:
         cx.refuse(f"{cls.__name__}() takes one argument in a task", "give just the value")
@@ -80,6 +87,8 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
 def _len(cx: Context, value: Value, /) -> Value:
     if isinstance(value, Tuple):
         return literal(len(value.items))
+    if isinstance(value, Reference) and not value.type.is_set:
+        cx.refuse(f"{value.type} has no length", "keep a count with va.atomic_add")
     items = iterate(cx, value)
     if items.single_use:
         cx.refuse("an iterator has no length", "take the length of what it goes over")

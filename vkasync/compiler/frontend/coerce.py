@@ -23,6 +23,7 @@ from vkasync.compiler.frontend.values import (
     Array,
     Literal,
     Member,
+    Reference,
     Scalar,
     Tuple,
     Value,
@@ -43,6 +44,8 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
     remedy = f"give {wanted} here"
     if isinstance(value, Static):
         remedy = getattr(value.obj, "remedy", remedy)
+    elif isinstance(value, Reference):
+        remedy = value.type.usage
     elif isinstance(value, Array):
         remedy = "work on one element at a time, in a loop or with va.each"
     return f"expected {wanted}, but this is {type_of(value)}", remedy

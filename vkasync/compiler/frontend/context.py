@@ -22,6 +22,7 @@ from vkasync.compiler.source import FunctionNode
 from vkasync.compiler.task_ir import Storage, TaskCode, WaitSite
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
 _MOST_COMMON_WORDS = 1024
 _LIBRARY, _SCHEDULER = (str(Path(__file__).parents[2] / name) for name in ("compiler", "shaders"))
 
@@ -29,6 +30,16 @@ _LIBRARY, _SCHEDULER = (str(Path(__file__).parents[2] / name) for name in ("comp
 def is_runtime_file(path: str) -> bool:
     """Whether the file is part of the library or the scheduler, which errors and tracebacks leave out."""
     return path.startswith((_LIBRARY, _SCHEDULER))
+
+
+@contextmanager
+def pushed(stack: list[_Item], item: _Item) -> Iterator[None]:
+    """It is popped also when a function starts again, as `variables.settle` makes it."""
+    stack.append(item)
+    try:
+        yield
+    finally:
+        stack.pop()
 
 
 class Table(dict[Any, Callable[..., Any]]):
@@ -69,6 +80,10 @@ class NeedsCancellation(Exception):
     """Something in the program cancels. All of it is compiled again, with `Unit.cancels`."""
 
 
+class NeedsZeroChecks(Exception):
+    """A select can give a reference to nothing. The program is compiled again, with `Unit.zero_references`."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     """What compiled code needs from the scheduler."""
@@ -98,6 +113,7 @@ class Unit:
     constants: bytearray = field(default_factory=bytearray)
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
     cancels: bool = False  # spawned tasks have cancel scopes
+    zero_references: bool = False
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set
@@ -165,7 +181,7 @@ class LocalArrays:
     in_heap: set[Site] = field(default_factory=set)  # the `va.local` calls that need an address
     buffers: dict[Site, Buffer] = field(default_factory=dict)
     owned: dict[Hashable, Owned] = field(default_factory=dict)
-    open_groups: dict[Storage, list[Storage]] = field(default_factory=dict)  # as in `task_ir.Escape`
+    open_groups: list[Storage] = field(default_factory=list)
     created: list[Site] = field(default_factory=list)
 
 

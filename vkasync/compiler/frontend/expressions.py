@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from vkasync.compiler.frontend import arrays, tuples, variables
+from vkasync import _sync
+from vkasync.compiler.frontend import arrays, references, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
 from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
@@ -114,6 +115,8 @@ def _bound(cx: Context, function: object, owner: Value) -> Value:
 @EXPRESSIONS.on(ast.Attribute)
 def _attribute(cx: Context, node: ast.Attribute) -> Value:
     if (found := _host_object(cx, node)) is not MISSING:
+        if isinstance(found, FunctionType) and any(found in vars(cls).values() for cls in _sync.CLASSES):
+            cx.refuse(f"`{node.attr}` is called on an object, not on its class", f"write x.{node.attr}(...)")
         return from_host(cx, found)
     owner, name = cx.evaluate(node.value), node.attr
     match owner, name:
@@ -123,7 +126,10 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
             return _struct_attribute(cx, owner, name)
         case Reference(), _ if not name.startswith("_") and hasattr(owner.type.cls, name):
+            references.require_object(cx, owner)
             return _bound(cx, getattr(owner.type.cls, name), owner)
+        case Reference(), _:
+            cx.refuse(f"{owner.type} has no attribute `{name}`", references.attribute_remedy(owner.type))
         case Array(), "shape":
             return Tuple(tuple(map(Scalar, owner.shape)))
         case Array(), "size":
@@ -183,7 +189,11 @@ def subscript(cx: Context, container: Value, key: Value) -> Value:
     if isinstance(container, Static) and hasattr(container.obj, "__class_getitem__"):
         written = list(leaves(key))
         if all(isinstance(each, Static) for each in written):  # a type, as in va.Channel[tuple[int, float]]
-            return Static(container.obj[tuple(each.obj for each in written)])  # type: ignore[index, union-attr]
+            try:
+                return Static(container.obj[tuple(each.obj for each in written)])  # type: ignore[index, union-attr]
+            except TypeError:
+                cx.refuse(f"{container} takes one type", "for several values, write tuple[int, float]")
+        cx.refuse(f"{container} takes a type, not a value", "write it as in va.Channel[int](capacity)")
     cx.refuse(*misuse(container, "an array or a tuple"))
 
 

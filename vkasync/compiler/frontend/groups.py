@@ -13,9 +13,10 @@ from vkasync.compiler.frontend import unwinding
 from vkasync.compiler.frontend.awaits import Awaitable, Case, awaitable, call_runtime, outline, runtime_word
 from vkasync.compiler.frontend.branches import Path, choose, first_of
 from vkasync.compiler.frontend.coerce import coerce, mixing_remedy, number, operand
-from vkasync.compiler.frontend.context import FUNCTIONS, Context, Unwinding
+from vkasync.compiler.frontend.context import FUNCTIONS, Context, Unwinding, pushed
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.primitives import own_reference
+from vkasync.compiler.frontend.references import zero_of
 from vkasync.compiler.frontend.task_bodies import require_addresses
 from vkasync.compiler.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of, settled, widest
 from vkasync.compiler.frontend.values import (
@@ -23,7 +24,6 @@ from vkasync.compiler.frontend.values import (
     Scalar,
     Tuple,
     Value,
-    assemble,
     boolean,
     operands_of,
     type_of,
@@ -77,9 +77,8 @@ def in_group(cx: Context, body: Callable[[Reference], object], *, is_race: bool 
         close(cancel=True)
         unwinding.throw(cx, status)
 
-    cx.locals.open_groups[block.storage] = []
-    unwinding.protect(cx, lambda: body(reference), on_exception=unwind, on_success=leave, on_jump=leave)
-    del cx.locals.open_groups[block.storage]
+    with pushed(cx.locals.open_groups, block.storage):
+        unwinding.protect(cx, lambda: body(reference), on_exception=unwind, on_success=leave, on_jump=leave)
 
 
 @FUNCTIONS.on(_sync.TaskGroup.cancel, _sync.Handle.cancel)
@@ -145,7 +144,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, 
         always=True,
     )
     lent = tuple(each for each in task.parameters if each not in (handle, group.handle))
-    cx.add(Escape(lent, group.handle, dict(cx.locals.open_groups)))
+    cx.add(Escape(lent, group.handle))
     words = sync.groups.HEAD + word_count(each.type for each in task.parameters)
     cx.unit.note_block(words)
     block, state = runtime_word(cx, cx.unit.runtime.allocate_local, words), Var("state", Type.U32)
@@ -240,11 +239,7 @@ def _first_of(cx: Context, cases: list[Case]) -> Value:
 
     def outcome(index: int) -> Value:
         value = cases[index].read(nodes[index])
-        value = (
-            assemble(kind, map(ir.zero, parts_of(kind)))
-            if value == NONE
-            else coerce(cx, value, kind, "the value")
-        )
+        value = zero_of(cx, kind) if value == NONE else coerce(cx, value, kind, "the value")
         return Tuple((Scalar(Const(Type.I32, index)), value))
 
     def if_won(index: int, path: Path) -> None:

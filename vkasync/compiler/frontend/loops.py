@@ -15,10 +15,9 @@ from vkasync.compiler.frontend.expressions import evaluate_all
 from vkasync.compiler.frontend.iteration import Iteration, iterate
 from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names
 from vkasync.compiler.frontend.targets import assign_to
-from vkasync.compiler.frontend.unwinding import checkpoint_after_preemption, run_cleanups
+from vkasync.compiler.frontend.unwinding import checkpoint_after_round, run_cleanups
 from vkasync.compiler.frontend.values import Tuple
 from vkasync.compiler.ir import Block, Const, Op, Operand, Var
-from vkasync.compiler.passes import fuel
 
 
 class LoopBuilder:
@@ -60,8 +59,7 @@ class LoopBuilder:
         head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
         with cx.into(loop.body):
             self.one_round(*steps)
-            if fuel.is_preemptible(loop):
-                cx.attempt(lambda: checkpoint_after_preemption(cx))
+            cx.attempt(lambda: checkpoint_after_round(cx, node, loop))
         if cx.scope.flow is not None:
             variables.close_loop(cx, head, created)
             if trips:  # it runs out only after a round, so what a round assigns is assigned

@@ -19,6 +19,7 @@ from vkasync.compiler.frontend.types import NONE, LiteralType, Static
 from vkasync.compiler.frontend.values import (
     Literal,
     Member,
+    Reference,
     Scalar,
     Tuple,
     Value,
@@ -54,6 +55,7 @@ _PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _PLAIN = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL}
 _BITWISE = {ast.BitAnd: Op.AND, ast.BitOr: Op.OR, ast.BitXor: Op.XOR}
+_IDENTITY_TESTS = (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)
 _ORDERINGS = {ast.Eq: Op.EQ, ast.NotEq: Op.NE, ast.Lt: Op.LT, ast.LtE: Op.LE}
 _LONGEST_REPEAT = 4096
 _LARGEST_EXPONENT = 4096  # beyond it, exact arithmetic on literals could take the compiler for ever
@@ -227,6 +229,10 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
         return _compare_tuples(cx, kind, left, right)
     if kind in (ast.Gt, ast.GtE):
         kind, left, right = ast.Lt if kind is ast.Gt else ast.LtE, right, left
+    if isinstance(left, Reference) and isinstance(right, Reference) and kind in _IDENTITY_TESTS:
+        # A set shares its handle with its first member.
+        same = cx.op(Op.EQ, left.handle, right.handle) if left.type == right.type else ir.FALSE
+        return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
     if kind in (ast.Is, ast.IsNot):
         _require_identity(cx, left, right)
         if type_of(left) != type_of(right):

@@ -106,6 +106,7 @@ def _channel(cx: Context, item: Value, /, capacity: Value | None = None) -> Valu
     return _create(cx, kind, _amount(cx, capacity or literal(0), "a channel's capacity"), ir.u32(0))
 
 
+_channel.__name__ = "Channel"  # for errors in its arguments
 FUNCTIONS[_channel] = _channel
 
 

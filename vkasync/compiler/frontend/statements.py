@@ -12,7 +12,7 @@ from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.coerce import coerce, snapshot
 from vkasync.compiler.frontend.conditions import branch, condition
 from vkasync.compiler.frontend.context import STATEMENTS, Context
-from vkasync.compiler.frontend.expressions import subscript
+from vkasync.compiler.frontend.expressions import Method, subscript
 from vkasync.compiler.frontend.faults import abort, fail
 from vkasync.compiler.frontend.operators import binary
 from vkasync.compiler.frontend.scope import Arm
@@ -32,6 +32,10 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
     ast.AsyncFunctionDef: ("a task cannot define a task", "define it outside, and pass it what it needs"),
     ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
+    ast.TryStar: (
+        "`except*` is not supported",
+        "use `except`; an error in a spawned task ends the whole run",
+    ),
     ast.With: ("`with` is not supported", "use `async with` for a lock or a group, or `try` and `finally`"),
 }
 
@@ -52,6 +56,8 @@ def _expression(cx: Context, node: ast.Expr) -> None:
     for leaf in leaves(cx.evaluate(node.value)):
         if isinstance(leaf, Static) and isinstance(leaf.obj, Awaitable):
             cx.refuse("this call never runs", leaf.obj.remedy)
+        if isinstance(leaf, Static) and isinstance(leaf.obj, Method):
+            cx.refuse("this method is never called", "put () after it")
 
 
 @STATEMENTS.on(ast.Assign)

@@ -43,8 +43,8 @@ def renew(cx: Context, block: Owned, name: str) -> Var:
     """Gives the variable that the caller must put the new reference in."""
     reference = Var(name, Type.U32)
     cx.add(Renew(block.storage, reference))
-    for inside in cx.locals.open_groups.values():
-        inside.append(block.storage)
+    for group in cx.locals.open_groups:
+        group.inside.add(block.storage)
     return reference
 
 

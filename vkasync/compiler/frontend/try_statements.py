@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from vkasync.compiler.frontend import unwinding
 from vkasync.compiler.frontend.branches import Path, choose, first_of
 from vkasync.compiler.frontend.coerce import misuse
-from vkasync.compiler.frontend.context import STATEMENTS, Context, Unreachable
+from vkasync.compiler.frontend.context import STATEMENTS, Context, Unreachable, pushed
 from vkasync.compiler.frontend.faults import abort
 from vkasync.compiler.frontend.scope import own_nodes
 from vkasync.compiler.frontend.types import NONE, Static
@@ -58,10 +58,9 @@ def _catch(cx: Context, node: ast.Try) -> None:
     caught = functools.reduce(int.__or__, (kinds for kinds, _ in handlers))
 
     def handle(status: Operand, kinds: int, handler: ast.ExceptHandler) -> None:
-        cx.unwinding.handling.append((status, kinds))
-        with unwinding.shielded(cx) if kinds & CANCELLED else nullcontext():
+        shield = unwinding.shielded(cx) if kinds & CANCELLED else nullcontext()
+        with pushed(cx.unwinding.handling, (status, kinds)), shield:
             cx.execute(handler.body)
-        cx.unwinding.handling.pop()
 
     def if_it_is(status: Operand, kinds: int, path: Path) -> None:
         choose(cx, cx.op(Op.NE, cx.op(Op.AND, status, kinds), 0), path, lambda: None)
@@ -112,6 +111,8 @@ def _raise(cx: Context, node: ast.Raise) -> None:
         cx.refuse(*misuse(raised, "an exception class"), call.func)
     names = [each.arg or cx.refuse("`**` is not supported", "name each argument") for each in call.keywords]
     values = [cx.evaluate(each) for each in [*call.args, *(keyword.value for keyword in call.keywords)]]
+    if issubclass(error, unwinding.EXCEPTIONS[CANCELLED]):
+        unwinding.require_cancellation(cx)
     for cls, kind in _KINDS.items():
         if isinstance(cls, type) and issubclass(error, cls) and kind & cx.unwinding.catchable:
             unwinding.throw(cx, u32(kind))

@@ -71,6 +71,15 @@ class Static:
 
 
 NONE = Static(None)
+_USAGE = {
+    "Channel": "write `await channel.recv()`, `await channel.send(item)` or `async for item in channel`",
+    "Lock": "write `async with lock`, or test lock.locked()",
+    "Semaphore": "write `async with semaphore`, or test semaphore.locked()",
+    "Event": "write `await event.wait()`, or test event.is_set()",
+    "Barrier": "write `await barrier.wait()`",
+    "Handle": "write `await handle` for its result, or test handle.done()",
+    "TaskGroup": "call group.spawn(...); the block that made the group waits for its tasks",
+}
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,11 @@ class ReferenceType:
     @property
     def is_set(self) -> bool:
         return self.cls in SETS
+
+    @property
+    def usage(self) -> str:
+        """The remedy for one that stands where something else is needed."""
+        return _USAGE.get(self.cls.__name__, "pick one of its members with an index")
 
     def __str__(self) -> str:
         return f"{self.cls.__name__}[{self.item}]" if self.cls in WITH_ITEMS else self.cls.__name__

@@ -9,8 +9,9 @@ Invariants:
 
 from __future__ import annotations
 
+import ast
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -19,12 +20,20 @@ from vkasync.compiler import ir
 from vkasync.compiler.frontend import variables
 from vkasync.compiler.frontend.branches import Junction, choose
 from vkasync.compiler.frontend.coerce import truth
-from vkasync.compiler.frontend.context import Context, NeedsCancellation, Region, Unreachable, is_runtime_file
+from vkasync.compiler.frontend.context import (
+    Context,
+    NeedsCancellation,
+    Region,
+    Unreachable,
+    is_runtime_file,
+    pushed,
+)
 from vkasync.compiler.frontend.faults import abort
 from vkasync.compiler.frontend.types import Static
 from vkasync.compiler.frontend.values import Scalar
 from vkasync.compiler.ir import Op, Operand
-from vkasync.compiler.task_ir import CANCELLED, CLOSED, RESUMED, Return
+from vkasync.compiler.passes import fuel
+from vkasync.compiler.task_ir import CANCELLED, CLOSED, RESUMED, Await, Return
 
 EXCEPTIONS: dict[int, type[BaseException]] = {CLOSED: ChannelClosed, CANCELLED: asyncio.CancelledError}
 _MESSAGES = {CLOSED: "the channel is closed", CANCELLED: "the awaited task was cancelled"}
@@ -76,9 +85,28 @@ def checkpoint(cx: Context) -> None:
         throw_if(cx, cancelled, lambda: throw(cx, ir.u32(CANCELLED)))
 
 
-def checkpoint_after_preemption(cx: Context) -> None:
-    """For the end of a loop's round."""
+def _always_awaits(body: Sequence[ast.stmt]) -> bool:
+    for statement in body:
+        if isinstance(statement, ast.AsyncWith | ast.AsyncFor) or (
+            isinstance(statement, ast.Expr | ast.Assign | ast.AugAssign | ast.AnnAssign)
+            and isinstance(statement.value, ast.Await)
+        ):
+            return True
+        if any(isinstance(node, ast.Continue) for node in ast.walk(statement)):
+            break
+    return False
+
+
+def checkpoint_after_round(cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop) -> None:
+    """Lets cancellation reach a loop that need not await."""
     if cx.unwinding.cancel_scope is None or cx.unwinding.regions or is_runtime_file(cx.span.file):
+        return
+    if any(isinstance(statement, Await) for statement in ir.walk(loop.body)):
+        # Calls of the runtime, such as `event.set()`, are no checkpoints, and they hide preemptions.
+        if not (isinstance(node, ast.AsyncFor) or _always_awaits(node.body)):
+            checkpoint(cx)
+        return
+    if not fuel.is_preemptible(loop):
         return
 
     def look() -> None:
@@ -118,9 +146,8 @@ def protect(
     def both_ways() -> None:
         cx.add(region.block)
         with cx.into(region.block.body):
-            regions.append(region)
-            cx.attempt(body)
-            regions.pop()
+            with pushed(regions, region):
+                cx.attempt(body)
             cx.attempt(succeed)
         cx.scope.flow = variables.merge(cx.scope, region.flows)
         cx.attempt(lambda: on_exception(region.status))
