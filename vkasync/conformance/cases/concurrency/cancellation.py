@@ -153,7 +153,7 @@ async def cancel_a_party(cells: Cells, yields: int) -> None:
         victim = group.spawn(meet(barrier, cells))
         await dawdle(yields)
         victim.cancel()
-        await va.join(meet(barrier, cells), meet(barrier, cells))
+    await va.join(meet(barrier, cells), meet(barrier, cells))
 
 
 @va.task
