@@ -35,6 +35,7 @@ from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worke
 FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
 _LARGEST_BY_ADD = 256
+_LARGE = 5  # from this class on, a list is one block
 _FIRST, _COUNT, _SPARE = range(LIST_WORDS)
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
 
@@ -95,7 +96,7 @@ def allocate(size_class: u32, needed: bool) -> u32:
     block, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     if block == 0:
         cursor, size = atomic_load(area(Area.CONTROL), CURSOR), 1 << size_class
-        block = _next_list(size_class, cursor + size > setting(Setting.HEAP_END))
+        block = _next_list(size_class, size_class >= _LARGE or cursor + size > setting(Setting.HEAP_END))
         if block == 0:
             return _from_segment(cursor, size, needed)
         length = words_of(block)[_LENGTH]
@@ -147,16 +148,23 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
 
 def free(block: u32, size_class: u32) -> None:
     rest, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
-    if length >= max(u32(32) >> max(size_class, 1), 1):
+    is_full = length >= u32(1 << _LARGE) >> min(max(size_class, 1), _LARGE)
+    if is_full or size_class >= _LARGE:
         cell = _random_cell(size_class)
         chain = atomic_load(area(Area.DEPOT), cell)
-        words_of(rest)[_LENGTH], words_of(rest)[_NEXT_LIST] = length, chain
-        release()  # pairs with the acquire in `_next_list`
-        if atomic_cas(area(Area.DEPOT), cell, chain, rest) == chain:
-            rest, length = 0, 0
-    words_of(block)[_LINK] = rest
-    _set(size_class, _FIRST, block)
-    _set(size_class, _COUNT, length + 1)
+        # A large block stays on its lane, where nobody else can reach it, only if the depot has others.
+        given = rest if is_full else block if chain == 0 else 0
+        if given != 0:
+            if not is_full:
+                words_of(block)[_LINK] = 0
+            words_of(given)[_LENGTH], words_of(given)[_NEXT_LIST] = max(length, 1), chain
+            release()  # pairs with the acquire in `_next_list`
+            if atomic_cas(area(Area.DEPOT), cell, chain, given) == chain:
+                block, rest, length = block if is_full else 0, 0, 0
+    if block != 0:
+        words_of(block)[_LINK] = rest
+        _set(size_class, _FIRST, block)
+        _set(size_class, _COUNT, length + 1)
     lane.blocks -= 1
 
 

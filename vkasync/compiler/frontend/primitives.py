@@ -223,7 +223,7 @@ def _clear(cx: Context, event: Reference) -> Value:
 
 @FUNCTIONS.on(_sync.Event.is_set)
 def _is_set(cx: Context, event: Reference) -> Value:
-    return call_runtime(cx, cx.unit.runtime.sync.ports.has_fired, event.handle)
+    return call_runtime(cx, cx.unit.runtime.sync.ports.is_set, event.handle)
 
 
 @FUNCTIONS.on(_sync.Barrier.wait)

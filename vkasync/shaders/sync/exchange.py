@@ -61,7 +61,7 @@ def arrive(port: u32, node: u32) -> u32:
         words_of(other)[ITEM] = index
         index += 1
         notify(owner_of(other))
-    words_of(node)[ITEM] = words[Port.CAPACITY] - 1
+    words_of(node)[ITEM] = index
     return node
 
 

@@ -49,13 +49,19 @@ async def _one_step() -> None:
     pass
 
 
-@task
-async def _queue_for(port: u32) -> None:
-    # Parking costs far more than a few tries, and a holder in this subgroup is done by the next step.
+async def try_for_a_while(port: u32) -> bool:
+    """Parking costs far more than a few tries, and a holder in this subgroup is done by the next step."""
     for _ in range(_TRIES):
         if try_lock(port):
-            return
+            return True
         await _one_step()
+    return False
+
+
+@task
+async def _queue_for(port: u32) -> None:
+    if await try_for_a_while(port):
+        return
     record = await allocate_local(GRANULE)
     words = words_of(record)
     words[Record.BED], words[Record.LINK] = 0, 0

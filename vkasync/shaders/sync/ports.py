@@ -17,7 +17,7 @@ from vkasync.shaders.heap import allocate_local, class_of, free, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
-from vkasync.shaders.sync.guard import lock, try_lock, unlock
+from vkasync.shaders.sync.guard import lock, try_for_a_while, unlock
 from vkasync.shaders.sync.layout import SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
 from vkasync.shaders.sync.parking import notify
 
@@ -59,7 +59,7 @@ async def _initialise(port: u32, capacity: u32, count: u32, item_words: u32) -> 
 
 @task
 async def create_many(ports: u32, granules: u32, capacity: u32, count: u32, item_words: u32) -> u32:
-    first = await new_block(max(ports, 1) * granules * GRANULE)
+    first = await new_block(max(ports * granules, SIGNAL_GRANULES) * GRANULE)
     await each(_initialise(first + index * granules, capacity, count, item_words) for index in range(ports))
     return first
 
@@ -75,6 +75,13 @@ def has_fired(signal: u32) -> bool:
     return fired
 
 
+def is_set(signal: u32) -> bool:
+    """As `has_fired`, for a signal that can be reopened: whoever sees it open must see its branches open."""
+    fired = is_closed(signal)
+    acquire()  # pairs with the releases in `close` and `reopen`
+    return fired
+
+
 def _branches(port: u32) -> u32:
     return atomic_load(words_of(port), Port.BRANCHES)
 
@@ -87,7 +94,7 @@ def _each_branch(first: u32) -> range:
 async def close(port: u32, is_signal: Const[bool]) -> None:
     """On return, every waiter has been claimed, and every scope within has been closed."""
     await lock(port)
-    release()  # pairs with the acquires in `has_fired` and `watch`
+    release()  # pairs with the acquire in `has_fired`
     if atomic_or(words_of(port), Port.CLOSED, 1) == 0:
         while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:
             wait_list.remove(port, node)
@@ -95,9 +102,11 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
                 await close(wait_list.owner_of(node), True)
             elif wait_list.claim(node, WAS_CLOSED):
                 notify(wait_list.owner_of(node))
-        if is_signal and (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
-            acquire()  # pairs with the release in `_grow`
-            await each(close(branch, True) for branch in _each_branch(branches))
+        if is_signal:
+            release()  # pairs with the acquire in `watch`; the task may have changed lanes since the last
+            if (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
+                acquire()  # pairs with the release in `_grow`
+                await each(close(branch, True) for branch in _each_branch(branches))
     await unlock(port)
 
 
@@ -108,6 +117,7 @@ async def reopen(signal: u32) -> None:
         atomic_store(words_of(signal), Port.BRANCHES, 0)
     elif is_closed(signal):
         await each(reopen(branch) for branch in _each_branch(_branches(signal)))
+    release()  # pairs with the acquire in `is_set`
     atomic_store(words_of(signal), Port.CLOSED, 0)
     await unlock(signal)
 
@@ -144,7 +154,7 @@ async def watch(node: u32) -> bool:
     while True:
         branches = _branches(port)
         if branches == 0:
-            held = try_lock(port)
+            held = await try_for_a_while(port)
             if not held and depth == _DEEPEST:
                 await lock(port)
             if held or depth == _DEEPEST:

@@ -7,7 +7,7 @@ from vkasync.compiler.intrinsics import clock, linked
 from vkasync.compiler.task_ir import CANCELLED
 from vkasync.shaders.layout import DISPATCH, HOST_MICROSECONDS, Area
 from vkasync.shaders.state import area
-from vkasync.shaders.sync.ports import is_closed
+from vkasync.shaders.sync.ports import has_fired
 
 TICKS_PER_SECOND: float | None = linked("ticks_per_second")  # of the device's clock, if that is known exactly
 _COARSEST_TICK = 2e-6  # seconds
@@ -25,7 +25,7 @@ async def sleep(seconds: float, scope: u32, in_scope: Const[bool]) -> u32:
     dispatch, start, running = area(Area.CONTROL)[DISPATCH], _now(), TICKS_PER_SECOND is not None
     while True:
         await yield_now()
-        if in_scope and is_closed(scope):
+        if in_scope and has_fired(scope):
             return CANCELLED
         if not seconds > 0:
             return 0

@@ -2,6 +2,8 @@
 
 A task takes the guards of all its cases in order, tries the cases, and joins the wait lists only if none is
 ready. Until it lets go nobody can see it, so pairing two selects commits only one word: the other's CLAIM.
+It tests and joins its signals, its cancel scope among them, before it lets go too. So a signal that fires before
+an item is sent wins over that item. Whoever closes a signal takes no channel's guard, so this makes no cycle.
 """
 
 from typing import Any, NamedTuple
@@ -63,7 +65,7 @@ def _attempt(node: u32, first: Operation, uses: Uses) -> u32:
     if uses.barrier:
         return exchange.arrive(port, node)
     if _is_signal(node, uses):
-        return node if ports.has_fired(port) else 0
+        return node if ports.is_set(port) else 0
     return exchange.transfer(port, node, kind == Kind.SEND)
 
 
@@ -84,48 +86,55 @@ async def wait(
 
     `first` repeats the first node, which saves reading it back where it is the only one.
     """
-    if uses.scope and ports.is_closed(scope):
-        return CANCELLED, 0
     count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
+    scope_node, nodes = record + 1 + count * stride, count + u32(uses.scope)
     await _guards(record, count, stride, first, uses, lock)
+    cancelled = uses.scope and ports.has_fired(scope)
+    outcome = scope_node if cancelled else _first_ready(record, count, stride, first, uses)
+    if outcome == 0:
+        words = words_of(record)
+        words[Record.BED], words[Record.CLAIM], words[Record.SITE] = 0, 0, site
+        if uses.scope:
+            set_case(record, scope_node, Kind.WATCH, scope, ())
+        for index in range(nodes):
+            await _enlist(record + 1 + index * stride, first, uses)
+    await _guards(record, count, stride, first, uses, unlock)
+
+    if outcome == 0:
+        outcome = await _sleep(record, nodes, stride, uses)
+    winner = outcome & ~u32(WAS_CLOSED)
+    if uses.scope and winner == scope_node:
+        return CANCELLED, 0
+    return CLOSED if outcome != winner and not _is_signal(winner, uses) else 0, winner
+
+
+def _first_ready(record: u32, count: u32, stride: u32, first: Operation, uses: Uses) -> u32:
     outcome = u32(0)
     for index in range(count):
         outcome = _attempt(record + 1 + index * stride, first, uses)
         if outcome != 0:
             break
-    if outcome == 0:
-        words = words_of(record)
-        words[Record.BED], words[Record.CLAIM], words[Record.SITE] = 0, 0, site
-        for index in range(count):
-            node = record + 1 + index * stride
-            if not _is_signal(node, uses):
-                wait_list.append(words_of(node)[Node.PORT] if uses.several else first.port, node)
-    await _guards(record, count, stride, first, uses, unlock)
-
-    if outcome == 0:
-        if uses.scope:
-            set_case(record, record + 1 + count * stride, Kind.WATCH, scope, ())
-        outcome = await _sleep(record, count + u32(uses.scope), stride, uses)
-    winner = outcome & ~u32(WAS_CLOSED)
-    if uses.scope and winner == record + 1 + count * stride:
-        return CANCELLED, 0
-    return CLOSED if outcome != winner and not _is_signal(winner, uses) else 0, winner
+    if uses.several and uses.signals and outcome != 0 and _is_signal(outcome & ~u32(WAS_CLOSED), uses):
+        # No guard holds signals still: one that was passed over may have fired before the winner did.
+        for node in reversed(range(record + 1, outcome, stride)):
+            if _is_signal(node, uses) and ports.has_fired(words_of(node)[Node.PORT]):
+                outcome = node
+    return outcome
 
 
-async def _sleep(record: u32, count: u32, stride: u32, uses: Uses) -> u32:
-    if uses.signals or uses.scope:
-        for index in range(count):
-            node = record + 1 + index * stride
-            if (
-                words_of(node)[Node.KIND] == Kind.WATCH
-                and await ports.watch(node)
-                and wait_list.claim(node, 0)
-            ):
-                notify(record)
+async def _enlist(node: u32, first: Operation, uses: Uses) -> None:
+    if (uses.signals or uses.scope) and words_of(node)[Node.KIND] == Kind.WATCH:
+        if await ports.watch(node) and wait_list.claim(node, 0):
+            notify(wait_list.owner_of(node))
+    elif uses.transfers or uses.barrier:
+        wait_list.append(words_of(node)[Node.PORT] if uses.several else first.port, node)
+
+
+async def _sleep(record: u32, nodes: u32, stride: u32, uses: Uses) -> u32:
     await park_visibly(record)
     outcome: u32 = atomic_load(words_of(record), Record.CLAIM)  # others may still fail to claim it
     if uses.several or uses.scope:
-        for index in range(count):
+        for index in range(nodes):
             node = record + 1 + index * stride
             if node != outcome & ~u32(WAS_CLOSED):
                 await ports.withdraw(node)
