@@ -9,6 +9,7 @@ A missing tool stops the run in CI. Elsewhere the header says which check is off
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -89,6 +90,8 @@ def check_spirv(spirv):
 def pytest_configure(config):
     if IN_CI and missing_tools():
         raise pytest.UsageError(f"CI needs {' and '.join(missing_tools())}; run scripts/test")
+    # A background job starts with SIGINT ignored, and the tests of Ctrl-C would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
     if has_layer():
