@@ -104,6 +104,7 @@ class _TaskSplitter(Builder):
         """Adds the case for one piece, and gives the way into the next."""
         self.end, self.landings = Block(), [first]
         self.fault_words: list[Var] = []
+        self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
         cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
         with self.into(self.end.body):
             self._lower(statements[:-1] if ends_in_await else statements)
@@ -164,6 +165,8 @@ class _TaskSplitter(Builder):
                     self.assign(statement.target, ir.u32(self.machines.starts[statement.child.task].number))
                 case Fail():
                     self._fail(statement)
+                case ir.If() if statement.condition is HEALTHY and not self.can_fail:
+                    self._lower(statement.then)
                 case Loop() if fuel.is_preemptible(statement):
                     self._preemptible(statement)
                 case _:
