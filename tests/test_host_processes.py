@@ -181,8 +181,8 @@ def test_a_driver_that_caps_loops_gives_the_right_answer_or_an_error(start):
             sys.exit()
         print(is_right(ex, 500_000))
 
-        honest = program._loop_budget
-        program._loop_budget = lambda *given: dataclasses.replace(honest(*given), total=1 << 30)
+        honest = program.loop_budget
+        program.loop_budget = lambda *given: dataclasses.replace(honest(*given), total=1 << 30)
         programs._linked.clear()
         reckless = open_executor(slice_ms=None)
         try:

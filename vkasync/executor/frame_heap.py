@@ -53,7 +53,7 @@ class FrameHeap:
         if size < needed or not left:
             raise OutOfFrames(
                 f"the tasks need more than memory={self.limit} bytes for their frames and local arrays. "
-                "Look for recursion that does not end, or raise it: va.Executor(memory=...)"
+                f"Look for recursion that does not end, or raise it, up to {MOST_BYTES}: va.Executor(memory=...)"
             )
         self._add(size)
 

@@ -8,29 +8,29 @@ from types import FunctionType
 from typing import Any, cast
 
 from vkasync._task import Task
-from vkasync.compiler import frontend, ir
-from vkasync.compiler.builder import Builder, word_count
+from vkasync.compiler import frontend
+from vkasync.compiler.builder import word_count
 from vkasync.compiler.frontend.captures import unchanged
 from vkasync.compiler.frontend.context import refuse_at
 from vkasync.compiler.frontend.types import parts_of
-from vkasync.compiler.ir import Buffer, Kernel, Op, Stmt, Type
-from vkasync.compiler.passes import fuel
+from vkasync.compiler.ir import Buffer, Kernel, Type
 from vkasync.compiler.passes.lifetimes import keep_escaping_storage
 from vkasync.compiler.passes.liveness import Liveness
-from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, STATE_MASK, TOP, Stack, State
+from vkasync.compiler.passes.machine import STATE_MASK, Stack, State
 from vkasync.compiler.passes.range_joins import outline_range_joins
-from vkasync.compiler.passes.split import Case, StateMachines
+from vkasync.compiler.passes.split import StateMachines
 from vkasync.compiler.passes.structure import structure
 from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
 from vkasync.executor.state_table import block_words, state_table
+from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
-_MOST_STEPS_PER_CHECK = 4
+_MOST_SHARED_TABLE_WORDS = 256
 _HOOKS: Any = (heap.release_local, heap.clear_local, heap.address_of, state.read_constant, sync)
 RUNTIME = frontend.Runtime(heap.allocate_local, *_HOOKS)
 
@@ -41,15 +41,6 @@ class BuildOptions:
     traits: Traits
     tuning: Tuning
     checks: bool
-
-
-@dataclass(frozen=True)
-class LoopBudget:
-    """Upper bounds of loop iterations, for a driver that caps them."""
-
-    per_round: int
-    per_step: int
-    total: int  # past this, one more round might reach the cap
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,35 +117,37 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "forks": forks,
         "waits": waits,
         "ranges": any(task.combine for task in tasks),
-        "state_table": Buffer("states", Type.U32, table_words, shared=True) if table_words <= 256 else None,
+        "state_table": Buffer("states", Type.U32, table_words, shared=True)
+        if table_words <= _MOST_SHARED_TABLE_WORDS
+        else None,
         "step_cost": step_cost,
-        "steps_per_check": max(min(tuning.step_fuel // step_cost, _MOST_STEPS_PER_CHECK), 1),
+        "steps_per_check": max(min(tuning.step_fuel // step_cost, MOST_STEPS_PER_CHECK), 1),
         "stack_words": limit + headroom,
         "stack_limit": limit,
         "register_words": registers,
         "has_clock": options.traits.clock_rate is not None,
-        "loop_budget": _loop_budget(machines, limit + headroom, options),
-        **{name: frontend.Splice(code) for name, code in _generated_code(machines, limit).items()},
+        "loop_budget": loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning),
+        **{name: frontend.Splice(code) for name, code in generated_code(machines, limit).items()},
     }
     body = frontend.compile_procedure(unit, cast(FunctionType, worker.main))
     body = structure(body)
     Liveness(body, prune=True)
     return Program(
-        Kernel(body, width),
-        frontend.signature_of(unit, root),
-        machines.states,
-        machines.faults,
-        state_table(machines.states),
-        bytes(unit.constants),
-        limit + headroom,
-        layout.SIZE_CLASSES if unit.any_size else largest_class + 1,
-        4 * layout.GRANULE << largest_class,
-        forks,
-        keeps_storage,
-        unit.sleeps and options.traits.exact_clock_rate is None,
-        list(unit.wait_sites),
-        tuple(parameter in written for parameter in tasks[0].parameters),
-        tuple(unit.captures.values()),
+        kernel=Kernel(body, width),
+        signature=frontend.signature_of(unit, root),
+        states=machines.states,
+        faults=machines.faults,
+        state_table=state_table(machines.states),
+        constants=bytes(unit.constants),
+        stack_words=limit + headroom,
+        size_classes=layout.SIZE_CLASSES if unit.any_size else largest_class + 1,
+        largest_block_bytes=4 * layout.GRANULE << largest_class,
+        forks=forks,
+        keeps_storage=keeps_storage,
+        needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
+        wait_sites=list(unit.wait_sites),
+        written=tuple(parameter in written for parameter in tasks[0].parameters),
+        captures=tuple(unit.captures.values()),
     )
 
 
@@ -170,37 +163,3 @@ def _check_sizes(states: Sequence[State], root: TaskCode) -> None:
 def _stack_limit(states: Sequence[State], most: int, tuning: Tuning) -> int:
     awaiting = max((each.frame for each in states if each.traced), default=0)
     return max(min(max(tuning.stack_frames * awaiting, 3 * _LEAST_STACK_LIMIT), most), _LEAST_STACK_LIMIT)
-
-
-def _generated_code(machines: StateMachines, limit: int) -> dict[str, list[Stmt]]:
-    stack, builder = machines.stack, Builder()
-    code: dict[str, list[Stmt]] = {"load_registers": [], "store_registers": [], "step": []}
-    with builder.into(code["load_registers"]):
-        stack.set_registers(builder, stack.read(builder, 0, len(stack.registers)))
-    with builder.into(code["store_registers"]):
-        stack.write(builder, 0, stack.registers)
-    with builder.into(code["step"]):
-        # Starts first, then resumptions: a lane gets through a call and a return in one pass over the cases.
-        for starting in (True, False):
-            _switch(builder, [case for case in machines.cases if case.starts_task == starting], limit)
-    return code
-
-
-def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
-    if cases:
-        has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
-        selector = builder.select(has_room, STATE, ir.u32(IDLE))
-        builder.add(ir.Switch(selector, [(case.labels, case.body) for case in cases]))
-
-
-def _loop_budget(machines: StateMachines, stack_words: int, options: BuildOptions) -> LoopBudget | None:
-    cap, tuning = options.traits.loop_cap, options.tuning
-    if cap is None:
-        return None
-    promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
-    per_round = tuning.promotions * promotion + 5 * stack_words + 64
-    per_step = 1 + sum(case.turns for case in machines.cases)
-    steps = tuning.most_fuel // fuel.LEAST_PER_STEP + _MOST_STEPS_PER_CHECK
-    worst_round = per_round + steps * per_step + options.width * tuning.most_fuel // fuel.LEAST_PER_TURN
-    leaving = 2 * stack_words + 256
-    return LoopBudget(per_round, per_step, max(cap - worst_round - leaving, 0))

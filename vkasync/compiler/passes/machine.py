@@ -34,13 +34,13 @@ class Cpu(Registers):
     state: u32
     caller: u32
     top: u32  # the first free word of the stack
-    lane: u32
+    lane: u32  # its index in the subgroup
     fuel: int
     tasks: u32  # how many this lane has started
 
 
 cpu = Cpu("cpu")
-STATE, CALLER, TOP, LANE, FUEL, TASKS = (vars(cpu)[name] for name in Cpu.__annotations__)
+STATE, CALLER, TOP, FUEL, TASKS = (vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks"))
 
 
 @dataclass(eq=False)

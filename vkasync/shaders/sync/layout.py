@@ -5,8 +5,6 @@ from enum import auto
 from vkasync._types import u32
 from vkasync.shaders.layout import GRANULE, FromZero, granules, size_class
 
-__all__ = ["GRANULE"]
-
 
 class Port(FromZero):
     """A queue of items, with a wait list for each direction.
