@@ -84,6 +84,7 @@ def atomic_add_release(array: Any, index: int, value: int) -> Any:
     _device_only()
 
 
+select = Primitive(Op.SELECT, Type.U32)
 raw_divide = Primitive(Op.DIV)
 raw_remainder = Primitive(Op.REM)
 raw_shift_left = Primitive(Op.SHL)

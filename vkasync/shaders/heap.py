@@ -13,17 +13,16 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max, static_range
+from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync._task import task
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, linked, parameter, release, words_at
+from vkasync.compiler.intrinsics import acquire, linked, parameter, release, select, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import (
     CURSOR,
     DEPOT_CELLS,
     GRANULE,
     LIST_WORDS,
-    MAX_SEGMENTS,
     REPORT,
     SEGMENT_SHIFT,
     Area,
@@ -70,16 +69,19 @@ def _set(size_class: u32, field: u32, value: u32) -> None:
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
-    low, high = parameter(2 * Area.SEGMENTS), parameter(2 * Area.SEGMENTS + 1)
-    for segment in static_range(1, MAX_SEGMENTS):
-        its_low, its_high = (
-            parameter(2 * (Area.SEGMENTS + segment)),
-            parameter(2 * (Area.SEGMENTS + segment) + 1),
-        )
-        reached = handle >= segment << SEGMENT_SHIFT
-        low, high = its_low if reached else low, its_high if reached else high
+    """This is inlined hundreds of times, so it is written to compile quickly."""
+    odd, upper = handle & 1 << SEGMENT_SHIFT != 0, handle >= 2 << SEGMENT_SHIFT
     offset = handle * (4 * GRANULE)  # the segment's number overflows
-    return low + offset, high + u32(low + offset < offset)
+    low = _of_four_segments(2 * Area.SEGMENTS, odd, upper) + offset
+    return low, _of_four_segments(2 * Area.SEGMENTS + 1, odd, upper) + u32(low < offset)
+
+
+def _of_four_segments(word: u32, odd: bool, upper: bool) -> u32:
+    return select(
+        upper,
+        select(odd, parameter(word + 6), parameter(word + 4)),
+        select(odd, parameter(word + 2), parameter(word)),
+    )
 
 
 def words_of(handle: u32) -> Any:

@@ -25,7 +25,7 @@ class Area(FromZero):
     SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
 
 
-MAX_SEGMENTS = 4
+MAX_SEGMENTS = 4  # `heap.address_of` relies on this number
 ADDRESS_WORDS = 2 * (Area.SEGMENTS + MAX_SEGMENTS)
 
 
