@@ -177,10 +177,14 @@ async def interrupt(mode: int, cells: Cells, n: int, m: int) -> None:
             group.cancel()
             group.spawn(linger(cells, idle, 1))
             note(cells, 1)
-    elif mode == Mode.CLEAN_UP:
-        await clean_up(cells, m)
     else:
-        await va.each(race(mode, cells[i : i + 1], (i + m) % 16) for i in range(n))
+        await clean_up(cells, m)
+
+
+@program
+@va.task
+async def contend(mode: int, cells: Cells, n: int, m: int) -> None:
+    await va.each(race(mode, cells[i : i + 1], (i + m) % 16) for i in range(n))
 
 
 @case(*EVERY_SCHEDULE)
@@ -200,7 +204,7 @@ def cancelled_task_cleans_up_and_unlocks(bench: Bench) -> None:
 
 def _races(bench: Bench, mode: Mode, what: str) -> None:
     races = bench.size(4, 200, 10_000)
-    cells = findings(bench, interrupt, mode, races, races, int(bench.random.integers(8)))
+    cells = findings(bench, contend, mode, races, races, int(bench.random.integers(8)))
     expect_array(cells, np.full(races, 11), what)
 
 

@@ -115,13 +115,18 @@ async def churn(idle: va.Event, cells: Cells, rounds: int) -> None:
 async def choose(mode: int, cells: Cells, n: int, m: int) -> None:
     if mode == Mode.READY:
         await try_each_readiness(cells, n, m)
-    elif mode == Mode.BOTH_ENDS:
+    else:
         left, right, each = va.Channel[int](0), va.Channel[int](m), len(cells) // n
         await va.each(
             accept(left, right, cells, each) if i % 2 else offer(left, right, i // 2 * each, each)
             for i in range(2 * n)
         )
-    elif mode == Mode.CALLS:
+
+
+@program
+@va.task
+async def compete(mode: int, cells: Cells, n: int, m: int) -> None:
+    if mode == Mode.CALLS:
         await race_calls(cells, m)
     elif mode == Mode.TIMEOUTS:
         channel = va.Channel[int](m)
@@ -149,14 +154,14 @@ def selects_meet_at_both_ends(bench: Bench) -> None:
 
 @case(*EVERY_SCHEDULE)
 def losing_calls_end_and_losing_handles_run_on(bench: Bench) -> None:
-    cells = findings(bench, choose, Mode.CALLS, 5, 0, dawdling(bench))
+    cells = findings(bench, compete, Mode.CALLS, 5, 0, dawdling(bench))
     expect_array(cells[1:], [2, 42, 1, 9], "the index and value of two selects")
 
 
 @case(*EVERY_SCHEDULE)
 def losing_receive_swallows_nothing(bench: Bench) -> None:
     items = bench.size(4, 200, 1_000)
-    cells = findings(bench, choose, Mode.TIMEOUTS, items + 1, items, dawdling(bench) % 2)
+    cells = findings(bench, compete, Mode.TIMEOUTS, items + 1, items, dawdling(bench) % 2)
     expect_array(cells, np.arange(items + 1), "the items, and their number")
 
 
@@ -167,7 +172,7 @@ def selects_leak_nothing(bench: Bench) -> None:
     bench.memory = bench.size(None, _OWN_EXECUTOR, _OWN_EXECUTOR)
     peaks = []
     for rounds in lengths:
-        cells = findings(bench, choose, Mode.CHURN, 3, tasks, rounds)
+        cells = findings(bench, compete, Mode.CHURN, 3, tasks, rounds)
         expect_array(cells, [0, 0, tasks * rounds], "the wins of each branch")
         peaks.append(bench.executor.stats.peak_memory)
     growth, further = peaks[-1] - peaks[0], tasks * (lengths[-1] - lengths[0])
