@@ -8,7 +8,9 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.testing import assert_array_equal
 
 import vkasync as va
+from vkasync.compiler import ir
 from vkasync.device.simulator import Simulator
+from vkasync.executor import programs
 
 
 @va.task
@@ -240,3 +242,22 @@ def test_a_reshaped_result_holds_what_the_task_wrote(ex):
     array = np.arange(8, dtype=np.int32)[::2]
     assert ex.run(mark_both(array, array)).tolist() == [2, 4, 6]
     assert array.tolist() == [11, 2, 4, 6]
+
+
+def test_huge_arrays_get_code_that_adds_offsets_in_64_bits(monkeypatch):
+    monkeypatch.setattr(programs, "_HUGE_BYTES", 100)
+    with va.Executor("simulator", 4, seed=1) as ex:
+        for rows, is_huge in ((2, False), (20, True)):
+            target, source = (
+                np.ones((rows, 3), np.int32),
+                np.arange(3 * rows, dtype=np.int32).reshape(rows, 3),
+            )
+            assert ex.run(add(target, source)) == source.sum()
+            assert_array_equal(target, source + 1)
+            body = ex._programs.for_call(add(target, source)).program.kernel.body
+            own = [
+                each
+                for each in ir.walk(body)
+                if getattr(each, "element", None) and each.span.file == __file__
+            ]
+            assert own and all((each.args[2] == ir.u32(0)) == is_huge for each in own)

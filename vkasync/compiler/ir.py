@@ -153,7 +153,8 @@ class Op(Enum):
     COS = auto()
 
     # Memory. The first operands name a place: (index,) in `Instr.buffer`, or (address low, address high,
-    # index) of an `Instr.element` in device memory; all are u32. A place out of range is undefined.
+    # index) of an `Instr.element` in device memory; all are u32. A place out of range is undefined,
+    # and so is one 2 GiB or more past its address.
     # Device memory and shared buffers take part in the memory model (they are non-private).
     LOAD = auto()  # gives `element.loaded`
     STORE = auto()  # (*place, `element.loaded` value); narrows by wrapping or rounding

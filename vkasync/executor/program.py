@@ -41,6 +41,7 @@ class BuildOptions:
     traits: Traits
     tuning: Tuning
     checks: bool
+    huge_arrays: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +76,7 @@ def _compile(
 ) -> tuple[frontend.Unit, list[TaskCode]]:
     traits, width = options.traits, options.width
     unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, **needs)
+    unit.huge_arrays = options.huge_arrays
     unit.links = {
         "width": width,
         "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),

@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import numpy as np
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
+from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
 from vkasync.executor.workspace import Crew, LoadedProgram
 
 _MOST_PROGRAMS = 256
+_HUGE_BYTES = 1 << 31
 _MOST_LINKED = 32
 _linked: OrderedDict[tuple[object, str, BuildOptions], Program] = OrderedDict()
 _linked_lock = threading.Lock()
@@ -80,23 +83,30 @@ def _link_once(task: Task[..., Any], constants: dict[str, object], options: Buil
     return program
 
 
+def _holds_huge_array(value: object) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_huge_array, value))
+    return isinstance(value, np.ndarray | DeviceArray) and value.nbytes >= _HUGE_BYTES
+
+
 class Programs:
     """Keeps those most recently used."""
 
     def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
         self._device, self._options, self._crew = device, options, crew
-        self._loaded: OrderedDict[tuple[object, str], LoadedProgram] = OrderedDict()
+        self._loaded: OrderedDict[tuple[object, str, bool], LoadedProgram] = OrderedDict()
 
     def for_call(self, call: Call[Any]) -> LoadedProgram:
         constants = constants_of(call)
-        key = (call._task, repr(constants))
+        huge_arrays = any(map(_holds_huge_array, call._arguments.values()))
+        key = (call._task, repr(constants), huge_arrays)
         loaded = self._loaded.get(key)
         if loaded is not None and loaded.program.is_current():
             self._loaded.move_to_end(key)
             return loaded
         if loaded is not None:
             self._loaded.pop(key).free()
-        program = _link_once(call._task, constants, self._options)
+        program = _link_once(call._task, constants, replace(self._options, huge_arrays=huge_arrays))
         loaded = self._loaded[key] = LoadedProgram(self._device, program, self._crew)
         if len(self._loaded) > _MOST_PROGRAMS:
             self._loaded.popitem(last=False)[1].free()

@@ -84,6 +84,8 @@ def view(
 def _access(cx: Context, op: Op, array: Array, offset: Operand, *values: Operand) -> Value:
     target = None if op in (Op.STORE, Op.ATOMIC_STORE) else Var("", array.element.loaded)
     if array.buffer is None:
+        if cx.unit.huge_arrays:  # NVIDIA multiplies an index in 32 bits
+            array, offset = view(cx, array, offset, (), array.shape), ir.u32(0)
         access = Instr(op, target, (array.low, array.high, offset, *values), cx.span, element=array.element)
     elif op in ir.ATOMICS or (array.sites and array.buffer not in cx.locals.buffers.values()):
         raise NeedsAddress(array.sites)

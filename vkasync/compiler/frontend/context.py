@@ -112,6 +112,7 @@ class Unit:
     captures: dict[Hashable, tuple[Callable[[], object], object]] = field(default_factory=dict)
     constants: bytearray = field(default_factory=bytearray)
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
+    huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
     cancels: bool = False  # spawned tasks have cancel scopes
     zero_references: bool = False
     sleeps: bool = False
