@@ -126,9 +126,13 @@ async def choose(mode: int, cells: Cells, n: int, m: int) -> None:
 @program
 @va.task
 async def compete(mode: int, cells: Cells, n: int, m: int) -> None:
-    if mode == Mode.CALLS:
-        await race_calls(cells, m)
-    elif mode == Mode.TIMEOUTS:
+    await race_calls(cells, m)
+
+
+@program
+@va.task
+async def time_out(mode: int, cells: Cells, n: int, m: int) -> None:
+    if mode == Mode.TIMEOUTS:
         channel = va.Channel[int](m)
         await va.join(receive_impatiently(channel, cells), produce(channel, n))
     else:
@@ -161,7 +165,7 @@ def losing_calls_end_and_losing_handles_run_on(bench: Bench) -> None:
 @case(*EVERY_SCHEDULE)
 def losing_receive_swallows_nothing(bench: Bench) -> None:
     items = bench.size(4, 200, 1_000)
-    cells = findings(bench, compete, Mode.TIMEOUTS, items + 1, items, dawdling(bench) % 2)
+    cells = findings(bench, time_out, Mode.TIMEOUTS, items + 1, items, dawdling(bench) % 2)
     expect_array(cells, np.arange(items + 1), "the items, and their number")
 
 
@@ -172,7 +176,7 @@ def selects_leak_nothing(bench: Bench) -> None:
     bench.memory = bench.size(None, _OWN_EXECUTOR, _OWN_EXECUTOR)
     peaks = []
     for rounds in lengths:
-        cells = findings(bench, compete, Mode.CHURN, 3, tasks, rounds)
+        cells = findings(bench, time_out, Mode.CHURN, 3, tasks, rounds)
         expect_array(cells, [0, 0, tasks * rounds], "the wins of each branch")
         peaks.append(bench.executor.stats.peak_memory)
     growth, further = peaks[-1] - peaks[0], tasks * (lengths[-1] - lengths[0])
