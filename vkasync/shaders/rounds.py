@@ -1,0 +1,112 @@
+"""One round of a worker: share work, feed idle lanes, step through the state switch, deliver results.
+
+Invariants:
+- Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
+- Between rounds, all of a worker's work is on its lanes' stacks, in its two queues or in its offer.
+"""
+
+from typing import Any
+
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
+from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
+from vkasync.shaders import balance, joins, offers, slices
+from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
+from vkasync.shaders.sync.parking import outbox
+
+# Generated for each program: moving the word registers from and to the stack, and the state switch.
+load_registers: Any = linked("load_registers")
+store_registers: Any = linked("store_registers")
+step: Any = linked("step")
+STEP_COST: int = linked("step_cost")  # of all the cases
+STEPS_PER_CHECK: int = linked("steps_per_check")
+
+
+def forget_work() -> None:
+    """Leaves the worker with no task at all."""
+    cpu.state, cpu.caller, cpu.top, cpu.fuel = IDLE, RETURNING, 0, 0
+    lane.bottom, lane.parent, lane.place, lane.incoming, lane.parking = 0, 0, 0, 0, False
+    worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
+    worker.fuel, worker.offering = TUNING.least_fuel, False
+    forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
+    lane.bed, outbox.first, outbox.last, outbox.length = 0, 0, 0, 0
+
+
+def play(cell: u32) -> tuple[u32, bool]:
+    """Takes and gives what this lane's offer cell holds. Also says whether the dispatch has been told to stop."""
+    if FORKS:
+        _schedule(cell != 0)
+    else:
+        _schedule_alone()
+    slices.charge(_run_tasks())
+    cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
+    if WAITS:
+        balance.empty_outboxes()
+    worker.finishing |= any_lane(cpu.state == RETURNING)
+    if cpu.state == RETURNING:
+        joins.deliver_result()
+    worker.offering = any_lane(cell != 0)
+    return cell, any_lane(stop != 0)
+
+
+def has_work() -> bool:
+    return any_lane(not balance.is_idle()) | (balance.queued() != 0) | worker.offering
+
+
+def _schedule_alone() -> None:
+    """With no other task to run, a frame leaves the stack only to make room."""
+    if cpu.state == YIELDING:
+        cpu.state = cpu.caller
+    balance.share()
+    if lane.incoming != 0:
+        joins.load_incoming()
+    worker.fuel = TUNING.most_fuel
+
+
+def _schedule(cell_is_full: bool) -> None:
+    if has_work():
+        if cpu.state == YIELDING:
+            cpu.state, lane.parking = cpu.caller, True
+        balance.count_towards_fair_turn()
+        balance.share()
+    balance.feed(cell_is_full)
+    spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())
+    held_up = any_lane(lane.parking | balance.is_overflowing())
+    if lane.incoming != 0:
+        joins.load_incoming()
+    offered = balance.offer()
+    offers.advertise()
+    # Long rounds cost less, but short ones are quicker while the scheduler has more to do.
+    worker.fuel = (
+        TUNING.least_fuel if spreading | offered | held_up else min(2 * worker.fuel, TUNING.most_fuel)
+    )
+
+
+def _can_run() -> bool:
+    return (cpu.state >= FIRST_STATE) & ((cpu.top <= STACK_LIMIT) | (cpu.state == cpu.caller))
+
+
+def _run_tasks() -> u32:
+    """Steps until the fuel is gone, or the lanes that have stopped are worth a round. Gives the steps."""
+    steps, cpu.fuel = u32(0), worker.fuel
+    started = count_lanes(_can_run() & (not lane.parking))
+    if started == 0:
+        return steps
+    held = cpu.state
+    cpu.state = IDLE if lane.parking else held
+    load_registers()
+    patience = int(started) * TUNING.tolerated_waste
+    while True:
+        for _ in range(STEPS_PER_CHECK):
+            step()
+        steps += STEPS_PER_CHECK
+        running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
+        patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
+        if (running == 0) | out_of_fuel | (patience <= 0):
+            break
+    if lane.parking:
+        cpu.state = held
+    else:
+        store_registers()
+    return steps
