@@ -8,7 +8,7 @@ from typing import Any
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.device.interface import Traits
-from vkasync.executor.program import BuildOptions, link
+from vkasync.executor.program import BuildOptions, Program, link
 from vkasync.executor.programs import constants_of, require_call, require_flag, signature
 from vkasync.executor.tuning import GPU
 from vkasync.spirv_gen import Target, generate
@@ -46,20 +46,35 @@ class Compiled:
 
 def compile(task: Task[..., Any] | Call[Any], subgroup_size: int = 32, *, checks: bool = True) -> Compiled:
     """Compiles a task and all that it calls. For one with `va.Const` parameters, give a call of it."""
-    if not hasattr(subgroup_size, "__index__"):
-        raise TypeError(f"subgroup_size must be an integer, not {subgroup_size!r}")
-    subgroup_size, checks = int(subgroup_size), require_flag("checks", checks)
-    if subgroup_size not in _WIDTHS:
-        raise ValueError(f"subgroup_size must be one of {_WIDTHS}, not {subgroup_size!r}")
+    options = portable_options(require_width(subgroup_size), require_flag("checks", checks))
     call = Call(task, _default_constants(task)) if isinstance(task, Task) else require_call(task)
-    program = link(call._task, constants_of(call), BuildOptions(subgroup_size, _PORTABLE, GPU, checks))
+    return compiled_from(link_for(call, options), Target())
+
+
+def require_width(size: int) -> int:
+    if not hasattr(size, "__index__"):
+        raise TypeError(f"subgroup_size must be an integer, not {size!r}")
+    if int(size) not in _WIDTHS:
+        raise ValueError(f"subgroup_size must be one of {_WIDTHS}, not {int(size)}")
+    return int(size)
+
+
+def portable_options(width: int, checks: bool = True) -> BuildOptions:
+    return BuildOptions(width, _PORTABLE, GPU, checks)
+
+
+def link_for(call: Call[Any], options: BuildOptions) -> Program:
+    return link(call._task, constants_of(call), options)
+
+
+def compiled_from(program: Program, target: Target) -> Compiled:
     states = tuple(
         ResumeState(state.task, state.span.file, state.span.line, state.saved, 4 * state.frame)
         for state in program.states
         if not is_runtime_file(state.span.file)
     )
-    spirv = generate(program.kernel, Target()).spirv
-    return Compiled(spirv, states, 4 * max(state.frame for state in program.states), subgroup_size)
+    spirv = generate(program.kernel, target).spirv
+    return Compiled(spirv, states, 4 * max(state.frame for state in program.states), program.kernel.width)
 
 
 def _default_constants(task: Task[..., Any]) -> dict[str, Any]:
