@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 import vkasync as va
+from vkasync import _inspect
 from vkasync._demo import run_demo
 from vkasync.conformance import command as conformance
 
@@ -47,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     conformance.add_options(
         commands.add_parser("conformance", help="check that a device gives right answers")
     )
+    _inspect.add_options(commands.add_parser("inspect", help="show what a task compiles to"))
     return parser
 
 

@@ -21,14 +21,14 @@ class Compiler:
             raise DeviceError("the simulator has no compiler to build programs with")
         from vkasync.device.vulkan.statistics import ReportingDevice
 
-        self._device = ReportingDevice(physical)
+        self.device = ReportingDevice(physical)
         # The rate is no part of a program; only that there is a clock.
         clock_rate = 1.0 if Feature.CLOCK in physical.features else None
         traits = physical.traits(memory_bytes=0, clock_rate=clock_rate, loop_cap=None)
-        self._options = BuildOptions(width, traits, tuning_for(physical.info, traits), checks=True)
+        self.options = BuildOptions(width, traits, tuning_for(physical.info, traits), checks=True)
 
     def build(self, code: Callable[..., Any]) -> dict[str, float]:
         """The driver's statistics."""
         if isinstance(code, Task):
-            return self._device.measure(link(code, {}, self._options).kernel)
-        return self._device.measure(probes.kernel_of(code, self._options.width))
+            return self.device.measure(link(code, {}, self.options).kernel)
+        return self.device.measure(probes.kernel_of(code, self.options.width))
