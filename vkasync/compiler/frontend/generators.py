@@ -33,6 +33,7 @@ from vkasync.compiler.frontend.values import (
     variables_for,
 )
 from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
+from vkasync.compiler.passes.flat_ranges import ItemLoop
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.task_ir import Await, TaskCode
 
@@ -146,7 +147,7 @@ class _RangeTask:
 
     def _build(self) -> tuple[ValueType, list[Var], list[Var]]:
         cx = self.cx
-        search, exhausted = self._search()
+        search, take, exhausted = self._search()
         run: list[Stmt] = []
         with cx.into(run):
             value = self._run_item()
@@ -162,25 +163,23 @@ class _RangeTask:
         found = Var("found", Type.BOOL)
         always_suspends = any(isinstance(statement, Await) for statement in run)
         cx.assign(found, ir.FALSE)
-        cx.add(
-            ir.Loop(
-                [ir.If(found, run), search, ir.copy(found, ir.TRUE)], cx.span, 1 if always_suspends else None
-            )
-        )
+        body = [ir.If(found, run), search, ir.copy(found, ir.TRUE)]
+        cx.add(ItemLoop(body, cx.span, 1 if always_suspends else None, take, run, total))
         return kind, total, captured
 
     def _add(self, total: Value, value: Value) -> Value:
         with unwinding.shielded(self.cx):
             return self.monoid.add(total, value)
 
-    def _search(self) -> tuple[Stmt, list[Stmt]]:
-        """The code that finds the next item, and the place in it for when there is none."""
+    def _search(self) -> tuple[Stmt, list[Stmt], list[Stmt]]:
+        """The code that finds the next item, `ItemLoop.take`, and the place in it for when there is none."""
         cx, clause = self.cx, self.node.generators[self.depth]
         position, end, stride = self.cursor
         search, attempt = ir.Block(), ir.Block()
         exhausted: list[Stmt] = []
         with cx.into(attempt.body):
             cx.add(ir.If(cx.op(Op.LE, end, position), exhausted))
+            start = len(cx.out)
             item = self.items.item(cx.convert(cx.snapshot(position), self.items.count.type))
             cx.assign(position, cx.op(Op.ADD, position, stride))
             assign_to(cx, clause.target, item)
@@ -188,7 +187,7 @@ class _RangeTask:
                 cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
             cx.add(ir.Exit(search))
         search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
-        return search, exhausted
+        return search, [] if clause.ifs else attempt.body[start:-1], exhausted
 
     def _run_item(self) -> Value:
         cx, node, depth = self.cx, self.node, self.depth + 1

@@ -1,0 +1,142 @@
+"""Makes a range whose items never await a native loop.
+
+Such items are inlined. Short ones that read memory also run several at a time, interleaved statement by
+statement, so that their loads are in flight together; items are concurrent, so any interleaving is right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from vkasync.compiler import ir
+from vkasync.compiler.builder import Builder
+from vkasync.compiler.ir import Block, Instr, Loop, Op, Stmt, Var
+from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.cloning import Cloner, can_clone
+from vkasync.compiler.passes.liveness import inputs_of
+from vkasync.compiler.passes.machine import TASKS
+from vkasync.compiler.task_ir import Await, Return, TaskCode
+
+_MOST_COPIED = 2000  # in fuel, of an item that other code calls too
+_MOST_INTERLEAVED = 640  # in fuel, of all the items together
+_MOST_TOGETHER = 8
+
+
+@dataclass(eq=False, slots=True)
+class ItemLoop(Loop):
+    """A range task's loop. Its body holds the statements of these lists; `take` is empty if there is a filter."""
+
+    take: list[Stmt] = field(default_factory=list)  # the item at the cursor, which it moves on
+    run: list[Stmt] = field(default_factory=list)
+    total: list[Var] = field(default_factory=list)
+
+
+def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
+    """Gives the tasks that are still called."""
+    calls = [callee for task in tasks for callee in task.callees()]
+    for task in tasks:
+        for body in list(_bodies(task.body)) if task.combine else ():
+            for loop in [each for each in body if isinstance(each, ItemLoop)]:
+                if _inline(loop, calls):
+                    body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+    called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
+    return [task for task in tasks if task in called or task not in calls]
+
+
+def _bodies(body: list[Stmt]) -> Iterator[list[Stmt]]:
+    yield body
+    for statement in ir.walk(body):
+        yield from statement.bodies()
+
+
+def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
+    """Says whether the loop's one await could be replaced."""
+    awaits = [each for each in ir.walk(loop.body) if isinstance(each, Await)]
+    if len(awaits) != 1 or awaits[0] not in loop.run or len(awaits[0].children) != 1:
+        return False
+    (call,), (child,) = awaits, awaits[0].children
+    if not can_clone(child.task.body) or child.task.combine:
+        return False
+    if calls.count(child.task) > 1 and fuel.cost(child.task.body) > _MOST_COPIED:
+        return False
+    cloner, builder, block = Cloner(caller=call.span), Builder(call.span), Block()
+    for parameter, argument in zip(child.task.parameters, child.arguments, strict=True):
+        builder.assign(cloner.variable(parameter), argument)
+    builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
+    block.body = cloner.body(child.task.body)
+    for body in list(_bodies(block.body)):
+        for index, statement in enumerate(body):
+            if isinstance(statement, Return):
+                values = [
+                    *statement.values,
+                    *(ir.zero(each.type) for each in child.results[len(statement.values) :]),
+                ]
+                body[index:] = [*map(ir.copy, child.results, values), ir.Exit(block)]
+    position = loop.run.index(call)
+    loop.run[position : position + 1], loop.trips = [*builder.out, block], None
+    return True
+
+
+def _straightened(body: list[Stmt]) -> Iterator[Stmt]:
+    """Opens the blocks that are left only at their ends."""
+    for statement in body:
+        if isinstance(statement, Block):
+            exits = [
+                each
+                for each in ir.walk(statement.body)
+                if isinstance(each, ir.Exit) and each.block is statement
+            ]
+            if exits in ([], statement.body[-1:]):
+                yield from _straightened(statement.body[: len(statement.body) - len(exits)])
+                continue
+        yield statement
+
+
+def _interleaved(loop: ItemLoop, position: Var, end: Var, stride: Var) -> list[Stmt]:
+    """A loop to stand before `loop`, which leaves it only the last few items."""
+    item = list(_straightened([*loop.take, *loop.run]))
+    inner = list(ir.walk(item))
+    together = 1 << (min(_MOST_INTERLEAVED // fuel.cost(item), _MOST_TOGETHER) | 1).bit_length() - 1
+    written = {variable for each in inner for variable in each.writes()}
+    inputs = set(inputs_of([*item, Return(tuple(loop.total))]))
+    if (
+        together == 1
+        or not loop.take
+        or not can_clone(item)
+        or any(isinstance(each, Loop | Return) for each in inner)
+        or not any(isinstance(each, Instr) and each.element and each.target for each in inner)
+        or not inputs & written <= {position, *loop.total}
+    ):
+        return []
+    builder, done, shared = Builder(loop.span), Block(), (inputs - {position}) | set(loop.total)
+    with builder.when(
+        builder.op(Op.LE, end, builder.op(Op.ADD, position, builder.op(Op.MUL, stride, together - 1)))
+    ):
+        builder.add(ir.Exit(done))
+    copies = []
+    for _ in range(together):
+        cloner = Cloner(shared)
+        builder.assign(cloner.variable(position), position)
+        builder.assign(position, builder.op(Op.ADD, position, stride))
+        copies.append(list(_steps(cloner.body(item), loop.total)))
+    builder.out += (statement for same in zip(*copies, strict=True) for step in same for statement in step)
+    done.body.append(Loop(builder.out, loop.span))
+    return [done]
+
+
+def _steps(item: list[Stmt], total: list[Var]) -> Iterator[list[Stmt]]:
+    """Cuts an item where another may come between: not from reading what they share to writing it."""
+    step: list[Stmt] = []
+    holds_count = holds_total = False
+    for statement in item:
+        step.append(statement)
+        holds_total |= any(
+            operand in total for each in ir.walk([statement]) for operand in (*each.reads(), *each.writes())
+        )
+        if isinstance(statement, Instr):
+            holds_count = (holds_count or TASKS in statement.args) and statement.target is not TASKS
+        if not (holds_count or holds_total):
+            yield step
+            step = []
+    yield step
