@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from vkasync._task import Call
+from vkasync._vectors import VECTORS
 from vkasync.compiler.fold import from_bytes, limits, normalise, to_bytes
 from vkasync.compiler.frontend.arrays import MAX_RANK
 from vkasync.compiler.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
@@ -53,6 +54,8 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
 
 
 def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, ValueType]]:
+    if isinstance(value, np.ndarray) and value.ndim == 1 and kind.cls in VECTORS.values():
+        value = tuple(value)
     other_struct = kind.cls and hasattr(value, "_fields") and not isinstance(value, kind.cls)
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
         raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}")

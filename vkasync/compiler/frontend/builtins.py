@@ -13,7 +13,7 @@ from typing import Any
 from vkasync import _language, _sync
 from vkasync._types import SCALAR_CLASSES
 from vkasync.compiler import intrinsics, ir
-from vkasync.compiler.frontend import arrays, tuples
+from vkasync.compiler.frontend import arrays, overloads, random_numbers, tuples, vectors  # noqa: F401
 from vkasync.compiler.frontend.coerce import (
     coerce,
     common_type,
@@ -104,6 +104,8 @@ def _type(cx: Context, value: Value, /) -> Value:
 
 @FUNCTIONS.on(abs)
 def _abs(cx: Context, value: Value, /) -> Value:
+    if method := overloads.method_for(cx, abs, value):
+        return cx.call(method, value)
     if folded := fold_literals(abs, value):
         return folded
     (scalar,) = promote(cx, value)

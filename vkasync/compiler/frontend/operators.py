@@ -119,7 +119,7 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
         if kind is ast.Mult:
             return _repeat(cx, left, right) if isinstance(left, Tuple) else _repeat(cx, right, left)
     if kind not in _PYTHON:
-        cx.refuse("`@` is not supported", "write the product as loops")
+        cx.refuse("`@` is not supported", "use va.dot for vectors, and loops for arrays")
     huge = kind in (ast.Pow, ast.LShift) and abs(known_number(right) or 0) > _LARGEST_EXPONENT
     if not huge and (folded := fold_literals(_PYTHON[kind], left, right)):
         return folded

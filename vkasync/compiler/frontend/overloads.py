@@ -9,7 +9,7 @@ from vkasync.compiler.frontend.captures import capture_attribute
 from vkasync.compiler.frontend.context import Context
 from vkasync.compiler.frontend.values import Member, Tuple, Value
 
-_ARITHMETIC: dict[type[ast.AST], str] = {
+ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -25,8 +25,8 @@ _ARITHMETIC: dict[type[ast.AST], str] = {
     ast.BitXor: "xor",
 }
 #: Each operator's method, and the one that Python tries on the right operand.
-_METHODS: dict[type[ast.AST], tuple[str, ...]] = {
-    **{kind: (name, f"r{name}") for kind, name in _ARITHMETIC.items()},
+_METHODS: dict[object, tuple[str, ...]] = {
+    **{kind: (name, f"r{name}") for kind, name in ARITHMETIC.items()},
     ast.Eq: ("eq", "eq"),
     ast.NotEq: ("ne", "ne"),
     ast.Lt: ("lt", "gt"),
@@ -36,10 +36,11 @@ _METHODS: dict[type[ast.AST], tuple[str, ...]] = {
     ast.USub: ("neg",),
     ast.UAdd: ("pos",),
     ast.Invert: ("invert",),
+    abs: ("abs",),
 }
 
 
-def method_for(cx: Context, kind: type[ast.AST], value: Value, side: int = 0) -> FunctionType | None:
+def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
     if not isinstance(value, Tuple | Member) or value.cls is None or kind not in _METHODS:
         return None
     found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
