@@ -1,0 +1,1 @@
+"""`Executor(trace=...)` and `vkasync profile`. The device's part is `shaders.trace`."""

@@ -1,0 +1,89 @@
+"""Gives each dispatch memory to record in, and collects what it wrote."""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from vkasync.device.interface import Device, Memory, Patch, Pipeline, Region
+from vkasync.shaders.layout import TRACE
+from vkasync.shaders.trace_layout import COARSE_SPANS, RECORD, SHARE, TOTALS, Totals
+from vkasync.tracing.chrome import TraceFile
+from vkasync.tracing.recording import Recording
+
+_RECORDS = 1 << 15  # in a dispatch, unless that leaves a worker with too few
+_LEAST_ROWS = COARSE_SPANS + 32
+_profiles: list[list[Recording]] = []
+
+
+@contextmanager
+def tracing_all() -> Iterator[list[Recording]]:
+    """Every executor that is opened inside is traced, and adds its recording to the list."""
+    _profiles.append([])
+    try:
+        yield _profiles[-1]
+    finally:
+        _profiles.pop()
+
+
+def tracer_for(device: Device, path: str | os.PathLike[str] | None) -> Tracer | None:
+    if not isinstance(path, str | os.PathLike | None):
+        raise TypeError(
+            f"trace must be the path of a file to write, such as 'run.json', or None, not {path!r}"
+        )
+    return Tracer(device, path) if path is not None or _profiles else None
+
+
+class Tracer:
+    """Its memory goes with the device."""
+
+    def __init__(self, device: Device, path: str | os.PathLike[str] | None) -> None:
+        self._device, self._memory = device, device.allocate(0)
+        self._opened = time.perf_counter()
+        self._recording = Recording(device.info.name, device.width, device.traits.clock_rate is not None)
+        self._file = None if path is None else TraceFile(path, [self._recording])
+        for profile in _profiles:
+            profile.append(self._recording)
+
+    def dispatch(
+        self,
+        names: tuple[str, ...],
+        control: Memory,
+        pipeline: Pipeline,
+        workers: int,
+        parameters: Sequence[int],
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        fetch: Region,
+    ) -> bytes:
+        """`Device.dispatch`, for a program with these `traced_names`. The control area starts at `control`."""
+        device, rows = self._device, max(_RECORDS // workers, _LEAST_ROWS)
+        totals = np.zeros((workers, TOTALS + SHARE * len(names)), np.uint32)
+        if self._memory.nbytes < (needed := totals.nbytes + 4 * rows * workers * RECORD):
+            self._memory.free()
+            self._memory = device.allocate(needed)
+        device.write(self._memory, 0, totals.data.cast("B"))
+        start = time.perf_counter() - self._opened
+        patches = [*patches, Patch(control, 4 * TRACE, struct.pack("<QI", self._memory.address, rows))]
+        fetched = device.dispatch(pipeline, workers, parameters, clear=clear, patches=patches, fetch=fetch)
+        end = time.perf_counter() - self._opened
+
+        device.read(self._memory, 0, totals.data.cast("B"))
+        filled = min(int(totals[:, [Totals.SPANS, Totals.MARKS]].max()), rows)
+        records = np.zeros((filled, workers, RECORD), np.uint32)
+        if filled:
+            device.read(self._memory, totals.nbytes, records.data.cast("B"))
+        clock_rate = device.traits.exact_clock_rate or device.traits.clock_rate
+        self._recording.add((start, end), clock_rate, names, totals, records)
+        return fetched
+
+    def flush(self) -> None:
+        """Brings the file up to date. It is slow, so it is for the end of a run."""
+        if self._file is not None:
+            self._file.update()
