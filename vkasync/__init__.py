@@ -27,6 +27,7 @@ from vkasync._language import (
     sum,
     yield_now,
 )
+from vkasync._random import random_f32, random_u32
 from vkasync._sync import (
     Barrier,
     Channel,
@@ -63,6 +64,7 @@ from vkasync._types import (
     u32,
     u64,
 )
+from vkasync._vectors import cross, dot, length, normalize, vec2, vec3, vec4
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import list_devices as devices
 from vkasync.executor.device_array import DeviceArray
@@ -113,7 +115,9 @@ __all__ = [
     "bitcast",
     "channels",
     "compile",
+    "cross",
     "devices",
+    "dot",
     "each",
     "events",
     "f16",
@@ -124,8 +128,12 @@ __all__ = [
     "i32",
     "i64",
     "join",
+    "length",
     "local",
     "locks",
+    "normalize",
+    "random_f32",
+    "random_u32",
     "reduce",
     "run",
     "select",
@@ -137,5 +145,8 @@ __all__ = [
     "u16",
     "u32",
     "u64",
+    "vec2",
+    "vec3",
+    "vec4",
     "yield_now",
 ]

@@ -83,7 +83,7 @@ def child_call(
         if not isinstance(leaf, Array):
             return leaf
         sites = cx.heap_sites() if lent is None else lent
-        return replace(leaf, sites=frozenset(site for site in sites if site.element is leaf.element))
+        return replace(leaf, sites=frozenset(site for site in sites if site.element == leaf.element))
 
     def start() -> tuple[Child, Callable[[], Value]]:
         with cx.located(span):

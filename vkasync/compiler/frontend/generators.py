@@ -32,6 +32,7 @@ from vkasync.compiler.frontend.values import (
     type_of,
     variables_for,
 )
+from vkasync.compiler.frontend.vectors import is_vector
 from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
 from vkasync.compiler.passes.flat_ranges import ItemLoop
 from vkasync.compiler.passes.liveness import inputs_of
@@ -57,7 +58,8 @@ def _each(cx: Context, calls: ast.expr) -> Value:
 @SYNTAX.on(_language.sum)
 def _sum(cx: Context, calls: ast.expr) -> Value:
     monoid = _Monoid(
-        lambda result: promote(cx, number(cx, result))[0], lambda a, b: binary(cx, ast.Add, a, b)
+        lambda result: result if is_vector(result) else promote(cx, number(cx, result))[0],
+        lambda a, b: binary(cx, ast.Add, a, b),
     )
     return Static(_over(cx, calls, monoid))
 
