@@ -11,7 +11,7 @@ tasks are finishing anyway, and many forks wait or memory is short, fair turns c
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, first_lane, rank_among, shuffle, sync_lanes
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import offers, trace
+from vkasync.shaders import offers
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
@@ -125,7 +125,6 @@ def _steal() -> None:
     if victim == offers.NOBODY:
         return
     task = offers.take(victim, True)
-    trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering = False
     if is_idle():
