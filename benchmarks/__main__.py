@@ -1,115 +1,96 @@
-"""Times warm runs with default settings, checks every answer, prints a table and writes JSON."""
+"""Times warm runs beside their peers, checks the answers, prints a table and writes JSON."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import sys
-import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import vkasync as va
-from benchmarks import concurrency, workloads
+from benchmarks import bfs, chart, concurrency, divergence, flat, sorting, stages, trees
+from benchmarks.measuring import Measurement, Timing, measure
+from benchmarks.workloads import Workload
 
-FORMAT_VERSION = 1
-_SECONDS_PER_WORKLOAD = 3
-
-
-@dataclass(frozen=True)
-class Measurement:
-    name: str
-    correct: bool
-    first_run_ms: float  # on a new executor, compilation included
-    median_ms: float
-    runs_ms: list[float]
-    dispatches: int  # the most in one timed run
-    tasks: int
-    peak_memory: int
-    figures: dict[str, float]  # medians
+FORMAT_VERSION = 2
+_NAME_WIDTH = 40
+_HEADING = (
+    f"{'':{_NAME_WIDTH}}{'ms':>10}{'':11}{'first ms':>9}{'tasks':>15}{'dispatches':>12}{'frames MB':>11}"
+)
 
 
-class _Run(NamedTuple):
-    milliseconds: float
-    dispatches: int
-    figures: dict[str, float]
+def catalogue(*, quick: bool) -> list[Workload]:
+    modules = (trees, flat, divergence, sorting, stages, bfs, concurrency)
+    return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 
-def measure(executor: va.Executor, name: str, work: workloads.Prepared, repeats: int) -> Measurement:
-    verdicts = []
+def _line(name: str, timing: Timing, details: str) -> str:
+    if timing.milliseconds is None:
+        return f"{name:{_NAME_WIDTH}}{timing.status}: {timing.reason}"
+    figures = "".join(f"  {value:,.2f} {label}" for label, value in timing.figures.items())
+    return f"{name:{_NAME_WIDTH}}{timing.milliseconds:10.3f}  {timing.status:9}{details}{figures}".rstrip()
 
-    def run() -> _Run:
-        dispatches, started = executor.stats.dispatches, time.perf_counter()
-        result = executor.run(work.call)
-        seconds = time.perf_counter() - started
-        verdicts.append(work.is_right(result))
-        return _Run(1000 * seconds, executor.stats.dispatches - dispatches, work.figures(seconds))
 
-    first = run()
-    tasks, deadline = executor.stats.tasks, time.perf_counter() + _SECONDS_PER_WORKLOAD
-    run()  # joins the segments that the heap grew by
-    runs = [run()]
-    while len(runs) < repeats and time.perf_counter() < deadline:
-        runs.append(run())
-    times = [each.milliseconds for each in runs]
-    return Measurement(
-        name,
-        all(verdicts),
-        first.milliseconds,
-        statistics.median(times),
-        times,
-        max(each.dispatches for each in runs),
-        tasks,
-        executor.stats.peak_memory,
-        {label: statistics.median(each.figures[label] for each in runs) for label in first.figures},
-    )
+def _print(result: Measurement) -> None:
+    counts = f"{result.tasks:15,}{result.dispatches:12}{result.peak_memory / 1e6:11.1f}"
+    print(_line(result.name, result, f"{result.first_run_ms or 0:9.0f}{counts}"))
+    for peer in result.peers:
+        verdict = ""
+        if result.milliseconds and peer.milliseconds:
+            verdict = f" we are {chart.comparison(result.milliseconds, peer.milliseconds)}"
+        print(_line(f"  {peer.name}", peer, verdict))
+    sys.stdout.flush()
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="small sizes that suit any device")
-    parser.add_argument("--device", help="an index, part of a name or vendor, or 'simulator'")
-    parser.add_argument("--subgroup-size", type=int, metavar="N")
-    parser.add_argument("--repeats", type=int, default=11, metavar="N", help="most timed runs (default: 11)")
-    parser.add_argument("-k", default="", metavar="TEXT", help="only workloads whose name contains this")
-    parser.add_argument("--json", type=Path, default=Path("benchmark-results.json"), metavar="FILE")
-    return parser.parse_args()
+    add = parser.add_argument
+    add("--quick", action="store_true", help="small sizes that suit any device")
+    add("--device", help="an index, part of a name or vendor, or 'simulator'")
+    add("--subgroup-size", type=int, metavar="N")
+    add("--repeats", type=int, default=101, metavar="N", help="most timed runs (default: %(default)s)")
+    add("-k", action="append", metavar="TEXT", help="only workloads whose name has this; may be repeated")
+    add("--json", type=Path, default=Path("benchmark-results.json"), metavar="FILE")
+    add("--chart", type=Path, metavar="FILE", help="also draw the comparison with the peers, as SVG")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    for path in filter(None, (options.json, options.chart)):
+        if path.is_dir() or not path.parent.is_dir():
+            parser.error(f"cannot write {path}: give a file in a folder that exists")
+    return options
+
+
+def _choose(every: list[Workload], texts: list[str]) -> list[Workload]:
+    for text in texts:
+        if not any(text.lower() in each.name.lower() for each in every):
+            sys.exit(f"no workload matches {text!r}; there are: {'; '.join(each.name for each in every)}")
+    return [each for each in every if any(text.lower() in each.name.lower() for text in texts)]
 
 
 def main() -> int:
     options = _options()
-    every = workloads.quick() if options.quick else workloads.full()
-    every += concurrency.workloads(quick=options.quick)
-    chosen = [workload for workload in every if options.k.lower() in workload.name.lower()]
-    if not chosen:
-        sys.exit(f"no workload matches {options.k!r}; there are: {', '.join(each.name for each in every)}")
+    chosen = _choose(catalogue(quick=options.quick), options.k or [""])
+    open_executor = partial(va.Executor, options.device, options.subgroup_size)
+    with open_executor() as executor:
+        device, width = executor.device, executor.subgroup_size
+    print(f"{device.name}, {device.driver} {device.driver_version}, subgroup size {width}\n{_HEADING}")
     results: list[Measurement] = []
     for workload in chosen:
-        with va.Executor(options.device, options.subgroup_size) as executor:
-            device, width = executor.device, executor.subgroup_size
-            if not results:
-                print(f"{device.name}, {device.driver} {device.driver_version}, subgroup size {width}")
-                print(
-                    f"{'':14}{'median ms':>11}{'first ms':>10}{'tasks':>14}{'dispatches':>12}{'frames MB':>11}"
-                )
-            if (work := workload.prepare(executor)) is None:
-                print(f"{workload.name:14}skipped: it needs a device with a clock")
-                continue
-            result = measure(executor, workload.name, work, options.repeats)
-        results.append(result)
-        print(
-            f"{result.name:14}{result.median_ms:11.2f}{result.first_run_ms:10.0f}{result.tasks:14,}"
-            f"{result.dispatches:12}{result.peak_memory / 1e6:11.1f}  {'ok' if result.correct else 'WRONG'}",
-            *(f" {value:,.2f} {label}" for label, value in result.figures.items()),
-            flush=True,
-        )
-    report = {"version": FORMAT_VERSION, "device": asdict(device), "subgroup_size": width}
-    options.json.write_text(
-        json.dumps(report | {"results": [asdict(each) for each in results]}, indent=2) + "\n"
-    )
-    return 0 if all(result.correct for result in results) else 1
+        results.append(measure(workload, open_executor, options.repeats))
+        _print(results[-1])
+        report = {
+            "version": FORMAT_VERSION,
+            "device": asdict(device),
+            "subgroup_size": width,
+            "results": [asdict(each) for each in results],
+        }
+        options.json.write_text(json.dumps(report) + "\n")  # each time, so that an interrupt loses little
+    if options.chart:
+        options.chart.write_text(chart.draw(report), encoding="utf-8")
+    return 0 if all(result.is_sound for result in results) else 1
 
 
 if __name__ == "__main__":

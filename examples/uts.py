@@ -59,9 +59,12 @@ THRESHOLDS = tuple(
 
 
 def geometric_children(digest: Digest) -> int:
+    """Counts the thresholds that the draw reaches, ten at a time; few nodes get past the first ten."""
     count = 0
-    while count < len(THRESHOLDS) and draw(digest) >= THRESHOLDS[count]:
-        count += 1
+    for first in va.static_range(0, len(THRESHOLDS), 10):
+        if draw(digest) >= THRESHOLDS[first]:
+            for threshold in THRESHOLDS[first : first + 10]:
+                count += draw(digest) >= threshold
     return count
 
 

@@ -10,14 +10,27 @@ import sys
 import zipfile
 from pathlib import Path
 from unittest.mock import Mock
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import vkasync as va
 from benchmarks import __main__ as benchmarks
-from benchmarks import concurrency, workloads
-from examples import basics, fib, first_hit, pipeline, queens, ring, shortest_paths, sieve, uts
+from benchmarks import chart, workloads
+from examples import (
+    basics,
+    cilksort,
+    fib,
+    first_hit,
+    pipeline,
+    queens,
+    ring,
+    shortest_paths,
+    sieve,
+    skynet,
+    uts,
+)
 from vkasync import _cli, _demo
 
 ROOT = Path(__file__).parents[1]
@@ -48,8 +61,20 @@ def test_fib(run_main):
     assert run_main(fib, 12)[1].startswith("fib(12) = 144: 465 tasks")
 
 
-def test_queens(run_main):
-    assert run_main(queens, 6)[1].startswith("6 queens: 4 solutions")
+@pytest.mark.parametrize(
+    ("n", "serial_row", "count"), [(6, 7, 4), (6, 5, 4), (8, 0, 92), (1, 0, 1), (3, 1, 0)]
+)
+def test_queens(run_main, n, serial_row, count):
+    assert run_main(queens, n, "--serial-row", serial_row)[1].startswith(f"{n} queens: {count} solutions")
+
+
+def test_skynet(run_main):
+    assert run_main(skynet, 2)[1] == "100 leaves add up to 4,950\n"
+
+
+@pytest.mark.parametrize("count", [0, 1, 33, 1100])
+def test_cilksort(run_main, count):
+    assert run_main(cilksort, count)[1].startswith(f"sorted {count:,} keys")
 
 
 def test_uts_counts_a_published_tree(run_main, needs_vulkan):
@@ -86,6 +111,8 @@ def test_shortest_paths_on_a_grid(run_main, options):
 @pytest.mark.parametrize(
     ("module", "arguments", "answer"),
     [
+        (skynet, (1,), 44),
+        (cilksort, (5,), None),
         (ring, ("--hops", 3), 2),
         (sieve, ("--limit", 10), 4),
         (pipeline, ("--items", 2), pipeline.Summary(2, 2, 0)),
@@ -185,17 +212,44 @@ def test_demo_fails_on_a_wrong_answer(run_main, monkeypatch):
 def test_quick_benchmarks(run_main, tmp_path):
     status, output = run_main(benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json")
     results = json.loads((tmp_path / "out.json").read_text())["results"]
-    names = [each.name for each in workloads.quick() + concurrency.workloads(quick=True)]
-    measured = [name for name in names if f"{name:14}skipped" not in output]
-    assert set(names) - set(measured) <= {"parked"}  # which needs a clock
-    assert (status, output.count("  ok")) == (0, len(measured))
-    assert [(each["name"], each["correct"]) for each in results] == [(name, True) for name in measured]
+    assert [each["name"] for each in results] == [each.name for each in benchmarks.catalogue(quick=True)]
+    assert {each["name"] for each in results if each["status"] != "ok"} <= {"parked"}  # which needs a clock
+    assert status == 0 and "skipped: GLSL needs a Vulkan device" in output
 
 
-def test_benchmarks_fail_on_a_wrong_answer(run_main, tmp_path, monkeypatch):
-    monkeypatch.setattr(workloads, "quick", lambda: [workloads.fixed("miscounted", fib.fib(5), 6)])
-    status, output = run_main(benchmarks, "--quick", "-k", "miscounted", "--json", tmp_path / "out.json")
-    assert status == 1 and "WRONG" in output
+def test_benchmarks_run_glsl_and_draw_the_chart(run_main, tmp_path, needs_vulkan):
+    if not (shutil.which("glslang") or shutil.which("glslangValidator")):
+        pytest.skip("needs glslang")
+    files = "--json", tmp_path / "out.json", "--chart", tmp_path / "out.svg"
+    assert run_main(benchmarks, "--quick", "--repeats", 1, "-k", "saxpy", *files, device="0")[0] == 0
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    (peer,) = result["peers"]
+    assert peer["status"] == "ok"
+    assert (
+        chart.comparison(result["milliseconds"], peer["milliseconds"])
+        in ElementTree.parse(files[-1]).getroot().itertext()
+    )
+
+
+def test_benchmarks_go_on_after_a_failure(run_main, tmp_path, monkeypatch):
+    def beside(peer):
+        work = workloads.Prepared(lambda: 5, lambda result: result == 5, peers=[workloads.Peer("peer", peer)])
+        return workloads.Workload("beside", lambda executor: work)
+
+    answers = iter([5, 6, 5])
+    faulty = [
+        (workloads.fixed("miscounted", fib.fib(5), 6), ["WRONG"]),
+        (workloads.Workload("broken", Mock(side_effect=MemoryError)), ["FAILED"]),
+        (beside(lambda cleanup: workloads.Prepared(answers.__next__, (5).__eq__)), ["ok", "WRONG"]),
+        (beside(Mock(side_effect=OSError)), ["ok", "FAILED"]),
+    ]
+    sound = beside(Mock(side_effect=workloads.Unavailable("no library")))
+    for workload, statuses in faulty:
+        monkeypatch.setattr(benchmarks, "catalogue", Mock(return_value=[workload, sound]))
+        assert run_main(benchmarks, "--repeats", 2, "--json", tmp_path / "out.json")[0] == 1
+        results = json.loads((tmp_path / "out.json").read_text())["results"]
+        found = [each["status"] for result in results for each in (result, *result["peers"])]
+        assert found == [*statuses, "ok", "skipped"]
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,133 @@
+"""Breadth-first search from a corner of a grid that lacks a tenth of its edges: many levels, all small."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import vkasync as va
+from benchmarks import cuda
+from benchmarks.workloads import Peer, Prepared, Workload, filling
+
+_UNSEEN = 2**31 - 1
+_CUDA_LEVEL = """
+extern "C" __global__ void expand(
+    const int* starts, const int* targets, int* levels, int* queues, int* sizes, int vertices, int level
+) {
+    const int* frontier = queues + level % 2 * vertices;
+    int* next = queues + (level + 1) % 2 * vertices;
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < sizes[level]; i += gridDim.x * blockDim.x)
+        for (int edge = starts[frontier[i]], end = starts[frontier[i] + 1]; edge < end; edge++)
+            if (atomicMin(&levels[targets[edge]], level + 1) > level + 1)
+                next[atomicAdd(&sizes[level + 1], 1)] = targets[edge];
+}
+"""
+
+
+class Search(NamedTuple):
+    """A graph in compressed sparse rows, the result, and room for every vertex."""
+
+    starts: va.Array[int]
+    targets: va.Array[int]
+    levels: va.Array[int]
+    queue: va.Array[int]
+
+
+@va.task
+async def forget(levels: va.Array[int], vertex: int) -> None:
+    levels[vertex] = _UNSEEN
+
+
+@va.task
+async def expand(search: Search, end: va.Array[int], vertex: int, level: int) -> None:
+    for edge in range(search.starts[vertex], search.starts[vertex + 1]):
+        target = search.targets[edge]
+        if level < va.atomic_min(search.levels, target, level):
+            search.queue[va.atomic_add(end, 0, 1)] = target
+
+
+@va.task
+async def by_levels(search: Search, source: int) -> None:
+    """The plain way: every level forks a task for each vertex of its frontier, and joins them."""
+    await va.each(forget(search.levels, vertex) for vertex in range(len(search.levels)))
+    end = va.local(int, 1)
+    search.levels[source], search.queue[0], end[0] = 0, source, 1
+    start, level = 0, 0
+    while start < end[0]:
+        frontier, start, level = search.queue[start : end[0]], end[0], level + 1
+        await va.each(expand(search, end, vertex, level) for vertex in frontier)
+
+
+class _Problem(NamedTuple):
+    starts: NDArray[np.int32]
+    targets: NDArray[np.int32]
+    levels: NDArray[np.int32]  # from vertex 0
+
+
+@lru_cache(1)
+def _problem(side: int) -> _Problem:
+    vertices = np.arange(side * side, dtype=np.int32).reshape(side, side)
+    across, down = np.random.default_rng(0).random((2, side, side)) >= 0.1
+    neighbours = np.full((side, side, 4), -1, np.int32)
+    neighbours[1:, :, 0] = np.where(down[:-1], vertices[:-1], -1)
+    neighbours[:, 1:, 1] = np.where(across[:, :-1], vertices[:, :-1], -1)
+    neighbours[:, :-1, 2] = np.where(across[:, :-1], vertices[:, 1:], -1)
+    neighbours[:-1, :, 3] = np.where(down[:-1], vertices[1:], -1)
+    table = neighbours.reshape(-1, 4)
+
+    levels, frontier, level = np.full(side * side, _UNSEEN, np.int32), np.zeros(1, np.int32), 0
+    while frontier.size:
+        levels[frontier], level = level, level + 1
+        near = table[frontier].ravel()
+        frontier = np.unique(near[(near >= 0) & (levels[near] == _UNSEEN)])
+    assert np.mean(levels != _UNSEEN) > 0.9, "the corner is cut off"
+    starts = np.append(0, np.cumsum((table >= 0).sum(axis=1))).astype(np.int32)
+    return _Problem(starts, table[table >= 0], levels)
+
+
+def _kernel_per_level(executor: va.Executor, problem: _Problem, blind: int, cleanup: ExitStack) -> Prepared:
+    """It launches `blind` levels before it asks the device whether the frontier is empty."""
+    cupy, vertices = cuda.cupy(executor), len(problem.levels)
+    kernel = cupy.RawKernel(_CUDA_LEVEL, "expand")
+    levels, queues, sizes = (cupy.empty(n, np.int32) for n in (vertices, 2 * vertices, vertices + blind + 1))
+    arguments = cupy.asarray(problem.starts), cupy.asarray(problem.targets), levels, queues, sizes
+    count = np.int32(vertices)
+
+    def run() -> None:
+        levels.fill(_UNSEEN)
+        sizes.fill(0)
+        levels[0], queues[0], sizes[0], done = 0, 0, 1, 0
+        while int(sizes[done]):
+            for level in np.arange(done, done + blind, dtype=np.int32):
+                kernel((64,), (64,), (*arguments, count, level))
+            done += blind
+
+    return Prepared(run, lambda _: np.array_equal(levels.get(), problem.levels))
+
+
+def _search(name: str, form: Callable[[Search, int], va.Call[None]], side: int) -> Workload:
+    def prepare(executor: va.Executor) -> Prepared:
+        problem = _problem(side)
+        levels, queue = executor.zeros(side * side, np.int32), executor.zeros(side * side, np.int32)
+        peer = partial(_kernel_per_level, executor, problem)
+        return Prepared(
+            form(Search(executor.array(problem.starts), executor.array(problem.targets), levels, queue), 0),
+            lambda _: np.array_equal(levels.numpy(), problem.levels),
+            reset=filling(levels, 0),
+            peers=[
+                Peer("CuPy, 64 levels between checks", partial(peer, 64)),
+                Peer("CuPy, a check at every level", partial(peer, 1)),
+            ],
+        )
+
+    return Workload(f"BFS {side} by {side}, {name}", prepare)
+
+
+def workloads(*, quick: bool) -> list[Workload]:
+    side = 8 if quick else 2000
+    return [_search("an each a level", by_levels, side)]

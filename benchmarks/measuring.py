@@ -1,0 +1,126 @@
+"""Times a workload and its peers in the same way, and checks their answers."""
+
+from __future__ import annotations
+
+import statistics
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+import vkasync as va
+from benchmarks.workloads import Peer, Prepared, Published, Unavailable, Workload
+
+_SECONDS_OF_RUNS = 0.5
+_SECONDS_FOR_A_TAIL = 3
+_RUNS_FOR_A_TAIL = 10  # times as many as for a median
+_CHEAP_CHECK_SECONDS = 0.02
+_FIRST_RUN_TIMEOUT = 60
+
+
+@dataclass
+class Timing:
+    name: str
+    status: Literal["ok", "WRONG", "FAILED", "skipped", "published"] = "ok"
+    reason: str = ""  # why it failed or was skipped
+    milliseconds: float | None = None
+    percentile: int = 50
+    first_run_ms: float | None = None  # for vkasync, compiling is part of it
+    runs_ms: list[float] = field(default_factory=list)
+    figures: dict[str, float] = field(default_factory=dict)  # medians
+
+
+@dataclass
+class Measurement(Timing):
+    tasks: int = 0  # in a run, on average
+    dispatches: int = 0  # likewise
+    peak_memory: int = 0
+    peers: list[Timing] = field(default_factory=list)
+
+    @property
+    def is_sound(self) -> bool:
+        return all(each.status not in ("WRONG", "FAILED") for each in (self, *self.peers))
+
+
+class _Run(NamedTuple):
+    seconds: float
+    checking_seconds: float
+    figures: dict[str, float]
+
+
+def _run(timing: Timing, work: Prepared, run: Callable[[], Any], *, checked: bool) -> _Run:
+    before = time.perf_counter()
+    if checked:
+        work.reset()
+    started = time.perf_counter()
+    result = run()
+    seconds = time.perf_counter() - started
+    if checked and not work.is_right(result):
+        timing.status = "WRONG"
+    return _Run(seconds, time.perf_counter() - before - seconds, work.figures(seconds))
+
+
+def _time(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -> int:
+    """Every run is checked, or the first and the last where that is slow. Gives the number of runs."""
+    if isinstance(work.call, va.Call):
+        run: Callable[[], Any] = partial(executor.run, work.call)
+        first = _run(timing, work, partial(executor.run, work.call, _FIRST_RUN_TIMEOUT), checked=True)
+    else:
+        run = work.call
+        first = _run(timing, work, run, checked=True)
+    checked, is_tail = first.checking_seconds < _CHEAP_CHECK_SECONDS, timing.percentile > 50
+    most, allowed = (
+        (repeats * _RUNS_FOR_A_TAIL, _SECONDS_FOR_A_TAIL) if is_tail else (repeats, _SECONDS_OF_RUNS)
+    )
+    runs: list[_Run] = []
+    spent = 0.0
+    while len(runs) < most and spent < allowed:
+        runs.append(_run(timing, work, run, checked=checked))
+        spent += runs[-1].seconds + runs[-1].checking_seconds
+    if not checked:
+        runs.append(_run(timing, work, run, checked=True))
+    timing.first_run_ms, timing.runs_ms = 1000 * first.seconds, [1000 * each.seconds for each in runs]
+    timing.milliseconds = float(np.percentile(timing.runs_ms, timing.percentile))
+    timing.figures = {name: statistics.median(each.figures[name] for each in runs) for name in first.figures}
+    return 1 + len(runs)
+
+
+def _attempt(timing: Timing, action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Unavailable as error:
+        timing.status, timing.reason = "skipped", str(error)
+    except Exception as error:
+        traceback.print_exc()
+        timing.status, timing.reason = "FAILED", f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+def _measure_peer(peer: Peer | Published, executor: va.Executor, repeats: int) -> Timing:
+    if isinstance(peer, Published):
+        return Timing(peer.name, "published", milliseconds=peer.milliseconds)
+    timing = Timing(peer.name)
+    with ExitStack() as cleanup:
+        _attempt(timing, lambda: _time(timing, peer.prepare(cleanup), executor, repeats))
+    return timing
+
+
+def measure(workload: Workload, open_executor: Callable[..., va.Executor], repeats: int) -> Measurement:
+    """On an executor of its own, so that a failure spoils nothing else."""
+    result = Measurement(workload.name, percentile=workload.percentile)
+
+    def measure_all() -> None:
+        with open_executor(**workload.options) as executor:
+            if (work := workload.prepare(executor)) is None:
+                raise Unavailable("it needs a device with a clock")
+            runs, stats = _time(result, work, executor, repeats), executor.stats
+            result.tasks, result.dispatches = round(stats.tasks / runs), round(stats.dispatches / runs)
+            result.peak_memory = stats.peak_memory
+            result.peers = [_measure_peer(peer, executor, repeats) for peer in work.peers]
+
+    _attempt(result, measure_all)
+    return result
