@@ -30,6 +30,7 @@ from vkasync.executor.run import Engine, Run, Stats
 from vkasync.executor.transfers import Transfers
 from vkasync.executor.tuning import tuning_for
 from vkasync.executor.workspace import Crew, Workspace
+from vkasync.tracing.tracer import tracer_for
 
 _R = TypeVar("_R")
 _MOST_WORKGROUPS = 65535
@@ -68,6 +69,7 @@ class Executor:
     slice_ms: the longest single dispatch. With None there is no limit, so no timeout or Ctrl-C either.
     checks: False drops the index and arithmetic checks.
     seed: makes the simulator interleave workgroups adversarially and repeatably.
+    trace: a file for the timeline of all runs, in the Chrome trace format.
     """
 
     __module__ = "vkasync"
@@ -82,6 +84,7 @@ class Executor:
         *,
         checks: bool = True,
         seed: int | None = None,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         workgroups = _whole("workgroups", workgroups, 1, _MOST_WORKGROUPS)
         memory = _whole("memory", memory, _LEAST_MEMORY)
@@ -94,11 +97,13 @@ class Executor:
         tuning = tuning_for(opened.info, opened.traits)
         memory = memory or tuning.most_heap_bytes
         crew = Crew(workgroups, opened.traits.compute_units * tuning.workers_per_unit, memory)
-        self._programs = Programs(opened, BuildOptions(opened.width, opened.traits, tuning, checks), crew)
+        tracer = tracer_for(opened, trace)
+        options = BuildOptions(opened.width, opened.traits, tuning, checks, traced=tracer is not None)
+        self._programs = Programs(opened, options, crew)
         heap = FrameHeap(opened, tuning.first_heap_bytes, memory)
         seconds = slice_ms and slice_ms / 1000
         self._engine = Engine(
-            self._connection, opened, heap, Workspace(opened), tuning.patience, seconds, Stats()
+            self._connection, opened, heap, Workspace(opened), tuning.patience, seconds, Stats(), tracer
         )
 
     @property
@@ -158,6 +163,8 @@ class Executor:
         finally:
             self._is_running = False
             transfers.close()
+            if engine.tracer:
+                engine.tracer.flush()
 
     def array(self, values: ArrayLike, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""

@@ -14,6 +14,7 @@ from vkasync.compiler.frontend.captures import unchanged
 from vkasync.compiler.frontend.context import refuse_at
 from vkasync.compiler.frontend.types import parts_of
 from vkasync.compiler.ir import Buffer, Kernel, Type
+from vkasync.compiler.passes.flat_ranges import flatten_ranges
 from vkasync.compiler.passes.lifetimes import keep_escaping_storage
 from vkasync.compiler.passes.liveness import Liveness
 from vkasync.compiler.passes.machine import STATE_MASK, Stack, State
@@ -27,6 +28,7 @@ from vkasync.executor.state_table import block_words, state_table
 from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
+from vkasync.tracing.instrument import instrument
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
@@ -42,6 +44,7 @@ class BuildOptions:
     tuning: Tuning
     checks: bool
     huge_arrays: bool = False
+    traced: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,7 @@ class Program:
     wait_sites: list[WaitSite]
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
     captures: tuple[tuple[Callable[[], object], object], ...]
+    traced_names: tuple[str, ...]
 
     @property
     def result_words(self) -> int:
@@ -100,8 +104,10 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     unit, tasks = _compile(root, constants, options)
     keeps_storage = keep_escaping_storage(tasks)
     written = written_addresses(tasks)
+    tasks = flatten_ranges(tasks)
     machines = StateMachines(tasks, stack)
     _check_sizes(machines.states, tasks[0])
+    traced_names = instrument(machines, unit.links, traced=options.traced)
 
     largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
@@ -150,6 +156,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         wait_sites=list(unit.wait_sites),
         written=tuple(parameter in written for parameter in tasks[0].parameters),
         captures=tuple(unit.captures.values()),
+        traced_names=traced_names,
     )
 
 

@@ -6,6 +6,7 @@ import random
 import struct
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device, Patch, Region
@@ -30,6 +31,7 @@ from vkasync.shaders.layout import (
     Setting,
     granules,
 )
+from vkasync.tracing.tracer import Tracer
 
 # Without a limit, a context that no worker is free to adopt would wait for ever.
 _SLICE_WHILE_CONTEXTS_WAIT = 2.0
@@ -61,6 +63,7 @@ class Engine:
     patience: int
     slice_seconds: float | None
     stats: Stats
+    tracer: Tracer | None
 
 
 class Run:
@@ -140,7 +143,10 @@ class Run:
         news[0], news[CURSOR - NONCE] = self.nonce, heap.cursor
         news[DISPATCH - NONCE], news[HOST_MICROSECONDS - NONCE] = engine.stats.dispatches, int(started * 1e6)
         packed = struct.pack(f"<{len(news)}I", *(word & 0xFFFFFFFF for word in news))
-        data = engine.device.dispatch(
+        dispatch = engine.device.dispatch
+        if engine.tracer:
+            dispatch = partial(engine.tracer.dispatch, loaded.program.traced_names, memory)
+        data = dispatch(
             loaded.pipeline,
             loaded.workers,
             engine.workspace.address_words(loaded, heap.addresses()) + [settings[each] for each in Setting],

@@ -47,7 +47,8 @@ UNLIMITED = 0xFFFFFFFF
 # The control area. The host zeroes it before each dispatch, writes from NONCE to CURSOR, and reads from CURSOR on.
 STOP_COPIES = 16  # so that idle workers do not all poll one line
 STOP = 0
-NONCE = STOP + STOP_COPIES * LINE  # differs from run to run
+TRACE = STOP + STOP_COPIES * LINE  # an address and a number of rows; see `trace_layout`
+NONCE = TRACE + LINE  # differs from run to run
 DISPATCH = NONCE + 1  # a serial number
 HOST_MICROSECONDS = NONCE + 2  # the host's time just before it
 CURSOR = NONCE + LINE  # the handle of the next unused granule
@@ -123,6 +124,7 @@ class Row(FromZero):
     CHILD_INPUTS = auto()
     COMBINE = auto()  # 0 unless this is a range task
     TOTAL_WORDS = auto()
+    GRAIN = auto()
     BLOCK_WORDS = auto()  # for a join, the task with all its unstarted children; for a range, one split
 
 

@@ -21,6 +21,7 @@ from vkasync.shaders.layout import Area, Setting
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, uniform, worker
 
 NOBODY = 0xFFFFFFFF
+ALONE = 1 << 31  # in a cell: its task is meant for a whole worker, so a thief takes no other
 
 
 def own_cell() -> u32:
@@ -53,11 +54,16 @@ def find_victim() -> u32:
     return uniform(shuffle(victim, first_lane(hinted)))
 
 
-def take(victim: u32, wanted: bool) -> u32:
+def peek(victim: u32) -> u32:
+    """What the victim's cell for this lane holds. It only guides the choice of what to take."""
+    return atomic_load(area(Area.OFFERS), victim * WIDTH + cpu.lane)
+
+
+def take(victim: u32, wanted: bool, whole: bool = True) -> u32:
     """Empties the victim's cell for each lane that wants it. Gives the task, or 0."""
     task: u32 = 0
     if wanted:
-        if cpu.lane == 0:
+        if cpu.lane == 0 and whole:
             atomic_store(area(Area.HINTS), victim, 0)
         task = atomic_exchange(area(Area.OFFERS), victim * WIDTH + cpu.lane, 0)
         if task != 0:

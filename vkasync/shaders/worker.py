@@ -6,7 +6,7 @@ No worker waits for another, and no lane for another lane. Any one worker can fi
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, lane_index, sync_lanes, worker_index
 from vkasync.compiler.passes.machine import FAILED, cpu
-from vkasync.shaders import contexts, heap, offers, rounds, slices
+from vkasync.shaders import contexts, heap, offers, rounds, slices, trace
 from vkasync.shaders.layout import NONCE, Area, Setting
 from vkasync.shaders.state import (
     WAITS,
@@ -61,6 +61,7 @@ def _begin() -> None:
     copy_state_table()
     sync_lanes()
     slices.start()
+    trace.start()
 
 
 def _leave() -> None:
@@ -69,4 +70,5 @@ def _leave() -> None:
     if rounds.has_work():
         contexts.save(offer)
     heap.close_heap()
+    trace.finish()
     slices.finish()
