@@ -39,7 +39,7 @@ BODIES = [
     ("y = 0\ny += x\n$y = f$", "`y` is given both i32 and f32", "use another name"),
     ("$y: int = f$", "`y` is i32, but this is f32", "va.i32(...)"),
     ("y: $list[int]$ = 0", "cannot hold a value of type list[int]", "va.Array"),
-    ("y: $va.u8$ = 0", "only for array elements", "scalar type"),
+    ("y: $va.u8$ = 0", "only for array elements", "as int"),
     ("if x: y = 1\nx = $y$", "`y` may be unassigned", "every path"),
     ("if x or (y := 1): x = $y$", "`y` may be unassigned", "every path"),
     ("for i in range(x): pass\nx = $i$", "`i` may be unassigned", "every path"),

@@ -201,7 +201,7 @@ def test_a_failure_leaves_numpy_arguments_unchanged_and_device_arrays_written(an
         (np.zeros((3, 4)), r"int32 .* not of float64; convert it with \.astype\(np\.int32\)"),
         (np.zeros((3, 4), np.uint32), "int32 .* not of uint32"),
         (np.zeros((3, 4), object), "not of object"),
-        (np.zeros((3, 4), [("a", "i4")]), "not of void32"),
+        (np.zeros((3, 4), [("a", "i4")]), r"not of \(a: int32\)"),
         (np.zeros(3, np.int32), r"2 dimension.* not shape \(3,\)"),
         (np.ma.array(grid()), "not MaskedArray"),
         ([[1]], "not list"),

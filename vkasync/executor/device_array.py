@@ -11,22 +11,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vkasync._types import SCALAR_TYPES
 from vkasync.compiler.frontend.arrays import MAX_RANK
-from vkasync.compiler.ir import Type
+from vkasync.compiler.frontend.hints import is_struct
+from vkasync.executor import dlpack
 from vkasync.executor.connection import Connection
+from vkasync.executor.dtypes import converted
+from vkasync.executor.dtypes import element_dtype as element_dtype
 
 MOST_ELEMENTS = (1 << 31) - 1
-_DTYPES = [kind.value for kind in Type]
-
-
-def element_dtype(dtype: Any) -> np.dtype[Any]:
-    """The native dtype for a NumPy dtype or a scalar type. As in tasks, `int` and `float` have 32 bits."""
-    known = SCALAR_TYPES.get(dtype) if isinstance(dtype, type) else None
-    found = np.dtype(known.value if known else dtype).newbyteorder("=")
-    if found.name not in _DTYPES:
-        raise TypeError(f"a device array cannot hold {found}; it can hold {', '.join(_DTYPES)}")
-    return found
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -140,6 +132,10 @@ class DeviceArray:
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         view = self._select(key)
+        if is_foreign(value):
+            value = dlpack.Borrowed(value).on_host()
+        if view.dtype.names:
+            value = converted(value, view.dtype)
         if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (view.shape, view.dtype):
             staged = np.ascontiguousarray(value)
         else:
@@ -157,6 +153,23 @@ class DeviceArray:
         if copy is False:
             raise ValueError("a device array cannot come to the host without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """Exports a copy in host memory."""
+        if copy is False or tuple(dl_device or dlpack.HOST) != dlpack.HOST:
+            raise BufferError("a device array can be exported only as a copy in host memory")
+        if self._dtype.names:
+            raise BufferError("DLPack has no structured types; take a field of .numpy()")
+        knows_versions = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        return (
+            self.numpy().__dlpack__(max_version=max_version) if knows_versions else self.numpy().__dlpack__()
+        )
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Where `__dlpack__` puts its copy."""
+        return dlpack.HOST
 
     def __eq__(self, other: object) -> Any:
         """By element, on the host. Python's default would make `a == 0` quietly false."""
@@ -187,3 +200,20 @@ def new_array(connection: Connection, shape: tuple[int, ...], dtype: np.dtype[An
     """Its contents are undefined."""
     check_shape(shape)
     return DeviceArray(Storage(connection, math.prod(shape) * dtype.itemsize), 0, shape, dtype)
+
+
+def is_foreign(value: object) -> bool:
+    """Whether it is another library's array."""
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | DeviceArray | type)
+
+
+def array_from(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
+    """A copy of anything that NumPy makes an array of, of a list of NamedTuples, or of a DLPack object."""
+    if is_foreign(values):
+        values = dlpack.Borrowed(values).on_host()
+    elif dtype is None and isinstance(values, list) and values and is_struct(type(values[0])):
+        dtype = type(values[0])
+    source = np.asarray(values) if dtype is None else converted(values, element_dtype(dtype))
+    array = new_array(connection, source.shape, element_dtype(source.dtype))
+    array[...] = source
+    return array

@@ -56,6 +56,10 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
 def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, ValueType]]:
     if isinstance(value, np.ndarray) and value.ndim == 1 and kind.cls in VECTORS.values():
         value = tuple(value)
+    elif isinstance(value, np.void) and (names := value.dtype.names):  # an element of a structured array
+        value = (
+            tuple(value[field] for field in names) if names == getattr(kind.cls, "_fields", names) else value
+        )
     other_struct = kind.cls and hasattr(value, "_fields") and not isinstance(value, kind.cls)
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
         raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}")
@@ -98,8 +102,8 @@ def _encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], tra
         raise TypeError(f"{name} is a {kind}, which only a task can create; run a task that calls this one")
     flags = [next(written) for _ in parts_of(kind)]
     if isinstance(kind, ArrayType):
-        address = transfers.address_of(name, value, kind, written=flags[1])
-        return _ARRAY_FORMATS[kind.rank].pack(address, *value.shape)
+        address, shape = transfers.place_of(name, value, kind, written=flags[1])
+        return _ARRAY_FORMATS[kind.rank].pack(address, *shape[: kind.rank])
     checked_constant(name, value, kind)
     return to_bytes(Type.I32, list(kind.cls).index(value)) if isinstance(kind, EnumType) else b""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -13,15 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync._errors import DeviceError
-from vkasync.compiler.frontend.types import ArrayType
-from vkasync.compiler.ir import Type
+from vkasync.compiler.frontend.types import ArrayType, dtype_of
 from vkasync.device.interface import Memory, Patch
+from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
-from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape
+from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is_foreign
+from vkasync.executor.dlpack import Borrowed
 
 _PATCH_BYTES = 16384  # this much travels with the first dispatch rather than on its own
 _OVERLAP_EFFORT = 1_000_000  # the exact answer can take exponential time
-_DTYPES: dict[Type, np.dtype[Any]] = {kind: np.dtype(kind.value) for kind in Type}
 
 
 @dataclass
@@ -29,11 +30,34 @@ class _Copy:
     name: str
     array: NDArray[Any]
     memory: Memory
-    dtype: np.dtype[Any]  # in the device's byte order
+    dtype: np.dtype[Any]  # in the device's byte order and alignment
     written: bool
+    remote: Borrowed | None  # in another API's device memory; `array` is then a copy of it
 
     def staged(self) -> NDArray[Any]:
         return np.ascontiguousarray(self.array, self.dtype)
+
+    def differs_from(self, result: NDArray[Any]) -> bool:
+        return _differ(result, self.staged())
+
+    def may_overlap(self, other: _Copy) -> bool:
+        if self.remote and other.remote:
+            return self.remote.may_overlap(other.remote)
+        return _may_overlap(self.array, other.array)
+
+
+def _differ(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """By their bits, without the padding of structures."""
+    if a.dtype.names:
+        return any(_differ(a[name], b[name]) for name in a.dtype.names)
+    return bytes_of(np.ascontiguousarray(a)) != bytes_of(np.ascontiguousarray(b))
+
+
+def bytes_on_device(value: Any) -> int:
+    """0 for what is no array."""
+    if isinstance(value, np.ndarray | DeviceArray):
+        return value.size * (dtypes.on_device(value.dtype) if value.dtype.names else value.dtype).itemsize
+    return Borrowed(value).nbytes if is_foreign(value) else 0
 
 
 def _identity(array: NDArray[Any]) -> tuple[object, ...]:
@@ -47,38 +71,50 @@ class Transfers:
         self._connection, self._device = connection, connection.device
         self._copies: dict[tuple[object, ...], _Copy] = {}
         self._resident: list[DeviceArray] = []
+        self._fetched: dict[tuple[object, ...], NDArray[Any]] = {}
+        self.heap: Sequence[Memory] = ()  # where a result from `va.alloc` may lie
 
-    def address_of(self, name: str, array: Any, kind: ArrayType, written: bool) -> int:
+    def place_of(self, name: str, array: Any, kind: ArrayType, written: bool) -> tuple[int, tuple[int, ...]]:
+        """The array's address on the device, and its shape."""
+        remote = None
         if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
-            if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
-                raise TypeError(f"{name} must be a NumPy array or a device array, not {type(array).__name__}")
-            array = np.asarray(array)
-        dtype = _DTYPES[kind.element]
-        if array.dtype != dtype and array.dtype != dtype.newbyteorder():
-            remedy = (
-                "make it with dtype={}" if isinstance(array, DeviceArray) else "convert it with .astype({})"
-            )
-            raise TypeError(
-                f"{name} must be an array of {dtype} ({kind}), not of {array.dtype.name}; "
-                + remedy.format(f"np.{dtype.type.__name__}")
-            )
-        if array.ndim != kind.rank:
-            raise TypeError(f"{name} must have {kind.rank} dimension(s) ({kind}), not shape {array.shape}")
+            array, remote = self._as_numpy(name, array)
+        if array.dtype != dtype_of(kind.element) or array.ndim != kind.rank:
+            dtypes.check_argument(name, array, kind)
         if isinstance(array, DeviceArray):
             if array._storage.connection is not self._connection:
                 raise ValueError(f"{name} belongs to another executor; copy it with ex.array(a.numpy())")
             self._resident.append(array)
-            return array._storage.memory.address + array._offset
+            return array._storage.memory.address + array._offset, array.shape
         check_shape(array.shape)
         key = _identity(array)
         copy = self._copies.get(key)
         if copy is None:
-            memory = self._device.allocate(array.nbytes + -array.nbytes % 4)
-            copy = self._copies[key] = _Copy(name, array, memory, dtype, written)
+            dtype = dtypes.on_device(array.dtype)
+            nbytes = array.size * dtype.itemsize
+            memory = self._device.allocate(nbytes + -nbytes % 4)
+            copy = self._copies[key] = _Copy(name, array, memory, dtype, written, remote)
         # Nobody can tell which of an array's names a write went through, so a read-only one prevails.
         elif written and not (copy.written and array.flags.writeable):
             copy.name, copy.array, copy.written = name, array, True
-        return copy.memory.address
+        return copy.memory.address, array.shape
+
+    def _as_numpy(self, name: str, array: Any) -> tuple[NDArray[Any], Borrowed | None]:
+        if is_foreign(array):
+            borrowed = Borrowed(array)
+            if borrowed.is_on_host:
+                return borrowed.on_host(), None
+            if borrowed.identity not in self._fetched:
+                self._fetched[borrowed.identity] = borrowed.on_host()
+            return self._fetched[borrowed.identity], borrowed
+        if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
+            remedy = (
+                "; convert it with np.array(values, dtype)" if isinstance(array, list | tuple | range) else ""
+            )
+            raise TypeError(
+                f"{name} must be a NumPy array or a device array, or support DLPack, not {type(array).__name__}{remedy}"
+            )
+        return np.asarray(array), None
 
     def upload(self) -> list[Patch]:
         """Copies the large arrays in, and gives the small ones as patches."""
@@ -100,7 +136,7 @@ class Transfers:
             if copy.array.flags.writeable and _overlaps_itself(copy.array):
                 raise ValueError(f"the elements of {copy.name} overlap, and the task writes it; pass a copy")
             for other in self._copies.values():
-                if other is not copy and _may_overlap(copy.array, other.array):
+                if other is not copy and copy.may_overlap(other):
                     raise ValueError(
                         f"{copy.name}, which the task writes, overlaps {other.name}; "
                         "pass the whole array and slice it in the task, or use views of one ex.array(...)"
@@ -109,7 +145,7 @@ class Transfers:
     def download(self) -> None:
         """Reads everything before it changes anything, so that an error leaves the arguments as they were."""
         targets: list[Any] = []
-        results = []
+        results, elsewhere = [], []
         for copy in self._copies.values():
             if copy.written and copy.array.size:
                 result = np.empty(copy.array.shape, copy.dtype)
@@ -117,23 +153,33 @@ class Transfers:
                 if copy.array.flags.writeable:
                     targets.append(copy.array)
                     results.append(result)
-                elif bytes_of(result) != bytes_of(copy.staged()):
+                    elsewhere += [(copy.remote, result)] if copy.remote and copy.differs_from(result) else []
+                elif copy.differs_from(result):
                     raise ValueError(f"the task wrote to {copy.name}, which is read-only; pass a copy")
+        for remote, result in elsewhere:
+            remote.assign(result)
         # One call into C, so that Ctrl-C cannot come between two arrays.
         deque(map(operator.setitem, targets, repeat(...), results), maxlen=0)
 
     def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> Any:
-        """The view of an argument that a task gave as its result."""
-        dtype, size = _DTYPES[kind.element], math.prod(shape)
+        """An array that a task gave as its result: a view of an argument, or a copy of what it allocated."""
+        element, dtype, size = kind.element, dtype_of(kind.element), math.prod(shape)
         sources: list[tuple[int, Any]] = [(copy.memory.address, copy.array) for copy in self._copies.values()]
         sources += [(array._storage.memory.address + array._offset, array) for array in self._resident]
         for start, array in sources:
-            first = (address - start) // dtype.itemsize
-            if array.dtype.name == dtype.name and 0 <= first <= array.size - size:
-                return array if shape == array.shape else _part_of(array, first, shape)
+            components = array.shape[-1:] if dtypes.holds_components(array, element) else ()
+            if components or dtypes.holds(array.dtype, element):
+                whole, step = (*shape, *components), dtypes.on_device(array.dtype).itemsize
+                if 0 <= (first := (address - start) // step) <= array.size - math.prod(whole):
+                    return array if whole == array.shape else _part_of(array, first, whole)
+        result = np.empty(shape, dtype)
+        for memory in self.heap if size else ():
+            if 0 <= address - memory.address <= memory.nbytes - result.nbytes:
+                self._device.read(memory, address - memory.address, bytes_of(result))
+                return result
         if size:
             raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
-        return np.empty(shape, dtype)
+        return result
 
     def close(self) -> None:
         for copy in self._copies.values():

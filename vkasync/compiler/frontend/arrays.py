@@ -1,22 +1,20 @@
-"""Indexing, views and atomics."""
+"""Indexing, slicing and reshaping."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vkasync import _language
-from vkasync.compiler import intrinsics, ir
+from vkasync.compiler import ir
 from vkasync.compiler.fold import fits
-from vkasync.compiler.frontend.coerce import element_operand, integer, misuse, operand
-from vkasync.compiler.frontend.context import FUNCTIONS, Context, NeedsAddress
-from vkasync.compiler.frontend.faults import check, while_healthy
+from vkasync.compiler.frontend.coerce import integer, operand
+from vkasync.compiler.frontend.context import Context
+from vkasync.compiler.frontend.elements import Place, size_of, view
+from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.operators import is_negative
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value, known_number
-from vkasync.compiler.ir import Const, Instr, Op, Operand, Type, Var
-from vkasync.compiler.library import atomics
+from vkasync.compiler.ir import Op, Operand, Type
 
 MAX_RANK = 4
 
@@ -46,11 +44,6 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     return cx.convert(position, Type.U32)
 
 
-def size_of(cx: Context, shape: Sequence[Operand]) -> Operand:
-    one: Operand = Const(Type.I32, 1)
-    return functools.reduce(lambda a, b: cx.op(Op.MUL, a, b), shape, one)
-
-
 def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
     """Which sub-array of `array.shape[len(indices):]` the indices name."""
     if len(indices) > len(array.shape):
@@ -67,45 +60,10 @@ def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
     return offset
 
 
-def view(
-    cx: Context, array: Array, rows: Operand, row_shape: Sequence[Operand], shape: Sequence[Operand]
-) -> Array:
-    """The array of `shape` that starts after `rows` sub-arrays of `row_shape`."""
-    skipped = cx.op(Op.MUL, rows, cx.convert(size_of(cx, row_shape), Type.U32))
-    if array.buffer is not None:
-        return replace(array, low=cx.op(Op.ADD, array.low, skipped), shape=tuple(shape))
-    item_bytes = array.element.bits // 8
-    low = cx.op(Op.ADD, array.low, cx.op(Op.MUL, skipped, item_bytes))
-    carry = cx.convert(cx.op(Op.LT, low, array.low), Type.U32)
-    high = cx.op(Op.ADD, cx.op(Op.ADD, array.high, cx.op(Op.MUL_HIGH, skipped, item_bytes)), carry)
-    return replace(array, low=low, high=high, shape=tuple(shape))
-
-
-def _access(cx: Context, op: Op, array: Array, offset: Operand, *values: Operand) -> Value:
-    target = None if op in (Op.STORE, Op.ATOMIC_STORE) else Var("", array.element.loaded)
-    if array.buffer is None:
-        if cx.unit.huge_arrays:  # NVIDIA multiplies an index in 32 bits
-            array, offset = view(cx, array, offset, (), array.shape), ir.u32(0)
-        access = Instr(op, target, (array.low, array.high, offset, *values), cx.span, element=array.element)
-    elif op in ir.ATOMICS or (array.sites and array.buffer not in cx.locals.buffers.values()):
-        raise NeedsAddress(array.sites)
-    else:
-        index = cx.op(Op.ADD, array.low, offset)
-        access = Instr(op, target, (index, *values), cx.span, array.buffer)
-        if isinstance(index, Const) and index.value < array.buffer.length:
-            cx.add(access)
-            return Scalar(target) if target else NONE
-    if target is not None and cx.in_task:
-        cx.assign(target, ir.zero(target.type))
-    with while_healthy(cx):
-        cx.add(access)
-    return Scalar(target) if target else NONE
-
-
 def item_at(cx: Context, array: Array, offset: Operand, depth: int = 1) -> Value:
     """The element or sub-array at an offset that is known to be in range."""
     rest = array.shape[depth:]
-    return view(cx, array, offset, rest, rest) if rest else _access(cx, Op.LOAD, array, offset)
+    return view(cx, array, offset, rest, rest) if rest else Place.of(array, offset).load(cx)
 
 
 def _indices(key: Value) -> tuple[Value, ...]:
@@ -149,17 +107,13 @@ def _clamp(cx: Context, bound: Value, length: Operand) -> Operand:
     )
 
 
-def _element(cx: Context, array: Array, key: Value) -> Operand:
+def offset_of_element(cx: Context, array: Array, key: Value) -> Operand:
     indices = _indices(key)
     if len(indices) < len(array.shape) or any(
         isinstance(i, Static) and isinstance(i.obj, Slice) for i in indices
     ):
         cx.refuse("only one element can be written at a time", "give every index, in a loop if need be")
     return _offset(cx, array, indices)
-
-
-def store(cx: Context, array: Array, key: Value, value: Value) -> None:
-    _access(cx, Op.STORE, array, _element(cx, array, key), element_operand(cx, value, array.element))
 
 
 def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
@@ -187,30 +141,3 @@ def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     check(cx, ok, ValueError, message, size, *given)
     filled = (cx.select(cx.op(Op.EQ, length, -1), cx.convert(missing, Type.I32), length) for length in shape)
     return replace(array, shape=tuple(filled))
-
-
-def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> Value:
-    if not isinstance(array, Array):
-        cx.refuse(misuse(array, "an array")[0], "pass the array and the index apart: va.atomic_add(a, i, v)")
-    element = array.element
-    if element.bits < 32:
-        cx.refuse(f"there are no atomics on {element}", "use an array of a 32-bit or 64-bit type")
-    if element.is_float and op in (Op.ATOMIC_AND, Op.ATOMIC_OR, Op.ATOMIC_XOR):
-        cx.refuse(f"there are no bitwise atomics on {element}", "use an array of integers")
-    offset = _element(cx, array, index)
-    operands = [element_operand(cx, value, element) for value in values]
-    if not element.is_float or (op is Op.ATOMIC_ADD and element.bits in cx.unit.float_atomic_add):
-        return _access(cx, op, array, offset, *operands)
-    # Few devices have float atomics, so these work on the bits.
-    bits = replace(array, element=Type.U64 if element.bits == 64 else Type.U32)
-    if op in _FLOAT_UPDATES:
-        cell = view(cx, bits, offset, (), (Const(Type.I32, 1),))
-        return cx.call(_FLOAT_UPDATES[op], cell, Scalar(operands[0]))
-    old = _access(cx, op, bits, offset, *(cx.emit(Op.BITCAST, bits.element, each) for each in operands))
-    return Scalar(cx.emit(Op.BITCAST, element, old.operand)) if isinstance(old, Scalar) else old
-
-
-_FLOAT_UPDATES = {Op.ATOMIC_ADD: atomics.add, Op.ATOMIC_MIN: atomics.lower, Op.ATOMIC_MAX: atomics.raise_to}
-for _op in ir.ATOMICS:
-    _module = intrinsics if _op is Op.ATOMIC_ADD_RELEASE else _language
-    FUNCTIONS[getattr(_module, _op.name.lower())] = functools.partial(_atomic, _op)

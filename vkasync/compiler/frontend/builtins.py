@@ -13,7 +13,7 @@ from typing import Any
 from vkasync import _language, _sync
 from vkasync._types import SCALAR_CLASSES
 from vkasync.compiler import intrinsics, ir
-from vkasync.compiler.frontend import arrays, overloads, random_numbers, tuples, vectors  # noqa: F401
+from vkasync.compiler.frontend import allocations, arrays, atomics, overloads, random_numbers, tuples, vectors  # noqa: F401
 from vkasync.compiler.frontend.coerce import (
     coerce,
     common_type,

@@ -15,6 +15,7 @@ from vkasync.compiler.frontend import arrays, references, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
 from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
+from vkasync.compiler.frontend.elements import size_of
 from vkasync.compiler.frontend.iteration import member_of
 from vkasync.compiler.frontend.operators import binary, unary
 from vkasync.compiler.frontend.scope import Scope
@@ -133,7 +134,7 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         case Array(), "shape":
             return Tuple(tuple(map(Scalar, owner.shape)))
         case Array(), "size":
-            return Scalar(arrays.size_of(cx, owner.shape))
+            return Scalar(size_of(cx, owner.shape))
         case Array(), "ndim":
             return literal(len(owner.shape))
         case Array(), "reshape":

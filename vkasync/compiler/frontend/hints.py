@@ -14,7 +14,16 @@ import numpy as np
 from vkasync import _sync
 from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
 from vkasync._vectors import Vector
-from vkasync.compiler.frontend.types import NONE, ArrayType, EnumType, ReferenceType, TupleType, ValueType
+from vkasync.compiler.frontend.types import (
+    NONE,
+    ArrayType,
+    Element,
+    EnumType,
+    Record,
+    ReferenceType,
+    TupleType,
+    ValueType,
+)
 from vkasync.compiler.ir import Type
 
 _NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
@@ -28,8 +37,16 @@ _TUPLE_BEHAVIOUR = frozenset(
 )
 
 
+_ANY_TYPE = (
+    "use bool, int, float, a va scalar type, va.Array[...] to va.Array4[...], "
+    "a tuple of fixed length, a NamedTuple or an Enum"
+)
+
+
 class BadAnnotation(Exception):
-    pass
+    def __init__(self, message: str, remedy: str = _ANY_TYPE) -> None:
+        super().__init__(message)
+        self.remedy = remedy
 
 
 def scalar_type(annotation: object) -> Type | None:
@@ -51,12 +68,12 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def evaluate(annotation: object, function: FunctionType, namespace: Mapping[str, Any]) -> object:
+def evaluate(annotation: object, function: FunctionType | None, namespace: Mapping[str, Any]) -> object:
     """Evaluates an annotation that was left as a string, also one that was quoted twice."""
     while isinstance(annotation, str | typing.ForwardRef):
         text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
         try:
-            annotation = eval(text, function.__globals__, namespace)
+            annotation = eval(text, function.__globals__ if function else {}, namespace)
         except Exception as error:
             raise BadAnnotation(f"cannot evaluate the annotation {text!r}: {error}") from None
     return annotation
@@ -75,9 +92,12 @@ def resolve(
     if origin is Annotated or origin is typing.Final:
         return resolve(arguments[0], function, namespace, within)
     if (scalar := scalar_type(annotation)) is not None:
-        if scalar.loaded is not scalar:
-            raise BadAnnotation(f"{scalar} is only for array elements, which load as {scalar.loaded}")
-        return scalar
+        if scalar.loaded is not scalar and not within:
+            raise BadAnnotation(
+                f"{scalar} is only for array elements, which load as {scalar.loaded}",
+                f"annotate this as {'float' if scalar.is_float else 'int'}",
+            )
+        return scalar.loaded
     if (origin or annotation) in _sync.CLASSES:
         cls: Any = origin or annotation
         if cls in _sync.WITH_ITEMS and not arguments:
@@ -88,17 +108,43 @@ def resolve(
     if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
         return resolve(found, function, namespace, within)
     if origin in ARRAY_RANKS:
-        element = scalar_type(evaluate(arguments[0], function, namespace))
-        if element is None:
-            raise BadAnnotation(f"an array's elements must be scalars, not {_name(arguments[0])}")
-        return ArrayType(element, ARRAY_RANKS[origin])
+        return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
     if origin is tuple and Ellipsis not in arguments:
         return TupleType(tuple(resolve(item, function, namespace, within) for item in arguments))
     if isinstance(annotation, type) and is_struct(annotation):
-        return _struct(annotation, function, namespace, within)
+        fields, names = _fields_of(annotation, namespace, within)
+        items = (resolve(field, function, names, (*within, annotation)) for field in fields)
+        return TupleType(tuple(items), annotation)
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
     raise BadAnnotation(f"a task cannot hold a value of type {_name(annotation)}")
+
+
+def element_type(
+    annotation: object,
+    function: FunctionType | None,
+    namespace: Mapping[str, Any],
+    within: tuple[type, ...] = (),
+) -> Element:
+    annotation = evaluate(annotation, function, namespace)
+    origin, items, cls = typing.get_origin(annotation), typing.get_args(annotation), None
+    if hasattr(annotation, "__value__") and origin is None:
+        return element_type(annotation.__value__, function, namespace, within)
+    if origin is Annotated:
+        return element_type(items[0], function, namespace, within)
+    if (scalar := scalar_type(annotation)) is not None:
+        return scalar
+    if isinstance(annotation, enum.EnumMeta) and issubclass(annotation, int):
+        return Type.I32
+    if isinstance(annotation, type) and is_struct(annotation):
+        items, namespace = _fields_of(annotation, namespace, within)
+        cls, within = annotation, (*within, annotation)
+    if not items or Ellipsis in items or not (cls or origin is tuple):
+        raise BadAnnotation(
+            f"an array's elements cannot {'hold' if within else 'be'} {_name(annotation)}",
+            "use scalar types, IntEnums, vectors, or tuples and NamedTuples of those",
+        )
+    return Record(tuple(element_type(item, function, namespace, within) for item in items), cls)
 
 
 def _set_of(member: object) -> object:
@@ -117,9 +163,10 @@ def check_struct(cls: type) -> None:
                 raise BadAnnotation(f"a task cannot use {cls.__name__}, which defines `{name}`")
 
 
-def _struct(
-    cls: type, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...]
-) -> TupleType:
+def _fields_of(
+    cls: type, namespace: Mapping[str, Any], within: tuple[type, ...]
+) -> tuple[tuple[object, ...], Mapping[str, Any]]:
+    """The fields' annotations, and the names that they can use."""
     check_struct(cls)
     if cls in within:
         raise BadAnnotation(f"{cls.__name__} contains itself")
@@ -128,7 +175,7 @@ def _struct(
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
     names = {**getattr(inspect.getmodule(cls), "__dict__", {}), **namespace}
-    return TupleType(tuple(resolve(declared[name], function, names, (*within, cls)) for name in fields), cls)
+    return tuple(declared[name] for name in fields), names
 
 
 def _name(annotation: object) -> str:

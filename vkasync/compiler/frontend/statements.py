@@ -12,11 +12,11 @@ from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.coerce import coerce, snapshot
 from vkasync.compiler.frontend.conditions import branch, condition
 from vkasync.compiler.frontend.context import STATEMENTS, Context
-from vkasync.compiler.frontend.expressions import Method, subscript
+from vkasync.compiler.frontend.expressions import Method
 from vkasync.compiler.frontend.faults import abort, fail
 from vkasync.compiler.frontend.operators import binary
 from vkasync.compiler.frontend.scope import Arm
-from vkasync.compiler.frontend.targets import assign_to, store_item
+from vkasync.compiler.frontend.targets import assign_to, element_place
 from vkasync.compiler.frontend.task_bodies import end_task
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import NONE, Static
@@ -81,10 +81,8 @@ def _annotated(cx: Context, node: ast.AnnAssign) -> None:
 @STATEMENTS.on(ast.AugAssign)
 def _augmented(cx: Context, node: ast.AugAssign) -> None:
     target = node.target
-    if isinstance(target, ast.Subscript):
-        container, key = cx.evaluate(target.value), cx.evaluate(target.slice)
-        old = subscript(cx, container, key)
-        store_item(cx, container, key, binary(cx, type(node.op), old, cx.evaluate(node.value)))
+    if place := element_place(cx, target):
+        place.store(cx, binary(cx, type(node.op), place.load(cx), cx.evaluate(node.value)))
     else:
         assign_to(cx, target, binary(cx, type(node.op), cx.evaluate(target), cx.evaluate(node.value)))
 

@@ -9,6 +9,7 @@ from vkasync.compiler import ir
 from vkasync.compiler.frontend import arrays, variables
 from vkasync.compiler.frontend.coerce import coerce, misuse, operand
 from vkasync.compiler.frontend.context import Context
+from vkasync.compiler.frontend.elements import Place
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.types import Static
 from vkasync.compiler.frontend.values import Array, Tuple, Value
@@ -27,23 +28,41 @@ def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variab
         if isinstance(target, ast.Tuple | ast.List):
             for inner, item in zip(target.elts, _unpack(cx, target.elts, value), strict=True):
                 assign_to(cx, inner.value if isinstance(inner, ast.Starred) else inner, item, bind)
-        elif isinstance(target, ast.Subscript):
-            store_item(cx, cx.evaluate(target.value), cx.evaluate(target.slice), value)
+        elif place := element_place(cx, target):
+            place.store(cx, value)
         elif isinstance(target, ast.Attribute):
             _store_attribute(cx, cx.evaluate(target.value), target.attr, value)
 
 
-def store_item(cx: Context, container: Value, key: Value, value: Value) -> None:
-    if isinstance(container, Tuple):
+def element_place(cx: Context, target: ast.expr) -> Place | None:
+    """The place of `array[index]` or of a field in it, at any depth. Other targets are left unevaluated."""
+    names = []
+    while isinstance(target, ast.Attribute):
+        names.append(target.attr)
+        target = target.value
+    if not isinstance(target, ast.Subscript):
+        return None
+    array, key = cx.evaluate(target.value), cx.evaluate(target.slice)
+    if isinstance(array, Tuple):
         cx.refuse("a tuple cannot be changed", "build a new one, or use va.local(type, size)")
-    if not isinstance(container, Array):
-        cx.refuse(*misuse(container, "an array"))
-    arrays.store(cx, container, key, value)
+    if not isinstance(array, Array):
+        cx.refuse(*misuse(array, "an array"))
+    place = Place.of(array, arrays.offset_of_element(cx, array, key))
+    for name in reversed(names):
+        fields = getattr(getattr(place.holds, "cls", None), "_fields", ())
+        if name not in fields:
+            remedy = f"its fields are {', '.join(fields)}" if fields else "assign the whole element"
+            cx.refuse(f"{place.holds} has no field `{name}`", remedy)
+        place = place.fields()[fields.index(name)]
+    return place
 
 
 def _store_attribute(cx: Context, owner: Value, name: str, value: Value) -> None:
     if not (isinstance(owner, Static) and isinstance(owner.obj, Registers)):
-        cx.refuse("attributes cannot be assigned", f"for a NamedTuple, write `x = x._replace({name}=...)`")
+        cx.refuse(
+            "attributes cannot be assigned",
+            f"for a NamedTuple or a vector, write `x = x._replace({name}=...)`; in an array, `a[i].{name} = ...`",
+        )
     register = getattr(owner.obj, name)
     cx.assign(register, operand(cx, coerce(cx, value, register.type, f"`{name}`")))
 

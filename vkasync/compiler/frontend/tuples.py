@@ -16,18 +16,13 @@ from vkasync.compiler.frontend.values import Literal, Tuple, Value, assemble, kn
 from vkasync.compiler.frontend.variables import with_storage_of
 from vkasync.compiler.ir import Const, Op, Operand, Type
 
-_ANNOTATION_REMEDY = (
-    "use bool, int, float, a va scalar type, va.Array[...] to va.Array4[...], "
-    "a tuple of fixed length, a NamedTuple or an Enum"
-)
-
 
 def annotated_type(cx: Context, annotation: object) -> ValueType:
     """The type for an annotation in the present scope."""
     try:
         return hints.resolve(annotation, cx.scope.function, cx.scope.namespace)
     except hints.BadAnnotation as error:
-        cx.refuse(str(error), _ANNOTATION_REMEDY)
+        cx.refuse(str(error), error.remedy)
 
 
 def subscript(cx: Context, value: Tuple, key: Value) -> Value:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from vkasync._sync import SETS, WITH_ITEMS
 from vkasync.compiler.ir import Type
@@ -29,10 +33,53 @@ class TupleType:
 
 
 @dataclass(frozen=True)
+class Record:
+    """A tuple as an array's element. Its items may be small, and lie in memory as those of a C struct do."""
+
+    items: tuple[Element, ...]
+    cls: type | None = None
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        names = getattr(self.cls, "_fields", [""] * len(self.items))
+        return np.dtype(list(zip(names, map(dtype_of, self.items), strict=True)), align=True)
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    @property
+    def offsets(self) -> list[int]:
+        """Of the items, in bytes."""
+        return [field[1] for field in (self.dtype.fields or {}).values()]
+
+    @property
+    def loaded(self) -> TupleType:
+        return TupleType(tuple(item.loaded for item in self.items), self.cls)
+
+    def __str__(self) -> str:
+        return self.cls.__name__ if self.cls else f"tuple[{', '.join(map(str, self.items))}]"
+
+
+Element = Type | Record
+_DTYPES: dict[Type, np.dtype[Any]] = {kind: np.dtype(kind.value) for kind in Type}
+
+
+def dtype_of(element: Element) -> np.dtype[Any]:
+    return _DTYPES[element] if isinstance(element, Type) else element.dtype
+
+
+def scalars_of(element: Element) -> list[Type]:
+    if isinstance(element, Type):
+        return [element]
+    return [scalar for item in element.items for scalar in scalars_of(item)]
+
+
+@dataclass(frozen=True)
 class ArrayType:
     """A reference to elements in C order with no gaps: two address words, then an i32 for each dimension."""
 
-    element: Type
+    element: Element
     rank: int
 
     def __str__(self) -> str:

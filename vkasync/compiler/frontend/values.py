@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from vkasync.compiler.frontend.types import (
     ArrayType,
+    Element,
     EnumType,
     LiteralType,
     ReferenceType,
@@ -62,7 +63,7 @@ class Site:
 
     span: Span
     unrolled: tuple[int, ...]
-    element: Type
+    element: Element
     size: int
 
     @property
@@ -74,7 +75,7 @@ class Site:
 class Array:
     """With a `buffer`, `low` is the index of the first element in it, and `high` is unused."""
 
-    element: Type
+    element: Element
     low: Operand
     high: Operand
     shape: tuple[Operand, ...]

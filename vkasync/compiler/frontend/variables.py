@@ -211,7 +211,7 @@ def enter_loop(cx: Context, assigned: Iterable[str]) -> Flow:
     def from_any_round(leaf: Value) -> Value:
         if not isinstance(leaf, Array) or leaf.buffer is not None:
             return leaf
-        return replace(leaf, sites=leaf.sites | {site for site in in_heap if site.element is leaf.element})
+        return replace(leaf, sites=leaf.sites | {site for site in in_heap if site.element == leaf.element})
 
     for name in dict.fromkeys(assigned):
         binding = scope.reached.pop(name, None)

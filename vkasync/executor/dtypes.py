@@ -1,0 +1,127 @@
+"""Which NumPy dtypes can stand for which elements, and the layout that they have on the device."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from vkasync import _language
+from vkasync._types import SCALAR_TYPES
+from vkasync._vectors import VECTORS
+from vkasync.compiler.frontend.hints import is_struct
+from vkasync.compiler.frontend.types import ArrayType, Element, Record, dtype_of
+from vkasync.compiler.ir import Type
+
+_SCALARS = [kind.value for kind in Type]
+_ANNOTATIONS = {kind.value: "bool" if kind is Type.BOOL else f"va.{kind}" for kind in Type}
+
+
+@functools.lru_cache(maxsize=256)
+def on_device(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The same items, in native byte order and aligned as in C."""
+    if dtype.names:
+        return np.dtype([(name, _field_on_device(dtype[name])) for name in dtype.names], align=True)
+    if dtype.name not in _SCALARS:
+        raise TypeError(
+            f"a device array cannot hold {dtype}; it can hold {', '.join(_SCALARS)}, and structures of those"
+        )
+    return dtype.newbyteorder("=")
+
+
+def _field_on_device(field: np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype((on_device(field.base), field.shape)) if field.shape else on_device(field)
+
+
+def element_dtype(dtype: Any) -> np.dtype[Any]:
+    """The dtype on the device for a NumPy dtype or a type of the language, where `int` and `float` have 32 bits."""
+    if (isinstance(dtype, type) and (dtype in SCALAR_TYPES or is_struct(dtype))) or hasattr(
+        dtype, "__origin__"
+    ):
+        return _language.dtype(dtype)
+    return on_device(np.dtype(dtype))
+
+
+def holds(dtype: np.dtype[Any], element: Element) -> bool:
+    """Fields must agree in order, type and name. A field of n numbers can stand for a tuple of them."""
+    if isinstance(element, Type):
+        return dtype.name == element.value
+    if dtype.shape:
+        return dtype.shape == (len(element.items),) and all(holds(dtype.base, item) for item in element.items)
+    names = dtype.names or ()
+    return (
+        len(names) == len(element.items)
+        and names == getattr(element.cls, "_fields", names)
+        and all(holds(dtype[name], item) for name, item in zip(names, element.items, strict=True))
+    )
+
+
+def holds_components(array: Any, element: Element) -> bool:
+    """Whether the elements are vectors, and the array's last dimension has their components."""
+    is_vector = isinstance(element, Record) and element.cls in VECTORS.values()
+    return is_vector and array.dtype.name == "float32" and array.shape[-1:] == (element.bits // 32,)
+
+
+def check_argument(name: str, array: Any, kind: ArrayType) -> None:
+    by_components = holds_components(array, kind.element)
+    if not (by_components or holds(array.dtype, kind.element)):
+        wanted, code = _described(kind.element)
+        given = _shown(array.dtype)
+        if getattr(kind.element, "cls", None) in VECTORS.values():
+            given += f" and shape {array.shape}"
+            remedy = f"give float32s whose last dimension is {kind.element.bits // 32}, or dtype={code}"
+        elif not isinstance(array, np.ndarray) or dtype_of(kind.element).names:
+            remedy = f"make it with dtype={code}"
+        else:
+            remedy = f"convert it with .astype({code})"
+            if array.dtype.name in _ANNOTATIONS:
+                remedy += f", or annotate its elements as {_ANNOTATIONS[array.dtype.name]}"
+        raise TypeError(f"{name} must be an array of {wanted} ({kind}), not of {given}; {remedy}")
+    if array.ndim != kind.rank + by_components:
+        rank = kind.rank + by_components
+        raise TypeError(f"{name} must have {rank} dimension(s) ({kind}), not shape {array.shape}")
+
+
+def _described(element: Element) -> tuple[str, str]:
+    """For messages: the dtype, and the code that makes it."""
+    dtype = dtype_of(element)
+    if isinstance(element, Type):
+        return str(dtype), f"np.{dtype.type.__name__}"
+    return _shown(dtype), f"va.dtype({'va.' * (element.cls in VECTORS.values())}{element})"
+
+
+def _shown(dtype: np.dtype[Any]) -> str:
+    if dtype.names:
+        return f"({', '.join(f'{name}: {_shown(dtype[name])}' for name in dtype.names)})"
+    return f"{_shown(dtype.base)}{list(dtype.shape)}" if dtype.shape else dtype.name
+
+
+def converted(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As `np.asarray`, which would put each plain number in all the fields of a structure."""
+    if not dtype.names:
+        return np.asarray(values, dtype)
+    if hasattr(values, "dtype") and values.dtype.names:
+        if values.dtype.names != dtype.names:
+            raise TypeError(f"cannot convert {_shown(values.dtype)} to {_shown(dtype)}: the fields differ")
+        return np.asarray(values, dtype)
+    return _from_fields(values, dtype)
+
+
+def _from_fields(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """From tuples, or from numbers whose last dimension has the fields."""
+    first = values
+    while isinstance(first, list) and first:
+        first = first[0]
+    if isinstance(first, tuple | list | np.void) or np.ndim(values) == 0:
+        return np.asarray(values, dtype)
+    columns, names = np.asarray(values), dtype.names or ()
+    if columns.shape[-1] != len(names) or any(dtype[name].kind == "V" for name in names):
+        raise TypeError(
+            f"numbers of shape {columns.shape} do not fill elements of {_shown(dtype)}; give tuples"
+        )
+    array = np.zeros(columns.shape[:-1], dtype)
+    for position, name in enumerate(names):
+        array[name] = columns[..., position]
+    return array
