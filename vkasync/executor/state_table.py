@@ -46,4 +46,9 @@ def state_table(states: Sequence[State]) -> bytes:
             row[Row.CHILD], row[Row.CHILD_INPUTS] = child.number, child.inputs
         if state.combine:
             row[Row.COMBINE], row[Row.TOTAL_WORDS] = state.combine.number, state.combine.inputs // 2
+            row[Row.GRAIN] = state.grain
+            # `fanning` finds a range by the state in which it starts.
+            assert child is not None
+            for column in (Row.COMBINE, Row.TOTAL_WORDS, Row.GRAIN, Row.BLOCK_WORDS):
+                table[child.number, column] = row[column]
     return table.tobytes()

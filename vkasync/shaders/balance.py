@@ -9,14 +9,34 @@ tasks are finishing anyway, and many forks wait or memory is short, fair turns c
 """
 
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import any_lane, count_lanes, first_lane, rank_among, shuffle, sync_lanes
+from vkasync.compiler.intrinsics import (
+    any_lane,
+    count_lanes,
+    first_lane,
+    multiply_high,
+    rank_among,
+    shuffle,
+    sync_lanes,
+)
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import offers
 from vkasync.shaders.deque import Deque, forks, turns
+from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, has_unstarted, promote, slide_down
-from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, WIDTH, lane, setting, worker
+from vkasync.shaders.state import (
+    FORKS,
+    RANGES,
+    STACK_LIMIT,
+    TUNING,
+    WAITS,
+    WIDTH,
+    lane,
+    setting,
+    uniform,
+    worker,
+)
 from vkasync.shaders.sync.parking import lie_down, outbox
 
 _SLOWER_WITHOUT_ROOM = 256
@@ -55,20 +75,24 @@ def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     wanted = queued() < count_lanes(is_idle()) + u32(_may_offer())
     giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_unstarted(True)
-    blocked = False
+    blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked
         needed = running and (lane.parking or (is_overflowing() and cpu.top - lane.bottom > STACK_LIMIT // 2))
         giving = giving and running and lane.bottom < cpu.top
         if not any_lane(needed or giving):
             break
-        moved = promote(needed) if needed or giving else Moved(0, 0, 0, False)
+        moved = promote(needed, alone) if needed or giving else Moved(0, 0, 0, False)
         blocked |= moved.failed
         giving = giving and moved.children == 0
         if FORKS:
             sleeping = WAITS and moved.parked != 0 and lane.bed != 0
             turns.push(lie_down(moved.parked) if sleeping else moved.parked)
-            _push_chain(forks, moved.first_child, moved.children)
+            _push_chain(forks, moved.first_child, 0 if moved.wide else moved.children)
+        if RANGES and any_lane(moved.wide):
+            sync_lanes()
+            fan.task, alone = uniform(shuffle(moved.first_child, first_lane(moved.wide))), False
+            fan.workers = (setting(Setting.WORKERS) + 1) // 2 if _may_offer() else 1
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 
@@ -109,12 +133,13 @@ def feed(cell_is_full: bool) -> None:
         cell = first_lane(cell_is_full) if any_lane(cell_is_full) else 0
         task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
         sync_lanes()  # passes on the acquire in `take`
-        _receive(task if first else 0)
+        _receive(task & ~u32(offers.ALONE) if first else 0)
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
     _receive(turns.pop(is_idle(), True))
     _receive(forks.pop(is_idle(), False))
-    _steal()
+    if not RANGES or fan.task == 0:
+        _steal()
 
 
 def _steal() -> None:
@@ -124,13 +149,39 @@ def _steal() -> None:
     victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
         return
-    task = offers.take(victim, True)
+    meant_for_workers = RANGES and offers.peek(victim) & offers.ALONE != 0
+    takes_one = RANGES and any_lane(meant_for_workers)
+    if takes_one and 2 * idle < WIDTH:
+        return
+    chosen = _at_random(meant_for_workers) if takes_one else 0
+    task = offers.take(victim, not takes_one or cpu.lane == chosen, not takes_one)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
-    worker.offering = False
+    worker.offering &= takes_one
+    if takes_one and any_lane(task & offers.ALONE != 0):
+        sync_lanes()  # passes on the acquire in `take`
+        fan.task = uniform(shuffle(task, chosen)) & ~u32(offers.ALONE)
+        # A piece that comes back shows that nobody is hungry.
+        fan.workers = 1 if victim == worker.index else uniform(words_of(fan.task)[Head.NEWER])
+        return
+    _start(task & ~u32(offers.ALONE))
+
+
+def _at_random(among: bool) -> u32:
+    """One of the lanes where it holds."""
+    rank = multiply_high(uniform(lane.random) << 16, count_lanes(among))
+    return first_lane((rank_among(among) == rank) & among)
+
+
+def _start(task: u32) -> None:
     if is_idle():
         lane.incoming, task = task, 0
     forks.push(task)
     _receive(forks.pop(is_idle(), False))
+
+
+def fan_out() -> None:
+    if RANGES and fan.task != 0:
+        _start(spread())
 
 
 def offer() -> bool:

@@ -30,6 +30,8 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.state import FORKS, RANGES, WIDTH, lane, row, set_stack_word, stack_word
 
+_LEAST_WIDE = 8
+
 
 class Frame(NamedTuple):
     start: u32
@@ -44,11 +46,12 @@ class Frame(NamedTuple):
         return RANGES and row(self.state, Row.COMBINE) != 0
 
     def unstarted(self) -> u32:
-        """How many children it has not started; for a range, 2 stands for any more."""
+        """How many children it has not started; for a range, 2 stands for enough to share."""
         if not self.is_range():
             return row(self.state, Row.SIBLINGS) if FORKS else 0
         position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
-        return u32(position < end) + u32(position + stack_word(self.start + STRIDE) < end)
+        reach = stack_word(self.start + STRIDE) * max(row(self.state, Row.GRAIN), 1)
+        return u32(position < end) + u32(position + reach < end)
 
 
 class Moved(NamedTuple):
@@ -56,6 +59,7 @@ class Moved(NamedTuple):
     first_child: u32
     parked: u32  # the lane's own task, if it has left
     failed: bool
+    wide: bool = False  # the one child is a range that is worth `fanning`
 
 
 def frame_at(start: u32) -> Frame:
@@ -76,7 +80,7 @@ def has_unstarted(besides_next: bool) -> bool:
     return False
 
 
-def promote(needed: bool) -> Moved:
+def promote(needed: bool, may_fan: bool) -> Moved:
     """One step. A parking lane's last step moves its running task, and a few frames beneath it, in one block."""
     depth = cpu.top - lane.bottom
     frame = frame_at(lane.bottom) if depth != 0 else Frame(cpu.top, 0, cpu.state)
@@ -96,7 +100,9 @@ def promote(needed: bool) -> Moved:
     words = words_of(block)
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
-        return Moved(1, _split_range(frame, block, size_class), 0, False)
+        left = stack_word(frame.start + END) - stack_word(frame.start + NEXT)
+        wide = may_fan and stack_word(frame.start + STRIDE) == 1 and left >= _LEAST_WIDE
+        return Moved(1, _split_range(frame, block, size_class, wide), 0, False, wide)
     words[Head.STATE] = final | size_class + 1 << HALF
     words[Head.SHAPE] = (depth | WHOLE if is_last else frame.size) | inputs << HALF
     _copy_out(words, HEAD, frame.start + u32(not is_last), depth + inputs if is_last else frame.size - 1)
@@ -108,14 +114,14 @@ def promote(needed: bool) -> Moved:
 
     words[PENDING] = 1 + unstarted
     lane.parent, lane.place = block, _place(frame.state, unstarted != 0)
-    first_child = block + _granules(own_words)
+    first_child = block + granules(own_words)
     if FORKS:
         _make_siblings(frame, unstarted, block, first_child)
     _drop(frame)
     return Moved(unstarted, first_child, 0, False)
 
 
-def _granules(words: u32) -> u32:
+def granules(words: u32) -> u32:
     return (words + GRANULE - 1) // GRANULE
 
 
@@ -131,7 +137,7 @@ def _copy_out(words: Any, to: u32, depth: u32, count: u32) -> None:
 def _new_child(handle: u32, parent: u32, place: u32, state: u32, arguments: u32) -> u32:
     """Makes the child that `state` names, from the stack's words at `arguments`. Gives the handle after it."""
     words, inputs = words_of(handle), row(state, Row.CHILD_INPUTS)
-    following = handle + _granules(HEAD + inputs)
+    following = handle + granules(HEAD + inputs)
     words[Head.PARENT], words[Head.PLACE] = parent, place
     words[Head.STATE], words[Head.SHAPE] = row(state, Row.CHILD), inputs << HALF
     words[Head.OLDER] = following
@@ -154,13 +160,13 @@ def _drop(frame: Frame) -> None:
         set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(LOW_HALF) | RETURNING)
 
 
-def _split_range(frame: Frame, block: u32, size_class: u32) -> u32:
-    """Puts a task that combines two totals beneath the frame, and gives about half of the items to a child."""
+def _split_range(frame: Frame, block: u32, size_class: u32, gives_all: bool) -> u32:
+    """Puts a task that combines two totals beneath the frame, and gives a child all the items or about half."""
     words, total = words_of(block), row(frame.state, Row.TOTAL_WORDS)
     words[Head.STATE] = row(frame.state, Row.COMBINE) | size_class + 1 << HALF
     words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
     lane.parent, lane.place = block, HEAD | total << HALF | CONTENDED
-    child = block + _granules(HEAD + 2 * total)
+    child = block + granules(HEAD + 2 * total)
     _new_child(child, block, lane.place + total, frame.state, frame.start + NEXT)
 
     position, end, stride = (
@@ -171,7 +177,7 @@ def _split_range(frame: Frame, block: u32, size_class: u32) -> u32:
     given = words_of(child)
     for word in range(total):
         given[HEAD - 1 + TOTAL + word] = 0
-    if position + stride >= end:
+    if gives_all or position + stride >= end:
         set_stack_word(frame.start + END, position)
     elif stride < WIDTH:
         # Dealing items out in turn leaves neighbouring lanes with neighbouring indices.

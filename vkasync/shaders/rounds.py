@@ -12,6 +12,7 @@ from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, joins, offers, slices
 from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.fanning import fan
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
 from vkasync.shaders.sync.parking import outbox
 
@@ -30,7 +31,7 @@ def forget_work() -> None:
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
     worker.fuel, worker.offering = TUNING.least_fuel, False
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
-    lane.bed, outbox.first, outbox.last, outbox.length = 0, 0, 0, 0
+    lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
 
 
 def play(cell: u32) -> tuple[u32, bool]:
@@ -71,6 +72,7 @@ def _schedule(cell_is_full: bool) -> None:
         balance.count_towards_fair_turn()
         balance.share()
     balance.feed(cell_is_full)
+    balance.fan_out()
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())
     held_up = any_lane(lane.parking | balance.is_overflowing())
     if lane.incoming != 0:

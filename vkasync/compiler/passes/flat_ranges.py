@@ -21,6 +21,7 @@ from vkasync.compiler.task_ir import Await, Return, TaskCode
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _MOST_INTERLEAVED = 640  # in fuel, of all the items together
 _MOST_TOGETHER = 8
+_WORTH_A_LANE = 1024  # in fuel
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +40,10 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
         for body in list(_bodies(task.body)) if task.combine else ():
             for loop in [each for each in body if isinstance(each, ItemLoop)]:
                 if _inline(loop, calls):
+                    if not any(
+                        isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)
+                    ):
+                        task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
                     body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
     called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
     return [task for task in tasks if task in called or task not in calls]
