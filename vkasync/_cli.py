@@ -11,6 +11,7 @@ import vkasync as va
 from vkasync import _inspect
 from vkasync._demo import run_demo
 from vkasync.conformance import command as conformance
+from vkasync.tracing import command as profile
 
 
 def _list_devices(options: argparse.Namespace) -> int:
@@ -45,6 +46,9 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--device", help="an index, part of a name or vendor, or 'simulator'")
     demo.add_argument("--subgroup-size", type=int, metavar="N", help="by default the device's own")
     demo.set_defaults(action=_demo)
+    profile.add_options(
+        commands.add_parser("profile", help="run a script and show where its tasks spend time")
+    )
     conformance.add_options(
         commands.add_parser("conformance", help="check that a device gives right answers")
     )

@@ -19,7 +19,7 @@ from vkasync.compiler.intrinsics import (
     sync_lanes,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import offers
+from vkasync.shaders import offers, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
@@ -155,6 +155,7 @@ def _steal() -> None:
         return
     chosen = _at_random(meant_for_workers) if takes_one else 0
     task = offers.take(victim, not takes_one or cpu.lane == chosen, not takes_one)
+    trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering &= takes_one
     if takes_one and any_lane(task & offers.ALONE != 0):

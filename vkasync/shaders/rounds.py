@@ -10,7 +10,7 @@ from typing import Any
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, slices
+from vkasync.shaders import balance, joins, offers, slices, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
@@ -40,7 +40,9 @@ def play(cell: u32) -> tuple[u32, bool]:
         _schedule(cell != 0)
     else:
         _schedule_alone()
+    trace.before_tasks()
     slices.charge(_run_tasks())
+    trace.after_tasks()
     cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
     if WAITS:
         balance.empty_outboxes()
