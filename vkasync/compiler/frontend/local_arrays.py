@@ -12,12 +12,12 @@ from collections.abc import Hashable
 
 from vkasync import _language
 from vkasync.compiler import ir
+from vkasync.compiler.builder import word_count
 from vkasync.compiler.frontend import task_bodies
 from vkasync.compiler.frontend.awaits import call_runtime, runtime_word
-from vkasync.compiler.frontend.coerce import misuse
 from vkasync.compiler.frontend.context import FUNCTIONS, Context, NeedsAddress
-from vkasync.compiler.frontend.hints import scalar_type
-from vkasync.compiler.frontend.types import Static
+from vkasync.compiler.frontend.elements import cells_of, element_named
+from vkasync.compiler.frontend.types import scalars_of
 from vkasync.compiler.frontend.values import Array, Site, Value, known_number, operands_of
 from vkasync.compiler.ir import Buffer, Const, Op, Operand, Type
 from vkasync.compiler.task_ir import Discard
@@ -28,29 +28,27 @@ MOST_BYTES = 1 << 20
 
 @FUNCTIONS.on(_language.local)
 def _local(cx: Context, element: Value, size: Value) -> Value:
-    kind = scalar_type(element.obj) if isinstance(element, Static) else None
-    length = known_number(size)
-    if kind is None:
-        cx.refuse(*misuse(element, "a scalar type such as va.u32"))
+    kind, length = element_named(cx, element), known_number(size)
     if not isinstance(length, int) or length < 0:
         cx.refuse(
             "the size of va.local must be a constant, whole and not negative",
-            "use a literal, a global, or a parameter annotated va.Const[int]",
+            "use a literal, a global or a parameter annotated va.Const[int], or call va.alloc",
         )
     if length * kind.bits // 8 > MOST_BYTES:
-        cx.refuse(f"va.local holds at most {MOST_BYTES} bytes", "pass in an array from ex.zeros(...) instead")
+        cx.refuse(f"va.local holds at most {MOST_BYTES} bytes", "use va.alloc instead")
     site = Site(cx.span, cx.unrolled, kind, length)
     cx.locals.created.append(site)
     shape, sites = (Const(Type.I32, length),), frozenset({site})
     if site in cx.locals.in_heap:
         low, high = _heap_address(cx, site)
         return Array(kind, low, high, shape, None, sites)
-    if kind.loaded is not kind or length * max(kind.bits, 32) // 32 > _MOST_WORDS_IN_REGISTERS:
+    cells = cells_of(kind)
+    if cells is None or length * word_count(scalars_of(kind)) > _MOST_WORDS_IN_REGISTERS:
         raise NeedsAddress(sites)
-    buffer = cx.locals.buffers.setdefault(site, Buffer("local", kind, max(length, 1)))
+    buffer = cx.locals.buffers.setdefault(site, Buffer("local", cells[0], max(length * cells[1], 1)))
     cx.add(Discard(buffer))
     for index in range(buffer.length):
-        cx.store(buffer, ir.u32(index), ir.zero(kind))
+        cx.store(buffer, ir.u32(index), ir.zero(buffer.element))
     return Array(kind, ir.u32(0), ir.u32(0), shape, buffer, sites)
 
 
