@@ -1,17 +1,17 @@
 """What the executor needs of a device. Vulkan and the simulator both provide it.
 
 Invariants:
-- One thread at a time uses a device.
-- Every method returns only when the device has finished, also when it raises (`KeyboardInterrupt` included),
-  so memory can be freed at any time between calls.
+- One thread at a time uses a device, except that any thread may `build` at any time.
+- Every method but `MappingDevice.launch` returns only when the device has finished, also when it raises
+  (`KeyboardInterrupt` included), so memory can be freed at any time between calls.
 - Whatever one call wrote is visible to every later one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from vkasync._errors import DeviceError
 from vkasync.compiler.ir import Kernel
@@ -127,3 +127,33 @@ class Device(Protocol):
 
     def close(self) -> None:
         """Frees all that is left. Later calls, and calls in a forked child, raise `DeviceError`."""
+
+
+class Window(NamedTuple):
+    """Memory that the host reads and writes in place. The view dangles once it is freed or the device closed."""
+
+    memory: Memory
+    view: memoryview
+
+
+@runtime_checkable
+class MappingDevice(Device, Protocol):
+    """A device that shares memory with the host, and can work while the host does something else."""
+
+    def map(self, nbytes: int, *, on_device: bool) -> Window | None:
+        """Zeroed memory. On the device, it is slow for the host to read; None if there is none to be had."""
+
+    def launch(
+        self,
+        pipeline: Pipeline,
+        workgroups: int,
+        parameters: Sequence[int],
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        hurry: Callable[[], None],
+    ) -> None:
+        """As `dispatch`, but returns at once. A call that needs the device first calls `hurry`, and waits."""
+
+    def wait(self, seconds: float) -> bool:
+        """Whether what was launched has ended, after at most that long."""

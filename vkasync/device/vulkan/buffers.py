@@ -21,8 +21,8 @@ class RawBuffer:
     handle: CData
     nbytes: int
     allocation: CData = None
-    address: int = 0  # of a buffer on the device
-    mapped: CData = None  # of a buffer on the host: a `char*`
+    address: int = 0  # of a buffer that shaders use
+    mapped: CData = None  # of a buffer that the host uses: a `char*`
 
 
 class Buffers:
@@ -43,16 +43,25 @@ class Buffers:
         self.max_bytes = min(self.heap_bytes, logical.physical.max_buffer_bytes)
 
     def on_device(self, nbytes: int) -> RawBuffer:
+        return self._for_shaders(nbytes, [_LOCAL])
+
+    def for_both(self, nbytes: int, *, on_device: bool) -> RawBuffer:
+        preferences = [_LOCAL | _MAPPABLE] if on_device else [_MAPPABLE | _CACHED, _MAPPABLE]
+        return self._mapped(self._for_shaders(nbytes, preferences))
+
+    def _for_shaders(self, nbytes: int, preferences: list[int]) -> RawBuffer:
         flags = struct("VkMemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        buffer = self._create(nbytes, _TRANSFERS | _SHADERS, [_LOCAL], flags)
+        buffer = self._create(nbytes, _TRANSFERS | _SHADERS, preferences, flags)
         query = struct("VkBufferDeviceAddressInfo", buffer=buffer.handle)
         buffer.address = lib.vkGetBufferDeviceAddress(self._device, query)
         return buffer
 
     def on_host(self, nbytes: int) -> RawBuffer:
         # Reading uncached memory is many times slower than the transfer that filled it.
-        buffer = self._create(nbytes, _TRANSFERS, [_MAPPABLE | _CACHED, _MAPPABLE], NULL)
-        pointer = ffi.new("void**")
+        return self._mapped(self._create(nbytes, _TRANSFERS, [_MAPPABLE | _CACHED, _MAPPABLE], NULL))
+
+    def _mapped(self, buffer: RawBuffer) -> RawBuffer:
+        pointer, nbytes = ffi.new("void**"), buffer.nbytes
         api.check(lib.vkMapMemory(self._device, buffer.allocation, 0, nbytes, 0, pointer), "map memory")
         buffer.mapped = ffi.cast("char*", pointer[0])
         return buffer
@@ -91,4 +100,4 @@ class Buffers:
             for index, flags in enumerate(self._flags):
                 if allowed >> index & 1 and flags & wanted == wanted:
                     return index
-        raise DeviceError("the Vulkan driver lacks a type of memory that the specification promises")
+        raise MemoryError("the Vulkan driver has no memory of the type that is needed")

@@ -1,7 +1,8 @@
 """The `Device` that joins this package's parts, and guards their lifetime.
 
 Invariants:
-- The driver is only reached under the device's lock, in the process that loaded it, before `close`.
+- The driver is only reached in the process that loaded it, before the teardown, and under the device's lock.
+  Compiling alone goes without the lock, and puts the teardown off instead.
 - `free` only joins a queue, so a finalizer may call it anywhere. The next call on the device empties that
   queue while the device is idle.
 """
@@ -19,10 +20,10 @@ from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from vkasync._errors import DeviceError
 from vkasync.compiler.ir import MAX_PARAMETERS, Kernel, Type
-from vkasync.device.interface import Memory, Patch, Pipeline, Region
+from vkasync.device.interface import Memory, Patch, Pipeline, Region, Window
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.allocator import Allocator, Place
-from vkasync.device.vulkan.api import CData
+from vkasync.device.vulkan.api import CData, ffi
 from vkasync.device.vulkan.buffers import Buffers, RawBuffer
 from vkasync.device.vulkan.float_probe import FloatFindings, probe_floats
 from vkasync.device.vulkan.logical import LogicalDevice
@@ -75,21 +76,22 @@ def _guarded(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Resul
     def call(self: VulkanDevice, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         api.refuse_if_forked()
         with self._lock:
-            if self._is_closed:
-                raise DeviceError(f"the device ({self.info.name}) has been closed")
+            self._require_open()
             if self._is_busy:
                 raise DeviceError(
                     "a finalizer or signal handler used the device in the middle of another call"
                 )
             try:
                 self._is_busy = True
-                self._queue.settle()
-                self._reclaim()
+                if self._queue.hurry is None:  # what was launched may run on
+                    self._queue.settle()
+                if self._freed and self._queue.is_idle:
+                    self._reclaim()
                 return method(self, *args, **kwargs)
             finally:
                 self._is_busy = False
                 if self._is_closed:
-                    self._teardown.close()
+                    self._tear_down_if_unused()
 
     return call
 
@@ -101,6 +103,7 @@ class VulkanDevice:
         self._lock = threading.RLock()
         self._is_closed = False
         self._is_busy = False
+        self._builds: set[object] = set()
         self._freed: deque[_Resource] = deque()
         self._teardown = ExitStack()
         try:
@@ -131,6 +134,16 @@ class VulkanDevice:
         return _Memory(self._freed, self._allocator.take(int(nbytes)), nbytes)
 
     @_guarded
+    def map(self, nbytes: int, *, on_device: bool) -> Window | None:
+        try:
+            buffer = self._buffers.for_both(nbytes, on_device=on_device)
+        except MemoryError:
+            return None
+        view = memoryview(ffi.buffer(buffer.mapped, nbytes))
+        view[:] = bytes(nbytes)
+        return Window(_Memory(self._freed, Place(buffer, 0, None), nbytes), view)
+
+    @_guarded
     def write(self, memory: Memory, offset: int, data: memoryview) -> None:
         buffer, start = self._locate(memory, offset, data.nbytes)
         if data.nbytes:
@@ -149,11 +162,20 @@ class VulkanDevice:
         self._queue.zero(buffer, start, memory.nbytes + -memory.nbytes % 4)  # places are whole words
         self._queue.run()
 
-    @_guarded
     def build(self, kernel: Kernel) -> Pipeline:
         if kernel.width != self.width:
             raise ValueError(f"the kernel has width {kernel.width}, and the device {self.width}")
-        return _Pipeline(self._freed, self._logical.create_pipeline(kernel))
+        api.refuse_if_forked()
+        build = object()
+        try:
+            with self._lock:
+                self._require_open()
+                self._builds.add(build)
+            return _Pipeline(self._freed, self._logical.create_pipeline(kernel))
+        finally:
+            self._builds.discard(build)
+            if self._is_closed:
+                self.close()
 
     @_guarded
     def dispatch(
@@ -166,6 +188,40 @@ class VulkanDevice:
         patches: Sequence[Patch] = (),
         fetch: Region,
     ) -> bytes:
+        self._record(pipeline, workgroups, parameters, clear, patches)
+        return self._staging.run_and_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
+
+    @_guarded
+    def launch(
+        self,
+        pipeline: Pipeline,
+        workgroups: int,
+        parameters: Sequence[int],
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        hurry: Callable[[], None],
+    ) -> None:
+        queue, commands = self._queue, None if clear or patches else (pipeline, workgroups, parameters)
+        queue.settle()
+        if commands is None or commands != queue.recorded:
+            self._record(pipeline, workgroups, parameters, clear, patches)
+            queue.end()
+            queue.recorded = commands
+        queue.submit(hurry)
+
+    @_guarded
+    def wait(self, seconds: float) -> bool:
+        return self._queue.has_ended(seconds)
+
+    def _record(
+        self,
+        pipeline: Pipeline,
+        workgroups: int,
+        parameters: Sequence[int],
+        clear: Sequence[Region],
+        patches: Sequence[Patch],
+    ) -> None:
         program, queue = cast(_Pipeline, pipeline), self._queue
         self._check_live(program)
         if not 0 <= workgroups <= (most := self._logical.physical.max_workgroups):
@@ -178,15 +234,22 @@ class VulkanDevice:
         for memory, offset, data in patches:
             queue.update(*self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES), data)
         queue.dispatch(program.handle, workgroups, parameters)
-        return self._staging.run_and_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
 
     def close(self) -> None:
         if api.is_forked():
             return
         with self._lock:
             self._is_closed = True
-            if not self._is_busy:  # else a finalizer interrupted a call, which will tear down as it ends
-                self._teardown.close()
+            self._tear_down_if_unused()
+
+    def _tear_down_if_unused(self) -> None:
+        """Otherwise a build, or the call that a finalizer interrupted, does so as it ends."""
+        if not (self._is_busy or self._builds):
+            self._teardown.close()
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise DeviceError(f"the device ({self.info.name}) has been closed")
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():
@@ -198,7 +261,9 @@ class VulkanDevice:
             if resource.is_reclaimed:  # two threads freed it at once
                 continue
             resource.is_reclaimed = True
-            if isinstance(resource, _Memory):
+            if isinstance(resource, _Memory) and resource.place.buffer.mapped is not None:
+                self._buffers.destroy(resource.place.buffer)
+            elif isinstance(resource, _Memory):
                 self._allocator.give_back(resource.place)
             elif isinstance(resource, _Pipeline):
                 self._logical.destroy_pipeline(resource.handle)

@@ -3,12 +3,14 @@
 Invariants:
 - `run` leaves the device idle, however it ends. Should a second interrupt cut even that short, `settle`
   finishes the job, and the owner calls it before anything else.
+- Only `submit` leaves the device working. `has_ended` or `settle` then makes it idle.
 - Every command buffer ends with a barrier that covers the host and all later work, so none starts with one.
 - After a failure to submit or wait, nobody knows what the device did. It counts as lost for good.
 """
 
 from __future__ import annotations
 
+from bisect import bisect, insort
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
@@ -23,6 +25,7 @@ from vkasync.device.vulkan.logical import LogicalDevice
 POLL_SECONDS = 0.001
 
 _FOREVER = 2**64 - 1
+_NOT_YET = (vk.VK_NOT_READY, vk.VK_TIMEOUT)
 _LARGEST_FILL = 1 << 30  # drivers have counted fills in 32 bits
 _WORK = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _WORK_AND_HOST = _WORK | vk.VK_PIPELINE_STAGE_HOST_BIT
@@ -38,7 +41,11 @@ class Queue:
         self.poll_seconds = 0.0 if logical.physical.info.kind == "cpu" else POLL_SECONDS
         self._failure: str | None = None
         self._unsettled = False
-        self._written: list[tuple[RawBuffer, int, int]] = []  # by transfers since the last barrier
+        self.hurry: Callable[[], None] | None = None  # asks what was submitted to end soon
+        self.recorded: object = None  # the owner's name for commands that it may submit again
+        self._has_dispatched = False
+        # By transfers since the last barrier: the spans in each buffer, in order.
+        self._written: dict[RawBuffer, list[tuple[int, int]]] = {}
 
         queue = ffi.new("VkQueue*")
         lib.vkGetDeviceQueue(device, family, 0, queue)
@@ -52,7 +59,7 @@ class Queue:
         api.check(lib.vkAllocateCommandBuffers(device, request, buffers), "make a command buffer")
         self._commands = buffers[0]
 
-        self._begin = struct("VkCommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+        self._begin = struct("VkCommandBufferBeginInfo")
         self._submit = struct("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=buffers)
         self._between = struct("VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES)
         self._last = struct(
@@ -60,7 +67,13 @@ class Queue:
         )
         self._region = ffi.new("VkBufferCopy*")
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._unsettled
+
     def begin(self) -> None:
+        self.settle()
+        self.recorded, self._has_dispatched = None, False
         self._written.clear()
         self._check(lib.vkResetCommandPool(self._device, self._pool, 0))
         self._check(lib.vkBeginCommandBuffer(self._commands, self._begin))
@@ -77,7 +90,7 @@ class Queue:
             lib.vkCmdUpdateBuffer(self._commands, buffer.handle, offset, len(data), ffi.from_buffer(data))
 
     def dispatch(self, pipeline: CData, workgroups: int, parameters: Sequence[int]) -> None:
-        """Comes after what was recorded before it, and before what is recorded next."""
+        """Comes after what was recorded before it."""
         commands = self._commands
         if self._written:
             self._barrier()
@@ -88,33 +101,59 @@ class Queue:
             commands, self._layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * len(words), words
         )
         lib.vkCmdDispatch(commands, workgroups, 1, 1)
-        self._barrier()
+        self._has_dispatched = True
 
     def copy(self, source: RawBuffer, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
         """Must stand alone, or last after a dispatch."""
         if nbytes:
+            if self._has_dispatched:
+                self._barrier()
             region = self._region
             region.srcOffset, region.dstOffset, region.size = start, offset, nbytes
             lib.vkCmdCopyBuffer(self._commands, source.handle, target.handle, 1, region)
 
     def run(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Submits what was recorded, calls `meanwhile` while the device works, and waits."""
-        lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK_AND_HOST, 0, 1, self._last, 0, NULL, 0, NULL)
-        self._check(lib.vkEndCommandBuffer(self._commands))
+        self.end()
         try:
-            self._unsettled = True
-            self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
+            self.submit()
             if meanwhile is not None:
                 meanwhile()
             self._wait()
-            self._check(lib.vkResetFences(self._device, 1, self._fences))
-            self._unsettled = False
+            self._rearm()
         finally:
             self.settle()
+
+    def end(self) -> None:
+        lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK_AND_HOST, 0, 1, self._last, 0, NULL, 0, NULL)
+        self._check(lib.vkEndCommandBuffer(self._commands))
+
+    def submit(self, hurry: Callable[[], None] | None = None) -> None:
+        self._unsettled, self.hurry = True, hurry
+        self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
+
+    def has_ended(self, seconds: float) -> bool:
+        """Waits for at most that long."""
+        if self._unsettled and self._failure is None:
+            if seconds > 0:
+                result = lib.vkWaitForFences(self._device, 1, self._fences, vk.VK_TRUE, int(seconds * 1e9))
+            else:
+                result = lib.vkGetFenceStatus(self._device, self._fence)
+            if result in _NOT_YET:
+                return False
+            self._check(result)
+            self._rearm()
+        self.settle()
+        return True
+
+    def _rearm(self) -> None:
+        self._check(lib.vkResetFences(self._device, 1, self._fences))
+        self._unsettled, self.hurry = False, None
 
     def settle(self) -> None:
         """Waits for whatever an interrupted `run` may have submitted. Raises if the device is lost."""
         if self._unsettled:
+            self._ask_to_hurry()
             result = lib.vkQueueWaitIdle(self._queue)
             if self._failure is None:
                 self._check(result or lib.vkResetFences(self._device, 1, self._fences))
@@ -122,7 +161,13 @@ class Queue:
         if self._failure is not None:
             raise DeviceError(self._failure)
 
+    def _ask_to_hurry(self) -> None:
+        if self.hurry is not None and self._failure is None:
+            self.hurry()
+        self.hurry = None
+
     def destroy(self) -> None:
+        self._ask_to_hurry()
         lib.vkQueueWaitIdle(self._queue)
         lib.vkDestroyCommandPool(self._device, self._pool, NULL)
         lib.vkDestroyFence(self._device, self._fence, NULL)
@@ -132,17 +177,17 @@ class Queue:
         result = vk.VK_NOT_READY
         while result == vk.VK_NOT_READY and perf_counter() < deadline:
             result = lib.vkGetFenceStatus(self._device, self._fence)
-        while result in (vk.VK_NOT_READY, vk.VK_TIMEOUT):
+        while result in _NOT_YET:
             result = lib.vkWaitForFences(self._device, 1, self._fences, vk.VK_TRUE, _FOREVER)
         self._check(result)
 
     def _order_write(self, buffer: RawBuffer, start: int, end: int) -> None:
         # Transfers run in any order, but a barrier costs microseconds: use one only where they overlap.
-        for other, other_start, other_end in self._written:
-            if other is buffer and start < other_end and other_start < end:
-                self._barrier()
-                break
-        self._written.append((buffer, start, end))
+        spans = self._written.get(buffer, [])
+        place = bisect(spans, (start, end))
+        if any(start < stop and first < end for first, stop in spans[max(place - 1, 0) : place + 1]):
+            self._barrier()
+        insort(self._written.setdefault(buffer, []), (start, end))
 
     def _barrier(self) -> None:
         lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK, 0, 1, self._between, 0, NULL, 0, NULL)
