@@ -14,7 +14,6 @@ from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from vkasync._errors import DeviceError
 from vkasync._task import Call
@@ -22,7 +21,8 @@ from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import open_device
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
-from vkasync.executor.device_array import DeviceArray, element_dtype, new_array
+from vkasync.executor.device_array import DeviceArray, array_from, new_array
+from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.program import BuildOptions
 from vkasync.executor.programs import Programs, require_call, require_flag
@@ -153,6 +153,7 @@ class Executor:
             arguments = marshal.encode_arguments(call, loaded.program, transfers)
             words = Run(engine, loaded, arguments, transfers.upload()).finish(timeout)
             transfers.download()
+            transfers.heap = [region.memory for _, region in engine.heap.used()]
             result: _R = marshal.decode_result(words, loaded.program, transfers)
             return result
         except BaseException as error:
@@ -166,12 +167,9 @@ class Executor:
             if engine.tracer:
                 engine.tracer.flush()
 
-    def array(self, values: ArrayLike, dtype: Any = None) -> DeviceArray:
+    def array(self, values: object, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""
-        source = np.asarray(values, None if dtype is None else element_dtype(dtype))
-        array = new_array(self._connection, source.shape, element_dtype(source.dtype))
-        array[...] = source
-        return array
+        return array_from(self._connection, values, dtype)
 
     def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> DeviceArray:
         """A zeroed array on the device. As in tasks, `int` and `float` have 32 bits."""

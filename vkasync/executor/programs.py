@@ -14,9 +14,9 @@ import numpy as np
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
-from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
+from vkasync.executor.transfers import bytes_on_device
 from vkasync.executor.workspace import Crew, LoadedProgram
 
 _MOST_PROGRAMS = 256
@@ -86,7 +86,7 @@ def _link_once(task: Task[..., Any], constants: dict[str, object], options: Buil
 def _holds_huge_array(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(_holds_huge_array, value))
-    return isinstance(value, np.ndarray | DeviceArray) and value.nbytes >= _HUGE_BYTES
+    return bytes_on_device(value) >= _HUGE_BYTES
 
 
 class Programs:
