@@ -8,21 +8,23 @@ import re
 import sys
 from collections.abc import Callable, Coroutine, Generator
 from types import FunctionType, ModuleType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_args, overload
 
 from vkasync.compiler import source
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
 _T = TypeVar("_T")
+Scope = Literal["lane", "subgroup"]
 
 
 class Task(Generic[_P, _R]):
     """An `async def` that runs on a device. Calling it runs nothing and gives a `Call`."""
 
-    def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
+    def __init__(self, function: FunctionType, namespace: dict[str, Any], scope: Scope = "lane") -> None:
         functools.update_wrapper(self, function)
         self._function = function
+        self._scope = scope
         self._signature = inspect.signature(function, follow_wrapped=False)
         code = function.__code__
         takes_all_by_position = code.co_argcount == len(self._signature.parameters)
@@ -63,8 +65,19 @@ class Call(Generic[_R]):
         return f"<call of {self._task._function.__qualname__}>"
 
 
-def task(function: Callable[_P, Coroutine[Any, Any, _T]]) -> Task[_P, _T]:
-    """Marks an `async def`, whose parameters and result are annotated, as a task."""
+@overload
+def task(function: Callable[_P, Coroutine[Any, Any, _T]], *, scope: Scope = "lane") -> Task[_P, _T]: ...
+@overload
+def task(*, scope: Scope = "lane") -> Callable[[Callable[_P, Coroutine[Any, Any, _T]]], Task[_P, _T]]: ...
+def task(function: Any = None, *, scope: Scope = "lane") -> Any:
+    """Marks an `async def`, whose parameters and result are annotated, as a task.
+
+    One lane runs it or, with `scope="subgroup"`, all the lanes of a subgroup together.
+    """
+    if scope not in get_args(Scope):
+        raise ValueError(f'scope must be "lane" or "subgroup", not {scope!r}')
+    if function is None:
+        return functools.partial(task, scope=scope)
     if not (inspect.isfunction(function) and inspect.iscoroutinefunction(function)):
         raise TypeError(
             f"@va.task goes on an `async def` without `yield`, not on {function!r}. "
@@ -72,7 +85,7 @@ def task(function: Callable[_P, Coroutine[Any, Any, _T]]) -> Task[_P, _T]:
         )
     caller = sys._getframe(1)
     names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
-    return Task(function, _for_annotations(function, names))
+    return Task(function, _for_annotations(function, names), scope)
 
 
 def _for_annotations(function: FunctionType, names: dict[str, Any]) -> dict[str, Any]:

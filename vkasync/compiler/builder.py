@@ -10,6 +10,7 @@ from vkasync.compiler.fold import constant, fold
 from vkasync.compiler.ir import Buffer, Const, Instr, Op, Operand, Span, Stmt, Type, Var
 
 _GIVES_BOOL = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.ANY})
+_MOST_UNROLLED = 4
 
 
 def word_count(kinds: Iterable[Type]) -> int:
@@ -43,6 +44,20 @@ class Builder:
             self.add(ir.If(condition, body))
         elif condition.value:
             self.out += body
+
+    def counting(self, count: int) -> Iterator[Operand]:
+        """For a `for` whose body builds code that runs `count` times. Gives the round, a u32."""
+        if count <= _MOST_UNROLLED:
+            yield from map(ir.u32, range(count))
+            return
+        position, done, loop = Var("", Type.U32), ir.Block(), ir.Loop([], self.span, count)
+        self.assign(position, ir.u32(0))
+        with self.into(loop.body):
+            self.add(ir.If(self.op(Op.LT, position, count), [], [ir.Exit(done)]))
+            yield position
+            self.assign(position, self.op(Op.ADD, position, 1))
+        done.body.append(loop)
+        self.add(done)
 
     def emit(self, op: Op, kind: Type, *args: Operand) -> Operand:
         folded = fold(op, kind, args)

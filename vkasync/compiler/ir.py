@@ -188,7 +188,12 @@ class Op(Enum):
     RANK = auto()  # bool to the number of lower lanes where it holds
     FIRST = auto()  # bool to the lowest lane where it holds; undefined if there is none
     SHUFFLE = auto()  # (32-bit value, lane): that lane's value; undefined unless lane < width
+    BROADCAST = auto()  # the same, where all lanes name one lane
+    BALLOT = auto()  # (bool, constant n): where it holds among the 32 lanes from 32 * n on, as a u32's bits
     LANE_SUM = auto()  # of a 32-bit value over all lanes
+    PREFIX_SUM = auto()  # the same over this lane and the lower ones
+    LANE_MIN = auto()  # of a 32-bit integer over all lanes
+    LANE_MAX = auto()
 
     # These give a u32.
     LANE = auto()
@@ -197,7 +202,7 @@ class Op(Enum):
     CLOCK = auto()  # the low word of a device-wide clock with an unknown, steady rate
 
 
-COLLECTIVES = frozenset({Op.ANY, Op.COUNT, Op.RANK, Op.FIRST, Op.SHUFFLE, Op.LANE_SUM})
+COLLECTIVES = frozenset(op for op in Op if Op.ANY.value <= op.value <= Op.LANE_MAX.value)
 ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
 #: Operations that matter even when nobody reads their target.
 EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES}

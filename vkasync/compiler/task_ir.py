@@ -21,6 +21,7 @@ class Register(Var):
 
 HEALTHY = Register("healthy", Type.BOOL)
 RESUMED = Register("resumed", Type.BOOL)  # set on coming back from a preemption, in tasks that read it
+LANE = Register("lane", Type.I32)  # `va.subgroup.lane`
 
 # The exceptions that tasks can catch, as statuses and as bits.
 CLOSED, CANCELLED = 1, 2

@@ -76,8 +76,10 @@ _SIGNATURES: dict[Op, tuple[str, Collection[Type]]] = {
         ([Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES], ">", ()),
         ([Op.ANY], "b>b", ()),
         ([Op.COUNT, Op.RANK, Op.FIRST], "b>u", ()),
-        ([Op.SHUFFLE], "Tu>T", _NARROW),
-        ([Op.LANE_SUM], "T>T", _NARROW),
+        ([Op.SHUFFLE, Op.BROADCAST], "Tu>T", _NARROW),
+        ([Op.BALLOT], "bu>u", ()),
+        ([Op.LANE_SUM, Op.PREFIX_SUM], "T>T", _NARROW),
+        ([Op.LANE_MIN, Op.LANE_MAX], "T>T", (Type.I32, Type.U32)),
         ([Op.LANE, Op.WORKGROUP, Op.CLOCK], ">u", ()),
         ([Op.PARAMETER], "u>u", ()),
     ]

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
-from vkasync.compiler.ir import Op, Stmt
+from vkasync.compiler.frontend import Splice
+from vkasync.compiler.ir import Buffer, Op, Stmt
 from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.lockstep import PREEMPTED_INPUTS, together
 from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, TOP
 from vkasync.compiler.passes.split import Case, StateMachines
+from vkasync.compiler.task_ir import Register
 from vkasync.executor.state_table import block_words
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import layout
@@ -25,6 +28,35 @@ class LoopBudget:
     per_round: int
     per_step: int
     total: int  # past this, one more round might reach the cap
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """What `shaders.subgroups` needs to know of the code that all lanes run together."""
+
+    run: Splice  # the stretch whose state is `together.state`
+    states: tuple[int, ...]
+    preemptible: tuple[int, ...]  # where those start that may be preempted
+    preempted: tuple[int, ...]  # and where they go on
+    inputs: tuple[Register, ...]  # of the latter
+    spill: Buffer
+    scratch: Buffer | None
+    size_class: int  # of a block that holds all lanes' spills and the scratch
+
+
+def stretches_of(machines: StateMachines, width: int) -> Stretches:
+    lockstep = machines.lockstep
+    pairs = [labels for labels, _ in lockstep.cases if len(labels) == 2]
+    return Stretches(
+        run=Splice([ir.Switch(vars(together)["state"], lockstep.cases)]),
+        states=tuple(label for labels, _ in lockstep.cases for label in labels),
+        preemptible=tuple(start for start, _ in pairs),
+        preempted=tuple(again for _, again in pairs),
+        inputs=tuple(machines.stack.registers[:PREEMPTED_INPUTS]),
+        spill=lockstep.spill,
+        scratch=lockstep.scratch if lockstep.scratch.length else None,
+        size_class=layout.size_class(lockstep.spill.length * width + lockstep.scratch.length) if pairs else 0,
+    )
 
 
 def generated_code(machines: StateMachines, limit: int) -> dict[str, list[Stmt]]:
@@ -56,6 +88,9 @@ def loop_budget(
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_step = 1 + sum(case.turns for case in machines.cases)
+    if (lockstep := machines.lockstep).cases:
+        per_step += lockstep.turns + 2 * (2 + lockstep.spill.length + lockstep.scratch.length // width)
+        per_round += layout.DEPOT_CELLS
     steps = tuning.most_fuel // fuel.LEAST_PER_STEP + MOST_STEPS_PER_CHECK
     worst_round = per_round + steps * per_step + width * tuning.most_fuel // fuel.LEAST_PER_TURN
     leaving = 2 * stack_words + 256

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from vkasync.compiler.ir import MAX_PARAMETERS, Instr, Op, Type, u32
+from vkasync.compiler.ir import MAX_PARAMETERS, Const, Instr, Op, Type, u32
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
 from vkasync.spirv_gen.target import Feature
+
+_SUMS = {
+    Type.I32: spec.OpGroupNonUniformIAdd,
+    Type.U32: spec.OpGroupNonUniformIAdd,
+    Type.F32: spec.OpGroupNonUniformFAdd,
+}
+_REDUCTIONS = {
+    Op.LANE_SUM: _SUMS,
+    Op.PREFIX_SUM: _SUMS,
+    Op.LANE_MIN: {Type.I32: spec.OpGroupNonUniformSMin, Type.U32: spec.OpGroupNonUniformUMin},
+    Op.LANE_MAX: {Type.I32: spec.OpGroupNonUniformSMax, Type.U32: spec.OpGroupNonUniformUMax},
+}
 
 
 class Invocation:
@@ -23,7 +35,9 @@ class Invocation:
             Op.RANK: _from_ballot,
             Op.FIRST: _from_ballot,
             Op.SHUFFLE: _shuffle,
-            Op.LANE_SUM: _lane_sum,
+            Op.BROADCAST: _shuffle,
+            Op.BALLOT: _from_ballot,
+            **dict.fromkeys(_REDUCTIONS, _reduce),
             Op.LANE: self._lane,
             Op.WORKGROUP: self._workgroup,
             Op.PARAMETER: self._parameter,
@@ -61,7 +75,11 @@ def _any(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
     capability = Capability.GroupNonUniformBallot
-    ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), *operands)
+    ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), operands[0])
+    if instr.op is Op.BALLOT:
+        word = instr.args[1]
+        assert isinstance(word, Const)
+        return out.compute(spec.OpCompositeExtract, out.u32, ballot, int(word.value))
     if instr.op is Op.FIRST:
         return _collective(out, capability, spec.OpGroupNonUniformBallotFindLSB, out.u32, ballot)
     lanes = GroupOperation.ExclusiveScan if instr.op is Op.RANK else GroupOperation.Reduce
@@ -77,11 +95,11 @@ def _shuffle(out: Builder, instr: Instr, operands: list[int]) -> int:
     return _collective(out, Capability.GroupNonUniformShuffle, opcode, result_type, *operands)
 
 
-def _lane_sum(out: Builder, instr: Instr, operands: list[int]) -> int:
+def _reduce(out: Builder, instr: Instr, operands: list[int]) -> int:
     kind = target_type(instr)
-    opcode = spec.OpGroupNonUniformFAdd if kind.is_float else spec.OpGroupNonUniformIAdd
+    lanes = GroupOperation.InclusiveScan if instr.op is Op.PREFIX_SUM else GroupOperation.Reduce
     capability = Capability.GroupNonUniformArithmetic
-    return _collective(out, capability, opcode, out.scalar(kind), GroupOperation.Reduce, *operands)
+    return _collective(out, capability, _REDUCTIONS[instr.op][kind], out.scalar(kind), lanes, *operands)
 
 
 def _clock(out: Builder, instr: Instr, operands: list[int]) -> int:

@@ -107,6 +107,10 @@ OpGroupNonUniformBallotFindLSB = 343
 OpGroupNonUniformShuffle = 345
 OpGroupNonUniformIAdd = 349
 OpGroupNonUniformFAdd = 350
+OpGroupNonUniformSMin = 353
+OpGroupNonUniformUMin = 354
+OpGroupNonUniformSMax = 356
+OpGroupNonUniformUMax = 357
 OpReadClockKHR = 5056
 OpAtomicFAddEXT = 6035
 
@@ -189,6 +193,7 @@ class Scope:
 
 class GroupOperation:
     Reduce = 0
+    InclusiveScan = 1
     ExclusiveScan = 2
 
 

@@ -42,6 +42,7 @@ class Iteration:
     unroll: int | None = None  # if a loop over this is unrolled: how many times
     single_use: bool = False  # Python's iterator could not be gone through twice
     holds: Callable[[Value], Operand] | None = None  # `in`, for a range
+    most: int | None = None  # a bound of a `count` that is not constant
     described = "an iterator"
     remedy = "write it directly in a `for`"
 

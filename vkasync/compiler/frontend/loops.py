@@ -15,9 +15,12 @@ from vkasync.compiler.frontend.expressions import evaluate_all
 from vkasync.compiler.frontend.iteration import Iteration, iterate
 from vkasync.compiler.frontend.scope import Flow, LoopLabels, bound_names
 from vkasync.compiler.frontend.targets import assign_to
-from vkasync.compiler.frontend.unwinding import checkpoint_after_round, run_cleanups
+from vkasync.compiler.frontend.task_bodies import in_subgroup_task
+from vkasync.compiler.frontend.unwinding import checkpoint, checkpoint_after_round, run_cleanups
 from vkasync.compiler.frontend.values import Tuple
 from vkasync.compiler.ir import Block, Const, Op, Operand, Var
+from vkasync.compiler.passes import fuel
+from vkasync.compiler.task_ir import RESUMED, Await
 
 
 class LoopBuilder:
@@ -51,20 +54,27 @@ class LoopBuilder:
         cx.out += [labels.next] if labels.continues else labels.next.body
         scope.flow = variables.merge(scope, [scope.flow, *labels.continues])
 
-    def repeat(self, trips: int | None, *steps: Callable[[], object]) -> None:
+    def repeat(self, trips: int | None, *steps: Callable[[], object], most: int | None = None) -> None:
         cx, node = self.cx, self.node
         header = node.test if isinstance(node, ast.While) else node.target
-        loop = ir.Loop([], cx.span, trips)
+        loop = ir.Loop([], cx.span, most if trips is None else trips)
         self.rounds.body.append(loop)
         head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
         with cx.into(loop.body):
             self.one_round(*steps)
-            cx.attempt(lambda: checkpoint_after_round(cx, node, loop))
+            cx.attempt(lambda: self._checkpoint(loop))
         if cx.scope.flow is not None:
             variables.close_loop(cx, head, created)
             if trips:  # it runs out only after a round, so what a round assigns is assigned
                 self.run_outs = [cx.scope.flow | flow for flow in self.run_outs]
         cx.scope.flow = None
+
+    def _checkpoint(self, loop: ir.Loop) -> None:
+        cx = self.cx
+        if not in_subgroup_task(cx) or any(isinstance(each, Await) for each in ir.walk(loop.body)):
+            checkpoint_after_round(cx, self.node, loop)
+        elif cx.unwinding.cancel_scope is not None and not cx.unwinding.regions and fuel.is_preemptible(loop):
+            choose(cx, RESUMED, lambda: checkpoint(cx), lambda: None)  # see `uniformity.is_interruption`
 
     def finish(self) -> None:
         cx, scope = self.cx, self.cx.scope
@@ -103,7 +113,7 @@ def _for(cx: Context, node: ast.For) -> None:
 
     loop = LoopBuilder(cx, node)
     trips = int(items.count.value) if isinstance(items.count, Const) else None
-    loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance)
+    loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance, most=items.most)
     loop.finish()
 
 

@@ -3,15 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import NoReturn, TypeVar, cast
 
 from vkasync.compiler import ir
-from vkasync.compiler.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding
+from vkasync.compiler.fold import same
+from vkasync.compiler.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding, refuse_at
 from vkasync.compiler.frontend.values import Site, Value, arrays_in, operands_of
-from vkasync.compiler.ir import Op, Operand, Stmt, Type, Var
-from vkasync.compiler.task_ir import Renew, Return
+from vkasync.compiler.ir import Op, Operand, Span, Stmt, Type, Var
+from vkasync.compiler.task_ir import Fail, Renew, Return
 
 _Result = TypeVar("_Result")
+
+
+class _SubgroupLocals(LocalArrays):
+    """Those of a subgroup task. The tasks that it makes for generators and spawns are lane tasks."""
+
+
+def in_subgroup_task(cx: Context) -> bool:
+    return isinstance(cx.locals, _SubgroupLocals)
+
+
+def require_subgroup(cx: Context) -> None:
+    if not in_subgroup_task(cx):
+        refuse_outside_subgroup(cx.span)
+
+
+def refuse_outside_subgroup(span: Span) -> NoReturn:
+    refuse_at(
+        span,
+        "this needs all the lanes of a subgroup, but a single lane runs this code",
+        'mark the task with @va.task(scope="subgroup"); in a generator, use a value computed before it',
+    )
+
+
+def width_of(cx: Context) -> int:
+    return cast(int, cx.unit.links["width"])
 
 
 def require_addresses(values: list[Value]) -> None:
@@ -58,7 +84,11 @@ def release(cx: Context, block: Owned) -> None:
 
 
 def build_task_body(
-    cx: Context, build: Callable[[], _Result], unwinding: Callable[[], Unwinding] | None = None
+    cx: Context,
+    build: Callable[[], _Result],
+    unwinding: Callable[[], Unwinding] | None = None,
+    *,
+    subgroup: bool = False,
 ) -> tuple[list[Stmt], _Result]:
     """Compiles a task's body, again whenever one of its local arrays turns out to need an address.
 
@@ -67,7 +97,8 @@ def build_task_body(
     outer, around, flow, in_heap = cx.locals, cx.unwinding, cx.scope.flow, set[Site]()
     try:
         while True:
-            cx.locals, cx.unwinding = LocalArrays(in_heap), (unwinding or around.for_callee)()
+            cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap)
+            cx.unwinding = (unwinding or around.for_callee)()
             cx.scope.flow = None if flow is None else dict(flow)
             body: list[Stmt] = []
             try:
@@ -84,8 +115,13 @@ def build_task_body(
 
 
 def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
-    """Leads every way out through the code that frees what the task owns."""
-    if not cx.locals.owned:
+    """Leads every way out through the code that frees what the task owns.
+
+    In a subgroup task, lanes that raise go on instead, harmlessly, since the others may need them; and lanes
+    that return only zeros assign nothing, so that they may do so apart.
+    """
+    subgroup = in_subgroup_task(cx)
+    if not cx.locals.owned and not subgroup:
         return body
     block, returns = ir.Block(body), [each for each in ir.walk(body) if isinstance(each, Return)]
     results = [
@@ -93,13 +129,17 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     ]
     for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
         for index, statement in reversed(list(enumerate(statements))):
-            if isinstance(statement, Return):
+            if isinstance(statement, Return) and subgroup and index and _raises(*statements[index - 1 :]):
+                del statements[index]
+            elif isinstance(statement, Return):
                 values = [
                     *statement.values,
                     *(ir.zero(each.type) for each in results[len(statement.values) :]),
                 ]
-                statements[index:] = [*map(ir.copy, results, values), ir.Exit(block)]
-    whole: list[Stmt] = []
+                copies = (ir.copy(*pair) for pair in zip(results, values, strict=True))
+                needed = (each for each in copies if not (subgroup and _is_zero(each.args[0])))
+                statements[index:] = [*needed, ir.Exit(block)]
+    whole: list[Stmt] = [ir.copy(each, ir.zero(each.type)) for each in results if subgroup]
     with cx.into(whole):
         for each in cx.locals.owned.values():
             whole += [each.storage.decision, ir.copy(each.handle, ir.u32(0)), ir.copy(each.count, ir.u32(0))]
@@ -108,3 +148,11 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
             release(cx, each)
         cx.add(Return(tuple(results)))
     return whole
+
+
+def _raises(before: Stmt, end: Stmt, *_: Stmt) -> bool:
+    return isinstance(before, Fail) and not end.reads()
+
+
+def _is_zero(value: Operand) -> bool:
+    return same(value, ir.zero(value.type))

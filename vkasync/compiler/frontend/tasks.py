@@ -19,8 +19,10 @@ from vkasync.compiler.frontend.functions import (
     namespace_of,
     run_body,
 )
+from vkasync.compiler.frontend.local_arrays import take_lane_blocks
 from vkasync.compiler.frontend.nesting import limit_nesting, refuse_nesting
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.compiler.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
 from vkasync.compiler.frontend.task_bodies import build_task_body, require_addresses
 from vkasync.compiler.frontend.tuples import annotated_type
 from vkasync.compiler.frontend.types import Static, ValueType
@@ -147,10 +149,15 @@ def _build(
         return scope
 
     def build() -> None:
+        take_lane_blocks(cx)
         bind_parameters(cx, arguments)
         run_body(cx, signature.node)
 
-    code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build))
+    subgroup = task._scope == "subgroup"
+    code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
+    if subgroup:
+        limit_nesting(code)
+        divide_into_stretches(cx, code)
 
 
 @CALLABLES.on(Task)
@@ -189,6 +196,7 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
             except RecursionError:
                 refuse_nesting(code.span)
             limit_nesting(code)
+        refuse_lane_index(code)
         for callee in code.callees():
             if callee not in found:
                 found[callee] = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vkasync.compiler import ir
@@ -20,10 +20,7 @@ class Frame:
 
     @property
     def saved_words(self) -> int:
-        return sum(
-            word_count([each.type]) if isinstance(each, Var) else word_count([each.element]) * each.length
-            for each in self.saved
-        )
+        return size_of(self.saved)
 
     def slot(self, index: int) -> int:
         return 1 + self.saved_words + sum(self.slots[:index])
@@ -33,16 +30,8 @@ class Frame:
         return self.slot(len(self.slots))
 
     def push(self, builder: Builder, stack: Stack, state: State) -> None:
-        values: list[Operand] = []
-        for each in self.saved:
-            values += (
-                [each]
-                if isinstance(each, Var)
-                else [builder.load(each, ir.u32(i)) for i in range(each.length)]
-            )
-        stack.write(
-            builder, 0, [builder.op(Op.OR, CALLER, self.size << SIZE_SHIFT), *builder.to_words(values)]
-        )
+        header = builder.op(Op.OR, CALLER, self.size << SIZE_SHIFT)
+        stack.write(builder, 0, [header, *words_in(builder, self.saved)])
         builder.assign(TOP, builder.op(Op.ADD, TOP, self.size))
         builder.assign(CALLER, ir.u32(state.number))
 
@@ -51,12 +40,32 @@ class Frame:
         builder.assign(TOP, builder.op(Op.SUB, TOP, self.size))
         words = iter(stack.read(builder, 0, 1 + self.saved_words))
         builder.assign(CALLER, builder.op(Op.AND, next(words), STATE_MASK))
-        for each in self.saved:
-            if isinstance(each, Var):
-                builder.assign(each, builder.from_words(each.type, words))
-            else:
-                for index in range(each.length):
-                    builder.store(each, ir.u32(index), builder.from_words(each.element, words))
+        restore(builder, self.saved, words)
+
+
+def size_of(saved: Sequence[Var | Buffer]) -> int:
+    return sum(
+        word_count([each.type]) if isinstance(each, Var) else word_count([each.element]) * each.length
+        for each in saved
+    )
+
+
+def words_in(builder: Builder, saved: Sequence[Var | Buffer]) -> list[Operand]:
+    values: list[Operand] = []
+    for each in saved:
+        values += (
+            [each] if isinstance(each, Var) else [builder.load(each, ir.u32(i)) for i in range(each.length)]
+        )
+    return builder.to_words(values)
+
+
+def restore(builder: Builder, saved: Sequence[Var | Buffer], words: Iterator[Operand]) -> None:
+    for each in saved:
+        if isinstance(each, Var):
+            builder.assign(each, builder.from_words(each.type, words))
+        else:
+            for index in range(each.length):
+                builder.store(each, ir.u32(index), builder.from_words(each.element, words))
 
 
 def receive(builder: Builder, variables: Sequence[Var], words: Sequence[Operand]) -> None:

@@ -15,7 +15,8 @@ class Liveness:
     def __init__(self, body: list[Stmt], *, prune: bool = False) -> None:
         self.at_head: dict[Loop, Live] = {}
         self.across: dict[Await | Renew, Live] = {}
-        self._after: dict[Block, Live] = {}
+        self.before: dict[Block, Live] = {}  # only for the subclasses of `Block`
+        self.after: dict[Block, Live] = {}
         self._after_loop: list[Live] = []
         self._prune, self._changed = False, True
         while self._changed:
@@ -57,10 +58,13 @@ class Liveness:
                 skipped = live if isinstance(statement, ir.Switch) else set()
                 return skipped.union(*(before for before, _ in scans)), any(matters for _, matters in scans)
             case Block():
-                self._after[statement] = set(live)
-                return self._scan(statement.body, live)
+                self.after[statement] = set(live)
+                live, matters = self._scan(statement.body, live)
+                if type(statement) is not Block:
+                    self.before[statement] = set(live)
+                return live, matters
             case ir.Exit():
-                return set(self._after.get(statement.block, ())), True
+                return set(self.after.get(statement.block, ())), True
             case Loop():
                 head = self.at_head.setdefault(statement, set())
                 self._after_loop.append(live)

@@ -7,7 +7,7 @@ skip everything before that entry, and reaching it sets `resume` to 0. So on com
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
@@ -17,15 +17,16 @@ from vkasync.compiler.ir import If, Op, Operand, Stmt, Var
 @dataclass(eq=False, slots=True)
 class Entry(Stmt):
     number: int
+    restore: list[Stmt] = field(default_factory=list)  # runs only when the code is entered here
 
 
-def add_guards(body: list[Stmt], resume: Var) -> int:
-    """Rewrites `body` in place. Gives the number of its last entry, or 0 if it has none."""
+def add_guards(body: list[Stmt], resume: Var, kind: type[Entry] = Entry) -> int:
+    """Rewrites `body` in place, for entries of exactly that class. Gives the number of its last entry, or 0 if it has none."""
     builder, last = Builder(), 0
     plain: list[Stmt] = []
     groups: list[tuple[int, list[Stmt]]] = []
     for statement in body:
-        entered, number = _enter(statement, resume)
+        entered, number = _enter(statement, resume, kind)
         if not number:
             plain.append(statement)
             continue
@@ -42,11 +43,13 @@ def add_guards(body: list[Stmt], resume: Var) -> int:
     return last
 
 
-def _enter(statement: Stmt, resume: Var) -> tuple[list[Stmt], int]:
-    if isinstance(statement, Entry):
-        return [ir.copy(resume, ir.u32(0))], statement.number
-    lasts = [add_guards(inner, resume) for inner in statement.bodies()]
+def _enter(statement: Stmt, resume: Var, kind: type[Entry]) -> tuple[list[Stmt], int]:
     builder = Builder()
+    if type(statement) is kind:
+        if statement.restore:
+            builder.add(If(builder.op(Op.NE, resume, 0), statement.restore))
+        return [*builder.out, ir.copy(resume, ir.u32(0))], statement.number
+    lasts = [add_guards(inner, resume, kind) for inner in statement.bodies()]
     if isinstance(statement, If) and any(lasts):
         towards: Operand = (
             builder.op(Op.LE, resume, lasts[0]) if all(lasts) else ir.TRUE if lasts[0] else ir.FALSE

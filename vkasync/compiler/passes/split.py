@@ -18,6 +18,7 @@ from vkasync.compiler.ir import Block, Buffer, Loop, Op, Operand, Span, Stmt, Ty
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.frames import Frame, receive
 from vkasync.compiler.passes.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.compiler.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
 from vkasync.compiler.passes.machine import (
     CALLER,
     FAILED,
@@ -53,8 +54,16 @@ class StateMachines:
         self.cases: list[Case] = []
         self.faults: list[Fault] = []
         self.starts = {task: self.new_state(task.name, task.span, _words(task.parameters)) for task in tasks}
+        self.lockstep = Lockstep()
         for task in tasks:
-            _TaskSplitter(self, task).split()
+            if not task.together:
+                _TaskSplitter(self, task).split()
+                continue
+            stretch = StretchCompiler(task, self.lockstep, stack, self.faults)
+            preempted = (
+                self.new_state(task.name, task.span, PREEMPTED_INPUTS) if stretch.preemptible else None
+            )
+            stretch.compile(self.starts[task], preempted)
 
     def new_state(self, task: str, span: Span, inputs: int) -> State:
         self.states.append(State(FIRST_STATE + len(self.states), task, span, inputs))
@@ -185,11 +194,11 @@ class _TaskSplitter(Builder):
 
     @staticmethod
     def _is_tail(body: list[Stmt], index: int) -> bool:
-        """A range can take its caller's place. Its frames name the same function, so no traceback loses one."""
+        """A range or a stretch can take its caller's place: it names the same function in a traceback."""
         statement, following = body[index], body[index + 1 : index + 2]
         return (
             isinstance(statement, Await)
-            and _is_range(statement)
+            and (_is_range(statement) or _is_own_stretch(statement))
             and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
         )
 
@@ -289,6 +298,10 @@ class _TaskSplitter(Builder):
 
 def _is_range(statement: Await) -> bool:
     return len(statement.children) == 1 and statement.children[0].task.combine is not None
+
+
+def _is_own_stretch(statement: Await) -> bool:
+    return len(statement.children) == 1 and statement.children[0].task.together and not statement.traced
 
 
 def _hoisted(body: list[Stmt]) -> Iterator[Stmt]:

@@ -14,6 +14,8 @@ from vkasync.compiler.ir import Buffer, Instr, Op, Span, Var
 PAUSE = 0
 #: By kind of meeting. None is the end of the kernel.
 MEETINGS = (None, Op.ANY, Op.COUNT, Op.RANK, Op.FIRST, Op.SHUFFLE, Op.LANE_SUM, Op.SYNC_LANES)
+#: These meet as a SHUFFLE does: each lane gets all the operands, and works out its own answer.
+EXCHANGES = frozenset({Op.BROADCAST, Op.BALLOT, Op.PREFIX_SUM, Op.LANE_MIN, Op.LANE_MAX})
 SITE_BITS = 20
 ONE_TRIP = 1 << SITE_BITS + 4
 FILENAME = "<simulated kernel>"
@@ -22,7 +24,7 @@ Coroutine = Generator[int, Any, None]
 
 
 def token(site: int, op: Op | None) -> int:
-    return site << 4 | MEETINGS.index(op) << 1
+    return site << 4 | MEETINGS.index(Op.SHUFFLE if op in EXCHANGES else op) << 1
 
 
 def site_of(token: int) -> int:

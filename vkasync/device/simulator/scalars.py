@@ -7,6 +7,7 @@ its type can hold. A NaN keeps its sign and payload, so that bitcasts are exact.
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from functools import reduce
 from struct import Struct
 from typing import Any, NoReturn
 
@@ -179,3 +180,10 @@ def fma_f64(a: float, b: float, c: float) -> float:
         return float(exact) if exact else unfused  # which has the right sign of zero
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
+
+
+def sum_of(values: list[Any], kind: str) -> Any:
+    """Of 32-bit values whose type has that name."""
+    if kind == "f32":
+        return reduce(lambda total, value: round_f32(total + value), values)
+    return FROM_BITS[Type[kind.upper()]](sum(values) & WORD)

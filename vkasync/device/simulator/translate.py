@@ -15,7 +15,16 @@ from vkasync.compiler import ir
 from vkasync.compiler.ir import Op
 from vkasync.device.simulator import accesses, operations, scalars, shared
 from vkasync.device.simulator.poison import Poison
-from vkasync.device.simulator.program import FILENAME, MEETINGS, ONE_TRIP, PAUSE, Program, Site, token
+from vkasync.device.simulator.program import (
+    EXCHANGES,
+    FILENAME,
+    MEETINGS,
+    ONE_TRIP,
+    PAUSE,
+    Program,
+    Site,
+    token,
+)
 from vkasync.device.simulator.variables import Variables
 
 _MAX_INDENT = 60
@@ -25,6 +34,14 @@ _INQUIRIES = {
     Op.WORKGROUP: "group.number",
     Op.PARAMETER: "parameters[{a}]",
     Op.CLOCK: "memory.read_clock()",
+}
+_ANSWERS = {
+    Op.SHUFFLE: "OFFERS[{b}]",
+    Op.BROADCAST: "OFFERS[{b}]",
+    Op.BALLOT: "sum(flag << bit for bit, flag in enumerate(OFFERS[32 * {b} : 32 * {b} + 32]))",
+    Op.PREFIX_SUM: "sum_of(OFFERS[: lane + 1], 'TYPE')",
+    Op.LANE_MIN: "min(OFFERS)",
+    Op.LANE_MAX: "max(OFFERS)",
 }
 
 
@@ -54,7 +71,7 @@ class _Context(NamedTuple):
 
 
 def _meets(statement: ir.Stmt) -> bool:
-    return isinstance(statement, ir.Instr) and statement.op in MEETINGS
+    return isinstance(statement, ir.Instr) and (statement.op in MEETINGS or statement.op in EXCHANGES)
 
 
 class _Translator:
@@ -245,8 +262,8 @@ class _Translator:
             return self._buffer_access(instr, instr.buffer)
         if instr.op in ir.ATOMICS or instr.op in (Op.LOAD, Op.STORE):
             return self._device_access(instr)
-        if instr.op in MEETINGS:
-            return self._meeting(instr.op)
+        if _meets(instr):
+            return self._meeting(instr.op, instr.target)
         if instr.op in (Op.RELEASE, Op.ACQUIRE):
             return [f"me.{instr.op.name.lower()}()"]
         if instr.op in _INQUIRIES:
@@ -278,13 +295,14 @@ class _Translator:
         operands = "{d}, {e}" if instr.op is Op.ATOMIC_CAS else "{d}"
         return [*pause, f"{{t}} = memory.atomic_update({place}, {instr.op.name}, {operands})"]
 
-    def _meeting(self, op: Op) -> list[str]:
+    def _meeting(self, op: Op, target: ir.Var | None) -> list[str]:
         here = token(len(self._sites) - 1, op)
         trips = f"{self._context.trips} + " if self._context.trips else ""
         if op is Op.SYNC_LANES:
             return [f"yield {trips}{here}", f"stamp += {shared.ONE_PHASE}"]
-        if op is Op.SHUFFLE:
-            return ["offers[lane] = {a}", f"{{t}} = (yield {trips}{here})[{{b}}]"]
+        if op is Op.SHUFFLE or op in EXCHANGES:
+            answer = _ANSWERS[op].replace("OFFERS", f"(yield {trips}{here})")
+            return ["offers[lane] = {a}", "{t} = " + answer.replace("TYPE", str(target and target.type))]
         if op is Op.LANE_SUM:
             return ["offers[lane] = +{a}", f"{{t}} = yield {trips}{here}"]
         vote = f"yield {trips}({here + 1} if {{a}} else {here})"

@@ -2,17 +2,16 @@
 
 from array import array
 from collections.abc import Generator, Iterator, Sequence
-from functools import reduce
 from itertools import accumulate, repeat
 from types import GeneratorType
 from typing import Any
 
-from vkasync.compiler.ir import Op, Type
+from vkasync.compiler.ir import Op
 from vkasync.device.simulator import diagnosis
 from vkasync.device.simulator.accesses import Accesses
 from vkasync.device.simulator.ordering import Timeline
 from vkasync.device.simulator.program import MEETINGS, PAUSE, Program, site_of
-from vkasync.device.simulator.scalars import FROM_BITS, WORD, round_f32
+from vkasync.device.simulator.scalars import sum_of
 from vkasync.device.simulator.schedule import Schedule
 from vkasync.device.simulator.shared import SharedBuffer
 
@@ -112,7 +111,4 @@ class Workgroup:
     def _sum(self, site: int) -> Any:
         instr = self._program.sites[site].instr
         assert instr is not None and instr.op is Op.LANE_SUM
-        kind = instr.args[0].type
-        if kind is Type.F32:
-            return reduce(lambda total, offer: round_f32(total + offer), self.offers)
-        return FROM_BITS[kind](sum(self.offers) & WORD)
+        return sum_of(self.offers, str(instr.args[0].type))

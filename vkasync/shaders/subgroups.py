@@ -1,0 +1,100 @@
+"""Runs the stretches of subgroup tasks (see `passes.lockstep`): all lanes together, for one owner at a time.
+
+Invariants:
+- A stretch stands between two `sync_lanes`. So what its owner has acquired, all lanes see, and what they write,
+  the owner's next release passes on.
+- A stretch that can be preempted runs only while the worker has a spare block, so stopping cannot fail. The
+  spare goes back at the end of the round.
+- Owners are served in rotation. Preempted ones come first, as each holds a block, except after a fair turn.
+"""
+
+from typing import Any
+
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, any_lane, first_lane, linked, shuffle, sync_lanes
+from vkasync.compiler.passes.lockstep import LENGTH_SHIFT, together
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.heap import allocate, free, words_of
+from vkasync.shaders.state import STACK_LIMIT, WIDTH, uniform, worker
+
+STRETCHES: Any = linked("stretches")  # see `executor.stepping`
+SUBGROUPS: bool = linked("subgroups")
+
+
+class Rota(Registers):
+    next: u32  # the lane from which to look for an owner
+    fair: bool  # preempted stretches do not come first
+
+
+rota = Rota("rota")
+
+
+def waits_for_lanes() -> bool:
+    """Whether this lane owns a stretch, which is what it runs next."""
+    return SUBGROUPS and cpu.state in STRETCHES.states and cpu.top <= STACK_LIMIT
+
+
+def begin_round() -> None:
+    if SUBGROUPS:
+        together.spare, rota.next, rota.fair = 0, worker.fair_turns % WIDTH, worker.since_fair_turn == 0
+
+
+def end_round() -> None:
+    if STRETCHES.preempted and together.spare != 0 and cpu.lane == 0:
+        free(together.spare, STRETCHES.size_class)
+
+
+def serve() -> None:
+    """Runs one stretch, if any waits. It gets a round's worth of fuel, and all lanes pay for what it uses."""
+    if not (SUBGROUPS and any_lane(waits_for_lanes())):
+        return
+    together.owner = _next_owner()
+    together.state = uniform(shuffle(cpu.state, together.owner))
+    resuming = together.state in STRETCHES.preempted
+    if together.state in STRETCHES.preemptible and together.spare == 0:
+        together.spare = uniform(allocate(STRETCHES.size_class, True) if cpu.lane == 0 else 0)
+        if together.spare == 0:
+            cpu.fuel = 0
+            return
+    if resuming:
+        end_round()
+    sync_lanes()
+    if resuming:
+        block, lengths = STRETCHES.inputs
+        together.spare = uniform(shuffle(block, together.owner))
+        _copy(uniform(shuffle(lengths, together.owner)), saving=False)
+    together.fuel, together.spilled = worker.fuel, 0
+    STRETCHES.run()
+    cpu.fuel -= worker.fuel - together.fuel
+    sync_lanes()
+    if STRETCHES.preempted and together.spilled != 0:
+        _copy(together.spilled, saving=True)
+        together.spare = 0
+
+
+def _next_owner() -> u32:
+    waiting = waits_for_lanes()
+    if STRETCHES.preempted:
+        preempted = waiting & (cpu.state in STRETCHES.preempted)
+        waiting = preempted if any_lane(preempted) & (not rota.fair) else waiting
+    later = waiting & (cpu.lane >= rota.next)
+    owner: u32 = first_lane(later if any_lane(later) else waiting)
+    rota.next, rota.fair = owner + 1, False
+    return owner
+
+
+def _copy(lengths: u32, saving: bool) -> None:
+    """Between the spare block and the spills and scratch."""
+    words, spilled = words_of(together.spare), lengths & (1 << LENGTH_SHIFT) - 1
+    for word in range(spilled):
+        if saving:
+            words[word * WIDTH + cpu.lane] = STRETCHES.spill[word]
+        else:
+            STRETCHES.spill[word] = words[word * WIDTH + cpu.lane]
+    if STRETCHES.scratch is not None:
+        for word in range(cpu.lane, lengths >> LENGTH_SHIFT, WIDTH):
+            if saving:
+                words[spilled * WIDTH + word] = STRETCHES.scratch[word]
+            else:
+                STRETCHES.scratch[word] = words[spilled * WIDTH + word]
+    sync_lanes()
