@@ -21,7 +21,7 @@ class Entry(Stmt):
 
 
 def add_guards(body: list[Stmt], resume: Var, kind: type[Entry] = Entry) -> int:
-    """Rewrites `body` in place, for entries of exactly that class. Gives the number of its last entry, or 0 if it has none."""
+    """Rewrites `body` in place, for entries of exactly that class. Gives the last one's number, or 0."""
     builder, last = Builder(), 0
     plain: list[Stmt] = []
     groups: list[tuple[int, list[Stmt]]] = []
