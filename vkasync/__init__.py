@@ -31,6 +31,7 @@ from vkasync._language import (
     yield_now,
 )
 from vkasync._random import random_f32, random_u32
+from vkasync._subgroup import Mask, subgroup
 from vkasync._sync import (
     Barrier,
     Channel,
@@ -99,6 +100,7 @@ __all__ = [
     "Handle",
     "Lock",
     "Locks",
+    "Mask",
     "OutOfFrames",
     "ResumeState",
     "Semaphore",
@@ -145,6 +147,7 @@ __all__ = [
     "select",
     "sleep",
     "static_range",
+    "subgroup",
     "sum",
     "task",
     "u8",

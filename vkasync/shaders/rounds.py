@@ -10,7 +10,7 @@ from typing import Any
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, slices, trace
+from vkasync.shaders import balance, joins, offers, slices, subgroups, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
@@ -101,14 +101,17 @@ def _run_tasks() -> u32:
     cpu.state = IDLE if lane.parking else held
     load_registers()
     patience = int(started) * TUNING.tolerated_waste
+    subgroups.begin_round()
     while True:
         for _ in range(STEPS_PER_CHECK):
             step()
+        subgroups.serve()
         steps += STEPS_PER_CHECK
         running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
         if (running == 0) | out_of_fuel | (patience <= 0):
             break
+    subgroups.end_round()
     if lane.parking:
         cpu.state = held
     else:

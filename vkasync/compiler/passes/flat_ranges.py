@@ -61,7 +61,7 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     if len(awaits) != 1 or awaits[0] not in loop.run or len(awaits[0].children) != 1:
         return False
     (call,), (child,) = awaits, awaits[0].children
-    if not can_clone(child.task.body) or child.task.combine:
+    if not can_clone(child.task.body) or child.task.together or child.task.combine:
         return False
     if calls.count(child.task) > 1 and fuel.cost(child.task.body) > _MOST_COPIED:
         return False
