@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vkasync._subgroup import Mask
 from vkasync.compiler import ir
 from vkasync.compiler.builder import word_count
 from vkasync.compiler.fold import constant, fits, to_bytes
@@ -174,6 +175,8 @@ def truth(cx: Context, value: Value) -> Operand:
             return cx.convert(value.operand, Type.BOOL)
         case Literal():
             return pick(cx, value, Type.BOOL)
+        case Tuple() if value.cls is Mask:
+            return truth(cx, cx.call(Mask.__bool__, value))
         case Tuple():
             return ir.TRUE if value.items else ir.FALSE
         case Member():

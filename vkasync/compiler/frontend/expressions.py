@@ -11,6 +11,7 @@ from types import FunctionType
 from typing import Any
 
 from vkasync import _sync
+from vkasync._subgroup import Mask
 from vkasync.compiler.frontend import arrays, references, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
@@ -182,6 +183,8 @@ def _subscript(cx: Context, node: ast.Subscript) -> Value:
 def subscript(cx: Context, container: Value, key: Value) -> Value:
     if isinstance(container, Array):
         return arrays.subscript(cx, container, key)
+    if isinstance(container, Tuple) and container.cls is Mask:
+        return cx.call(Mask.__getitem__, container, key)
     if isinstance(container, Tuple):
         return tuples.subscript(cx, container, key)
     if isinstance(container, Reference) and container.type.is_set:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from vkasync import _sync
+from vkasync._subgroup import Mask
 from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
 from vkasync._vectors import Vector
 from vkasync.compiler.frontend.types import (
@@ -158,7 +159,7 @@ def _set_of(member: object) -> object:
 def check_struct(cls: type) -> None:
     """Refuses special methods that the compiler would overlook, treating the struct as a plain tuple."""
     for base in cls.__mro__[: cls.__mro__.index(tuple)]:
-        for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base is not Vector else ()):
+        for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Mask) else ()):
             if name != "__new__" or "_fields" not in vars(base):
                 raise BadAnnotation(f"a task cannot use {cls.__name__}, which defines `{name}`")
 
