@@ -40,7 +40,7 @@ def begin_round() -> None:
 
 
 def end_round() -> None:
-    if STRETCHES.preempted and together.spare != 0 and cpu.lane == 0:
+    if SUBGROUPS and STRETCHES.preempted and together.spare != 0 and cpu.lane == 0:
         free(together.spare, STRETCHES.size_class)
 
 

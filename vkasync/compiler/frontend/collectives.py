@@ -92,13 +92,14 @@ def _exclusive_sum(cx: Context, value: Scalar) -> Value:
     return Scalar(cx.op(Op.SUB, inclusive.operand, value.operand))
 
 
-for _function, _build in {
+_ON_NUMBERS: dict[object, Callable[[Context, Scalar], Value]] = {
     subgroup.sum: functools.partial(_reduced, Op.LANE_SUM, operator.add),
     subgroup.min: functools.partial(_reduced, Op.LANE_MIN, min),
     subgroup.max: functools.partial(_reduced, Op.LANE_MAX, max),
     subgroup.inclusive_sum: _inclusive_sum,
     subgroup.exclusive_sum: _exclusive_sum,
-}.items():
+}
+for _function, _build in _ON_NUMBERS.items():
     FUNCTIONS[_function] = functools.partial(_on_numbers, _build)
 
 

@@ -201,4 +201,5 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
             if callee not in found:
                 found[callee] = None
                 pending.append(callee)
+    unit.links["subgroups"] = any(code.together for code in found)
     return list(found)
