@@ -142,6 +142,12 @@ def needs_spirv_val():
         lacking("spirv-val")
 
 
+@pytest.fixture(scope="session")
+def needs_glslang():
+    if not (shutil.which("glslang") or shutil.which("glslangValidator")):
+        lacking("glslang")
+
+
 @pytest.fixture
 def needs_validation_layer():
     if not has_layer():

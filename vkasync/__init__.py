@@ -7,6 +7,7 @@ from asyncio import CancelledError
 
 from vkasync._compile import Compiled, ResumeState, compile
 from vkasync._errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
+from vkasync._glsl import Glsl, glsl
 from vkasync._language import (
     alloc,
     atomic_add,
@@ -97,6 +98,7 @@ __all__ = [
     "Event",
     "Events",
     "Executor",
+    "Glsl",
     "Handle",
     "Lock",
     "Locks",
@@ -131,6 +133,7 @@ __all__ = [
     "f32",
     "f64",
     "free",
+    "glsl",
     "i8",
     "i16",
     "i32",

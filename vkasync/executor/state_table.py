@@ -35,6 +35,11 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
     return GRANULE * (granules(own_words) + sum(granules(HEAD + child.inputs) for child in children))
 
 
+def state_links(states: Sequence[State]) -> dict[str, object]:
+    """What the scheduler knows of the states without reading the table."""
+    return {"forking": tuple(each.number for each in states if each.combine or each.next_in_join)}
+
+
 def state_table(states: Sequence[State]) -> bytes:
     table = np.zeros((states[-1].number + 1, ROW), "<u4")
     for state in states:
