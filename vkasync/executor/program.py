@@ -25,7 +25,7 @@ from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
 from vkasync.executor.state_table import block_words, state_table
-from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget
+from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget, stretches_of
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
 from vkasync.tracing.instrument import instrument
@@ -118,7 +118,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     table_words = (machines.states[-1].number + 1) * layout.ROW
     waits = any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
     forks = waits or any(each.combine or each.next_in_join for each in machines.states)
-    step_cost = sum(case.cost for case in machines.cases)
+    step_cost, stretches = max(sum(case.cost for case in machines.cases), 1), stretches_of(machines, width)
     unit.links |= {
         "tuning": tuning,
         "stack": stack.buffer,
@@ -128,6 +128,8 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "state_table": Buffer("states", Type.U32, table_words, shared=True)
         if table_words <= _MOST_SHARED_TABLE_WORDS
         else None,
+        "subgroups": bool(stretches.states),
+        "stretches": stretches,
         "step_cost": step_cost,
         "steps_per_check": max(min(tuning.step_fuel // step_cost, MOST_STEPS_PER_CHECK), 1),
         "stack_words": limit + headroom,
@@ -148,7 +150,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         state_table=state_table(machines.states),
         constants=bytes(unit.constants),
         stack_words=limit + headroom,
-        size_classes=layout.SIZE_CLASSES if unit.any_size else largest_class + 1,
+        size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stretches.size_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=forks,
         keeps_storage=keeps_storage,

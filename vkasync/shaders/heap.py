@@ -33,7 +33,7 @@ from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worke
 
 FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
-_LARGEST_BY_ADD = 256
+_LARGEST_BY_ADD = 4096
 _LARGE = 5  # from this class on, a list is one block
 _FIRST, _COUNT, _SPARE = range(LIST_WORDS)
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
