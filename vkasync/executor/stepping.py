@@ -16,9 +16,11 @@ from vkasync.compiler.passes.split import Case, StateMachines
 from vkasync.compiler.task_ir import Register
 from vkasync.executor.state_table import block_words
 from vkasync.executor.tuning import Tuning
-from vkasync.shaders import layout
+from vkasync.shaders import layout, regrouping
 
 MOST_STEPS_PER_CHECK = 4
+_FEWEST_KINDS, _MOST_KINDS = 1 << 16, 16
+_OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
 
 
 @dataclass(frozen=True)
@@ -59,17 +61,46 @@ def stretches_of(machines: StateMachines, width: int) -> Stretches:
     )
 
 
-def generated_code(machines: StateMachines, limit: int) -> dict[str, list[Stmt]]:
+def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
+    """The costly cases by kind, if regrouping can gain anything; see `shaders.regrouping`."""
+    costly = [case for case in machines.cases if case.is_costly]
+    if len(costly) < _FEWEST_KINDS or width < _MOST_KINDS:
+        return []
+    return [costly[first::_MOST_KINDS] for first in range(min(len(costly), _MOST_KINDS))]
+
+
+def stepping_links(
+    machines: StateMachines, limit: int, width: int, *, forks: bool
+) -> tuple[dict[str, object], int]:
+    """Also gives the largest size class that the linked code allocates."""
+    stretches, kinds = stretches_of(machines, width), _kinds(machines, width) if forks else []
+    links: dict[str, object] = {
+        "stretches": stretches,
+        "kinds": tuple(tuple(label for case in kind for label in case.labels) for kind in kinds),
+        **{name: Splice(code) for name, code in generated_code(machines, limit, kinds).items()},
+    }
+    shelf_class = layout.size_class(regrouping.shelf_words(len(kinds), width)) if kinds else 0
+    return links, max(stretches.size_class, shelf_class)
+
+
+def generated_code(
+    machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]] = ()
+) -> dict[str, list[Stmt]]:
     stack, builder = machines.stack, Builder()
     code: dict[str, list[Stmt]] = {"load_registers": [], "store_registers": [], "step": []}
     with builder.into(code["load_registers"]):
         stack.set_registers(builder, stack.read(builder, 0, len(stack.registers)))
     with builder.into(code["store_registers"]):
         stack.write(builder, 0, stack.registers)
+    for number, kind in enumerate(kinds):
+        for case in kind:
+            case.body[:] = [ir.If(_OPEN, [ir.copy(_KIND, ir.u32(number)), *case.body])]
     with builder.into(code["step"]):
         # Starts first, then resumptions: a lane gets through a call and a return in one pass over the cases.
         for starting in (True, False):
             _switch(builder, [case for case in machines.cases if case.starts_task == starting], limit)
+        if kinds:
+            builder.assign(_OPEN, builder.op(Op.NOT, _CLOSING))
     return code
 
 
@@ -87,6 +118,7 @@ def loop_budget(
         return None
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
+    per_round += 2 * regrouping.SLOT_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
     per_step = 1 + sum(case.turns for case in machines.cases)
     if (lockstep := machines.lockstep).cases:
         per_step += lockstep.turns + 2 * (2 + lockstep.spill.length + lockstep.scratch.length // width)

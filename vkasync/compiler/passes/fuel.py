@@ -15,6 +15,7 @@ LEAST_PER_TURN = 4
 LEAST_PER_STEP = 16
 _LONGEST_UNBROKEN = 1024
 _MEMORY_ACCESS = 8
+_COSTLY = 512
 
 
 def is_preemptible(loop: Loop) -> bool:
@@ -42,6 +43,23 @@ def _instructions(body: list[Stmt]) -> int:
             total += unbroken if 0 < unbroken <= _LONGEST_UNBROKEN else inner
         else:
             total += 1 + sum(map(_instructions, statement.bodies()))
+    return total
+
+
+def is_costly(body: list[Stmt]) -> bool:
+    """Whether one pass over `body` may take long enough to be worth sharing with lanes in the same state."""
+    return _longest_path(body) >= _COSTLY
+
+
+def _longest_path(body: list[Stmt]) -> int:
+    total = 0
+    for statement in body:
+        inner = max(map(_longest_path, statement.bodies()), default=0)
+        if isinstance(statement, Loop) and not any(
+            isinstance(each, Await) for each in ir.walk(statement.body)
+        ):
+            inner *= _COSTLY if statement.trips is None else statement.trips
+        total += inner if statement.bodies() else _instructions([statement])
     return total
 
 

@@ -43,6 +43,7 @@ class Case:
     starts_task: bool  # it holds the start of a task that a user wrote
     cost: int
     turns: int  # see `fuel.turns`
+    is_costly: bool = False  # it is a user's, and `fuel.is_costly`
 
 
 class StateMachines:
@@ -115,6 +116,7 @@ class _TaskSplitter(Builder):
         self.fault_words: list[Var] = []
         self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
         cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
+        is_costly = self.task.counted and fuel.is_costly(statements)
         with self.into(self.end.body):
             self._lower(statements[:-1] if ends_in_await else statements)
             following = self._await(statements[-1]) if ends_in_await else None  # type: ignore[arg-type]
@@ -138,7 +140,7 @@ class _TaskSplitter(Builder):
         body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
         labels = tuple(landing.state.number for landing in self.landings)
         self.machines.cases.append(
-            Case(labels, body, self.task.counted and not first.state.frame, cost, turns)
+            Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)
         )
         return following
 

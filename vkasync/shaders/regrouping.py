@@ -1,0 +1,221 @@
+"""Runs like with like. A *kind* is a costly case of the state switch; lanes in different ones take turns.
+
+While that costs more than rounds would, each round runs one kind, and then only cheap states. Lanes that have
+come to other kinds put their whole stacks on the worker's shelf, and take from it stacks of this kind. Lanes
+left over get new work in the usual ways, so the shelf fills until batches do.
+
+Invariants:
+- The shelf is a heap block that only this worker uses, and is freed when it is empty and out of use.
+- It has a ring of WIDTH slots for each kind, and word n of a slot is in row n. Lane k keeps the ends of ring k.
+- A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf.
+"""
+
+from typing import Any
+
+from vkasync._language import static_range
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import (
+    Registers,
+    any_lane,
+    count_lanes,
+    first_lane,
+    lane_max,
+    lane_sum,
+    linked,
+    rank_among,
+    shuffle,
+    sync_lanes,
+)
+from vkasync.compiler.passes.machine import IDLE, cpu
+from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.heap import allocate, class_of, free, words_of
+from vkasync.shaders.layout import HALF, LOW_HALF, Row
+from vkasync.shaders.promotion import has_unstarted
+from vkasync.shaders.state import STACK_LIMIT, WIDTH, lane, row, set_stack_word, stack_word, uniform, worker
+
+KINDS: Any = linked("kinds")  # the states of each; none in a program that does not regroup
+NO_KIND = 0xFF
+SLOT_WORDS = 60
+_HEADER = 4
+_LOADS_IN_FLIGHT = 8
+_ROUND_COST = 1024  # in fuel, shared among the steps of a batch
+_MOST_CHEAP_STEPS = 8
+
+
+class Gate(Registers):
+    """The state switch uses these."""
+
+    open: bool  # this lane may enter a costly case
+    closing: bool  # only in the round's first step; the same in all lanes
+    kind: u32  # the last that this lane entered
+
+
+class Shelf(Registers):
+    block: u32
+    head: u32
+    length: u32
+    step_fuel: u32  # what a step of the last batch used
+    tasks: u32  # that were shelved or in a kind, when the last batch was chosen
+    hungry: bool  # that batch was not full
+    turn: u32  # the ring from which a fair turn looks
+
+
+gate, shelf = Gate("gate"), Shelf("shelf")
+
+
+def shelf_words(kinds: int, width: int) -> int:
+    return (1 + kinds * SLOT_WORDS) * width
+
+
+def handle() -> u32:
+    """The shelf's, or 0. With what is in the block, it is all that a context needs."""
+    return shelf.block if KINDS else 0
+
+
+def take_up(block: u32) -> None:
+    if KINDS:
+        ends = words_of(block)[cpu.lane] if block != 0 else 0
+        shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
+        shelf.step_fuel, shelf.tasks, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
+        gate.open, gate.closing, gate.kind = True, False, NO_KIND
+
+
+def appetite() -> u32:
+    """How many ready tasks the worker should have at hand, beyond those for its idle lanes."""
+    return u32(shelf.hungry) * (WIDTH // 2) if KINDS else 0
+
+
+def is_running_a_batch() -> bool:
+    return bool(KINDS) and gate.closing and any_lane(gate.open & (_kind_of(cpu.state) != NO_KIND))
+
+
+def is_batch_over(can_run: bool, steps: u32) -> bool:
+    return (
+        bool(KINDS)
+        and gate.closing
+        and (steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND)))
+    )
+
+
+def note_cost(steps: u32) -> None:
+    if KINDS and any_lane(gate.kind != NO_KIND):
+        shelf.step_fuel = lane_max(u32(worker.fuel - cpu.fuel)) // steps
+    elif KINDS:
+        shelf.step_fuel -= shelf.step_fuel // 8
+
+
+def _kind_of(state: u32) -> u32:
+    kind = u32(NO_KIND)
+    for number, states in enumerate(KINDS):
+        kind = number if state in states else kind
+    return kind
+
+
+def _is_idle() -> bool:
+    return cpu.state | lane.incoming == IDLE
+
+
+def regroup() -> None:
+    """Chooses this round's kind, if that is worth while, and brings tasks of it to the lanes."""
+    if not KINDS:
+        return
+    recent, gate.open, gate.closing, gate.kind, shelf.hungry = gate.kind, True, False, NO_KIND, False
+    if shelf.block == 0 and shelf.step_fuel * (len(KINDS) - 1) <= _ROUND_COST:
+        return
+    words = cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)
+    is_movable = (words <= SLOT_WORDS - _HEADER) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
+    kind = _kind_of(cpu.state) if is_movable else NO_KIND
+    seen = recent if kind == NO_KIND and is_movable and cpu.state != IDLE else kind
+    rank, waiting, is_present = u32(0), u32(0), False  # the last two are of the kind with this lane's number
+    for number in static_range(len(KINDS)):
+        before, count, found = (
+            rank_among(kind == number),
+            count_lanes(kind == number),
+            any_lane(seen == number),
+        )
+        rank = before if kind == number else rank
+        waiting, is_present = (count, found) if cpu.lane == number else (waiting, is_present)
+
+    present = count_lanes(is_present | (shelf.length != 0))
+    gate.closing = shelf.step_fuel * (max(present, 1) - 1) > _ROUND_COST
+    if shelf.block == 0:
+        if gate.closing and (forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))):
+            shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
+            sync_lanes()
+        if shelf.block == 0:
+            gate.closing = False
+            return
+    if gate.closing or any_lane(shelf.length != 0):
+        _exchange(kind if gate.closing else NO_KIND, rank, waiting if gate.closing else 0, words)
+    else:
+        if cpu.lane == 0:
+            free(shelf.block, _size_class())
+        shelf.block = 0
+
+
+def _size_class() -> u32:
+    return class_of(u32(shelf_words(len(KINDS), WIDTH)))
+
+
+def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
+    total, is_stocked = waiting + shelf.length, shelf.length != 0
+    # A batch that was preempted goes on, unless another is much fuller.
+    chosen = lane_max(total + u32(2 * waiting > WIDTH) * (WIDTH // 4) << 8 | cpu.lane) & 0xFF
+    is_fair_turn = worker.owed & any_lane(is_stocked)
+    if is_fair_turn:
+        later = is_stocked & (cpu.lane >= shelf.turn)
+        chosen = first_lane(later if any_lane(later) else is_stocked)
+
+    place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
+    gate.open = kind == chosen or kind == NO_KIND
+    if not gate.open and place & 0xFF < WIDTH:
+        _put(kind, (place & 0xFF) + (place >> 8), words)
+    shelf.length = shelf.length if cpu.lane == chosen else min(total, WIDTH)
+    sync_lanes()
+
+    # Fair turns go three to the queues and the offer (see `balance.feed`), and then three to the shelf.
+    kept = u32(worker.owed & (worker.fair_turns // 3 % 2 == 0))
+    idle, order = count_lanes(_is_idle()), rank_among(_is_idle())
+    taken, head = (
+        min(idle - min(kept, idle), uniform(shuffle(shelf.length, chosen))),
+        shuffle(shelf.head, chosen),
+    )
+    if _is_idle() and order < taken:
+        _take(chosen, head + order)
+    if cpu.lane == chosen:
+        shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
+    if is_fair_turn and taken != 0:
+        shelf.turn, worker.owed = chosen + 1, kept != 0
+    words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
+    sync_lanes()
+
+    batch, tasks = uniform(shuffle(waiting, chosen)) + taken, lane_sum(total)
+    shelf.hungry = gate.closing & (batch < WIDTH)
+    if gate.closing and 4 * batch < 3 * WIDTH and tasks > shelf.tasks and not is_fair_turn:
+        gate.open &= _kind_of(cpu.state) != chosen  # more are coming, so a small batch waits
+    shelf.tasks = tasks
+
+
+def _slot(kind: u32, position: u32) -> u32:
+    return (1 + kind * SLOT_WORDS) * WIDTH + position % WIDTH
+
+
+def _put(kind: u32, position: u32, count: u32) -> None:
+    words, slot = words_of(shelf.block), _slot(kind, position)
+    header = (lane.parent, lane.place, cpu.state | cpu.caller << HALF, cpu.top - lane.bottom | count << HALF)
+    for index, word in enumerate(header):
+        words[slot + index * WIDTH] = word
+    for depth in range(count):
+        words[slot + (_HEADER + depth) * WIDTH] = stack_word(lane.bottom + depth)
+    cpu.state, gate.open = IDLE, True
+
+
+def _take(kind: u32, position: u32) -> None:
+    words, slot = words_of(shelf.block), _slot(kind, position)
+    lane.parent, lane.place = words[slot], words[slot + WIDTH]
+    states, lengths = words[slot + 2 * WIDTH], words[slot + 3 * WIDTH]
+    cpu.state, cpu.caller, cpu.top, lane.bottom = states & LOW_HALF, states >> HALF, lengths & LOW_HALF, 0
+    for first in range(u32(0), lengths >> HALF, _LOADS_IN_FLIGHT):
+        for offset in static_range(_LOADS_IN_FLIGHT):
+            depth = min(first + offset, (lengths >> HALF) - 1)
+            set_stack_word(depth, words[slot + (_HEADER + depth) * WIDTH])
