@@ -24,7 +24,7 @@ from vkasync.compiler.passes.structure import structure
 from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
-from vkasync.executor.state_table import block_words, state_table
+from vkasync.executor.state_table import block_words, state_links, state_table
 from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget, stretches_of
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
@@ -120,6 +120,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     forks = waits or any(each.combine or each.next_in_join for each in machines.states)
     step_cost, stretches = max(sum(case.cost for case in machines.cases), 1), stretches_of(machines, width)
     unit.links |= {
+        **state_links(machines.states),
         "tuning": tuning,
         "stack": stack.buffer,
         "forks": forks,
