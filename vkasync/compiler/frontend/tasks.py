@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,8 @@ from vkasync.compiler.source import FunctionNode
 from vkasync.compiler.task_ir import TaskCode
 
 _MOST_VARIANTS = 512
+#: `device="python"` watches the front end through a subclass.
+context_class: ContextVar[type[Context]] = ContextVar("context_class", default=Context)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def _scope_of(task: Task[..., Any], node: FunctionNode, inference: Inference) ->
 
 def context_for(unit: Unit, task: Task[..., Any]) -> Context:
     """A context that stands at the task's `def`."""
-    cx, code = Context(unit, in_task=True), task._function.__code__
+    cx, code = context_class.get()(unit, in_task=True), task._function.__code__
     cx.span = Span(code.co_filename, code.co_name, code.co_firstlineno)
     node = definition_of(cx, task._function)
     cx.scope = _scope_of(task, node, Inference())
