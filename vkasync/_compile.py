@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from vkasync._cache.kernels import module_for
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.device.interface import Traits
 from vkasync.executor.program import BuildOptions, Program, link
 from vkasync.executor.programs import constants_of, require_call, require_flag, signature
 from vkasync.executor.tuning import GPU
-from vkasync.spirv_gen import Target, generate
+from vkasync.spirv_gen import Target
 
 _WIDTHS = (4, 8, 16, 32, 64, 128)
 # What every Vulkan 1.2 device has.
@@ -73,7 +74,7 @@ def compiled_from(program: Program, target: Target) -> Compiled:
         for state in program.states
         if not is_runtime_file(state.span.file)
     )
-    spirv = generate(program.kernel, target).spirv
+    spirv = module_for(program.kernel, target).spirv
     return Compiled(spirv, states, 4 * max(state.frame for state in program.states), program.kernel.width)
 
 
