@@ -16,6 +16,7 @@ class Tuning:
     most_fuel: int = 16384
     tolerated_waste: int = 1024  # fuel for each lane that may go unused before a round is cut short
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
+    relay_legs: int = 16  # in a round, at most
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
@@ -38,13 +39,13 @@ _CPU = replace(
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
-_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, patience=160, first_heap_bytes=16 << 10)
+_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, relay_legs=3, patience=160, first_heap_bytes=16 << 10)
 
 
 def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
     tuning = {"cpu": _CPU, "simulator": _SIMULATOR}.get(info.kind, GPU)
     if traits.loop_cap is not None:
-        tuning = replace(tuning, most_fuel=1024, promotions=2)
+        tuning = replace(tuning, most_fuel=1024, promotions=2, relay_legs=1)
     return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
 
 

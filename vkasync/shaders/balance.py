@@ -24,20 +24,19 @@ from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
-from vkasync.shaders.promotion import Moved, has_unstarted, promote, slide_down
+from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
 from vkasync.shaders.state import (
     FORKS,
     RANGES,
     STACK_LIMIT,
     TUNING,
-    WAITS,
     WIDTH,
     lane,
     setting,
     uniform,
     worker,
 )
-from vkasync.shaders.sync.parking import lie_down, outbox
+from vkasync.shaders.sync.parking import outbox
 
 _SLOWER_WITHOUT_ROOM = 256
 
@@ -73,21 +72,21 @@ def count_towards_fair_turn() -> None:
 
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
-    wanted = queued() < count_lanes(is_idle()) + u32(_may_offer())
+    # Offers of woken tasks alone would leave the search for more of them to one lane.
+    wanted = queued() < count_lanes(is_idle()) + u32(_may_offer()) or (_may_offer() and forks.length() == 0)
     giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_unstarted(True)
     blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked
-        needed = running and (lane.parking or (is_overflowing() and cpu.top - lane.bottom > STACK_LIMIT // 2))
+        is_deep = is_overflowing() and cpu.top - lane.bottom > STACK_LIMIT // 2
+        needed = running and (is_deep or (FORKS and lane.parking and not can_leave_whole()))
         giving = giving and running and lane.bottom < cpu.top
         if not any_lane(needed or giving):
             break
-        moved = promote(needed, alone) if needed or giving else Moved(0, 0, 0, False)
+        moved = promote(needed, alone) if needed or giving else Moved(0, 0, False)
         blocked |= moved.failed
         giving = giving and moved.children == 0
         if FORKS:
-            sleeping = WAITS and moved.parked != 0 and lane.bed != 0
-            turns.push(lie_down(moved.parked) if sleeping else moved.parked)
             _push_chain(forks, moved.first_child, 0 if moved.wide else moved.children)
         if RANGES and any_lane(moved.wide):
             sync_lanes()

@@ -2,7 +2,7 @@
 
 Invariants:
 - Frames leave in order, so the stack's bottom frame always returns to `lane.parent`.
-- Each step takes one block, which holds the new children too. If there is none, nothing has changed.
+- A step takes its memory first. If there is none, nothing has changed.
 - A step writes only memory that no other lane can reach until the caller pushes the children on a `Deque`.
 - Outside `run_tasks`, the inputs of `cpu.state` lie just above the top of the stack.
 """
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from vkasync._types import u32
 from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
-from vkasync.shaders.heap import allocate, class_of, words_of
+from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
     END,
@@ -28,7 +28,7 @@ from vkasync.shaders.layout import (
     Head,
     Row,
 )
-from vkasync.shaders.state import FORKS, RANGES, WIDTH, lane, row, set_stack_word, stack_word
+from vkasync.shaders.state import FORKING, FORKS, RANGES, WAITS, WIDTH, lane, row, set_stack_word, stack_word
 
 _LEAST_WIDE = 8
 
@@ -57,7 +57,6 @@ class Frame(NamedTuple):
 class Moved(NamedTuple):
     children: u32  # how many; each links to the next through `Head.OLDER`
     first_child: u32
-    parked: u32  # the lane's own task, if it has left
     failed: bool
     wide: bool = False  # the one child is a range that is worth `fanning`
 
@@ -74,51 +73,88 @@ def has_unstarted(besides_next: bool) -> bool:
     start = lane.bottom
     while start < cpu.top:
         frame = frame_at(start)
-        if frame.unstarted() > u32(besides_next and frame.is_next()):
+        if frame.state in FORKING and frame.unstarted() > u32(besides_next and frame.is_next()):
             return True
         start += frame.size
     return False
 
 
-def promote(needed: bool, may_fan: bool) -> Moved:
-    """One step. A parking lane's last step moves its running task, and a few frames beneath it, in one block."""
+def can_leave_whole() -> bool:
+    """Whether all that is on the lane's stack may go to the heap as one block."""
     depth = cpu.top - lane.bottom
-    frame = frame_at(lane.bottom) if depth != 0 else Frame(cpu.top, 0, cpu.state)
-    whole_words = HEAD + depth + row(cpu.state, Row.INPUTS)
-    is_small = whole_words <= MOST_WHOLE_WORDS or depth == 0 or frame.is_next()
-    is_last = FORKS and lane.parking and is_small and not has_unstarted(False)
-    unstarted = 0 if is_last else frame.unstarted()
+    is_small = _whole_words() <= MOST_WHOLE_WORDS or depth == 0 or frame_at(lane.bottom).is_next()
+    return is_small and not has_unstarted(False)
+
+
+def _inputs() -> u32:
+    return 0 if WAITS and lane.bed != 0 else row(cpu.state, Row.INPUTS)
+
+
+def _whole_words() -> u32:
+    return HEAD + cpu.top - lane.bottom + _inputs()
+
+
+def leave_whole() -> u32:
+    """Moves the lane's task to the heap with the few frames beneath it. Gives its handle, or 0 for no memory."""
+    depth, inputs = cpu.top - lane.bottom, _inputs()
+    size_class = class_of(HEAD + depth + inputs)
+    block = allocate(size_class, True)
+    if block != 0:
+        words = words_of(block)
+        words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
+        words[Head.STATE], words[Head.SHAPE] = (
+            cpu.state | size_class + 1 << HALF,
+            depth | WHOLE | inputs << HALF,
+        )
+        if depth != 0:
+            set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(STATE_MASK) | cpu.caller)
+        _copy_out(words, HEAD, lane.bottom, depth + inputs)
+        cpu.state, lane.parking = IDLE, False
+    return block
+
+
+def promote(needed: bool, may_fan: bool) -> Moved:
+    """One step, for a lane that has a frame."""
+    frame = frame_at(lane.bottom)
+    unstarted = frame.unstarted()
     splits = RANGES and unstarted != 0 and frame.is_range()
-    final = cpu.state if is_last else frame.state if splits else frame.state + unstarted
+    final = frame.state if splits else frame.state + unstarted
     inputs = row(final, Row.INPUTS)
-    own_words = whole_words if is_last else HEAD - 1 + frame.size + inputs
+    own_words = HEAD - 1 + frame.size + inputs
     size_class = class_of(row(frame.state, Row.BLOCK_WORDS) if unstarted != 0 else own_words)
+    child = u32(0)
+    if RANGES and WAITS and splits:
+        # The child may wait for long after it has started, and by then its first place should be free again.
+        size_class = class_of(HEAD + 2 * row(frame.state, Row.TOTAL_WORDS))
+        child = allocate(_child_class(frame), needed)
+        if child == 0:
+            return Moved(0, 0, True)
     block = allocate(size_class, needed)
     if block == 0:
-        return Moved(0, 0, 0, True)
+        if child != 0:
+            free(child, _child_class(frame))
+        return Moved(0, 0, True)
 
     words = words_of(block)
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
         left = stack_word(frame.start + END) - stack_word(frame.start + NEXT)
         wide = may_fan and stack_word(frame.start + STRIDE) == 1 and left >= _LEAST_WIDE
-        return Moved(1, _split_range(frame, block, size_class, wide), 0, False, wide)
+        return Moved(1, _split_range(frame, block, size_class, child, wide), False, wide)
     words[Head.STATE] = final | size_class + 1 << HALF
-    words[Head.SHAPE] = (depth | WHOLE if is_last else frame.size) | inputs << HALF
-    _copy_out(words, HEAD, frame.start + u32(not is_last), depth + inputs if is_last else frame.size - 1)
-    if is_last:
-        if depth != 0:
-            words[HEAD] = frame.size << SIZE_SHIFT | cpu.caller
-        cpu.state, lane.parking = IDLE, False
-        return Moved(0, 0, block, False)
-
+    words[Head.SHAPE] = frame.size | inputs << HALF
+    _copy_out(words, HEAD, frame.start + 1, frame.size - 1)
     words[PENDING] = 1 + unstarted
     lane.parent, lane.place = block, _place(frame.state, unstarted != 0)
     first_child = block + granules(own_words)
     if FORKS:
         _make_siblings(frame, unstarted, block, first_child)
     _drop(frame)
-    return Moved(unstarted, first_child, 0, False)
+    return Moved(unstarted, first_child, False)
+
+
+def _child_class(frame: Frame) -> u32:
+    return class_of(HEAD + row(frame.state, Row.CHILD_INPUTS))
 
 
 def granules(words: u32) -> u32:
@@ -160,14 +196,16 @@ def _drop(frame: Frame) -> None:
         set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(LOW_HALF) | RETURNING)
 
 
-def _split_range(frame: Frame, block: u32, size_class: u32, gives_all: bool) -> u32:
+def _split_range(frame: Frame, block: u32, size_class: u32, child: u32, gives_all: bool) -> u32:
     """Puts a task that combines two totals beneath the frame, and gives a child all the items or about half."""
     words, total = words_of(block), row(frame.state, Row.TOTAL_WORDS)
     words[Head.STATE] = row(frame.state, Row.COMBINE) | size_class + 1 << HALF
     words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
     lane.parent, lane.place = block, HEAD | total << HALF | CONTENDED
-    child = block + granules(HEAD + 2 * total)
+    child = child if WAITS else block + granules(HEAD + 2 * total)
     _new_child(child, block, lane.place + total, frame.state, frame.start + NEXT)
+    if WAITS:
+        words_of(child)[Head.STATE] = row(frame.state, Row.CHILD) | _child_class(frame) + 1 << HALF
 
     position, end, stride = (
         stack_word(frame.start + NEXT),

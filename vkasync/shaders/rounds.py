@@ -1,5 +1,7 @@
 """One round of a worker: share work, feed idle lanes, step through the state switch, deliver results.
 
+The last two repeat, as the legs of a relay, while each lane finds its own next task.
+
 Invariants:
 - Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
 - Between rounds, all of a worker's work is on its lanes' stacks, in its two queues or in its offer.
@@ -8,13 +10,14 @@ Invariants:
 from typing import Any
 
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
+from vkasync.compiler.intrinsics import Registers, any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, joins, offers, slices, subgroups, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
+from vkasync.shaders.promotion import can_leave_whole, leave_whole
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
-from vkasync.shaders.sync.parking import outbox
+from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
 load_registers: Any = linked("load_registers")
@@ -24,12 +27,28 @@ STEP_COST: int = linked("step_cost")  # of all the cases
 STEPS_PER_CHECK: int = linked("steps_per_check")
 
 
+class Pace(Registers):
+    robbed: bool  # thieves emptied this worker's offer in the last round
+
+
+pace = Pace("pace")
+
+
+def _least_fuel() -> int:
+    """Enough for a pass over all the cases, since a round costs more than that."""
+    return max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
+
+
+def _charges_by_clock() -> bool:
+    return slices.HAS_CLOCK and slices.LOOP_BUDGET is None
+
+
 def forget_work() -> None:
     """Leaves the worker with no task at all."""
     cpu.state, cpu.caller, cpu.top, cpu.fuel = IDLE, RETURNING, 0, 0
     lane.bottom, lane.parent, lane.place, lane.incoming, lane.parking = 0, 0, 0, 0, False
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
-    worker.fuel, worker.offering = TUNING.least_fuel, False
+    worker.fuel, worker.offering, pace.robbed = TUNING.least_fuel, False, False
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
 
@@ -40,17 +59,52 @@ def play(cell: u32) -> tuple[u32, bool]:
         _schedule(cell != 0)
     else:
         _schedule_alone()
-    trace.before_tasks()
-    slices.charge(_run_tasks())
-    trace.after_tasks()
-    cell, stop = offers.own_cell(), slices.stop_flag()  # both loads are in flight during the delivery
-    if WAITS:
+    leg = u32(1)
+    while True:
+        if lane.incoming != 0:
+            joins.load_incoming()
+        trace.before_tasks()
+        steps = _run_tasks()
+        if not _charges_by_clock():
+            slices.charge(steps)
+        trace.after_tasks()
+        if not (_vacate() and leg < TUNING.relay_legs):
+            break
+        leg += 1
+        if outbox.length != 0:
+            lane.incoming, outbox.length = outbox.first, 0
+    cell, stop = offers.own_cell(), slices.stop_flag()
+    if _charges_by_clock():
+        slices.charge(steps)
+    if FORKS:
         balance.empty_outboxes()
+    pace.robbed = worker.offering & (not any_lane(cell != 0))
+    worker.offering &= not pace.robbed
+    return cell, any_lane(stop != 0)
+
+
+def _vacate() -> bool:
+    """Delivers results and parks tasks. Says whether the lanes can go on with no help from the scheduler.
+
+    That is so when all have stopped, nothing is queued, and each has at most one task to go on with: the parent
+    that it returned to, or one that it woke.
+    """
     worker.finishing |= any_lane(cpu.state == RETURNING)
     if cpu.state == RETURNING:
         joins.deliver_result()
-    worker.offering = any_lane(cell != 0)
-    return cell, any_lane(stop != 0)
+    if not FORKS:
+        return False
+    if cpu.state == YIELDING:
+        cpu.state, lane.parking = cpu.caller, True
+    if lane.parking and can_leave_whole():
+        task = leave_whole()
+        if WAITS and task != 0 and lane.bed != 0:
+            task = lie_down(task)
+        if task != 0:
+            make_ready(task)
+    next_tasks = u32(lane.incoming != 0) + outbox.length
+    is_stuck = any_lane((cpu.state != IDLE) | (next_tasks > 1) | lane.stopping)
+    return (not is_stuck) & any_lane(next_tasks != 0) & (balance.queued() == 0) & (not worker.owed)
 
 
 def has_work() -> bool:
@@ -62,29 +116,23 @@ def _schedule_alone() -> None:
     if cpu.state == YIELDING:
         cpu.state = cpu.caller
     balance.share()
-    if lane.incoming != 0:
-        joins.load_incoming()
     worker.fuel = TUNING.most_fuel
 
 
 def _schedule(cell_is_full: bool) -> None:
-    if has_work():
-        if cpu.state == YIELDING:
-            cpu.state, lane.parking = cpu.caller, True
+    was_busy = has_work()
+    if was_busy:
         balance.count_towards_fair_turn()
         balance.share()
     balance.feed(cell_is_full)
     balance.fan_out()
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())
     held_up = any_lane(lane.parking | balance.is_overflowing())
-    if lane.incoming != 0:
-        joins.load_incoming()
-    offered = balance.offer()
+    in_demand = balance.offer() & pace.robbed
     offers.advertise()
     # Long rounds cost less, but short ones are quicker while the scheduler has more to do.
-    worker.fuel = (
-        TUNING.least_fuel if spreading | offered | held_up else min(2 * worker.fuel, TUNING.most_fuel)
-    )
+    is_urgent = spreading | in_demand | held_up | (not was_busy)
+    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
 
 
 def _can_run() -> bool:

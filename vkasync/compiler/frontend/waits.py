@@ -9,10 +9,11 @@ from vkasync.compiler import ir
 from vkasync.compiler.builder import word_count
 from vkasync.compiler.frontend import unwinding
 from vkasync.compiler.frontend.awaits import Awaitable, Case, call_runtime, runtime_word
+from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.captures import from_host
 from vkasync.compiler.frontend.context import Context
 from vkasync.compiler.frontend.local_arrays import take_block
-from vkasync.compiler.frontend.types import Static, ValueType, parts_of
+from vkasync.compiler.frontend.types import NONE, Static, ValueType, parts_of
 from vkasync.compiler.frontend.values import Scalar, Tuple, Value, assemble, operands_of
 from vkasync.compiler.ir import Op, Operand
 from vkasync.compiler.task_ir import CANCELLED, CLOSED, WaitSite
@@ -78,11 +79,18 @@ def blocking(cx: Context, case: Case, result: Value | None = None, *, selectable
     """The awaitable for one case. `result` is what a plain `await` gives, if not the case's own value."""
     span = cx.span
 
+    def wait() -> Value:
+        status, (node,), _ = wait_for(cx, [case])
+        unwinding.raise_status(cx, status, failures_of(cx, [case]))
+        return case.read(node)
+
     def run() -> Value:
         with cx.located(span):
-            status, (node,), _ = wait_for(cx, [case])
-            unwinding.raise_status(cx, status, failures_of(cx, [case]))
-            value = case.read(node)
+            if case.kind == "SEND" and cx.unwinding.cancel_scope is None:
+                sent = runtime_word(cx, cx.unit.runtime.sync.waiting.hand_to_dozer, case.port, case.item)
+                value = choose(cx, sent, lambda: NONE, wait)
+            else:
+                value = wait()
         return result or value
 
     return Static(Awaitable(run, case=case if selectable else None))

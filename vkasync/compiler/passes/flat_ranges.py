@@ -21,7 +21,7 @@ from vkasync.compiler.task_ir import Await, Return, TaskCode
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _MOST_INTERLEAVED = 640  # in fuel, of all the items together
 _MOST_TOGETHER = 8
-_WORTH_A_LANE = 1024  # in fuel
+_WORTH_A_LANE = 4096  # in fuel
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +39,12 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     for task in tasks:
         for body in list(_bodies(task.body)) if task.combine else ():
             for loop in [each for each in body if isinstance(each, ItemLoop)]:
+                if any(
+                    item.together or any(each.together for each in item.callees())
+                    for item in task.callees()
+                    if not item.combine
+                ):
+                    task.grain = 0
                 if _inline(loop, calls):
                     if not any(
                         isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)

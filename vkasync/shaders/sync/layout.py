@@ -27,6 +27,8 @@ class Port(FromZero):
     SIZE_CLASS = auto()  # of the block that starts with this port
 
 
+FREE, HELD = 0, 1  # in GUARD; no record has the handle 1
+DOZING = 1 << 30  # with a record's handle
 BUFFER = len(Port)
 SIGNAL_GRANULES = granules(BUFFER)
 

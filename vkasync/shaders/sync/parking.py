@@ -4,20 +4,22 @@ Invariants:
 - A record's BED starts at 0, and exactly two add to it: the scheduler adds the task's handle once the task is
   in the heap, and one waker adds NOTIFIED. Whoever comes second makes the task ready. So a wake-up that comes
   early is not lost, and the task never runs twice.
+- A task that dozes holds a port's guard, and has no other waker. The scheduler writes BED and then leaves the
+  record in that guard (see `guard`); if others have queued for it meanwhile, the task is ready again, unclaimed.
 - Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
 """
 
-from vkasync._language import yield_now
+from vkasync._language import atomic_cas, yield_now
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release
+from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release, release
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.state import lane, worker
-from vkasync.shaders.sync.layout import Record
+from vkasync.shaders.sync.layout import DOZING, HELD, Node, Port, Record
 
 _NOTIFIED = 1 << 31
-_FUEL_AFTER_WAKING = 512  # ends the round soon, so that a waker that goes on to compute delays nobody
+_FUEL_AFTER_WAKING = 2048  # ends the round soon, so that a waker that goes on to compute delays nobody
 
 
 class Outbox(Registers):
@@ -46,16 +48,22 @@ async def park(record: u32) -> None:
     await yield_now()
 
 
-async def park_visibly(record: u32) -> None:
+async def park_visibly(record: u32, dozes: bool = False) -> None:
     """As `park`, for a wait that a deadlock report should list."""
     words_of(record)[Record.MARK] = record ^ worker.nonce
-    await park(record)
+    await park(record | DOZING if dozes else record)
     words_of(record)[Record.MARK] = 0
 
 
 def lie_down(task: u32) -> u32:
     """For the scheduler, when a task has parked. Gives it back if it has been notified already, or else 0."""
-    record, lane.bed = lane.bed, 0
+    bed, lane.bed = lane.bed, 0
+    record = bed & ~u32(DOZING)
+    if bed != record:
+        port = words_of(record + 1)[Node.PORT]
+        words_of(record)[Record.BED] = task
+        release()  # pairs with the acquire of whoever takes the guard next
+        return 0 if atomic_cas(words_of(port), Port.GUARD, HELD, bed) == HELD else task
     if atomic_add_release(words_of(record), Record.BED, task) == 0:
         return 0
     acquire()  # pairs with the release in `notify`

@@ -23,7 +23,7 @@ from vkasync.shaders.sync.parking import notify
 
 _FAN_OUT = 8
 _CROWD = 8
-_DEEPEST = 6
+_DEEPEST = 5
 _SEALED = 1  # in BRANCHES; no block has this handle
 BRANCH_WORDS = _FAN_OUT * SIGNAL_GRANULES * GRANULE
 
@@ -166,7 +166,7 @@ async def watch(node: u32) -> bool:
                 await unlock(port)
                 if fired or stays:
                     return fired
-            branches = await _grow(port)
+            branches = _branches(port) or await _grow(port)
         acquire()  # pairs with the release in `_grow` or, if it is sealed, in `close`
         if branches == _SEALED:
             return True

@@ -14,9 +14,9 @@ from vkasync._types import Const, u32
 from vkasync.compiler.task_ir import CANCELLED, CLOSED
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.sync import exchange, ports, wait_list
-from vkasync.shaders.sync.guard import lock, unlock
-from vkasync.shaders.sync.layout import ITEM, WAS_CLOSED, Kind, Node, Port, Record
-from vkasync.shaders.sync.parking import notify, park_visibly
+from vkasync.shaders.sync.guard import lock, take_dozer, unlock
+from vkasync.shaders.sync.layout import FREE, ITEM, WAS_CLOSED, Kind, Node, Port, Record
+from vkasync.shaders.sync.parking import make_ready, notify, park_visibly
 
 
 class Uses(NamedTuple):
@@ -43,6 +43,17 @@ def set_case(record: u32, node: u32, kind: u32, port: u32, item: Any) -> None:
 
 def item_word(node: u32, index: u32) -> u32:
     return words_of(node)[ITEM + index]
+
+
+def hand_to_dozer(port: u32, item: Any) -> bool:
+    """The short way to send. It needs no release: the receiver is in this lane's outbox now."""
+    record = take_dozer(port, FREE)
+    if record != 0:
+        for index, word in enumerate(item):
+            words_of(record + 1)[ITEM + index] = word
+        words_of(record)[Record.CLAIM] = record + 1
+        make_ready(words_of(record)[Record.BED])
+    return record != 0
 
 
 def _is_signal(node: u32, uses: Uses) -> bool:
@@ -93,7 +104,12 @@ async def wait(
     outcome = scope_node if cancelled else _first_ready(record, count, stride, first, uses)
     if outcome == 0:
         words = words_of(record)
-        words[Record.BED], words[Record.CLAIM], words[Record.SITE] = 0, 0, site
+        words[Record.CLAIM], words[Record.SITE] = 0, site
+        if uses.transfers and not (uses.several or uses.scope) and _would_wait_alone(first):
+            await park_visibly(record, dozes=True)
+            if (outcome := words[Record.CLAIM]) != 0:
+                return CLOSED if outcome & WAS_CLOSED else 0, record + 1
+        words[Record.BED] = 0
         if uses.scope:
             set_case(record, scope_node, Kind.WATCH, scope, ())
         for index in range(nodes):
@@ -106,6 +122,11 @@ async def wait(
     if uses.scope and winner == scope_node:
         return CANCELLED, 0
     return CLOSED if outcome != winner and not _is_signal(winner, uses) else 0, winner
+
+
+def _would_wait_alone(only: Operation) -> bool:
+    words = words_of(only.port)
+    return (only.kind == Kind.RECEIVE) & (words[Port.WAITING] | words[Port.GUARD_QUEUE] == 0)
 
 
 def _first_ready(record: u32, count: u32, stride: u32, first: Operation, uses: Uses) -> u32:
@@ -144,6 +165,8 @@ async def _sleep(record: u32, nodes: u32, stride: u32, uses: Uses) -> u32:
 @task
 async def give_back(port: u32) -> bool:
     """Releases a lock or semaphore. Says False if it was full, as an unlocked lock is."""
+    if hand_to_dozer(port, ()):
+        return True
     await lock(port)
     words = words_of(port)
     waiter = wait_list.claim_first(port, Port.RECEIVERS)
