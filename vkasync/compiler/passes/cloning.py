@@ -19,7 +19,8 @@ def can_clone(body: list[Stmt]) -> bool:
 class Cloner:
     """`shared` variables stay as they are. With a `caller`, tracebacks show the copy as called from there."""
 
-    def __init__(self, shared: Collection[Var] = (), caller: Span | None = None) -> None:
+    def __init__(self, shared: Collection[Var] = (), caller: Span | None = None, *, copies_buffers: bool = True) -> None:
+        self._copies_buffers = copies_buffers
         self._variables = {each: each for each in shared}
         self._buffers: dict[Buffer, Buffer] = {}
         self._blocks: dict[Block, Block] = {}
@@ -37,7 +38,7 @@ class Cloner:
         return tuple(map(self.operand, old))
 
     def _buffer(self, old: Buffer) -> Buffer:
-        return old if old.shared else self._buffers.setdefault(old, replace(old))
+        return old if old.shared or not self._copies_buffers else self._buffers.setdefault(old, replace(old))
 
     def _span(self, old: Span) -> Span:
         if old not in self._spans:

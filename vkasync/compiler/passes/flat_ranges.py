@@ -16,6 +16,7 @@ from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.passes.machine import TASKS
+from vkasync.compiler.passes.unrolling import unroll_short_loops
 from vkasync.compiler.task_ir import Await, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
@@ -51,6 +52,7 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
                     ):
                         task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
                     body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+    unroll_short_loops(tasks)
     called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
     return [task for task in tasks if task in called or task not in calls]
 
