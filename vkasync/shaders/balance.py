@@ -36,6 +36,7 @@ from vkasync.shaders.state import (
     uniform,
     worker,
 )
+from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import outbox
 
 _SLOWER_WITHOUT_ROOM = 256
@@ -43,6 +44,20 @@ _SLOWER_WITHOUT_ROOM = 256
 
 def is_idle() -> bool:
     return cpu.state | lane.incoming == IDLE
+
+
+def is_hungry() -> bool:
+    """A worker whose lanes all serve subgroup tasks needs only one such task at a time."""
+    if not SUBGROUPS:
+        return is_idle()
+    is_served = any_lane(not is_idle()) & worker.is_shared
+    return is_idle() & (worker.owed | (not is_served))
+
+
+def shed_owners() -> None:
+    """Parks every second subgroup task that waits for the lanes, so that other workers can take them."""
+    if SUBGROUPS and worker.is_shared and _may_offer() and queued() == 0:
+        lane.parking |= waits_for_lanes() & (rank_among(waits_for_lanes()) % 2 == 1)
 
 
 def is_overflowing() -> bool:
@@ -73,7 +88,7 @@ def count_towards_fair_turn() -> None:
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     # Offers of woken tasks alone would leave the search for more of them to one lane.
-    wanted = queued() < count_lanes(is_idle()) + u32(_may_offer()) or (_may_offer() and forks.length() == 0)
+    wanted = queued() < count_lanes(is_hungry()) + u32(_may_offer()) or (_may_offer() and forks.length() == 0)
     giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_unstarted(True)
     blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
     for _ in range(TUNING.promotions):
@@ -123,11 +138,10 @@ def _is_a_forks_turn() -> bool:
 
 def feed(cell_is_full: bool) -> None:
     """Finds tasks for the idle lanes."""
-    if not any_lane(is_idle()):
+    if not any_lane(is_hungry()):
         return
     first = rank_among(is_idle()) == 0 and is_idle()
     source = worker.fair_turns % 3 if worker.owed else 3
-    worker.owed = False
     if source == 0 and worker.offering:
         cell = first_lane(cell_is_full) if any_lane(cell_is_full) else 0
         task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
@@ -135,14 +149,15 @@ def feed(cell_is_full: bool) -> None:
         _receive(task & ~u32(offers.ALONE) if first else 0)
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
-    _receive(turns.pop(is_idle(), True))
-    _receive(forks.pop(is_idle(), False))
+    _receive(turns.pop(is_hungry(), True))
+    _receive(forks.pop(is_hungry(), False))
+    worker.owed = False
     if not RANGES or fan.task == 0:
         _steal()
 
 
 def _steal() -> None:
-    idle = count_lanes(is_idle())
+    idle = count_lanes(is_hungry())
     if idle == 0 or (2 * idle < WIDTH and not worker.offering):
         return
     victim = worker.index if worker.offering else offers.find_victim()

@@ -48,7 +48,7 @@ def forget_work() -> None:
     cpu.state, cpu.caller, cpu.top, cpu.fuel = IDLE, RETURNING, 0, 0
     lane.bottom, lane.parent, lane.place, lane.incoming, lane.parking = 0, 0, 0, 0, False
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
-    worker.fuel, worker.offering, pace.robbed = TUNING.least_fuel, False, False
+    worker.fuel, worker.offering, pace.robbed, worker.is_shared = TUNING.least_fuel, False, False, False
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
 
@@ -123,10 +123,11 @@ def _schedule(cell_is_full: bool) -> None:
     was_busy = has_work()
     if was_busy:
         balance.count_towards_fair_turn()
+        balance.shed_owners()
         balance.share()
     balance.feed(cell_is_full)
     balance.fan_out()
-    spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_idle())
+    spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_hungry())
     held_up = any_lane(lane.parking | balance.is_overflowing())
     in_demand = balance.offer() & pace.robbed
     offers.advertise()
@@ -144,22 +145,27 @@ def _run_tasks() -> u32:
     steps, cpu.fuel = u32(0), worker.fuel
     started = count_lanes(_can_run() & (not lane.parking))
     if started == 0:
+        worker.is_shared = False
         return steps
     held = cpu.state
     cpu.state = IDLE if lane.parking else held
     load_registers()
-    patience = int(started) * TUNING.tolerated_waste
+    patience, shared = int(started) * TUNING.tolerated_waste, 0
     subgroups.begin_round()
     while True:
         for _ in range(STEPS_PER_CHECK):
             step()
+        before = cpu.fuel
         subgroups.serve()
+        shared += before - cpu.fuel
         steps += STEPS_PER_CHECK
         running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
         if (running == 0) | out_of_fuel | (patience <= 0):
             break
     subgroups.end_round()
+    if subgroups.SUBGROUPS:
+        worker.is_shared = not any_lane(4 * (worker.fuel - cpu.fuel - shared) >= shared)
     if lane.parking:
         cpu.state = held
     else:

@@ -50,6 +50,7 @@ class Worker(Registers):
     fair_turns: u32
     owed: bool  # the next free lane goes to a task that has waited long
     steals: u32
+    is_shared: bool  # subgroup tasks took most of the last round, so idle lanes are not idle
 
 
 lane = Lane("lane")

@@ -19,7 +19,9 @@ def can_clone(body: list[Stmt]) -> bool:
 class Cloner:
     """`shared` variables stay as they are. With a `caller`, tracebacks show the copy as called from there."""
 
-    def __init__(self, shared: Collection[Var] = (), caller: Span | None = None, *, copies_buffers: bool = True) -> None:
+    def __init__(
+        self, shared: Collection[Var] = (), caller: Span | None = None, *, copies_buffers: bool = True
+    ) -> None:
         self._copies_buffers = copies_buffers
         self._variables = {each: each for each in shared}
         self._buffers: dict[Buffer, Buffer] = {}

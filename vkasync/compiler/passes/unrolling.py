@@ -28,7 +28,11 @@ def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
             inside = _mentions(loop.body)
             shared = [each for each in inside if each in at_head[loop] or inside[each] < everywhere[each]]
             copies = min(_MOST_FUEL // fuel.cost(loop.body), _MOST_COPIES)
-            loop.body += [each for _ in range(copies - 1) for each in Cloner(shared, copies_buffers=False).body(loop.body)]
+            loop.body += [
+                each
+                for _ in range(copies - 1)
+                for each in Cloner(shared, copies_buffers=False).body(loop.body)
+            ]
             loop.trips = None
 
 
@@ -39,7 +43,9 @@ def _is_short(loop: Loop) -> bool:
         and can_clone(loop.body)
         and falls_through(loop.body)
         and 2 * fuel.cost(loop.body) <= _MOST_FUEL
-        and not any(isinstance(each, Loop) or getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(loop.body))
+        and not any(
+            isinstance(each, Loop) or getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(loop.body)
+        )
     )
 
 
