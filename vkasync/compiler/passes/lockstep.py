@@ -27,7 +27,7 @@ from vkasync.compiler.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.compiler.passes.machine import CALLER, FAILED, STATE, TASKS, Stack, State
 from vkasync.compiler.passes.reentry import Entry, add_guards
 from vkasync.compiler.passes.structure import falls_through, structure
-from vkasync.compiler.passes.uniformity import MEETINGS, is_interruption
+from vkasync.compiler.passes.uniformity import MEETINGS, is_interruption, outside_interruptions
 from vkasync.compiler.passes.unison import ALL_HEALTHY, LaneLoop, Parting
 from vkasync.compiler.task_ir import HEALTHY, LANE, Fail, Fault, Return, TaskCode
 
@@ -91,7 +91,6 @@ class StretchCompiler(Builder):
     def compile(self, start: State, preempted: State | None) -> None:
         self.program.turns += fuel.turns(self.task.body)
         self.stack.register(PREEMPTED_INPUTS - 1)
-        self.assign(_FUEL, self.op(Op.SUB, _FUEL, max(fuel.cost(self.task.body), fuel.LEAST_PER_STEP)))
         self.assign(LANE, self.convert(self.emit(Op.LANE, Type.U32), Type.I32))
         for flag in (HEALTHY, ALL_HEALTHY):
             self.assign(flag, ir.TRUE)
@@ -111,6 +110,7 @@ class StretchCompiler(Builder):
                 resume, self.emit(Op.BROADCAST, Type.U32, self.load(self.program.spill, ir.u32(0)), ir.u32(0))
             )
         self.add(self.end)
+        self.assign(_FUEL, self.op(Op.SUB, _FUEL, max(fuel.cost(self.task.body), fuel.LEAST_PER_STEP)))
         if preempted:
             with self.when(self.op(Op.NE, _SPILLED, 0)):
                 self._send_owner(ir.u32(preempted.number), [_SPARE, _SPILLED])
@@ -195,7 +195,7 @@ class StretchCompiler(Builder):
         self.faults.append(statement.fault)
 
     def _preemptible(self, loop: Loop) -> None:
-        cost, inner = fuel.cost(loop.body), list(ir.walk(loop.body))
+        cost, inner = fuel.cost(loop.body), list(outside_interruptions(loop.body))
         interruption = next(
             (self._lower_in_place(each.bodies()[0]) for each in loop.body if is_interruption(each)), []
         )
