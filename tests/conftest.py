@@ -94,6 +94,9 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     cleanup = ExitStack()
     config.add_cleanup(cleanup.close)
+    # A cache of the run's own, so that every module in it has been checked.
+    cache_folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vkasync-cache-"))
+    cleanup.enter_context(pytest.MonkeyPatch.context()).setenv("VKASYNC_CACHE_DIR", cache_folder)
     if has_layer():
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="vkasync-layer-")))
         config.stash[LAYER_LOG] = LayerLog(folder, cleanup)
