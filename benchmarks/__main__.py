@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import vkasync as va
-from benchmarks import bfs, chart, concurrency, divergence, flat, sorting, stages, trees
+from benchmarks import bfs, chart, concurrency, divergence, flat, layers, softmax, sorting, stages, trees
 from benchmarks.measuring import Measurement, Timing, measure
 from benchmarks.workloads import Workload
 
@@ -22,7 +22,7 @@ _HEADING = (
 
 
 def catalogue(*, quick: bool) -> list[Workload]:
-    modules = (trees, flat, divergence, sorting, stages, bfs, concurrency)
+    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, concurrency)
     return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 

@@ -15,6 +15,10 @@ from benchmarks import cuda
 from benchmarks.workloads import Peer, Prepared, Workload, filling
 
 _UNSEEN = 2**31 - 1
+_STRIDE = 128  # levels between joins
+_SEEDS = 8  # vertices that a subgroup starts from
+_ROOM = 64  # of its worklist
+_LANES_A_VERTEX, _EDGES_A_LANE = 2, 2
 _CUDA_LEVEL = """
 extern "C" __global__ void expand(
     const int* starts, const int* targets, int* levels, int* queues, int* sizes, int vertices, int level
@@ -30,7 +34,7 @@ extern "C" __global__ void expand(
 
 
 class Search(NamedTuple):
-    """A graph in compressed sparse rows, the result, and room for every vertex."""
+    """A graph in compressed sparse rows, the result, and room for three words a vertex."""
 
     starts: va.Array[int]
     targets: va.Array[int]
@@ -38,9 +42,24 @@ class Search(NamedTuple):
     queue: va.Array[int]
 
 
+class Leftovers(NamedTuple):
+    """The vertices that a stride leaves to the next."""
+
+    vertices: va.Array[int]
+    count: va.Array[int]
+    marks: va.Array[
+        int
+    ]  # for each vertex, the last horizon at which it was left, so that none is listed twice
+
+
 @va.task
-async def forget(levels: va.Array[int], vertex: int) -> None:
+async def forget_one(levels: va.Array[int], vertex: int) -> None:
     levels[vertex] = _UNSEEN
+
+
+@va.task
+async def forget(levels: va.Array[int]) -> None:
+    await va.each(forget_one(levels, vertex) for vertex in range(len(levels)))
 
 
 @va.task
@@ -54,13 +73,73 @@ async def expand(search: Search, end: va.Array[int], vertex: int, level: int) ->
 @va.task
 async def by_levels(search: Search, source: int) -> None:
     """The plain way: every level forks a task for each vertex of its frontier, and joins them."""
-    await va.each(forget(search.levels, vertex) for vertex in range(len(search.levels)))
+    await forget(search.levels)
     end = va.local(int, 1)
     search.levels[source], search.queue[0], end[0] = 0, source, 1
     start, level = 0, 0
     while start < end[0]:
         frontier, start, level = search.queue[start : end[0]], end[0], level + 1
         await va.each(expand(search, end, vertex, level) for vertex in frontier)
+
+
+@va.task(scope="subgroup")
+async def explore(search: Search, seeds: va.Array[int], leftovers: Leftovers, horizon: int) -> None:
+    """Searches from the seeds up to the level `horizon`, with a worklist that only this subgroup sees.
+
+    It does not wait for its neighbours, so it may reach a vertex by a detour. Whoever finds a shorter way
+    then expands that vertex again.
+    """
+    lane, size = va.subgroup.lane, va.subgroup.size
+    worklist = va.subgroup.scratch(int, 3 * _ROOM).reshape(3, _ROOM)  # first edge, end of edges, level
+    for i in va.subgroup.range(len(seeds)):
+        worklist[0, i], worklist[1, i] = search.starts[seeds[i]], search.starts[seeds[i] + 1]
+        worklist[2, i] = va.atomic_load(search.levels, seeds[i])
+    head, tail = 0, len(seeds)
+    while head < tail:
+        va.subgroup.sync()
+        edge, end, level, slot = 0, 0, 0, head + lane // _LANES_A_VERTEX
+        if slot < tail:
+            edge, end = worklist[0, slot % _ROOM] + lane % _LANES_A_VERTEX, worklist[1, slot % _ROOM]
+            level = worklist[2, slot % _ROOM] + 1
+        head = min(head + size // _LANES_A_VERTEX, tail)
+        va.subgroup.sync()
+        while va.subgroup.any(edge < end):
+            target, before = va.local(int, _EDGES_A_LANE), va.local(int, _EDGES_A_LANE)
+            first, last = va.local(int, _EDGES_A_LANE), va.local(int, _EDGES_A_LANE)
+            for k in va.static_range(_EDGES_A_LANE):
+                target[k] = search.targets[edge] if edge < end else -1
+                edge += _LANES_A_VERTEX
+            for k in va.static_range(_EDGES_A_LANE):
+                if target[k] >= 0:  # its edges are fetched while the atomic is under way
+                    before[k] = va.atomic_min(search.levels, target[k], level)
+                    first[k], last[k] = search.starts[target[k]], search.starts[target[k] + 1]
+            found = 0
+            for k in va.static_range(_EDGES_A_LANE):
+                found += level < before[k] and level < horizon
+            slot = tail + va.subgroup.exclusive_sum(found)
+            tail = min(tail + va.subgroup.sum(found), head + _ROOM)
+            for k in va.static_range(_EDGES_A_LANE):
+                if level < before[k] and level < horizon and slot < tail:
+                    worklist[0, slot % _ROOM], worklist[1, slot % _ROOM] = first[k], last[k]
+                    worklist[2, slot % _ROOM], slot = level, slot + 1
+                elif level < before[k] and va.atomic_exchange(leftovers.marks, target[k], horizon) != horizon:
+                    leftovers.vertices[va.atomic_add(leftovers.count, 0, 1)] = target[k]
+
+
+@va.task
+async def by_strides(search: Search, source: int) -> None:
+    """Forks and joins once in many levels. Between joins, subgroups run ahead on worklists of their own."""
+    vertices, count = len(search.levels), va.local(int, 1)
+    marks, queues = search.queue[:vertices], search.queue[vertices:].reshape(2, vertices)
+    await va.join(forget(search.levels), forget(marks))
+    search.levels[source], queues[0, 0], count[0], stride = 0, source, 1, 0
+    while count[0]:
+        frontier, stride = queues[stride % 2, : count[0]], stride + 1
+        leftovers, count[0] = Leftovers(queues[stride % 2], count, marks), 0
+        await va.each(
+            explore(search, frontier[i : i + _SEEDS], leftovers, stride * _STRIDE)
+            for i in range(0, len(frontier), _SEEDS)
+        )
 
 
 class _Problem(NamedTuple):
@@ -113,7 +192,7 @@ def _kernel_per_level(executor: va.Executor, problem: _Problem, blind: int, clea
 def _search(name: str, form: Callable[[Search, int], va.Call[None]], side: int) -> Workload:
     def prepare(executor: va.Executor) -> Prepared:
         problem = _problem(side)
-        levels, queue = executor.zeros(side * side, np.int32), executor.zeros(side * side, np.int32)
+        levels, queue = executor.zeros(side * side, np.int32), executor.zeros(3 * side * side, np.int32)
         peer = partial(_kernel_per_level, executor, problem)
         return Prepared(
             form(Search(executor.array(problem.starts), executor.array(problem.targets), levels, queue), 0),
@@ -130,4 +209,4 @@ def _search(name: str, form: Callable[[Search, int], va.Call[None]], side: int) 
 
 def workloads(*, quick: bool) -> list[Workload]:
     side = 8 if quick else 2000
-    return [_search("an each a level", by_levels, side)]
+    return [_search("an each a level", by_levels, side), _search("worklists", by_strides, side)]

@@ -40,6 +40,7 @@ class Measurement(Timing):
     tasks: int = 0  # in a run, on average
     dispatches: int = 0  # likewise
     peak_memory: int = 0
+    seconds: float = 0  # spent on all of this: preparing, compiling, checking and the peers
     peers: list[Timing] = field(default_factory=list)
 
     @property
@@ -122,5 +123,7 @@ def measure(workload: Workload, open_executor: Callable[..., va.Executor], repea
             result.peak_memory = stats.peak_memory
             result.peers = [_measure_peer(peer, executor, repeats) for peer in work.peers]
 
+    started = time.perf_counter()
     _attempt(result, measure_all)
+    result.seconds = time.perf_counter() - started
     return result
