@@ -1,0 +1,285 @@
+"""Rewrites a function so that its `Sites` do its arithmetic. Lines, columns and variables stay as they were.
+
+Every function takes its `Sites` as a first argument, and `<at>[n]` is the site of the node whose id is n.
+The tree that is given is the front end's own, and is not changed.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import sys
+import weakref
+from collections.abc import Sequence
+from types import CodeType, FunctionType
+from typing import Any, TypeVar
+
+_Node = TypeVar("_Node", bound=ast.AST)
+_AT, _ITEM = "<at>", "<item>"
+_FRAMES_PER_LEVEL = 8
+_codes: weakref.WeakKeyDictionary[ast.AST, CodeType] = weakref.WeakKeyDictionary()
+
+
+def rewritten(function: FunctionType, node: Any) -> FunctionType:
+    if node not in _codes:
+        _codes[node] = _compile(function.__code__, node)
+    code = _codes[node]
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(cells[name] for name in code.co_freevars)
+    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def _compile(original: CodeType, node: Any) -> CodeType:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(
+        limit + _FRAMES_PER_LEVEL * sum(isinstance(each, ast.BinOp) for each in ast.walk(node))
+    )
+    try:  # a long sum is a deep tree
+        bare = copy.copy(node)
+        bare.args = copy.copy(node.args)
+        bare.args.defaults, bare.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+        definition = _Rewriter().visit(bare)
+        # The outer function never runs. It makes the names of the original's closure free in this one too.
+        module: Any = ast.parse(f"def outer({', '.join(original.co_freevars)}): pass")
+        if isinstance(definition, ast.Lambda):
+            module.body[0].body = [ast.Expr(definition)]
+        else:
+            definition.name = "<function>"  # so that its own name is a global still
+            module.body[0].body = [definition]
+        code = compile(
+            ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True, optimize=0
+        )
+    finally:
+        sys.setrecursionlimit(limit)
+    for _ in ("outer", "function"):
+        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return _named(code, original.co_name).replace(co_qualname=original.co_qualname)
+
+
+def _named(code: CodeType, name: str) -> CodeType:
+    """An item of a generator is part of the function around it, as in a device's tracebacks."""
+    name = name if code.co_name in ("<function>", "<genexpr>") else code.co_name
+    around = name if code.co_varnames[1:2] != (_ITEM,) else None
+    inner = (_named(each, around or name) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_name=name, co_consts=tuple(inner))
+
+
+def _placed(new: _Node, node: Any) -> _Node:
+    return ast.copy_location(new, node)
+
+
+def _at(node: Any, name: str | None = None, *, site: bool = False) -> ast.expr:
+    """It has no width, since Python takes the line of a method call from the end of its attribute."""
+    found: ast.expr = ast.Name(_AT, ast.Load())
+    found = ast.Subscript(found, ast.Constant(id(node)), ast.Load()) if site else found
+    found = ast.Attribute(found, name, ast.Load()) if name else found
+    for each in ast.walk(found):
+        each.lineno = each.end_lineno = node.lineno  # type: ignore[attr-defined]
+        each.col_offset = each.end_col_offset = node.col_offset  # type: ignore[attr-defined]
+    return found
+
+
+def _site(node: ast.AST, method: str | None, *args: ast.expr) -> ast.Call:
+    return _placed(ast.Call(_at(node, method, site=True), list(args), []), node)
+
+
+def _control(node: ast.AST, method: str, *args: ast.expr) -> ast.Call:
+    return _placed(ast.Call(_at(node, method), [ast.Constant(id(node)), *args], []), node)
+
+
+def _in_header(new: _Node, node: Any) -> _Node:
+    for each in ast.walk(new):
+        each.lineno = each.end_lineno = node.lineno  # type: ignore[attr-defined]
+        each.col_offset = each.end_col_offset = node.col_offset  # type: ignore[attr-defined]
+    return new
+
+
+def key_operands(key: ast.expr) -> list[ast.expr]:
+    """The expressions in a subscript."""
+    if isinstance(key, ast.Slice):
+        return [bound for bound in (key.lower, key.upper, key.step) if bound]
+    if isinstance(key, ast.Tuple) and any(isinstance(item, ast.Slice) for item in key.elts):
+        return [inner for item in key.elts for inner in key_operands(item)]
+    return [key]
+
+
+def element_of(target: ast.expr) -> ast.Subscript:
+    """`a[i]`, for `a[i]` or `a[i].x.y`."""
+    return target if isinstance(target, ast.Subscript) else element_of(target.value)  # type: ignore[attr-defined]
+
+
+class _Rewriter:
+    def __init__(self) -> None:
+        self._can_await = False
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.visit(each) for each in node]
+        if not isinstance(node, ast.AST) or isinstance(node, ast.pattern):
+            return node
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            return self._target(node)
+        return getattr(self, f"_{type(node).__name__}", self._inside)(node)
+
+    def _inside(self, node: _Node, **instead: Any) -> _Node:
+        new = copy.copy(node)
+        for name, value in ast.iter_fields(node):
+            setattr(new, name, instead[name] if name in instead else self.visit(value))
+        return new
+
+    def _function(self, node: Any) -> Any:
+        arguments = self._inside(node.args)
+        arguments.posonlyargs.insert(0, _placed(ast.arg(_AT), node))
+        outer, self._can_await = self._can_await, isinstance(node, ast.AsyncFunctionDef)
+        new = self._inside(node, args=arguments, decorator_list=[], returns=None, type_params=[])
+        self._can_await = outer
+        return new
+
+    _FunctionDef = _AsyncFunctionDef = _Lambda = _function
+
+    def _arg(self, node: ast.arg) -> ast.arg:
+        return self._inside(node, annotation=None)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        return self._inside(node, annotation=ast.Constant(None)) if node.value else _placed(ast.Pass(), node)
+
+    def _Name(self, node: ast.Name) -> ast.expr:
+        return _site(node, None, node) if isinstance(node.ctx, ast.Load) else node
+
+    def _choice(self, node: ast.expr) -> ast.expr:
+        return _site(node, None, self._inside(node))
+
+    _IfExp = _BoolOp = _choice
+
+    def _BinOp(self, node: ast.BinOp) -> ast.expr:
+        return _site(node, "apply", self.visit(node.left), self.visit(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        return (
+            self._inside(node)
+            if isinstance(node.op, ast.Not)
+            else _site(node, "apply", self.visit(node.operand))
+        )
+
+    def _List(self, node: Any) -> ast.expr:
+        """These stand only after `in`, or as a target."""
+        return _placed(ast.Tuple(self.visit(node.elts), getattr(node, "ctx", ast.Load())), node)
+
+    _Set = _List
+
+    def _Compare(self, node: ast.Compare) -> ast.expr:
+        operands = self.visit([node.left, *node.comparators])
+        if len(node.ops) == 1:
+            return _site(node, "compare", ast.Constant(0), *operands)
+        links = [_site(node, "link", ast.Constant(index), each) for index, each in enumerate(operands)]
+        return _placed(ast.Compare(links[0], [ast.Lt() for _ in node.ops], [*links[1:]]), node)
+
+    def _Attribute(self, node: ast.Attribute) -> ast.expr:
+        return _site(node, "attribute", self.visit(node.value), ast.Constant(node.attr))
+
+    def _element(self, node: ast.Subscript) -> list[ast.expr]:
+        return [self.visit(each) for each in (node.value, *key_operands(node.slice))]
+
+    def _Subscript(self, node: ast.Subscript) -> ast.expr:
+        return _site(node, "item", *self._element(node))
+
+    def _target(self, node: ast.expr) -> ast.expr:
+        return _placed(
+            ast.Attribute(_site(node, "place", *self._element(element_of(node))), "value", ast.Store()), node
+        )
+
+    def _AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        target, value = node.target, self.visit(node.value)
+        if isinstance(target, ast.Name):
+            old = _site(target, None, _placed(ast.Name(target.id, ast.Load()), target))
+            return _placed(ast.Assign([target], _site(node, "apply", old, value)), node)
+        place = _site(node, "fetch", *self._element(element_of(target)))
+        return _placed(ast.Expr(_site(node, "update", place, value)), node)
+
+    def _Call(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Attribute):
+            callee = _site(node, "method", self.visit(node.func.value))
+        else:
+            callee = _site(node, "callee", self.visit(node.func))
+        return _site(node, None, self._inside(node, func=callee))
+
+    def _Raise(self, node: ast.Raise) -> ast.stmt:
+        error = self._inside(node.exc, func=node.exc.func) if isinstance(node.exc, ast.Call) else node.exc
+        return self._inside(node, exc=error)
+
+    def _Match(self, node: ast.Match) -> ast.stmt:
+        return self._inside(
+            node, subject=_in_place_of_header(_site(node, "subject", self.visit(node.subject)), node)
+        )
+
+    def _Await(self, node: ast.Await) -> ast.expr:
+        return _site(node, None, _placed(ast.Await(_control(node, "begin", self.visit(node.value))), node))
+
+    def _generator(self, node: Any, clauses: Sequence[ast.comprehension] | None = None) -> ast.expr:
+        """A clause is its items and a function of one. That is an async generator, as a lambda cannot await."""
+        clause, *inner = clauses or node.generators
+        if inner:
+            result = self._generator(node, inner)
+        else:
+            result = _placed(ast.Await(_control(node.elt, "finish", self.visit(node.elt))), node.elt)
+        one = ast.comprehension(
+            self.visit(clause.target), ast.Name(_ITEM, ast.Load()), self.visit(clause.ifs), 1
+        )
+        parameters = ast.arguments([ast.arg(_AT), ast.arg(_ITEM)], [], None, [], [], None, [])
+        function = _placed(ast.Lambda(parameters, ast.GeneratorExp(result, [one])), node.elt)
+        return _placed(
+            ast.Call(_at(clause.iter, "clause"), [self.visit(clause.iter), function], []), clause.iter
+        )
+
+    _GeneratorExp = _ListComp = _generator
+
+    def _tick(self, node: ast.stmt) -> ast.expr:
+        """It is true."""
+        if not self._can_await:
+            return _in_header(_control(node, "watch"), node)
+        paused = ast.Await(_control(node, "pause"))
+        return _in_header(ast.BoolOp(ast.Or(), [_control(node, "has_fuel"), paused]), node)
+
+    def _While(self, node: ast.While) -> ast.stmt:
+        test = _placed(ast.BoolOp(ast.And(), [self._tick(node), self.visit(node.test)]), node.test)
+        return self._inside(node, test=test)
+
+    def _For(self, node: ast.For) -> ast.stmt:
+        target = _placed(
+            ast.Tuple([ast.Name(_AT, ast.Store()), self.visit(node.target)], ast.Store()), node.target
+        )
+        items = _in_place_of_header(_control(node, "rounds", self.visit(node.iter)), node)
+        body = [_in_header(ast.Expr(self._tick(node)), node), *self.visit(node.body)]
+        return self._inside(node, target=target, iter=items, body=body)
+
+    def _AsyncFor(self, node: ast.AsyncFor) -> ast.stmt:
+        return self._inside(node, iter=_control(node.iter, "receiving", self.visit(node.iter)))
+
+    def _withitem(self, node: ast.withitem) -> ast.withitem:
+        return self._inside(
+            node, context_expr=_control(node.context_expr, "manager", self.visit(node.context_expr))
+        )
+
+    def _ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        return self._inside(node, type=node.type)
+
+    def _Try(self, node: ast.Try) -> ast.stmt:
+        """`finally` does not run for an exception that ends the whole run."""
+        inner = self._inside(node, finalbody=[])
+        if not node.finalbody:
+            return inner
+        first = node.finalbody[0]
+        noting = _in_header(
+            ast.ExceptHandler(None, None, [ast.Expr(_control(node, "unwind")), ast.Raise()]), first
+        )
+        guarded = _placed(
+            ast.If(_in_header(_control(node, "cleans_up"), first), self.visit(node.finalbody), []), first
+        )
+        return _placed(ast.Try([inner] if node.handlers else inner.body, [noting], [], [guarded]), node)
+
+
+def _in_place_of_header(call: ast.Call, node: ast.stmt) -> ast.Call:
+    call.end_lineno, call.end_col_offset = node.lineno, node.col_offset
+    return call
