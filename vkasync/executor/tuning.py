@@ -14,7 +14,9 @@ MIB = 1 << 20
 class Tuning:
     least_fuel: int = 256  # in a round while work is spreading
     most_fuel: int = 16384
-    tolerated_waste: int = 1024  # fuel for each lane that may go unused before a round is cut short
+    bulk_fuel: int = 65536  # see `shaders.pacing`
+    picky: int = 0
+    tolerated_waste: int = 4096  # fuel for each lane that may go unused before a round is cut short
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
     relay_legs: int = 16  # in a round, at most
     quantum: int = 64  # rounds between fair turns
@@ -32,6 +34,7 @@ _CPU = replace(
     GPU,
     least_fuel=64,
     most_fuel=4096,
+    bulk_fuel=16384,
     tolerated_waste=256,
     quantum=32,
     workers_per_unit=1,
@@ -39,13 +42,15 @@ _CPU = replace(
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
-_SIMULATOR = replace(_CPU, most_fuel=1024, quantum=8, relay_legs=3, patience=160, first_heap_bytes=16 << 10)
+_SIMULATOR = replace(
+    _CPU, most_fuel=1024, bulk_fuel=2048, quantum=8, relay_legs=3, patience=160, first_heap_bytes=16 << 10
+)
 
 
 def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
     tuning = {"cpu": _CPU, "simulator": _SIMULATOR}.get(info.kind, GPU)
     if traits.loop_cap is not None:
-        tuning = replace(tuning, most_fuel=1024, promotions=2, relay_legs=1)
+        tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, relay_legs=1)
     return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
 
 

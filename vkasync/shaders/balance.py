@@ -8,18 +8,20 @@ the forks or the turns, also in rotation. Starting old forks costs memory, so wh
 tasks are finishing anyway, and many forks wait or memory is short, fair turns come less often.
 """
 
+from vkasync._language import static_range
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import (
     any_lane,
     count_lanes,
     first_lane,
+    lane_sum,
     multiply_high,
     rank_among,
     shuffle,
     sync_lanes,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import offers, trace
+from vkasync.shaders import offers, pacing, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
@@ -48,9 +50,7 @@ def is_idle() -> bool:
 
 def is_hungry() -> bool:
     """A worker whose lanes all serve subgroup tasks needs only one such task at a time."""
-    if not SUBGROUPS:
-        return is_idle()
-    is_served = any_lane(not is_idle()) & worker.is_shared
+    is_served = (SUBGROUPS and any_lane(not is_idle()) & worker.is_shared) | pacing.spares_idle_lanes()
     return is_idle() & (worker.owed | (not is_served))
 
 
@@ -89,7 +89,11 @@ def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     # Offers of woken tasks alone would leave the search for more of them to one lane.
     wanted = queued() < count_lanes(is_hungry()) + u32(_may_offer()) or (_may_offer() and forks.length() == 0)
-    giving = FORKS and wanted and cpu.state >= FIRST_STATE and has_unstarted(True)
+    giving = (
+        FORKS and wanted and not pacing.keeps_its_work() and cpu.state >= FIRST_STATE and has_unstarted(True)
+    )
+    if FORKS and TUNING.picky and wanted:
+        giving = _is_among_the_deepest(giving)
     blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked
@@ -106,9 +110,19 @@ def share() -> None:
         if RANGES and any_lane(moved.wide):
             sync_lanes()
             fan.task, alone = uniform(shuffle(moved.first_child, first_lane(moved.wide))), False
-            fan.workers = (setting(Setting.WORKERS) + 1) // 2 if _may_offer() else 1
+            fan.workers = setting(Setting.WORKERS) - setting(Setting.WORKERS) // 8 if _may_offer() else 1
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
+
+
+def _is_among_the_deepest(giving: bool) -> bool:
+    """Unless many lanes are idle, only those give whose oldest frames are likely to stand for the most work."""
+    if 4 * count_lanes(is_idle()) < WIDTH and not pacing.pace.robbed:
+        depth = cpu.top - lane.bottom
+        for _ in static_range(TUNING.picky):
+            givers, depths = count_lanes(giving), lane_sum(depth if giving else 0)
+            giving &= depth * givers >= depths
+    return giving
 
 
 def empty_outboxes() -> None:

@@ -45,6 +45,14 @@ class Frame(NamedTuple):
     def is_range(self) -> bool:
         return RANGES and row(self.state, Row.COMBINE) != 0
 
+    def is_bulk(self) -> bool:
+        """Whether it is a range of subgroup tasks, or a native loop that has been dealt over the lanes."""
+        if not (self.state in FORKING and self.is_range()):
+            return False
+        return row(self.state, Row.GRAIN) == 0 or (
+            self.is_next() and stack_word(self.start + STRIDE) >= WIDTH
+        )
+
     def unstarted(self) -> u32:
         """How many children it has not started; for a range, 2 stands for enough to share."""
         if not self.is_range():
@@ -139,7 +147,9 @@ def promote(needed: bool, may_fan: bool) -> Moved:
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
         left = stack_word(frame.start + END) - stack_word(frame.start + NEXT)
-        wide = may_fan and stack_word(frame.start + STRIDE) == 1 and left >= _LEAST_WIDE
+        wide = (
+            may_fan and stack_word(frame.start + STRIDE) == 1 and left >= _LEAST_WIDE and not _is_piece(frame)
+        )
         return Moved(1, _split_range(frame, block, size_class, child, wide), False, wide)
     words[Head.STATE] = final | size_class + 1 << HALF
     words[Head.SHAPE] = frame.size | inputs << HALF
@@ -151,6 +161,12 @@ def promote(needed: bool, may_fan: bool) -> Moved:
         _make_siblings(frame, unstarted, block, first_child)
     _drop(frame)
     return Moved(unstarted, first_child, False)
+
+
+def _is_piece(frame: Frame) -> bool:
+    """Whether the range has been split before."""
+    is_shared = lane.place & CONTENDED != 0
+    return is_shared and words_of(lane.parent)[Head.STATE] & LOW_HALF == row(frame.state, Row.COMBINE)
 
 
 def _child_class(frame: Frame) -> u32:

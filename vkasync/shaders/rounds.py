@@ -10,11 +10,12 @@ Invariants:
 from typing import Any
 
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, any_lane, count_lanes, linked
+from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, slices, subgroups, trace
+from vkasync.shaders import balance, joins, offers, pacing, slices, subgroups, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
+from vkasync.shaders.pacing import STEP_COST, pace
 from vkasync.shaders.promotion import can_leave_whole, leave_whole
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
 from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
@@ -23,20 +24,7 @@ from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
 load_registers: Any = linked("load_registers")
 store_registers: Any = linked("store_registers")
 step: Any = linked("step")
-STEP_COST: int = linked("step_cost")  # of all the cases
 STEPS_PER_CHECK: int = linked("steps_per_check")
-
-
-class Pace(Registers):
-    robbed: bool  # thieves emptied this worker's offer in the last round
-
-
-pace = Pace("pace")
-
-
-def _least_fuel() -> int:
-    """Enough for a pass over all the cases, since a round costs more than that."""
-    return max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
 
 
 def _charges_by_clock() -> bool:
@@ -48,7 +36,8 @@ def forget_work() -> None:
     cpu.state, cpu.caller, cpu.top, cpu.fuel = IDLE, RETURNING, 0, 0
     lane.bottom, lane.parent, lane.place, lane.incoming, lane.parking = 0, 0, 0, 0, False
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
-    worker.fuel, worker.offering, pace.robbed, worker.is_shared = TUNING.least_fuel, False, False, False
+    worker.offering, worker.is_shared = False, False
+    pacing.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
 
@@ -121,8 +110,10 @@ def _schedule_alone() -> None:
 
 def _schedule(cell_is_full: bool) -> None:
     was_busy = has_work()
+    pace.in_bulk &= was_busy
     if was_busy:
         balance.count_towards_fair_turn()
+        pacing.look_at_lanes()
         balance.shed_owners()
         balance.share()
     balance.feed(cell_is_full)
@@ -131,9 +122,7 @@ def _schedule(cell_is_full: bool) -> None:
     held_up = any_lane(lane.parking | balance.is_overflowing())
     in_demand = balance.offer() & pace.robbed
     offers.advertise()
-    # Long rounds cost less, but short ones are quicker while the scheduler has more to do.
-    is_urgent = spreading | in_demand | held_up | (not was_busy)
-    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
+    pacing.choose_fuel(spreading | in_demand | held_up | (not was_busy))
 
 
 def _can_run() -> bool:

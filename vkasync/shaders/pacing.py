@@ -1,0 +1,67 @@
+"""How long a round is. Long rounds cost less, but short ones are quicker while the scheduler has more to do.
+
+A worker is *in bulk* when each busy lane is in a piece of a range that has been fanned out. Cutting such pieces
+further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest rounds,
+and neither give work up nor mind idle lanes until one such round has passed.
+"""
+
+from vkasync.compiler.intrinsics import Registers, any_lane, linked
+from vkasync.compiler.passes.machine import IDLE, cpu
+from vkasync.shaders.promotion import frame_at
+from vkasync.shaders.state import RANGES, TUNING, lane, worker
+
+STEP_COST: int = linked("step_cost")  # of all the cases
+
+
+class Pace(Registers):
+    """These are the same in all lanes."""
+
+    robbed: bool  # thieves emptied this worker's offer in the last round
+    in_bulk: bool
+    is_ripe: bool  # and the same pieces have had a long round
+    ran_ragged: bool  # with idle lanes beside them
+
+
+pace = Pace("pace")
+
+
+def forget() -> None:
+    worker.fuel, pace.robbed, pace.in_bulk, pace.is_ripe, pace.ran_ragged = (
+        TUNING.least_fuel,
+        False,
+        False,
+        False,
+        False,
+    )
+
+
+def look_at_lanes() -> None:
+    if RANGES:
+        is_idle = cpu.state | lane.incoming == IDLE
+        is_piece = (
+            cpu.state != IDLE
+            and lane.bottom < cpu.top
+            and not lane.parking
+            and frame_at(lane.bottom).is_bulk()
+        )
+        pace.is_ripe = pace.in_bulk
+        pace.in_bulk = any_lane(is_piece) & (not any_lane(not (is_idle | is_piece)))
+        pace.ran_ragged &= pace.is_ripe
+
+
+def keeps_its_work() -> bool:
+    return RANGES and pace.in_bulk and not (pace.is_ripe or pace.robbed)
+
+
+def spares_idle_lanes() -> bool:
+    return RANGES and pace.in_bulk and not pace.ran_ragged
+
+
+def choose_fuel(is_urgent: bool) -> None:
+    # A round costs more than a pass over all the cases.
+    least = max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
+    worker.fuel = least if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
+    if RANGES:
+        pace.ran_ragged = any_lane(cpu.state | lane.incoming == IDLE)
+        pace.in_bulk &= not is_urgent
+        worker.fuel = TUNING.bulk_fuel if pace.in_bulk else worker.fuel
