@@ -46,7 +46,7 @@ class Leftovers(NamedTuple):
     """The vertices that a stride leaves to the next."""
 
     vertices: va.Array[int]
-    count: va.Array[int]
+    length: va.Array[int]
     marks: va.Array[
         int
     ]  # for each vertex, the last horizon at which it was left, so that none is listed twice
@@ -123,7 +123,7 @@ async def explore(search: Search, seeds: va.Array[int], leftovers: Leftovers, ho
                     worklist[0, slot % _ROOM], worklist[1, slot % _ROOM] = first[k], last[k]
                     worklist[2, slot % _ROOM], slot = level, slot + 1
                 elif level < before[k] and va.atomic_exchange(leftovers.marks, target[k], horizon) != horizon:
-                    leftovers.vertices[va.atomic_add(leftovers.count, 0, 1)] = target[k]
+                    leftovers.vertices[va.atomic_add(leftovers.length, 0, 1)] = target[k]
 
 
 @va.task

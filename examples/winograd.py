@@ -44,6 +44,10 @@ def six(item: Callable[[int], Any]) -> tuple[Any, Any, Any, Any, Any, Any]:
     return item(0), item(1), item(2), item(3), item(4), item(5)
 
 
+def nth_of_each(lines: tuple[tuple[float, ...], ...], n: int) -> Six:
+    return six(lambda i: lines[i][n])
+
+
 def corner(images: va.Array4[va.f32], tile: int) -> tuple[int, int, int]:
     """The image, row and column of a tile's first output."""
     down, across = (images.shape[1] + 3) // 4, (images.shape[2] + 3) // 4
@@ -63,9 +67,9 @@ async def transform_input(
 
     if channel < channels:
         rows = six(lambda y: spread(*six(lambda x: pixel(top + y - 1, left + x - 1))))
-        for x, column in enumerate(six(lambda x: spread(*six(lambda y: rows[y][x])))):
-            for y in va.static_range(6):
-                patches[6 * y + x, tile, channel] = column[y]
+        columns = six(lambda x: spread(*nth_of_each(rows, x)))
+        for position in va.static_range(36):
+            patches[position, tile, channel] = columns[position % 6][position // 6]
 
 
 @va.task(scope="subgroup")
@@ -99,13 +103,10 @@ async def transform_output(
     height, width, channels = image.shape
     if channel < channels:
         columns = six(lambda x: gather(*six(lambda y: products[6 * y + x, tile, channel])))
-        for y in va.static_range(4):
-            row = gather(
-                columns[0][y], columns[1][y], columns[2][y], columns[3][y], columns[4][y], columns[5][y]
-            )
-            for x, value in enumerate(row):
-                if top + y < height and left + x < width:
-                    image[top + y, left + x, channel] = value
+        for row in va.static_range(4):
+            for column, value in enumerate(gather(*nth_of_each(columns, row))):
+                if top + row < height and left + column < width:
+                    image[top + row, left + column, channel] = value
 
 
 @va.task(scope="subgroup")

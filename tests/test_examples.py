@@ -21,6 +21,7 @@ from benchmarks import chart, workloads
 from examples import (
     basics,
     cilksort,
+    experts,
     fib,
     first_hit,
     pipeline,
@@ -30,6 +31,7 @@ from examples import (
     sieve,
     skynet,
     uts,
+    winograd,
 )
 from vkasync import _cli, _demo
 
@@ -77,6 +79,15 @@ def test_cilksort(run_main, count):
     assert run_main(cilksort, count)[1].startswith(f"sorted {count:,} keys")
 
 
+def test_experts(run_main):
+    output = run_main(experts, "--experts", 6, "--width", 5, "--hidden", 7, "--tokens", 9)[1]
+    assert output.startswith("9 tokens agree with NumPy")
+
+
+def test_winograd(run_main):
+    assert run_main(winograd, "--side", 9, "--channels", 5)[1] == "9 tiles agree with NumPy\n"
+
+
 def test_uts_counts_a_published_tree(run_main, needs_vulkan):
     assert run_main(uts, "T1", device="0")[1].startswith("T1: 4,130,071 nodes")
 
@@ -113,6 +124,8 @@ def test_shortest_paths_on_a_grid(run_main, options):
     [
         (skynet, (1,), 44),
         (cilksort, (5,), None),
+        (experts, ("--experts", 2, "--tokens", 1), None),
+        (winograd, ("--side", 4), None),
         (ring, ("--hops", 3), 2),
         (sieve, ("--limit", 10), 4),
         (pipeline, ("--items", 2), pipeline.Summary(2, 2, 0)),
