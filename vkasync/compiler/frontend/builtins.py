@@ -97,6 +97,11 @@ def _len(cx: Context, value: Value, /) -> Value:
     return Scalar(cx.convert(items.count, Type.I64 if items.count.type.bits == 64 else Type.I32))
 
 
+@FUNCTIONS.on(breakpoint)
+def _breakpoint(cx: Context, *values: Value, **keywords: Value) -> Value:
+    cx.refuse("a debugger cannot stop a task on this device", 'run it with device="python", or take this out')
+
+
 @FUNCTIONS.on(type)
 def _type(cx: Context, value: Value, /) -> Value:
     return Static(SCALAR_CLASSES[machine_type(number(cx, value))])
