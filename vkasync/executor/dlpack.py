@@ -6,13 +6,14 @@ array there is copied to the host by its own library, and assigned to if it has 
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from vkasync.compiler.ir import Type
 
 HOST = (1, 0)  # a DLPack device: its type and its number
 _HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
@@ -127,9 +128,9 @@ class Borrowed:
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     kind = _KINDS.get(tensor.kind, f"DLPack's type {tensor.kind} of width ")
     name = kind if kind == "bool" else f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes != 1)
-    with contextlib.suppress(TypeError):
-        return np.dtype(name)
-    raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
+    if name not in (each.value for each in Type):
+        raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
+    return np.dtype(name)
 
 
 class _OnHost:

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from vkasync.compiler import ir
 from vkasync.compiler.fold import fits
 from vkasync.compiler.frontend.coerce import integer, operand
-from vkasync.compiler.frontend.context import Context
+from vkasync.compiler.frontend.context import Context, is_runtime_file
 from vkasync.compiler.frontend.elements import Place, size_of, view
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.operators import is_negative
 from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Array, Scalar, Tuple, Value, known_number
-from vkasync.compiler.ir import Op, Operand, Type
+from vkasync.compiler.ir import Const, Op, Operand, Type, Var
+from vkasync.compiler.passes.needless_checks import WrapIndex
 
 MAX_RANK = 4
 
@@ -38,7 +39,12 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     given = index_operand(cx, value)
     unsigned = Type.U64 if given.type.bits == 64 else Type.U32
     size, position = cx.convert(length, unsigned), cx.convert(given, unsigned)
-    position = cx.op(Op.ADD, position, cx.select(is_negative(cx, Scalar(given)), size, ir.zero(unsigned)))
+    # The scheduler's arrays have no true length.
+    if isinstance(given, Const) or not given.type.is_signed or is_runtime_file(cx.span.file):
+        position = cx.op(Op.ADD, position, cx.select(is_negative(cx, Scalar(given)), size, ir.zero(unsigned)))
+    else:
+        from_start, position = position, Var("", unsigned)
+        cx.add(WrapIndex(Op.MIN, position, (from_start, cx.op(Op.ADD, from_start, size)), cx.span))
     if cx.checks:
         check(cx, cx.op(Op.LT, position, size), IndexError, message, given, length)
     return cx.convert(position, Type.U32)
