@@ -48,6 +48,15 @@ class _Versioned(ctypes.Structure):
     )
 
 
+class _Footprint(np.ndarray[Any, Any]):
+    """The addresses of an array that the host cannot read, for finding overlaps."""
+
+    def __repr__(self) -> str:
+        return f"<addresses of shape {self.shape}>"
+
+    __str__ = __repr__
+
+
 class Borrowed:
     """What a DLPack object exports. The capsule is never consumed, so its end gives the memory back."""
 
@@ -81,20 +90,11 @@ class Borrowed:
     def identity(self) -> tuple[object, ...]:
         return self.device, self.address, self.dtype, self.shape, self.strides
 
-    def may_overlap(self, other: Borrowed) -> bool:
-        (start, end), (other_start, other_end) = self._bounds(), other._bounds()
-        return self.device == other.device and max(start, other_start) < min(end, other_end)
-
-    def _bounds(self) -> tuple[int, int]:
-        if not self.nbytes:
-            return 0, 0
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        start = self.address + sum(min(reach, 0) for reach in reaches)
-        return start, start + sum(map(abs, reaches)) + self.dtype.itemsize
+    def footprint(self) -> NDArray[Any]:
+        return np.asarray(self).view(_Footprint) if self.nbytes else self.on_host()
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        assert self.is_on_host
         data = (self.address, self.read_only)
         return {
             "version": 3,

@@ -8,7 +8,7 @@ import operator
 import reprlib
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +24,10 @@ from vkasync.executor.transfers import Transfers
 _LIMITS = {kind: limits(kind) for kind in Type if kind.is_integer}
 _MOST_SHOWN_BITS = 256  # Python refuses to print a very long integer
 _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RANK + 1)}
+
+
+class ArraySource(Protocol):
+    def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> Any: ...
 
 
 def argument_name(call: Call[Any], name: str) -> str:
@@ -87,17 +91,17 @@ def encode_arguments(call: Call[Any], program: Program, transfers: Transfers) ->
     signature, written, data = program.signature, iter(program.written), b""
     for name, kind in signature.parameters.items():
         if name not in signature.constants:
-            data += _encode(argument_name(call, name), call._arguments[name], kind, written, transfers)
+            data += encode(argument_name(call, name), call._arguments[name], kind, written, transfers)
     return data
 
 
-def _encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], transfers: Transfers) -> bytes:
+def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], transfers: Transfers) -> bytes:
     """`written` yields a flag for each part, as `Program.written` has them."""
     if isinstance(kind, Type):
         next(written)
         return to_bytes(kind, checked_number(name, value, kind))
     if isinstance(kind, TupleType):
-        return b"".join([_encode(*item, written, transfers) for item in _items(name, value, kind)])
+        return b"".join([encode(*item, written, transfers) for item in _items(name, value, kind)])
     if isinstance(kind, ReferenceType):
         raise TypeError(f"{name} is a {kind}, which only a task can create; run a task that calls this one")
     flags = [next(written) for _ in parts_of(kind)]
@@ -118,15 +122,15 @@ def numbers_in(data: bytes, kinds: Iterable[Type]) -> Iterator[Any]:
 
 def decode_result(data: bytes, program: Program, transfers: Transfers) -> Any:
     kind = program.signature.result
-    return _decode(kind, numbers_in(data, parts_of(kind)), transfers)
+    return decode(kind, numbers_in(data, parts_of(kind)), transfers)
 
 
-def _decode(kind: ValueType, parts: Iterator[Any], transfers: Transfers) -> Any:
+def decode(kind: ValueType, parts: Iterator[Any], transfers: ArraySource) -> Any:
     match kind:
         case Type():
             return bool(next(parts)) if kind is Type.BOOL else next(parts)
         case TupleType():
-            items = [_decode(item, parts, transfers) for item in kind.items]
+            items = [decode(item, parts, transfers) for item in kind.items]
             return kind.cls(*items) if kind.cls else tuple(items)
         case ArrayType():
             address = next(parts) | next(parts) << 32

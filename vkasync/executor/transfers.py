@@ -40,10 +40,10 @@ class _Copy:
     def differs_from(self, result: NDArray[Any]) -> bool:
         return _differ(result, self.staged())
 
-    def may_overlap(self, other: _Copy) -> bool:
-        if self.remote and other.remote:
-            return self.remote.may_overlap(other.remote)
-        return _may_overlap(self.array, other.array)
+    @property
+    def footprint(self) -> NDArray[Any]:
+        """Only its addresses may be used."""
+        return self.remote.footprint() if self.remote else self.array
 
 
 def _differ(a: NDArray[Any], b: NDArray[Any]) -> bool:
@@ -130,13 +130,19 @@ class Transfers:
         return patches
 
     def _refuse_overlaps(self) -> None:
-        for copy in self._copies.values():
+        copies = list(self._copies.values())
+        if not any(copy.written for copy in copies):
+            return
+        # A map may have thousands, so only those whose bounds meet are compared.
+        bounds = [bounds_of(copy.footprint) for copy in copies]
+        starts, ends = np.array(bounds, np.uint64).T
+        for copy, (start, end) in zip(copies, bounds, strict=True):
             if not copy.written:
                 continue
-            if copy.array.flags.writeable and _overlaps_itself(copy.array):
+            if copy.array.flags.writeable and _overlaps_itself(copy.footprint):
                 raise ValueError(f"the elements of {copy.name} overlap, and the task writes it; pass a copy")
-            for other in self._copies.values():
-                if other is not copy and copy.may_overlap(other):
+            for other in (copies[index] for index in np.flatnonzero((starts < end) & (start < ends))):
+                if other is not copy and may_overlap(copy.footprint, other.footprint):
                     raise ValueError(
                         f"{copy.name}, which the task writes, overlaps {other.name}; "
                         "pass the whole array and slice it in the task, or use views of one ex.array(...)"
@@ -181,6 +187,16 @@ class Transfers:
             raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
         return result
 
+    def written(self) -> list[tuple[str, NDArray[Any]]]:
+        """The addresses that `download` may change, with their arrays' names."""
+        copies = self._copies.values()
+        return [(copy.name, copy.footprint) for copy in copies if copy.written and copy.array.flags.writeable]
+
+    def memories(self) -> list[Memory]:
+        """Wherever an array of this run may lie."""
+        arguments = [copy.memory for copy in self._copies.values()]
+        return [*arguments, *(array._storage.memory for array in self._resident), *self.heap]
+
     def close(self) -> None:
         for copy in self._copies.values():
             copy.memory.free()
@@ -199,7 +215,15 @@ def _part_of(array: Any, first: int, shape: tuple[int, ...]) -> Any:
     return array.reshape(-1)[first : first + size].reshape(shape)
 
 
-def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
+def bounds_of(array: NDArray[Any]) -> tuple[int, int]:
+    """The address of its lowest byte, and that past its highest."""
+    start = array.__array_interface__["data"][0]
+    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
+    lowest, highest = sum(min(each, 0) for each in reaches), sum(max(each, 0) for each in reaches)
+    return (start + lowest, start + highest + array.itemsize) if array.size else (start, start)
+
+
+def may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
     try:
         return np.shares_memory(a, b, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -21,7 +21,7 @@ from dataclasses import replace
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.frontend.context import is_runtime_file
-from vkasync.compiler.ir import Block, Buffer, Const, Instr, Loop, Op, Operand, Stmt, Type, Var
+from vkasync.compiler.ir import Block, Const, Instr, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.needless_checks import WrapIndex
@@ -30,6 +30,7 @@ from vkasync.compiler.passes.structure import falls_through
 from vkasync.compiler.passes.unison import ALL_HEALTHY
 from vkasync.compiler.task_ir import HEALTHY, RESUMED, Fail, Register, Return, TaskCode
 
+_MOST_ROUNDS = 8
 _MOST_LOADS = 16
 _MOST_COST = 1600  # in fuel, of a batch's rounds as they were
 _MOST_OVERLAP_TESTS = 8
@@ -46,18 +47,18 @@ class _Unsuitable(Exception):
     pass
 
 
-def batch_loops(tasks: Sequence[TaskCode], most_rounds: int) -> None:
+def batch_loops(tasks: Sequence[TaskCode]) -> None:
     for task in tasks:
-        _batch_in(task.body, most_rounds, together=task.together)
+        _batch_in(task.body, together=task.together)
 
 
-def _batch_in(body: list[Stmt], most_rounds: int, *, together: bool) -> None:
+def _batch_in(body: list[Stmt], *, together: bool) -> None:
     """`together`: all lanes run the plain `Loop`s of this code in lockstep."""
     for index, statement in reversed(list(enumerate(body))):
         for inner in statement.bodies():
-            _batch_in(inner, most_rounds, together=together)
+            _batch_in(inner, together=together)
         if isinstance(statement, Loop) and _is_candidate(statement):
-            body[index:index] = _batched(statement, most_rounds, vote=together and type(statement) is Loop)
+            body[index:index] = _batched(statement, vote=together and type(statement) is Loop)
 
 
 def _is_candidate(loop: Loop) -> bool:
@@ -78,7 +79,7 @@ def _is_candidate(loop: Loop) -> bool:
     )
 
 
-def _batched(loop: Loop, most_rounds: int, *, vote: bool) -> list[Stmt]:
+def _batched(loop: Loop, *, vote: bool) -> list[Stmt]:
     cut = next((i for i, each in enumerate(loop.body) if RESUMED in each.reads()), len(loop.body))
     work, cancellation = loop.body[:cut], loop.body[cut:]
     loads = sum(
@@ -86,7 +87,7 @@ def _batched(loop: Loop, most_rounds: int, *, vote: bool) -> list[Stmt]:
     )
     if not loads:
         return []
-    most = min(most_rounds, _MOST_LOADS // loads, _MOST_COST // fuel.cost(work), loop.trips or most_rounds)
+    most = min(_MOST_ROUNDS, _MOST_LOADS // loads, _MOST_COST // fuel.cost(work), loop.trips or _MOST_ROUNDS)
     rounds = 1 << (most | 1).bit_length() - 1
     while True:
         try:
@@ -112,7 +113,7 @@ def _is_private(access: Instr) -> bool:
 
 class _Substitution(Cloner):
     def __init__(self, values: dict[Var, Operand]) -> None:
-        super().__init__()
+        super().__init__(copies_buffers=False)
         self._values = values
 
     def variable(self, old: Var) -> Var:
@@ -120,9 +121,6 @@ class _Substitution(Cloner):
 
     def operand(self, old: Operand) -> Operand:
         return self._values.get(old, old) if isinstance(old, Var) else old
-
-    def _buffer(self, old: Buffer) -> Buffer:
-        return old
 
 
 class _Batch:
