@@ -57,6 +57,7 @@ class Shelf(Registers):
     step_fuel: u32  # what a step of the last batch used
     tasks: u32  # that were shelved or in a kind, when the last batch was chosen
     hungry: bool  # that batch was not full
+    is_possible: bool  # regrouping has not been considered and declined in this round
     turn: u32  # the ring from which a fair turn looks
 
 
@@ -77,7 +78,7 @@ def take_up(block: u32) -> None:
         ends = words_of(block)[cpu.lane] if block != 0 else 0
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
         shelf.step_fuel, shelf.tasks, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
-        gate.open, gate.closing, gate.kind = True, False, NO_KIND
+        gate.open, gate.closing, gate.kind, shelf.is_possible = True, False, NO_KIND, True
 
 
 def appetite() -> u32:
@@ -89,17 +90,22 @@ def is_running_a_batch() -> bool:
     return bool(KINDS) and gate.closing and any_lane(gate.open & (_kind_of(cpu.state) != NO_KIND))
 
 
-def is_batch_over(can_run: bool, steps: u32) -> bool:
-    return (
-        bool(KINDS)
-        and gate.closing
-        and (steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND)))
-    )
+def ends_round(can_run: bool, steps: u32) -> bool:
+    """Whether a batch is over, or the lanes have just shown that they should be regrouped."""
+    if not KINDS:
+        return False
+    if gate.closing:
+        return steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND))
+    if not (shelf.is_possible and any_lane(worker.fuel - cpu.fuel > int(steps * _ROUND_COST // 4))):
+        return False
+    strays = count_lanes((gate.kind != NO_KIND) & (gate.kind != ~lane_max(~gate.kind)))
+    return 2 * strays > WIDTH
 
 
 def note_cost(steps: u32) -> None:
     if KINDS and any_lane(gate.kind != NO_KIND):
-        shelf.step_fuel = lane_max(u32(worker.fuel - cpu.fuel)) // steps
+        is_cut_short = (steps <= _MOST_CHEAP_STEPS // 2) & any_lane(cpu.fuel <= 0)
+        shelf.step_fuel = lane_max(u32(worker.fuel - cpu.fuel)) // (1 if is_cut_short else steps)
     elif KINDS:
         shelf.step_fuel -= shelf.step_fuel // 8
 
@@ -120,6 +126,7 @@ def regroup() -> None:
     if not KINDS:
         return
     recent, gate.open, gate.closing, gate.kind, shelf.hungry = gate.kind, True, False, NO_KIND, False
+    shelf.is_possible = True
     if shelf.block == 0 and shelf.step_fuel * (len(KINDS) - 1) <= _ROUND_COST:
         return
     words = cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)
@@ -138,6 +145,7 @@ def regroup() -> None:
 
     present = count_lanes(is_present | (shelf.length != 0))
     gate.closing = shelf.step_fuel * (max(present, 1) - 1) > _ROUND_COST
+    shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
     if shelf.block == 0:
         if gate.closing and (forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))):
             shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
