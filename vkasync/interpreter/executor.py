@@ -18,8 +18,7 @@ from vkasync.executor.programs import require_call, require_flag
 from vkasync.executor.run import Stats
 from vkasync.interpreter.debugger import hide_from_debugger
 from vkasync.interpreter.memory import HostMemory
-from vkasync.interpreter.programs import Programs
-from vkasync.interpreter.submission import Submission
+from vkasync.interpreter.submission import Settings, Submission
 
 _R = TypeVar("_R")
 _STEPS_PER_TURN = 16
@@ -45,10 +44,13 @@ class PythonExecutor(Executor):
         _duration("slice_ms", slice_ms, may_be_zero=False)
         if trace is not None:
             raise DeviceError('device="python" has no workers to trace; use a GPU or device="simulator"')
-        self._memory, self._seed = _whole("memory", memory, _LEAST_MEMORY), _whole("seed", seed, -math.inf)
         self._info = describe_device(device)
-        self._width = offered_width(self._info, resolve_width(subgroup_size))
-        self._watched = Programs(self._width, require_flag("checks", checks))
+        self._settings = Settings(
+            offered_width(self._info, resolve_width(subgroup_size)),
+            require_flag("checks", checks),
+            _whole("memory", memory, _LEAST_MEMORY),
+            _whole("seed", seed, -math.inf),
+        )
         self._connection, self._totals = Connection(cast(Device, HostMemory())), Stats()
 
     @property
@@ -57,7 +59,7 @@ class PythonExecutor(Executor):
 
     @property
     def subgroup_size(self) -> int:
-        return self._width
+        return self._settings.width
 
     @property
     def stats(self) -> Stats:
@@ -66,7 +68,7 @@ class PythonExecutor(Executor):
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
         call, timeout = require_call(call), _duration("timeout", timeout, may_be_zero=True)
         with self._connection.turn():
-            submission = Submission(self._connection, self._watched, call, self._memory, self._seed)
+            submission = Submission(self._connection, call, self._settings)
         if timeout is not None:
             submission.set_timeout(timeout)
         hide_from_debugger()

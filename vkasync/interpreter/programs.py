@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +12,8 @@ from vkasync.executor.program import BuildOptions, Program, link
 from vkasync.executor.tuning import tuning_for
 from vkasync.interpreter.facts import Table, Watcher
 
-_MOST_PROGRAMS = 64
+_MOST_PROGRAMS = 32
+_recent: dict[object, Watched] = {}
 
 
 @dataclass(frozen=True)
@@ -37,19 +36,12 @@ def _watch(task: Task[..., Any], constants: dict[str, object], width: int, check
     return Watched(program, next(table for table in tables if table.unit is tables[-1].unit))
 
 
-class Programs:
-    """Keeps those most recently used."""
-
-    def __init__(self, width: int, checks: bool) -> None:
-        self._width, self._checks, self._lock = width, checks, threading.RLock()
-        self._known: OrderedDict[tuple[object, str], Watched] = OrderedDict()
-
-    def find(self, task: Task[..., Any], constants: dict[str, object]) -> Watched:
-        key = (task, repr(constants))
-        with self._lock:
-            if key not in self._known or not self._known[key].program.is_current():
-                self._known[key] = _watch(task, constants, self._width, self._checks)
-            self._known.move_to_end(key)
-            if len(self._known) > _MOST_PROGRAMS:
-                self._known.popitem(last=False)
-            return self._known[key]
+def program_for(task: Task[..., Any], constants: dict[str, object], width: int, checks: bool) -> Watched:
+    key = (task, repr(constants), width, checks)
+    watched = _recent.pop(key, None)
+    if watched is None or not watched.program.is_current():
+        watched = _watch(task, constants, width, checks)
+    _recent[key] = watched
+    for old in list(_recent)[:-_MOST_PROGRAMS]:
+        _recent.pop(old, None)
+    return watched

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from vkasync._task import Call
 from vkasync.compiler.fold import to_bytes
@@ -14,7 +14,7 @@ from vkasync.executor.connection import Connection
 from vkasync.executor.programs import constants_of
 from vkasync.executor.transfers import Transfers
 from vkasync.interpreter.debugger import with_users_frames
-from vkasync.interpreter.programs import Programs
+from vkasync.interpreter.programs import program_for
 from vkasync.interpreter.scheduler import Fiber, Run
 from vkasync.interpreter.sites import Sites
 from vkasync.interpreter.values import add_parts, conform, from_parts
@@ -24,17 +24,17 @@ def _template(kind: Any) -> Value:
     return assemble(kind, iter(variables_for(kind, "")))
 
 
+class Settings(NamedTuple):
+    width: int
+    checks: bool
+    memory: int | None
+    seed: int | None
+
+
 class Submission:
-    def __init__(
-        self,
-        connection: Connection,
-        programs: Programs,
-        call: Call[Any],
-        memory: int | None,
-        seed: int | None,
-    ) -> None:
+    def __init__(self, connection: Connection, call: Call[Any], settings: Settings) -> None:
         constants = constants_of(call)
-        watched = programs.find(call._task, constants)
+        watched = program_for(call._task, constants, settings.width, settings.checks)
         self._connection, self._program, self._transfers = connection, watched.program, Transfers(connection)
         data = marshal.encode_arguments(call, self._program, self._transfers)
         for memory_block, offset, patch in self._transfers.upload():
@@ -47,7 +47,7 @@ class Submission:
         bound = call._task._signature.bind_partial()
         bound.arguments.update(arguments)
 
-        self.run = Run(memory, seed, self._check)
+        self.run = Run(settings.memory, settings.seed, self._check)
         self._timeout: tuple[float, float] | None = None
         body = Sites.of(watched.root).function(*bound.args, **bound.kwargs)
         Fiber(self.run, body, None, self.run.end).wake()

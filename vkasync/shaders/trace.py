@@ -1,6 +1,6 @@
 """Records what a worker does, for `Executor(trace=...)`. In other programs these functions are empty.
 
-All lanes call them together. A worker writes only its own records, and the host reads them after the dispatch.
+All lanes call them together. No two workers write one record, and the host reads them after the dispatch.
 
 Invariants:
 - A round's time in tasks is divided among them by the fuel that each spent; see `tracing.instrument`.
@@ -18,10 +18,13 @@ from vkasync.shaders.slices import HAS_CLOCK, meter
 from vkasync.shaders.state import WAITS, WIDTH, area, lane, setting, uniform, worker
 from vkasync.shaders.trace_layout import (
     COARSE_SPANS,
+    FIRST_MARK,
+    FIRST_TOTALS,
     GRAIN_SHIFT,
+    MARK,
+    MOST_MARKS,
     NO_TASK,
     PARKED,
-    RECORD,
     SHARE,
     SPAN,
     TOTALS,
@@ -47,7 +50,10 @@ class Log(Registers):
     steals: u32
     parks: u32
     spans: u32
-    marks: u32
+    marks: u32  # that the first lanes hold, one each
+    mark_time: u32
+    mark_victim: u32
+    mark_tasks: u32
 
 
 class OpenSpan(Registers):
@@ -72,16 +78,16 @@ def _now() -> u32:
 
 
 def _totals() -> u32:
-    return worker.index * (TOTALS + SHARE * TASKS)
+    return FIRST_TOTALS + worker.index * (TOTALS + SHARE * TASKS)
 
 
-def _record(row: u32) -> u32:
+def _span_at(row: u32) -> u32:
     workers = setting(Setting.WORKERS)
-    return workers * (TOTALS + SHARE * TASKS) + (row * workers + worker.index) * RECORD
+    return FIRST_TOTALS + workers * (TOTALS + SHARE * TASKS) + (row * workers + worker.index) * SPAN
 
 
-def _write(first: u32, values: Any) -> None:
-    if cpu.lane == 0:
+def _write(first: u32, values: Any, lanes: u32 = 1) -> None:
+    if cpu.lane < lanes:
         for offset, value in enumerate(values):
             words_at(log.low, log.high)[first + u32(offset)] = value
 
@@ -94,6 +100,7 @@ def start() -> None:
         log.steals, log.parks, log.spans, log.marks = 0, 0, 0, 0
         span.start, span.end, span.task, span.lead = 0, 0, NO_TASK, 0
         span.task_time, span.lane_time, span.rounds = 0, 0, 0
+        log.mark_time, log.mark_victim, log.mark_tasks = 0, 0, 0
         log.started = _clock()
 
 
@@ -137,8 +144,9 @@ def after_tasks() -> None:
 def finish() -> None:
     if TASKS:
         _close_span()
+        _write_marks()
         times = (log.started, _now(), log.idle, log.lane_time)
-        counts = (log.rounds, log.busy_rounds, log.steals, log.parks, log.spans, log.marks)
+        counts = (log.rounds, log.busy_rounds, log.steals, log.parks, log.spans)
         _write(_totals() + Totals.STARTED, times + counts)
 
 
@@ -192,12 +200,25 @@ def _close_span() -> None:
     if (span.task != NO_TASK) | (span.task_time != 0):
         if log.spans < log.rows:
             values = (span.start, span.end, span.task, span.task_time, span.lane_time, span.rounds)
-            _write(_record(log.spans), values)
+            _write(_span_at(log.spans), values)
         log.spans += 1
     span.start, span.lead, span.task_time, span.lane_time, span.rounds = span.end, 0, 0, 0, 0
 
 
 def _mark(time: u32, victim: u32, tasks: u32) -> None:
-    if log.marks < log.rows:
-        _write(_record(log.marks) + SPAN, (time, victim, tasks))
+    if cpu.lane == log.marks:
+        log.mark_time, log.mark_victim, log.mark_tasks = time, victim, tasks
     log.marks += 1
+    if log.marks == WIDTH:
+        _write_marks()
+
+
+def _write_marks() -> None:
+    """The add only shares out the room, and orders nothing."""
+    taking = (cpu.lane == 0) & (log.marks != 0)
+    first = min(
+        uniform(atomic_add(words_at(log.low, log.high), u32(0), log.marks) if taking else 0), MOST_MARKS
+    )
+    mark = (worker.index, log.mark_time, log.mark_victim, log.mark_tasks)
+    _write(FIRST_MARK + (first + cpu.lane) * MARK, mark, min(log.marks, MOST_MARKS - first))
+    log.marks = 0

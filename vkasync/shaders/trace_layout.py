@@ -1,7 +1,9 @@
 """What a traced dispatch records, for the host and the device alike. Offsets are in words, times in ticks.
 
-The memory holds a `Totals` and then a `Share` of each task, for each worker. Rows of records follow: in a row,
-each worker has a `Span` and a `Mark`. So the host reads only as many rows as the busiest worker has filled.
+The memory holds, in this order:
+- how many marks were made, and room for MOST_MARKS of them, which all workers share;
+- for each worker a `Totals`, and a `Share` of each task;
+- rows with a `Span` for each worker. So the host reads only as many rows as the busiest worker has filled.
 """
 
 from enum import auto
@@ -21,7 +23,6 @@ class Totals(FromZero):
     STEALS = auto()
     PARKS = auto()
     SPANS = auto()  # counting those for which there was no row
-    MARKS = auto()
 
 
 class Share(FromZero):
@@ -41,13 +42,16 @@ class Span(FromZero):
 
 
 class Mark(FromZero):
+    WORKER = auto()
     TIME = auto()
     VICTIM = auto()  # of a steal, or PARKED
     TASKS = auto()
 
 
 TOTALS, SHARE, SPAN, MARK = len(Totals), len(Share), len(Span), len(Mark)
-RECORD = SPAN + MARK
+MOST_MARKS = 1 << 17
+FIRST_MARK = 1
+FIRST_TOTALS = FIRST_MARK + MOST_MARKS * MARK
 NO_TASK = PARKED = 0xFFFFFFFF
 # A span may last 2**-GRAIN_SHIFT of the time before it. No dispatch has COARSE_SPANS of that length.
 GRAIN_SHIFT = 4

@@ -5,14 +5,23 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.shaders.trace_layout import NO_TASK, PARKED, RECORD, SHARE, SPAN, Mark, Share, Span, Totals
+from vkasync.shaders.trace_layout import NO_TASK, PARKED, SHARE, Mark, Share, Span, Totals
 
 MOST_EVENTS = 400_000
+
+
+class Records(NamedTuple):
+    """What one dispatch wrote."""
+
+    totals: NDArray[np.uint32]  # by worker
+    spans: NDArray[np.uint32]  # by row and worker
+    marks: NDArray[np.uint32]
+    marks_made: int
 
 
 @dataclass(frozen=True)
@@ -57,11 +66,9 @@ class Recording:
         times: tuple[float, float],
         clock_rate: float | None,
         names: tuple[str, ...],
-        totals: NDArray[np.uint32],
-        records: NDArray[np.uint32],
+        records: Records,
     ) -> None:
-        """`totals` has a row for each worker; `records` is (rows, workers, RECORD)."""
-        start, end = times
+        (start, end), totals = times, records.totals
         first = totals[:, Totals.STARTED]
         began = (first - first[0]).view(np.int32).astype(np.int64)
         began -= began.min()
@@ -75,11 +82,13 @@ class Recording:
         self.dispatch_time += end - start
         self.device_time += length * tick
 
-        self.dropped += 1 + int(totals[:, [Totals.SPANS, Totals.MARKS]].sum())
+        self.dropped += 1 + int(totals[:, Totals.SPANS].sum()) + records.marks_made
         if self.events >= MOST_EVENTS:
             return
         self._keep(1)
-        worker, spans = self._filled(totals[:, Totals.SPANS], records[..., :SPAN])
+        row, worker = np.nonzero(np.arange(len(records.spans))[:, None] < totals[:, Totals.SPANS])
+        worker = worker[: self._keep(len(worker))]
+        spans = records.spans[row[: len(worker)], worker].astype(np.int64).T
         span_columns = {
             "worker": worker,
             "start": origins[worker] + spans[Span.START] * tick,
@@ -89,7 +98,8 @@ class Recording:
             "in_lanes": spans[Span.LANE_TIME] * tick,
             "rounds": spans[Span.ROUNDS],
         }
-        worker, marks = self._filled(totals[:, Totals.MARKS], records[..., SPAN:RECORD])
+        marks = records.marks[: self._keep(len(records.marks))].astype(np.int64).T
+        worker = marks[Mark.WORKER]
         mark_columns = {
             "worker": worker,
             "time": origins[worker] + marks[Mark.TIME] * tick,
@@ -111,14 +121,8 @@ class Recording:
             self.task_time[name] += sums[share + Share.TIME] * tick
             self.calls[name] += sums[share + Share.CALLS]
 
-    def _keep(self, events: int) -> None:
-        self.events, self.dropped = self.events + events, self.dropped - events
-
-    def _filled(self, counts: NDArray[np.uint32], records: NDArray[np.uint32]) -> tuple[Any, Any]:
-        """The workers and the columns of as many records as there is room for, early rows first."""
-        rows, workers = (
-            each[: MOST_EVENTS - self.events]
-            for each in np.nonzero(np.arange(len(records))[:, None] < counts)
-        )
-        self._keep(len(rows))
-        return workers, records[rows, workers].astype(np.int64).T
+    def _keep(self, events: int) -> int:
+        """Gives how many of them there is room for."""
+        kept = min(events, MOST_EVENTS - self.events)
+        self.events, self.dropped = self.events + kept, self.dropped - kept
+        return kept

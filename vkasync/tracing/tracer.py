@@ -9,14 +9,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vkasync.device.interface import Device, Memory, Patch, Pipeline, Region
 from vkasync.shaders.layout import TRACE
-from vkasync.shaders.trace_layout import COARSE_SPANS, RECORD, SHARE, TOTALS, Totals
+from vkasync.shaders.trace_layout import (
+    COARSE_SPANS,
+    FIRST_MARK,
+    FIRST_TOTALS,
+    MARK,
+    MOST_MARKS,
+    SHARE,
+    SPAN,
+    TOTALS,
+    Totals,
+)
 from vkasync.tracing.chrome import TraceFile
-from vkasync.tracing.recording import Recording
+from vkasync.tracing.recording import Recording, Records
 
-_RECORDS = 1 << 15  # in a dispatch, unless that leaves a worker with too few
+_SPANS = 1 << 15  # in a dispatch, unless that leaves a worker with too few
 _LEAST_ROWS = COARSE_SPANS + 32
 _profiles: list[list[Recording]] = []
 
@@ -63,25 +74,36 @@ class Tracer:
         fetch: Region,
     ) -> bytes:
         """`Device.dispatch`, for a program with these `traced_names`. The control area starts at `control`."""
-        device, rows = self._device, max(_RECORDS // workers, _LEAST_ROWS)
-        totals = np.zeros((workers, TOTALS + SHARE * len(names)), np.uint32)
-        if self._memory.nbytes < (needed := totals.nbytes + 4 * rows * workers * RECORD):
+        device, rows = self._device, max(_SPANS // workers, _LEAST_ROWS)
+        words = TOTALS + SHARE * len(names)
+        first_span = FIRST_TOTALS + workers * words
+        if self._memory.nbytes < (needed := 4 * (first_span + rows * workers * SPAN)):
             self._memory.free()
             self._memory = device.allocate(needed)
-        device.write(self._memory, 0, totals.data.cast("B"))
+        memory = self._memory
+        clear = [
+            *clear,
+            Region(memory, 0, 4 * FIRST_MARK),
+            Region(memory, 4 * FIRST_TOTALS, 4 * workers * words),
+        ]
+        patches = [*patches, Patch(control, 4 * TRACE, struct.pack("<QI", memory.address, rows))]
         start = time.perf_counter() - self._opened
-        patches = [*patches, Patch(control, 4 * TRACE, struct.pack("<QI", self._memory.address, rows))]
         fetched = device.dispatch(pipeline, workers, parameters, clear=clear, patches=patches, fetch=fetch)
         end = time.perf_counter() - self._opened
 
-        device.read(self._memory, 0, totals.data.cast("B"))
-        filled = min(int(totals[:, [Totals.SPANS, Totals.MARKS]].max()), rows)
-        records = np.zeros((filled, workers, RECORD), np.uint32)
-        if filled:
-            device.read(self._memory, totals.nbytes, records.data.cast("B"))
+        totals = self._read(FIRST_TOTALS, workers, words)
+        spans = self._read(first_span, min(int(totals[:, Totals.SPANS].max()), rows), workers, SPAN)
+        made = int(self._read(0, 1)[0])
+        marks = self._read(FIRST_MARK, min(made, MOST_MARKS), MARK)
         clock_rate = device.traits.exact_clock_rate or device.traits.clock_rate
-        self._recording.add((start, end), clock_rate, names, totals, records)
+        self._recording.add((start, end), clock_rate, names, Records(totals, spans, marks, made))
         return fetched
+
+    def _read(self, first: int, *shape: int) -> NDArray[np.uint32]:
+        words = np.zeros(shape, np.uint32)
+        if words.size:
+            self._device.read(self._memory, 4 * first, words.data.cast("B"))
+        return words
 
     def flush(self) -> None:
         """Brings the file up to date. It is slow, so it is for the end of a run."""
