@@ -37,7 +37,10 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
 
 def state_links(states: Sequence[State]) -> dict[str, object]:
     """What the scheduler knows of the states without reading the table."""
-    return {"forking": tuple(each.number for each in states if each.combine or each.next_in_join)}
+    return {
+        "forking": tuple(each.number for each in states if each.combine or each.next_in_join),
+        "in_ranges": tuple(each.number for each in states if each.combine),
+    }
 
 
 def state_table(states: Sequence[State]) -> bytes:

@@ -28,7 +28,18 @@ from vkasync.shaders.layout import (
     Head,
     Row,
 )
-from vkasync.shaders.state import FORKING, FORKS, RANGES, WAITS, WIDTH, lane, row, set_stack_word, stack_word
+from vkasync.shaders.state import (
+    FORKING,
+    FORKS,
+    IN_RANGES,
+    RANGES,
+    WAITS,
+    WIDTH,
+    lane,
+    row,
+    set_stack_word,
+    stack_word,
+)
 
 _LEAST_WIDE = 8
 
@@ -43,11 +54,11 @@ class Frame(NamedTuple):
         return self.start + self.size == cpu.top and cpu.state == cpu.caller
 
     def is_range(self) -> bool:
-        return RANGES and row(self.state, Row.COMBINE) != 0
+        return self.state in IN_RANGES
 
     def is_bulk(self) -> bool:
         """Whether it is a range of subgroup tasks, or a native loop that has been dealt over the lanes."""
-        if not (self.state in FORKING and self.is_range()):
+        if not self.is_range():
             return False
         return row(self.state, Row.GRAIN) == 0 or (
             self.is_next() and stack_word(self.start + STRIDE) >= WIDTH
@@ -58,8 +69,10 @@ class Frame(NamedTuple):
         if not self.is_range():
             return row(self.state, Row.SIBLINGS) if FORKS else 0
         position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
+        if position >= end:
+            return 0
         reach = stack_word(self.start + STRIDE) * max(row(self.state, Row.GRAIN), 1)
-        return u32(position < end) + u32(position + reach < end)
+        return 1 + u32(position + reach < end)
 
 
 class Moved(NamedTuple):

@@ -18,6 +18,7 @@ STATE_TABLE: Any = linked(
 FORKS: bool = linked("forks")  # the program has a join, a range or a wait; if not, there is nothing to share
 WAITS: bool = linked("waits")  # tasks can block or be spawned
 RANGES: bool = linked("ranges")
+IN_RANGES: Any = linked("in_ranges")  # the states of range tasks' frames
 FORKING: Any = linked("forking")  # the states whose frames can have children to start
 
 
