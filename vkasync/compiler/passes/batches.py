@@ -157,7 +157,7 @@ class _Batch:
         return tuple(self._values.get(each, each) if isinstance(each, Var) else each for each in operands)
 
     def _statements(self, body: list[Stmt]) -> None:
-        for statement in _opened(body):
+        for statement in straightened(body):
             if isinstance(statement, Instr):
                 self._instruction(statement)
             elif not (isinstance(statement, ir.If) and self._branch(statement)):
@@ -257,7 +257,7 @@ class _Batch:
             self._writes.append(placed)
 
 
-def _opened(body: list[Stmt]) -> Iterator[Stmt]:
+def straightened(body: list[Stmt]) -> Iterator[Stmt]:
     """Opens the blocks that are left only at their ends."""
     for statement in body:
         if type(statement) is Block:
@@ -267,6 +267,6 @@ def _opened(body: list[Stmt]) -> Iterator[Stmt]:
                 if isinstance(each, ir.Exit) and each.block is statement
             ]
             if exits in ([], statement.body[-1:]):
-                yield from _opened(statement.body[: len(statement.body) - len(exits)])
+                yield from straightened(statement.body[: len(statement.body) - len(exits)])
                 continue
         yield statement
