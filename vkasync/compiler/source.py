@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
+import os
 import weakref
 from collections import defaultdict
 from types import CodeType, FunctionType
@@ -14,14 +15,44 @@ from vkasync._errors import CompileError
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _lines: weakref.WeakKeyDictionary[FunctionType, list[str]] = weakref.WeakKeyDictionary()
+#: A method that cloudpickle sends, or sends back home, loses its file's name and the globals that only its
+#: annotations use. Code objects are equal whatever their file, so this finds them again.
+_travelled: dict[CodeType, tuple[str, list[str], dict[str, object]]] = {}
 
 
 def remember(function: FunctionType) -> list[str]:
     """Keeps the function's file as it is now, so that editing the file does not change a running program."""
     if function not in _lines:
-        linecache.checkcache(function.__code__.co_filename)
-        _lines[function] = linecache.getlines(function.__code__.co_filename, function.__globals__)
+        code = function.__code__
+        linecache.checkcache(code.co_filename)
+        lines = linecache.getlines(code.co_filename, function.__globals__) or _typed_at_the_prompt(code)
+        if code in _travelled and not lines:
+            filename, lines, names = _travelled[code]
+            function.__globals__.update(names | function.__globals__)
+            function.__code__ = code.replace(co_filename=filename)
+        _lines[function] = lines
     return _lines[function]
+
+
+def _typed_at_the_prompt(code: CodeType) -> list[str]:
+    """Python keeps these from 3.13 on."""
+    return list(getattr(linecache, "_getlines_from_code", lambda code: [])(code))
+
+
+def adopt(function: FunctionType, lines: list[str]) -> None:
+    """Gives its file to a function that came from another process."""
+    _lines[function] = lines
+    _show_in_tracebacks(function.__code__.co_filename, lines)
+
+
+def note_travelling(code: CodeType, lines: list[str], names: dict[str, object]) -> None:
+    _travelled[code] = code.co_filename, lines, names
+    _show_in_tracebacks(code.co_filename, lines)
+
+
+def _show_in_tracebacks(filename: str, lines: list[str]) -> None:
+    if lines and not os.path.exists(filename):
+        linecache.cache[filename] = (0, None, lines, filename)
 
 
 def definition(function: FunctionType) -> FunctionNode | None:
