@@ -145,7 +145,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, 
     )
     lent = tuple(each for each in task.parameters if each not in (handle, group.handle))
     cx.add(Escape(lent, group.handle))
-    words = sync.groups.HEAD + word_count(each.type for each in task.parameters)
+    words = sync.groups.task_words(word_count(each.type for each in task.parameters))
     cx.unit.note_block(words)
     block, state = runtime_word(cx, cx.unit.runtime.allocate_local, words), Var("state", Type.U32)
     cx.add(StartState(state, Child(task, tuple(task.parameters), ())))

@@ -38,23 +38,22 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     """Gives the tasks that are still called."""
     calls = [callee for task in tasks for callee in task.callees()]
     for task in tasks:
-        for body in list(_bodies(task.body)) if task.combine else ():
-            for loop in [each for each in body if isinstance(each, ItemLoop)]:
-                if any(
-                    item.together or any(each.together for each in item.callees())
-                    for item in task.callees()
-                    if not item.combine
-                ):
-                    task.grain = 0
-                if _inline(loop, calls):
-                    if not any(
-                        isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)
-                    ):
-                        task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
-                    body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+        if task.combine:
+            _flatten(task, calls)
     unroll_short_loops(tasks)
     called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
     return [task for task in tasks if task in called or task not in calls]
+
+
+def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
+    items = [callee for callee in task.callees() if not callee.combine]
+    if any(each.together for item in items for each in (item, *item.callees())):
+        task.grain = 0
+    for body in list(_bodies(task.body)):
+        for loop in [each for each in body if isinstance(each, ItemLoop) and _inline(each, calls)]:
+            if not any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)):
+                task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
+            body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
 
 
 def _bodies(body: list[Stmt]) -> Iterator[list[Stmt]]:

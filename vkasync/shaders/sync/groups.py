@@ -81,11 +81,15 @@ async def await_children(group: u32, site: u32) -> None:
         await park_visibly(group + AFTER_SCOPE)
 
 
+def task_words(argument_words: u32) -> u32:
+    return HEAD + argument_words
+
+
 def launch(block: u32, state: u32, arguments: Any) -> None:
-    """Makes a ready task in a block of HEAD + len(arguments) words."""
+    """Makes a ready task in a block of `task_words`."""
     words = words_of(block)
     words[Head.PARENT], words[Head.PLACE] = DETACHED, 0
-    words[Head.STATE] = state | class_of(HEAD + len(arguments)) + 1 << HALF
+    words[Head.STATE] = state | class_of(task_words(len(arguments))) + 1 << HALF
     words[Head.SHAPE] = len(arguments) << HALF
     for index, word in enumerate(arguments):
         words[HEAD + index] = word
