@@ -65,6 +65,7 @@ def cells():
         *(("slice_ms", each, ValueError) for each in (0, -1, math.nan)),
         ("slice_ms", "1", TypeError),
         ("checks", "no", TypeError),
+        ("resident", "yes", TypeError),
         ("seed", 1.5, TypeError),
         ("subgroup_size", 4.0, TypeError),
         ("device", 1.5, TypeError),
@@ -134,13 +135,13 @@ def test_threads_compile_at_once_on_executors_of_their_own():
         assert list(pool.map(work, [1, 2, 3])) == [1, 2, 3]
 
 
-def test_another_thread_times_out_and_then_closes(ex, run_started):
+def test_another_thread_runs_beside_an_endless_run_and_then_closes(ex, run_started):
     with ThreadPoolExecutor(1) as pool:
         endless = pool.submit(ex.run, fill(cells(), -1), HANG_SECONDS)
         assert run_started.wait(HANG_SECONDS)
         try:
-            with pytest.raises(TimeoutError, match="another thread"):
-                ex.run(fill(cells(), 1), timeout=0.05)
+            assert ex.run(fill(cells(), 1), HANG_SECONDS) == 100
+            assert ex.array([1, 2]).numpy().tolist() == [1, 2]
         finally:
             ex.close()
         with pytest.raises(va.DeviceError, match="closed"):

@@ -48,6 +48,7 @@ def plant(monkeypatch):
     def patch(module, name, value):
         monkeypatch.setattr(module, name, value)
         # No program from before may hide the fault, and none with the fault may outlive the test.
+        monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
         monkeypatch.setattr(programs, "_linked", OrderedDict())
         monkeypatch.setattr(probes, "kernel_of", probes.kernel_of.__wrapped__)
 

@@ -155,5 +155,8 @@ class MappingDevice(Device, Protocol):
     ) -> None:
         """As `dispatch`, but returns at once. A call that needs the device first calls `hurry`, and waits."""
 
-    def wait(self, seconds: float) -> bool:
-        """Whether what was launched has ended, after at most that long."""
+    def has_ended(self) -> bool:
+        """Whether what was launched has."""
+
+    def finish(self) -> None:
+        """Hurries what was launched, and waits for it."""

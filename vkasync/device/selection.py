@@ -5,7 +5,9 @@ from __future__ import annotations
 import inspect
 import operator
 import os
+import platform
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, SupportsIndex
 
@@ -15,7 +17,7 @@ from vkasync.device.interface import Device, DeviceInfo
 if TYPE_CHECKING:
     from vkasync.device.vulkan.physical import PhysicalDevice
 
-SIMULATOR = "simulator"
+SIMULATOR, PYTHON = "simulator", "python"
 
 
 def list_devices() -> list[DeviceInfo]:
@@ -44,8 +46,15 @@ def describe_device(choice: int | str | None) -> DeviceInfo:
     """The device that `open_device` would open."""
     from vkasync.device.simulator import INFO
 
+    if is_python(choice):
+        return replace(INFO, name=PYTHON, driver="CPython", driver_version=platform.python_version())
     physical = choose_device(choice)
     return INFO if physical is None else physical.info
+
+
+def is_python(choice: object) -> bool:
+    """That is no `Device`: it has an executor of its own."""
+    return str(_resolve_choice(choice)[0]).casefold() == PYTHON
 
 
 def choose_device(choice: int | str | None) -> PhysicalDevice | None:
@@ -53,6 +62,10 @@ def choose_device(choice: int | str | None) -> PhysicalDevice | None:
     choice, origin = _resolve_choice(choice)
     if isinstance(choice, str) and choice.casefold() == SIMULATOR:
         return None
+    if is_python(choice):
+        raise DeviceError(
+            f"device={PYTHON!r} runs no shaders; for this, use a Vulkan device or {SIMULATOR!r}"
+        )
     usable, obstacles = _survey()
     if choice is not None:
         return _find(choice, origin, usable, obstacles)
@@ -119,7 +132,7 @@ def _find(
     offers = [f"{index}: {device.info.name} ({device.info.vendor})" for index, device in enumerate(usable)]
     why = f" ({'; '.join(obstacles)})" if obstacles else ""
     raise DeviceError(
-        f"no device matches {origin}={choice!r}{why}. On offer: {'; '.join([*offers, repr(SIMULATOR)])}."
+        f"no device matches {origin}={choice!r}{why}. On offer: {'; '.join([*offers, repr(PYTHON), repr(SIMULATOR)])}."
     )
 
 

@@ -6,11 +6,23 @@ import atexit
 import os
 import threading
 import weakref
+from typing import Protocol
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device
 
+CLOSED = "this executor is closed; create a new va.Executor"
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
+
+
+class User(Protocol):
+    """Has threads of its own that use the device."""
+
+    def shut_down(self) -> None:
+        """Ends its work. On return it no longer touches the device, except to compile."""
+
+    def join(self) -> None:
+        """Waits for the compiling too."""
 
 
 class Connection:
@@ -19,6 +31,7 @@ class Connection:
         self._lock = threading.RLock()
         self._process = os.getpid()
         self.closed = False
+        self.users: weakref.WeakSet[User] = weakref.WeakSet()
         weakref.finalize(self, device.close).atexit = False
         _connections.add(self)
 
@@ -38,18 +51,26 @@ class Connection:
 
     def require_open(self) -> None:
         if self.closed:
-            raise DeviceError("this executor is closed; create a new va.Executor")
+            raise DeviceError(CLOSED)
 
     def close(self) -> None:
         """A run in another thread sees `closed` at the end of its slice, and lets go of the lock."""
         self.closed = True
         if os.getpid() == self._process:
+            for user in list(self.users):
+                user.shut_down()
             with self._lock:
                 self._device.close()
+
+    def close_at_exit(self) -> None:
+        """A driver that is compiling would crash as the process takes its libraries down."""
+        self.close()
+        for user in list(self.users) if os.getpid() == self._process else ():
+            user.join()
 
 
 @atexit.register
 def _close_all() -> None:
     """Registered on import, so that the program's own exit handlers, which run earlier, can use a device."""
     for connection in list(_connections):
-        connection.close()
+        connection.close_at_exit()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vkasync._errors import Deadlock
+from vkasync._errors import Deadlock, DeviceError
 from vkasync.compiler.task_ir import WaitSite
 from vkasync.device.interface import Device
 from vkasync.executor.frame_heap import FrameHeap
@@ -18,8 +18,10 @@ from vkasync.shaders.sync.layout import Record
 _MOST_PLACES = 20
 
 
-def deadlock_of(device: Device, heap: FrameHeap, sites: Sequence[WaitSite], nonce: int) -> Deadlock:
+def deadlock_of(device: Device, heap: FrameHeap, sites: Sequence[WaitSite], nonce: int) -> Exception:
     """Waiting tasks are in no list of their own. Their records carry a mark, and this scans for it."""
+    if not sites:
+        return DeviceError(f"{device.info.name} ended a dispatch with neither a result nor work")
     waiting = Counter[int]()
     for first, region in heap.used():
         granules = np.empty((region.nbytes // (4 * GRANULE), GRANULE), "<u4")
@@ -27,10 +29,14 @@ def deadlock_of(device: Device, heap: FrameHeap, sites: Sequence[WaitSite], nonc
         marks = np.arange(first, first + len(granules), dtype=np.uint32) ^ np.uint32(nonce)
         found = granules[granules[:, Record.MARK] == marks, Record.SITE]
         waiting.update(dict(enumerate(np.bincount(found[found < len(sites)]).tolist())))
-    places = (+waiting).most_common()
+    return deadlock_at(Counter({sites[number]: count for number, count in (+waiting).items()}))
+
+
+def deadlock_at(waiting: Counter[WaitSite]) -> Deadlock:
+    places = waiting.most_common()
     lines = ["every task is waiting, so none can go on:"]
-    for number, count in places[:_MOST_PLACES]:
-        span, awaited = sites[number].span, sites[number].awaited
+    for site, count in places[:_MOST_PLACES]:
+        span, awaited = site.span, site.awaited
         who = f"{span.function} waits" if count == 1 else f"{count:,} tasks in {span.function} wait"
         lines.append(f'  File "{span.file}", line {span.line}: {who} for {awaited}')
         if text := linecache.getline(span.file, span.line).strip():

@@ -2,77 +2,63 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 import operator
 import os
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from vkasync._errors import DeviceError
-from vkasync._task import Call
+from vkasync._task import Call, Task
 from vkasync.device.interface import DeviceInfo
-from vkasync.device.selection import open_device
+from vkasync.device.selection import is_python, open_device
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, array_from, new_array
 from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.frame_heap import FrameHeap
+from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
 from vkasync.executor.program import BuildOptions
 from vkasync.executor.programs import Programs, require_call, require_flag
 from vkasync.executor.run import Engine, Run, Stats
+from vkasync.executor.service.claims import Claims
+from vkasync.executor.service.columns import table_of
+from vkasync.executor.service.desk import Desk
+from vkasync.executor.service.futures import Future
 from vkasync.executor.transfers import Transfers
 from vkasync.executor.tuning import tuning_for
-from vkasync.executor.workspace import Crew, Workspace
+from vkasync.executor.workspace import Crew, LoadedProgram, Workspace
 from vkasync.tracing.tracer import tracer_for
 
 _R = TypeVar("_R")
-_MOST_WORKGROUPS = 65535
 _MOST_SHARED = 8
-_LEAST_MEMORY = 1024
-
-
-def _whole(name: str, value: Any, least: float, most: float = math.inf) -> int | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer or None, not {value!r}")
-    if not least <= int(value) <= most:
-        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be {bounds}, not {value}")
-    return int(value)
-
-
-def _duration(name: str, value: Any, *, may_be_zero: bool) -> float | None:
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number or None, not {value!r}")
-    if not (float(value) > 0 or (may_be_zero and value == 0)):
-        raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'positive'}, not {value}")
-    return min(float(value), threading.TIMEOUT_MAX)
 
 
 class Executor:
-    """Runs tasks on one device. Threads may share it; their runs take turns.
+    """Runs tasks on one device, for any number of threads at once.
 
-    device: an index into `va.devices()`, part of a name or vendor, or "simulator"; by default the best GPU.
+    device: an index into `va.devices()`, part of a name or vendor, "simulator" or "python"; by default the best GPU.
     subgroup_size: one of the device's `subgroup_sizes`; by default its own.
     workgroups: how many workers a dispatch has; by default enough to fill the device.
     memory: the most bytes for task frames, which grow on demand.
     slice_ms: the longest single dispatch. With None there is no limit, so no timeout or Ctrl-C either.
+    resident: keeps a dispatch up between submissions and talks to it directly, where the device allows that.
     checks: False drops the index and arithmetic checks.
     seed: makes the simulator interleave workgroups adversarially and repeatably.
     trace: a file for the timeline of all runs, in the Chrome trace format.
     """
 
     __module__ = "vkasync"
+
+    def __new__(cls, device: int | str | None = None, *others: Any, **options: Any) -> Executor:
+        if cls is Executor and is_python(device):
+            from vkasync.interpreter.executor import PythonExecutor
+
+            return super().__new__(PythonExecutor)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -81,18 +67,17 @@ class Executor:
         workgroups: int | None = None,
         memory: int | None = None,
         slice_ms: float | None = 500,
-        *,
+        resident: bool = False,
         checks: bool = True,
         seed: int | None = None,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        workgroups = _whole("workgroups", workgroups, 1, _MOST_WORKGROUPS)
-        memory = _whole("memory", memory, _LEAST_MEMORY)
-        slice_ms = _duration("slice_ms", slice_ms, may_be_zero=False)
-        checks = require_flag("checks", checks)
-        opened = open_device(device, subgroup_size, _whole("seed", seed, -math.inf))
+        workgroups = whole("workgroups", workgroups, 1, MOST_WORKGROUPS)
+        memory = whole("memory", memory, LEAST_MEMORY)
+        slice_ms = duration("slice_ms", slice_ms, may_be_zero=False)
+        resident, checks = require_flag("resident", resident), require_flag("checks", checks)
+        opened = open_device(device, subgroup_size, whole("seed", seed))
         self._connection = Connection(opened)
-        self._is_running = False
 
         tuning = tuning_for(opened.info, opened.traits)
         memory = memory or tuning.most_heap_bytes
@@ -105,6 +90,21 @@ class Executor:
         self._engine = Engine(
             self._connection, opened, heap, Workspace(opened), tuning.patience, seconds, Stats(), tracer
         )
+        self._claims = Claims()
+        self._alone, self._is_running_alone = threading.RLock(), False
+        self._desk: Desk | None = None  # opened by the first submission
+        self._is_resident = resident and self._open_desk(resident=True).driver.service.is_resident
+
+    def _open_desk(self, *, resident: bool = False) -> Desk:
+        if self._desk is None:
+            self._engine.has_submissions = True  # so that a lone run lets go of the turn more often
+            with self._connection.turn():
+                self._connection.require_open()
+                self._desk = self._desk or Desk(self._engine, self._programs, self._claims, resident=resident)
+                self._engine.has_submissions = bool(self._desk.driver.service.roster.jobs)
+        self._connection.turn()
+        self._connection.require_open()
+        return self._desk
 
     @property
     def device(self) -> DeviceInfo:
@@ -115,57 +115,85 @@ class Executor:
         return self._engine.device.width
 
     @property
+    def resident(self) -> bool:
+        """Whether that was asked for, and works on this device."""
+        return self._is_resident
+
+    @property
     def stats(self) -> Stats:
         """A snapshot."""
-        return replace(self._engine.stats)
+        return self._engine.stats._plus(self._desk.driver.stats() if self._desk else Stats())
 
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
-        """Runs the call and gives its result.
-
-        `timeout` is in seconds. It counts waiting for another thread's run, but not compiling or copying.
-        """
-        call, timeout = require_call(call), _duration("timeout", timeout, may_be_zero=True)
-        turn = self._connection.turn()
-        if timeout is None:
-            with turn:
-                return self._run_alone(call, None)
-        if self._engine.slice_seconds is None:
+        """Runs the call and gives its result. `timeout` is in seconds, and does not count compiling or copying."""
+        call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
+        if timeout is not None and self._engine.slice_seconds is None:
             raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
-        started = time.perf_counter()
+        self._connection.turn()
+        result: _R
         try:
-            if not turn.acquire(timeout=timeout):
-                raise TimeoutError(f"another thread kept the executor busy for timeout={timeout} s")
-            waited = round(time.perf_counter() - started, 3)
-            return self._run_alone(call, max(timeout - waited, 0))
+            if not (self._is_resident or self._has_submissions()) and self._alone.acquire(blocking=False):
+                if self._is_running_alone:
+                    raise DeviceError("a signal handler or finalizer started a run in the middle of another")
+                self._connection.require_open()
+                loaded = self._programs.for_call(call)
+                if not loaded.program.shared:
+                    result = self._run_alone(call, loaded, timeout)
+                    return result
         finally:
             try:
-                turn.release()
+                self._alone.release()
             except RuntimeError:  # not acquired; a flag could be missed by an interrupt
                 pass
+        result = self._open_desk().run(call, timeout)
+        return result
 
-    def _run_alone(self, call: Call[_R], timeout: float | None) -> _R:
-        engine, transfers = self._engine, Transfers(self._connection)
-        if self._is_running:
-            raise DeviceError("a signal handler or finalizer started a run in the middle of another")
+    def _has_submissions(self) -> bool:
+        return self._desk is not None and self._desk.driver.has_open_jobs
+
+    def _run_alone(self, call: Call[Any], loaded: LoadedProgram, timeout: float | None) -> Any:
+        """With a dispatch to itself, it needs none of the code that keeps submissions apart."""
+        engine, turn, transfers = self._engine, self._connection.turn(), Transfers(self._connection)
+        claimed: list[Any] = []
         try:
-            self._is_running = True
-            loaded = self._programs.for_call(call)
-            arguments = marshal.encode_arguments(call, loaded.program, transfers)
-            words = Run(engine, loaded, arguments, transfers.upload()).finish(timeout)
-            transfers.download()
-            transfers.heap = [region.memory for _, region in engine.heap.used()]
-            result: _R = marshal.decode_result(words, loaded.program, transfers)
-            return result
+            self._is_running_alone = True
+            loaded.load(self._connection)
+            with turn:
+                arguments = marshal.encode_arguments(call, loaded.program, transfers)
+                self._claims.take(transfers.written(), claimed)
+                lone = Run(engine, loaded, arguments, transfers.upload())
+            words = lone.finish(timeout)
+            with turn:
+                transfers.download()
+                transfers.heap = engine.heap.segments
+                return marshal.decode_result(words, loaded.program, transfers)
         except BaseException as error:
             engine.stats.live_frames = 0  # the next run starts with an empty heap
             if isinstance(error, MemoryError):
                 engine.heap.release()
             raise
         finally:
-            self._is_running = False
+            self._is_running_alone = False
+            self._claims.give_back(claimed)
             transfers.close()
             if engine.tracer:
                 engine.tracer.flush()
+
+    def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
+        """Reads the call's arguments now, and runs it beside whatever else is running.
+
+        A higher `priority` gets a larger share of the device. `memory` caps the bytes of its frames and allocations.
+        """
+        if type(call) is not Call or type(priority) is not int:
+            call, priority = require_call(call), whole("priority", priority) or 0
+        return self._open_desk().submit(call, priority, whole("memory", memory, LEAST_MEMORY))
+
+    def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
+        """Submits `task(x, y, ..., **keywords)` for each `x, y, ...` of the iterables. Gives the results in order.
+
+        If some fail, it raises the error of the first, once all have ended.
+        """
+        return self._open_desk().map(table_of(task, iterables, keywords))
 
     def array(self, values: object, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""
@@ -179,7 +207,7 @@ class Executor:
         return array
 
     def close(self) -> None:
-        """Frees the device, with all its arrays. A run in another thread ends with `DeviceError`."""
+        """Frees the device, with all its arrays. Whatever has not ended fails with `DeviceError`."""
         self._connection.close()
 
     def __enter__(self) -> Self:

@@ -23,7 +23,7 @@ from vkasync.shaders.layout import DETACHED, HEAD, LOW_HALF, SAVED_STACK, Head, 
 _MOST_FRAMES = 1000  # the innermost are kept
 
 
-def _read(device: Device, region: Region) -> bytearray:
+def read_region(device: Device, region: Region) -> bytearray:
     data = bytearray(region.nbytes)
     device.read(region.memory, region.offset, memoryview(data))
     return data
@@ -32,7 +32,7 @@ def _read(device: Device, region: Region) -> bytearray:
 def exception_of(
     device: Device, program: Program, heap: FrameHeap, context: Region, lane: int
 ) -> BaseException:
-    column = np.frombuffer(_read(device, context), "<u4")[lane :: device.width]
+    column = np.frombuffer(read_region(device, context), "<u4")[lane :: device.width]
     words: list[int] = column.tolist()
     stack, top = words[SAVED_STACK:], words[Saved.TOP]
     fault = program.faults[stack[top]]
@@ -58,7 +58,7 @@ def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:
 
 def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
     while handle not in (0, DETACHED):
-        head = struct.unpack(f"<{HEAD}I", _read(device, heap.region(handle, 4 * HEAD)))
+        head = struct.unpack(f"<{HEAD}I", read_region(device, heap.region(handle, 4 * HEAD)))
         yield head[Head.STATE] & LOW_HALF
         handle = head[Head.PARENT]
 

@@ -11,11 +11,18 @@ _MOST_SEGMENT_BYTES = MAX_SEGMENT_GRANULES * GRANULE_BYTES
 MOST_BYTES = 2 * _MOST_SEGMENT_BYTES
 
 
+def out_of_frames(limit: int, setting: str = "va.Executor(memory=...)") -> OutOfFrames:
+    return OutOfFrames(
+        f"the tasks need more than memory={limit} bytes for their frames and local arrays. "
+        f"Look for recursion that does not end, or raise it, up to {MOST_BYTES}: {setting}"
+    )
+
+
 class FrameHeap:
     def __init__(self, device: Device, first_bytes: int, limit: int) -> None:
         self._device = device
         self.limit = min(limit, MOST_BYTES)
-        self._first_bytes = first_bytes
+        self.first_bytes = first_bytes
         self._segments: list[Memory] = []
         self._sizes: list[int] = []
         self.cursor = 0  # the handle of the next unused granule
@@ -23,7 +30,7 @@ class FrameHeap:
     def reset(self, largest_block: int) -> None:
         """Forgets every frame, and keeps the room that the last run needed."""
         size = min(
-            max(sum(self._sizes), self._first_bytes, 4 * largest_block), self.limit, _MOST_SEGMENT_BYTES
+            max(sum(self._sizes), self.first_bytes, 4 * largest_block), self.limit, _MOST_SEGMENT_BYTES
         )
         size -= size % GRANULE_BYTES
         if self._sizes != [size]:
@@ -51,10 +58,7 @@ class FrameHeap:
         size = min(max(target - total, total, 4 * needed), self.limit - total, _MOST_SEGMENT_BYTES)
         size -= size % GRANULE_BYTES
         if size < needed or not left:
-            raise OutOfFrames(
-                f"the tasks need more than memory={self.limit} bytes for their frames and local arrays. "
-                f"Look for recursion that does not end, or raise it, up to {MOST_BYTES}: va.Executor(memory=...)"
-            )
+            raise out_of_frames(self.limit)
         self._add(size)
 
     def _add(self, size: int) -> None:
@@ -87,6 +91,10 @@ class FrameHeap:
         """Each segment's first handle, and as much of it as may hold blocks."""
         sizes = [*self._sizes[:-1], self.used_bytes - sum(self._sizes[:-1])]
         return [(n << SEGMENT_SHIFT, self.region(n << SEGMENT_SHIFT, size)) for n, size in enumerate(sizes)]
+
+    @property
+    def segments(self) -> list[Memory]:
+        return self._segments
 
     def addresses(self) -> list[int]:
         return [segment.address for segment in self._segments] + [0] * (MAX_SEGMENTS - len(self._segments))

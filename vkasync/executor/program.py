@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FunctionType
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
+from vkasync._cache.kernels import DeferredKernel
 from vkasync._task import Task
 from vkasync.compiler import frontend
 from vkasync.compiler.builder import word_count
@@ -16,16 +17,15 @@ from vkasync.compiler.frontend.types import parts_of
 from vkasync.compiler.ir import Buffer, Kernel, Type
 from vkasync.compiler.passes.flat_ranges import flatten_ranges
 from vkasync.compiler.passes.lifetimes import keep_escaping_storage
-from vkasync.compiler.passes.liveness import Liveness
 from vkasync.compiler.passes.machine import STATE_MASK, Stack, State
+from vkasync.compiler.passes.needless_checks import drop_needless_checks
 from vkasync.compiler.passes.range_joins import outline_range_joins
 from vkasync.compiler.passes.split import StateMachines
-from vkasync.compiler.passes.structure import structure
 from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
 from vkasync.executor.state_table import block_words, state_links, state_table
-from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, generated_code, loop_budget, stretches_of
+from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, loop_budget, stepping_links
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
 from vkasync.tracing.instrument import instrument
@@ -45,11 +45,13 @@ class BuildOptions:
     checks: bool
     huge_arrays: bool = False
     traced: bool = False
+    shared: bool = False  # for many submissions at once; a program that talks to the host always is
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     kernel: Kernel
+    shared: bool
     signature: frontend.Signature
     states: list[State]  # the first is where the root task starts
     faults: list[Fault]
@@ -65,8 +67,9 @@ class Program:
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
     captures: tuple[tuple[Callable[[], object], object], ...]
     traced_names: tuple[str, ...]
+    host_sites: tuple[Any, ...]
 
-    @property
+    @cached_property
     def result_words(self) -> int:
         return word_count(parts_of(self.signature.result))
 
@@ -83,6 +86,7 @@ def _compile(
     unit.huge_arrays = options.huge_arrays
     unit.links = {
         "width": width,
+        "tenants": options.shared,
         "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
         "deque_ends": Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
         "fused_fma": tuple(bits in traits.fused_fma for bits in (32, 64)),
@@ -102,8 +106,10 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     width, tuning = options.width, options.tuning
     stack = Stack()
     unit, tasks = _compile(root, constants, options)
+    signature = frontend.signature_of(unit, root)
     keeps_storage = keep_escaping_storage(tasks)
     written = written_addresses(tasks)
+    drop_needless_checks(tasks, width)
     tasks = flatten_ranges(tasks)
     machines = StateMachines(tasks, stack)
     _check_sizes(machines.states, tasks[0])
@@ -118,7 +124,8 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     table_words = (machines.states[-1].number + 1) * layout.ROW
     waits = any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
     forks = waits or any(each.combine or each.next_in_join for each in machines.states)
-    step_cost, stretches = max(sum(case.cost for case in machines.cases), 1), stretches_of(machines, width)
+    step_cost = max(sum(case.cost for case in machines.cases), 1)
+    stepping, stepping_class = stepping_links(machines, limit, width, forks=forks)
     unit.links |= {
         **state_links(machines.states),
         "tuning": tuning,
@@ -129,8 +136,8 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "state_table": Buffer("states", Type.U32, table_words, shared=True)
         if table_words <= _MOST_SHARED_TABLE_WORDS
         else None,
-        "subgroups": bool(stretches.states),
-        "stretches": stretches,
+        "result_words": word_count(parts_of(signature.result)) if options.shared else None,
+        "gets_replies": False,
         "step_cost": step_cost,
         "steps_per_check": max(min(tuning.step_fuel // step_cost, MOST_STEPS_PER_CHECK), 1),
         "stack_words": limit + headroom,
@@ -138,20 +145,18 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "register_words": registers,
         "has_clock": options.traits.clock_rate is not None,
         "loop_budget": loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning),
-        **{name: frontend.Splice(code) for name, code in generated_code(machines, limit).items()},
+        **stepping,
     }
-    body = frontend.compile_procedure(unit, cast(FunctionType, worker.main))
-    body = structure(body)
-    Liveness(body, prune=True)
     return Program(
-        kernel=Kernel(body, width),
-        signature=frontend.signature_of(unit, root),
+        kernel=DeferredKernel(unit, worker.main, width),
+        shared=options.shared,
+        signature=signature,
         states=machines.states,
         faults=machines.faults,
         state_table=state_table(machines.states),
         constants=bytes(unit.constants),
         stack_words=limit + headroom,
-        size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stretches.size_class) + 1,
+        size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stepping_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=forks,
         keeps_storage=keeps_storage,
@@ -160,6 +165,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         written=tuple(parameter in written for parameter in tasks[0].parameters),
         captures=tuple(unit.captures.values()),
         traced_names=traced_names,
+        host_sites=(),
     )
 
 

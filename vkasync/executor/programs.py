@@ -6,6 +6,7 @@ import os
 import threading
 import weakref
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -90,24 +91,43 @@ def _holds_huge_array(value: object) -> bool:
 
 
 class Programs:
-    """Keeps those most recently used."""
+    """Keeps those most recently used. Any thread may ask for one."""
 
     def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
         self._device, self._options, self._crew = device, options, crew
-        self._loaded: OrderedDict[tuple[object, str, bool], LoadedProgram] = OrderedDict()
+        self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool], LoadedProgram] = OrderedDict()
+        self._lock = threading.RLock()
+        #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
+        self.quick: dict[Task[..., Any], LoadedProgram] = {}
 
-    def for_call(self, call: Call[Any]) -> LoadedProgram:
+    def for_call(
+        self, call: Call[Any], *, shared: bool = False, others: Iterable[object] = ()
+    ) -> LoadedProgram:
+        """It may not be loaded yet. `others` are further arguments that it must be able to take.
+
+        If `shared` is not asked for, the shared variant still serves where that saves compiling.
+        """
         constants = constants_of(call)
-        huge_arrays = any(map(_holds_huge_array, call._arguments.values()))
-        key = (call._task, repr(constants), huge_arrays)
-        loaded = self._loaded.get(key)
-        if loaded is not None and loaded.program.is_current():
-            self._loaded.move_to_end(key)
-            return loaded
-        if loaded is not None:
-            self._loaded.pop(key).free()
-        program = _link_once(call._task, constants, replace(self._options, huge_arrays=huge_arrays))
-        loaded = self._loaded[key] = LoadedProgram(self._device, program, self._crew)
-        if len(self._loaded) > _MOST_PROGRAMS:
-            self._loaded.popitem(last=False)[1].free()
+        huge_arrays = any(map(_holds_huge_array, (*call._arguments.values(), *others)))
+        kind = (call._task, repr(constants), huge_arrays)
+        for variant in (shared, True):
+            loaded = self._known.get((*kind, variant))
+            if loaded is not None and loaded.program.is_current():
+                break
+        else:
+            options = replace(self._options, huge_arrays=huge_arrays, shared=shared)
+            loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
+        return self._keep((*kind, loaded.program.shared), loaded)
+
+    def _keep(self, key: tuple[Task[..., Any], str, bool, bool], loaded: LoadedProgram) -> LoadedProgram:
+        with self._lock:
+            known = self._known.get(key, loaded)
+            if known is not loaded and known.program.is_current():  # another thread was quicker
+                loaded = known
+            self._known[key] = loaded
+            self._known.move_to_end(key)
+            if loaded.program.shared and loaded.codec.applies:
+                self.quick[key[0]] = loaded
+            if len(self._known) > _MOST_PROGRAMS:
+                self.quick.pop(self._known.popitem(last=False)[0][0], None)
         return loaded

@@ -36,7 +36,24 @@ from vkasync.tracing.tracer import Tracer
 # Without a limit, a context that no worker is free to adopt would wait for ever.
 _SLICE_WHILE_CONTEXTS_WAIT = 2.0
 _SLICE_FOR_SLEEPERS = 0.005  # on a device with no clock, time moves on only between dispatches
+SHARED_SLICE = 0.002  # while others wait for the device, or the host may have something to say
+PAUSE = 5e-5  # in which a thread that waits for a lock can take it
 _nonces = random.Random()
+
+
+def new_nonce() -> int:
+    return _nonces.getrandbits(32) | 1 << 31
+
+
+def timed_out(timeout: float | None) -> TimeoutError:
+    return TimeoutError(f"the run did not finish within timeout={timeout} s")
+
+
+def loops_cut(device: Device) -> DeviceError:
+    return DeviceError(
+        f"{device.info.name} cut a loop short, as Mesa before 25 does after "
+        f"{device.traits.loop_cap} iterations. Use a newer Mesa, or a GPU."
+    )
 
 
 @dataclass
@@ -51,6 +68,23 @@ class Stats:
     peak_memory: int = 0  # the most bytes of frames that one run used
     live_frames: int = 0  # blocks of frames that are in use now
 
+    def _plus(self, other: Stats) -> Stats:
+        return Stats(
+            self.dispatches + other.dispatches,
+            self.tasks + other.tasks,
+            self.steals + other.steals,
+            max(self.peak_memory, other.peak_memory),
+            self.live_frames + other.live_frames,
+        )
+
+
+def count_dispatch(stats: Stats, report: tuple[int, ...], used_bytes: int) -> None:
+    stats.dispatches += 1
+    stats.tasks += report[Report.TASKS_LOW] | report[Report.TASKS_HIGH] << 32
+    stats.steals += report[Report.STEALS]
+    stats.peak_memory = max(stats.peak_memory, used_bytes)
+    stats.live_frames = (stats.live_frames + report[Report.BLOCKS]) % (1 << 32)
+
 
 @dataclass
 class Engine:
@@ -64,6 +98,7 @@ class Engine:
     slice_seconds: float | None
     stats: Stats
     tracer: Tracer | None
+    has_submissions: bool = False  # whose dispatches a lone run takes turns with
 
 
 class Run:
@@ -79,41 +114,42 @@ class Run:
         memory, offset, _ = engine.heap.region(self.root, len(task))
         self.patches = [*patches, Patch(memory, offset, task)]
         self.first_context, self.waiting_contexts = 0, 1
-        self.nonce = _nonces.getrandbits(32) | 1 << 31
+        self.nonce = new_nonce()
 
     def finish(self, timeout: float | None) -> bytes:
         """The result's words."""
         deadline = None if timeout is None else time.perf_counter() + timeout
-        engine = self.engine
+        engine, turn = self.engine, self.engine.connection.turn()
         while True:
-            seconds = self._seconds_left(deadline)
-            report, result = self._dispatch(seconds)
+            started, seconds = time.perf_counter(), self._seconds_left(deadline)
+            with turn:
+                engine.connection.require_open()
+                report, result = self._dispatch(seconds)
+                self._raise_any_error(report)
             # Some drivers compile in the first dispatch.
             if not self.loaded.has_run and timeout is not None and seconds is not None:
                 deadline = time.perf_counter() + timeout - seconds
             self.loaded.has_run = True
-            if report[Report.LOOPS_CUT]:
-                raise DeviceError(
-                    f"{engine.device.info.name} cut a loop short, as Mesa before 25 does after "
-                    f"{engine.device.traits.loop_cap} iterations. Use a newer Mesa, or a GPU."
-                )
-            if report[Report.FAULT]:
-                raise self._failure(report[Report.FAULT] - 1)
             if report[Report.FINISHED]:
                 if self.loaded.program.keeps_storage:
                     engine.stats.live_frames = 0
                 return result
-            if not self.waiting_contexts and self.loaded.program.wait_sites:
-                raise deadlock_of(engine.device, engine.heap, self.loaded.program.wait_sites, self.nonce)
-            if not self.waiting_contexts:
-                raise DeviceError(
-                    f"{engine.device.info.name} ended a dispatch with neither a result nor work"
-                )
             if deadline is not None and time.perf_counter() >= deadline:
-                raise TimeoutError(f"the run did not finish within timeout={timeout} s")
-            engine.connection.require_open()
+                raise timed_out(timeout)
             if report[Report.SHORT]:
-                engine.heap.grow(report[Report.SHORT])
+                with turn:
+                    engine.heap.grow(report[Report.SHORT])
+            if engine.has_submissions or time.perf_counter() - started > SHARED_SLICE:
+                time.sleep(PAUSE)
+
+    def _raise_any_error(self, report: tuple[int, ...]) -> None:
+        device, sites = self.engine.device, self.loaded.program.wait_sites
+        if report[Report.LOOPS_CUT]:
+            raise loops_cut(device)
+        if report[Report.FAULT]:
+            raise self._failure(report[Report.FAULT] - 1)
+        if not (report[Report.FINISHED] or self.waiting_contexts):
+            raise deadlock_of(device, self.engine.heap, sites, self.nonce)
 
     def _seconds_left(self, deadline: float | None) -> float | None:
         seconds = self.engine.slice_seconds
@@ -121,6 +157,8 @@ class Run:
             seconds = _SLICE_WHILE_CONTEXTS_WAIT
         if self.loaded.program.needs_host_time:
             seconds = min(seconds or _SLICE_FOR_SLEEPERS, _SLICE_FOR_SLEEPERS)
+        if self.engine.has_submissions:
+            seconds = min(seconds or SHARED_SLICE, SHARED_SLICE)
         if deadline is None:
             return seconds
         return min(deadline - time.perf_counter(), _SLICE_WHILE_CONTEXTS_WAIT if seconds is None else seconds)
@@ -149,7 +187,7 @@ class Run:
         data = dispatch(
             loaded.pipeline,
             loaded.workers,
-            engine.workspace.address_words(loaded, heap.addresses()) + [settings[each] for each in Setting],
+            loaded.address_words(memory, heap.addresses(), {}) + [settings[each] for each in Setting],
             clear=[engine.workspace.to_zero(loaded, new_run=bool(self.root))],
             patches=[*self.patches, Patch(memory, 4 * NONCE, packed)],
             fetch=Region(memory, 4 * CURSOR, 4 * (RESULT + loaded.program.result_words - CURSOR)),
@@ -162,16 +200,8 @@ class Run:
         self.first_context = (self.first_context + adopted) % (2 * loaded.workers)
         self.waiting_contexts += report[Report.SAVED] - adopted
         self.root, self.patches, heap.cursor = 0, [], min(words[0], heap.end)
-        self._count(report)
+        count_dispatch(engine.stats, report, heap.used_bytes)
         return report, data[4 * (RESULT - CURSOR) :]
-
-    def _count(self, report: tuple[int, ...]) -> None:
-        stats = self.engine.stats
-        stats.dispatches += 1
-        stats.tasks += report[Report.TASKS_LOW] | report[Report.TASKS_HIGH] << 32
-        stats.steals += report[Report.STEALS]
-        stats.peak_memory = max(stats.peak_memory, self.engine.heap.used_bytes)
-        stats.live_frames = (stats.live_frames + report[Report.BLOCKS]) % (1 << 32)
 
     def _failure(self, failed_lane: int) -> BaseException:
         engine, loaded = self.engine, self.loaded

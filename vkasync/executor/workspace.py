@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from dataclasses import dataclass
 
-from vkasync.device.interface import Device, Memory, Region
+from vkasync.device.interface import Device, Memory, Pipeline, Region
+from vkasync.executor.codec import Codec
+from vkasync.executor.connection import Connection
 from vkasync.executor.program import Program
 from vkasync.executor.tuning import MIB, Pace
 from vkasync.shaders.heap import SHARED_WORDS
@@ -12,6 +16,8 @@ from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_
 
 _MOST_CONTEXT_BYTES = 512 * MIB
 _LEAST_BYTES_PER_LANE = 512
+# Executors share programs, and a kernel is lowered by whoever builds it first.
+_building: weakref.WeakKeyDictionary[Program, threading.RLock] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Crew:
     memory: int
 
     def workers(self, program: Program, width: int) -> int:
-        if not program.forks:
+        if not (program.forks or program.shared):
             return 1
         # Every lane may ask for the largest block at once, and that should not use up the memory.
         burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
@@ -31,17 +37,19 @@ class Crew:
 
 
 class LoadedProgram:
+    """It can run once it has been loaded, and is freed when nothing refers to it."""
+
+    pipeline: Pipeline
+    _tables: Memory
+
     def __init__(self, device: Device, program: Program, crew: Crew) -> None:
-        self.program = program
+        self.program, self.codec = program, Codec(program)
+        self.is_loaded, self._loading = False, _building.setdefault(program, threading.RLock())
         self.context_words = device.width * (SAVED_STACK + program.stack_words)
         most = min(_MOST_CONTEXT_BYTES // (8 * self.context_words), crew.workers(program, device.width))
         self.workers = max(most, 1)
         self.has_run = False
         self.pace = Pace(device, self.workers)
-        self.pipeline = device.build(program.kernel)
-        tables = program.state_table + program.constants
-        self.tables = device.allocate(len(tables))
-        device.write(self.tables, 0, memoryview(tables))
 
         lanes = self.workers * device.width
         sizes = {
@@ -58,9 +66,28 @@ class LoadedProgram:
             self.offsets[area] = self.workspace_bytes
             self.workspace_bytes += 4 * (words + -words % LINE)
 
-    def free(self) -> None:
-        self.pipeline.free()
-        self.tables.free()
+    def load(self, connection: Connection) -> None:
+        """Compiles it, while others go on using the device."""
+        if self.is_loaded:
+            return
+        with self._loading:
+            if self.is_loaded:
+                return
+            kernel, tables = self.program.kernel, self.program.state_table + self.program.constants
+            self.pipeline = connection.device.build(kernel)
+            weakref.finalize(self, self.pipeline.free).atexit = False
+            with connection.turn():
+                self._tables = connection.device.allocate(len(tables))
+                weakref.finalize(self, self._tables.free).atexit = False
+                connection.device.write(self._tables, 0, memoryview(tables))
+            self.is_loaded = True
+
+    def address_words(self, workspace: Memory, segments: list[int], elsewhere: dict[Area, int]) -> list[int]:
+        addresses = {area: workspace.address + offset for area, offset in self.offsets.items()} | elsewhere
+        addresses[Area.STATES] = self._tables.address
+        addresses[Area.CONSTANTS] = self._tables.address + len(self.program.state_table)
+        in_order = [addresses[area] for area in Area if area is not Area.SEGMENTS] + segments
+        return [word for address in in_order for word in (address & 0xFFFFFFFF, address >> 32)]
 
 
 class Workspace:
@@ -75,13 +102,6 @@ class Workspace:
             larger = self._device.allocate(loaded.workspace_bytes)
             self.memory.free()
             self.memory = larger
-
-    def address_words(self, loaded: LoadedProgram, segments: list[int]) -> list[int]:
-        addresses = {area: self.memory.address + offset for area, offset in loaded.offsets.items()}
-        addresses[Area.STATES] = loaded.tables.address
-        addresses[Area.CONSTANTS] = loaded.tables.address + len(loaded.program.state_table)
-        in_order = [addresses[area] for area in Area if area is not Area.SEGMENTS] + segments
-        return [word for address in in_order for word in (address & 0xFFFFFFFF, address >> 32)]
 
     def to_zero(self, loaded: LoadedProgram, *, new_run: bool) -> Region:
         """The control area, and for a new run all that follows it up to the contexts."""

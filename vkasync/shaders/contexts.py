@@ -14,7 +14,7 @@ from vkasync._language import atomic_add, atomic_store
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
 from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
-from vkasync.shaders import offers
+from vkasync.shaders import offers, regrouping
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
 from vkasync.shaders.state import (
@@ -32,7 +32,7 @@ from vkasync.shaders.state import (
 REGISTER_WORDS: int = linked("register_words")
 
 
-def _ticket(counter: u32) -> u32:
+def ticket(counter: u32) -> u32:
     return uniform(atomic_add(area(Area.CONTROL), counter, 1) if cpu.lane == 0 else 0)
 
 
@@ -53,7 +53,13 @@ def _used_stack() -> range:
 
 
 def save(offer: u32) -> None:
-    context = _in_ring(setting(Setting.WAITING_CONTEXTS) + _ticket(REPORT + Report.SAVED))
+    context = _in_ring(setting(Setting.WAITING_CONTEXTS) + ticket(REPORT + Report.SAVED))
+    store(context, offer)
+    if cpu.state == FAILED:
+        atomic_store(area(Area.CONTROL), REPORT + Report.FAULT, 1 + context * WIDTH + cpu.lane)
+
+
+def store(context: u32, offer: u32) -> None:
     words = _column(context)
     own = (
         cpu.state,
@@ -68,7 +74,7 @@ def save(offer: u32) -> None:
     fairness = (
         worker.since_fair_turn,
         worker.fair_turns,
-        u32(worker.owed) | u32(worker.finishing) << 1,
+        u32(worker.owed) | u32(worker.finishing) << 1 | regrouping.handle() << 2,
         lane.incoming,
     )
     for word, value in enumerate(
@@ -77,20 +83,22 @@ def save(offer: u32) -> None:
         words[word * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
-    if cpu.state == FAILED:
-        atomic_store(area(Area.CONTROL), REPORT + Report.FAULT, 1 + context * WIDTH + cpu.lane)
 
 
 def adopt() -> u32:
     """For a worker with no work at all. Gives what this lane's offer cell now holds."""
-    ticket = _ticket(CLAIMED)
-    worker.may_adopt = ticket + 1 < setting(Setting.WAITING_CONTEXTS)
-    if ticket >= setting(Setting.WAITING_CONTEXTS):
+    drawn = ticket(CLAIMED)
+    worker.may_adopt = drawn + 1 < setting(Setting.WAITING_CONTEXTS)
+    if drawn >= setting(Setting.WAITING_CONTEXTS):
         return 0
     if setting(Setting.ROOT) != 0:
         lane.incoming = setting(Setting.ROOT) if cpu.lane == 0 else 0
         return 0
-    words = _column(_in_ring(ticket))
+    return restore(_in_ring(drawn))
+
+
+def restore(context: u32) -> u32:
+    words = _column(context)
     cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
     lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)
     since_fair_turn, fair_turns, flags, lane.incoming = _four(words, Saved.SINCE_FAIR_TURN)
@@ -101,6 +109,7 @@ def adopt() -> u32:
         uniform(flags) & 2 != 0,
     )
     lane.bed = parking >> 1
+    regrouping.take_up(uniform(flags) >> 2)
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

@@ -16,7 +16,7 @@ from typing import Any
 from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync._task import task
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, linked, parameter, release, select, words_at
+from vkasync.compiler.intrinsics import acquire, linked, multiply_high, parameter, release, select, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import (
     CURSOR,
@@ -30,10 +30,14 @@ from vkasync.shaders.layout import (
     Setting,
 )
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
+from vkasync.shaders.tenancy.guests import TENANTS, guest, ledger, may_take, term, visit
+from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, Term
 
 FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
 _LARGEST_BY_ADD = 4096
+_HOLE_PROBES = 8
+_NO_HOLE = 0xFFFFFFFF
 _LARGE = 5  # from this class on, a list is one block
 _FIRST, _COUNT, _SPARE = range(LIST_WORDS)
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
@@ -95,6 +99,20 @@ def _random_cell(size_class: u32) -> u32:
 
 def allocate(size_class: u32, needed: bool) -> u32:
     """A block's handle, or 0."""
+    if not TENANTS:
+        return _allocate(size_class, needed)
+    block = _allocate(size_class, needed) if may_take(1 << size_class, needed) else 0
+    if block != 0:
+        _note_owner(block, guest.tenant & ~u32(FLAGS) | size_class)
+        visit.granules += int(1 << size_class)
+    return block
+
+
+def _note_owner(block: u32, owner: u32) -> None:
+    words_of(block >> SEGMENT_SHIFT << SEGMENT_SHIFT)[block % (1 << SEGMENT_SHIFT)] = owner
+
+
+def _allocate(size_class: u32, needed: bool) -> u32:
     block, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     if block == 0:
         cursor, size = atomic_load(area(Area.CONTROL), CURSOR), 1 << size_class
@@ -143,12 +161,33 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
             lane.blocks += 1
             return block
     if needed or end == setting(Setting.HEAP_END):
+        if TENANTS:
+            if (block := _from_hole(size)) != _NO_HOLE:
+                return block
+            visit.short = size if needed else visit.short
         atomic_max(area(Area.CONTROL), REPORT + Report.SHORT, size)
         lane.stopping = True
     return 0
 
 
+def _from_hole(size: u32) -> u32:
+    """Tries some of the gaps that the host found between live blocks. Gives 0 if it lost one to another lane."""
+    holes = term(Term.HOLES)
+    for _ in range(min(holes, _HOLE_PROBES)):
+        lane.random = next_random(lane.random)
+        hole = FIRST_HOLE + 2 * multiply_high(lane.random, holes)
+        cursor: u32 = atomic_load(ledger(), hole)
+        if cursor + size <= ledger()[hole + 1]:
+            won = atomic_cas(ledger(), hole, cursor, cursor + size) == cursor  # orders nothing, as above
+            lane.blocks += u32(won)
+            return cursor if won else 0
+    return _NO_HOLE
+
+
 def free(block: u32, size_class: u32) -> None:
+    if TENANTS:
+        _note_owner(block, 0)
+        visit.granules -= int(1 << size_class)
     rest, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     is_full = length >= u32(1 << _LARGE) >> min(max(size_class, 1), _LARGE)
     if is_full or size_class >= _LARGE:

@@ -4,6 +4,8 @@ Invariants:
 - Only the owner fills cells, and only when it has seen them all empty. Anyone empties one, by an exchange, and
   then owns its task. So there is no moment at which a stalled worker keeps another from going on.
 - Hints only guide thieves. A worker takes back its own offer before it idles or leaves, so none is lost.
+- In a shared program a hint is the tenant, and so is `Head.OLDER` of an offered task. A victim may change its
+  tenant between a thief's look and its exchange. The thief then ends the dispatch and gives the stray to the host.
 """
 
 from vkasync._language import atomic_exchange, atomic_load, atomic_store
@@ -17,8 +19,10 @@ from vkasync.compiler.intrinsics import (
     shuffle,
 )
 from vkasync.compiler.passes.machine import cpu
-from vkasync.shaders.layout import Area, Setting
-from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, uniform, worker
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import Area, Head, Setting
+from vkasync.shaders.state import FORKS, WIDTH, area, lane, next_random, setting, uniform, worker
+from vkasync.shaders.tenancy.guests import TENANTS, guest, is_ours, visit
 
 NOBODY = 0xFFFFFFFF
 ALONE = 1 << 31  # in a cell: its task is meant for a whole worker, so a thief takes no other
@@ -31,6 +35,8 @@ def own_cell() -> u32:
 def publish(task: u32) -> None:
     """Offers each lane's task; 0 is none."""
     if task != 0:
+        if TENANTS:
+            words_of(task & ~u32(ALONE))[Head.OLDER] = guest.tenant
         release()  # pairs with the acquire in `take`
         atomic_store(area(Area.OFFERS), worker.index * WIDTH + cpu.lane, task)
     worker.offering = any_lane(task != 0)
@@ -39,19 +45,34 @@ def publish(task: u32) -> None:
 def advertise() -> None:
     """Repeated while the offer stands, because a late thief may have cleared the hint."""
     if worker.offering and cpu.lane == 0:
-        atomic_store(area(Area.HINTS), worker.index, 1)
+        atomic_store(area(Area.HINTS), worker.index, guest.tenant if TENANTS else 1)
+
+
+def stop_advertising() -> None:
+    if FORKS and cpu.lane == 0:
+        atomic_store(area(Area.HINTS), worker.index, 0)
 
 
 def find_victim() -> u32:
-    """Looks at the hints of a random run of workers. Gives one of them, or NOBODY."""
+    """A worker that may have an offer for this one, or NOBODY."""
+    if TENANTS and guest.lead != 0:
+        lead, guest.lead = guest.lead, 0
+        return lead - 1
+    return scout(0)[0]
+
+
+def scout(welcome: u32) -> tuple[u32, u32]:
+    """Looks at a random run of hints, and gives a worker and its hint. Other tenants need a flag in `welcome`."""
     lane.random = next_random(lane.random)
     workers = setting(Setting.WORKERS)
     victim = multiply_high(uniform(lane.random), workers) + cpu.lane
     victim -= workers if victim >= workers else 0
-    hinted = victim < workers and atomic_load(area(Area.HINTS), victim) != 0
+    hint = atomic_load(area(Area.HINTS), victim) if victim < workers else 0
+    hinted = hint != 0 and (not TENANTS or is_ours(hint) | (hint & welcome != 0))
     if not any_lane(hinted):
-        return NOBODY
-    return uniform(shuffle(victim, first_lane(hinted)))
+        return NOBODY, 0
+    first = first_lane(hinted)
+    return uniform(shuffle(victim, first)), uniform(shuffle(hint, first))
 
 
 def peek(victim: u32) -> u32:
@@ -68,4 +89,6 @@ def take(victim: u32, wanted: bool, whole: bool = True) -> u32:
         task = atomic_exchange(area(Area.OFFERS), victim * WIDTH + cpu.lane, 0)
         if task != 0:
             acquire()  # pairs with the release in `publish`
+            if TENANTS and not is_ours(words_of(task & ~u32(ALONE))[Head.OLDER]):
+                visit.stray, task, lane.stopping = task & ~u32(ALONE), 0, True
     return task

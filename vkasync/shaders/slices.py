@@ -12,6 +12,7 @@ from vkasync.shaders.state import WIDTH, area, lane, setting, uniform, worker
 
 HAS_CLOCK: bool = linked("has_clock")
 LOOP_BUDGET: Any = linked("loop_budget")  # None unless the driver caps loops
+ROUNDS_PER_REPORT = 4096
 _WORK_PER_ROUND = 16
 _FUEL_PER_WORK = 16
 

@@ -18,25 +18,32 @@ from vkasync.shaders.state import (
     setting,
     worker,
 )
-
-_ROUNDS_PER_REPORT = 4096
+from vkasync.shaders.tenancy import serving
+from vkasync.shaders.tenancy.guests import TENANTS
 
 
 def main() -> None:
     _begin()
+    if TENANTS:
+        serving.serve()
+    else:
+        _work_for_one_run()
+    _leave()
+
+
+def _work_for_one_run() -> None:
     stopping, cell = any_lane(slices.stop_flag() != 0), u32(0)
     while not stopping:
         if worker.may_adopt and not rounds.has_work():
             cell = contexts.adopt()
         cell, stopping = rounds.play(cell)
         stopping |= _end_round()
-    _leave()
 
 
 def _end_round() -> bool:
     """Whether this worker has a reason of its own to leave."""
     worker.round += 1
-    if worker.round % _ROUNDS_PER_REPORT == 0:
+    if worker.round % slices.ROUNDS_PER_REPORT == 0:
         slices.report_tasks()
     busy = rounds.has_work()
     worker.idle_rounds = 0 if busy | worker.may_adopt else worker.idle_rounds + 1
@@ -67,7 +74,9 @@ def _begin() -> None:
 def _leave() -> None:
     offer = offers.take(worker.index, worker.offering)
     worker.offering = any_lane(offer != 0)
-    if rounds.has_work():
+    if TENANTS:
+        serving.leave(offer)
+    elif rounds.has_work():
         contexts.save(offer)
     heap.close_heap()
     trace.finish()

@@ -211,8 +211,12 @@ class VulkanDevice:
         queue.submit(hurry)
 
     @_guarded
-    def wait(self, seconds: float) -> bool:
-        return self._queue.has_ended(seconds)
+    def has_ended(self) -> bool:
+        return self._queue.has_ended()
+
+    @_guarded
+    def finish(self) -> None:
+        self._queue.settle()
 
     def _record(
         self,

@@ -5,13 +5,15 @@ Nothing here touches a queue or memory, so it also works on drivers that compile
 
 from __future__ import annotations
 
+from vkasync._cache.kernels import module_for
 from vkasync._errors import DeviceError
 from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
 from vkasync.device.interface import MissingFeature
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
-from vkasync.spirv_gen import Module, generate
+from vkasync.device.vulkan.pipeline_cache import pipeline_cache
+from vkasync.spirv_gen import Module
 
 
 class LogicalDevice:
@@ -28,7 +30,7 @@ class LogicalDevice:
         )
 
     def create_pipeline(self, kernel: Kernel, flags: int = 0) -> CData:
-        module = generate(kernel, self.physical.target)
+        module = module_for(kernel, self.physical.target)
         self._check_needs(module)
         code = ffi.from_buffer("uint32_t[]", module.spirv)
         source = struct("VkShaderModuleCreateInfo", codeSize=len(module.spirv), pCode=code)
@@ -42,17 +44,10 @@ class LogicalDevice:
                 layout=self.layout,
                 basePipelineIndex=-1,
             )
-            no_cache = ffi.cast("VkPipelineCache", 0)
-            pipeline = api.create(
-                lib.vkCreateComputePipelines,
-                "VkPipeline",
-                "compile a program",
-                self.handle,
-                no_cache,
-                1,
-                info,
-            )
-            self._pipelines.add(pipeline)
+            with pipeline_cache(self.handle, self.physical.info, module.spirv, flags) as cache:
+                create, doing = lib.vkCreateComputePipelines, "compile a program"
+                pipeline = api.create(create, "VkPipeline", doing, self.handle, cache, 1, info)
+                self._pipelines.add(pipeline)
         finally:
             lib.vkDestroyShaderModule(self.handle, shader, NULL)
         return pipeline

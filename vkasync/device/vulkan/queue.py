@@ -132,13 +132,9 @@ class Queue:
         self._unsettled, self.hurry = True, hurry
         self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
 
-    def has_ended(self, seconds: float) -> bool:
-        """Waits for at most that long."""
+    def has_ended(self) -> bool:
         if self._unsettled and self._failure is None:
-            if seconds > 0:
-                result = lib.vkWaitForFences(self._device, 1, self._fences, vk.VK_TRUE, int(seconds * 1e9))
-            else:
-                result = lib.vkGetFenceStatus(self._device, self._fence)
+            result = lib.vkGetFenceStatus(self._device, self._fence)
             if result in _NOT_YET:
                 return False
             self._check(result)

@@ -1,0 +1,80 @@
+"""The quick way for the commonest arguments and results. It judges nothing: what it doubts goes to `marshal`."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from vkasync.compiler.frontend.types import NONE, ArrayType, dtype_of
+from vkasync.compiler.ir import Type
+from vkasync.executor.connection import Connection
+from vkasync.executor.device_array import DeviceArray
+from vkasync.executor.program import Program
+
+_SMALL_BYTES = 1 << 31  # larger arrays need another program
+_SCALARS: dict[object, tuple[str, type]] = {
+    Type.BOOL: ("?3x", bool),
+    Type.I32: ("i", int),
+    Type.U32: ("I", int),
+    Type.I64: ("q", int),
+    Type.U64: ("Q", int),
+    Type.F32: ("f", float),
+    Type.F64: ("d", float),
+}
+
+
+class Codec:
+    def __init__(self, program: Program) -> None:
+        signature, result = program.signature, program.signature.result
+        items = getattr(result, "items", [] if result == NONE else [result])
+        self.applies = not (signature.constants or program.host_sites) and all(
+            each in _SCALARS for each in items
+        )
+        self._parameters: list[tuple[str, type, Any, int]] = []  # with an array's dtype and rank
+        formats = "<"
+        for name, kind in signature.parameters.items():
+            if isinstance(kind, ArrayType):
+                self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
+                formats += f"Q{kind.rank}i"
+            elif kind in _SCALARS:
+                self._parameters.append((name, _SCALARS[kind][1], None, 0))
+                formats += _SCALARS[kind][0]
+            else:
+                self.applies = False
+        self._pack = struct.Struct(formats).pack
+        self._unpack = struct.Struct(
+            "<" + "".join(_SCALARS[each][0] for each in items if self.applies)
+        ).unpack
+        self._cls, self._is_scalar, self._is_none = (
+            getattr(result, "cls", None),
+            result in _SCALARS,
+            result == NONE,
+        )
+
+    def encode(self, arguments: dict[str, Any], connection: Connection) -> bytes | None:
+        numbers = []
+        for name, cls, dtype, rank in self._parameters:
+            value = arguments[name]
+            if type(value) is not cls:
+                return None
+            if not rank:
+                numbers.append(value)
+                continue
+            storage, shape = value._storage, value._shape
+            memory = storage.memory
+            if storage.connection is not connection or memory.nbytes >= _SMALL_BYTES:
+                return None
+            if len(shape) != rank or (value._dtype is not dtype and value._dtype != dtype):
+                return None
+            numbers += (memory.address + value._offset, *shape)
+        try:
+            return self._pack(*numbers)
+        except (struct.error, OverflowError):
+            return None
+
+    def decode(self, words: bytes) -> Any:
+        numbers = self._unpack(words)
+        if self._is_scalar:
+            return numbers[0]
+        cls = self._cls
+        return cls(*numbers) if cls else None if self._is_none else numbers

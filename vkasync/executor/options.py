@@ -1,0 +1,32 @@
+"""Checks of the executor's options."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import threading
+from typing import Any
+
+MOST_WORKGROUPS = 65535
+LEAST_MEMORY = 1024
+
+
+def whole(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= int(value) <= most:
+        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {bounds}, not {value}")
+    return int(value)
+
+
+def duration(name: str, value: Any, *, may_be_zero: bool) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number or None, not {value!r}")
+    if not (float(value) > 0 or (may_be_zero and value == 0)):
+        raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'positive'}, not {value}")
+    return min(float(value), threading.TIMEOUT_MAX)

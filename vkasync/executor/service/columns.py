@@ -1,0 +1,134 @@
+"""The arguments and results of `map`, a column at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync._task import Call, Task
+from vkasync.compiler.builder import word_count
+from vkasync.compiler.frontend.types import TupleType, ValueType, parts_of
+from vkasync.compiler.ir import Type
+from vkasync.executor import marshal
+from vkasync.executor.device_array import DeviceArray
+from vkasync.executor.program import Program
+from vkasync.executor.transfers import Transfers
+
+Column = Sequence[Any] | NDArray[Any]
+
+
+class Table(NamedTuple):
+    """The calls of one `map`."""
+
+    task: Task[..., Any]
+    columns: dict[str, Column]
+    common: dict[str, Any]
+    items: Sequence[int]  # where each stood among those that the caller gave
+
+    def call(self, row: int) -> Call[Any]:
+        return Call(self.task, {name: column[row] for name, column in self.columns.items()} | self.common)
+
+    def rows(self, rows: Sequence[int]) -> Table:
+        picked = {name: [column[row] for row in rows] for name, column in self.columns.items()}
+        return Table(self.task, dict(picked), self.common, [self.items[row] for row in rows])
+
+
+def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[str, Any]) -> Table:
+    """As the built-in `map`, it stops with the shortest."""
+    if not isinstance(task, Task):
+        given = "a call of one" if isinstance(task, Call) else type(task).__name__
+        raise TypeError(f"map takes a @va.task function, as in ex.map(task, xs, ys), not {given}")
+    if not iterables:
+        raise TypeError("map needs at least one iterable of arguments, as in ex.map(task, xs, ys)")
+    lists = [each.numpy() if isinstance(each, DeviceArray) and each.ndim == 1 else each for each in iterables]
+    if all(isinstance(each, list | tuple | range) or type(each) is np.ndarray for each in lists):
+        count = min(len(each) for each in lists)  # type: ignore[arg-type]
+        columns: list[Column] = [each[:count] for each in lists]  # type: ignore[index]
+    else:  # some may be endless
+        rows = list(zip(*lists, strict=False))
+        count, columns = len(rows), list(zip(*rows, strict=True)) or [()] * len(lists)
+    marks = [object() for _ in columns]
+    bound = task(*marks, **keywords)._arguments
+    names = list(bound)[: len(marks)]
+    common = {name: value for name, value in bound.items() if name not in names}
+    return Table(task, dict(zip(names, columns, strict=True)), common, range(count))
+
+
+def encode_arguments(table: Table, program: Program, transfers: Transfers) -> NDArray[np.uint32]:
+    """A row of words for each item."""
+    signature, call, count = program.signature, table.call(0), len(table.items)
+    blocks, written = [np.zeros((count, 0), "<u4")], iter(program.written)
+    for name, kind in signature.parameters.items():
+        if name in signature.constants:
+            continue
+        label, flags = marshal.argument_name(call, name), [next(written) for _ in parts_of(kind)]
+        if name in table.common:
+            data = marshal.encode(label, table.common[name], kind, iter(flags), transfers) * count
+        elif (data := _at_once(table.columns[name], kind)) is None:  # type: ignore[assignment]
+            data = b"".join(
+                marshal.encode(f"{label}, in item {item},", value, kind, iter(flags), transfers)
+                for item, value in zip(table.items, table.columns[name], strict=True)
+            )
+        blocks.append(np.frombuffer(data, "<u4").reshape(count, word_count(parts_of(kind))))
+    return np.concatenate(blocks, axis=1)
+
+
+def _at_once(column: Column, kind: ValueType) -> bytes | None:
+    """None unless the values are numbers that plainly fit. The slow way then finds the one to blame."""
+    if not isinstance(kind, Type):
+        return None
+    if isinstance(column, range) and max(abs(column.start), abs(column.stop), abs(column.step)) < 1 << 62:
+        column = np.arange(column.start, column.stop, column.step)
+    elif not isinstance(column, np.ndarray):
+        types = set(map(type, column))
+        if len(types) > 1 or not issubclass(types.pop(), int | float | np.number | np.bool_):
+            return None
+        if (column := np.array(column)).dtype.kind == "f" and kind.is_integer:
+            return None
+    if column.ndim != 1 or column.dtype.kind not in (
+        "b" if kind is Type.BOOL else "fiu" if kind.is_float else "iu"
+    ):
+        return None
+    with np.errstate(over="ignore"):
+        values = column.astype("<u4" if kind is Type.BOOL else kind.value)
+    if kind.is_integer:
+        bounds = np.iinfo(values.dtype)
+        fits = bounds.min <= int(column.min()) and int(column.max()) <= bounds.max
+    else:
+        fits = np.array_equal(np.isinf(values), np.isinf(column))
+    return values.tobytes() if fits and kind.loaded is kind else None
+
+
+def decode_results(rows: NDArray[np.uint32], program: Program, transfers: Transfers) -> list[Any]:
+    kind = program.signature.result
+    if is_plain(kind):
+        return _column(kind, _parts(rows, parts_of(kind)), len(rows))
+    return [marshal.decode_result(row.tobytes(), program, transfers) for row in rows]
+
+
+def is_plain(kind: ValueType) -> bool:
+    """Whether it is made of numbers alone."""
+    return (
+        all(map(is_plain, kind.items))
+        if isinstance(kind, TupleType)
+        else isinstance(kind, Type) or not parts_of(kind)
+    )
+
+
+def _parts(rows: NDArray[np.uint32], kinds: list[Type]) -> Iterator[list[Any]]:
+    start = 0
+    for kind in kinds:
+        end = start + word_count([kind])
+        words, start = np.ascontiguousarray(rows[:, start:end]), end
+        yield (words != 0 if kind is Type.BOOL else words.view(kind.loaded.value)).reshape(-1).tolist()
+
+
+def _column(kind: ValueType, parts: Iterator[list[Any]], count: int) -> list[Any]:
+    if isinstance(kind, TupleType):
+        items = [_column(item, parts, count) for item in kind.items]
+        rows = zip(*items, strict=True) if items else [()] * count
+        return [kind.cls(*row) for row in rows] if kind.cls else list(rows)
+    return next(parts) if isinstance(kind, Type) else [None] * count

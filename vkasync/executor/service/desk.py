@@ -1,0 +1,136 @@
+"""Turns calls into jobs, in the caller's thread: it checks and reads their arguments, and hands them to the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from vkasync._task import Call
+from vkasync.executor import marshal
+from vkasync.executor.frame_heap import GRANULE_BYTES, MOST_BYTES
+from vkasync.executor.programs import Programs, constants_of, signature
+from vkasync.executor.run import Engine, timed_out
+from vkasync.executor.service import columns
+from vkasync.executor.service.claims import Claims
+from vkasync.executor.service.columns import Table
+from vkasync.executor.service.driver import Driver
+from vkasync.executor.service.futures import Future
+from vkasync.executor.service.jobs import Job, Map, weight_of
+from vkasync.executor.service.shared_heap import SharedHeap
+from vkasync.executor.transfers import Transfers
+
+_J = TypeVar("_J", bound=Job)
+_MOST_ITEMS = 1 << 24  # in one job, which needs a number for each
+_COMPILING = 0.01  # seconds between looks at whether a program has run
+
+
+class Desk:
+    def __init__(self, engine: Engine, programs: Programs, claims: Claims, *, resident: bool) -> None:
+        self._connection, self._programs, self._claims = engine.connection, programs, claims
+        self.driver = Driver(
+            engine, SharedHeap(engine.device, engine.heap.first_bytes, engine.heap.limit), resident=resident
+        )
+
+    def submit(self, call: Call[Any], priority: int = 0, memory: int | None = None) -> Future[Any]:
+        job = self._job_for(call)
+        if priority:
+            job.weight = weight_of(priority)
+        if memory is not None:
+            job.memory, job.cap = memory, min(memory, MOST_BYTES) // GRANULE_BYTES
+        future = job.future
+        self.driver.hand_in(job)
+        return future
+
+    def _job_for(self, call: Call[Any]) -> Job:
+        loaded = self._programs.quick.get(call._task)
+        if loaded is not None and loaded.program.is_current():
+            if (arguments := loaded.codec.encode(call._arguments, self._connection)) is not None:
+                return Job(loaded, arguments, call, Future())
+        found = self._programs.for_call(call, shared=True)
+        return self._with_arrays(
+            lambda transfers: Job(
+                found, marshal.encode_arguments(call, found.program, transfers), call, Future()
+            )
+        )
+
+    def _with_arrays(self, make: Callable[[Transfers], _J]) -> _J:
+        transfers, release = Transfers(self._connection), None
+        try:
+            with self._connection.turn():
+                job = make(transfers)
+                if written := transfers.written():
+                    release = self._claims.hold(written)
+                job.patches = transfers.upload()
+        except BaseException:
+            transfers.close()
+            if release is not None:
+                release()
+            raise
+        job.transfers, job.release = transfers, release
+        return job
+
+    def run(self, call: Call[Any], timeout: float | None) -> Any:
+        job = self._job_for(call)
+        future, loaded = job.future, job.loaded
+        try:
+            self.driver.hand_in(job)
+            # Some drivers compile in the first dispatch, and compiling does not count.
+            while timeout is not None and not (loaded.has_run or future.done()):
+                future._wait(_COMPILING)
+            if timeout is not None and not future._wait(timeout) and future.cancel():
+                raise timed_out(timeout)
+            return future.result()
+        except BaseException:
+            future.cancel()
+            raise
+        finally:
+            del job, future
+
+    def map(self, table: Table) -> list[Any]:
+        results: list[Any] = [None] * len(table.items)
+        parts = _parts_of(table)
+        if len(parts) == 1:
+            return self._map_part(table)
+        for part in parts:
+            for item, result in zip(part.items, self._map_part(part), strict=True):
+                results[item] = result
+        return results
+
+    def _map_part(self, table: Table) -> list[Any]:
+        arrays = [
+            name for name, kind in signature(table.task).parameters.items() if not columns.is_plain(kind)
+        ]
+        others = [value for name in arrays for value in table.columns.get(name, ())]
+        loaded = self._programs.for_call(table.call(0), shared=True, others=others)
+
+        def make(transfers: Transfers) -> Map:
+            return Map(loaded, columns.encode_arguments(table, loaded.program, transfers), table, Future())
+
+        job = self._with_arrays(make)
+        future = job.future
+        try:
+            self.driver.hand_in(job)
+            results: list[Any] = future.result()
+            return results
+        except BaseException:
+            future.cancel()
+            raise
+        finally:
+            del job, future
+
+
+def _parts_of(table: Table) -> list[Table]:
+    """Each has one program, and fits in one job."""
+    rows = range(len(table.items))
+    groups: dict[str, list[int] | range] = {"": rows} if rows else {}
+    if signature(table.task).constants.intersection(table.columns):
+        by_constants: dict[str, list[int]] = {}
+        for row in rows:
+            by_constants.setdefault(repr(constants_of(table.call(row))), []).append(row)
+        groups = dict(by_constants)
+    pieces = [
+        group[start : start + _MOST_ITEMS]
+        for group in groups.values()
+        for start in range(0, len(group), _MOST_ITEMS)
+    ]
+    return [table] if len(pieces) == 1 else [table.rows(piece) for piece in pieces]

@@ -1,0 +1,269 @@
+"""The threads that move the service on.
+
+Invariants:
+- One thread drives at a time. A caller that waits for the only open submission does so itself for a moment, which
+  saves two hand-overs through the GIL. An interrupt in that thread can then harm no other submission.
+- Otherwise a background thread does. It looks for work every millisecond, so that `submit` need not wake it, and
+  ends once there has been none for a while.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from vkasync._errors import DeviceError
+from vkasync.executor.connection import CLOSED
+from vkasync.executor.run import PAUSE, Engine, Stats
+from vkasync.executor.service.futures import Cancelled, Future
+from vkasync.executor.service.jobs import Job
+from vkasync.executor.service.service import Service
+from vkasync.executor.service.shared_heap import SharedHeap
+from vkasync.executor.workspace import LoadedProgram
+
+_TICK = 0.001
+_QUIET_TICKS = 100
+_OWN_DRIVING = 0.001  # seconds
+_ALERT = 0.003  # for so long after something has happened, a GPU is polled without sleeping
+_LOOKS_PER_POLL = 64  # at the outbox, which costs far less than a call of the driver
+_compilers = threading.BoundedSemaphore(os.cpu_count() or 1)
+
+
+class Driver:
+    def __init__(self, engine: Engine, heap: SharedHeap, *, resident: bool) -> None:
+        self._connection, self._turn = engine.connection, engine.connection.turn()
+        self._spins = engine.device.info.kind != "cpu"  # a CPU driver needs the core
+        self.service = Service(engine, heap, self._load, resident=resident)
+        self._driving, self._starting = threading.RLock(), threading.RLock()
+        self._driver: int | None = None  # the thread that is running outcomes
+        self._is_stepping = self._was_driven = False
+        self._thread: threading.Thread | None = None
+        self._bell = threading.Event()
+        self._active_at = 0.0
+        self._loading: dict[LoadedProgram, tuple[threading.Thread, list[Job]]] = {}
+        engine.connection.users.add(self)
+
+    @property
+    def has_open_jobs(self) -> bool:
+        return bool(self.service.roster.jobs or self.service.arrivals)
+
+    def hand_in(self, job: Job) -> None:
+        job.future._owner, job.future._work = self, job
+        self.service.arrivals.append(job)
+        if self._thread is None:
+            self._start_thread()
+
+    def command(self, action: Callable[[], object]) -> None:
+        """Has the driving thread call it, soon."""
+        self.service.commands.append(action)
+        self.hasten()
+
+    def hasten(self) -> None:
+        self._was_driven = False
+        if not self._bell.is_set():
+            self._bell.set()
+        if self._thread is None:
+            self._start_thread()
+
+    def cancel(self, future: Future[Any]) -> None:
+        if (job := future._work) is not None:
+            if job.release is not None:
+                job.release()
+            self.command(partial(self.service.end, job, None))
+
+    def work_for(self, future: Future[Any], deadline: float | None) -> None:
+        if self._driver == threading.get_ident():
+            self._drive_from_callback(future, deadline)
+            return
+        try:
+            if self.service.mailbox.is_mapped and self._driving.acquire(blocking=False):
+                self._drive_alone(future)
+        finally:
+            try:
+                self._driving.release()
+            except RuntimeError:  # not acquired; a flag could be missed by an interrupt
+                pass
+            if future._owner is not None:
+                self.hasten()
+
+    def _drive_alone(self, future: Future[Any]) -> None:
+        service, job, end = self.service, future._work, time.perf_counter() + _OWN_DRIVING
+        arrivals = service.arrivals
+        while future._owner is not None:
+            if jobs := service.roster.jobs:
+                is_alone = len(jobs) == 1 and not arrivals and jobs.get(job.first) is job
+            else:
+                is_alone = len(arrivals) == 1 and arrivals[0] is job
+            if not is_alone or self._connection.closed or not self._advance(0 if jobs else 1, job):
+                return
+            self._was_driven = True
+            if future._owner is None or service.flight is None:
+                continue
+            if time.perf_counter() > end:
+                return
+            self._await_news(spin=self._spins)
+
+    def _drive_from_callback(self, future: Future[Any], deadline: float | None) -> None:
+        if self._is_stepping:
+            raise DeviceError(
+                "a signal handler or finalizer waited for a submission in the middle of another"
+            )
+        while not future.done() and (deadline is None or time.perf_counter() < deadline):
+            self._advance()
+            time.sleep(PAUSE)
+
+    def _advance(self, most_arrivals: int = -1, own: Job | None = None) -> bool:
+        """One step and its outcomes. With its `own` job, a caller does not wait for the turn, and says if it got it."""
+        service, outer = self.service, self._driver
+        try:
+            self._driver = threading.get_ident()
+            if not self._turn.acquire(blocking=own is None):
+                return False
+            self._is_stepping = True
+            self._connection.require_open()
+            service.step(most_arrivals)
+        except Exception as error:
+            self._fail_all(error, arrivals_too=isinstance(error, DeviceError))
+        except BaseException:
+            service.abandon(Cancelled)
+            if own is not None:
+                own.future.cancel()
+            raise
+        finally:
+            self._is_stepping, self._driver = False, outer
+            try:
+                self._turn.release()
+            except RuntimeError:
+                pass
+        if service.outcomes:
+            self._run_outcomes()
+        return True
+
+    def _run_outcomes(self) -> None:
+        outcomes, outer = self.service.outcomes, self._driver
+        try:
+            self._driver = threading.get_ident()
+            while outcomes:
+                outcomes.popleft()()
+        finally:
+            self._driver, self._active_at = outer, time.perf_counter()
+
+    def _fail_all(self, error: Exception, *, arrivals_too: bool) -> None:
+        service = self.service
+        make = partial(DeviceError, *error.args) if type(error) is DeviceError else lambda: error
+        service.abandon(make)
+        while arrivals_too and service.arrivals:
+            service.end(service.arrivals.popleft(), make())
+        if self._connection.closed:
+            for _, jobs in self._loading.values():
+                for job in jobs:
+                    service.end(job, make())
+            service.commands.clear()
+
+    def _await_news(self, *, spin: bool) -> None:
+        service = self.service
+        if spin:
+            has_letter = service.mailbox.has_letter
+            for _ in range(_LOOKS_PER_POLL if service.flight and service.flight.is_resident else 1):
+                if has_letter():
+                    break
+        else:
+            time.sleep(PAUSE)
+
+    def _start_thread(self) -> None:
+        with self._starting:
+            if self._thread is None:
+                thread = threading.Thread(target=self._look_after, name="vkasync driver", daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def _look_after(self) -> None:
+        service, quiet = self.service, 0
+        while True:
+            self._bell.wait(_TICK)
+            self._bell.clear()
+            was_driven, self._was_driven = self._was_driven, False
+            quiet = 0 if was_driven or service.has_work or service.flight else quiet + 1
+            if quiet == 0 and not was_driven:
+                self._drive_while_needed()
+            elif quiet > _QUIET_TICKS or (quiet and self._connection.closed):
+                with self._starting:
+                    self._thread = None
+                    if (
+                        not service.has_work
+                    ):  # else somebody may have seen this thread, and not started another
+                        return
+                    self._thread = threading.current_thread()
+
+    def _drive_while_needed(self) -> None:
+        service, self._active_at = self.service, time.perf_counter()
+        while True:
+            with self._driving:
+                if service.arrivals or service.commands:
+                    self._active_at = time.perf_counter()
+                self._advance()
+                if not service.has_work:
+                    return
+                is_alert = self._spins and time.perf_counter() - self._active_at < _ALERT
+                if service.flight is not None and service.mailbox.is_mapped and is_alert:
+                    self._await_news(spin=True)
+                    continue
+            if not (service.mailbox.is_mapped and service.flight is None and service.stations.ready):
+                time.sleep(PAUSE)
+
+    def _load(self, job: Job) -> None:
+        if job.loaded not in self._loading:
+            thread = threading.Thread(
+                target=self._compile, args=[job.loaded], name="vkasync compiler", daemon=True
+            )
+            self._loading[job.loaded] = thread, []
+            thread.start()
+        self._loading[job.loaded][1].append(job)
+
+    def _compile(self, loaded: LoadedProgram) -> None:
+        failure = None
+        try:
+            with _compilers:
+                self._connection.require_open()
+                loaded.load(self._connection)
+        except Exception as error:
+            failure = error
+        self.command(partial(self._take_loaded, loaded, failure))
+
+    def _take_loaded(self, loaded: LoadedProgram, failure: Exception | None) -> None:
+        jobs = self._loading.pop(loaded)[1]
+        if failure is None:
+            self.service.arrivals.extendleft(reversed(jobs))
+        for job in jobs if failure else ():
+            self.service.end(job, failure)
+
+    def stats(self) -> Stats:
+        """With nothing open, they cover all that has been submitted."""
+        service = self.service
+        if service.flight is not None and not service.roster.jobs and not self._is_stepping_here():
+            with self._driving:
+                while service.flight is not None and not service.roster.jobs:
+                    if not self._connection.closed:
+                        service.stop()
+                    self._advance(0)
+        return service.stats
+
+    def _is_stepping_here(self) -> bool:
+        return self._is_stepping and self._driver == threading.get_ident()
+
+    def shut_down(self) -> None:
+        if self._is_stepping_here():  # a finalizer; the next step will find the connection closed
+            raise DeviceError(
+                "a signal handler or finalizer closed the executor in the middle of a submission"
+            )
+        with self._driving:
+            self._fail_all(DeviceError(CLOSED), arrivals_too=True)
+            self._run_outcomes()
+
+    def join(self) -> None:
+        for thread, _ in list(self._loading.values()):
+            thread.join()

@@ -1,0 +1,108 @@
+"""`va.Future`."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import contextlib
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Protocol, TypeVar
+
+_R = TypeVar("_R")
+
+
+class Cancelled(concurrent.futures.CancelledError, asyncio.CancelledError):
+    """Python has two classes for this, and callers catch either."""
+
+
+class Owner(Protocol):
+    """What runs a future's submission."""
+
+    def hasten(self) -> None:
+        """Somebody is waiting for a callback."""
+
+    def work_for(self, future: Future[Any], deadline: float | None) -> None:
+        """This thread is about to wait for it, and may as well do some of the work."""
+
+    def cancel(self, future: Future[Any]) -> None: ...
+
+
+class Future(concurrent.futures.Future[_R]):
+    """The outcome of `Executor.submit`. A coroutine can await it, and `cancel()` ends it even while it runs."""
+
+    __module__ = "vkasync"
+    _owner: Owner | None = None  # until it is done
+    _work: Any = None  # the owner's
+
+    def cancel(self) -> bool:
+        with self._condition:
+            if self.done() or self.running():  # it runs only while its results are being copied
+                return self.cancelled()
+            owner, self._owner = self._owner, None
+            callbacks, self._done_callbacks = self._done_callbacks, []  # type: ignore[has-type]
+            super().cancel()
+            self.set_running_or_notify_cancel()  # without which `concurrent.futures.wait` would not see it
+        if owner is not None:
+            owner.cancel(self)
+        self._done_callbacks = callbacks
+        self._invoke_callbacks()  # type: ignore[attr-defined]
+        return True
+
+    def _claim(self) -> bool:
+        """Whether the caller may give it an outcome. If so, it can no longer be cancelled."""
+        with self._condition:
+            self._owner = None
+            return not (self.done() or self.running()) and self.set_running_or_notify_cancel()
+
+    def _remaining(self, timeout: float | None) -> float | None:
+        if (owner := self._owner) is None or (timeout is not None and timeout <= 0):
+            return timeout
+        deadline = None if timeout is None else time.perf_counter() + timeout
+        owner.work_for(self, deadline)
+        return None if deadline is None else max(deadline - time.perf_counter(), 0)
+
+    def _wait(self, seconds: float) -> bool:
+        """Whether it is done."""
+        return bool(concurrent.futures.wait([self], self._remaining(seconds)).done)
+
+    def result(self, timeout: float | None = None) -> _R:
+        try:
+            return super().result(self._remaining(timeout))
+        except concurrent.futures.CancelledError:
+            if self.cancelled():
+                raise Cancelled from None
+            raise
+        finally:
+            del self  # or the exception's traceback and the future would keep each other alive
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        try:
+            return super().exception(self._remaining(timeout))
+        except concurrent.futures.CancelledError:
+            raise Cancelled from None
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        super().add_done_callback(fn)
+        if (owner := self._owner) is not None:
+            owner.hasten()
+
+    def __await__(self) -> Generator[Any, None, _R]:
+        """Cancelling the coroutine cancels the submission."""
+        if not self.done():
+            loop = asyncio.get_running_loop()
+            ended = loop.create_future()
+
+            def tell_loop(_: object) -> None:
+                with contextlib.suppress(RuntimeError):  # it has closed
+                    loop.call_soon_threadsafe(lambda: ended.done() or ended.set_result(None))
+
+            self.add_done_callback(tell_loop)
+            try:
+                yield from ended
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        if self.cancelled():
+            raise asyncio.CancelledError
+        return self.result()

@@ -1,0 +1,107 @@
+"""How an idle worker gets an entry from the host, and takes up its work.
+
+Invariants:
+- Entries are drawn in order, so two counts tell the host which were. A worker plays a round after each.
+- The batch is drawn by ticket. A late entry is drawn by compare-and-swap, because a ticket for one that has not
+  come yet would tie it to a worker that may have found other work by then.
+"""
+
+from typing import Any
+
+from vkasync._language import atomic_add, atomic_cas, atomic_load
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import Registers, acquire, linked, sync_lanes
+from vkasync.compiler.passes.machine import FIRST_STATE, cpu
+from vkasync.shaders import contexts
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import CLAIMED, GRANULE, HALF, Area, Row
+from vkasync.shaders.state import area, lane, row, set_stack_word, uniform, worker
+from vkasync.shaders.sync.parking import notify
+from vkasync.shaders.tenancy.guests import open_account, term
+from vkasync.shaders.tenancy.layout import (
+    BUSY,
+    COUNT_SHIFT,
+    ENTRIES,
+    ENTRY,
+    ERRAND_MASK,
+    LATE_GIVEN,
+    LATE_TAKEN,
+    PAYLOAD,
+    Entry,
+    Errand,
+    Term,
+)
+
+RESULT_WORDS: int = linked("result_words")
+GETS_REPLIES: bool = linked("gets_replies")
+NONE = 0xFFFFFFFF
+_ROUNDS_PER_LOOK = 32  # for those who are no doormen, so that not all poll one line
+
+
+class Door(Registers):
+    is_mine: bool  # this worker is a doorman
+    taken: u32  # what LATE_TAKEN was when it last looked
+
+
+door = Door("door")
+
+
+def draw() -> u32:
+    """The number of an entry that is now this worker's, or NONE."""
+    if worker.may_adopt:
+        ticket, batch = contexts.ticket(CLAIMED), uniform(term(Term.BATCH))
+        if ticket < batch:
+            return ticket
+        worker.may_adopt, door.is_mine = False, ticket - batch < uniform(term(Term.DOORMEN))
+    looks = door.is_mine or (worker.round + worker.index) % _ROUNDS_PER_LOOK == 0
+    return _draw_late() if looks else NONE
+
+
+def _draw_late() -> u32:
+    control, won = area(Area.CONTROL), False
+    taken, given = atomic_load(control, LATE_TAKEN), atomic_load(control, LATE_GIVEN)
+    if cpu.lane == 0 and taken < given:
+        won = atomic_cas(control, LATE_TAKEN, taken, taken + 1) == taken
+    door.taken = uniform(taken)
+    if uniform(u32(won)) == 0:
+        return NONE
+    if cpu.lane == 0:
+        atomic_add(control, BUSY, 1)
+    acquire()  # drops what this worker has cached; the host wrote the entry before LATE_GIVEN
+    sync_lanes()
+    return uniform(term(Term.BATCH)) + door.taken
+
+
+def field(entry: u32, which: u32) -> u32:
+    return uniform(area(Area.CONTROL)[ENTRIES + entry * ENTRY + which])
+
+
+def take_up(entry: u32) -> u32:
+    """Gives what this lane's offer cell now holds."""
+    control, errand, place = area(Area.CONTROL), field(entry, Entry.ERRAND), field(entry, Entry.PLACE)
+    kind, has_one = errand & ERRAND_MASK, cpu.lane < errand >> COUNT_SHIFT
+    if kind == Errand.RESUME:
+        return contexts.restore(place)
+    if kind == Errand.START:
+        open_account(field(entry, Entry.GRANULES))
+        if cpu.lane == 0:
+            _start(control, PAYLOAD + place)
+    elif has_one and kind == Errand.RUN:
+        lane.incoming = control[PAYLOAD + place + cpu.lane]
+    elif GETS_REPLIES and has_one:
+        _wake(control, PAYLOAD + place + control[PAYLOAD + place + cpu.lane])
+    return 0
+
+
+def _start(control: Any, arguments: u32) -> None:
+    """It takes no block, so it cannot fail."""
+    for word in range(row(FIRST_STATE, Row.INPUTS)):
+        set_stack_word(word, control[arguments + word])
+    cpu.state, lane.parent, lane.place = FIRST_STATE, 0, RESULT_WORDS << HALF
+
+
+def _wake(control: Any, reply: u32) -> None:
+    record: u32 = control[reply]
+    for word in range(control[reply + 1]):
+        words_of(record)[GRANULE + word] = control[reply + 2 + word]
+    notify(record)

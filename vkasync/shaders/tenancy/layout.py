@@ -1,0 +1,94 @@
+"""The layouts that the host and a shared program have in common, in 32-bit words."""
+
+from enum import auto
+
+from vkasync.shaders.layout import LINE, RESULT, FromZero, Setting
+
+# A tenant is a submission's number above these flags. The heap notes it above a block's size class instead.
+NUMBER_SHIFT = 5
+FLAGS = (1 << NUMBER_SHIFT) - 1
+NUMBERS = 1 << 32 - NUMBER_SHIFT
+NONCE_STEP = 0x9E3779B1  # gives each submission a nonce of its own
+CAPPED = 1  # it has an account
+OPEN = 2  # any idle worker may come to steal
+YOUNG = 4  # it began in this dispatch, so doormen may come too
+
+# Two settings that only a lone run needs hold the outbox's address instead.
+OUTBOX_LOW, OUTBOX_HIGH = Setting.FIRST_CONTEXT, Setting.WAITING_CONTEXTS
+
+# The control area goes on where a lone run has its result. The host writes all of it before each dispatch.
+TERMS = RESULT
+BUSY = TERMS + LINE  # entries that nobody has drawn, and workers that have a tenant
+ADMITTED = BUSY + LINE  # words that tasks have asked to post
+POSTED = ADMITTED + 1  # words that are reserved in the outbox
+LATE_TAKEN = ADMITTED + LINE  # entries that came during the dispatch
+LATE_GIVEN = LATE_TAKEN + LINE  # the host raises it as it adds them
+ENTRIES = LATE_GIVEN + LINE
+
+
+class Term(FromZero):
+    BATCH = auto()  # the entries that the dispatch starts with
+    LINGER = auto()  # in the units of the budget: how long it stays with no work; 0 unless it is resident
+    DOORMEN = auto()  # idle workers that keep themselves free for late entries
+    OUTBOX_ROOM = auto()  # the words that tasks may post; the rest is kept for what cannot wait
+    SAVED_AT = auto()  # where in the outbox the entries of saved contexts go
+    HOLES = auto()
+    LEDGER_LOW = auto()
+    LEDGER_HIGH = auto()
+
+
+class Entry(FromZero):
+    """Work for an idle worker."""
+
+    TENANT = auto()
+    ERRAND = auto()  # and above COUNT_SHIFT, the number of tasks
+    PLACE = auto()  # of its payload, or the context's index
+    GRANULES = auto()  # the cap of a new submission; what a saved context needed and did not get
+
+
+ENTRY = len(Entry)
+COUNT_SHIFT = 8
+# From a worker that has saved a context: 1 + a lane that failed is above COUNT_SHIFT, and these are below.
+HUNGRY = 1 << 6  # it had work for others
+OVERDRAWN = 1 << 7
+
+
+class Errand(FromZero):
+    START = auto()  # the payload is the root task's arguments
+    RESUME = auto()
+    RUN = auto()  # the payload is ready tasks
+    WAKE = auto()  # the payload is the offset of each reply, and then those: a record, a length and words
+
+
+ERRAND_MASK = 3
+MOST_ENTRIES = 1 << 14
+SPARE = ENTRIES + MOST_ENTRIES * ENTRY  # the indices of unused contexts
+PAYLOAD = SPARE + (1 << 16)
+PAYLOAD_WORDS = 1 << 18
+MOST_REPLY_WORDS = 256
+
+
+class Message(FromZero):
+    """In the outbox, and followed by its words."""
+
+    CHECK = auto()  # 1 + the bits that are set in the rest, so the host can tell when it has all arrived
+    TOPIC = auto()  # and above HALF, the number of words
+    TENANT = auto()
+    RECORD = auto()  # on which a task waits for the reply, if one does
+
+
+MESSAGE = len(Message)
+
+
+class Topic(FromZero):
+    RESULT = auto()
+    STRAY = auto()  # RECORD is a ready task
+    CANCEL = auto()
+    FIRST_SITE = auto()  # see `frontend.host_calls`
+
+
+# The ledger has two words for each account: the granules left, and half of the cap. Then come the holes
+# in the heap, each a cursor and an end.
+ACCOUNTS = 1 << 14
+FIRST_HOLE = 2 * ACCOUNTS
+MOST_HOLES = 1 << 15

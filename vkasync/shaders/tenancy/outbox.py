@@ -1,0 +1,71 @@
+"""Messages to the host.
+
+Invariants:
+- The outbox is all zeros when a dispatch starts, and is only added to. Nothing orders a message's words on their
+  way to the host, which waits until the bits that are set add up to the message's CHECK.
+- A message is reserved and written in one step of its lane, so there is no gap when the dispatch ends.
+- Tasks post only while there is room, and else end the dispatch. A worker posts at most one result and one stray
+  for each lane after that, for which the host keeps room.
+"""
+
+from typing import Any
+
+from vkasync._language import atomic_add
+from vkasync._types import u32
+from vkasync.compiler.intrinsics import bit_count32, words_at
+from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders.layout import HALF, Area
+from vkasync.shaders.state import area, lane, setting, stack_word
+from vkasync.shaders.tenancy.guests import guest, term
+from vkasync.shaders.tenancy.layout import (
+    ADMITTED,
+    MESSAGE,
+    OUTBOX_HIGH,
+    OUTBOX_LOW,
+    POSTED,
+    Message,
+    Term,
+    Topic,
+)
+
+
+def words() -> Any:
+    return words_at(setting(OUTBOX_LOW), setting(OUTBOX_HIGH))
+
+
+def admits(count: u32) -> bool:
+    """Whether a message of that many words has room."""
+    fits = atomic_add(area(Area.CONTROL), ADMITTED, MESSAGE + count) < term(Term.OUTBOX_ROOM)
+    lane.stopping |= not fits
+    return fits
+
+
+def _reserve(count: u32) -> u32:
+    """It orders nothing. Where one message happens before another, it also lies before it."""
+    return atomic_add(area(Area.CONTROL), POSTED, MESSAGE + count)
+
+
+def _seal(start: u32, head: tuple[u32, u32, u32], bits: u32) -> None:
+    for offset, word in enumerate(head):
+        words()[start + Message.TOPIC + u32(offset)] = word
+        bits += bit_count32(word)
+    words()[start + Message.CHECK] = 1 + bits
+
+
+def post(topic: u32, tenant: u32, record: u32, values: Any) -> None:
+    start, bits = _reserve(u32(len(values))), u32(0)
+    for offset, word in enumerate(values):
+        words()[start + MESSAGE + u32(offset)] = word
+        bits += bit_count32(word)
+    _seal(start, (topic | len(values) << HALF, tenant, record), bits)
+
+
+def post_result(count: u32) -> None:
+    """Its words lie above the top of the stack."""
+    admits(count)
+    start, bits = _reserve(count), u32(0)
+    for offset in range(count):
+        word = stack_word(cpu.top + offset)
+        words()[start + MESSAGE + offset] = word
+        bits += bit_count32(word)
+    _seal(start, (Topic.RESULT | count << HALF, guest.tenant, u32(0)), bits)
