@@ -18,13 +18,14 @@ from vkasync._errors import CompileError
 from vkasync.compiler import ir
 from vkasync.compiler.frontend.context import is_runtime_file, refuse_at
 from vkasync.compiler.ir import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Var
-from vkasync.compiler.passes.webs import Role, Web, Webs
+from vkasync.compiler.passes.webs import End, Role, Web, Webs
 from vkasync.compiler.task_ir import HEALTHY, LANE, RESUMED, Await, Discard, Escape, Fail, Register, Return
 
 MEETINGS = ir.COLLECTIVES | {Op.SYNC_LANES}
 _SCHEDULER = str(Path(__file__).parents[2] / "shaders")
 _SCANS = frozenset({Op.PREFIX_SUM, Op.RANK})
 _UPDATES = ir.ATOMICS - {Op.ATOMIC_LOAD, Op.ATOMIC_STORE}
+_COPIES = frozenset({Op.COPY, Op.CONVERT, Op.BITCAST})
 _MAKE_UNIFORM = "make it the same in all lanes with va.subgroup.any, all, sum, max or broadcast"
 
 
@@ -51,7 +52,7 @@ def is_interruption(statement: Stmt) -> bool:
 def is_owners(statement: Stmt) -> bool:
     """Whether it happens once, for the whole task. This does not look inside it."""
     if not isinstance(statement, Instr):
-        return not isinstance(statement, ir.If | Loop | Block | ir.Exit | Fail | Discard)
+        return not isinstance(statement, ir.If | Loop | Block | ir.Exit | Fail | Discard | End)
     if any(
         isinstance(each, Register) and each not in (LANE, HEALTHY)
         for each in (*statement.args, statement.target)
@@ -148,7 +149,7 @@ class Uniformity:
         if target is not None and cause:
             web = self._webs.of(instr, target, Role.WRITTEN)
             if web not in self._causes:
-                is_plain_copy = op is Op.COPY and cause.name and not target.name.isidentifier()
+                is_plain_copy = op in _COPIES and cause is not here and not target.name
                 self._causes[web] = cause if is_plain_copy else cause.passed_to(instr.span, target.name)
 
     def _check(self, body: list[Stmt]) -> None:
@@ -181,7 +182,7 @@ class Uniformity:
                 )
                 if isinstance(inside, Var) and inside is not before:
                     body.append(ir.copy(inside, before))
-            body.append(statement)
+            body += [] if isinstance(statement, End) else [statement]
             read = tuple(self._named(statement, each, Role.READ) for each in statement.reads())
             match statement:
                 case Instr():

@@ -1,15 +1,17 @@
 """Tells apart the unrelated values that one variable holds in turn.
 
-A web is the assignments and reads of a variable that values flow between. Webs are also cut on the way into
-a branch, loop or block that assigns a named variable, as if it were copied there.
+A web is the assignments and reads of a variable that values flow between. A named variable's webs are also
+cut, as if it were copied, on each way into, round and out of a branch, loop or block that assigns it.
 """
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from vkasync.compiler import ir
 from vkasync.compiler.ir import Block, Loop, Stmt, Var
+from vkasync.compiler.passes.structure import falls_through
 from vkasync.compiler.task_ir import Register, Return
 
 
@@ -24,12 +26,25 @@ Web = tuple[Stmt, Var, Role]  # any one mention stands for its web
 _Live = dict[Var, Web]
 
 
+@dataclass(eq=False, slots=True)
+class End(Stmt):
+    """Marks the end of one of the statement's bodies, as a place for cuts."""
+
+    of: Stmt
+
+
 class Webs:
+    """Adds `End`s to the code, which the caller takes out."""
+
     def __init__(self, body: list[Stmt]) -> None:
         self.cuts: dict[Stmt, list[Var]] = {}
         self._parents: dict[Web, Web] = {}
         self._targets: dict[Block | Loop, _Live] = {}
         self._assigned: dict[Stmt, set[Var]] = {}
+        for statement in list(ir.walk(body)):
+            if any(each.name for each in self._assigned_in(statement)):
+                for inner in filter(falls_through, statement.bodies()):
+                    inner.append(End(statement))
         self._grew = True
         while self._grew:
             self._grew = False
@@ -70,9 +85,12 @@ class Webs:
         return live
 
     def _control(self, statement: Stmt, live: _Live) -> _Live:
+        around = statement
         match statement:
+            case End():
+                around = statement.of
             case ir.Exit():
-                return dict(self._targets[statement.block])
+                around, live = statement.block, dict(self._targets[statement.block])
             case Return():
                 return {}
             case ir.If():
@@ -89,7 +107,7 @@ class Webs:
             case _:
                 assert not statement.bodies() and not isinstance(statement, ir.Break), statement
                 return live
-        self.cuts[statement] = [each for each in live if each.name and each in self._assigned_in(statement)]
+        self.cuts[statement] = [each for each in live if each.name and each in self._assigned_in(around)]
         for variable in self.cuts[statement]:
             self._join(live, variable, (statement, variable, Role.INSIDE))
             live[variable] = (statement, variable, Role.BEFORE)

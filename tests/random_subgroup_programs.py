@@ -1,0 +1,107 @@
+"""Random subgroup tasks, and what they compute when CPython runs each lane as a generator.
+
+Names that start with `u` are the same in all lanes; `v` and `w` may vary. `w` is also given uniform values, and
+then used as one.
+"""
+
+import random
+import re
+
+import numpy as np
+
+_COLLECTIVES = {
+    "sum": lambda values: np.full_like(values, values.sum()),
+    "max": lambda values: np.full_like(values, values.max()),
+    "inclusive_sum": np.cumsum,
+    "sync": lambda values: values,
+}
+_BODY = """\
+u0, u1, v0, v1, w = seed, 3, LANE, 1, 0
+own, tile = LOCAL, SCRATCH
+{}
+out[LANE] = v0 + 3 * v1 + 5 * w + own[0] + 7 * own[2]
+<sync()>
+return (u0 + u1 + tile[1] + <sum(tile[LANE])>) % 9973"""
+
+
+def _indented(lines):
+    return ["    " + line for line in lines]
+
+
+class _Writer(random.Random):
+    def uniform(self):
+        return f"({self.choice(['u0', 'u1'])} * {self.randint(1, 9)} + {self.choice(['u0', 'u1', '5'])}) % 97"
+
+    def varying(self):
+        first, second = self.choices(["v0", "v1", "w", "LANE", "own[v0 % 3]", "tile[LANE]", "u0"], k=2)
+        return f"({first} * {self.randint(1, 9)} + {second} + LANE) % 89"
+
+    def block(self, depth, together, jumps):
+        """`jumps` says whether `break` and `continue` may stand here."""
+        return [line for _ in range(self.randint(1, 3)) for line in self.statement(depth, together, jumps)]
+
+    def statement(self, depth, together, jumps):
+        u, v = self.choice(["u0", "u1"]), self.choice(["v0", "v1", "w"])
+        kind = self.choice(["simple", "simple", "if", "for", "for"] if depth else ["simple"])
+        alike = together and self.random() < 0.6
+        value = self.uniform() if alike else self.varying()
+        if kind == "for":
+            header = f"for _ in range({value} % {self.choice([3, 3, 9])}):"
+            return [header, *_indented(self.block(depth - 1, alike, jumps=True))]
+        if kind == "if":
+            jumps &= alike or not together  # leaving a loop apart would part all of it
+            then, otherwise = (self.block(depth - 1, alike, jumps) for _ in range(2))
+            then += [self.choice(["break", "continue"])] * (jumps and self.random() < 0.5)
+            return [f"if {value} % 2:", *_indented(then), "else:", *_indented(otherwise)]
+        options = [[f"{v} = {value}"], [f"own[{v} % 3] = {value}"], [f"tile[LANE] = {value}"]]
+        if together:
+            options += [
+                [f"{u} = {self.uniform()}"],
+                [f"{u} = <{self.choice(['sum', 'max'])}({self.varying()})> % 83"],
+                [f"{v} = <inclusive_sum({self.varying()})> % 79"],
+                [f"w = <sum({v})> % 73", f"{u} = AWAIT(w)"],
+                [f"{u} = AWAIT({self.uniform()})"],
+                ["<sync()>", f"{v} = tile[(LANE + 1) % SIZE]", "<sync()>"],
+            ]
+        return self.choice(options)
+
+
+def _spelled(body, collective, **words):
+    body = re.sub(r"<(\w+)\((.*)\)>", collective, body)
+    return re.sub("|".join(words), lambda match: words[match[0]], body)
+
+
+class Program:
+    def __init__(self, seed):
+        writer = _Writer(seed)
+        self._body = _BODY.format("\n".join(writer.block(3, True, False) + writer.block(3, True, False)))
+
+    def task(self, name):
+        """Its source, which needs `va` and a task `pause` that adds 1."""
+        body = _spelled(
+            self._body,
+            r"va.subgroup.\1(\2)",
+            LANE="va.subgroup.lane",
+            SIZE="va.subgroup.size",
+            LOCAL="va.local(int, 3)",
+            SCRATCH="va.subgroup.scratch(int, va.subgroup.size)",
+            AWAIT="await pause",
+        )
+        header = ['@va.task(scope="subgroup")', f"async def {name}(seed: int, out: va.Array[int]) -> int:"]
+        return "\n".join(header + _indented(body.splitlines())) + "\n"
+
+    def expected(self, seed, width):
+        body = _spelled(self._body, r"int((yield '\1', \2))", LOCAL="[0] * 3", SCRATCH="shared", AWAIT="1 + ")
+        names = {"SIZE": width, "seed": seed, "shared": [0] * width, "out": [0] * width}
+        exec("\n".join(["def run(LANE):", *_indented(body.splitlines())]), names)
+        lanes, answers = [names["run"](lane) for lane in range(width)], [None] * width
+        while True:
+            calls = []
+            for lane, answer in zip(lanes, answers, strict=True):
+                try:
+                    calls.append(lane.send(answer))
+                except StopIteration as stop:
+                    result = stop.value
+            if not calls:
+                return result, names["out"]
+            answers = _COLLECTIVES[calls[0][0]](np.array([sum(call[1:]) for call in calls]))

@@ -1,0 +1,152 @@
+"""Subgroup tasks: what is refused, random programs, faults, storage, and the examples."""
+
+import sys
+import traceback
+
+import numpy as np
+import pytest
+
+import vkasync as va
+from examples import specialised, spmv
+from tests.random_programs.comparison import load
+from tests.random_subgroup_programs import Program
+
+PRELUDE = """\
+import vkasync as va
+lanes = va.subgroup
+@va.task
+async def pause(x: int) -> int:
+    await va.yield_now()
+    return x + 1
+@va.task
+async def first(a: va.Array[int]) -> int: return a[0]
+"""
+HEADER = '@va.task(scope="subgroup")\nasync def main(n: int, a: va.Array[int]) -> int:\n    '
+
+# `$` marks the ends of the caret.
+REFUSED = [
+    ("if $lanes.lane < 3$:\n  await pause(n)", "only some of them would reach the await", "va.subgroup.any"),
+    ("$v = a[lanes.lane]$\nawait pause(v)", "`v` varies between lanes, but the await", "broadcast"),
+    ("$v = lanes.lane$\nreturn v", "but the task's result", "broadcast"),
+    ("$v = va.atomic_add(a, 0, 1)$\nreturn v", "`v` varies", "broadcast"),
+    ("$v = lanes.exclusive_sum(n)$\nreturn v", "`v` varies", "broadcast"),
+    ("if lanes.lane:\n  $n = 1$\nreturn n", "`n` varies", "broadcast"),
+    ("for i in range(n):\n  lanes.sync()\n  if $a[lanes.lane] > i$: break", "call of va.subgroup", "loop"),
+    ("$for i in lanes.range(64): lanes.sum(i)$", "only some of them would reach the call", "loop"),
+    ("if $lanes.lane > n$: return 0\nlanes.sync()", "only some of them", "branch"),
+    ("e = va.Event()\nif $lanes.lane == 0$: e.set()", "only some of them", "branch"),
+    ("c = va.Channel[int](1)\nawait c.send($lanes.lane$)", "takes one value", "broadcast"),
+    ("$own = va.local(int, 2)$\nawait first(own)", "`own` varies", "va.subgroup.scratch"),
+    ("$lanes.broadcast(n, lanes.lane)$", "takes one value", "shuffle"),
+    ("$lanes.broadcast(n, 8)$", "lane 8 is out of range for a subgroup of 8 lanes", "va.subgroup.size"),
+    ("$lanes.shuffle(n, -1)$", "lane -1 is out of range", "va.subgroup.size"),
+    ("$lanes.shuffle_xor(n, 16)$", "mask 16 is out of range", "va.subgroup.size"),
+    ("n = $lanes.ballot(n)[31]$", "lane 31 is out of range", "va.subgroup.size"),
+    ("$lanes.shuffle(a, 0)$", "expected a number", "pass an index"),
+    ("$lanes.scratch(int, n)$", "must be a constant", "va.Const"),
+    ("await va.each(pause($lanes.sum(i)$) for i in range(n))", "a single lane runs this", "scope="),
+    ("await va.each(pause($lanes.lane$) for i in range(n))", "a single lane runs this", "scope="),
+    (
+        "for i in range(n):\n  if i:\n    await pause(i)\n    if $lanes.lane > i$: continue\n  a[lanes.lane] = i",
+        "jump out of a statement that holds an await",
+        "under an `if`",
+    ),
+]
+
+
+@pytest.mark.parametrize(("body", "message", "remedy"), REFUSED, ids=range(len(REFUSED)))
+def test_refusals_point_at_the_value(body, message, remedy, tmp_path):
+    source = PRELUDE + HEADER + (body + "\nreturn 0").replace("\n", "\n    ")
+    with pytest.raises(va.CompileError) as refusal:
+        va.compile(load(source.replace("$", ""), tmp_path / "refused.py"), subgroup_size=8)
+    before, marked, _ = source.split("$")
+    error, start = refusal.value, len(before.rpartition("\n")[2])
+    assert message in error.message and remedy in error.remedy
+    assert (error.lineno, error._columns) == (before.count("\n") + 1, (start, start + len(marked)))
+
+
+def test_misuse_on_the_host():
+    with pytest.raises(ValueError, match='"lane" or "subgroup"'):
+        va.task(scope="warp")
+    with pytest.raises(TypeError, match="only inside a task"):
+        va.subgroup.sum(1)
+
+
+def check_random_programs(executor, seeds, path):
+    programs = [Program(seed) for seed in seeds]
+    calls = ", ".join(f"task{n}(seed, out[{n}])" for n in range(len(programs)))
+    results = ", ".join(["int"] * len(programs))
+    root = (
+        f"async def main(seed: int, out: va.Array2[int]) -> tuple[{results}]: return await va.join({calls})"
+    )
+    tasks = "".join(program.task(f"task{n}") for n, program in enumerate(programs))
+    main = load(f"{PRELUDE}{tasks}@va.task\n{root}", path)
+    for argument in (1, 2):
+        out = np.zeros((len(programs), executor.subgroup_size), np.int32)
+        found = list(zip(executor.run(main(argument, out)), out.tolist(), strict=True))
+        assert found == [program.expected(argument, executor.subgroup_size) for program in programs], seeds
+        assert executor.stats.live_frames == 0
+
+
+def test_random_programs(tmp_path):
+    with va.Executor("simulator", 4, workgroups=2) as executor:
+        check_random_programs(executor, range(6), tmp_path / "random.py")
+
+
+@va.task
+async def total(items: va.Array[int]) -> int:
+    return items[0] + items[-1]
+
+
+@va.task(scope="subgroup")
+async def assorted(mode: int, a: va.Array[int]) -> None:
+    lane = va.subgroup.lane
+    if mode == 0:
+        if lane == 2:
+            raise ValueError(f"lane {lane}")
+        a[0] = 1 // va.subgroup.min(a[lane])  # lane 2 reads nothing, so this fails too
+    elif mode == 1:
+        a[lane] = va.subgroup.shuffle(lane, a[lane] + lane)
+    else:
+        long, shared = va.local(int, 200), va.subgroup.scratch(int, 3)
+        long[199] = lane + 1
+        va.atomic_add(shared, -1, lane)
+        a[4] = await total(shared)
+        va.atomic_add(a, 5, 1)
+        a[6] += 1
+        if lane >= 3:
+            return
+        a[lane] = long[199] + long[0]
+
+
+@va.task
+async def run_assorted(mode: int, a: va.Array[int]) -> None:
+    await assorted(mode, a)
+
+
+def test_faults_and_storage():
+    with va.Executor("simulator", 4) as executor:
+        a = np.ones(7, np.int32)
+        with pytest.raises(ValueError, match="lane 2") as raised:
+            executor.run(run_assorted(0, a))
+        assert [frame.name for frame in traceback.extract_tb(raised.tb)[-2:]] == ["run_assorted", "assorted"]
+        with pytest.raises(IndexError, match="lane 4 is out of range"):
+            executor.run(run_assorted(1, a[:4].copy()))
+        executor.run(run_assorted(2, a))
+        assert a.tolist() == [1, 2, 3, 1, 6, 5, 2]
+        assert executor.stats.live_frames == 0
+
+
+@pytest.mark.parametrize(
+    ("example", "arguments", "output"),
+    [
+        (specialised, "--items 37 --tile 10", "37 items in 4 tiles agree"),
+        (spmv, "--rows 24", "24 rows agree"),
+    ],
+)
+def test_examples(monkeypatch, capsys, example, arguments, output):
+    monkeypatch.setenv("VKASYNC_DEVICE", "simulator")
+    monkeypatch.setenv("VKASYNC_SUBGROUP_SIZE", "4")
+    monkeypatch.setattr(sys, "argv", [example.__name__, *arguments.split()])
+    example.main()
+    assert capsys.readouterr().out.startswith(output)
