@@ -130,7 +130,9 @@ def _functions_behind(classes: Iterable[type]) -> list[FunctionType]:
         if id(each := pending.pop()) in seen:
             continue
         seen[id(each)] = each
-        if isinstance(each, property | staticmethod | classmethod):
+        if type(each) is tuple:
+            pending += each
+        elif isinstance(each, property | staticmethod | classmethod):
             pending.append(each.fget if isinstance(each, property) else each.__func__)
         elif isinstance(each, type) and not _is_importable(each):
             pending += [*each.__bases__, *vars(each).values(), *inspect.get_annotations(each).values()]

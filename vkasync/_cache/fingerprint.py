@@ -12,6 +12,7 @@ import sys
 import time
 from pathlib import Path
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,8 @@ class _Writer:
             self._compound(value)
 
     def _compound(self, value: object) -> None:
-        add, cls = self.tokens.append, type(value)
+        add = self.tokens.append
+        cls: Any = type(value)
         add(cls.__qualname__)
         if (fields := _fields_of(cls)) is not None:
             if cls is not Instr and cls.__eq__ is object.__eq__:
