@@ -42,9 +42,10 @@ class Task(Generic[_P, _R]):
         bound.apply_defaults()
         return Call(self, bound.arguments)
 
-    def __reduce__(self) -> str:
-        """By name, as for a function, so that a call can be sent to another process."""
-        return self._function.__qualname__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from vkasync._pickling import reduce_task  # which imports this module
+
+        return reduce_task(self)
 
     def __repr__(self) -> str:
         return f"<task {self._function.__qualname__}>"

@@ -14,8 +14,23 @@ _WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
 
 def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
     """Every variable from which the high word of a written address may derive."""
+    addresses = escaping(tasks)
+    for statement in (statement for task in tasks for statement in ir.walk(task.body)):
+        if isinstance(statement, Instr) and statement.element is not None and statement.op in _WRITES:
+            addresses += statement.args[1:2]
+    return origins_of(addresses, tasks)
+
+
+def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:
+    """What goes through memory, to anyone."""
+    escapes = (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Escape))
+    return [value for each in escapes if each.group is None for value in each.values]
+
+
+def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Operand]:
+    """Those, and every variable from which one may derive other than through memory."""
     sources: dict[Operand, list[Operand]] = defaultdict(list)
-    pending: list[Operand] = []
+    pending = list(operands)
     returns = {
         task: [s.values for s in ir.walk(task.body) if isinstance(s, Return) and s.values] for task in tasks
     }
@@ -34,11 +49,7 @@ def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
             connect(child.task.parameters, child.arguments)
             for values in returns[child.task]:
                 connect(child.results, values)
-        if isinstance(statement, Escape) and statement.group is None:  # through memory, to anyone
-            pending += statement.values
-        elif isinstance(statement, Instr) and statement.element is not None:
-            pending += statement.args[1:2] if statement.op in _WRITES else []
-        elif isinstance(statement, Instr) and statement.target is not None:
+        if isinstance(statement, Instr) and statement.element is None and statement.target is not None:
             sources[statement.target] += statement.args
     found: set[Operand] = set()
     while pending:
