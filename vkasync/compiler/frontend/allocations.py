@@ -9,7 +9,7 @@ from vkasync.compiler.frontend.arrays import index_operand
 from vkasync.compiler.frontend.awaits import call_runtime, runtime_word
 from vkasync.compiler.frontend.coerce import misuse
 from vkasync.compiler.frontend.context import FUNCTIONS, Context
-from vkasync.compiler.frontend.elements import element_named, size_of
+from vkasync.compiler.frontend.elements import element_named, refuse_shape, size_of
 from vkasync.compiler.frontend.faults import check
 from vkasync.compiler.frontend.types import NONE
 from vkasync.compiler.frontend.values import Array, Value, operands_of
@@ -20,6 +20,7 @@ from vkasync.shaders import allocations
 
 @FUNCTIONS.on(_language.alloc)
 def _alloc(cx: Context, element: Value, size: Value) -> Value:
+    refuse_shape(cx, size)
     kind, given = element_named(cx, element), index_operand(cx, size)
     message = "va.alloc cannot make an array of negative size {}"
     check(cx, cx.op(Op.LE, ir.zero(given.type), given), ValueError, message, given, always=True)

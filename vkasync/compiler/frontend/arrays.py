@@ -60,6 +60,11 @@ def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
             cx.refuse("only the last index can be a slice", "views have no gaps: loop over this dimension")
         if isinstance(index, Scalar) and index.type is Type.BOOL:
             cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
+        if isinstance(index, Array | Static) and not hasattr(getattr(index, "obj", None), "remedy"):
+            cx.refuse(
+                "an index must be an integer or a slice",
+                "for masks, index arrays, `...` and None, use loops or reshape",
+            )
         message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
         position = position_in(cx, index, length, message)
         offset = cx.op(Op.ADD, cx.op(Op.MUL, offset, cx.convert(length, Type.U32)), position)

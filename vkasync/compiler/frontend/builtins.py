@@ -63,11 +63,7 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
     kind = scalar_type(cls)
     if kind is None:
         remedy = "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple for a record"
-        if cls.__module__.startswith(("asyncio", "threading", "queue")) and not issubclass(
-            cls, BaseException
-        ):
-            remedy = "use va.Channel, va.Lock, va.Semaphore, va.Event, va.Barrier or va.TaskGroup"
-        elif cls in _sync.CLASSES:
+        if cls in _sync.CLASSES:
             remedy = "a handle comes from a group's spawn, and a set from va.events, va.locks or va.channels"
         cx.refuse(f"a task cannot create a {cls.__name__}", remedy)
     if keywords or len(values) > 1:
@@ -89,6 +85,8 @@ def _len(cx: Context, value: Value, /) -> Value:
         return literal(len(value.items))
     if isinstance(value, Reference) and not value.type.is_set:
         cx.refuse(f"{value.type} has no length", "keep a count with va.atomic_add")
+    if isinstance(value, Scalar | Literal):
+        cx.refuse(*misuse(value, "an array or a tuple"))
     items = iterate(cx, value)
     if items.single_use:
         cx.refuse("an iterator has no length", "take the length of what it goes over")

@@ -40,7 +40,7 @@ def from_host(cx: Context, obj: object) -> Value:
             try:
                 hints.check_struct(type(obj))
             except hints.BadAnnotation as error:
-                cx.refuse(str(error), "give the method an ordinary name, and call it")
+                cx.refuse(str(error), error.remedy)
             return Tuple(tuple(from_host(cx, item) for item in obj), cls)
         case list() | dict() | set():
             cx.refuse(

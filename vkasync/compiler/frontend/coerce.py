@@ -9,9 +9,11 @@ from vkasync._subgroup import Mask
 from vkasync.compiler import ir
 from vkasync.compiler.builder import word_count
 from vkasync.compiler.fold import constant, fits, to_bytes
+from vkasync.compiler.frontend import advice
 from vkasync.compiler.frontend.context import Context
 from vkasync.compiler.frontend.types import (
     NONE,
+    ArrayType,
     LiteralType,
     Static,
     TupleType,
@@ -44,11 +46,15 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
     """The message and remedy for a value that stands where `wanted` is needed."""
     remedy = f"give {wanted} here"
     if isinstance(value, Static):
-        remedy = getattr(value.obj, "remedy", remedy)
+        remedy = advice.TEXT if isinstance(value.obj, str) else getattr(value.obj, "remedy", remedy)
     elif isinstance(value, Reference):
         remedy = value.type.usage
     elif isinstance(value, Array):
-        remedy = "work on one element at a time, in a loop or with va.each"
+        remedy = advice.BY_ELEMENT
+    elif isinstance(value, Tuple) and wanted == "a number":
+        remedy = "take one of its items, or apply this to each"
+    elif isinstance(value, Scalar | Literal) and wanted.startswith("a range"):
+        remedy = "to count up to a number, write range(n)"
     return f"expected {wanted}, but this is {type_of(value)}", remedy
 
 
@@ -153,7 +159,20 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         )
     elif given == kind:
         return value
-    cx.refuse(f"{what} is {kind}, but this is {given}", mixing_remedy(kind, given))
+    cx.refuse(f"{what} is {kind}, but this is {given}", _mismatch_remedy(kind, given))
+
+
+def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
+    if isinstance(given, Static) or (isinstance(wanted, Static) and wanted != NONE):
+        return mixing_remedy(wanted, given)
+    change = f"or change the annotation to {settled(given)}"
+    if isinstance(given, ArrayType) and isinstance(wanted, ArrayType):
+        if given.element != wanted.element:
+            return f"arrays never convert: copy the elements to an array of {wanted.element}, {change}"
+        return f"pass {'a row, a[i], or ' * (given.rank > wanted.rank)}a.reshape(...), {change}"
+    if isinstance(wanted, ArrayType):
+        return f"pass an array argument or one from va.local or va.alloc, {change}"
+    return f"give {'one element, a[i]' if isinstance(given, ArrayType) else wanted}, {change}"
 
 
 def element_operand(cx: Context, value: Value, element: Type) -> Operand:

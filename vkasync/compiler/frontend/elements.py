@@ -31,6 +31,11 @@ def element_named(cx: Context, value: Value) -> Element:
         cx.refuse(str(error), error.remedy)
 
 
+def refuse_shape(cx: Context, size: Value) -> None:
+    if isinstance(size, Tuple):
+        cx.refuse("this takes a number of elements, not a shape", "give the product, and add .reshape(...)")
+
+
 def cells_of(element: Element) -> tuple[Type, int] | None:
     """The type of a buffer that can hold such elements, if there is one, and how many cells each takes."""
     scalars = scalars_of(element)

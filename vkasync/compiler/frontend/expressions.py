@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -12,7 +13,7 @@ from typing import Any
 
 from vkasync import _sync
 from vkasync._subgroup import Mask
-from vkasync.compiler.frontend import arrays, references, tuples, variables
+from vkasync.compiler.frontend import advice, arrays, references, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
 from vkasync.compiler.frontend.context import CALLABLES, EXPRESSIONS, Context
@@ -35,14 +36,14 @@ from vkasync.compiler.frontend.values import (
 )
 from vkasync.compiler.ir import Type
 
-_LIST = ("a task cannot build a list", "use a tuple, or va.local(type, size) for an array that can change")
+_LIST = ("a task cannot build a list", advice.LIST)
 _GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.List: _LIST,
     ast.ListComp: _LIST,
     ast.GeneratorExp: ("a generator expression cannot stand here", _GENERATOR),
-    ast.Dict: ("a task cannot build a dict", "use a NamedTuple, or an array indexed by the key"),
-    ast.Set: ("a task cannot build a set", "use a tuple, or the bits of an integer"),
+    **dict.fromkeys((ast.Dict, ast.DictComp), ("a task cannot build a dict", advice.DICT)),
+    **dict.fromkeys((ast.Set, ast.SetComp), ("a task cannot build a set", advice.SET)),
     ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
 }
 
@@ -72,6 +73,8 @@ def _name(cx: Context, node: ast.Name) -> Value:
     if owner is None:
         return from_host(cx, _host_object(cx, node))
     binding = (owner.flow or {}).get(node.id)
+    if binding is None and _is_global_being_changed(cx, node):
+        cx.refuse(f"globals such as `{node.id}` are constants in a task", "pass in an array and write to it")
     if binding is None or (binding is variables.DIVERGED and owner.finished):
         cx.refuse(
             f"`{node.id}` may be unassigned here", "give it a value on every path, before the `if` or loop"
@@ -82,14 +85,19 @@ def _name(cx: Context, node: ast.Name) -> Value:
     return snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value
 
 
+def _is_global_being_changed(cx: Context, node: ast.Name) -> bool:
+    """Only the target of an augmented assignment is read as a name to store to."""
+    return isinstance(node.ctx, ast.Store) and node.id in cx.scope.function.__globals__
+
+
 def _host_object(cx: Context, node: ast.expr) -> object:
     """The object that a global name, or a chain of attributes from one, refers to; else MISSING."""
     if isinstance(node, ast.Name) and _owner_of(cx, node.id) is None:
         found = capture_name(cx, cx.scope.function, node.id)
         if found is MISSING:
-            cx.refuse(
-                f"the name `{node.id}` is not defined", "define or import it before the task runs", node
-            )
+            known = [*cx.scope.names.bindings, *cx.scope.function.__globals__]
+            remedy = advice.for_name(node.id, known, "define or import it before the task runs")
+            cx.refuse(f"the name `{node.id}` is not defined", remedy, node)
         return found
     if isinstance(node, ast.Attribute) and (owner := _host_object(cx, node.value)) is not MISSING:
         if isinstance(owner, enum.Enum) or isinstance(from_host(cx, owner), Static):
@@ -152,8 +160,25 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
     message, remedy = misuse(owner, "something with that attribute")
     if not (isinstance(owner, Static) and hasattr(owner.obj, "remedy")):
         message = f"{type_of(owner)} has no attribute `{name}` in a task"
-        remedy = remedy if isinstance(owner, Array) else "check the spelling"
+        remedy = _attribute_remedy(owner, name)
     cx.refuse(message, remedy)
+
+
+def _attribute_remedy(owner: Value, name: str) -> str:
+    if isinstance(owner, Array):
+        return advice.for_array_attribute(name)
+    if isinstance(owner, Static):
+        return (
+            f"write math.{name}"
+            if hasattr(math, name)
+            else advice.for_name(name, dir(owner.obj), "check the spelling")
+        )
+    if fields := getattr(getattr(owner, "cls", None), "_fields", None):
+        is_function = name in ("dot", "cross", "length", "normalize") and fields[0] == "x"
+        return f"for a vector, write va.{name}(...)" if is_function else f"its fields are {', '.join(fields)}"
+    if isinstance(owner, Scalar | Literal):
+        return "a number has only bit_count() and bit_length(); use operators and the math module"
+    return "check the spelling"
 
 
 def _struct_attribute(cx: Context, owner: Tuple, name: str) -> Value:

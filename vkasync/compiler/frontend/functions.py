@@ -8,11 +8,12 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
+from vkasync import _language
 from vkasync.compiler import source
-from vkasync.compiler.frontend import hints, variables
+from vkasync.compiler.frontend import advice, hints, variables
 from vkasync.compiler.frontend.awaits import Awaitable
 from vkasync.compiler.frontend.branches import join_values
 from vkasync.compiler.frontend.captures import from_host
@@ -28,6 +29,7 @@ from vkasync.compiler.frontend.context import (
     is_runtime_file,
 )
 from vkasync.compiler.frontend.expressions import evaluate_all
+from vkasync.compiler.frontend.habits import refuse_habits
 from vkasync.compiler.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.compiler.frontend.statements import leave
 from vkasync.compiler.frontend.types import NONE, Static, ValueType
@@ -35,7 +37,6 @@ from vkasync.compiler.frontend.values import Tuple, Value, is_constant, known_nu
 from vkasync.compiler.source import FunctionNode
 
 _MOST_REENTRIES = 4
-_FOREIGN_REMEDY = "write it as a plain function of numbers and arrays, or use the math module"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,24 +81,21 @@ def _call(cx: Context, node: ast.Call) -> Value:
     }
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
-    if isinstance(function, BuiltinFunctionType | type) and function in _REFUSED:
-        cx.refuse(f"a task cannot call {callee}", _REFUSED[function])
+    refuse_habits(cx, function, node)
     values = evaluate_all(cx, node.args)
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
-
-
-_REFUSED: dict[object, str] = {
-    print: "return the value or write it to an array, and print it on the host",
-    sum: "add in a `for` loop, or use `await va.sum(...)` over task calls",
-    any: "use a `for` loop with `break`",
-    all: "use a `for` loop with `break`",
-    list: "use a tuple, or va.local(type, size)",
-}
 
 
 @functools.cache
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
+
+
+def _usage(function: object, handler: Callable[..., Any]) -> str:
+    if function in (_language.each, _language.sum):
+        return "; it takes one generator expression, as in (f(i) for i in range(n))"
+    names = _signature(function).parameters if isinstance(function, FunctionType) else ()
+    return f"; it takes ({', '.join(names)})" if names and function is not handler else ""
 
 
 def _call_handler(
@@ -113,7 +111,7 @@ def _call_handler(
             args, named = bound.args, bound.kwargs
         _signature(handler).bind(cx, *args, **named)
     except TypeError as error:
-        cx.refuse(f"{Static(function)}: {error}", "check the arguments")
+        cx.refuse(f"{Static(function)}: {error}", f"check the arguments{_usage(function, handler)}")
     value: Value = handler(cx, *args, **named)
     return value
 
@@ -125,7 +123,12 @@ def _call_builtin(cx: Context, function: object, values: list[Value], keywords: 
 
 @CALLABLES.on(object)
 def _call_foreign(cx: Context, function: object, values: list[Value], keywords: dict[str, Value]) -> Value:
-    cx.refuse(f"a task cannot call {Static(function)}", _FOREIGN_REMEDY)
+    remedy = (
+        "call the function without its decorator"
+        if hasattr(function, "__wrapped__")
+        else advice.PLAIN_FUNCTION
+    )
+    cx.refuse(f"a task cannot call {Static(function)}", remedy)
 
 
 @CALLABLES.on(MethodType)
@@ -149,12 +152,7 @@ def definition_of(cx: Context, function: FunctionType) -> FunctionNode:
 def _call_function(
     cx: Context, function: FunctionType, values: list[Value], keywords: dict[str, Value]
 ) -> Value:
-    name, package = function.__name__, (function.__module__ or "").partition(".")[0]
-    if package in ("numpy", "asyncio", "random", "time"):
-        remedy = (
-            "use va.join, va.select, va.sleep or va.TaskGroup" if package == "asyncio" else _FOREIGN_REMEDY
-        )
-        cx.refuse(f"a task cannot call {package}'s `{name}`", remedy)
+    name = function.__name__
     is_async = inspect.iscoroutinefunction(function)
     if is_async and not is_runtime_file(function.__code__.co_filename):
         cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")

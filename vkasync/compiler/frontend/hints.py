@@ -15,6 +15,7 @@ from vkasync import _sync
 from vkasync._subgroup import Mask
 from vkasync._types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
 from vkasync._vectors import Vector
+from vkasync.compiler.frontend import advice
 from vkasync.compiler.frontend.types import (
     NONE,
     ArrayType,
@@ -38,16 +39,10 @@ _TUPLE_BEHAVIOUR = frozenset(
 )
 
 
-_ANY_TYPE = (
-    "use bool, int, float, a va scalar type, va.Array[...] to va.Array4[...], "
-    "a tuple of fixed length, a NamedTuple or an Enum"
-)
-
-
 class BadAnnotation(Exception):
-    def __init__(self, message: str, remedy: str = _ANY_TYPE) -> None:
+    def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(message)
-        self.remedy = remedy
+        self.remedy = remedy or advice.for_annotation(object)
 
 
 def scalar_type(annotation: object) -> Type | None:
@@ -76,7 +71,10 @@ def evaluate(annotation: object, function: FunctionType | None, namespace: Mappi
         try:
             annotation = eval(text, function.__globals__ if function else {}, namespace)
         except Exception as error:
-            raise BadAnnotation(f"cannot evaluate the annotation {text!r}: {error}") from None
+            raise BadAnnotation(
+                f"cannot evaluate the annotation {text!r}: {error}",
+                "define or import its names before the task runs",
+            ) from None
     return annotation
 
 
@@ -118,7 +116,9 @@ def resolve(
         return TupleType(tuple(items), annotation)
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
         return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
-    raise BadAnnotation(f"a task cannot hold a value of type {_name(annotation)}")
+    raise BadAnnotation(
+        f"a task cannot hold a value of type {_name(annotation)}", advice.for_annotation(annotation)
+    )
 
 
 def element_type(
@@ -143,7 +143,9 @@ def element_type(
     if not items or Ellipsis in items or not (cls or origin is tuple):
         raise BadAnnotation(
             f"an array's elements cannot {'hold' if within else 'be'} {_name(annotation)}",
-            "use scalar types, IntEnums, vectors, or tuples and NamedTuples of those",
+            "for rows of one length use va.Array2, and for ragged ones a second array of offsets"
+            if origin in ARRAY_RANKS
+            else "use scalar types, IntEnums, vectors, or tuples and NamedTuples of those",
         )
     return Record(tuple(element_type(item, function, namespace, within) for item in items), cls)
 
@@ -161,7 +163,10 @@ def check_struct(cls: type) -> None:
     for base in cls.__mro__[: cls.__mro__.index(tuple)]:
         for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Mask) else ()):
             if name != "__new__" or "_fields" not in vars(base):
-                raise BadAnnotation(f"a task cannot use {cls.__name__}, which defines `{name}`")
+                raise BadAnnotation(
+                    f"a task cannot use {cls.__name__}, which defines `{name}`",
+                    "give the method an ordinary name, and call it",
+                )
 
 
 def _fields_of(
@@ -170,7 +175,7 @@ def _fields_of(
     """The fields' annotations, and the names that they can use."""
     check_struct(cls)
     if cls in within:
-        raise BadAnnotation(f"{cls.__name__} contains itself")
+        raise BadAnnotation(f"{cls.__name__} contains itself", "link records by their indices in an array")
     declared = next((found for base in cls.__mro__ if (found := inspect.get_annotations(base))), {})
     fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
     if any(name not in declared for name in fields):
@@ -180,4 +185,8 @@ def _fields_of(
 
 
 def _name(annotation: object) -> str:
-    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return (
+        annotation.__name__
+        if isinstance(annotation, type)
+        else str(annotation).replace("vkasync._types.", "va.")
+    )

@@ -24,7 +24,7 @@ from vkasync.compiler.frontend.values import (
     type_of,
     variables_for,
 )
-from vkasync.compiler.ir import Const, Operand, Stmt
+from vkasync.compiler.ir import Const, Operand, Stmt, Type
 
 _Result = TypeVar("_Result")
 #: Stands for a name that is an alias of different things on the paths that lead here.
@@ -124,6 +124,8 @@ def _widen(cx: Context, name: str, given: ValueType) -> None:
         raise Restart(cx.scope)
     if wider is None:
         remedy = f"use another name, or {mixing_remedy(known, given)}"
+        if settled(known) is Type.I32 and settled(given) is Type.F32:
+            remedy = "use another name; or start it as a float, with float(...); or keep it whole, with // or int(...)"
         cx.refuse(f"`{name}` is given both {known} and {given}, but a variable has one type", remedy)
     if wider != known and known != settled(known):
         inference.anchored.add(name)

@@ -38,6 +38,9 @@ def _construct(cls: Any, cx: Context, /, *parts: Value, **named: Value) -> Tuple
 
 def _by_component(cx: Context, like: Value, function: Callable[..., Value], *operands: Value) -> Tuple:
     assert isinstance(like, Tuple)
+    if len({len(each.items) for each in operands if isinstance(each, Tuple)}) > 1:
+        shown = " and ".join(str(type_of(each)) for each in operands)
+        cx.refuse(f"cannot mix {shown}", "give both the same size, as with va.vec3(v, 0) or va.vec2(v[:2])")
     columns = zip(*(_construct(like.cls, cx, each).items for each in operands), strict=True)
     return Tuple(tuple(function(*column) for column in columns), like.cls)
 
