@@ -13,6 +13,7 @@ from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.ir import Block, Instr, Loop, Op, Stmt, Var
 from vkasync.compiler.passes import fuel
+from vkasync.compiler.passes.batches import batch_loops, straightened
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.passes.machine import TASKS
@@ -40,6 +41,7 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     for task in tasks:
         if task.combine:
             _flatten(task, calls)
+    batch_loops(tasks)
     unroll_short_loops(tasks)
     called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
     return [task for task in tasks if task in called or task not in calls]
@@ -90,24 +92,9 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     return True
 
 
-def _straightened(body: list[Stmt]) -> Iterator[Stmt]:
-    """Opens the blocks that are left only at their ends."""
-    for statement in body:
-        if isinstance(statement, Block):
-            exits = [
-                each
-                for each in ir.walk(statement.body)
-                if isinstance(each, ir.Exit) and each.block is statement
-            ]
-            if exits in ([], statement.body[-1:]):
-                yield from _straightened(statement.body[: len(statement.body) - len(exits)])
-                continue
-        yield statement
-
-
 def _interleaved(loop: ItemLoop, position: Var, end: Var, stride: Var) -> list[Stmt]:
     """A loop to stand before `loop`, which leaves it only the last few items."""
-    item = list(_straightened([*loop.take, *loop.run]))
+    item = list(straightened([*loop.take, *loop.run]))
     inner = list(ir.walk(item))
     together = 1 << (min(_MOST_INTERLEAVED // fuel.cost(item), _MOST_TOGETHER) | 1).bit_length() - 1
     written = {variable for each in inner for variable in each.writes()}
