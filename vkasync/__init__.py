@@ -75,6 +75,7 @@ from vkasync.device.selection import list_devices as devices
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.executor import Executor, run
 from vkasync.executor.run import Stats
+from vkasync.executor.service.futures import Future
 
 __version__ = "0.1.0"
 __all__ = [
@@ -98,6 +99,7 @@ __all__ = [
     "Event",
     "Events",
     "Executor",
+    "Future",
     "Glsl",
     "Handle",
     "Lock",

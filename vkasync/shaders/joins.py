@@ -25,18 +25,24 @@ from vkasync.shaders.layout import (
     Report,
 )
 from vkasync.shaders.state import WAITS, area, lane, set_stack_word, stack_word
+from vkasync.shaders.tenancy.guests import TENANTS
+from vkasync.shaders.tenancy.outbox import post_result
 
 
 def deliver_result() -> None:
     """For a lane that is `RETURNING`. Leaves it idle, perhaps with the parent incoming."""
     parent, place = lane.parent, lane.place
-    words = words_of(parent) if parent != 0 else area(Area.CONTROL)
+    if TENANTS and parent == 0:
+        post_result(place >> HALF)
+        cpu.state, lane.parking = IDLE, False
+        return
+    words = words_of(parent) if TENANTS or parent != 0 else area(Area.CONTROL)
     for word in range((place & ~u32(CONTENDED)) >> HALF):
         words[(place & LOW_HALF) + word] = stack_word(cpu.top + word)
     cpu.state, lane.parking = IDLE, False
     if WAITS and parent == DETACHED:
         return
-    if parent == 0:
+    if not TENANTS and parent == 0:
         atomic_store(words, REPORT + Report.FINISHED, 1)  # for the host, after the dispatch
         lane.stopping = True
     elif place & CONTENDED:

@@ -112,6 +112,8 @@ class Unit:
     captures: dict[Hashable, tuple[Callable[[], object], object]] = field(default_factory=dict)
     constants: bytearray = field(default_factory=bytearray)
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
+    host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
+    port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`
     huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
     cancels: bool = False  # spawned tasks have cancel scopes
     zero_references: bool = False

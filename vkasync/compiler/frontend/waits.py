@@ -38,6 +38,7 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
     """Gives the status, each case's node and the one that won."""
     sync, scope = cx.unit.runtime.sync, cx.unwinding.cancel_scope
     kinds = {case.kind for case in cases}
+    cx.unit.port_uses += [(case.kind, case.port) for case in cases]
     item_words = max(max(len(case.item.items), word_count(parts_of(case.gives))) for case in cases)
     granules, record_words = sync.layout.record_size(item_words, len(cases) + (scope is not None))
     record = take_block(cx, ("record", record_words), record_words)
