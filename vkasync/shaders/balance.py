@@ -21,7 +21,7 @@ from vkasync.compiler.intrinsics import (
     sync_lanes,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import offers, pacing, trace
+from vkasync.shaders import offers, pacing, regrouping, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
@@ -88,7 +88,9 @@ def count_towards_fair_turn() -> None:
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     # Offers of woken tasks alone would leave the search for more of them to one lane.
-    wanted = queued() < count_lanes(is_hungry()) + u32(_may_offer()) or (_may_offer() and forks.length() == 0)
+    wanted = queued() < count_lanes(is_hungry()) + u32(_may_offer()) + regrouping.appetite() or (
+        _may_offer() and forks.length() == 0
+    )
     giving = (
         FORKS and wanted and not pacing.keeps_its_work() and cpu.state >= FIRST_STATE and has_unstarted(True)
     )

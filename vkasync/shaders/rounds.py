@@ -12,7 +12,7 @@ from typing import Any
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, pacing, slices, subgroups, trace
+from vkasync.shaders import balance, joins, offers, pacing, regrouping, slices, subgroups, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.pacing import STEP_COST, pace
@@ -40,6 +40,7 @@ def forget_work() -> None:
     pacing.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
+    regrouping.take_up(0)
 
 
 def play(cell: u32) -> tuple[u32, bool]:
@@ -97,7 +98,7 @@ def _vacate() -> bool:
 
 
 def has_work() -> bool:
-    return any_lane(not balance.is_idle()) | (balance.queued() != 0) | worker.offering
+    return any_lane(not balance.is_idle()) | (balance.queued() | regrouping.handle() != 0) | worker.offering
 
 
 def _schedule_alone() -> None:
@@ -116,6 +117,7 @@ def _schedule(cell_is_full: bool) -> None:
         pacing.look_at_lanes()
         balance.shed_owners()
         balance.share()
+        regrouping.regroup()
     balance.feed(cell_is_full)
     balance.fan_out()
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_hungry())
@@ -123,6 +125,8 @@ def _schedule(cell_is_full: bool) -> None:
     in_demand = balance.offer() & pace.robbed
     offers.advertise()
     pacing.choose_fuel(spreading | in_demand | held_up | (not was_busy))
+    if regrouping.is_running_a_batch():  # such a round ends with its batch
+        worker.fuel = TUNING.most_fuel
 
 
 def _can_run() -> bool:
@@ -150,8 +154,9 @@ def _run_tasks() -> u32:
         steps += STEPS_PER_CHECK
         running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
-        if (running == 0) | out_of_fuel | (patience <= 0):
+        if (running == 0) | out_of_fuel | (patience <= 0) | regrouping.ends_round(_can_run(), steps):
             break
+    regrouping.note_cost(steps)
     subgroups.end_round()
     if subgroups.SUBGROUPS:
         worker.is_shared = not any_lane(4 * (worker.fuel - cpu.fuel - shared) >= shared)
