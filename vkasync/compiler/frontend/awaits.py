@@ -126,7 +126,10 @@ def awaitable(cx: Context, value: Value) -> Awaitable:
         require_object(cx, value)
         value = cx.call(_sync.Handle.__await__, value)
     if not (isinstance(value, Static) and isinstance(value.obj, Awaitable)):
-        remedy = "await only tasks, once each; make the function a task, or just call it"
+        remedy = (
+            "write the call of a @va.task function itself, with no `await` inside va.join or va.each; "
+            "a value or a plain function needs neither"
+        )
         if isinstance(value, Static) and hasattr(value.obj, "_function"):
             remedy = "call the task"
         elif isinstance(value, Reference):
