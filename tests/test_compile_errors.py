@@ -74,7 +74,7 @@ BODIES = [
     ("y = $np.random.rand()$", "`rand`", "va.random_f32"),
     ("y = ${i: 0 for i in a}$", "cannot build a dict", "indexed by the key"),
     ("$a.append$(1)", "no attribute `append`", "keep a count"),
-    ("y = $va.atomic_ad$", "no attribute `atomic_ad`", "did you mean `atomic_add`"),
+    ("y = $va.normalise$", "no attribute `normalise`", "did you mean `normalize`"),
     ("x = $leef$", "`leef` is not defined", "did you mean `leaf`"),
     ("$TOOL$ += 1", "are constants", "pass in an array"),
     ("$x /= 2$", "both i32 and f32", "//"),

@@ -5,7 +5,7 @@ Those that make sense without a device also work on the host, so plain functions
 
 from __future__ import annotations
 
-import builtins
+import operator
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NoReturn, TypeVar, cast, overload
 
@@ -97,12 +97,16 @@ def bitcast(to: type[_Number], value: float) -> _Number:
     return to(np.array(value, f"{family}{target.bits}").view(target.value).item())
 
 
-def _update(array: Any, index: _Index, combine: Callable[[Any], Any]) -> Any:
-    old = array[index]
-    array[index] = combine(old)
+def _update(array: Any, index: _Index, combine: Callable[[Any, Any], Any], value: _T) -> _T:
+    old: _T = array[index]
+    array[index] = combine(old, value)
     return old
 
 
+@overload
+def atomic_load(array: Array[_T], index: int) -> _T: ...
+@overload
+def atomic_load(array: Any, index: tuple[int, ...]) -> Any: ...
 def atomic_load(array: Any, index: _Index) -> Any:
     """Reads an element. Like all atomics it is relaxed: it orders no other access."""
     return array[index]
@@ -113,41 +117,41 @@ def atomic_store(array: Any, index: _Index, value: float) -> None:
     array[index] = value
 
 
-def atomic_exchange(array: Any, index: _Index, value: float) -> Any:
+def atomic_exchange(array: Any, index: _Index, value: _Number) -> _Number:
     """Writes an element and gives its old value."""
-    return _update(array, index, lambda old: value)
+    return _update(array, index, lambda old, new: new, value)
 
 
-def atomic_cas(array: Any, index: _Index, expected: int, new: int) -> Any:
+def atomic_cas(array: Any, index: _Index, expected: int, new: int) -> int:
     """Writes `new` if the element equals `expected`, and gives its old value."""
-    return _update(array, index, lambda old: new if old == expected else old)
+    return _update(array, index, lambda old, new: new if old == expected else old, new)
 
 
-def atomic_add(array: Any, index: _Index, value: float) -> Any:
+def atomic_add(array: Any, index: _Index, value: _Number) -> _Number:
     """Adds to an element and gives its old value."""
-    return _update(array, index, lambda old: old + value)
+    return _update(array, index, operator.add, value)
 
 
-def atomic_min(array: Any, index: _Index, value: float) -> Any:
+def atomic_min(array: Any, index: _Index, value: _Number) -> _Number:
     """Lowers an element to `value` and gives its old value."""
-    return _update(array, index, lambda old: builtins.min(old, value))
+    return _update(array, index, min, value)
 
 
-def atomic_max(array: Any, index: _Index, value: float) -> Any:
+def atomic_max(array: Any, index: _Index, value: _Number) -> _Number:
     """Raises an element to `value` and gives its old value."""
-    return _update(array, index, lambda old: builtins.max(old, value))
+    return _update(array, index, max, value)
 
 
-def atomic_and(array: Any, index: _Index, value: int) -> Any:
+def atomic_and(array: Any, index: _Index, value: int) -> int:
     """Applies `&=` to an element and gives its old value."""
-    return _update(array, index, lambda old: old & value)
+    return _update(array, index, operator.and_, value)
 
 
-def atomic_or(array: Any, index: _Index, value: int) -> Any:
+def atomic_or(array: Any, index: _Index, value: int) -> int:
     """Applies `|=` to an element and gives its old value."""
-    return _update(array, index, lambda old: old | value)
+    return _update(array, index, operator.or_, value)
 
 
-def atomic_xor(array: Any, index: _Index, value: int) -> Any:
+def atomic_xor(array: Any, index: _Index, value: int) -> int:
     """Applies `^=` to an element and gives its old value."""
-    return _update(array, index, lambda old: old ^ value)
+    return _update(array, index, operator.xor, value)

@@ -176,7 +176,9 @@ class _Batch:
             instr.op is Op.LOAD and guard is None and bool(instr.buffer and instr.buffer.shared)
         )
         place = self._early(*instr.args[:3])
-        self._keep_late(ir.If(guard, [instr]) if guard else instr, place and replace(instr, args=place))
+        self._keep_late(
+            ir.If(guard, [instr]) if guard else instr, replace(instr, args=place) if place else None
+        )
 
     def _value_of(self, instr: Instr) -> Operand | None:
         early, args, kind = self.early, instr.args, instr.writes()[0].type
