@@ -10,7 +10,19 @@ from functools import partial
 from pathlib import Path
 
 import vkasync as va
-from benchmarks import bfs, chart, concurrency, divergence, flat, layers, softmax, sorting, stages, trees
+from benchmarks import (
+    bfs,
+    chart,
+    concurrency,
+    divergence,
+    flat,
+    layers,
+    service,
+    softmax,
+    sorting,
+    stages,
+    trees,
+)
 from benchmarks.measuring import Measurement, Timing, measure
 from benchmarks.workloads import Workload
 
@@ -22,7 +34,7 @@ _HEADING = (
 
 
 def catalogue(*, quick: bool) -> list[Workload]:
-    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, concurrency)
+    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, service, concurrency)
     return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 

@@ -116,6 +116,8 @@ def measure(workload: Workload, open_executor: Callable[..., va.Executor], repea
 
     def measure_all() -> None:
         with open_executor(**workload.options) as executor:
+            if workload.options.get("resident") and not executor.resident:
+                raise Unavailable("this device cannot stay resident")
             if (work := workload.prepare(executor)) is None:
                 raise Unavailable("it needs a device with a clock")
             runs, stats = _time(result, work, executor, repeats), executor.stats

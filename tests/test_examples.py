@@ -26,6 +26,7 @@ from examples import (
     first_hit,
     pipeline,
     queens,
+    query_service,
     ring,
     shortest_paths,
     sieve,
@@ -86,6 +87,14 @@ def test_experts(run_main):
 
 def test_winograd(run_main):
     assert run_main(winograd, "--side", 9, "--channels", 5)[1] == "9 tiles agree with NumPy\n"
+
+
+def test_query_service(run_main, monkeypatch):
+    arguments = "--orders", 60, "--tenants", 3, "--queries", 2
+    assert run_main(query_service, *arguments)[1].count("2 right answers") == 3
+    monkeypatch.setattr(query_service, "with_numpy", lambda query, tables: -1)
+    with pytest.raises(SystemExit, match="differ"):
+        run_main(query_service, *arguments)
 
 
 def test_uts_counts_a_published_tree(run_main, needs_vulkan):
@@ -226,7 +235,8 @@ def test_quick_benchmarks(run_main, tmp_path):
     status, output = run_main(benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json")
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert [each["name"] for each in results] == [each.name for each in benchmarks.catalogue(quick=True)]
-    assert {each["name"] for each in results if each["status"] != "ok"} <= {"parked"}  # which needs a clock
+    reasons = {each["reason"] for each in results if each["status"] != "ok"}
+    assert reasons <= {"it needs a device with a clock", "this device cannot stay resident"}
     assert status == 0 and "skipped: GLSL needs a Vulkan device" in output
 
 
