@@ -43,5 +43,5 @@ def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> 
 
 _FLOAT_UPDATES = {Op.ATOMIC_ADD: atomics.add, Op.ATOMIC_MIN: atomics.lower, Op.ATOMIC_MAX: atomics.raise_to}
 for _op in ir.ATOMICS:
-    _module = intrinsics if _op is Op.ATOMIC_ADD_RELEASE else _language
+    _module = intrinsics if _op.name.endswith("_RELEASE") else _language
     FUNCTIONS[getattr(_module, _op.name.lower())] = functools.partial(_atomic, _op)
