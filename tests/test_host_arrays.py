@@ -261,3 +261,18 @@ def test_huge_arrays_get_code_that_adds_offsets_in_64_bits(monkeypatch):
                 if getattr(each, "element", None) and each.span.file == __file__
             ]
             assert own and all((each.args[2] == ir.u32(0)) == is_huge for each in own)
+
+
+@pytest.mark.parametrize(
+    ("element", "feature"), [(va.u8, "storageBuffer8BitAccess"), (va.f16, "storageBuffer16BitAccess")]
+)
+def test_a_missing_feature_is_named(element, feature, needs_vulkan, monkeypatch):
+    @va.task
+    async def swap(a: va.Array[element]) -> None:
+        a[0], a[1] = a[1], a[0]
+
+    with va.Executor(0) as ex:
+        physical = ex._connection.device._logical.physical
+        monkeypatch.setitem(vars(physical), "features", frozenset())
+        with pytest.raises(va.DeviceError, match=feature):
+            ex.run(swap(np.zeros(2, va.dtype(element))))

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast, overload
 import numpy as np
 
 from vkasync._types import SCALAR_TYPES, Array
+from vkasync._vectors import vec2, vec3, vec4
 
 _T = TypeVar("_T")
 _A = TypeVar("_A")
@@ -19,6 +20,7 @@ _B = TypeVar("_B")
 _C = TypeVar("_C")
 _D = TypeVar("_D")
 _Number = TypeVar("_Number", int, float)
+_Summand = TypeVar("_Summand", int, float, vec2, vec3, vec4)
 _Index = int | tuple[int, ...]
 
 
@@ -46,7 +48,7 @@ def each(calls: Iterable[Awaitable[object]], /) -> Awaitable[None]:
     _device_only("each")
 
 
-def sum(calls: Iterable[Awaitable[_Number]], /) -> Awaitable[_Number]:
+def sum(calls: Iterable[Awaitable[_Summand]], /) -> Awaitable[_Summand]:
     """As `each`, and adds up the results in any order."""
     _device_only("sum")
 
