@@ -16,12 +16,12 @@ _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 
 
 class User(Protocol):
-    """Has threads of its own that use the device."""
+    """Has threads that use the device, or wait for it."""
 
-    def shut_down(self) -> None:
+    def _shut_down(self) -> None:
         """Ends its work. On return it no longer touches the device, except to compile."""
 
-    def join(self) -> None:
+    def _join(self) -> None:
         """Waits for the compiling too."""
 
 
@@ -58,7 +58,7 @@ class Connection:
         self.closed = True
         if os.getpid() == self._process:
             for user in list(self.users):
-                user.shut_down()
+                user._shut_down()
             with self._lock:
                 self._device.close()
 
@@ -66,7 +66,7 @@ class Connection:
         """A driver that is compiling would crash as the process takes its libraries down."""
         self.close()
         for user in list(self.users) if os.getpid() == self._process else ():
-            user.join()
+            user._join()
 
 
 @atexit.register

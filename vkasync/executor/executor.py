@@ -24,6 +24,7 @@ from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, wh
 from vkasync.executor.program import BuildOptions
 from vkasync.executor.programs import Programs, require_call, require_flag
 from vkasync.executor.run import Engine, Run, Stats
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.claims import Claims
 from vkasync.executor.service.columns import table_of
 from vkasync.executor.service.desk import Desk
@@ -194,6 +195,11 @@ class Executor:
         If some fail, it raises the error of the first, once all have ended.
         """
         return self._open_desk().map(table_of(task, iterables, keywords))
+
+    def channel(self, item: type[_R], capacity: int = 0) -> HostChannel[_R]:
+        """A channel between the host and the tasks that are given it. A capacity of 0 is a rendezvous."""
+        self._connection.require_open()
+        return HostChannel(self._connection, item, capacity)
 
     def array(self, values: object, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""

@@ -44,7 +44,12 @@ def exception_of(
     waiting = [*_on_stack(stack, words[Saved.BOTTOM], top, words[Saved.CALLER])]
     waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), _MOST_FRAMES)
     states = [program.states[number - FIRST_STATE] for number in waiting]
-    return error.with_traceback(_traceback([fault.span, *(state.span for state in states if state.traced)]))
+    spans = [fault.span, *(state.span for state in states if state.traced)]
+    if (
+        error.__traceback__ is not None
+    ):  # from a host function, whose call is a task of its own at the same line
+        del spans[0]
+    return error.with_traceback(_traceback(spans, error.__traceback__))
 
 
 def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:
@@ -63,8 +68,7 @@ def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
         handle = head[Head.PARENT]
 
 
-def _traceback(spans: Sequence[Span]) -> TracebackType | None:
-    traceback = None
+def _traceback(spans: Sequence[Span], traceback: TracebackType | None) -> TracebackType | None:
     places: dict[Span, tuple[FrameType, int]] = {}
     for outermost in spans:
         span: Span | None = outermost

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from vkasync._cache.kernels import DeferredKernel
 from vkasync._task import Task
 from vkasync.compiler import frontend
 from vkasync.compiler.builder import word_count
+from vkasync.compiler.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
 from vkasync.compiler.frontend.captures import unchanged
 from vkasync.compiler.frontend.context import refuse_at
 from vkasync.compiler.frontend.types import parts_of
@@ -45,6 +46,7 @@ class BuildOptions:
     checks: bool
     huge_arrays: bool = False
     traced: bool = False
+    host_channels: bool = False  # the root's channels are the host's
     shared: bool = False  # for many submissions at once; a program that talks to the host always is
 
 
@@ -80,7 +82,7 @@ class Program:
 
 def _compile(
     root: Task[..., Any], constants: dict[str, object], options: BuildOptions, **needs: Any
-) -> tuple[frontend.Unit, list[TaskCode]]:
+) -> tuple[frontend.Unit, list[TaskCode], frontend.Signature]:
     traits, width = options.traits, options.width
     unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, **needs)
     unit.huge_arrays = options.huge_arrays
@@ -94,19 +96,23 @@ def _compile(
         "ticks_per_second": traits.exact_clock_rate,
     }
     try:
-        tasks = frontend.compile_tasks(unit, root, constants)
+        tasks, signature = frontend.compile_tasks(unit, root, constants), frontend.signature_of(unit, root)
+        if options.host_channels:
+            tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
+    except host_calls.NeedsHost:
+        return _compile(root, constants, replace(options, shared=True), **needs)
     except frontend.NeedsCancellation:
         return _compile(root, constants, options, **needs, cancels=True)
     except frontend.NeedsZeroChecks:
         return _compile(root, constants, options, **needs, zero_references=True)
-    return unit, tasks + outline_range_joins(tasks)
+    return unit, tasks + outline_range_joins(tasks), signature
 
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
     stack = Stack()
-    unit, tasks = _compile(root, constants, options)
-    signature = frontend.signature_of(unit, root)
+    unit, tasks, signature = _compile(root, constants, options)
+    shared, gets_replies = bool(unit.links["tenants"]), any(site.awaits_reply for site in unit.host_sites)
     keeps_storage = keep_escaping_storage(tasks)
     written = written_addresses(tasks)
     drop_needless_checks(tasks, width)
@@ -122,7 +128,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     stack.buffer.length = limit + headroom
 
     table_words = (machines.states[-1].number + 1) * layout.ROW
-    waits = any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
+    waits = gets_replies or any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
     forks = waits or any(each.combine or each.next_in_join for each in machines.states)
     step_cost = max(sum(case.cost for case in machines.cases), 1)
     stepping, stepping_class = stepping_links(machines, limit, width, forks=forks)
@@ -136,8 +142,8 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         "state_table": Buffer("states", Type.U32, table_words, shared=True)
         if table_words <= _MOST_SHARED_TABLE_WORDS
         else None,
-        "result_words": word_count(parts_of(signature.result)) if options.shared else None,
-        "gets_replies": False,
+        "result_words": word_count(parts_of(signature.result)) if shared else None,
+        "gets_replies": gets_replies,
         "step_cost": step_cost,
         "steps_per_check": max(min(tuning.step_fuel // step_cost, MOST_STEPS_PER_CHECK), 1),
         "stack_words": limit + headroom,
@@ -149,7 +155,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     }
     return Program(
         kernel=DeferredKernel(unit, worker.main, width),
-        shared=options.shared,
+        shared=shared,
         signature=signature,
         states=machines.states,
         faults=machines.faults,
@@ -165,7 +171,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         written=tuple(parameter in written for parameter in tasks[0].parameters),
         captures=tuple(unit.captures.values()),
         traced_names=traced_names,
-        host_sites=(),
+        host_sites=tuple(unit.host_sites),
     )
 
 

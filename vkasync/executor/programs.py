@@ -17,6 +17,7 @@ from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.transfers import bytes_on_device
 from vkasync.executor.workspace import Crew, LoadedProgram
 
@@ -95,7 +96,7 @@ class Programs:
 
     def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
         self._device, self._options, self._crew = device, options, crew
-        self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool], LoadedProgram] = OrderedDict()
+        self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool, bool], LoadedProgram] = OrderedDict()
         self._lock = threading.RLock()
         #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
         self.quick: dict[Task[..., Any], LoadedProgram] = {}
@@ -109,17 +110,25 @@ class Programs:
         """
         constants = constants_of(call)
         huge_arrays = any(map(_holds_huge_array, (*call._arguments.values(), *others)))
-        kind = (call._task, repr(constants), huge_arrays)
+        host_channels = any(type(value) is HostChannel for value in call._arguments.values())
+        kind = (call._task, repr(constants), huge_arrays, host_channels)
         for variant in (shared, True):
             loaded = self._known.get((*kind, variant))
             if loaded is not None and loaded.program.is_current():
                 break
         else:
-            options = replace(self._options, huge_arrays=huge_arrays, shared=shared)
+            options = replace(
+                self._options,
+                huge_arrays=huge_arrays,
+                host_channels=host_channels,
+                shared=shared or host_channels,
+            )
             loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
         return self._keep((*kind, loaded.program.shared), loaded)
 
-    def _keep(self, key: tuple[Task[..., Any], str, bool, bool], loaded: LoadedProgram) -> LoadedProgram:
+    def _keep(
+        self, key: tuple[Task[..., Any], str, bool, bool, bool], loaded: LoadedProgram
+    ) -> LoadedProgram:
         with self._lock:
             known = self._known.get(key, loaded)
             if known is not loaded and known.program.is_current():  # another thread was quicker

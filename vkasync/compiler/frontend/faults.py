@@ -34,7 +34,7 @@ class Text:
 
     pieces: tuple[tuple[Value, int, Value], ...]
     described = "an f-string"
-    remedy = "write it directly in `raise` or `assert`"
+    remedy = "write it directly in `print`, `raise` or `assert`"
     single_use = True
 
 
@@ -50,28 +50,31 @@ def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
     return Static(Text(tuple(pieces)))
 
 
-def _details(cx: Context, value: Value) -> list[Operand]:
+def details_of(cx: Context, value: Value, refusal: str = "an exception cannot hold") -> list[Operand]:
+    """The numbers from which `on_host` can make the value."""
     match value:
         case Static(Text(pieces)):
-            return [part for shown, _, spec in pieces for part in _details(cx, Tuple((shown, spec)))]
+            return [
+                part for shown, _, spec in pieces for part in details_of(cx, Tuple((shown, spec)), refusal)
+            ]
         case Tuple():
-            return [part for item in value.items for part in _details(cx, item)]
+            return [part for item in value.items for part in details_of(cx, item, refusal)]
         case Reference():
-            cx.refuse(f"an exception cannot hold a {value.type}", "give a number that tells which it is")
+            cx.refuse(f"{refusal} a {value.type}", "give a number that tells which it is")
         case Array():
-            cx.refuse("an exception cannot hold an array", "give one of its elements, or its length")
+            cx.refuse(f"{refusal} an array", "give one of its elements, or its length")
     return operands_of(value)
 
 
-def _on_host(value: Value, numbers: Iterator[Any]) -> Any:
+def on_host(value: Value, numbers: Iterator[Any]) -> Any:
     match value:
         case Static(Text(pieces)):
             return "".join(
-                format(_CONVERSIONS[conversion](_on_host(shown, numbers)), _on_host(spec, numbers))
+                format(_CONVERSIONS[conversion](on_host(shown, numbers)), on_host(spec, numbers))
                 for shown, conversion, spec in pieces
             )
         case Tuple():
-            items = [_on_host(item, numbers) for item in value.items]
+            items = [on_host(item, numbers) for item in value.items]
             return value.cls(*items) if value.cls else tuple(items)
         case Scalar():
             return bool(next(numbers)) if value.type is Type.BOOL else next(numbers)
@@ -86,9 +89,9 @@ def _on_host(value: Value, numbers: Iterator[Any]) -> Any:
 def fail(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
     """Records a fault, for which the host raises `make(*arguments)`."""
     everything = Tuple(tuple(arguments))
-    details = tuple(_details(cx, everything))
+    details = tuple(details_of(cx, everything))
     kinds = tuple(detail.type for detail in details)
-    cx.add(Fail(Fault(cx.span, kinds, lambda numbers: make(*_on_host(everything, iter(numbers)))), details))
+    cx.add(Fail(Fault(cx.span, kinds, lambda numbers: make(*on_host(everything, iter(numbers)))), details))
 
 
 def check(

@@ -8,14 +8,18 @@ from typing import Any, TypeVar
 from vkasync._task import Call
 from vkasync.executor import marshal
 from vkasync.executor.frame_heap import GRANULE_BYTES, MOST_BYTES
+from vkasync.executor.program import Program
 from vkasync.executor.programs import Programs, constants_of, signature
 from vkasync.executor.run import Engine, timed_out
 from vkasync.executor.service import columns
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.claims import Claims
 from vkasync.executor.service.columns import Table
 from vkasync.executor.service.driver import Driver
 from vkasync.executor.service.futures import Future
+from vkasync.executor.service.host_calls import Venue
 from vkasync.executor.service.jobs import Job, Map, weight_of
+from vkasync.executor.service.requests import Requests
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.transfers import Transfers
 
@@ -32,7 +36,7 @@ class Desk:
         )
 
     def submit(self, call: Call[Any], priority: int = 0, memory: int | None = None) -> Future[Any]:
-        job = self._job_for(call)
+        job = self._job_for(call, False)
         if priority:
             job.weight = weight_of(priority)
         if memory is not None:
@@ -41,17 +45,22 @@ class Desk:
         self.driver.hand_in(job)
         return future
 
-    def _job_for(self, call: Call[Any]) -> Job:
+    def _job_for(self, call: Call[Any], blocks: bool) -> Job:
         loaded = self._programs.quick.get(call._task)
         if loaded is not None and loaded.program.is_current():
             if (arguments := loaded.codec.encode(call._arguments, self._connection)) is not None:
                 return Job(loaded, arguments, call, Future())
         found = self._programs.for_call(call, shared=True)
-        return self._with_arrays(
-            lambda transfers: Job(
-                found, marshal.encode_arguments(call, found.program, transfers), call, Future()
-            )
-        )
+        channels = _channels_in(call, found.program)
+
+        def make(transfers: Transfers) -> Job:
+            return Job(found, marshal.encode_arguments(call, found.program, transfers), call, Future())
+
+        job = self._with_arrays(make)
+        if found.program.host_sites:
+            venue = Venue(may_use_loop=not blocks)
+            job.requests = Requests(self.driver, job, venue, channels, lambda _, name: call._arguments[name])
+        return job
 
     def _with_arrays(self, make: Callable[[Transfers], _J]) -> _J:
         transfers, release = Transfers(self._connection), None
@@ -70,7 +79,7 @@ class Desk:
         return job
 
     def run(self, call: Call[Any], timeout: float | None) -> Any:
-        job = self._job_for(call)
+        job = self._job_for(call, True)
         future, loaded = job.future, job.loaded
         try:
             self.driver.hand_in(job)
@@ -106,7 +115,17 @@ class Desk:
         def make(transfers: Transfers) -> Map:
             return Map(loaded, columns.encode_arguments(table, loaded.program, transfers), table, Future())
 
+        channels = _channels_in(table.call(0), loaded.program)
+        if channels and table.columns.keys() - loaded.program.signature.parameters.keys():
+            channels.update(
+                *(_channels_in(table.call(row), loaded.program) for row in range(len(table.items)))
+            )
         job = self._with_arrays(make)
+        if loaded.program.host_sites:
+            venue = Venue(may_use_loop=False)
+            job.requests = Requests(
+                self.driver, job, venue, channels, lambda row, name: table.call(row)._arguments[name]
+            )
         future = job.future
         try:
             self.driver.hand_in(job)
@@ -117,6 +136,19 @@ class Desk:
             raise
         finally:
             del job, future
+
+
+def _channels_in(call: Call[Any], program: Program) -> set[HostChannel[Any]]:
+    found = set()
+    for name, kind in signature(call._task).parameters.items():
+        if name not in program.signature.parameters:
+            channel, label = call._arguments[name], marshal.argument_name(call, name)
+            if not isinstance(channel, HostChannel):
+                raise TypeError(f"{label} must come from ex.channel(...), not be {type(channel).__name__}")
+            if channel._kind != getattr(kind, "item", None):
+                raise TypeError(f"{label} must be a {kind}, not a channel of {channel._kind}")
+            found.add(channel)
+    return found
 
 
 def _parts_of(table: Table) -> list[Table]:

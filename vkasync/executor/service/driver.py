@@ -255,7 +255,7 @@ class Driver:
     def _is_stepping_here(self) -> bool:
         return self._is_stepping and self._driver == threading.get_ident()
 
-    def shut_down(self) -> None:
+    def _shut_down(self) -> None:
         if self._is_stepping_here():  # a finalizer; the next step will find the connection closed
             raise DeviceError(
                 "a signal handler or finalizer closed the executor in the middle of a submission"
@@ -264,6 +264,6 @@ class Driver:
             self._fail_all(DeviceError(CLOSED), arrivals_too=True)
             self._run_outcomes()
 
-    def join(self) -> None:
+    def _join(self) -> None:
         for thread, _ in list(self._loading.values()):
             thread.join()

@@ -23,6 +23,7 @@ from vkasync.shaders.tenancy.layout import CAPPED, ENTRY, NUMBER_SHIFT, Entry, E
 
 if TYPE_CHECKING:
     from vkasync.executor.service.futures import Future
+    from vkasync.executor.service.requests import Requests
     from vkasync.executor.service.stations import Station
 
 Rows = NDArray[np.uint32]  # of entries
@@ -63,7 +64,7 @@ class Job:
     contexts = NO_ROWS
     benched = NO_ROWS  # contexts that wait for memory
     notes: deque[Note] | tuple[()] = ()
-    requests: Any = None
+    requests: Requests | None = None  # if its program talks to the host
     release: Callable[[], None] | None = None  # gives up its claim on NumPy arrays
 
     def __init__(self, loaded: LoadedProgram, arguments: bytes, keeps: object, future: Future[Any]) -> None:
@@ -109,6 +110,7 @@ class Job:
             self.release()
         if self.requests is not None:
             self.requests.close(error)
+            self.requests = None
 
     def decode(self, words: bytes) -> Any:
         if self.transfers is None:

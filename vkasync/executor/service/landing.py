@@ -133,7 +133,7 @@ def _relieve(service: Service, block: int, needy: dict[int, int]) -> None:
     }
     stuck = {roster.find(number) for number in needy}
     others_can_run = any(
-        (job not in stuck and (job.entries or job.requests))
+        (job not in stuck and (job.entries or (job.requests and job.requests.is_awaited)))
         or (job.count > 1 and not job.contexts[:, Entry.GRANULES].all())
         for job in roster.jobs.values()
     )

@@ -36,13 +36,6 @@ _CHECK = SHARED_SLICE / 2  # how often a resident dispatch is checked for anyone
 _RESULT, _STRAY = Topic.RESULT, Topic.STRAY
 
 
-def _resolve(setter: Callable[[Any], None], outcome: object) -> None:
-    try:
-        setter(outcome)
-    except InvalidStateError:  # it has been cancelled
-        pass
-
-
 class Service:
     def __init__(
         self, engine: Engine, heap: SharedHeap, load: Callable[[Job], None], *, resident: bool
@@ -224,7 +217,15 @@ class Service:
             elif topic == _STRAY:
                 job.add_note(Note(tenant, Errand.RUN, record.to_bytes(4, "little")))
             else:
-                job.requests.take(self, job, letter)
+                assert job.requests is not None
+                job.requests.take(letter)
+
+    @staticmethod
+    def resolve(setter: Callable[[Any], None], outcome: object) -> None:
+        try:
+            setter(outcome)
+        except InvalidStateError:  # it has been cancelled
+            pass
 
     def finish(self, number: int, words: bytes) -> None:
         """That submission has returned."""
@@ -257,7 +258,7 @@ class Service:
             self.end(job, error)
         else:
             self._close(job, None, is_tidy=not job.loaded.program.keeps_storage)
-            self.outcomes.append(partial(_resolve, job.future.set_result, result))
+            self.outcomes.append(partial(self.resolve, job.future.set_result, result))
 
     def fail(self, number: int, make: Callable[[], BaseException], *, ends_job: bool = False) -> None:
         """Ends that submission alone. `make` is called only if its error will be seen."""
@@ -283,7 +284,7 @@ class Service:
                 self.stop()
             self._close(job, error, is_tidy=not job.started)
             if error is not None:
-                self.outcomes.append(partial(_resolve, job.future.set_exception, error))
+                self.outcomes.append(partial(self.resolve, job.future.set_exception, error))
 
     def _close(self, job: Job, error: BaseException | None, *, is_tidy: bool) -> None:
         job.has_ended = self.shortages.may_have_eased = True
@@ -317,7 +318,7 @@ class Service:
         for job in [*self.roster.jobs.values(), *self.roster.waiting]:
             job.has_ended = True
             job.let_go(error := make())
-            self.outcomes.append(partial(_resolve, job.future.set_exception, error))
+            self.outcomes.append(partial(self.resolve, job.future.set_exception, error))
         self.stations.free()
         self.heap.release()
         self.stats.live_frames, self.engine.has_submissions = 0, False

@@ -1,0 +1,245 @@
+"""Channels between the host and tasks.
+
+Invariants:
+- The items live here. A pump borrows some and says as tasks take each; those that none took come back, in order.
+  Until then they count towards the capacity.
+- A pump takes an item from a task only when it has been promised room for it.
+- One lock guards a channel and its taps.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar
+
+from vkasync._errors import ChannelClosed, DeviceError
+from vkasync.compiler.builder import word_count
+from vkasync.compiler.frontend import hints
+from vkasync.compiler.frontend.host_calls import holds
+from vkasync.compiler.frontend.types import ArrayType, ReferenceType, parts_of
+from vkasync.executor import marshal
+from vkasync.executor.connection import CLOSED, Connection
+from vkasync.executor.options import duration, whole
+from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS
+
+_T = TypeVar("_T")
+_Answer = Callable[[bytes], None]
+_MOST_CAPACITY = (1 << 31) - 1
+_NO_MORE = bytes(4)
+
+
+class _Item:
+    __slots__ = ("is_taken", "words")
+
+    def __init__(self, words: bytes) -> None:
+        self.words, self.is_taken = words, False
+
+
+class HostChannel(Generic[_T]):
+    """What `Executor.channel` gives. Pass it for a `va.Channel` parameter; any thread may use the host's end."""
+
+    __module__ = "vkasync"
+
+    def __init__(self, connection: Connection, item: type[_T], capacity: int) -> None:
+        try:
+            self._kind = hints.resolve(item, None, {})  # type: ignore[arg-type]
+        except hints.BadAnnotation as error:
+            raise TypeError(f"a channel needs the type of its items, such as int: {error}") from None
+        self._parts = parts_of(self._kind)
+        if holds(self._kind, ArrayType, ReferenceType) or word_count(self._parts) >= MOST_REPLY_WORDS:
+            most = 4 * (MOST_REPLY_WORDS - 1)
+            raise TypeError(
+                f"a host channel carries numbers and tuples of up to {most} bytes, not {self._kind}"
+            )
+        self._capacity = whole("capacity", capacity, 0, _MOST_CAPACITY) or 0
+        self._changed = threading.Condition()
+        self._items: deque[_Item] = deque()
+        self._lent = self._getters = self._jobs = 0
+        self._is_closed = False
+        self._failure: BaseException | None = None  # why nobody is at the other end any more
+        self._asking: dict[Tap, None] = {}
+        connection.users.add(self)
+
+    def put(self, item: _T, timeout: float | None = None) -> None:
+        """Waits for room, or at capacity 0 for the item to be taken. Raises `ChannelClosed` if that comes first."""
+        words = marshal.encode("the item", item, self._kind, itertools.repeat(False), None)  # type: ignore[arg-type]
+        entry, deadline = _Item(words), _deadline(timeout)
+        with self._changed:
+            while not self._is_closed and len(self._items) + self._lent >= max(self._capacity, 1):
+                self._wait(deadline, "had no room")
+            if self._is_closed:
+                raise ChannelClosed("the channel is closed")
+            self._items.append(entry)
+            self._notify()
+            try:
+                while self._capacity == 0 and not entry.is_taken:
+                    if self._is_closed and entry in self._items:
+                        raise ChannelClosed("the channel is closed")
+                    self._wait(deadline, "had no receiver")
+            except BaseException as error:
+                if entry in self._items:
+                    self._items.remove(entry)
+                    self._notify()
+                elif isinstance(error, TimeoutError):  # too late: it is on the device
+                    return
+                raise
+
+    def get(self, timeout: float | None = None) -> _T:
+        """Waits for an item. Raises `ChannelClosed` once the channel is closed and drained."""
+        entry = self._next(_deadline(timeout))
+        if entry is None:
+            raise ChannelClosed("the channel is closed")
+        return self._value_of(entry)
+
+    def close(self) -> None:
+        """Items already in the channel can still be received. Closing twice does nothing."""
+        with self._changed:
+            self._is_closed = True
+            self._notify()
+
+    def __iter__(self) -> Iterator[_T]:
+        while (entry := self._next(None)) is not None:
+            yield self._value_of(entry)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a host channel cannot be pickled")
+
+    def __repr__(self) -> str:
+        return f"<HostChannel[{self._kind}] of capacity {self._capacity}>"
+
+    def _value_of(self, entry: _Item) -> _T:
+        value: _T = marshal.decode(self._kind, marshal.numbers_in(entry.words, self._parts), None)  # type: ignore[arg-type]
+        return value
+
+    def _next(self, deadline: float | None) -> _Item | None:
+        with self._changed:
+            self._getters += 1
+            try:
+                while not self._items:
+                    if self._is_closed:
+                        return None
+                    self._serve_taps()
+                    self._wait(deadline, "had no item")
+            finally:
+                self._getters -= 1
+            entry = self._items.popleft()
+            entry.is_taken = True
+            self._notify()
+            return entry
+
+    def _wait(self, deadline: float | None, problem: str) -> None:
+        if self._failure is not None:
+            raise self._failure
+        if deadline is not None and time.perf_counter() >= deadline:
+            raise TimeoutError(f"the channel {problem} within the timeout")
+        self._changed.wait(None if deadline is None else deadline - time.perf_counter())
+
+    def _notify(self) -> None:
+        self._serve_taps()
+        self._changed.notify_all()
+
+    def _serve_taps(self) -> None:
+        for tap in list(self._asking):
+            tap.serve()
+
+    def _attach(self) -> None:
+        with self._changed:
+            self._jobs, self._failure = self._jobs + 1, None
+
+    def _detach(self, error: BaseException | None) -> None:
+        with self._changed:
+            self._jobs -= 1
+            self._failure = None if self._jobs else error
+            self._changed.notify_all()
+
+    def _shut_down(self) -> None:
+        with self._changed:
+            self._failure = self._failure or DeviceError(CLOSED)
+            self._changed.notify_all()
+
+    def _join(self) -> None:
+        """It has no thread."""
+
+
+def _deadline(timeout: float | None) -> float | None:
+    seconds = duration("timeout", timeout, may_be_zero=True)
+    return None if seconds is None else time.perf_counter() + seconds
+
+
+class Tap:
+    """One submission's end of a channel. Its pumps call these methods; see `shaders.tenancy.calls`."""
+
+    def __init__(self, channel: HostChannel[Any]) -> None:
+        self._channel, self._borrowed = channel, deque[_Item]()
+        self._questions: dict[Callable[[], bytes | None], _Answer] = {}
+        self._is_stopping = self._closes = False
+
+    def take(self, answer: _Answer) -> None:
+        self._ask(self._some_items, answer)
+
+    def reserve(self, answer: _Answer) -> None:
+        self._ask(self._some_room, answer)
+
+    def watch(self, answer: _Answer) -> None:
+        self._ask(lambda: _NO_MORE if self._channel._is_closed else None, answer)
+
+    def _ask(self, question: Callable[[], bytes | None], answer: _Answer) -> None:
+        with self._channel._changed:
+            self._questions[question], self._channel._asking[self] = answer, None
+            self.serve()
+
+    def serve(self) -> None:
+        for question in list(self._questions):
+            if (words := _NO_MORE if self._is_stopping else question()) is not None:
+                self._questions.pop(question)(words)
+        if not self._questions:
+            self._channel._asking.pop(self, None)
+
+    def _some_items(self) -> bytes | None:
+        channel = self._channel
+        if not channel._items:
+            return _NO_MORE if channel._is_closed else None
+        fair = -(-len(channel._items) // max(channel._jobs, len(channel._asking)))
+        count = min(fair, (MOST_REPLY_WORDS - 1) // max(word_count(channel._parts), 1))
+        self._borrowed.extend(channel._items.popleft() for _ in range(count))
+        channel._lent += count
+        return count.to_bytes(4, "little") + b"".join(each.words for each in self._borrowed)
+
+    def _some_room(self) -> bytes | None:
+        channel = self._channel
+        room = (channel._capacity or channel._getters) - len(channel._items) - channel._lent
+        return _NO_MORE if channel._is_closed else room.to_bytes(4, "little") if room > 0 else None
+
+    def taken(self, _: bytes) -> None:
+        with self._channel._changed:
+            self._borrowed.popleft().is_taken = True
+            self._channel._lent -= 1
+            self._channel._notify()
+
+    def put(self, words: bytes) -> None:
+        with self._channel._changed:
+            self._channel._items.append(_Item(words))
+            self._channel._notify()
+
+    def close(self, _: bytes) -> None:
+        """A pump has found its port closed: by a task, unless the root has ended."""
+        if not self._is_stopping:
+            self._channel.close()
+
+    def stop_pumps(self, was_closed: bytes) -> None:
+        with self._channel._changed:
+            self._is_stopping, self._closes = True, any(was_closed)
+            self.serve()
+
+    def detach(self, _: bytes) -> None:
+        channel = self._channel
+        with channel._changed:
+            channel._asking.pop(self, None)
+            channel._items.extendleft(reversed(self._borrowed))
+            channel._lent -= len(self._borrowed)
+            channel._is_closed |= self._closes
+            channel._notify()

@@ -1,0 +1,169 @@
+"""One call of a `@va.host` function: its arguments, where it runs, and what goes back."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import itertools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync._errors import DeviceError
+from vkasync.compiler.builder import word_count
+from vkasync.compiler.frontend.host_calls import CallSite
+from vkasync.compiler.frontend.types import NONE, ArrayType, dtype_of, parts_of
+from vkasync.device.interface import Device, Memory, Region
+from vkasync.executor import marshal
+from vkasync.executor.device_array import bytes_of
+from vkasync.executor.failures import read_region
+from vkasync.executor.service.helpers import helpers
+
+_LOOP_PATIENCE = (
+    0.25  # seconds; a loop that takes longer is probably blocked, waiting for this very submission
+)
+
+
+class Loans:
+    """The arrays of one call. The function gets copies, and the bytes that it changes go back."""
+
+    def __init__(self, device: Device, memories: Callable[[], list[Memory]]) -> None:
+        self._device, self._memories = device, memories
+        self._copies: dict[Region, tuple[bytes, bytearray]] = {}
+
+    def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> NDArray[Any]:
+        array = np.empty(shape, dtype_of(kind.element))
+        if not array.nbytes:
+            return array
+        for memory in self._memories():
+            if 0 <= address - memory.address <= memory.nbytes - array.nbytes:
+                region = Region(memory, address - memory.address, array.nbytes)
+                if region not in self._copies:
+                    data = read_region(self._device, region)
+                    self._copies[region] = bytes(data), data
+                return np.frombuffer(self._copies[region][1], array.dtype).reshape(shape)
+        raise DeviceError(
+            "an array given to a host function lies outside the device's memory; use checks=True"
+        )
+
+    def give_back(self) -> None:
+        """Other tasks may have written other elements meanwhile."""
+        for region, (before, after) in self._copies.items():
+            if before != after:
+                new, merged = (
+                    np.frombuffer(after, np.uint8),
+                    np.frombuffer(read_region(self._device, region), np.uint8),
+                )
+                np.copyto(merged, new, where=new != np.frombuffer(before, np.uint8))
+                self._device.write(region.memory, region.offset, bytes_of(merged))
+
+
+class Venue:
+    """Where a submission's coroutines run: the event loop that submitted it, unless that does not answer."""
+
+    def __init__(self, *, may_use_loop: bool) -> None:
+        self.loop = asyncio._get_running_loop() if may_use_loop else None
+
+    def start(self, begin: Callable[[], None]) -> None:
+        claim = threading.Lock()
+
+        def begin_once(*, is_fallback: bool = False) -> None:
+            if claim.acquire(blocking=False):
+                self.loop = None if is_fallback else self.loop
+                begin()
+
+        own, delay = helpers.loop, 0.0
+        if (loop := self.loop) is not None and loop.is_running():
+            with contextlib.suppress(RuntimeError):  # it has closed
+                loop.call_soon_threadsafe(begin_once)
+                delay = _LOOP_PATIENCE
+        own.call_soon_threadsafe(own.call_later, delay, lambda: begin_once(is_fallback=True))
+
+
+class HostCall:
+    is_passive = False
+
+    def __init__(self, site: CallSite, words: bytes, loans: Loans) -> None:
+        self.site, self.loans = site, loans
+        self._values = marshal.decode(
+            site.parameters, marshal.numbers_in(words, parts_of(site.parameters)), loans
+        )
+        self._is_cancelled = False
+        self._task: asyncio.Task[None] | None = None
+
+    @property
+    def no_result(self) -> bytes:
+        return bytes(4 * word_count(parts_of(self.site.result)))
+
+    def start(self, venue: Venue, done: Callable[[bytes | BaseException], None]) -> None:
+        """`done` gets the result's words or the exception, on some other thread."""
+        self._venue, self._done = venue, done
+        if inspect.iscoroutinefunction(self.site.function._function):
+            self._await_on_loop(self._call)
+        else:
+            helpers.run(self._run_plain)
+
+    def cancel(self) -> None:
+        """A plain function that has started runs on."""
+        self._is_cancelled = True
+        if (task := self._task) is not None:
+            with contextlib.suppress(RuntimeError):  # its loop has closed
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _call(self) -> Any:
+        pairs = list(zip(self.site.function._signature.parameters.values(), self._values, strict=True))
+        named = {each.name: value for each, value in pairs if each.kind is each.KEYWORD_ONLY}
+        return self.site.function._function(*self._values[: len(pairs) - len(named)], **named)
+
+    def _run_plain(self) -> None:
+        if self._is_cancelled:
+            return
+        try:
+            result = self._call()
+            if inspect.isawaitable(result):  # as from a decorator around an `async def`
+                self._await_on_loop(lambda: result)
+                return
+            words = self._encode(result)
+        except BaseException as error:
+            self._done(_from_function(error))
+        else:
+            self._done(words)
+
+    def _await_on_loop(self, make: Callable[[], Any]) -> None:
+        async def run() -> None:
+            try:
+                words = self._encode(await make())
+            except BaseException as error:
+                self._done(_from_function(error))
+            else:
+                self._done(words)
+
+        def note_early_end(task: asyncio.Task[None]) -> None:
+            if task.cancelled():  # before it began, as when its loop shuts down
+                self._done(asyncio.CancelledError())
+
+        def begin() -> None:
+            self._task = asyncio.get_running_loop().create_task(run())
+            self._task.add_done_callback(note_early_end)
+            if self._is_cancelled:
+                self._task.cancel()
+
+        self._venue.start(begin)
+
+    def _encode(self, result: object) -> bytes:
+        if self.site.result == NONE:
+            return b""
+        name = f"the result of {self.site.function._function.__name__}()"
+        return marshal.encode(name, result, self.site.result, itertools.repeat(False), None)  # type: ignore[arg-type]
+
+
+def _from_function(error: BaseException) -> BaseException:
+    """Its traceback starts in the user's code."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_globals.get("__name__", "").startswith("vkasync.executor."):
+        entry = entry.tb_next
+    return error.with_traceback(entry)
