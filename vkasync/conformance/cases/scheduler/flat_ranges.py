@@ -1,0 +1,76 @@
+"""Items that never await are inlined, interleaved and dealt over workers and lanes, and still run once each."""
+
+import traceback
+from enum import IntEnum, auto
+
+import numpy as np
+
+import vkasync as va
+from vkasync.conformance.bench import Bench, expect, expect_array
+from vkasync.conformance.catalogue import case, program
+from vkasync.conformance.setups import CROWDED, EVERY_SCHEDULE, MANY
+
+
+class Form(IntEnum):
+    GATHER = auto()
+    DIGITS = auto()
+
+
+@va.task
+async def gather(source: va.Array[int], places: va.Array[int], index: int) -> int:
+    """Short and with no loop, so that several run interleaved."""
+    value = source[places[index]]
+    places[index] = value
+    return value
+
+
+@va.task
+async def commonest_digit(source: va.Array[int], index: int) -> int:
+    """Its counts must start at zero for every item, and survive a preemption."""
+    counts, rest = va.local(int, 4), source[index]
+    if rest == 0:
+        return -1
+    while rest != 0:
+        counts[rest & 3] += 1
+        rest >>= 2
+    return max(counts[0], counts[1], counts[2], counts[3])
+
+
+@program
+@va.task
+async def flat_sum(form: int, source: va.Array[int], places: va.Array[int]) -> int:
+    if form == Form.GATHER:
+        return await va.sum(gather(source, places, i) for i in range(len(places)))
+    return await va.sum(commonest_digit(source, i) for i in range(len(source)))
+
+
+@case(*EVERY_SCHEDULE, CROWDED)
+def interleaved_items_run_once(bench: Bench) -> None:
+    size = bench.size(150 * bench.width, 50_000, 3_000_000) + int(bench.random.integers(50))
+    source = bench.random.integers(100, size=size, dtype=np.int32)
+    places = bench.random.permutation(size).astype(np.int32)
+    expected = source[places]
+    expect(bench.run(flat_sum(Form.GATHER, source, places), tasks=1 + size), source.sum(), "the total")
+    expect_array(places, expected, "the gathered values")
+
+
+@case(*EVERY_SCHEDULE)
+def inlined_items_have_their_own_locals(bench: Bench) -> None:
+    size = bench.size(8 * bench.width, 5_000, 300_000)
+    source = bench.random.integers(1 << 30, size=size, dtype=np.int32) >> np.arange(size, dtype=np.int32) % 31
+    rests = source[:, None] >> np.arange(0, 30, 2)
+    counts = [((rests & 3 == digit) & (rests != 0)).sum(axis=1) for digit in range(4)]
+    expected = np.where(source == 0, -1, np.max(counts, axis=0)).sum()
+    total = bench.run(flat_sum(Form.DIGITS, source, np.zeros(1, np.int32)), tasks=1 + size)
+    expect(total, expected, "the total")
+
+
+@case(MANY)
+def an_interleaved_item_reports_its_own_fault(bench: Bench) -> None:
+    size = bench.size(100 * bench.width, 50_000, 3_000_000)
+    places = np.zeros(size, np.int32)
+    places[bench.random.integers(size // 2)] = 77
+    error = bench.raises(IndexError, flat_sum(Form.GATHER, np.zeros(5, np.int32), places))
+    expect(str(error), "index 77 is out of bounds for axis 0 with size 5", "the message")
+    names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    expect(names[-1], "gather", "the end of the traceback")
