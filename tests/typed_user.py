@@ -1,0 +1,97 @@
+"""What a user might write. It is checked by `mypy`, which is strict here, and never run."""
+
+import math
+from typing import NamedTuple, assert_type
+
+import numpy as np
+from numpy.typing import NDArray
+
+import vkasync as va
+
+shapes = va.glsl("float twice(float x) { return 2 * x; }")
+
+
+class Body(NamedTuple):
+    place: va.vec3
+    mass: va.f32
+
+
+@va.task
+async def fib(n: int) -> int:
+    if n < 2:
+        return n
+    a, b = await va.join(fib(n - 1), fib(n - 2))
+    return a + b
+
+
+@va.task
+async def element(x: va.Array[va.f32], i: int) -> float:
+    return x[i]
+
+
+@va.task
+async def corner(x: va.Array2[va.u32]) -> int:
+    row, flat = x[0], x.reshape(-1)
+    row[0] = flat[1]
+    return x[0, 0] + row[1] + len(row[1:]) + x.shape[1]
+
+
+@va.task
+async def deep(x: va.Array3[int], y: va.Array4[float]) -> float:
+    assert_type(va.atomic_load(x[0, 0], 0), int)
+    assert_type(va.atomic_add(x, (0, 0, 0), 1), int)
+    return x[0, 1, 2] + x[0][1, 2:][0] + y[0, 1, 2, 3] + y[0, 1][0, 0] + y.size
+
+
+@va.task
+async def weigh(bodies: va.Array[Body], i: int, by: va.Const[int] = 2) -> float:
+    kept = va.local(va.u32, by)
+    kept[0] = va.atomic_add(kept, 1, 1) + va.bitcast(va.u32, 1.0) + va.random_u32(1, i)
+    grown = va.alloc(va.f32, i)
+    for value in grown:
+        assert_type(value, float)
+    va.free(grown)
+    assert_type(bodies[i], Body)
+    return bodies[i].mass * va.length(2 * bodies[i].place - va.vec3(1, 2, 3)) + math.sqrt(kept[0])
+
+
+@va.task(scope="subgroup")
+async def row_sum(x: va.Array2[float], row: int) -> float:
+    total = 0.0
+    for i in va.subgroup.range(x.shape[1]):
+        total += x[row, i]
+    return va.subgroup.sum(total)
+
+
+@va.task
+async def everything(x: va.Array[va.f32], channel: va.Channel[int], lock: va.Lock) -> tuple[int, float]:
+    await va.each(element(x, i) for i in range(len(x)))
+    assert_type(await va.sum(fib(i) for i in range(9)), int)
+    assert_type(await va.reduce(max, (element(x, i) for i in range(9)), 0.0), float)
+    assert_type(await va.join(fib(1), element(x[1:], 0)), tuple[int, float])
+    async with va.TaskGroup() as group, lock:
+        assert_type(await group.spawn(fib(3)), int)
+    async for item in channel:
+        assert_type(item, int)
+    index, _ = await va.select(channel.recv(), va.sleep(0.1))
+    return index, shapes.twice(1.0)
+
+
+def on_the_host(data: NDArray[np.float32], table: NDArray[np.uint32]) -> None:
+    assert_type(va.run(fib(3)), int)
+    assert_type(va.run(element(data, 0), device="simulator"), float)
+    assert_type(va.run(corner(table)), int)
+    assert_type(va.run(element(np.zeros(3, np.float32), i=0)), float)
+    assert_type(va.run(weigh(np.zeros(3, va.dtype(Body)), 0)), float)
+    va.run(deep(np.arange(8).reshape(2, 2, 2), np.ones((1, 2, 3, 4), np.float32)))
+    va.atomic_add(data, 0, 1.0)
+    assert_type(va.compile(fib).spirv, bytes)
+    with va.Executor() as executor:
+        resident = executor.array(data)
+        assert_type(executor.run(element(resident, 0)), float)
+        assert_type(executor.run(element(resident[1:], 0)), float)
+        assert_type(executor.run(row_sum(executor.zeros((2, 2)), 0)), float)
+    fib("three")  # type: ignore[arg-type]
+    fib()  # type: ignore[call-arg]
+    va.run(fib)  # type: ignore[arg-type]
+    element([1.0], 0)  # type: ignore[arg-type]
