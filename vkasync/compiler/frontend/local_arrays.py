@@ -16,7 +16,7 @@ from vkasync.compiler.builder import word_count
 from vkasync.compiler.frontend import task_bodies
 from vkasync.compiler.frontend.awaits import call_runtime, runtime_word
 from vkasync.compiler.frontend.context import FUNCTIONS, Context, NeedsAddress
-from vkasync.compiler.frontend.elements import cells_of, element_named, view
+from vkasync.compiler.frontend.elements import cells_of, element_named, refuse_shape, view
 from vkasync.compiler.frontend.types import scalars_of
 from vkasync.compiler.frontend.values import Array, Site, Value, known_number, operands_of
 from vkasync.compiler.ir import Buffer, Const, Op, Operand, Type
@@ -36,6 +36,7 @@ class _LaneSite(Site):
 
 
 def new_site(cx: Context, cls: type[Site], name: str, element: Value, size: Value) -> Site:
+    refuse_shape(cx, size)
     kind, length = element_named(cx, element), known_number(size)
     if not isinstance(length, int) or length < 0:
         cx.refuse(
