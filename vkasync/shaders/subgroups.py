@@ -5,13 +5,22 @@ Invariants:
   the owner's next release passes on.
 - A stretch that can be preempted runs only while the worker has a spare block, so stopping cannot fail. The
   spare goes back at the end of the round.
-- Owners are served in rotation. Preempted ones come first, as each holds a block, except after a fair turn.
+- Owners are served in rotation.
 """
 
 from typing import Any
 
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, any_lane, first_lane, linked, shuffle, sync_lanes
+from vkasync.compiler.intrinsics import (
+    Registers,
+    any_lane,
+    count_lanes,
+    first_lane,
+    linked,
+    rank_among,
+    shuffle,
+    sync_lanes,
+)
 from vkasync.compiler.passes.lockstep import LENGTH_SHIFT, together
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import allocate, free, words_of
@@ -22,8 +31,7 @@ SUBGROUPS: bool = linked("subgroups")
 
 
 class Rota(Registers):
-    next: u32  # the lane from which to look for an owner
-    fair: bool  # preempted stretches do not come first
+    next: u32  # the lane from which to look for an owner; 0 until one has been served in this round
 
 
 rota = Rota("rota")
@@ -36,7 +44,7 @@ def waits_for_lanes() -> bool:
 
 def begin_round() -> None:
     if SUBGROUPS:
-        together.spare, rota.next, rota.fair = 0, worker.fair_turns % WIDTH, worker.since_fair_turn == 0
+        together.spare, rota.next = 0, 0
 
 
 def end_round() -> None:
@@ -74,12 +82,13 @@ def serve() -> None:
 
 def _next_owner() -> u32:
     waiting = waits_for_lanes()
-    if STRETCHES.preempted:
-        preempted = waiting & (cpu.state in STRETCHES.preempted)
-        waiting = preempted if any_lane(preempted) & (not rota.fair) else waiting
     later = waiting & (cpu.lane >= rota.next)
+    if rota.next == 0:  # rounds start with different ones, by counts that outlast the dispatch
+        later = waiting & (
+            rank_among(waiting) == (worker.since_fair_turn + worker.fair_turns) % count_lanes(waiting)
+        )
     owner: u32 = first_lane(later if any_lane(later) else waiting)
-    rota.next, rota.fair = owner + 1, False
+    rota.next = owner + 1
     return owner
 
 
