@@ -15,7 +15,7 @@ from vkasync._types import ARRAY_RANKS
 LIST = "use a tuple, or for items that change, va.local(type, constant_size) or va.alloc(type, size)"
 DICT = "use a NamedTuple, or an array indexed by the key"
 SET = "use a tuple, the bits of an integer, or an array of flags"
-TEXT = "a task has no strings at run time: use numbers or an Enum, or write an f-string where it is shown"
+TEXT = "a task has no strings at run time: use numbers or an Enum, or write an f-string directly in print, raise or assert"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
@@ -50,7 +50,7 @@ _CALLS: dict[str, dict[str, str]] = {
         **_each("any all", "use a `for` loop with `break`"),
         **_each("map filter iter next", _LOOP),
         **_each("str repr format chr hex", TEXT),
-        **_each("open input print", _HOST),
+        **_each("open input", _HOST),
     },
     "numpy": {
         "": BY_ELEMENT + "; for one number, use the math module",
