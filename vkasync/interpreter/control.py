@@ -14,8 +14,8 @@ from vkasync.compiler.frontend.values import Tuple
 from vkasync.compiler.ir import Const
 from vkasync.interpreter.children import Clause, TaskGroup, as_awaitable, result_of
 from vkasync.interpreter.facts import Fact, Table
-from vkasync.interpreter.ports import checkpoint, give_way
-from vkasync.interpreter.scheduler import Body, current, ends_run
+from vkasync.interpreter.ports import checkpoint, give_way, lend_turn
+from vkasync.interpreter.scheduler import LONG_LOOP, Body, current, ends_run
 
 _LONGEST_UNBROKEN = 64  # rounds of a constant loop
 
@@ -65,10 +65,11 @@ class Control(dict[int, Any]):
         return True
 
     def watch(self, key: int) -> bool:
-        """A plain function cannot suspend, but a timeout can still end it."""
-        if current.run.fuel % 256 == 0:
-            current.run.check()
-        current.run.fuel -= 1
+        """For a loop in a plain function."""
+        run = current.run
+        run.fuel -= 1
+        if run.fuel < -LONG_LOOP and not _is_short(loop := self._fact(key)):
+            lend_turn(loop)
         return True
 
     def receiving(self, key: int, channel: Any) -> _Receiving:

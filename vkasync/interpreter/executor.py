@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-import math
 import os
-import time
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from vkasync._errors import DeviceError
-from vkasync._task import Call
+from vkasync._task import Call, Task
 from vkasync.device.interface import Device, DeviceInfo
 from vkasync.device.selection import describe_device, offered_width, resolve_width
 from vkasync.executor.connection import Connection
-from vkasync.executor.executor import _LEAST_MEMORY, _MOST_WORKGROUPS, Executor, _duration, _whole
+from vkasync.executor.executor import Executor
+from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
 from vkasync.executor.programs import require_call, require_flag
 from vkasync.executor.run import Stats
-from vkasync.interpreter.debugger import hide_from_debugger
+from vkasync.executor.service.columns import table_of
+from vkasync.executor.service.futures import Future
+from vkasync.interpreter.background import Background
+from vkasync.interpreter.jobs import Job, Shared
 from vkasync.interpreter.memory import HostMemory
-from vkasync.interpreter.submission import Settings, Submission
 
 _R = TypeVar("_R")
-_STEPS_PER_TURN = 16
-_LONGEST_NAP = 0.01
 
 
 class PythonExecutor(Executor):
-    """`run` works in the caller's thread, where a debugger expects it."""
+    """It checks the options that are about dispatches, and has no use for them."""
 
     def __init__(
         self,
@@ -35,23 +35,26 @@ class PythonExecutor(Executor):
         workgroups: int | None = None,
         memory: int | None = None,
         slice_ms: float | None = 500,
-        *,
+        resident: bool = False,
         checks: bool = True,
         seed: int | None = None,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        _whole("workgroups", workgroups, 1, _MOST_WORKGROUPS)
-        _duration("slice_ms", slice_ms, may_be_zero=False)
+        whole("workgroups", workgroups, 1, MOST_WORKGROUPS)
+        duration("slice_ms", slice_ms, may_be_zero=False)
+        require_flag("resident", resident)
         if trace is not None:
             raise DeviceError('device="python" has no workers to trace; use a GPU or device="simulator"')
-        self._info = describe_device(device)
-        self._settings = Settings(
+        self._info, self._is_resident = describe_device(device), False
+        self._connection = Connection(cast(Device, HostMemory()))
+        self._shared = Shared(
+            self._connection,
             offered_width(self._info, resolve_width(subgroup_size)),
             require_flag("checks", checks),
-            _whole("memory", memory, _LEAST_MEMORY),
-            _whole("seed", seed, -math.inf),
+            whole("memory", memory, LEAST_MEMORY),
+            whole("seed", seed),
         )
-        self._connection, self._totals = Connection(cast(Device, HostMemory())), Stats()
+        self._background = Background()
 
     @property
     def device(self) -> DeviceInfo:
@@ -59,33 +62,22 @@ class PythonExecutor(Executor):
 
     @property
     def subgroup_size(self) -> int:
-        return self._settings.width
+        return self._shared.width
 
     @property
     def stats(self) -> Stats:
-        return replace(self._totals)
+        return replace(self._shared.stats)
 
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
-        call, timeout = require_call(call), _duration("timeout", timeout, may_be_zero=True)
-        with self._connection.turn():
-            submission = Submission(self._connection, call, self._settings)
-        if timeout is not None:
-            submission.set_timeout(timeout)
-        hide_from_debugger()
-        try:
-            while not submission.run.is_over:
-                if idle := self._advance(submission):
-                    time.sleep(min(idle, _LONGEST_NAP))
-        finally:
-            submission.run.abandon()
-        with self._connection.turn():
-            result: _R = submission.outcome()
-        return result
+        call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
+        return cast(_R, Job(self._shared, [call]).finish(timeout)[0])
 
-    def _advance(self, submission: Submission) -> float:
-        run = submission.run
-        with self._connection.turn():
-            idle = run.advance(_STEPS_PER_TURN)
-            self._totals.tasks, run.tasks = self._totals.tasks + run.tasks, 0
-            self._totals.peak_memory = max(self._totals.peak_memory, run.peak_bytes)
-        return idle
+    def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
+        call, priority = require_call(call), whole("priority", priority) or 0
+        return self._background.add(
+            Job(self._shared, [call], whole("memory", memory, LEAST_MEMORY)), priority
+        )
+
+    def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
+        table = table_of(task, iterables, keywords)
+        return Job(self._shared, [table.call(row) for row in range(len(table.items))]).finish(is_map=True)

@@ -17,6 +17,7 @@ from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Scalar, Tuple, Value, leaves, operands_of
 from vkasync.compiler.ir import Type, Var
 from vkasync.interpreter.facts import Fact, Given, GivenContext, Table
+from vkasync.interpreter.ports import lend_turn
 from vkasync.interpreter.translate import PythonCall, to_python
 from vkasync.interpreter.values import (
     NotThatConstant,
@@ -85,7 +86,9 @@ class Operation:
                 cx.execute([node])
             else:
                 self.result = cx.evaluate(node)
-        self._run = to_python(operands_of(self._inputs), cx.out, operands_of(self.result))
+        self._run = to_python(
+            operands_of(self._inputs), cx.out, operands_of(self.result), partial(lend_turn, fact)
+        )
         self._gives_objects = any(isinstance(each, Static) and each != NONE for each in leaves(self.result))
 
     def __call__(self, *values: Any) -> Any:

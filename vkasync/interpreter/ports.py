@@ -27,6 +27,12 @@ def checkpoint(where: Fact) -> None:
         raise cancelled()
 
 
+def lend_turn(loop: Fact) -> None:
+    current.run.lend_turn()
+    if not loop.protected:
+        checkpoint(loop)
+
+
 async def give_way() -> None:
     current.run.fiber.wake()
     await suspend()
@@ -46,7 +52,9 @@ class _Wait:
     def decide(self, index: int, value: Any) -> None:
         self.outcome, run = (index, value), self.fiber.run
         self.withdraw()
-        if run.waiting.pop(self.fiber, None) or run.sleepers.pop(self.fiber, None):
+        if self.fiber in run.waiting or self.fiber in run.sleepers:
+            run.waiting.pop(self.fiber, None)
+            run.sleepers.pop(self.fiber, None)
             self.fiber.wake()
 
 

@@ -30,10 +30,16 @@ Body = Coroutine[Any, Any, Any]
 Ending = Callable[[Any, BaseException | None], None]
 
 FUEL = 200  # rounds of loops and awaits between preemptions
+LONG_LOOP = 2000  # rounds after which a loop that cannot suspend lends its turn
 NESTING = 100  # of tasks in one fiber
 _FRAME_BYTES = 32  # what a task counts for against `memory`
 _MOST_FRAMES, _MOST_BYTES = 400_000, 1 << 30  # without a `memory`
 _OLDEST_FORKS_TURN = 512
+_MOST_LENDERS = 3
+
+
+class _Over(BaseException):
+    """Unwinds a task whose run ended while it lent its turn."""
 
 
 class _Current(threading.local):
@@ -111,12 +117,13 @@ class Run:
         self.forks: deque[Steppable] = deque()
         self.turns: deque[Steppable] = deque()
         self.fibers: dict[Fiber, None] = {}
-        self.waiting: dict[Fiber, WaitSite] = {}
+        self.waiting: dict[Fiber, WaitSite | None] = {}  # None for a wait that the host can end
+        self.replies: deque[Callable[[], None]] = deque()  # from other threads
         self.sleepers: dict[Fiber, float] = {}
         self.allocations: set[Block] = set()
         self.fiber: Fiber
         self.fuel = self.tasks = self.frames = self.allocated = self.peak_bytes = self.depth = 0
-        self.check, self.is_over = check, False
+        self._check, self._lenders, self.is_over = check, 0, False
         self.result: Any = None
         self.error: BaseException | None = None
         self._memory, self._steps, self._next_alarm = memory, 0, 0.0
@@ -125,7 +132,8 @@ class Run:
         self._failing: Fiber | None = None
 
     def end(self, result: Any, error: BaseException | None) -> None:
-        self.is_over, self.result, self.error = True, result, error
+        if not self.is_over:
+            self.is_over, self.result, self.error = True, result, error
 
     def fail_through(self, fiber: Fiber, error: BaseException) -> None:
         self._failing, fiber.error = fiber, error
@@ -146,18 +154,14 @@ class Run:
     def advance(self, steps: int) -> float:
         """Gives for how many seconds it has nothing to do."""
         outer, hooks = vars(current).copy(), sys.get_asyncgen_hooks()
-        current.run, self.depth = self, sum(1 for _ in _callers())
+        current.run = self
         sys.set_asyncgen_hooks(None, None)  # or an event loop in this thread would adopt the generators
         try:
-            self.check()
-            self._wake_sleepers()
-            while not self.is_over and (self._failing or (steps > 0 and (self.forks or self.turns))):
-                self._next().step()
-                steps -= 1
+            self._take_steps(steps)
             if self.is_over or self.forks or self.turns:
                 return 0
-            if not self.sleepers:
-                raise deadlock_at(Counter(self.waiting.values()))
+            if not self.sleepers and all(self.waiting.values()):
+                raise deadlock_at(Counter(filter(None, self.waiting.values())))
             return max(self._next_alarm - time.monotonic(), 0)
         except BaseException as error:
             self.end(None, error)
@@ -167,8 +171,30 @@ class Run:
             vars(current).clear()
             vars(current).update(outer)
 
+    def _take_steps(self, steps: int) -> None:
+        self.depth = sum(1 for _ in _callers())
+        self._check()
+        self._wake_sleepers()
+        while self.replies:
+            self.replies.popleft()()
+        while not self.is_over and (self._failing or (steps > 0 and (self.forks or self.turns))):
+            self._next().step()
+            steps -= 1
+
+    def lend_turn(self) -> None:
+        """For a loop that cannot suspend: other tasks take some steps on top of it."""
+        fiber, depth = self.fiber, self.depth
+        self._lenders += 1
+        try:
+            self._take_steps(FUEL if self._lenders <= _MOST_LENDERS else 0)
+        finally:
+            self.fiber, self.depth, self.fuel, self._lenders = fiber, depth, 0, self._lenders - 1
+        if self.is_over:
+            raise _Over
+
     def abandon(self) -> None:
         """No `finally` block runs."""
+        self.is_over = True
         while self.fibers:
             self.fibers.popitem()[0].close()
 

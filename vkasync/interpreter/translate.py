@@ -17,6 +17,7 @@ from vkasync.compiler.task_ir import HEALTHY, Discard, Fail, Return
 from vkasync.device.simulator import scalars
 from vkasync.device.simulator.operations import computation, literal
 from vkasync.interpreter import memory
+from vkasync.interpreter.scheduler import LONG_LOOP
 
 _NAMES: dict[str, Any] = {
     **vars(scalars),
@@ -51,12 +52,15 @@ def _update(op: Op, kind: Type, low: int, high: int, index: int, *values: Any) -
     return old
 
 
-def to_python(inputs: Sequence[Operand], body: list[Stmt], outputs: Sequence[Operand]) -> Callable[..., Any]:
+def to_python(
+    inputs: Sequence[Operand], body: list[Stmt], outputs: Sequence[Operand], in_long_loop: Callable[[], None]
+) -> Callable[..., Any]:
     """The function takes a value for each input, and gives a list of the outputs' values."""
     writer = _Writer()
+    writer.namespace["in_long_loop"] = in_long_loop
     lines = [
         f"def operation({writer.targets(inputs)}):",
-        f"    {writer.name(HEALTHY)} = True",
+        f"    {writer.name(HEALTHY)}, rounds = True, 0",
         *writer.indented(structure(body)),
         f"    return [{writer.names(outputs)}]",
     ]
@@ -101,7 +105,9 @@ class _Writer:
                     *self.indented(otherwise),
                 )
             case ir.Loop(body):
-                yield from ("while True:", *self.indented(body))
+                yield "while True:"
+                yield f"    if (rounds := rounds + 1) % {LONG_LOOP} == 0: in_long_loop()"
+                yield from self.indented(body)
             case ir.Break():
                 yield "break"
             case Fail(fault, details):

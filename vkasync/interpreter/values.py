@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from vkasync.compiler.fold import normalise
-from vkasync.compiler.frontend.types import ReferenceType, Static, parts_of
+from vkasync.compiler.frontend.types import ReferenceType, Static, ValueType, parts_of
 from vkasync.compiler.frontend.values import (
     Array,
     Literal,
@@ -72,6 +72,10 @@ def _tuple(cls: Any, items: Iterator[Any]) -> tuple[Any, ...]:
     return tuple.__new__(cls or tuple, items)
 
 
+def template_of(kind: ValueType) -> Value:
+    return assemble(kind, iter(variables_for(kind, "")))
+
+
 def as_input(template: Value) -> Value:
     """The template with variables of its own. Numbers that are known stay so."""
 
@@ -80,7 +84,7 @@ def as_input(template: Value) -> Value:
             return Literal(leaf.options, leaf.selector and Var("", Type.U32), leaf.named)
         if isinstance(leaf, Static) or (isinstance(leaf, Scalar) and isinstance(leaf.operand, Const)):
             return leaf
-        return assemble(leaf.type, iter(variables_for(leaf.type, "")))
+        return template_of(leaf.type)
 
     return map_leaves(template, fresh)
 

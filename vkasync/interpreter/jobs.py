@@ -1,0 +1,141 @@
+"""A submission, or all those of one `map`. Arguments and results make the same journey as to any device."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from vkasync._task import Call
+from vkasync.compiler.fold import to_bytes
+from vkasync.compiler.frontend.types import parts_of
+from vkasync.executor import marshal
+from vkasync.executor.connection import Connection
+from vkasync.executor.program import Program
+from vkasync.executor.programs import constants_of
+from vkasync.executor.run import Stats
+from vkasync.executor.service.claims import Claims
+from vkasync.executor.transfers import Transfers
+from vkasync.interpreter.debugger import hide_from_debugger, with_users_frames
+from vkasync.interpreter.programs import Watched, program_for
+from vkasync.interpreter.scheduler import Fiber, Run
+from vkasync.interpreter.sites import Sites
+from vkasync.interpreter.values import add_parts, conform, from_parts, template_of
+
+STEPS_PER_TURN = 16
+LONGEST_NAP = 0.002
+
+
+@dataclass
+class Shared:
+    """What an executor's jobs have in common. Tasks run only while their thread has the connection's turn."""
+
+    connection: Connection
+    width: int
+    checks: bool
+    memory: int | None
+    seed: int | None
+    stats: Stats = field(default_factory=Stats)
+    claims: Claims = field(default_factory=Claims)
+
+
+def nap(seconds: float) -> None:
+    if seconds or threading.active_count() > 1:  # locks are not fair
+        time.sleep(min(seconds, LONGEST_NAP))
+
+
+class Job:
+    def __init__(self, shared: Shared, calls: Sequence[Call[Any]], memory: int | None = None) -> None:
+        self._shared, self._timeout = shared, (0.0, float("inf"))
+        found = [program_for(call._task, constants_of(call), shared.width, shared.checks) for call in calls]
+        with shared.connection.turn():
+            self._transfers = Transfers(shared.connection)
+            arguments = [self._arguments(call, each.program) for call, each in zip(calls, found, strict=True)]
+            for block, offset, data in self._transfers.upload():
+                shared.connection.device.write(block, offset, memoryview(data))
+        self._give_back = shared.claims.hold(self._transfers.written())
+        memory = min(filter(None, (memory, shared.memory)), default=None)
+        self._programs = [each.program for each in found]
+        self._runs = [self._start(*each, memory) for each in zip(calls, found, arguments, strict=True)]
+        self._open = self._runs
+
+    def _arguments(self, call: Call[Any], program: Program) -> dict[str, Any]:
+        constants, data = constants_of(call), marshal.encode_arguments(call, program, self._transfers)
+        kinds = {name: kind for name, kind in program.signature.parameters.items() if name not in constants}
+        parts = marshal.numbers_in(data, [part for kind in kinds.values() for part in parts_of(kind)])
+        return constants | {name: from_parts(template_of(kind), parts) for name, kind in kinds.items()}
+
+    def _start(self, call: Call[Any], watched: Watched, arguments: dict[str, Any], memory: int | None) -> Run:
+        run, bound = Run(memory, self._shared.seed, self._check), call._task._signature.bind_partial()
+        bound.arguments.update(arguments)
+        Fiber(run, Sites.of(watched.root).function(*bound.args, **bound.kwargs), None, run.end).wake()
+        run.tasks += 1
+        return run
+
+    def _check(self) -> None:
+        self._shared.connection.require_open()
+        if time.perf_counter() >= self._timeout[1]:
+            raise TimeoutError(f"the run did not finish within timeout={self._timeout[0]} s")
+
+    @property
+    def is_over(self) -> bool:
+        return not self._open
+
+    def advance(self, steps: int = STEPS_PER_TURN) -> float:
+        """Gives for how many seconds it has nothing to do."""
+        stats, idle = self._shared.stats, LONGEST_NAP
+        for run in self._open:
+            with self._shared.connection.turn():
+                idle = min(idle, run.advance(steps))
+                stats.tasks, run.tasks = stats.tasks + run.tasks, 0
+                stats.peak_memory = max(stats.peak_memory, run.peak_bytes)
+                if run.is_over:
+                    run.abandon()
+            if isinstance(run.error, KeyboardInterrupt):
+                raise with_users_frames(run.error)
+        self._open = [run for run in self._open if not run.is_over]
+        return idle
+
+    def finish(self, timeout: float | None = None, *, is_map: bool = False) -> list[Any]:
+        """In this thread, where a debugger expects it."""
+        if timeout is not None:
+            self._timeout = timeout, time.perf_counter() + timeout
+        try:
+            hide_from_debugger()
+            while not self.is_over:
+                nap(self.advance())
+            return self.results(is_map=is_map)
+        finally:
+            self.close()
+
+    def results(self, *, is_map: bool = False) -> list[Any]:
+        """It changes the NumPy arguments only if every call has succeeded."""
+        for item, run in enumerate(self._runs):
+            if run.error is not None:
+                if is_map:
+                    run.error.add_note(f"In item {item} of the map.")
+                raise with_users_frames(run.error)
+        with self._shared.connection.turn():
+            self._transfers.download()
+            return list(map(self._result, self._runs, self._programs))
+
+    def _result(self, run: Run, program: Program) -> Any:
+        kind, parts = program.signature.result, list[Any]()
+        add_parts(template := template_of(kind), conform(template, run.result), parts)
+        numbers = (
+            each if isinstance(each, int | float) else 0 for each in parts
+        )  # decoding refuses a channel
+        self._transfers.heap = list(run.allocations)
+        return marshal.decode_result(
+            b"".join(map(to_bytes, parts_of(kind), numbers)), program, self._transfers
+        )
+
+    def close(self) -> None:
+        with self._shared.connection.turn():
+            for run in self._runs:
+                run.abandon()
+                run.error = None  # or the exception and the arrays would be in a cycle
+            self._open = []
+        self._give_back()
