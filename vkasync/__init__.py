@@ -8,6 +8,7 @@ from asyncio import CancelledError
 from vkasync._compile import Compiled, ResumeState, compile
 from vkasync._errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
 from vkasync._glsl import Glsl, glsl
+from vkasync._host import HostFunction, host
 from vkasync._language import (
     alloc,
     atomic_add,
@@ -75,6 +76,7 @@ from vkasync.device.selection import list_devices as devices
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.executor import Executor, run
 from vkasync.executor.run import Stats
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.futures import Future
 
 __version__ = "0.1.0"
@@ -102,6 +104,8 @@ __all__ = [
     "Future",
     "Glsl",
     "Handle",
+    "HostChannel",
+    "HostFunction",
     "Lock",
     "Locks",
     "Mask",
@@ -136,6 +140,7 @@ __all__ = [
     "f64",
     "free",
     "glsl",
+    "host",
     "i8",
     "i16",
     "i32",
