@@ -18,15 +18,17 @@ import sys
 import typing
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from vkasync._glsl import Glsl, GlslFunction
+from vkasync._host import HostFunction
 from vkasync._task import Scope, Task
 from vkasync.compiler import source
 
-_Code = FunctionType | Task[..., Any]
+_Marked = Task[..., Any] | HostFunction[..., Any]
+_Code = FunctionType | _Marked
 _WORD = re.compile(r"\w+")
 
 
@@ -40,7 +42,7 @@ class _Record(NamedTuple):
     code: bytes
     lines: list[str]
     qualname: str
-    scope: Scope | None  # None for a plain function
+    kind: Scope | Literal["host", "plain"]
     globals: dict[str, Any]
     closure: dict[str, Any]
     namespace: dict[str, Any]
@@ -56,10 +58,10 @@ class _Method(NamedTuple):
 
 
 #: A worker is sent the same task again and again. Giving the same object saves compiling it each time.
-_received: collections.deque[tuple[list[_Record], Task[..., Any]]] = collections.deque(maxlen=64)
+_received: collections.deque[tuple[list[_Record], _Code]] = collections.deque(maxlen=64)
 
 
-def reduce_task(task: Task[..., Any]) -> str | tuple[Any, ...]:
+def reduce_task(task: _Marked) -> str | tuple[Any, ...]:
     if _is_importable(task):
         return task._function.__qualname__
     packer = _Packer()
@@ -79,7 +81,7 @@ def _is_importable(thing: Any) -> bool:
 
 
 def _function_of(code: _Code) -> FunctionType:
-    return code._function if isinstance(code, Task) else code
+    return code if isinstance(code, FunctionType) else code._function
 
 
 def _closure_of(function: FunctionType) -> dict[str, Any]:
@@ -91,7 +93,9 @@ def _closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    yield from (
+        each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _global_names(inner)
@@ -152,7 +156,7 @@ class _Packer:
     def pack(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             return _Link(value.__name__)
-        if isinstance(value, FunctionType | Task) and not _is_importable(value):
+        if isinstance(value, FunctionType | Task | HostFunction) and not _is_importable(value):
             if value not in self.code:
                 self.code.append(value)
             return _Link(self.code.index(value))
@@ -168,19 +172,23 @@ class _Packer:
     def method(self, function: FunctionType) -> _Method:
         code, scope = function.__code__, function.__globals__
         needed = _names_needed(function, scope).difference(_global_names(code))
-        names = {name: scope[name] for name in needed if not isinstance(scope[name], FunctionType | Task)}
+        names = {
+            name: scope[name]
+            for name in needed
+            if not isinstance(scope[name], FunctionType | Task | HostFunction)
+        }
         source.note_travelling(code, source.remember(function), names)
         return _Method(marshal.dumps(code), source.remember(function), self._each(names))
 
     def record(self, code: _Code) -> _Record:
-        function, namespace = _function_of(code), code._namespace if isinstance(code, Task) else {}
+        function, namespace = _function_of(code), getattr(code, "_namespace", {})
         closure = _closure_of(function)
         names = _names_needed(function, function.__globals__ | namespace | closure)
         return _Record(
             code=marshal.dumps(function.__code__, 2),  # later versions depend on reference counts
             lines=source.remember(function),
             qualname=function.__qualname__,
-            scope=code._scope if isinstance(code, Task) else None,
+            kind=code._scope if isinstance(code, Task) else "plain" if code is function else "host",
             globals=self._each(function.__globals__, {"__name__", *names} - closure.keys()),
             closure=self._each(closure),
             namespace=self._each(namespace, names),
@@ -190,10 +198,10 @@ class _Packer:
         )
 
 
-def _rebuild(python: str, records: list[_Record], methods: list[_Method]) -> Task[..., Any]:
+def _rebuild(python: str, records: list[_Record], methods: list[_Method]) -> _Code:
     if python != sys.implementation.cache_tag:
         raise TypeError(
-            f"the task {records[0].qualname} was pickled by {python}, and this is {sys.implementation.cache_tag}; "
+            f"{records[0].qualname} was pickled by {python}, and this is {sys.implementation.cache_tag}; "
             "use one version of Python, or define the task in a module that both can import"
         )
     for code, lines, names in methods:
@@ -204,7 +212,6 @@ def _rebuild(python: str, records: list[_Record], methods: list[_Method]) -> Tas
     built = [*map(_outline, records)]
     for each, record in zip(built, records, strict=True):
         _fill(each, record, built)
-    assert isinstance(built[0], Task)
     _received.append((records, built[0]))
     return built[0]
 
@@ -216,22 +223,22 @@ def _outline(record: _Record) -> _Code:
     function = FunctionType(code, {"__name__": record.globals.get("__name__")}, closure=cells)
     function.__qualname__ = record.qualname
     source.adopt(function, record.lines)
-    return function if record.scope is None else Task(function, {}, record.scope)
+    if record.kind == "plain":
+        return function
+    return HostFunction(function, {}) if record.kind == "host" else Task(function, {}, record.kind)
 
 
 def _fill(code: _Code, record: _Record, built: list[_Code]) -> None:
     function = _function_of(code)
     function.__globals__.update(_unpack_each(record.globals, built))
-    function.__annotations__ = _unpack_each(record.annotations, built)
+    function.__annotations__.update(_unpack_each(record.annotations, built))
     function.__defaults__ = _unpack(record.defaults, built)
     function.__kwdefaults__ = _unpack_each(record.keyword_defaults, built)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         if name in record.closure:
             cell.cell_contents = _unpack(record.closure[name], built)
-    if isinstance(code, Task):
-        Task.__init__(
-            code, function, _unpack_each(record.namespace, built), code._scope
-        )  # now with its defaults
+    if not isinstance(code, FunctionType):
+        code._namespace, code._signature = _unpack_each(record.namespace, built), inspect.signature(function)
 
 
 def _unpack(value: Any, built: list[_Code]) -> Any:
