@@ -34,9 +34,17 @@ async def is_even(lock: int) -> bool:
 async def is_odd(n: int) -> bool:
     return False if n == 0 else await is_even(n - 1)
 
+@va.host
+def digits(n: int) -> int:
+    return len(str(n))
+
 @va.task
 async def answer(n: int, *, by: int = 2) -> tuple[bool, int]:
     return await is_even(n), stepped(n, by)
+
+@va.task
+async def asks_the_host(n: int) -> int:
+    return await digits(n)
 
 class Side(enum.Enum):
     LEFT, RIGHT = 1, 2
@@ -82,6 +90,10 @@ def test_plain_pickle_carries_tasks_functions_and_source(script):
     with pytest.raises(ZeroDivisionError) as caught:
         simulate(answer(4, by=0))
     assert traceback.extract_tb(caught.value.__traceback__)[-1].line.startswith("return int(STEPS")
+
+
+def test_host_functions_travel_with_their_task(script):
+    assert simulate(pickle.loads(pickle.dumps(script["asks_the_host"](12345)))) == 5
 
 
 def test_a_closure_is_the_same_task_until_its_values_change():
