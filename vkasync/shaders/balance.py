@@ -183,6 +183,9 @@ def _steal() -> None:
     takes_one = RANGES and any_lane(meant_for_workers)
     if takes_one and 2 * idle < WIDTH:
         return
+    if takes_one and victim == worker.index and fan.unanswered < TUNING.fan_patience:
+        fan.unanswered += 1  # it could not pass a piece on, as its offer is in use
+        return
     chosen = _at_random(meant_for_workers) if takes_one else 0
     task = offers.take(victim, not takes_one or cpu.lane == chosen, not takes_one)
     trace.stole(victim, task)

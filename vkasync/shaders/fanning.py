@@ -24,6 +24,7 @@ _NEXT, _END, _STRIDE = (HEAD - 1 + word for word in (NEXT, END, STRIDE))
 class Fan(Registers):
     task: u32
     workers: u32
+    unanswered: u32  # rounds for which this worker, idle, has left its pieces on offer
 
 
 fan = Fan("fan")
@@ -39,7 +40,7 @@ def spread() -> u32:
     for _ in range(2):
         # A worker's share is a whole number of its lanes' loads.
         least = max(grain * WIDTH, 1)
-        share = ((end - first - 1) // (workers * least) + 1) * least
+        share = ((end - first - 1) // least // workers + 1) * least
         shares = (end - first - 1) // share + 1
         if shares == 1 and grain == 0:
             break
@@ -56,6 +57,7 @@ def spread() -> u32:
             mine[_NEXT], mine[_END] = first + before * share, min(first + after * share, end)
             mine[Head.NEWER] = after - before
         offers.publish(piece | offers.ALONE if piece != 0 and cpu.lane != 0 else 0)
+        fan.unanswered = 0
         sync_lanes()  # hands piece 0 back to all lanes
         workers, end = 1, first + share
     return own
@@ -71,10 +73,12 @@ def _divide(task: u32, state: u32, pieces: u32) -> u32:
     words, total, inputs = words_of(task), row(state, Row.TOTAL_WORDS), row(state, Row.INPUTS)
     size_class, index = class_of(row(state, Row.BLOCK_WORDS)), cpu.lane
     needs_block = 0 < index < pieces
-    block = allocate(size_class, False) if needs_block else 0
-    if any_lane(needs_block and block == 0):
-        if block != 0:
-            free(block, size_class)
+    # Lane 0 takes a block too, because NVIDIA merges the lanes' adds to the heap's cursor only if all take part.
+    block = allocate(size_class, False) if index < pieces else 0
+    lacks_memory = any_lane(needs_block and block == 0)
+    if block != 0 and (lacks_memory or index == 0):
+        free(block, size_class)
+    if lacks_memory:
         return 0
 
     # With no totals to combine, every piece returns to the root and is freed when it starts.

@@ -50,7 +50,7 @@ def look_at_lanes() -> None:
 
 
 def keeps_its_work() -> bool:
-    return RANGES and pace.in_bulk and not (pace.is_ripe or pace.robbed)
+    return RANGES and pace.in_bulk and not (pace.is_ripe or (TUNING.cascade and pace.robbed))
 
 
 def spares_idle_lanes() -> bool:

@@ -40,6 +40,7 @@ def forget_work() -> None:
     pacing.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
+    fan.unanswered = 0
     regrouping.take_up(0)
 
 

@@ -18,7 +18,7 @@ from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.passes.machine import TASKS
 from vkasync.compiler.passes.unrolling import unroll_short_loops
-from vkasync.compiler.task_ir import Await, Return, TaskCode
+from vkasync.compiler.task_ir import RESUMED, Await, Register, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _MOST_INTERLEAVED = 640  # in fuel, of all the items together
@@ -48,14 +48,20 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 
 
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
-    items = [callee for callee in task.callees() if not callee.combine]
-    if any(each.together for item in items for each in (item, *item.callees())):
+    if _reaches_a_subgroup_task(task):
         task.grain = 0
     for body in list(_bodies(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop) and _inline(each, calls)]:
             if not any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)):
                 task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
             body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+
+
+def _reaches_a_subgroup_task(task: TaskCode) -> bool:
+    reached = [task]
+    for each in reached:
+        reached += (callee for callee in dict.fromkeys(each.callees()) if callee not in reached)
+    return any(each.together for each in reached)
 
 
 def _bodies(body: list[Stmt]) -> Iterator[list[Stmt]]:
@@ -105,6 +111,7 @@ def _interleaved(loop: ItemLoop, position: Var, end: Var, stride: Var) -> list[S
         or not can_clone(item)
         or any(isinstance(each, Loop | Return) for each in inner)
         or not any(isinstance(each, Instr) and each.element and each.target for each in inner)
+        or any(isinstance(each, Register) and each not in (TASKS, RESUMED) for each in written)
         or not inputs & written <= {position, *loop.total}
     ):
         return []
