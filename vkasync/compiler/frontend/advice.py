@@ -15,7 +15,7 @@ from vkasync._types import ARRAY_RANKS
 LIST = "use a tuple, or for items that change, va.local(type, constant_size) or va.alloc(type, size)"
 DICT = "use a NamedTuple, or an array indexed by the key"
 SET = "use a tuple, the bits of an integer, or an array of flags"
-TEXT = "a task has no strings at run time: use numbers or an Enum, or write an f-string directly in print, raise or assert"
+TEXT = "a task holds no strings: use numbers or an Enum, or an f-string directly in print, raise or assert"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
