@@ -84,6 +84,11 @@ def atomic_add_release(array: Any, index: int, value: int) -> Any:
     _device_only()
 
 
+def atomic_cas_release(array: Any, index: int, expected: int, new: int) -> Any:
+    """`Op.ATOMIC_CAS_RELEASE`."""
+    _device_only()
+
+
 select = Primitive(Op.SELECT, Type.U32)
 raw_divide = Primitive(Op.DIV)
 raw_remainder = Primitive(Op.REM)

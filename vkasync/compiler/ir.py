@@ -174,6 +174,7 @@ class Op(Enum):
     # An integer add that is itself the release. After a fence and a plain add, the acquirer is not ordered
     # after the add, so it could not put the word to another use.
     ATOMIC_ADD_RELEASE = auto()
+    ATOMIC_CAS_RELEASE = auto()  # likewise, if it swaps
 
     # One lane's fences on device memory, at device scope; they may stand in divergent flow.
     RELEASE = auto()  # makes earlier writes available; pairs through any later atomic write by this lane
@@ -204,6 +205,8 @@ class Op(Enum):
 
 COLLECTIVES = frozenset(op for op in Op if Op.ANY.value <= op.value <= Op.LANE_MAX.value)
 ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
+SWAPS = frozenset({Op.ATOMIC_CAS, Op.ATOMIC_CAS_RELEASE})
+RELEASING = frozenset({Op.ATOMIC_ADD_RELEASE, Op.ATOMIC_CAS_RELEASE})
 #: Operations that matter even when nobody reads their target.
 EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES}
 MAX_PARAMETERS = 32

@@ -13,6 +13,7 @@ from vkasync.compiler.ir import (
     ATOMICS,
     MAX_PARAMETERS,
     NOWHERE,
+    SWAPS,
     Break,
     Const,
     If,
@@ -201,7 +202,7 @@ def _check_access(instr: Instr) -> None:
         allowed = _NUMBERS if op in _FLOAT_ATOMICS else _INTEGERS
         _require(element in allowed, f"there is no such atomic on {element}")
 
-    inputs = 0 if op in (Op.LOAD, Op.ATOMIC_LOAD) else 2 if op is Op.ATOMIC_CAS else 1
+    inputs = 0 if op in (Op.LOAD, Op.ATOMIC_LOAD) else 2 if op in SWAPS else 1
     _require(len(instr.args) == len(place) + inputs, f"expected {len(place) + inputs} operands")
     if op in (Op.STORE, Op.ATOMIC_STORE):
         _require(instr.target is None, "gives no value")

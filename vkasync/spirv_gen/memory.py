@@ -8,7 +8,7 @@ Invariants:
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import ATOMICS, Buffer, Instr, Op, Type
+from vkasync.compiler.ir import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder
@@ -27,6 +27,7 @@ _SIGNED_AND_UNSIGNED_ATOMICS = {
     Op.ATOMIC_OR: (spec.OpAtomicOr, spec.OpAtomicOr),
     Op.ATOMIC_XOR: (spec.OpAtomicXor, spec.OpAtomicXor),
     Op.ATOMIC_CAS: (spec.OpAtomicCompareExchange, spec.OpAtomicCompareExchange),
+    Op.ATOMIC_CAS_RELEASE: (spec.OpAtomicCompareExchange, spec.OpAtomicCompareExchange),
 }
 _FENCES = {
     Op.RELEASE: Semantics.Release | Semantics.MakeAvailable | Semantics.UniformMemory,
@@ -84,7 +85,7 @@ class Accesses:
     def _atomic(self, out: Builder, instr: Instr, operands: list[int]) -> int:
         element = instr.element
         assert element is not None
-        semantics = _FENCES[Op.RELEASE] if instr.op is Op.ATOMIC_ADD_RELEASE else Semantics.Relaxed
+        semantics = _FENCES[Op.RELEASE] if instr.op in RELEASING else Semantics.Relaxed
         order = [out.word(Scope.Device), out.word(semantics)]
         if element.is_float and instr.op is Op.ATOMIC_ADD:
             out.features.add(Feature.FLOAT32_ATOMIC_ADD if element.bits == 32 else Feature.FLOAT64_ATOMIC_ADD)
@@ -101,7 +102,7 @@ class Accesses:
         if instr.op is Op.ATOMIC_STORE:
             out.emit(opcode, pointer, *order, *values)
             return NO_RESULT
-        if instr.op is Op.ATOMIC_CAS:
+        if instr.op in SWAPS:
             expected, new = values
             values = [out.word(Semantics.Relaxed), new, expected]
         old = out.compute(opcode, out.scalar(integer), pointer, *order, *values)

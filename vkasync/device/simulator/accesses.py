@@ -10,7 +10,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from vkasync.compiler.ir import Op, Type
+from vkasync.compiler.ir import RELEASING, Op, Type
 from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.ordering import NOTHING, Access, Lane, join
@@ -29,7 +29,9 @@ UPDATES: dict[Op, Callable[..., Any]] = {
     Op.ATOMIC_OR: operator.or_,
     Op.ATOMIC_XOR: operator.xor,
     Op.ATOMIC_CAS: lambda old, expected, new: new if old == expected else None,
+    Op.ATOMIC_CAS_RELEASE: lambda old, expected, new: new if old == expected else None,
 }
+_RELEASING = {UPDATES[op] for op in RELEASING}
 _STALE_READS = (0, 0, 1, 4, 40)
 
 
@@ -148,7 +150,7 @@ class Accesses:
             new = round_f32(new)
         shadow.atomic_write(lane, access, offset, location)
         self._replace(memory, offset, location, access, element.encode(new))
-        released = lane.vouch() if update is UPDATES[Op.ATOMIC_ADD_RELEASE] else lane.released
+        released = lane.vouch() if update in _RELEASING else lane.released
         if location.releasers.get(lane.key, NOTHING) is not released:
             location.releasers[lane.key] = released
             location.released = join(location.released, released)

@@ -292,7 +292,7 @@ class _Translator:
             return [*pause, f"{{t}} = memory.atomic_load({place})"]
         if instr.op is Op.ATOMIC_STORE:
             return [*pause, f"memory.atomic_store({place}, {{d}})"]
-        operands = "{d}, {e}" if instr.op is Op.ATOMIC_CAS else "{d}"
+        operands = "{d}, {e}" if instr.op in ir.SWAPS else "{d}"
         return [*pause, f"{{t}} = memory.atomic_update({place}, {instr.op.name}, {operands})"]
 
     def _meeting(self, op: Op, target: ir.Var | None) -> list[str]:
