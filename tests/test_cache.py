@@ -13,6 +13,7 @@ import pytest
 import vkasync as va
 from vkasync._cache import fingerprint, kernels, store
 from vkasync._compile import link_for, portable_options
+from vkasync.compiler import ir
 from vkasync.executor import programs
 from vkasync.spirv_gen import Target
 
@@ -59,6 +60,14 @@ def test_keys_follow_everything_that_changes_the_code():
     assert None not in keys
     assert len(set(keys)) == len(keys)
     assert key_of(scaling(2.0)) == keys[0]
+
+
+def test_a_fingerprint_tells_variables_of_one_name_apart():
+    def twice(is_same):
+        x, other = ir.Var("x", ir.Type.I32), ir.Var("x", ir.Type.I32)
+        return fingerprint.fingerprint([other, ir.Instr(ir.Op.ADD, x, (x, x if is_same else other))])
+
+    assert twice(True) == twice(True) != twice(False)
 
 
 def test_what_cannot_be_described_has_no_fingerprint():

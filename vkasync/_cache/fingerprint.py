@@ -18,70 +18,56 @@ import numpy as np
 
 from vkasync._cache import LOADED_AT
 from vkasync.compiler.frontend import Splice
-from vkasync.compiler.ir import Instr, Span
+from vkasync.compiler.ir import Span
 
 _PACKAGE = Path(__file__).parents[1]
 _FILE_CLOCK_SLACK = 0.05  # seconds
 
 
-class _Unknown(Exception):
-    pass
-
-
-def fingerprint(value: object) -> bytes | None:
+def fingerprint(root: object) -> bytes | None:
     """Equal for two structures only if they differ in nothing but spans, which no SPIR-V holds."""
-    writer = _Writer()
-    try:
-        writer.write(value)
-    except (_Unknown, RecursionError):
-        return None
-    return hashlib.sha256("\0".join(writer.tokens).encode()).digest()
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self.tokens: list[str] = []
-        self._numbers: dict[
-            int, str
-        ] = {}  # of variables, buffers and blocks, which are told apart by identity
-
-    def write(self, value: object) -> None:
-        add, cls = self.tokens.append, type(value)
-        if number := self._numbers.get(id(value)):
-            add(number)
-        elif value is None or cls is int or cls is bool or cls is str or cls is bytes:
-            add(repr(value))
-        elif cls is list or cls is tuple:
-            assert isinstance(value, list | tuple)
-            add(f"{cls.__name__} {len(value)}")
-            for item in value:
-                self.write(item)
-        elif cls is not Span:
-            self._compound(value)
-
-    def _compound(self, value: object) -> None:
-        add = self.tokens.append
+    tokens: list[str] = []
+    # By `id`. Variables, buffers and blocks are told apart by identity, so they get numbers.
+    known: dict[int, str] = {id(None): "None"}
+    pending: list[Any] = [root]
+    while pending:
+        value = pending.pop()
         cls: Any = type(value)
-        add(cls.__qualname__)
-        if (fields := _fields_of(cls)) is not None:
-            if cls is not Instr and cls.__eq__ is object.__eq__:
-                self._numbers[id(value)] = f"#{len(self._numbers)}"
-            for name in fields:
-                self.write(getattr(value, name))
-        elif isinstance(value, enum.Enum) and _is_ours(cls):
-            add(repr(value._value_))
-        elif isinstance(value, float):
-            add(struct.pack("<d", value).hex())
-        elif isinstance(value, int) and _is_ours(cls):
-            add(str(int(value)))
-        elif isinstance(value, frozenset) and all(type(item) is int for item in value):
-            self.write(sorted(value))
-        elif isinstance(value, dict) and all(type(key) is str for key in value):
-            self.write(sorted(value.items()))
-        elif isinstance(value, FunctionType | type) and _is_ours(value) and "<" not in value.__qualname__:
-            add(f"{value.__module__}.{value.__qualname__}")
+        if token := known.get(id(value)):
+            tokens.append(token)
+        elif cls is Span:
+            tokens.append("span")
+        elif cls is tuple or cls is list:
+            tokens.append(f"{cls.__name__} {len(value)}")
+            pending += value
+        elif cls is int or cls is str or cls is bool or cls is bytes:
+            tokens.append(repr(value))
+        elif (fields := _fields_of(cls)) is not None:
+            tokens.append(cls.__qualname__)
+            pending += [getattr(value, name) for name in fields]
+            if cls.__eq__ is object.__eq__:
+                known[id(value)] = f"#{len(known)}"
+        elif cls is dict and all(type(key) is str for key in value):
+            tokens.append("dict")
+            pending.append(sorted(value.items()))
+        elif token := _token_of(value):
+            tokens.append(token)
+            if isinstance(value, enum.Enum):
+                known[id(value)] = token
         else:
-            raise _Unknown
+            return None
+    return hashlib.sha256("\0".join(tokens).encode()).digest()
+
+
+def _token_of(value: object) -> str | None:
+    name = type(value).__qualname__
+    if isinstance(value, float):
+        return f"{name} {struct.pack('<d', value).hex()}"
+    if isinstance(value, frozenset) and all(type(item) is int for item in value):
+        return f"{name} {sorted(value)}"
+    if isinstance(value, FunctionType | type) and _is_ours(value) and "<" not in value.__qualname__:
+        return f"{value.__module__}.{value.__qualname__}"
+    return f"{name} {value!r}" if isinstance(value, enum.Enum | int) and _is_ours(type(value)) else None
 
 
 def _is_ours(thing: type | FunctionType) -> bool:
