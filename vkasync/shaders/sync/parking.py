@@ -9,9 +9,9 @@ Invariants:
 - Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
 """
 
-from vkasync._language import atomic_cas, yield_now
+from vkasync._language import yield_now
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release, release
+from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
@@ -62,8 +62,8 @@ def lie_down(task: u32) -> u32:
     if bed != record:
         port = words_of(record + 1)[Node.PORT]
         words_of(record)[Record.BED] = task
-        release()  # pairs with the acquire of whoever takes the guard next
-        return 0 if atomic_cas(words_of(port), Port.GUARD, HELD, bed) == HELD else task
+        # Pairs with the acquire of whoever takes the guard next, after which the port may be freed.
+        return 0 if atomic_cas_release(words_of(port), Port.GUARD, HELD, bed) == HELD else task
     if atomic_add_release(words_of(record), Record.BED, task) == 0:
         return 0
     acquire()  # pairs with the release in `notify`
