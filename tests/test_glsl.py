@@ -20,6 +20,7 @@ const int TABLE[64] = int[]({", ".join(map(str, TABLE))});
 const vec2 CORNERS[3] = vec2[](vec2(1, 2), vec2(3, 4), vec2(5, 6));
 int offset = 1000;
 uint seed;
+float huge[5000];
 struct Ray {{ vec3 origin; vec3 direction; }};
 struct Hit {{ bool found; float t; }};
 
@@ -69,6 +70,7 @@ int fetch(int i) {{
 int lookup(int i) {{ return 1 + fetch(i); }}
 float octaves(float x) {{ float sum = 0; for (int i = 0; i < 5; ++i) sum += sin(x *= 2); return sum; }}
 uint where() {{ return gl_GlobalInvocationID.x; }}
+float stash(int i) {{ huge[i] = 1; return huge[0]; }}
 void wait() {{ barrier(); }}
 int tie(int a, float b) {{ return 1; }}
 int tie(float a, int b) {{ return 2; }}
@@ -202,6 +204,7 @@ def test_refused_calls(lib):
     assert "may read the global `seed`" in refusal(lambda x: lib.next())
     assert "collatz(uint n) cannot take (f32)" in refusal(lambda x: lib.collatz(x))
     assert "is not given, but returned" in refusal(lambda x: lib.split(x, (1, 2), va.vec3(x)))
+    assert "`huge` takes more than" in refusal(lambda x: lib.stash(1))
     assert "several overloads" in refusal(lambda x: lib.tie(1, 1))
     assert "has no attribute `absent`" in refusal(lambda x: lib.absent(x))
     with pytest.raises(TypeError, match="only a task"):
@@ -217,8 +220,8 @@ def test_errors_keep_their_line(tmp_path):
         assert caught.value.lineno == 3
         assert "\n    return x + y;" in str(caught.value)
     assert caught.value.filename == str(file)
-    with pytest.raises(va.CompileError, match="Recursion"):
-        va.glsl("int f(int n) { return f(n); }")
+    with pytest.raises(va.CompileError, match="definition"):
+        va.glsl("int g(); int f() { return g(); }")
     with pytest.raises(ValueError, match=r"pathlib\.Path"):
         va.glsl("noise.glsl")
 

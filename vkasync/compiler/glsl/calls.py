@@ -45,7 +45,7 @@ def _call(cx: Context, called: GlslFunction, values: list[Value], keywords: dict
     function, given = _choose(invocation, called, values, keywords)
     start: list[Stmt] = []
     with cx.into(start):
-        _initialise_globals(invocation)
+        _initialise_globals(invocation, function)
     body: list[Stmt] = []
     with cx.into(body):
         results = _invoke(invocation, function, given)
@@ -125,13 +125,15 @@ def _class_of(name: str, fields: tuple[str, ...]) -> type:
     return cls
 
 
-def _initialise_globals(invocation: Invocation) -> None:
+def _initialise_globals(invocation: Invocation, function: Function) -> None:
     """glslang puts the initialisers at the start of `main`, which is otherwise empty."""
     module = invocation.module
+    main = next(each for each in module.functions.values() if each.name == "main")
+    reached = module.ids_reached(main, function)
     for own, instruction in module.globals.items():
-        if instruction.words[0] in module.shapes:
+        if own in reached and instruction.words[0] in module.shapes:
             invocation.globals[own] = invocation.declare(instruction)
-    inline(invocation, next(each for each in module.functions.values() if each.name == "main"), [])
+    inline(invocation, main, [])
 
 
 def _invoke(invocation: Invocation, function: Function, given: list[Value]) -> list[Datum]:

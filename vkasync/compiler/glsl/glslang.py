@@ -14,7 +14,7 @@ from vkasync._errors import CompileError
 USERS_MAIN = "vkasync_users_main"
 _BEFORE = f"#version 460\n#define main {USERS_MAIN}\n#line 1\n"
 _AFTER = "\n\n#undef main\nvoid main() {}\n"
-_OPTIONS = ("--target-env", "vulkan1.2", "--keep-uncalled", "-g", "-i", "--stdin", "-S", "comp")
+_OPTIONS = ("--target-env", "vulkan1.2", "--keep-uncalled", "-g", "--stdin", "-S", "comp")
 _VERSION = re.compile(r"^[ \t]*#[ \t]*version\b[ \t\w]*", re.MULTILINE)
 _ERROR = re.compile(r"^ERROR: (?:.*?:(\d+): )?(.*(?:\n    \S.*)*)", re.MULTILINE)
 _DEFINITION = re.compile(r"Function Definition: (\S+) .*\n.*Function Parameters: *\n((?:\S+ +'.*\n)*)")
@@ -39,13 +39,18 @@ def run(source: str, filename: str) -> Output:
     text = _BEFORE + _VERSION.sub("", source) + _AFTER
     with tempfile.TemporaryDirectory(prefix="vkasync-glsl-") as folder:
         module = Path(folder, "module.spv")
-        result = subprocess.run(
-            [program, *_OPTIONS, "-o", str(module)], input=text.encode(), capture_output=True, check=False
-        )
-        log = (result.stdout + result.stderr).decode(errors="replace").replace("\r\n", "\n")
-        if result.returncode or not module.exists():
-            raise _error(log, source, filename)
-        return Output(module.read_bytes(), _directions(log))
+        command = [program, *_OPTIONS, "-o", str(module)]
+        succeeded, tree = _log_of([*command, "-i"], text)
+        if not (succeeded and module.exists()):
+            raise _error(_log_of(command, text)[1], source, filename)  # the tree would garble it
+        return Output(module.read_bytes(), _directions(tree))
+
+
+def _log_of(command: list[str], text: str) -> tuple[bool, str]:
+    result = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    return result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace").replace(
+        "\r\n", "\n"
+    )
 
 
 def _directions(tree: str) -> dict[str, tuple[str, ...]]:
@@ -59,12 +64,19 @@ def _directions(tree: str) -> dict[str, tuple[str, ...]]:
 def _error(log: str, source: str, filename: str) -> CompileError:
     last = max(len(source.rstrip().split("\n")), 1)  # an unclosed brace is noticed in `_AFTER`
     found = {
-        (min(int(line or 0), last), " ".join(text.removeprefix("'' :").split())): None
+        (
+            min(int(line or 0), last),
+            " ".join(text.removeprefix("'' :").partition(": Possible extensions")[0].split()),
+        ): None
         for line, text in _ERROR.findall(log)
         if not any(each in text for each in _AFTERMATH)
     }
     if not found:
-        return CompileError(f"glslang failed: {log.strip()[-500:]}", "check that `glslang --version` works")
+        return CompileError(
+            f"glslang failed without naming an error. {log.replace('stdin', '', 1).strip()[-500:]}".strip(),
+            "it does so when a function is declared and called but has no definition; "
+            "if none is, check that `glslang --version` works",
+        )
     messages = (f"GLSL line {line}: {text}" if line else f"GLSL: {text}" for line, text in found)
     line, first = next(iter(found))
     remedy = "correct the GLSL, which is compiled as version 460 for Vulkan"

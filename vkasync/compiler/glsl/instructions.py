@@ -134,9 +134,9 @@ class Activation:
         return computed
 
     def _refuse(self, what: str) -> NoReturn:
-        self.cx.refuse(
-            f"the GLSL function `{self.function.name}` cannot use {what} in a task", _ONLY_ARGUMENTS
-        )
+        name = self.function.name
+        user = "the initialiser of a GLSL global" if name == "main" else f"the GLSL function `{name}`"
+        self.cx.refuse(f"{user} cannot use {what} in a task", _ONLY_ARGUMENTS)
 
 
 def _offset(shape: Shape, indices: Sequence[int]) -> int:

@@ -109,6 +109,16 @@ class Module:
         writes = self.writes.get(variable, ())
         return self.constants.get(writes[0][1] or 0) if len(writes) == 1 else None
 
+    def ids_reached(self, *roots: Function) -> set[int]:
+        """Those that the functions and their callees mention, and perhaps some more."""
+        found, pending = set[int](), list(roots)
+        while pending:
+            blocks = pending.pop().blocks.values()
+            new = {word for block in blocks for each in block for word in each.words} - found
+            found |= new
+            pending += (self.functions[word] for word in new if word in self.functions)
+        return found
+
     def _declaration(self, instruction: Instruction) -> None:
         name, words, _ = instruction
         if name == "Name":
