@@ -29,7 +29,9 @@ class HostFunction(Generic[_P, _R]):
         return result
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return self._function.__qualname__
+        from vkasync._pickling import reduce_task  # which imports this module
+
+        return reduce_task(self)
 
     def __repr__(self) -> str:
         return f"<host function {self._function.__qualname__}>"

@@ -49,6 +49,11 @@ class Connection:
         self.require_open()
         return self._device
 
+    def require_usable(self) -> None:
+        if self.closed or os.getpid() != self._process:
+            self.turn()
+            self.require_open()
+
     def require_open(self) -> None:
         if self.closed:
             raise DeviceError(CLOSED)

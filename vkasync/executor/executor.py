@@ -103,8 +103,7 @@ class Executor:
                 self._connection.require_open()
                 self._desk = self._desk or Desk(self._engine, self._programs, self._claims, resident=resident)
                 self._engine.has_submissions = bool(self._desk.driver.service.roster.jobs)
-        self._connection.turn()
-        self._connection.require_open()
+        self._connection.require_usable()
         return self._desk
 
     @property
@@ -127,16 +126,19 @@ class Executor:
 
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
         """Runs the call and gives its result. `timeout` is in seconds, and does not count compiling or copying."""
-        call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
+        if type(call) is not Call or timeout is not None:
+            call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
         if timeout is not None and self._engine.slice_seconds is None:
             raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
-        self._connection.turn()
         result: _R
+        if self._is_resident:
+            result = self._open_desk().run(call, timeout)
+            return result
+        self._connection.require_usable()
         try:
-            if not (self._is_resident or self._has_submissions()) and self._alone.acquire(blocking=False):
+            if not self._has_submissions() and self._alone.acquire(blocking=False):
                 if self._is_running_alone:
                     raise DeviceError("a signal handler or finalizer started a run in the middle of another")
-                self._connection.require_open()
                 loaded = self._programs.for_call(call)
                 if not loaded.program.shared:
                     result = self._run_alone(call, loaded, timeout)
@@ -185,9 +187,10 @@ class Executor:
 
         A higher `priority` gets a larger share of the device. `memory` caps the bytes of its frames and allocations.
         """
-        if type(call) is not Call or type(priority) is not int:
+        if type(call) is not Call or type(priority) is not int or memory is not None:
             call, priority = require_call(call), whole("priority", priority) or 0
-        return self._open_desk().submit(call, priority, whole("memory", memory, LEAST_MEMORY))
+            memory = whole("memory", memory, LEAST_MEMORY)
+        return self._open_desk().submit(call, priority, memory)
 
     def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
         """Submits `task(x, y, ..., **keywords)` for each `x, y, ...` of the iterables. Gives the results in order.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -77,7 +78,15 @@ class Program:
 
     def is_current(self) -> bool:
         """Whether every global and closure value that it was compiled with still has that value."""
-        return unchanged(self.captures)
+        reads, values = self._captured
+        try:
+            return all(map(operator.is_, map(operator.call, reads), values)) or unchanged(self.captures)
+        except Exception:  # compiling again will report it
+            return False
+
+    @cached_property
+    def _captured(self) -> tuple[list[Callable[[], object]], list[object]]:
+        return [read for read, _ in self.captures], [value for _, value in self.captures]
 
 
 def _compile(

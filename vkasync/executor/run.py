@@ -38,6 +38,7 @@ _SLICE_WHILE_CONTEXTS_WAIT = 2.0
 _SLICE_FOR_SLEEPERS = 0.005  # on a device with no clock, time moves on only between dispatches
 SHARED_SLICE = 0.002  # while others wait for the device, or the host may have something to say
 PAUSE = 5e-5  # in which a thread that waits for a lock can take it
+_TASKS_LOW, _TASKS_HIGH, _STEALS, _BLOCKS = Report.TASKS_LOW, Report.TASKS_HIGH, Report.STEALS, Report.BLOCKS
 _nonces = random.Random()
 
 
@@ -80,10 +81,10 @@ class Stats:
 
 def count_dispatch(stats: Stats, report: tuple[int, ...], used_bytes: int) -> None:
     stats.dispatches += 1
-    stats.tasks += report[Report.TASKS_LOW] | report[Report.TASKS_HIGH] << 32
-    stats.steals += report[Report.STEALS]
+    stats.tasks += report[_TASKS_LOW] | report[_TASKS_HIGH] << 32
+    stats.steals += report[_STEALS]
     stats.peak_memory = max(stats.peak_memory, used_bytes)
-    stats.live_frames = (stats.live_frames + report[Report.BLOCKS]) % (1 << 32)
+    stats.live_frames = (stats.live_frames + report[_BLOCKS]) % (1 << 32)
 
 
 @dataclass

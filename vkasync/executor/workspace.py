@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 import weakref
 from dataclasses import dataclass
+from typing import Any
 
+from vkasync._task import Call
 from vkasync.device.interface import Device, Memory, Pipeline, Region
 from vkasync.executor.codec import Codec
 from vkasync.executor.connection import Connection
@@ -65,6 +67,11 @@ class LoadedProgram:
         for area, words in sizes.items():
             self.offsets[area] = self.workspace_bytes
             self.workspace_bytes += 4 * (words + -words % LINE)
+
+    def encode_quickly(self, call: Call[Any], connection: Connection) -> bytes | None:
+        """None if the call needs a closer look."""
+        is_current = not self.program.captures or self.program.is_current()
+        return self.codec.encode(call._arguments, connection) if is_current else None
 
     def load(self, connection: Connection) -> None:
         """Compiles it, while others go on using the device."""

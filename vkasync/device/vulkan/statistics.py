@@ -38,4 +38,7 @@ class ReportingDevice(LogicalDevice):
         blank = {"sType": vk.VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR}
         items = ffi.new("VkPipelineExecutableStatisticKHR[]", [blank] * count[0])
         api.check(ask(items), "give a program's statistics")
-        return {api.text(item.name): getattr(item.value, _VALUE_FIELDS[item.format]) for item in items}
+        found = {api.text(item.name): getattr(item.value, _VALUE_FIELDS[item.format]) for item in items}
+        if self.physical.info.vendor == "NVIDIA" and "Local Memory Size" in found:
+            found["Local Memory Size"] &= 0xFFFFFFFF  # its upper word is not part of the size
+        return found

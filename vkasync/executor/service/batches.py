@@ -17,6 +17,7 @@ from vkasync.shaders.tenancy.layout import (
     ENTRIES,
     ENTRY,
     MOST_ENTRIES,
+    NUMBER_SHIFT,
     OPEN,
     PAYLOAD,
     PAYLOAD_WORDS,
@@ -26,41 +27,71 @@ from vkasync.shaders.tenancy.layout import (
 )
 
 _MOST_PATCHES = 1024
-_START, _RESUME, _WAKE = Errand.START, Errand.RESUME, Errand.WAKE
+_START, _RESUME, _WAKE = int(Errand.START), int(Errand.RESUME), int(Errand.WAKE)
 
 
 class Batch:
+    __slots__ = (
+        "_entries",
+        "_payload",
+        "_payload_words",
+        "_pieces",
+        "_sent",
+        "_width",
+        "count",
+        "jobs",
+        "patches",
+    )
+
     def __init__(self, width: int) -> None:
-        self.count = 0
+        self.count = self._payload_words = 0
         self.patches: list[Patch] = []
         self.jobs: dict[Job, int] = {}  # and, after `settle`, how many entries of each were drawn
-        self._width, self._payload_words, self._sent = width, 0, (0, 0)
+        self._width, self._sent = width, (0, 0)
         self._entries: list[bytes] = []
         self._payload: list[bytes] = []
-        self._pieces: list[tuple[Job, Errand, int, Any]] = []  # so many entries, and what they were made from
+        self._pieces: list[tuple[Job, int, int, int, Any]] = []  # the errand, which entries, and their source
 
-    def _add(self, job: Job, errand: Errand, count: int, source: Any, entries: bytes, payload: bytes) -> int:
-        self._pieces.append((job, errand, count, source))
+    def _add(self, job: Job, errand: int, count: int, source: Any, entries: bytes, payload: bytes) -> int:
+        self._pieces.append((job, errand, self.count, count, source))
         self._entries.append(entries)
         self._payload.append(payload)
-        self.count, self._payload_words, self.jobs[job] = (
-            self.count + count,
-            self._payload_words + len(payload) // 4,
-            0,
-        )
+        self.count += count
+        self._payload_words += len(payload) >> 2
+        self.jobs[job] = 0
         return count
+
+    def send_start(self, mailbox: Mailbox, number: int, arguments: bytes) -> bool:
+        """Writes the entry of a submission that has no job, if there is room. All before it must have been sent."""
+        count, place = self.count, self._payload_words
+        end = place + (len(arguments) >> 2)
+        if count == MOST_ENTRIES or end > PAYLOAD_WORDS or self._entries:
+            return False
+        mailbox.write(PAYLOAD + place, arguments)
+        mailbox.write(
+            ENTRIES + ENTRY * count,
+            ENTRY_FORMAT.pack(number << NUMBER_SHIFT | OPEN | YOUNG, _START, place, 0),
+        )
+        self.count, self._payload_words = self._sent = count + 1, end
+        return True
+
+    def adopt_start(self, job: Job) -> None:
+        """Gives the last entry a job after all."""
+        self._pieces.append((job, _START, self.count - 1, 1, None))
+        job.started, self.jobs[job] = 1, 0
 
     def add_starts(self, job: Job, most: int, flags: int) -> int:
         """This and its like give the number of entries that they added."""
-        count = min(most, job.count - job.started, MOST_ENTRIES - self.count)
-        if words := job.loaded.program.states[0].inputs:
-            count = min(count, (PAYLOAD_WORDS - self._payload_words) // words)
-        if count <= 0 or len(job.benched) or (job.patches and len(self.patches) >= _MOST_PATCHES):
+        fitting = (PAYLOAD_WORDS - self._payload_words) // (job.argument_words or 1)
+        count = min(most, job.count - job.started, MOST_ENTRIES - self.count, fitting)
+        if count <= 0 or len(job.benched):
             return 0
         if job.patches:
+            if len(self.patches) >= _MOST_PATCHES:
+                return 0
             self.patches += job.patches
             job.patches = ()
-        entries, payload = job.starts(count, self._payload_words, flags | (YOUNG if flags else 0))
+        entries, payload = job.starts(count, self._payload_words, flags and flags | YOUNG)
         job.started += count
         return self._add(job, _START, count, None, entries, payload)
 
@@ -79,7 +110,7 @@ class Batch:
             alike = itertools.takewhile(lambda note: note[:2] == (tenant, errand), job.notes)  # noqa: B023
             notes = list(itertools.islice(alike, self._width))
             payload = b"".join([note.words for note in notes])
-            if errand is _WAKE:
+            if errand == _WAKE:
                 offsets = itertools.accumulate(
                     (len(note.words) // 4 for note in notes[:-1]), initial=len(notes)
                 )
@@ -99,6 +130,8 @@ class Batch:
 
     def send(self, mailbox: Mailbox) -> None:
         """Writes what has been added since it last did."""
+        if not self._entries:
+            return
         entries, payload_words = self._sent
         mailbox.write(PAYLOAD + payload_words, b"".join(self._payload))
         mailbox.write(ENTRIES + ENTRY * entries, b"".join(self._entries))
@@ -106,14 +139,14 @@ class Batch:
 
     def settle(self, first_late: int, drawn: int, drawn_late: int) -> list[Rows]:
         """Gives the jobs back what was not drawn. The result is the contexts that were, and so are spare."""
-        spent, end = [], self.count
-        for job, errand, count, source in reversed(self._pieces):
-            end -= count
-            taken = min(max((first_late + drawn_late if end >= first_late else drawn) - end, 0), count)
+        spent = []
+        for job, errand, start, count, source in reversed(self._pieces):
+            taken = (first_late + drawn_late if start >= first_late else drawn) - start
+            taken = count if taken >= count else max(taken, 0)
             self.jobs[job] += taken
-            if errand is _START:
+            if errand == _START:
                 job.started -= count - taken
-            elif errand is _RESUME:
+            elif errand == _RESUME:
                 spent.append(source[:taken])
                 job.contexts = np.concatenate([source[taken:], job.contexts])
             elif not taken and isinstance(job.notes, deque):

@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from vkasync._errors import ChannelClosed, DeviceError
 from vkasync.compiler.builder import word_count
@@ -39,7 +39,13 @@ class _Item:
         self.words, self.is_taken = words, False
 
 
-class HostChannel(Generic[_T]):
+if TYPE_CHECKING:  # so that it may be given for a `va.Channel` parameter
+    from vkasync._sync import Channel as _Base
+else:
+    _Base = Generic
+
+
+class HostChannel(_Base[_T]):
     """What `Executor.channel` gives. Pass it for a `va.Channel` parameter; any thread may use the host's end."""
 
     __module__ = "vkasync"

@@ -35,21 +35,22 @@ class Desk:
             engine, SharedHeap(engine.device, engine.heap.first_bytes, engine.heap.limit), resident=resident
         )
 
-    def submit(self, call: Call[Any], priority: int = 0, memory: int | None = None) -> Future[Any]:
-        job = self._job_for(call, False)
+    def submit(self, call: Call[Any], priority: int, memory: int | None) -> Future[Any]:
+        loaded = self._programs.quick.get(call._task)
+        arguments = loaded.encode_quickly(call, self._connection) if loaded else None
+        if loaded is None or arguments is None:
+            job = self._job_for(call, blocks=False)
+        else:
+            job = Job(loaded, arguments, call, Future())
+            job.is_plain = memory is None
         if priority:
             job.weight = weight_of(priority)
         if memory is not None:
             job.memory, job.cap = memory, min(memory, MOST_BYTES) // GRANULE_BYTES
-        future = job.future
         self.driver.hand_in(job)
-        return future
+        return job.future
 
-    def _job_for(self, call: Call[Any], blocks: bool) -> Job:
-        loaded = self._programs.quick.get(call._task)
-        if loaded is not None and loaded.program.is_current():
-            if (arguments := loaded.codec.encode(call._arguments, self._connection)) is not None:
-                return Job(loaded, arguments, call, Future())
+    def _job_for(self, call: Call[Any], *, blocks: bool) -> Job:
         found = self._programs.for_call(call, shared=True)
         channels = _channels_in(call, found.program)
 
@@ -79,10 +80,30 @@ class Desk:
         return job
 
     def run(self, call: Call[Any], timeout: float | None) -> Any:
-        job = self._job_for(call, True)
+        loaded = self._programs.quick.get(call._task)
+        arguments = loaded.encode_quickly(call, self._connection) if loaded else None
+        made: list[Job] = []
+
+        def make_job() -> Job:
+            is_quick = loaded is not None and arguments is not None
+            made.append(
+                Job(loaded, arguments, call, Future()) if is_quick else self._job_for(call, blocks=True)
+            )  # type: ignore[arg-type]
+            return made[-1]
+
+        if loaded is not None and arguments is not None:
+            if (words := self.driver.run_express(loaded, arguments, make_job)) is not None:
+                return loaded.codec.decode(words)
+        is_running = bool(made)
+        if not is_running:
+            make_job()
+        return self._finish(made.pop(), timeout, is_running=is_running)
+
+    def _finish(self, job: Job, timeout: float | None, *, is_running: bool = False) -> Any:
         future, loaded = job.future, job.loaded
         try:
-            self.driver.hand_in(job)
+            if not is_running:
+                self.driver.hand_in(job)
             # Some drivers compile in the first dispatch, and compiling does not count.
             while timeout is not None and not (loaded.has_run or future.done()):
                 future._wait(_COMPILING)
@@ -126,16 +147,8 @@ class Desk:
             job.requests = Requests(
                 self.driver, job, venue, channels, lambda row, name: table.call(row)._arguments[name]
             )
-        future = job.future
-        try:
-            self.driver.hand_in(job)
-            results: list[Any] = future.result()
-            return results
-        except BaseException:
-            future.cancel()
-            raise
-        finally:
-            del job, future
+        results: list[Any] = self._finish(job, None)
+        return results
 
 
 def _channels_in(call: Call[Any], program: Program) -> set[HostChannel[Any]]:

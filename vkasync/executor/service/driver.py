@@ -3,12 +3,13 @@
 Invariants:
 - One thread drives at a time. A caller that waits for the only open submission does so itself for a moment, which
   saves two hand-overs through the GIL. An interrupt in that thread can then harm no other submission.
-- Otherwise a background thread does. It looks for work every millisecond, so that `submit` need not wake it, and
+- Otherwise a background thread does. It looks for work at every tick, so that `submit` need not wake it, and
   ends once there has been none for a while.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 import time
@@ -19,13 +20,15 @@ from typing import Any
 from vkasync._errors import DeviceError
 from vkasync.executor.connection import CLOSED
 from vkasync.executor.run import PAUSE, Engine, Stats
+from vkasync.executor.service.express import Express
 from vkasync.executor.service.futures import Cancelled, Future
 from vkasync.executor.service.jobs import Job
+from vkasync.executor.service.mailbox import MappedMailbox
 from vkasync.executor.service.service import Service
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.workspace import LoadedProgram
 
-_TICK = 0.001
+_TICK = 0.0005
 _QUIET_TICKS = 100
 _OWN_DRIVING = 0.001  # seconds
 _ALERT = 0.003  # for so long after something has happened, a GPU is polled without sleeping
@@ -40,10 +43,16 @@ class Driver:
         self.service = Service(engine, heap, self._load, resident=resident)
         self._driving, self._starting = threading.RLock(), threading.RLock()
         self._driver: int | None = None  # the thread that is running outcomes
-        self._is_stepping = self._was_driven = False
+        self._is_stepping = False
+        self._was_driven = False  # by a caller, since the last tick
+        self._is_wanted = False  # somebody waits for the background thread
+        mailbox = self.service.mailbox
+        self._express = (
+            Express(self.service, mailbox, spins=self._spins) if isinstance(mailbox, MappedMailbox) else None
+        )
         self._thread: threading.Thread | None = None
         self._bell = threading.Event()
-        self._active_at = 0.0
+        self._active_at, self._serials = 0.0, itertools.count(1)
         self._loading: dict[LoadedProgram, tuple[threading.Thread, list[Job]]] = {}
         engine.connection.users.add(self)
 
@@ -52,7 +61,7 @@ class Driver:
         return bool(self.service.roster.jobs or self.service.arrivals)
 
     def hand_in(self, job: Job) -> None:
-        job.future._owner, job.future._work = self, job
+        job.future._owner, job.future._work, job.serial = self, job, next(self._serials)
         self.service.arrivals.append(job)
         if self._thread is None:
             self._start_thread()
@@ -63,7 +72,7 @@ class Driver:
         self.hasten()
 
     def hasten(self) -> None:
-        self._was_driven = False
+        self._is_wanted = True
         if not self._bell.is_set():
             self._bell.set()
         if self._thread is None:
@@ -76,12 +85,16 @@ class Driver:
             self.command(partial(self.service.end, job, None))
 
     def work_for(self, future: Future[Any], deadline: float | None) -> None:
-        if self._driver == threading.get_ident():
+        if self._driver is not None and self._driver == threading.get_ident():
             self._drive_from_callback(future, deadline)
             return
         try:
-            if self.service.mailbox.is_mapped and self._driving.acquire(blocking=False):
-                self._drive_alone(future)
+            if self._express is not None and self._driving.acquire(False):
+                job, arrivals = future._work, self.service.arrivals
+                if len(arrivals) == 1 and arrivals[0] is job and job.is_plain:
+                    self._send_express(job)
+                if future._owner is not None:
+                    self._drive_alone(future)
         finally:
             try:
                 self._driving.release()
@@ -90,9 +103,64 @@ class Driver:
             if future._owner is not None:
                 self.hasten()
 
+    def _send_express(self, job: Job) -> None:
+        future, loaded = job.future, job.loaded
+        try:
+            words = self._try_express(loaded, job.arguments, lambda: self.service.arrivals.popleft())
+            if words is not None:
+                self.service.arrivals.popleft()
+                job.has_ended, future._owner, future._work = True, None, None
+                self._driver = threading.get_ident()
+                self.service.resolve(future.set_result, loaded.codec.decode(words))
+        except BaseException:
+            future.cancel()
+            raise
+        finally:
+            self._driver = None
+
+    def run_express(
+        self, loaded: LoadedProgram, arguments: bytes, make_job: Callable[[], Job]
+    ) -> bytes | None:
+        """The result's words, if all goes quickly. If it has called `make_job`, that job is running."""
+        try:
+            if self._express is None or self._driver is not None or not self._driving.acquire(False):
+                return None
+            return None if self.service.arrivals else self._try_express(loaded, arguments, make_job)
+        finally:
+            try:
+                self._driving.release()
+            except RuntimeError:
+                pass
+
+    def _try_express(
+        self, loaded: LoadedProgram, arguments: bytes, make_job: Callable[[], Job]
+    ) -> bytes | None:
+        express = self._express
+        assert express is not None
+        if self._connection.closed or self.service.roster.jobs:
+            return None
+        try:
+            self._driver, self._is_stepping, self._was_driven = threading.get_ident(), True, True
+            if not express.send(loaded, arguments):
+                return None
+            if (words := express.receive(loaded)) is None:
+                job = make_job()
+                job.future._owner, job.future._work = self, job
+                express.adopt(job)
+            return words
+        except BaseException as error:
+            self.service.abandon(Cancelled)
+            if not isinstance(error, Exception):
+                raise
+            return None  # the ordinary way will meet the same error
+        finally:
+            self._driver, self._is_stepping = None, False
+
     def _drive_alone(self, future: Future[Any]) -> None:
         service, job, end = self.service, future._work, time.perf_counter() + _OWN_DRIVING
         arrivals = service.arrivals
+        if service.outcomes:
+            self._run_outcomes()
         while future._owner is not None:
             if jobs := service.roster.jobs:
                 is_alone = len(jobs) == 1 and not arrivals and jobs.get(job.first) is job
@@ -168,7 +236,7 @@ class Driver:
         service = self.service
         if spin:
             has_letter = service.mailbox.has_letter
-            for _ in range(_LOOKS_PER_POLL if service.flight and service.flight.is_resident else 1):
+            for _ in range(_LOOKS_PER_POLL if service.flight and service.flight.lingers else 1):
                 if has_letter():
                     break
         else:
@@ -182,13 +250,15 @@ class Driver:
                 self._thread = thread
 
     def _look_after(self) -> None:
-        service, quiet = self.service, 0
+        service, quiet, oldest = self.service, 0, 0
         while True:
             self._bell.wait(_TICK)
             self._bell.clear()
             was_driven, self._was_driven = self._was_driven, False
             quiet = 0 if was_driven or service.has_work or service.flight else quiet + 1
-            if quiet == 0 and not was_driven:
+            # An arrival gets a tick in which its own thread may come to drive.
+            earlier, oldest = oldest, self._oldest_arrival()
+            if self._is_wanted or (oldest == earlier if oldest else quiet == 0 and not was_driven):
                 self._drive_while_needed()
             elif quiet > _QUIET_TICKS or (quiet and self._connection.closed):
                 with self._starting:
@@ -199,6 +269,12 @@ class Driver:
                         return
                     self._thread = threading.current_thread()
 
+    def _oldest_arrival(self) -> int:
+        try:
+            return self.service.arrivals[0].serial
+        except IndexError:
+            return 0
+
     def _drive_while_needed(self) -> None:
         service, self._active_at = self.service, time.perf_counter()
         while True:
@@ -206,6 +282,7 @@ class Driver:
                 if service.arrivals or service.commands:
                     self._active_at = time.perf_counter()
                 self._advance()
+                self._is_wanted = False
                 if not service.has_work:
                     return
                 is_alert = self._spins and time.perf_counter() - self._active_at < _ALERT

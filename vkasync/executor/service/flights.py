@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import struct
 import time
 
@@ -29,10 +30,31 @@ _WORKERS_PER_DOORMAN = 32
 _LEAST_RESIDENT_WORKERS = 64
 _JOBS_PER_SLICE = 256  # the host's part grows with the jobs, so beyond this the slice does too
 _WORD_MASK = 0xFFFFFFFF
-_NEWS = struct.Struct("<3I")
-_WORD = struct.Struct("<I")
-_TERMS = struct.Struct(f"<{len(Term) - 2}IQ")
-assert (NONCE + 1, NONCE + 2) == (DISPATCH, HOST_MICROSECONDS)
+_GIVEN = (
+    Setting.WORKERS,
+    Setting.BUDGET,
+    Setting.PATIENCE,
+    Setting.HEAP_END,
+    Setting.SHARING_END,
+    OUTBOX_LOW,
+    OUTBOX_HIGH,
+)
+_in_order = operator.itemgetter(*(_GIVEN.index(each) if each in _GIVEN else len(_GIVEN) for each in Setting))
+
+
+def _layout(words: list[int], length: int) -> struct.Struct:
+    """Packs those words, which are in order, with zeros between. The one at LEDGER_LOW is an address."""
+    pieces, end = [], 0
+    for word in words:
+        is_address = word == TERMS + Term.LEDGER_LOW
+        pieces.append(f"{4 * (word - end)}x{'Q' if is_address else 'I'}")
+        end = word + 1 + is_address
+    return struct.Struct(f"<{''.join(pieces)}{4 * (length - end)}x")
+
+
+_CONTROL = _layout(
+    [NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR, *range(TERMS, TERMS + Term.LEDGER_HIGH), BUSY], ENTRIES
+)
 _serials = itertools.count()
 NONCE_OF_ALL = new_nonce()
 
@@ -43,44 +65,47 @@ def nonce_of(number: int) -> int:
 
 
 class Flight:
-    is_stopping = False
+    __slots__ = (
+        "batch",
+        "checked",
+        "first_late",
+        "known_entries",
+        "known_number",
+        "lingers",
+        "started",
+        "station",
+    )
 
-    def __init__(self, station: Station, batch: Batch, *, resident: bool) -> None:
-        self.station, self.batch, self.is_resident = station, batch, resident
+    def __init__(self, station: Station, batch: Batch, *, lingers: bool, newest_number: int = 0) -> None:
+        self.station, self.batch = station, batch
+        self.lingers = lingers  # it waits for late entries, and runs for a whole slice unless it is stopped
         self.first_late = batch.count
         self.started = self.checked = time.perf_counter()
         # What the host knew when it last asked whether anyone waits for this dispatch to end.
-        self.known_entries, self.known_number = batch.count, 0
+        self.known_entries, self.known_number = batch.count, newest_number
 
-    def launch(self, engine: Engine, heap: SharedHeap, mailbox: Mailbox) -> None:
+    def launch(self, engine: Engine, heap: SharedHeap, mailbox: Mailbox, *, resident: bool) -> None:
+        """The mailbox has been fitted."""
         station, batch, loaded = self.station, self.batch, self.station.loaded
         seconds = SHARED_SLICE * (1 + len(batch.jobs) // _JOBS_PER_SLICE)
         workers, doormen, linger = loaded.workers, 0, 0
         if not loaded.program.forks:
-            workers = min(workers, max(batch.count, _LEAST_RESIDENT_WORKERS * self.is_resident))
-        if self.is_resident:
+            workers = min(workers, max(batch.count, _LEAST_RESIDENT_WORKERS * self.lingers))
+        if self.lingers:
             seconds, linger = _LONGEST_STAY, max(loaded.pace.budget(_LINGER), 1)
-            doormen = workers // _WORKERS_PER_DOORMAN if loaded.program.forks else workers
-        spare = station.spare(workers)
-        mailbox.fit(loaded, engine.device.width)
-
-        control = bytearray(4 * ENTRIES)
-        clock = int(self.started * 1e6) & _WORD_MASK
-        _NEWS.pack_into(control, 4 * NONCE, NONCE_OF_ALL, next(_serials) & _WORD_MASK, clock)
-        _WORD.pack_into(control, 4 * CURSOR, heap.cursor)
-        _WORD.pack_into(control, 4 * BUSY, batch.count)
-        terms = batch.count, linger, doormen, mailbox.room, mailbox.saved_at, heap.holes  # as in `Term`
-        _TERMS.pack_into(control, 4 * TERMS, *terms, heap.ledger.address)
-        mailbox.write(0, control)
-        mailbox.write(SPARE, spare)
+            doormen = 0 if engine.device.info.kind == "cpu" else workers // _WORKERS_PER_DOORMAN
+        mailbox.write(SPARE, station.spare(workers))
         batch.send(mailbox)
+        news = NONCE_OF_ALL, next(_serials) & _WORD_MASK, int(self.started * 1e6) & _WORD_MASK, heap.cursor
+        terms = batch.count, linger, doormen, mailbox.room, mailbox.saved_at, heap.holes, heap.ledger.address
+        mailbox.write(0, _CONTROL.pack(*news, *terms, batch.count))
 
-        settings = [0] * len(Setting)
-        settings[Setting.WORKERS], settings[Setting.PATIENCE] = loaded.workers, engine.patience
-        settings[Setting.BUDGET] = loaded.pace.budget(min(seconds, engine.slice_seconds or seconds))
-        settings[Setting.HEAP_END], settings[Setting.SHARING_END] = heap.end, heap.sharing_end
-        settings[OUTBOX_HIGH], settings[OUTBOX_LOW] = divmod(mailbox.outbox.address, 1 << 32)
+        budget = loaded.pace.budget(min(seconds, engine.slice_seconds or seconds))
+        high, low = divmod(mailbox.outbox.address, 1 << 32)
+        settings = _in_order(
+            (loaded.workers, budget, engine.patience, heap.end, heap.sharing_end, low, high, 0)
+        )
         clear = [] if station.era == heap.era else [station.scheduler_memory()]
-        parameters = station.address_words(mailbox.control, heap) + settings
-        mailbox.launch(loaded, workers, parameters, clear, batch.patches, resident=self.is_resident)
+        parameters = [*station.address_words(mailbox.control, heap), *settings]
+        mailbox.launch(loaded, workers, parameters, clear, batch.patches, resident=resident)
         station.era = heap.era

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar
 
 _R = TypeVar("_R")
+_FINISHED = concurrent.futures._base.FINISHED
 
 
 class Cancelled(concurrent.futures.CancelledError, asyncio.CancelledError):
@@ -68,7 +69,11 @@ class Future(concurrent.futures.Future[_R]):
 
     def result(self, timeout: float | None = None) -> _R:
         try:
-            return super().result(self._remaining(timeout))
+            if self._owner is not None:
+                timeout = self._remaining(timeout)
+            if self._state == _FINISHED and self._exception is None:  # neither changes again
+                return self._result  # type: ignore[no-any-return]
+            return super().result(timeout)
         except concurrent.futures.CancelledError:
             if self.cancelled():
                 raise Cancelled from None

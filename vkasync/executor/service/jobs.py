@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Rows = NDArray[np.uint32]  # of entries
 NO_ROWS: Rows = np.zeros((0, ENTRY), np.uint32)
+_START = int(Errand.START)
 ENTRY_FORMAT = struct.Struct(f"<{ENTRY}I")
 
 
@@ -50,6 +51,8 @@ class Job:
 
     count = 1
     first = 0  # the number of its first submission, once it is admitted
+    serial = 0  # in the order of arrival
+    is_plain = False  # it may go by `express`
     started = 0
     weight = 1.0
     cap = 0  # in granules
@@ -69,6 +72,7 @@ class Job:
 
     def __init__(self, loaded: LoadedProgram, arguments: bytes, keeps: object, future: Future[Any]) -> None:
         self.loaded, self.arguments, self.future = loaded, arguments, future
+        self.argument_words = len(arguments) >> 2
         self.keeps = keeps  # whatever holds its device arrays
 
     @property
@@ -84,7 +88,7 @@ class Job:
     def starts(self, count: int, place: int, flags: int) -> tuple[bytes, bytes]:
         """The entries and the payload, at `place`, of the next submissions."""
         tenant = self.first << NUMBER_SHIFT | flags | (CAPPED if self.cap else 0)
-        return ENTRY_FORMAT.pack(tenant, Errand.START, place, self.cap), self.arguments
+        return ENTRY_FORMAT.pack(tenant, _START, place, self.cap), self.arguments
 
     def is_live(self, number: int) -> bool:
         return not self.has_ended
@@ -125,7 +129,7 @@ class Map(Job):
 
     def __init__(self, loaded: LoadedProgram, rows: Rows, table: columns.Table, future: Future[Any]) -> None:
         super().__init__(loaded, b"", table, future)
-        self._items = table.items
+        self._items, self.argument_words = table.items, rows.shape[1]
         self.rows, self.count, self.left = rows, len(rows), len(rows)
         self.results = np.zeros((len(rows), loaded.program.result_words), np.uint32)
         self.done = np.zeros(len(rows), np.bool_)

@@ -33,6 +33,7 @@ from vkasync.shaders.tenancy.layout import (
 if TYPE_CHECKING:
     from vkasync.executor.service.service import Service
 
+_MOST_CHARGED = 0.01  # seconds; a dispatch lasts longer only while nobody else wants the device
 _SAVED, _SHORT, _SPENT, _LOOPS_CUT = Report.SAVED, Report.SHORT, Report.SPENT, Report.LOOPS_CUT
 
 
@@ -43,22 +44,25 @@ def land(service: Service, flight: Flight) -> None:
         raise loops_cut(service.engine.device)
     seconds, loaded.has_run = time.perf_counter() - flight.started, True
     loaded.pace.observe(report[_SPENT], seconds)
-    station.progress += min(seconds, 0.01) / max(station.weights, default=1.0)
+    if station.weights:
+        station.progress += min(seconds, _MOST_CHARGED) / max(station.weights)
     service.heap.advance(cursor)
     count_dispatch(service.stats, report, service.heap.used_bytes)
 
-    drawn = min(tickets, flight.first_late)
-    drawn_late = mailbox.word(LATE_TAKEN) if batch.count > flight.first_late else 0
-    station.fill(report[_SAVED])
-    for rows in batch.settle(flight.first_late, drawn, drawn_late):
-        station.vacate(rows)
-    station.shares.charge(batch, drawn)
+    saved, short = report[_SAVED], report[_SHORT]
+    station.fill(saved)
+    if batch.jobs:
+        drawn = min(tickets, flight.first_late)
+        drawn_late = mailbox.word(LATE_TAKEN) if batch.count > flight.first_late else 0
+        for rows in batch.settle(flight.first_late, drawn, drawn_late):
+            station.vacate(rows)
+        station.shares.charge(batch, drawn)
     if service.roster.maps:
         _take_results(service, station)
     service.read_letters()
     mailbox.empty()
 
-    needy = _take_contexts(service, station, mailbox.saved(report[_SAVED])) if report[_SAVED] else {}
+    needy = _take_contexts(service, station, mailbox.saved(saved)) if saved else {}
     for job in batch.jobs:
         service.discard(job)
         if job.has_ended:
@@ -67,8 +71,8 @@ def land(service: Service, flight: Flight) -> None:
             service.enqueue(job)
         elif not (len(job.benched) or (job.requests and job.requests.is_awaited)):
             _fail_deadlocked(service, job)
-    if report[_SHORT]:
-        _relieve(service, report[_SHORT], needy)
+    if short:
+        _relieve(service, short, needy)
 
 
 def _take_results(service: Service, station: Station) -> None:

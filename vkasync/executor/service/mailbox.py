@@ -7,17 +7,17 @@ from __future__ import annotations
 
 import struct
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Device, MappingDevice, Memory, Patch, Region, Window
 from vkasync.executor.workspace import LoadedProgram
-from vkasync.shaders.layout import CLAIMED, CURSOR, HALF, LINE, REPORT, STOP, STOP_COPIES, Report
+from vkasync.shaders.layout import CLAIMED, CURSOR, HALF, LINE, LOW_HALF, REPORT, STOP, STOP_COPIES, Report
 from vkasync.shaders.tenancy.layout import (
     ENTRY,
     LATE_GIVEN,
@@ -38,11 +38,7 @@ _WORD = struct.Struct("<I")
 _STOPPED = b"\1\0\0\0" * (STOP_COPIES * LINE)
 
 
-class Letter(NamedTuple):
-    topic: int
-    tenant: int
-    record: int
-    words: bytes
+Letter = tuple[int, int, int, bytes]  # the topic, the tenant, the record and the words
 
 
 class Mailbox(ABC):
@@ -52,22 +48,27 @@ class Mailbox(ABC):
     _control_words: memoryview  # at least from CURSOR to LATE_GIVEN; `_first_word` is where it starts
     _first_word = 0
     _letters: memoryview
+    is_stopped = False  # the running dispatch has been asked to end
     is_dirty = False  # the last dispatch was abandoned, and may even be running
     _unread = 0  # the offset of the next message
 
     def __init__(self, device: Device) -> None:
         self.room = 1 << (12 if device.info.kind == "simulator" else 20)  # words; see `Term.OUTBOX_ROOM`
-        self.saved_at = 0
+        self.saved_at, self._width = 0, device.width
+        self._fitted: weakref.WeakSet[LoadedProgram] = weakref.WeakSet()
 
-    def fit(self, loaded: LoadedProgram, width: int) -> None:
+    def fit(self, loaded: LoadedProgram) -> None:
         """Before anything is written for a dispatch."""
         if self.is_dirty:
             self.empty()
+        if loaded in self._fitted:
+            return
         program, workers = loaded.program, loaded.workers
-        kept = (MESSAGE + program.result_words + MESSAGE * width) * workers + (1 << HALF)
+        kept = (MESSAGE + program.result_words + MESSAGE * self._width) * workers + (1 << HALF)
         self.saved_at = max(self.saved_at, self.room + kept)
         if self.outbox.nbytes < (needed := 4 * (self.saved_at + ENTRY * workers)):
             self._replace_outbox(needed)
+        self._fitted.add(loaded)
 
     @abstractmethod
     def _replace_outbox(self, nbytes: int) -> None: ...
@@ -124,7 +125,7 @@ class Mailbox(ABC):
         if check != 1 + bits:
             return None
         self._unread = end
-        return Letter(topic & (1 << HALF) - 1, tenant, record, words)
+        return topic & LOW_HALF, tenant, record, words
 
     def results(self, words: int) -> NDArray[np.uint32]:
         """After a dispatch: the next messages, as rows, for as long as they are results."""
@@ -145,7 +146,9 @@ class MappedMailbox(Mailbox):
         super().__init__(device)
         self._device, self.control, self._control_words = device, control.memory, control.view
         self.outbox, self._letters = device.allocate(0), memoryview(bytearray(_HEAD.size))
+        # The CPU gathers writes to device memory in any order. The atomics of a lock send them on.
         self._fence = threading.Lock()
+        self._late_given = control.view[4 * LATE_GIVEN : 4 * LATE_GIVEN + 4].cast("I")
 
     def _replace_outbox(self, nbytes: int) -> None:
         window = self._device.map(nbytes, on_device=False)
@@ -157,20 +160,15 @@ class MappedMailbox(Mailbox):
     def write(self, word: int, data: bytes | bytearray) -> None:
         self._control_words[4 * word : 4 * word + len(data)] = data
 
-    def _drain(self) -> None:
-        """The CPU gathers writes to device memory in any order. The atomic in a lock sends them on."""
-        with self._fence:
-            pass
-
     def give_late(self, count: int) -> None:
         """Tells a running dispatch that so many entries now follow its batch."""
-        self._drain()
-        self._control_words[4 * LATE_GIVEN : 4 * LATE_GIVEN + 4].cast("I")[0] = count  # in one store
-        self._drain()
+        with self._fence:
+            self._late_given[0] = count  # in one store
 
     def stop(self) -> None:
-        self.write(STOP, _STOPPED)
-        self._drain()
+        self.is_stopped = True
+        with self._fence:
+            self.write(STOP, _STOPPED)
 
     def launch(
         self,
@@ -182,7 +180,7 @@ class MappedMailbox(Mailbox):
         *,
         resident: bool,
     ) -> None:
-        hurry = self.stop if resident else _let_it_end
+        hurry, self.is_stopped = self.stop if resident else _let_it_end, False
         self._device.launch(loaded.pipeline, workers, parameters, clear=clear, patches=patches, hurry=hurry)
 
     def has_ended(self) -> bool:

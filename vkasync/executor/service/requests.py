@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from vkasync.compiler.frontend import host_calls
 from vkasync.compiler.frontend.host_channels import ChannelSite
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 
 _REPLY = struct.Struct("<2I")
 _tokens = itertools.count()
+
+
+class _Letter(NamedTuple):
+    topic: int
+    tenant: int
+    record: int
+    words: bytes
 
 
 class ChannelFinder(Protocol):
@@ -53,10 +60,10 @@ class Requests:
         """Whether an answer may yet let a task go on. A pump that only watches for a close cannot."""
         return bool(self._calls) or any(verb != "watch" for verb in self._questions.values())
 
-    def take(self, letter: Letter) -> None:
-        key = letter.tenant >> NUMBER_SHIFT, letter.record
+    def take(self, raw: Letter) -> None:
+        letter = _Letter(*raw)
         if letter.topic == Topic.CANCEL:
-            if (call := self._calls.pop(key, None)) is not None:
+            if (call := self._calls.pop((letter.tenant >> NUMBER_SHIFT, letter.record), None)) is not None:
                 call.cancel()
                 self._reply(letter, bytes(4) + call.no_result)
             return
@@ -68,7 +75,7 @@ class Requests:
         else:
             self._call(site, letter)
 
-    def _reply(self, letter: Letter, words: bytes) -> None:
+    def _reply(self, letter: _Letter, words: bytes) -> None:
         self._job.add_note(
             Note(letter.tenant, Errand.WAKE, _REPLY.pack(letter.record, len(words) // 4) + words)
         )
@@ -83,7 +90,7 @@ class Requests:
             if not future.done():
                 self._service.resolve(future.set_exception, error)
 
-    def _call(self, site: host_calls.CallSite, letter: Letter) -> None:
+    def _call(self, site: host_calls.CallSite, letter: _Letter) -> None:
         service, transfers, number = self._service, self._job.transfers, letter.tenant >> NUMBER_SHIFT
         assert transfers is not None
         transfers.heap = service.heap.segments
@@ -95,7 +102,7 @@ class Requests:
         self._calls[number, letter.record] = call
         call.start(self._venue, lambda outcome: self._command(partial(self._finish, letter, call, outcome)))
 
-    def _finish(self, letter: Letter, call: HostCall, outcome: bytes | BaseException) -> None:
+    def _finish(self, letter: _Letter, call: HostCall, outcome: bytes | BaseException) -> None:
         key = letter.tenant >> NUMBER_SHIFT, letter.record
         if self._calls.get(key) is not call:
             return
@@ -109,7 +116,7 @@ class Requests:
         host_calls.failures[token] = outcome
         self._reply(letter, token.to_bytes(4, "little") + call.no_result)
 
-    def _use_channel(self, site: ChannelSite, letter: Letter) -> None:
+    def _use_channel(self, site: ChannelSite, letter: _Letter) -> None:
         number = letter.tenant >> NUMBER_SHIFT
         key = number, site.parameter
         if key not in self._taps:
@@ -122,7 +129,7 @@ class Requests:
         else:
             act(letter.words)
 
-    def _answer(self, letter: Letter, words: bytes) -> None:
+    def _answer(self, letter: _Letter, words: bytes) -> None:
         if self._questions.pop((letter.tenant >> NUMBER_SHIFT, letter.record), None) is not None:
             self._reply(letter, words)
 

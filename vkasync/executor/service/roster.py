@@ -32,30 +32,44 @@ class Roster:
     def has_room_for(self, job: Job) -> bool:
         return not self.has_run_out and not (job.cap and len(self._accounts) == ACCOUNTS)
 
+    def pass_number(self) -> int:
+        """For a submission that has no job yet, and no cap. It is 0 if that is not easy."""
+        if self._in_use or self._next >= NUMBERS:
+            return 0
+        self._next += 1
+        return self._next - 1
+
     def admit(self, job: Job) -> bool:
         """If not, it waits."""
-        if not self.has_room_for(job):
+        first = self._next
+        if (job.cap or self._in_use or self.has_run_out) and not (first := self._free_numbers(job)):
             self.waiting.append(job)
             return False
-        first = self._next
-        while True:
-            if self._in_use and first + job.count > self._in_use[-1][0]:
-                first = max(first, self._in_use.pop()[1])
-            elif job.cap and first % ACCOUNTS in self._accounts:
-                first += 1
-            else:
-                break
         self._next = first + job.count
         if self._next > NUMBERS:
             self.has_run_out = True
             self.waiting.append(job)
             return False
+        self.enter(job, first)
+        return True
+
+    def _free_numbers(self, job: Job) -> int:
+        first = self._next
+        while self.has_room_for(job):
+            if self._in_use and first + job.count > self._in_use[-1][0]:
+                first = max(first, self._in_use.pop()[1])
+            elif job.cap and first % ACCOUNTS in self._accounts:
+                first += 1
+            else:
+                return first
+        return 0
+
+    def enter(self, job: Job, first: int) -> None:
         job.first, self.jobs[first] = first, job
         if job.cap:
             self._accounts.add(first % ACCOUNTS)
         if isinstance(job, Map):
             self.maps.append(job)
-        return True
 
     def start_again(self) -> None:
         self._in_use = sorted(((first, first + job.count) for first, job in self.jobs.items()), reverse=True)

@@ -24,16 +24,17 @@ from vkasync.executor.service import landing
 from vkasync.executor.service.batches import Batch
 from vkasync.executor.service.flights import Flight
 from vkasync.executor.service.jobs import Job, Map, Note
-from vkasync.executor.service.mailbox import MappedMailbox, open_mailbox
+from vkasync.executor.service.mailbox import Letter, MappedMailbox, open_mailbox
 from vkasync.executor.service.probe import has_live_mail
 from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.shortages import Shortages
-from vkasync.executor.service.stations import Stations
+from vkasync.executor.service.stations import Station, Stations
 from vkasync.shaders.tenancy.layout import LATE_TAKEN, NUMBER_SHIFT, OPEN, Errand, Topic
 
 _CHECK = SHARED_SLICE / 2  # how often a resident dispatch is checked for anyone whom it keeps waiting
-_RESULT, _STRAY = Topic.RESULT, Topic.STRAY
+_LEAST_TURN = SHARED_SLICE / 4  # for which it runs even if a newcomer waits
+_RESULT, _STRAY = int(Topic.RESULT), int(Topic.STRAY)
 
 
 class Service:
@@ -48,6 +49,7 @@ class Service:
         self.mailbox = open_mailbox(engine.device, engine.tracer)
         mapped = self.mailbox if isinstance(self.mailbox, MappedMailbox) else None
         self._live = mapped if mapped and resident and has_live_mail(engine.device, mapped) else None
+        self.is_resident = self._live is not None
         self.flight: Flight | None = None
         self._start_afresh()
 
@@ -55,10 +57,7 @@ class Service:
         self.roster, self.stations = Roster(), Stations(self.engine.device)
         self.shortages = Shortages(self.heap, self.roster)
         self._newest_number = 0
-
-    @property
-    def is_resident(self) -> bool:
-        return self._live is not None
+        self._has_newcomer = False  # a job has come that the running dispatch cannot take
 
     @property
     def has_work(self) -> bool:
@@ -71,7 +70,7 @@ class Service:
         while self.commands:
             self.commands.popleft()()
         if (flight := self.flight) is not None:
-            if flight.is_resident:
+            if self.is_resident:
                 self._admit_arrivals(most_arrivals)
                 self._attend(flight)
             if self.mailbox.has_letter() and (
@@ -83,7 +82,7 @@ class Service:
             self.land()
             if self.outcomes:
                 return
-        if flight is None or not flight.is_resident:
+        if flight is None or not self.is_resident:
             self._admit_arrivals(most_arrivals)
         self._launch()
 
@@ -111,16 +110,20 @@ class Service:
             self.end(job, error.with_traceback(None))
             return
         if self.roster.admit(job):
-            job.station, self._newest_number, self.engine.has_submissions = station, job.first, True
-            station.weights[job.weight] += 1
+            self.open(job, station)
             self.enqueue(job)
+            self._has_newcomer |= job.is_queued
         elif self.roster.has_run_out:
             self.stop()
 
+    def open(self, job: Job, station: Station) -> None:
+        job.station, self._newest_number, self.engine.has_submissions = station, job.first, True
+        station.weights[job.weight] = station.weights.get(job.weight, 0) + 1
+
     def enqueue(self, job: Job) -> None:
-        """For a job that has new entries. A resident dispatch takes them at once if it can."""
+        """For a job that has new entries. A dispatch that lingers takes them at once if it can."""
         flight = self.flight
-        if flight and flight.is_resident and flight.station is job.station and not flight.is_stopping:
+        if flight and flight.lingers and flight.station is job.station and not self.mailbox.is_stopped:
             if job.started:
                 flight.batch.add_notes(job, len(job.notes), 0 if job.is_queued else OPEN)
             elif job.count == 1 and not job.patches and flight.station.may_start:
@@ -136,21 +139,23 @@ class Service:
         if batch.has_unsent:
             batch.send(live)
             live.give_late(batch.count - flight.first_late)
-        now = time.perf_counter()
-        if self.stations.ready and not flight.station.weights:
+        now, others_wait = time.perf_counter(), bool(self.stations.ready)
+        if others_wait and (
+            not flight.station.weights or (self._has_newcomer and now - flight.started > _LEAST_TURN)
+        ):
             self.stop()
-        elif now - flight.checked >= _CHECK and not flight.is_stopping:
+        elif flight.lingers and now - flight.checked >= _CHECK and not live.is_stopped:
             second = next(itertools.islice(self.roster.jobs, 1, None), None)
             is_shared = second is not None and second <= flight.known_number
             known_late = flight.known_entries - flight.first_late
-            if self.stations.ready or is_shared or (known_late and live.word(LATE_TAKEN) < known_late):
+            is_due = (others_wait or is_shared) and now - flight.started >= SHARED_SLICE
+            if is_due or (known_late and live.word(LATE_TAKEN) < known_late):
                 self.stop()
             flight.checked, flight.known_entries, flight.known_number = now, batch.count, self._newest_number
 
     def stop(self) -> None:
         """Asks a resident dispatch to end. Any other soon will."""
-        if self._live and self.flight and self.flight.is_resident and not self.flight.is_stopping:
-            self.flight.is_stopping = True
+        if self._live and self.flight and not self._live.is_stopped:
             self._live.stop()
 
     def _launch(self) -> None:
@@ -175,14 +180,16 @@ class Service:
                 return
         else:
             return
-        resident = (
-            self._live is not None
-            and not (self.stations.ready or self.roster.maps or station.loaded.program.needs_host_time)
+        loaded, self._has_newcomer = station.loaded, False
+        lingers = (
+            self.is_resident
+            and loaded.has_run
+            and not (self.stations.ready or self.roster.maps or loaded.program.needs_host_time)
             and not any(job.entries for job in batch.jobs)
         )
-        self.flight = Flight(station, batch, resident=resident)
-        self.flight.known_number = self._newest_number
-        self.flight.launch(self.engine, self.heap, self.mailbox)
+        self.mailbox.fit(loaded)
+        self.flight = Flight(station, batch, lingers=lingers, newest_number=self._newest_number)
+        self.flight.launch(self.engine, self.heap, self.mailbox, resident=self.is_resident)
 
     def _admit_waiting(self) -> None:
         roster = self.roster
@@ -208,17 +215,20 @@ class Service:
 
     def read_letters(self) -> None:
         while (letter := self.mailbox.next_letter()) is not None:
-            topic, tenant, record, words = letter
-            number = tenant >> NUMBER_SHIFT
-            if topic == _RESULT:
-                self.finish(number, words)
-            elif (job := self.roster.find(number)) is None or not job.is_live(number):
-                continue
-            elif topic == _STRAY:
-                job.add_note(Note(tenant, Errand.RUN, record.to_bytes(4, "little")))
-            else:
-                assert job.requests is not None
-                job.requests.take(letter)
+            self.take_letter(letter)
+
+    def take_letter(self, letter: Letter) -> None:
+        topic, tenant, record, words = letter
+        number = tenant >> NUMBER_SHIFT
+        if topic == _RESULT:
+            self.finish(number, words)
+        elif (job := self.roster.find(number)) is None or not job.is_live(number):
+            self.heap.has_garbage = True
+        elif topic == _STRAY:
+            job.add_note(Note(tenant, Errand.RUN, record.to_bytes(4, "little")))
+        else:
+            assert job.requests is not None
+            job.requests.take(letter)
 
     @staticmethod
     def resolve(setter: Callable[[Any], None], outcome: object) -> None:

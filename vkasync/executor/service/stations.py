@@ -7,7 +7,6 @@ take registers from a light one.
 from __future__ import annotations
 
 import operator
-from collections import Counter
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class Station:
     def __init__(self, device: Device, loaded: LoadedProgram) -> None:
         self.loaded, self._device = loaded, device
         self.shares = Shares(loaded.workers, loaded.program.forks)
-        self.weights = Counter[float]()  # of its open jobs
+        self.weights = dict[float, int]()  # how many of its open jobs have each
         self.progress = 0.0  # seconds on the device, over its weight
         self.era = -1  # see `SharedHeap.era`
         self._addresses: tuple[object, list[int]] = None, []  # as parameters, and what they were made from
@@ -80,7 +79,8 @@ class Station:
 
     def fill(self, count: int) -> None:
         """A dispatch has saved to the first of the spare contexts."""
-        self._spare = self._spare[count:]
+        if count:
+            self._spare = self._spare[count:]
 
     def vacate(self, rows: Rows) -> None:
         if len(rows):
@@ -99,6 +99,9 @@ class Stations:
         self._stations: dict[LoadedProgram, Station] = {}  # the one that ran last comes last
         self.ready: dict[Station, None] = {}  # those with a job in their queue
         self._now = 0.0
+
+    def find(self, loaded: LoadedProgram) -> Station | None:
+        return self._stations.get(loaded)
 
     def of(self, loaded: LoadedProgram) -> Station:
         if loaded not in self._stations:

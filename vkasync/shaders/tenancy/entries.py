@@ -15,7 +15,7 @@ from vkasync.compiler.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import contexts
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, GRANULE, HALF, Area, Row
-from vkasync.shaders.state import area, lane, row, set_stack_word, uniform, worker
+from vkasync.shaders.state import FORKS, area, lane, row, set_stack_word, uniform, worker
 from vkasync.shaders.sync.parking import notify
 from vkasync.shaders.tenancy.guests import open_account, term
 from vkasync.shaders.tenancy.layout import (
@@ -27,7 +27,6 @@ from vkasync.shaders.tenancy.layout import (
     LATE_GIVEN,
     LATE_TAKEN,
     PAYLOAD,
-    Entry,
     Errand,
     Term,
 )
@@ -40,19 +39,27 @@ _ROUNDS_PER_LOOK = 32  # for those who are no doormen, so that not all poll one 
 
 class Door(Registers):
     is_mine: bool  # this worker is a doorman
+    batch: u32
     taken: u32  # what LATE_TAKEN was when it last looked
 
 
 door = Door("door")
 
 
+def begin() -> None:
+    """Doormen have the lowest indices, as those run even where not all workers fit. Worker 0 is never one."""
+    door.batch, door.taken = uniform(term(Term.BATCH)), 0
+    door.is_mine = not FORKS or worker.index - 1 < uniform(term(Term.DOORMEN))
+    worker.may_adopt = not (FORKS and door.is_mine)
+
+
 def draw() -> u32:
     """The number of an entry that is now this worker's, or NONE."""
     if worker.may_adopt:
-        ticket, batch = contexts.ticket(CLAIMED), uniform(term(Term.BATCH))
-        if ticket < batch:
+        ticket = contexts.ticket(CLAIMED)
+        if ticket < door.batch:
             return ticket
-        worker.may_adopt, door.is_mine = False, ticket - batch < uniform(term(Term.DOORMEN))
+        worker.may_adopt = False
     looks = door.is_mine or (worker.round + worker.index) % _ROUNDS_PER_LOOK == 0
     return _draw_late() if looks else NONE
 
@@ -69,21 +76,24 @@ def _draw_late() -> u32:
         atomic_add(control, BUSY, 1)
     acquire()  # drops what this worker has cached; the host wrote the entry before LATE_GIVEN
     sync_lanes()
-    return uniform(term(Term.BATCH)) + door.taken
+    return door.batch + door.taken
 
 
-def field(entry: u32, which: u32) -> u32:
-    return uniform(area(Area.CONTROL)[ENTRIES + entry * ENTRY + which])
+def read(entry: u32) -> tuple[u32, u32, u32, u32]:
+    """Its fields, in the order of `Entry`. The loads are in flight together."""
+    control, at = area(Area.CONTROL), ENTRIES + entry * ENTRY
+    tenant, errand, place, granules = control[at], control[at + 1], control[at + 2], control[at + 3]
+    return uniform(tenant), uniform(errand), uniform(place), uniform(granules)
 
 
-def take_up(entry: u32) -> u32:
+def take_up(errand: u32, place: u32, cap: u32) -> u32:
     """Gives what this lane's offer cell now holds."""
-    control, errand, place = area(Area.CONTROL), field(entry, Entry.ERRAND), field(entry, Entry.PLACE)
+    control = area(Area.CONTROL)
     kind, has_one = errand & ERRAND_MASK, cpu.lane < errand >> COUNT_SHIFT
     if kind == Errand.RESUME:
         return contexts.restore(place)
     if kind == Errand.START:
-        open_account(field(entry, Entry.GRANULES))
+        open_account(cap)
         if cpu.lane == 0:
             _start(control, PAYLOAD + place)
     elif has_one and kind == Errand.RUN:

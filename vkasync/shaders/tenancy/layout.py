@@ -29,7 +29,7 @@ ENTRIES = LATE_GIVEN + LINE
 class Term(FromZero):
     BATCH = auto()  # the entries that the dispatch starts with
     LINGER = auto()  # in the units of the budget: how long it stays with no work; 0 unless it is resident
-    DOORMEN = auto()  # idle workers that keep themselves free for late entries
+    DOORMEN = auto()  # workers that keep themselves free for late entries
     OUTBOX_ROOM = auto()  # the words that tasks may post; the rest is kept for what cannot wait
     SAVED_AT = auto()  # where in the outbox the entries of saved contexts go
     HOLES = auto()

@@ -12,7 +12,7 @@ from typing import Any
 
 from vkasync._language import atomic_add
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import bit_count32, words_at
+from vkasync.compiler.intrinsics import bit_count32, release, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import HALF, Area
 from vkasync.shaders.state import area, lane, setting, stack_word
@@ -35,7 +35,8 @@ def words() -> Any:
 
 def admits(count: u32) -> bool:
     """Whether a message of that many words has room."""
-    fits = atomic_add(area(Area.CONTROL), ADMITTED, MESSAGE + count) < term(Term.OUTBOX_ROOM)
+    room = term(Term.OUTBOX_ROOM)
+    fits = atomic_add(area(Area.CONTROL), ADMITTED, MESSAGE + count) < room
     lane.stopping |= not fits
     return fits
 
@@ -62,10 +63,11 @@ def post(topic: u32, tenant: u32, record: u32, values: Any) -> None:
 
 def post_result(count: u32) -> None:
     """Its words lie above the top of the stack."""
-    admits(count)
+    release()  # a later submission may use its arrays; pairs with the acquire in `entries`
     start, bits = _reserve(count), u32(0)
     for offset in range(count):
         word = stack_word(cpu.top + offset)
         words()[start + MESSAGE + offset] = word
         bits += bit_count32(word)
     _seal(start, (Topic.RESULT | count << HALF, guest.tenant, u32(0)), bits)
+    admits(count)

@@ -30,7 +30,6 @@ from vkasync.shaders.tenancy.layout import (
     OVERDRAWN,
     SPARE,
     YOUNG,
-    Entry,
     Errand,
     Term,
     Topic,
@@ -50,7 +49,8 @@ shift = Shift("shift")
 
 
 def serve() -> None:
-    guest.tenant, guest.lead, guest.room, guest.kept, door.is_mine, door.taken = 0, 0, 0, 0, False, 0
+    entries.begin()
+    guest.tenant, guest.lead, guest.room, guest.kept = 0, 0, 0, 0
     visit.granules, visit.short, visit.overdrawn, visit.stray = 0, 0, False, 0
     shift.engaged, shift.linger, shift.taken, shift.quiet_since = (
         False,
@@ -78,8 +78,9 @@ def serve() -> None:
 def _look_for_work() -> u32:
     """Gives what this lane's offer cell now holds."""
     entry, tenant, victim = entries.draw(), u32(0), u32(offers.NOBODY)
+    errand, place, cap = u32(0), u32(0), u32(0)
     if entry != entries.NONE:
-        tenant = entries.field(entry, Entry.TENANT)
+        tenant, errand, place, cap = entries.read(entry)
     elif FORKS:
         victim, tenant = offers.scout(YOUNG if door.is_mine else OPEN)
         if tenant != 0 and cpu.lane == 0:
@@ -92,7 +93,7 @@ def _look_for_work() -> u32:
         worker.nonce = area(Area.CONTROL)[NONCE] ^ (tenant >> NUMBER_SHIFT) * NONCE_STEP >> 1
     if LOOP_BUDGET is not None:
         meter.turns += 3 * STACK_WORDS + (MOST_REPLY_WORDS if entries.GETS_REPLIES else 0)
-    cell = entries.take_up(entry) if entry != entries.NONE else 0
+    cell = entries.take_up(errand, place, cap) if entry != entries.NONE else 0
     settle_account()
     return cell
 
