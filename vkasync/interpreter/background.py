@@ -1,40 +1,63 @@
-"""The thread that runs an executor's submissions in turn. It ends whenever there are none."""
+"""Runs an executor's submissions in turn, on a thread that ends whenever there are none.
+
+A job that is stuck in a loop which cannot suspend keeps that thread, and a new one takes over the others.
+"""
 
 from __future__ import annotations
 
 import threading
+from collections import deque
 from typing import Any
 
-from vkasync.executor.service.futures import Future
+from vkasync.executor.service.futures import Cancelled, Future
 from vkasync.executor.service.jobs import weight_of
-from vkasync.interpreter.jobs import LONGEST_NAP, STEPS_PER_TURN, Job, nap
+from vkasync.interpreter.jobs import STEPS_PER_TURN, Job, nap
 
 
 class Background:
     """It is the `Owner` of their futures."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._jobs: dict[Future[Any], tuple[Job, int]] = {}
-        self._is_running = False
+        self._lock = threading.RLock()
+        self._jobs: dict[Future[Any], Job] = {}
+        self._queue: deque[tuple[Future[Any], Job, int]] = deque()  # those that no thread is advancing
+        self._driver: threading.Thread | None = None
 
     def add(self, job: Job, priority: int) -> Future[Any]:
         future: Future[Any] = Future()
-        future._owner = self
+        future._owner, job.on_long_loop = self, self._hand_over
         with self._lock:
-            self._jobs[future] = job, max(round(STEPS_PER_TURN * weight_of(priority)), 1)
-            if not self._is_running:
-                threading.Thread(target=self._work, name="vkasync-python", daemon=True).start()
-                self._is_running = True
+            self._jobs[future] = job
+            self._queue.append((future, job, max(round(STEPS_PER_TURN * weight_of(priority)), 1)))
+            self._find_driver()
         return future
 
+    def _find_driver(self) -> None:
+        if self._driver is None and self._queue:
+            self._driver = threading.Thread(target=self._work, name="vkasync python", daemon=True)
+            self._driver.start()
+
+    def _hand_over(self) -> None:
+        with self._lock:
+            if self._driver is threading.current_thread():
+                self._driver = None
+                self._find_driver()
+
     def _work(self) -> None:
+        idle_in_a_row = 0
         while True:
             with self._lock:
-                jobs, self._is_running = list(self._jobs.items()), bool(self._jobs)
-            if not jobs:
-                return
-            nap(min(LONGEST_NAP, *(self._advance(future, *work) for future, work in jobs)))
+                if self._driver is not threading.current_thread() or not self._queue:
+                    self._find_driver()
+                    self._hand_over()
+                    return
+                work = self._queue.popleft()
+            idle = self._advance(*work)
+            with self._lock:
+                if work[0] in self._jobs:
+                    self._queue.append(work)
+            idle_in_a_row = idle_in_a_row + 1 if idle else 0
+            nap(idle if idle_in_a_row >= len(self._queue) else 0)
 
     def _advance(self, future: Future[Any], job: Job, steps: int) -> float:
         try:
@@ -43,19 +66,22 @@ class Background:
                 return idle
             (result,) = job.results()
         except BaseException as error:
-            self.cancel(future)
+            self._close(future, error)
             if future.running() or future._claim():
                 future.set_exception(error)
         else:
-            self.cancel(future)
+            self._close(future, None)
             future.set_result(result)
         return 0
 
     def cancel(self, future: Future[Any]) -> None:
+        self._close(future, Cancelled())
+
+    def _close(self, future: Future[Any], error: BaseException | None) -> None:
         with self._lock:
-            job, _ = self._jobs.pop(future, (None, 0))
+            job = self._jobs.pop(future, None)
         if job is not None:
-            job.close()
+            job.close(error)
 
     def hasten(self) -> None:
         """The thread never waits for company."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from vkasync.compiler.ir import Const
 from vkasync.interpreter.children import Clause, TaskGroup, as_awaitable, result_of
 from vkasync.interpreter.facts import Fact, Table
 from vkasync.interpreter.ports import checkpoint, give_way, lend_turn
+from vkasync.interpreter.rewrite import rewritten
 from vkasync.interpreter.scheduler import LONG_LOOP, Body, current, ends_run
 
 _LONGEST_UNBROKEN = 64  # rounds of a constant loop
@@ -32,6 +34,11 @@ class Control(dict[int, Any]):
     @staticmethod
     def of(table: Table) -> Control:
         raise NotImplementedError
+
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        scope = self.table.scope
+        return partial(rewritten(scope.function, scope.node), self)
 
     def _fact(self, key: int) -> Fact:
         fact: Fact = self[key].fact

@@ -16,9 +16,11 @@ from vkasync.executor.executor import Executor
 from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
 from vkasync.executor.programs import require_call, require_flag
 from vkasync.executor.run import Stats
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.columns import table_of
 from vkasync.executor.service.futures import Future
 from vkasync.interpreter.background import Background
+from vkasync.interpreter.host import PythonChannel
 from vkasync.interpreter.jobs import Job, Shared
 from vkasync.interpreter.memory import HostMemory
 
@@ -75,9 +77,13 @@ class PythonExecutor(Executor):
     def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
         call, priority = require_call(call), whole("priority", priority) or 0
         return self._background.add(
-            Job(self._shared, [call], whole("memory", memory, LEAST_MEMORY)), priority
+            Job(self._shared, [call], whole("memory", memory, LEAST_MEMORY), is_submitted=True), priority
         )
 
     def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
         table = table_of(task, iterables, keywords)
         return Job(self._shared, [table.call(row) for row in range(len(table.items))]).finish(is_map=True)
+
+    def channel(self, item: type[_R], capacity: int = 0) -> HostChannel[_R]:
+        self._connection.require_open()
+        return PythonChannel(self._connection, item, capacity)

@@ -12,6 +12,7 @@ import ast
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 from typing import Any, ClassVar
 
 from vkasync._errors import DeviceError
@@ -181,12 +182,7 @@ class Watcher(GivenContext):
         if function is breakpoint:
             return NONE
         value = super().call(function, *args, keywords=keywords)
-        if (
-            self._open
-            and callable(function)
-            and type(function).__hash__
-            and function in self._open[-1].callees
-        ):
+        if self._open and isinstance(function, FunctionType) and function in self._open[-1].callees:
             self._open[-1].callees[function].result = value
         return value
 

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from vkasync import _sync
 from vkasync._task import Call
-from vkasync.compiler.fold import to_bytes
-from vkasync.compiler.frontend.types import parts_of
+from vkasync.compiler.frontend.types import ReferenceType, ValueType
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
 from vkasync.executor.program import Program
 from vkasync.executor.programs import constants_of
-from vkasync.executor.run import Stats
+from vkasync.executor.run import Stats, timed_out
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.claims import Claims
+from vkasync.executor.service.host_calls import Venue
 from vkasync.executor.transfers import Transfers
 from vkasync.interpreter.debugger import hide_from_debugger, with_users_frames
+from vkasync.interpreter.host import PythonChannel
+from vkasync.interpreter.ports import Channel
 from vkasync.interpreter.programs import Watched, program_for
 from vkasync.interpreter.scheduler import Fiber, Run
 from vkasync.interpreter.sites import Sites
-from vkasync.interpreter.values import add_parts, conform, from_parts, template_of
+from vkasync.interpreter.values import from_words, to_words
 
 STEPS_PER_TURN = 16
-LONGEST_NAP = 0.002
+_LONGEST_NAP, _MOMENT = 0.002, 0.0001
 
 
 @dataclass
@@ -43,11 +47,21 @@ class Shared:
 
 def nap(seconds: float) -> None:
     if seconds or threading.active_count() > 1:  # locks are not fair
-        time.sleep(min(seconds, LONGEST_NAP))
+        time.sleep(min(seconds, _LONGEST_NAP))
 
 
 class Job:
-    def __init__(self, shared: Shared, calls: Sequence[Call[Any]], memory: int | None = None) -> None:
+    on_long_loop: Callable[[], None] | None = None
+
+    def __init__(
+        self,
+        shared: Shared,
+        calls: Sequence[Call[Any]],
+        memory: int | None = None,
+        *,
+        is_submitted: bool = False,
+    ) -> None:
+        self._venue, self._channels = Venue(may_use_loop=is_submitted), set[PythonChannel[Any]]()
         self._shared, self._timeout = shared, (0.0, float("inf"))
         found = [program_for(call._task, constants_of(call), shared.width, shared.checks) for call in calls]
         with shared.connection.turn():
@@ -60,24 +74,48 @@ class Job:
         self._programs = [each.program for each in found]
         self._runs = [self._start(*each, memory) for each in zip(calls, found, arguments, strict=True)]
         self._open = self._runs
+        for channel in self._channels:
+            channel._attach()
 
     def _arguments(self, call: Call[Any], program: Program) -> dict[str, Any]:
-        constants, data = constants_of(call), marshal.encode_arguments(call, program, self._transfers)
-        kinds = {name: kind for name, kind in program.signature.parameters.items() if name not in constants}
-        parts = marshal.numbers_in(data, [part for kind in kinds.values() for part in parts_of(kind)])
-        return constants | {name: from_parts(template_of(kind), parts) for name, kind in kinds.items()}
+        arguments, written = constants_of(call), iter(program.written)
+        for name, kind in program.signature.parameters.items():
+            label, value = marshal.argument_name(call, name), call._arguments[name]
+            if isinstance(value, HostChannel):
+                arguments[name], _ = self._port_of(label, value, kind), next(written)
+            elif name not in arguments:
+                arguments[name] = from_words(
+                    kind, marshal.encode(label, value, kind, written, self._transfers)
+                )
+        return arguments
+
+    def _port_of(self, label: str, channel: HostChannel[Any], kind: ValueType) -> Channel:
+        if kind != ReferenceType(_sync.Channel, channel._kind):
+            raise TypeError(f"{label} must be a {kind}, not a channel of {channel._kind}")
+        if not (isinstance(channel, PythonChannel) and channel._connection is self._shared.connection):
+            raise ValueError(f"{label} belongs to another executor; make it with this one's channel(...)")
+        self._channels.add(channel)
+        return channel._port
 
     def _start(self, call: Call[Any], watched: Watched, arguments: dict[str, Any], memory: int | None) -> Run:
-        run, bound = Run(memory, self._shared.seed, self._check), call._task._signature.bind_partial()
+        run, bound = (
+            Run(memory, self._shared.seed, self._venue, self),
+            call._task._signature.bind_partial(),
+        )
         bound.arguments.update(arguments)
         Fiber(run, Sites.of(watched.root).function(*bound.args, **bound.kwargs), None, run.end).wake()
         run.tasks += 1
         return run
 
-    def _check(self) -> None:
+    def step_aside(self) -> None:
+        if self.on_long_loop is not None:
+            self.on_long_loop()
+        threading.Condition(self._shared.connection.turn()).wait(_MOMENT)
+
+    def check(self) -> None:
         self._shared.connection.require_open()
         if time.perf_counter() >= self._timeout[1]:
-            raise TimeoutError(f"the run did not finish within timeout={self._timeout[0]} s")
+            raise timed_out(self._timeout[0])
 
     @property
     def is_over(self) -> bool:
@@ -85,7 +123,7 @@ class Job:
 
     def advance(self, steps: int = STEPS_PER_TURN) -> float:
         """Gives for how many seconds it has nothing to do."""
-        stats, idle = self._shared.stats, LONGEST_NAP
+        stats, idle = self._shared.stats, _LONGEST_NAP
         for run in self._open:
             with self._shared.connection.turn():
                 idle = min(idle, run.advance(steps))
@@ -107,6 +145,9 @@ class Job:
             while not self.is_over:
                 nap(self.advance())
             return self.results(is_map=is_map)
+        except BaseException as error:
+            self.close(error)
+            raise
         finally:
             self.close()
 
@@ -122,20 +163,17 @@ class Job:
             return list(map(self._result, self._runs, self._programs))
 
     def _result(self, run: Run, program: Program) -> Any:
-        kind, parts = program.signature.result, list[Any]()
-        add_parts(template := template_of(kind), conform(template, run.result), parts)
-        numbers = (
-            each if isinstance(each, int | float) else 0 for each in parts
-        )  # decoding refuses a channel
         self._transfers.heap = list(run.allocations)
-        return marshal.decode_result(
-            b"".join(map(to_bytes, parts_of(kind), numbers)), program, self._transfers
-        )
+        return marshal.decode_result(to_words(program.signature.result, run.result), program, self._transfers)
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None = None) -> None:
+        """The host's ends of its channels raise `error` rather than wait for ever."""
         with self._shared.connection.turn():
             for run in self._runs:
                 run.abandon()
                 run.error = None  # or the exception and the arrays would be in a cycle
+            while self._channels:
+                self._channels.pop()._detach(error)
             self._open = []
+            vars(self).pop("_transfers", None)
         self._give_back()

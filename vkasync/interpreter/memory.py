@@ -45,6 +45,10 @@ class Block:
         """Leaves it to the collector: a traceback's frames may still show the arrays."""
 
 
+def blocks() -> list[Any]:
+    return list(_blocks.values())
+
+
 class HostMemory:
     """As much of a `Device` as transfers and device arrays use."""
 

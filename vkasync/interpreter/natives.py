@@ -9,24 +9,26 @@ from typing import Any
 
 from vkasync import _language, _sync
 from vkasync._errors import OutOfFrames
+from vkasync._host import HostFunction
 from vkasync._task import Task
 from vkasync.compiler.frontend.context import Table
 from vkasync.compiler.frontend.types import ArrayType
 from vkasync.interpreter import children, ports
+from vkasync.interpreter.host import CallOfHost
 from vkasync.interpreter.memory import Array, Block
 from vkasync.interpreter.scheduler import current
 from vkasync.shaders.allocations import MOST_BYTES
 
-NATIVES = Table()
+NATIVES = Table()  # by the function, or by its class
+_PORT_BYTES = 256
 
 
 def _ignoring_site(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda site, /, *values, **named: function(*values, **named)
 
 
-for _function in (len, range, enumerate, reversed, print, _language.static_range):
-    NATIVES[_function] = _ignoring_site(_function)
-for _function, _twin in {
+_TWINS: dict[Any, Any] = {
+    **{same: same for same in (len, range, enumerate, reversed, print, _language.static_range)},
     _language.yield_now: ports.Yield,
     _language.join: lambda *calls: children.Join(calls),
     _sync.select: lambda *branches: children.Select(branches),
@@ -34,8 +36,8 @@ for _function, _twin in {
     _sync.TaskGroup: lambda: children.TaskGroup,  # `async with` makes it
     _sync.Lock: ports.Lock,
     _sync.Event: ports.Event,
-}.items():
-    NATIVES[_function] = _ignoring_site(_twin)
+}
+NATIVES.update({function: _ignoring_site(twin) for function, twin in _TWINS.items()})
 
 
 @NATIVES.on(zip)
@@ -51,6 +53,11 @@ def _zip(site: Any, *iterables: Any, strict: bool = False) -> Iterator[Any]:
 @NATIVES.on(Task)
 def _call(site: Any, /, *values: Any, **named: Any) -> children.TaskCall:
     return children.TaskCall(partial(site.task, *values, **named))
+
+
+@NATIVES.on(HostFunction)
+def _call_host(site: Any, /, *values: Any, **named: Any) -> CallOfHost:
+    return CallOfHost(site.function, values, named)
 
 
 @NATIVES.on(_language.each)
@@ -114,9 +121,6 @@ def _amount(value: int, what: str, least: int = 0) -> int:
 def _several(make: Callable[[], Any], n: int, what: str) -> list[Any]:
     current.run.require_memory(_PORT_BYTES * _amount(n, f"the number of {what}"))
     return [make() for _ in range(n)]
-
-
-_PORT_BYTES = 256
 
 
 @NATIVES.on(_sync.Channel)

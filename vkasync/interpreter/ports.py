@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from vkasync._errors import ChannelClosed
@@ -14,8 +14,8 @@ from vkasync.interpreter.facts import Fact
 from vkasync.interpreter.scheduler import Awaitable, current, suspend
 
 MOST_COUNT = (1 << 31) - 1
-_NOT_READY, _CLOSED = object(), object()
-Waiters = OrderedDict[tuple["_Wait", int], Any]  # with the index of the case, and its item
+NOT_READY, _CLOSED = object(), object()
+Waiters = OrderedDict[tuple["Wait", int], Any]  # with the index of the case, and its item
 
 
 def cancelled() -> asyncio.CancelledError:
@@ -38,10 +38,10 @@ async def give_way() -> None:
     await suspend()
 
 
-class _Wait:
-    def __init__(self, lists: Sequence[tuple[Waiters, Any]]) -> None:
-        self.fiber, self._lists = current.run.fiber, [waiters for waiters, _ in lists]
-        self.outcome: tuple[int, Any] = (0, None)
+class Wait:
+    def __init__(self, lists: Sequence[tuple[Waiters, Any]], wake: Callable[[], None]) -> None:
+        self._lists, self._wake = [waiters for waiters, _ in lists], wake
+        self.outcome: tuple[int, Any] | None = None
         for index, (waiters, item) in enumerate(lists):
             waiters[self, index] = item
 
@@ -50,12 +50,9 @@ class _Wait:
             waiters.pop((self, index), None)
 
     def decide(self, index: int, value: Any) -> None:
-        self.outcome, run = (index, value), self.fiber.run
+        self.outcome = index, value
         self.withdraw()
-        if self.fiber in run.waiting or self.fiber in run.sleepers:
-            run.waiting.pop(self.fiber, None)
-            run.sleepers.pop(self.fiber, None)
-            self.fiber.wake()
+        self._wake()
 
 
 def _serve(waiters: Waiters, value: Any = None) -> Any:
@@ -71,10 +68,13 @@ def _serve_all(waiters: Waiters, value: Any = None) -> None:
 
 
 class Case(Awaitable):
-    """`attempt` does the operation if it need not wait. A plain `await` gives `result`, unless that is None."""
+    """`attempt` does the operation if it need not wait. A plain `await` gives `result`, unless that is None.
+
+    `awaited` is for a deadlock report, and None where the host can end the wait.
+    """
 
     def __init__(
-        self, attempt: Any, waiters: Waiters, awaited: str, item: Any = None, result: Any = None
+        self, attempt: Any, waiters: Waiters, awaited: str | None, item: Any = None, result: Any = None
     ) -> None:
         self.attempt, self.waiters, self.awaited, self.item, self._result = (
             attempt,
@@ -102,15 +102,18 @@ async def first_of(cases: Sequence[Case], where: Fact, *, shielded: bool = False
     if not shielded:
         checkpoint(where)
     for index, case in enumerate(cases):
-        if (value := case.attempt()) is not _NOT_READY:
+        if (value := case.attempt()) is not NOT_READY:
             return index, case.read(value)
     scope = [(run.fiber.scope.waiters, None)] if where.cancellable and not shielded else []
-    wait = _Wait([*((case.waiters, case.item) for case in cases), *scope])
-    run.waiting[run.fiber] = WaitSite(where.span, " or ".join(dict.fromkeys(case.awaited for case in cases)))
+    wait = Wait([*((case.waiters, case.item) for case in cases), *scope], run.fiber.end_wait)
+    awaited = [case.awaited for case in cases if case.awaited]
+    site = WaitSite(where.span, " or ".join(dict.fromkeys(awaited)))
+    run.waiting[run.fiber] = site if len(awaited) == len(cases) else None
     try:
         await suspend()
     finally:
         wait.withdraw()
+    assert wait.outcome is not None
     index, value = wait.outcome
     if index == len(cases):
         raise cancelled()
@@ -127,7 +130,9 @@ class Sleep(Awaitable):
         if not self._seconds > 0:
             await give_way()
         else:
-            wait = _Wait([(run.fiber.scope.waiters, None)] if self.where.cancellable else [])
+            wait = Wait(
+                [(run.fiber.scope.waiters, None)] if self.where.cancellable else [], run.fiber.end_wait
+            )
             run.sleep_until(time.monotonic() + self._seconds)
             await suspend()
             wait.withdraw()
@@ -141,12 +146,14 @@ class Yield(Awaitable):
 
 
 class Channel:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, *, has_host: bool = False) -> None:
+        self._room = None if has_host else "room in a channel"
+        self._item = None if has_host else "an item from a channel"
         self.capacity, self.items, self.closed = capacity, deque[Any](), False
         self._senders, self._receivers = Waiters(), Waiters()
 
     def send(self, item: Any) -> Case:
-        return Case(lambda: self._try_to_send(item), self._senders, "room in a channel", item)
+        return Case(lambda: self._try_to_send(item), self._senders, self._room, item)
 
     def _try_to_send(self, item: Any) -> Any:
         if self.closed:
@@ -156,16 +163,16 @@ class Channel:
         elif len(self.items) < self.capacity:
             self.items.append(item)
         else:
-            return _NOT_READY
+            return NOT_READY
         return None
 
     def recv(self) -> Case:
-        return Case(self._try_to_receive, self._receivers, "an item from a channel")
+        return Case(self._try_to_receive, self._receivers, self._item)
 
     def _try_to_receive(self) -> Any:
         if self._senders:
             self.items.append(_serve(self._senders))
-        return self.items.popleft() if self.items else _CLOSED if self.closed else _NOT_READY
+        return self.items.popleft() if self.items else _CLOSED if self.closed else NOT_READY
 
     def close(self) -> None:
         self.closed = True
@@ -187,7 +194,7 @@ class Semaphore:
 
     def _try_to_acquire(self) -> Any:
         if not self.value:
-            return _NOT_READY
+            return NOT_READY
         self.value -= 1
         return None
 
@@ -214,8 +221,8 @@ class Event:
     def __init__(self) -> None:
         self._is_set, self.waiters = False, Waiters()
 
-    def wait(self, awaited: str = "an event") -> Case:
-        return Case(lambda: None if self._is_set else _NOT_READY, self.waiters, awaited, result=True)
+    def wait(self, awaited: str | None = "an event") -> Case:
+        return Case(lambda: None if self._is_set else NOT_READY, self.waiters, awaited, result=True)
 
     def set(self) -> None:
         self._is_set = True
@@ -261,7 +268,7 @@ class Barrier:
 
     def _arrive(self) -> Any:
         if len(self._waiters) + 1 < self.parties:
-            return _NOT_READY
+            return NOT_READY
         for number in range(self.parties - 1):
             _serve(self._waiters, number)
         return self.parties - 1

@@ -60,9 +60,9 @@ def _compile(original: CodeType, node: Any) -> CodeType:
 
 def _named(code: CodeType, name: str) -> CodeType:
     """An item of a generator is part of the function around it, as in a device's tracebacks."""
-    name = name if code.co_name in ("<function>", "<genexpr>") else code.co_name
-    around = name if code.co_varnames[1:2] != (_ITEM,) else None
-    inner = (_named(each, around or name) if isinstance(each, CodeType) else each for each in code.co_consts)
+    if code.co_name not in ("<function>", "<genexpr>") and code.co_varnames[1:2] != (_ITEM,):
+        name = code.co_name
+    inner = (_named(each, name) if isinstance(each, CodeType) else each for each in code.co_consts)
     return code.replace(co_name=name, co_consts=tuple(inner))
 
 

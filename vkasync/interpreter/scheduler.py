@@ -23,6 +23,7 @@ from typing import Any, Protocol
 from vkasync._errors import ChannelClosed, OutOfFrames
 from vkasync.compiler.task_ir import CANCELLED, CLOSED, WaitSite
 from vkasync.executor.deadlocks import deadlock_at
+from vkasync.executor.service.host_calls import Venue
 from vkasync.interpreter.facts import Fact
 from vkasync.interpreter.memory import Block
 
@@ -83,6 +84,14 @@ class Steppable(Protocol):
     def step(self) -> None: ...
 
 
+class Host(Protocol):
+    def check(self) -> None:
+        """Raises if the run should end now."""
+
+    def step_aside(self) -> None:
+        """Lets other threads and submissions go on for a moment."""
+
+
 class Fiber:
     def __init__(self, run: Run, body: Body, scope: Any, on_end: Ending, frames: int = 1) -> None:
         self.run, self.scope, self._body, self._on_end, self._frames = run, scope, body, on_end, frames
@@ -92,6 +101,14 @@ class Fiber:
 
     def wake(self) -> None:
         self.run.turns.append(self)
+
+    def end_wait(self) -> None:
+        """A sleep may have ended already."""
+        run = self.run
+        if self in run.waiting or self in run.sleepers:
+            run.waiting.pop(self, None)
+            run.sleepers.pop(self, None)
+            self.wake()
 
     def step(self) -> None:
         run = self.run
@@ -112,8 +129,7 @@ class Fiber:
 
 
 class Run:
-    def __init__(self, memory: int | None, seed: int | None, check: Callable[[], None]) -> None:
-        """`check` raises if the run should end now."""
+    def __init__(self, memory: int | None, seed: int | None, venue: Venue, host: Host) -> None:
         self.forks: deque[Steppable] = deque()
         self.turns: deque[Steppable] = deque()
         self.fibers: dict[Fiber, None] = {}
@@ -121,9 +137,10 @@ class Run:
         self.replies: deque[Callable[[], None]] = deque()  # from other threads
         self.sleepers: dict[Fiber, float] = {}
         self.allocations: set[Block] = set()
+        self.venue = venue
         self.fiber: Fiber
         self.fuel = self.tasks = self.frames = self.allocated = self.peak_bytes = self.depth = 0
-        self._check, self._lenders, self.is_over = check, 0, False
+        self._host, self._lenders, self.is_over = host, 0, False
         self.result: Any = None
         self.error: BaseException | None = None
         self._memory, self._steps, self._next_alarm = memory, 0, 0.0
@@ -173,7 +190,7 @@ class Run:
 
     def _take_steps(self, steps: int) -> None:
         self.depth = sum(1 for _ in _callers())
-        self._check()
+        self._host.check()
         self._wake_sleepers()
         while self.replies:
             self.replies.popleft()()
@@ -186,6 +203,7 @@ class Run:
         fiber, depth = self.fiber, self.depth
         self._lenders += 1
         try:
+            self._host.step_aside()
             self._take_steps(FUEL if self._lenders <= _MOST_LENDERS else 0)
         finally:
             self.fiber, self.depth, self.fuel, self._lenders = fiber, depth, 0, self._lenders - 1
@@ -193,17 +211,16 @@ class Run:
             raise _Over
 
     def abandon(self) -> None:
-        """No `finally` block runs."""
+        """No `finally` block runs. While a fiber lends its turn, its own thread is left to do it."""
         self.is_over = True
-        while self.fibers:
+        while self.fibers and not self._lenders:
             self.fibers.popitem()[0].close()
 
     def _wake_sleepers(self) -> None:
         if (now := time.monotonic()) >= self._next_alarm:
             for fiber in sorted(self.sleepers, key=self.sleepers.__getitem__):
                 if self.sleepers[fiber] <= now:
-                    del self.sleepers[fiber]
-                    fiber.wake()
+                    fiber.end_wait()
             self._next_alarm = min(self.sleepers.values(), default=float("inf"))
 
     def _next(self) -> Steppable:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import array
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from vkasync._errors import DeviceError
 from vkasync.compiler import ir
 from vkasync.compiler.fold import normalise
-from vkasync.compiler.ir import Const, Instr, Op, Operand, Stmt, Type, Var
+from vkasync.compiler.ir import Const, Instr, Op, Operand, Span, Stmt, Type, Var
 from vkasync.compiler.passes.structure import structure
-from vkasync.compiler.task_ir import HEALTHY, Discard, Fail, Return
+from vkasync.compiler.task_ir import HEALTHY, Discard, Fail, Fault, Return
 from vkasync.device.simulator import scalars
 from vkasync.device.simulator.operations import computation, literal
+from vkasync.executor.failures import _traceback
 from vkasync.interpreter import memory
 from vkasync.interpreter.scheduler import LONG_LOOP
 
@@ -52,6 +54,15 @@ def _update(op: Op, kind: Type, low: int, high: int, index: int, *values: Any) -
     return old
 
 
+def _error_of(fault: Fault, details: list[Any]) -> BaseException:
+    """Its traceback has the functions that were inlined into the operation, which only GLSL's are."""
+    inlined, span = list[Span](), fault.span
+    while span.caller is not None:
+        inlined.append(replace(span, caller=None))
+        span = span.caller
+    return fault.make(details).with_traceback(_traceback(inlined, None))
+
+
 def to_python(
     inputs: Sequence[Operand], body: list[Stmt], outputs: Sequence[Operand], in_long_loop: Callable[[], None]
 ) -> Callable[..., Any]:
@@ -71,7 +82,7 @@ def to_python(
 
 class _Writer:
     def __init__(self) -> None:
-        self.namespace = _NAMES | {"single": array.array("f", [0])}
+        self.namespace: dict[str, Any] = _NAMES | {"single": array.array("f", [0])}
         self._variables: dict[Var, str] = {}
         self._buffers: dict[ir.Buffer, str] = {}
 
@@ -111,7 +122,7 @@ class _Writer:
             case ir.Break():
                 yield "break"
             case Fail(fault, details):
-                yield f"raise {self._hold(fault.make)}([{self.names(details)}])"
+                yield f"raise {self._hold(partial(_error_of, fault))}([{self.names(details)}])"
             case PythonCall(function, arguments, results):
                 yield f"[{self.targets(results)}] = {self._hold(function)}({self.names(arguments)})"
             case Return() | Discard():

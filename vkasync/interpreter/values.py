@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from vkasync.compiler.fold import normalise
+from vkasync.compiler.fold import normalise, to_bytes
 from vkasync.compiler.frontend.types import ReferenceType, Static, ValueType, parts_of
 from vkasync.compiler.frontend.values import (
     Array,
@@ -25,6 +25,7 @@ from vkasync.compiler.frontend.values import (
     variables_for,
 )
 from vkasync.compiler.ir import Const, Type, Var
+from vkasync.executor.marshal import numbers_in
 from vkasync.interpreter import memory
 
 
@@ -48,14 +49,14 @@ class _Nothing:
 def conform(template: Value | None, value: Any) -> Any:
     """The value in the template's type. None gives that type's zero."""
     if isinstance(template, Scalar):
-        kind = template.operand.type
-        if kind is Type.BOOL:
+        scalar = template.operand.type
+        if scalar is Type.BOOL:
             return bool(value)
-        if not kind.is_float:
-            return normalise(kind, value or 0)
+        if not scalar.is_float:
+            return normalise(scalar, value or 0)
         if value != value:
             return float(value)  # keeps its payload
-        return normalise(kind, 0 if value is None else value)
+        return normalise(scalar, 0 if value is None else value)
     match template:
         case Tuple(items, cls):
             return _tuple(cls, map(conform, items, [None] * len(items) if value is None else value))
@@ -149,6 +150,19 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             handle, *_ = (next(parts) for _ in template.parts)
             return handle
     return (objects or {}).get(id(template.obj), template.obj)
+
+
+def to_words(kind: ValueType, value: Any) -> bytes:
+    """As a device holds it. A channel or the like becomes 0."""
+    template, parts = template_of(kind), list[Any]()
+    add_parts(template, conform(template, value), parts)
+    return b"".join(
+        map(to_bytes, parts_of(kind), (each if isinstance(each, int | float) else 0 for each in parts))
+    )
+
+
+def from_words(kind: ValueType, words: bytes) -> Any:
+    return from_parts(template_of(kind), numbers_in(words, parts_of(kind)))
 
 
 def objects_in(template: Value, value: Any) -> dict[int, Any]:
