@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.frontend import Splice
-from vkasync.compiler.ir import Buffer, Op, Stmt
+from vkasync.compiler.ir import Buffer, Op, Stmt, Type
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.lockstep import PREEMPTED_INPUTS, together
 from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, TOP
 from vkasync.compiler.passes.split import Case, StateMachines
-from vkasync.compiler.task_ir import Register
+from vkasync.compiler.task_ir import LANE, Register
 from vkasync.executor.state_table import block_words
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import layout, regrouping
@@ -49,8 +49,12 @@ class Stretches:
 def stretches_of(machines: StateMachines, width: int) -> Stretches:
     lockstep = machines.lockstep
     pairs = [labels for labels, _ in lockstep.cases if len(labels) == 2]
+    builder = Builder()
+    # Knowing its range, a driver can fold constants into the addresses that are made from it.
+    lane = builder.op(Op.AND, builder.emit(Op.LANE, Type.U32), width - 1)
+    builder.assign(LANE, builder.convert(lane, Type.I32))
     return Stretches(
-        run=Splice([ir.Switch(vars(together)["state"], lockstep.cases)]),
+        run=Splice([*builder.out, ir.Switch(vars(together)["state"], lockstep.cases)]),
         states=tuple(label for labels, _ in lockstep.cases for label in labels),
         preemptible=tuple(start for start, _ in pairs),
         preempted=tuple(again for _, again in pairs),

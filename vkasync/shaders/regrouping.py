@@ -38,8 +38,11 @@ NO_KIND = 0xFF
 SLOT_WORDS = 60
 _HEADER = 4
 _LOADS_IN_FLIGHT = 8
-_ROUND_COST = 1024  # in fuel, shared among the steps of a batch
+_ROUND_COST = 4096  # in fuel, shared among the steps of a batch
 _MOST_CHEAP_STEPS = 8
+_MOST_WAITS = 4
+_FULL = 6  # eighths of the lanes
+_STOCK = 4  # likewise: tasks that there should be of each kind
 
 
 class Gate(Registers):
@@ -55,8 +58,9 @@ class Shelf(Registers):
     head: u32
     length: u32
     step_fuel: u32  # what a step of the last batch used
-    tasks: u32  # that were shelved or in a kind, when the last batch was chosen
-    hungry: bool  # that batch was not full
+    waits: u32  # rounds since that batch
+    hungry: bool  # there are too few tasks for full batches
+    recent: u32  # the kind that this lane last entered
     is_possible: bool  # regrouping has not been considered and declined in this round
     turn: u32  # the ring from which a fair turn looks
 
@@ -77,13 +81,23 @@ def take_up(block: u32) -> None:
     if KINDS:
         ends = words_of(block)[cpu.lane] if block != 0 else 0
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
-        shelf.step_fuel, shelf.tasks, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
-        gate.open, gate.closing, gate.kind, shelf.is_possible = True, False, NO_KIND, True
+        shelf.step_fuel, shelf.waits, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
+        gate.open, gate.closing, gate.kind, shelf.recent, shelf.is_possible = (
+            True,
+            False,
+            NO_KIND,
+            NO_KIND,
+            True,
+        )
 
 
 def appetite() -> u32:
-    """How many ready tasks the worker should have at hand, beyond those for its idle lanes."""
-    return u32(shelf.hungry) * (WIDTH // 2) if KINDS else 0
+    return 0
+
+
+def demand(idle: u32) -> u32:
+    """How many ready tasks the worker should have at hand. While batches are full, the shelf feeds idle lanes."""
+    return u32(shelf.hungry) * WIDTH if KINDS and gate.closing else idle
 
 
 def is_running_a_batch() -> bool:
@@ -96,7 +110,9 @@ def ends_round(can_run: bool, steps: u32) -> bool:
         return False
     if gate.closing:
         return steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND))
-    if not (shelf.is_possible and any_lane(worker.fuel - cpu.fuel > int(steps * _ROUND_COST // 4))):
+    if not (
+        shelf.is_possible and any_lane((worker.fuel - cpu.fuel) * (len(KINDS) - 1) > int(steps * _ROUND_COST))
+    ):
         return False
     strays = count_lanes((gate.kind != NO_KIND) & (gate.kind != ~lane_max(~gate.kind)))
     return 2 * strays > WIDTH
@@ -104,10 +120,8 @@ def ends_round(can_run: bool, steps: u32) -> bool:
 
 def note_cost(steps: u32) -> None:
     if KINDS and any_lane(gate.kind != NO_KIND):
-        is_cut_short = (steps <= _MOST_CHEAP_STEPS // 2) & any_lane(cpu.fuel <= 0)
-        shelf.step_fuel = lane_max(u32(worker.fuel - cpu.fuel)) // (1 if is_cut_short else steps)
-    elif KINDS:
-        shelf.step_fuel -= shelf.step_fuel // 8
+        shelf.step_fuel = lane_max(u32(worker.fuel - cpu.fuel)) // steps
+        shelf.recent, gate.kind = gate.kind, NO_KIND
 
 
 def _kind_of(state: u32) -> u32:
@@ -125,7 +139,8 @@ def regroup() -> None:
     """Chooses this round's kind, if that is worth while, and brings tasks of it to the lanes."""
     if not KINDS:
         return
-    recent, gate.open, gate.closing, gate.kind, shelf.hungry = gate.kind, True, False, NO_KIND, False
+    recent, gate.open, gate.closing, shelf.recent, shelf.hungry = shelf.recent, True, False, NO_KIND, False
+    shelf.step_fuel -= shelf.step_fuel // 8  # so that it runs down while no kind is entered
     shelf.is_possible = True
     if shelf.block == 0 and shelf.step_fuel * (len(KINDS) - 1) <= _ROUND_COST:
         return
@@ -150,9 +165,12 @@ def regroup() -> None:
         if gate.closing and (forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))):
             shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
             sync_lanes()
-        if shelf.block == 0:
-            gate.closing = False
-            return
+        # The lanes keep their tasks for a round, in which they all share their work.
+        gate.closing = shelf.hungry = shelf.block != 0
+        gate.open = not gate.closing
+        if gate.closing:
+            words_of(shelf.block)[cpu.lane] = shelf.head | shelf.turn << HALF
+        return
     if gate.closing or any_lane(shelf.length != 0):
         _exchange(kind if gate.closing else NO_KIND, rank, waiting if gate.closing else 0, words)
     else:
@@ -173,6 +191,16 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
     if is_fair_turn:
         later = is_stocked & (cpu.lane >= shelf.turn)
         chosen = first_lane(later if any_lane(later) else is_stocked)
+    is_small = uniform(shuffle(total, chosen)) < _FULL * WIDTH // 8
+    has_others = (forks.length() + turns.length() != 0) | worker.offering
+    is_scarce = 8 * (lane_sum(total) + forks.length()) < _STOCK * WIDTH * count_lanes(total != 0)
+    shelf.hungry = gate.closing & is_scarce
+    if gate.closing & is_small & has_others & (shelf.waits < _MOST_WAITS) & (not is_fair_turn):
+        chosen, shelf.waits = NO_KIND, shelf.waits + 1  # this round is for the queued tasks
+    elif gate.closing:
+        shelf.waits = 0
+        turns.push(0 if is_small else lane.incoming)  # they would hold lanes through the batch
+        lane.incoming = lane.incoming if is_small else 0
 
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND
@@ -180,28 +208,24 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         _put(kind, (place & 0xFF) + (place >> 8), words)
     shelf.length = shelf.length if cpu.lane == chosen else min(total, WIDTH)
     sync_lanes()
-
-    # Fair turns go three to the queues and the offer (see `balance.feed`), and then three to the shelf.
-    kept = u32(worker.owed & (worker.fair_turns // 3 % 2 == 0))
-    idle, order = count_lanes(_is_idle()), rank_among(_is_idle())
-    taken, head = (
-        min(idle - min(kept, idle), uniform(shuffle(shelf.length, chosen))),
-        shuffle(shelf.head, chosen),
-    )
-    if _is_idle() and order < taken:
-        _take(chosen, head + order)
-    if cpu.lane == chosen:
-        shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
-    if is_fair_turn and taken != 0:
-        shelf.turn, worker.owed = chosen + 1, kept != 0
+    if chosen != NO_KIND:
+        # Fair turns go three to the queues and the offer (see `balance.feed`), and then three to the shelf.
+        kept = worker.owed & (worker.fair_turns // 3 % 2 == 0)
+        if (_fill_lanes(chosen, u32(kept)) != 0) & is_fair_turn:
+            shelf.turn, worker.owed = chosen + 1, kept
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
 
-    batch, tasks = uniform(shuffle(waiting, chosen)) + taken, lane_sum(total)
-    shelf.hungry = gate.closing & (batch < WIDTH)
-    if gate.closing and 4 * batch < 3 * WIDTH and tasks > shelf.tasks and not is_fair_turn:
-        gate.open &= _kind_of(cpu.state) != chosen  # more are coming, so a small batch waits
-    shelf.tasks = tasks
+
+def _fill_lanes(kind: u32, kept: u32) -> u32:
+    """Gives tasks of that kind to the idle lanes but `kept`, and says how many."""
+    idle, order = count_lanes(_is_idle()), rank_among(_is_idle())
+    taken, head = min(idle - min(kept, idle), uniform(shuffle(shelf.length, kind))), shuffle(shelf.head, kind)
+    if _is_idle() and order < taken:
+        _take(kind, head + order)
+    if cpu.lane == kind:
+        shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
+    return taken
 
 
 def _slot(kind: u32, position: u32) -> u32:

@@ -54,9 +54,11 @@ def end_round() -> None:
 
 def serve() -> None:
     """Runs one stretch, if any waits. It gets a round's worth of fuel, and all lanes pay for what it uses."""
-    if not (SUBGROUPS and any_lane(waits_for_lanes())):
+    owners = count_lanes(waits_for_lanes()) if SUBGROUPS else 0
+    if owners == 0:
         return
-    together.owner = _next_owner()
+    together.owner = first_lane(waits_for_lanes()) if owners == 1 else _next_owner(owners)
+    rota.next = together.owner + 1
     together.state = uniform(shuffle(cpu.state, together.owner))
     resuming = together.state in STRETCHES.preempted
     if together.state in STRETCHES.preemptible and together.spare == 0:
@@ -80,15 +82,12 @@ def serve() -> None:
         together.spare = 0
 
 
-def _next_owner() -> u32:
+def _next_owner(owners: u32) -> u32:
     waiting = waits_for_lanes()
     later = waiting & (cpu.lane >= rota.next)
     if rota.next == 0:  # rounds start with different ones, by counts that outlast the dispatch
-        later = waiting & (
-            rank_among(waiting) == (worker.since_fair_turn + worker.fair_turns) % count_lanes(waiting)
-        )
+        later = waiting & (rank_among(waiting) == (worker.since_fair_turn + worker.fair_turns) % owners)
     owner: u32 = first_lane(later if any_lane(later) else waiting)
-    rota.next = owner + 1
     return owner
 
 

@@ -29,7 +29,7 @@ from vkasync.compiler.passes.reentry import Entry, add_guards
 from vkasync.compiler.passes.structure import falls_through, structure
 from vkasync.compiler.passes.uniformity import MEETINGS, is_interruption, outside_interruptions
 from vkasync.compiler.passes.unison import ALL_HEALTHY, LaneLoop, Parting
-from vkasync.compiler.task_ir import HEALTHY, LANE, Fail, Fault, Return, TaskCode
+from vkasync.compiler.task_ir import HEALTHY, Fail, Fault, Return, TaskCode
 
 PREEMPTED_INPUTS = 2
 LENGTH_SHIFT = 16
@@ -91,7 +91,6 @@ class StretchCompiler(Builder):
     def compile(self, start: State, preempted: State | None) -> None:
         self.program.turns += fuel.turns(self.task.body)
         self.stack.register(PREEMPTED_INPUTS - 1)
-        self.assign(LANE, self.convert(self.emit(Op.LANE, Type.U32), Type.I32))
         for flag in (HEALTHY, ALL_HEALTHY):
             self.assign(flag, ir.TRUE)
         with self.into(self.end.body):
