@@ -77,6 +77,29 @@ async def everything(x: va.Array[va.f32], channel: va.Channel[int], lock: va.Loc
     return index, shapes.twice(1.0)
 
 
+@va.host
+def look_up(key: int) -> float:
+    return key / 2
+
+
+@va.task
+async def asks(results: va.Channel[float], key: int) -> float:
+    await results.send(await look_up(key))
+    print(f"sent {key}")
+    return await look_up(key)
+
+
+async def serve(executor: va.Executor) -> None:
+    assert_type(await executor.submit(fib(3), priority=1), int)
+    assert_type(executor.submit(fib(3)).result(), int)
+    assert_type(executor.map(fib, range(9)), list[int])
+    results = executor.channel(float, 4)
+    executor.submit(asks(results, 1))
+    assert_type(results.get(), float)
+    for result in results:
+        assert_type(result, float)
+
+
 def on_the_host(data: NDArray[np.float32], table: NDArray[np.uint32]) -> None:
     assert_type(va.run(fib(3)), int)
     assert_type(va.run(element(data, 0), device="simulator"), float)
