@@ -52,7 +52,7 @@ class _Reasoner:
         self._cursor = cursor  # of a range task; the scheduler changes it at any suspension
         self._numbered: dict[Hashable, _Value] = {}
         self._lane = _Value(widest=(0, width - 1))
-        # By variable its value; by value its bounds; by (a, b) that a < b; by (Fail, value) that it was checked.
+        # By variable its value; by value its bounds; by (a, b) that a < b; by (Fail, value, flags) that it was checked.
         self._known: dict[Any, Any] = {}
         self._trail: list[tuple[Any, Any]] = []
 
@@ -122,9 +122,9 @@ class _Reasoner:
         condition = self._value(branch.condition)
         match branch.then, branch.otherwise:
             case [*flags, Fail()], [] if all(each.writes() == (ALL_HEALTHY,) for each in flags):
-                if self._bounds(condition) == (0, 0) or self._known.get((Fail, condition)):
+                if self._bounds(condition) == (0, 0) or self._known.get((Fail, condition, len(flags))):
                     return []
-                self._learn((Fail, condition), True)
+                self._learn((Fail, condition, len(flags)), True)
                 return [branch]
             case [Instr() as access], [] if branch.condition in (HEALTHY, ALL_HEALTHY) and self._is_harmless(
                 access
