@@ -23,7 +23,7 @@ from vkasync.compiler.intrinsics import (
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import offers, pacing, regrouping, trace
 from vkasync.shaders.deque import Deque, forks, turns
-from vkasync.shaders.fanning import fan, spread
+from vkasync.shaders.fanning import fan, spread, workers_to_fan_over
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
@@ -112,7 +112,7 @@ def share() -> None:
         if RANGES and any_lane(moved.wide):
             sync_lanes()
             fan.task, alone = uniform(shuffle(moved.first_child, first_lane(moved.wide))), False
-            fan.workers = setting(Setting.WORKERS) - setting(Setting.WORKERS) // 8 if _may_offer() else 1
+            fan.workers = workers_to_fan_over() if _may_offer() else 1
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 

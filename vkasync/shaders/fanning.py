@@ -9,14 +9,30 @@ Invariants:
   beneath that task, so it has started before the block is freed. Piece 0 is the range itself.
 """
 
+from vkasync._language import atomic_load
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import Registers, any_lane, shuffle, sync_lanes
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders import offers
 from vkasync.shaders.heap import allocate, class_of, free, words_of
-from vkasync.shaders.layout import CONTENDED, END, HALF, HEAD, LOW_HALF, NEXT, PENDING, STRIDE, Head, Row
+from vkasync.shaders.layout import (
+    CLAIMED,
+    CONTENDED,
+    END,
+    HALF,
+    HEAD,
+    LOW_HALF,
+    NEXT,
+    PENDING,
+    STRIDE,
+    Area,
+    Head,
+    Row,
+    Setting,
+)
 from vkasync.shaders.promotion import granules
-from vkasync.shaders.state import WIDTH, row, uniform
+from vkasync.shaders.state import WIDTH, area, row, setting, uniform
+from vkasync.shaders.tenancy.guests import TENANTS
 
 _NEXT, _END, _STRIDE = (HEAD - 1 + word for word in (NEXT, END, STRIDE))
 
@@ -28,6 +44,14 @@ class Fan(Registers):
 
 
 fan = Fan("fan")
+
+
+def workers_to_fan_over() -> u32:
+    """Nearly all that run at once, which may be fewer than were dispatched. The last few would be slow to find."""
+    workers = setting(Setting.WORKERS)
+    if not TENANTS:  # each worker draws a ticket as it starts
+        workers = min(max(uniform(atomic_load(area(Area.CONTROL), CLAIMED)), workers - workers // 2), workers)
+    return workers - workers // 8
 
 
 def spread() -> u32:

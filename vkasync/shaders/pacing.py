@@ -2,15 +2,16 @@
 
 A worker is *in bulk* when each busy lane is in a piece of a range that has been fanned out. Cutting such pieces
 further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest rounds,
-and neither give work up nor mind idle lanes until one such round has passed.
+and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
 """
 
 from vkasync.compiler.intrinsics import Registers, any_lane, linked
 from vkasync.compiler.passes.machine import IDLE, cpu
-from vkasync.shaders.promotion import frame_at
+from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, lane, worker
 
 STEP_COST: int = linked("step_cost")  # of all the cases
+_LARGE = 32  # grains for each lane
 
 
 class Pace(Registers):
@@ -20,12 +21,17 @@ class Pace(Registers):
     in_bulk: bool
     is_ripe: bool  # and the same pieces have had a long round
     ran_ragged: bool  # with idle lanes beside them
+    is_large: bool
+    has_paused: (
+        bool  # a round ended so that a subgroup task's siblings could be shared first, and none has run since
+    )
 
 
 pace = Pace("pace")
 
 
 def forget() -> None:
+    pace.is_large, pace.has_paused = False, False
     worker.fuel, pace.robbed, pace.in_bulk, pace.is_ripe, pace.ran_ragged = (
         TUNING.least_fuel,
         False,
@@ -44,17 +50,27 @@ def look_at_lanes() -> None:
             and not lane.parking
             and frame_at(lane.bottom).is_bulk()
         )
-        pace.is_ripe = pace.in_bulk
+        pace.is_ripe, pace.is_large = (
+            pace.in_bulk,
+            any_lane(is_piece and frame_at(lane.bottom).has_more_than(_LARGE)),
+        )
         pace.in_bulk = any_lane(is_piece) & (not any_lane(not (is_idle | is_piece)))
         pace.ran_ragged &= pace.is_ripe
 
 
 def keeps_its_work() -> bool:
-    return RANGES and pace.in_bulk and not (pace.is_ripe or (TUNING.cascade and pace.robbed))
+    return RANGES and pace.in_bulk and not (pace.is_ripe or pace.is_large)
 
 
 def spares_idle_lanes() -> bool:
     return RANGES and pace.in_bulk and not pace.ran_ragged
+
+
+def pauses_to_share(waits_for_lanes: bool) -> bool:
+    """Subgroup tasks are long, so the first of a range should not hold up the start of the others."""
+    could = (not (pace.has_paused | pace.in_bulk | worker.offering)) & (worker.fuel < TUNING.most_fuel)
+    pace.has_paused |= could and any_lane(waits_for_lanes and has_unstarted(False))
+    return could & pace.has_paused
 
 
 def choose_fuel(is_urgent: bool) -> None:
@@ -64,4 +80,6 @@ def choose_fuel(is_urgent: bool) -> None:
     if RANGES:
         pace.ran_ragged = any_lane(cpu.state | lane.incoming == IDLE)
         pace.in_bulk &= not is_urgent
-        worker.fuel = TUNING.bulk_fuel if pace.in_bulk else worker.fuel
+        worker.fuel = (
+            (TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2) if pace.in_bulk else worker.fuel
+        )

@@ -57,22 +57,26 @@ class Frame(NamedTuple):
         return self.state in IN_RANGES
 
     def is_bulk(self) -> bool:
-        """Whether it is a range of subgroup tasks, or a native loop that has been dealt over the lanes."""
+        """For the oldest: whether it is a piece of a range of subgroup tasks, or of a loop dealt over lanes."""
         if not self.is_range():
             return False
-        return row(self.state, Row.GRAIN) == 0 or (
-            self.is_next() and stack_word(self.start + STRIDE) >= WIDTH
-        )
+        if row(self.state, Row.GRAIN) == 0:
+            return _is_piece(self)
+        return self.is_next() and stack_word(self.start + STRIDE) >= WIDTH
+
+    def has_more_than(self, grains: int) -> bool:
+        """For a range."""
+        position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
+        reach = stack_word(self.start + STRIDE) * max(row(self.state, Row.GRAIN), 1)
+        return position < end and end - position > reach * u32(grains)
 
     def unstarted(self) -> u32:
         """How many children it has not started; for a range, 2 stands for enough to share."""
         if not self.is_range():
             return row(self.state, Row.SIBLINGS) if FORKS else 0
-        position, end = stack_word(self.start + NEXT), stack_word(self.start + END)
-        if position >= end:
+        if stack_word(self.start + NEXT) >= stack_word(self.start + END):
             return 0
-        reach = stack_word(self.start + STRIDE) * max(row(self.state, Row.GRAIN), 1)
-        return 1 + u32(position + reach < end)
+        return 1 + u32(self.has_more_than(1))
 
 
 class Moved(NamedTuple):
@@ -161,7 +165,10 @@ def promote(needed: bool, may_fan: bool) -> Moved:
     if splits:
         left = stack_word(frame.start + END) - stack_word(frame.start + NEXT)
         wide = (
-            may_fan and stack_word(frame.start + STRIDE) == 1 and left >= _LEAST_WIDE and not _is_piece(frame)
+            may_fan
+            and stack_word(frame.start + STRIDE) == 1
+            and left >= (2 if row(frame.state, Row.GRAIN) == 0 else _LEAST_WIDE)
+            and not _is_piece(frame)
         )
         return Moved(1, _split_range(frame, block, size_class, child, wide), False, wide)
     words[Head.STATE] = final | size_class + 1 << HALF

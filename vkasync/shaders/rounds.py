@@ -144,14 +144,19 @@ def _run_tasks() -> u32:
     held = cpu.state
     cpu.state = IDLE if lane.parking else held
     load_registers()
-    patience, shared = int(started) * TUNING.tolerated_waste, 0
+    patience, shared = int(started) * (TUNING.tolerated_waste // 4 if WAITS else TUNING.tolerated_waste), 0
+    has_served = False
     subgroups.begin_round()
     while True:
         for _ in range(STEPS_PER_CHECK):
             step()
+        if subgroups.SUBGROUPS and pacing.pauses_to_share(subgroups.waits_for_lanes()):
+            steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
+            break
         before = cpu.fuel
         subgroups.serve()
         shared += before - cpu.fuel
+        has_served |= before != cpu.fuel
         steps += STEPS_PER_CHECK
         running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
@@ -160,6 +165,7 @@ def _run_tasks() -> u32:
     regrouping.note_cost(steps)
     subgroups.end_round()
     if subgroups.SUBGROUPS:
+        pace.has_paused &= not has_served
         worker.is_shared = not any_lane(4 * (worker.fuel - cpu.fuel - shared) >= shared)
     if lane.parking:
         cpu.state = held

@@ -17,7 +17,7 @@ from vkasync.compiler.passes.batches import batch_loops, straightened
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.liveness import inputs_of
 from vkasync.compiler.passes.machine import TASKS
-from vkasync.compiler.passes.unrolling import unroll_short_loops
+from vkasync.compiler.passes.unrolling import bodies_in, unroll_short_loops
 from vkasync.compiler.task_ir import RESUMED, Await, Register, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
@@ -50,7 +50,7 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
     if _reaches_a_subgroup_task(task):
         task.grain = 0
-    for body in list(_bodies(task.body)):
+    for body in list(bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop) and _inline(each, calls)]:
             if not any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)):
                 task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
@@ -62,12 +62,6 @@ def _reaches_a_subgroup_task(task: TaskCode) -> bool:
     for each in reached:
         reached += (callee for callee in dict.fromkeys(each.callees()) if callee not in reached)
     return any(each.together for each in reached)
-
-
-def _bodies(body: list[Stmt]) -> Iterator[list[Stmt]]:
-    yield body
-    for statement in ir.walk(body):
-        yield from statement.bodies()
 
 
 def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
@@ -85,7 +79,7 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
         builder.assign(cloner.variable(parameter), argument)
     builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
     block.body = cloner.body(child.task.body)
-    for body in list(_bodies(block.body)):
+    for body in list(bodies_in(block.body)):
         for index, statement in enumerate(body):
             if isinstance(statement, Return):
                 values = [
