@@ -88,7 +88,7 @@ def count_towards_fair_turn() -> None:
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
     # Offers of woken tasks alone would leave the search for more of them to one lane.
-    wanted = queued() < count_lanes(is_hungry()) + u32(_may_offer()) + regrouping.appetite() or (
+    wanted = queued() < regrouping.demand(count_lanes(is_hungry())) + u32(_may_offer()) or (
         _may_offer() and forks.length() == 0
     )
     giving = (
