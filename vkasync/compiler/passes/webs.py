@@ -16,6 +16,8 @@ from vkasync.compiler.task_ir import Register, Return
 
 
 class Role(Enum):
+    __hash__ = object.__hash__  # as for `ir.Type`
+
     READ = auto()
     WRITTEN = auto()
     BEFORE = auto()  # the two sides of a cut
