@@ -91,10 +91,6 @@ def take_up(block: u32) -> None:
         )
 
 
-def appetite() -> u32:
-    return 0
-
-
 def demand(idle: u32) -> u32:
     """How many ready tasks the worker should have at hand. While batches are full, the shelf feeds idle lanes."""
     return u32(shelf.hungry) * WIDTH if KINDS and gate.closing else idle

@@ -24,7 +24,7 @@ from vkasync.compiler.intrinsics import (
 from vkasync.compiler.passes.lockstep import LENGTH_SHIFT, together
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import allocate, free, words_of
-from vkasync.shaders.state import STACK_LIMIT, WIDTH, uniform, worker
+from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
 
 STRETCHES: Any = linked("stretches")  # see `executor.stepping`
 SUBGROUPS: bool = linked("subgroups")
@@ -53,7 +53,7 @@ def end_round() -> None:
 
 
 def serve() -> None:
-    """Runs one stretch, if any waits. It gets a round's worth of fuel, and all lanes pay for what it uses."""
+    """Runs one stretch, if any waits. All lanes pay for it, but it gets a long round's fuel: stopping is costly."""
     owners = count_lanes(waits_for_lanes()) if SUBGROUPS else 0
     if owners == 0:
         return
@@ -73,9 +73,10 @@ def serve() -> None:
         block, lengths = STRETCHES.inputs
         together.spare = uniform(shuffle(block, together.owner))
         _copy(uniform(shuffle(lengths, together.owner)), saving=False)
-    together.fuel, together.spilled = worker.fuel, 0
+    fuel = max(worker.fuel, TUNING.most_fuel)
+    together.fuel, together.spilled = fuel, 0
     STRETCHES.run()
-    cpu.fuel -= worker.fuel - together.fuel
+    cpu.fuel -= fuel - together.fuel
     sync_lanes()
     if STRETCHES.preempted and together.spilled != 0:
         _copy(together.spilled, saving=True)
