@@ -30,7 +30,7 @@ class Codec:
         self.applies = not (signature.constants or program.host_sites) and all(
             each in _SCALARS for each in items
         )
-        self._parameters: list[tuple[str, type, Any, int]] = []  # with an array's dtype and rank
+        self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         formats = "<"
         for name, kind in signature.parameters.items():
             if isinstance(kind, ArrayType):

@@ -83,7 +83,7 @@ def tell(cx: Context, site: Site, values: Sequence[Operand]) -> None:
 
 def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) -> Operand:
     """Waits for the host's reply, and gives the record that holds it. If it is cancelled, so is the host's part."""
-    record = take_block(cx, (type(site), reply_words), GRANULE + reply_words)
+    record = take_block(cx, ("reply", reply_words), GRANULE + reply_words)
     scope, span = cx.unwinding.cancel_scope, cx.span
     call_runtime(cx, calls.ask, _topic(cx, site), record, as_words(cx, values))
     if scope is None:

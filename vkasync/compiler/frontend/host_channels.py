@@ -13,6 +13,7 @@ from vkasync.compiler.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.compiler.frontend.captures import from_host
 from vkasync.compiler.frontend.coerce import operand
 from vkasync.compiler.frontend.context import CALLABLES, Context, Unit, refuse_at
+from vkasync.compiler.frontend.functions import definition_of
 from vkasync.compiler.frontend.host_calls import Site, ask, from_reply, tell
 from vkasync.compiler.frontend.primitives import _create
 from vkasync.compiler.frontend.tasks import Signature, compile_tasks, context_for, signature_of
@@ -154,6 +155,7 @@ def with_pumps(
     async def host_channels(arguments: Any) -> Any:
         return run_root(arguments)
 
-    node, parameters = context_for(unit, host_channels).scope.node, TupleType(tuple(others.values()))
+    node = definition_of(context_for(unit, host_channels), host_channels._function)
+    parameters = TupleType(tuple(others.values()))
     unit.signatures[host_channels] = Signature(node, {"arguments": parameters}, frozenset(), signature.result)
     return compile_tasks(unit, host_channels, {}), replace(signature, parameters=rest)

@@ -82,22 +82,19 @@ class Desk:
     def run(self, call: Call[Any], timeout: float | None) -> Any:
         loaded = self._programs.quick.get(call._task)
         arguments = loaded.encode_quickly(call, self._connection) if loaded else None
-        made: list[Job] = []
+        if loaded is None or arguments is None:
+            return self._finish(self._job_for(call, blocks=True), timeout)
+        adopted: list[Job] = []
 
         def make_job() -> Job:
-            is_quick = loaded is not None and arguments is not None
-            made.append(
-                Job(loaded, arguments, call, Future()) if is_quick else self._job_for(call, blocks=True)
-            )  # type: ignore[arg-type]
-            return made[-1]
+            adopted.append(Job(loaded, arguments, call, Future()))
+            return adopted[0]
 
-        if loaded is not None and arguments is not None:
-            if (words := self.driver.run_express(loaded, arguments, make_job)) is not None:
-                return loaded.codec.decode(words)
-        is_running = bool(made)
-        if not is_running:
-            make_job()
-        return self._finish(made.pop(), timeout, is_running=is_running)
+        if (words := self.driver.run_express(loaded, arguments, make_job)) is not None:
+            return loaded.codec.decode(words)
+        if adopted:
+            return self._finish(adopted.pop(), timeout, is_running=True)
+        return self._finish(Job(loaded, arguments, call, Future()), timeout)
 
     def _finish(self, job: Job, timeout: float | None, *, is_running: bool = False) -> Any:
         future, loaded = job.future, job.loaded

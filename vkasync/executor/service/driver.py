@@ -10,7 +10,6 @@ Invariants:
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from vkasync.executor.run import PAUSE, Engine, Stats
 from vkasync.executor.service.express import Express
 from vkasync.executor.service.futures import Cancelled, Future
 from vkasync.executor.service.jobs import Job
+from vkasync.executor.service.loader import Loader
 from vkasync.executor.service.mailbox import MappedMailbox
 from vkasync.executor.service.service import Service
 from vkasync.executor.service.shared_heap import SharedHeap
@@ -33,14 +33,14 @@ _QUIET_TICKS = 100
 _OWN_DRIVING = 0.001  # seconds
 _ALERT = 0.003  # for so long after something has happened, a GPU is polled without sleeping
 _LOOKS_PER_POLL = 64  # at the outbox, which costs far less than a call of the driver
-_compilers = threading.BoundedSemaphore(os.cpu_count() or 1)
 
 
 class Driver:
     def __init__(self, engine: Engine, heap: SharedHeap, *, resident: bool) -> None:
         self._connection, self._turn = engine.connection, engine.connection.turn()
         self._spins = engine.device.info.kind != "cpu"  # a CPU driver needs the core
-        self.service = Service(engine, heap, self._load, resident=resident)
+        self._loader = Loader(engine.connection, self.command, self._take_loaded)
+        self.service = Service(engine, heap, self._loader.add, resident=resident)
         self._driving, self._starting = threading.RLock(), threading.RLock()
         self._driver: int | None = None  # the thread that is running outcomes
         self._is_stepping = False
@@ -53,7 +53,6 @@ class Driver:
         self._thread: threading.Thread | None = None
         self._bell = threading.Event()
         self._active_at, self._serials = 0.0, itertools.count(1)
-        self._loading: dict[LoadedProgram, tuple[threading.Thread, list[Job]]] = {}
         engine.connection.users.add(self)
 
     @property
@@ -173,7 +172,7 @@ class Driver:
                 continue
             if time.perf_counter() > end:
                 return
-            self._await_news(spin=self._spins)
+            self._await_news()
 
     def _drive_from_callback(self, future: Future[Any], deadline: float | None) -> None:
         if self._is_stepping:
@@ -222,25 +221,24 @@ class Driver:
 
     def _fail_all(self, error: Exception, *, arrivals_too: bool) -> None:
         service = self.service
-        make = partial(DeviceError, *error.args) if type(error) is DeviceError else lambda: error
+
+        def make() -> BaseException:
+            return DeviceError(*error.args) if type(error) is DeviceError else error
+
         service.abandon(make)
         while arrivals_too and service.arrivals:
             service.end(service.arrivals.popleft(), make())
         if self._connection.closed:
-            for _, jobs in self._loading.values():
-                for job in jobs:
-                    service.end(job, make())
+            for job in self._loader.jobs:
+                service.end(job, make())
             service.commands.clear()
 
-    def _await_news(self, *, spin: bool) -> None:
-        service = self.service
-        if spin:
-            has_letter = service.mailbox.has_letter
-            for _ in range(_LOOKS_PER_POLL if service.flight and service.flight.lingers else 1):
-                if has_letter():
-                    break
-        else:
+    def _await_news(self) -> None:
+        flight, has_letter = self.service.flight, self.service.mailbox.has_letter
+        if not self._spins:
             time.sleep(PAUSE)
+        elif flight is not None and flight.lingers:
+            any(has_letter() for _ in range(_LOOKS_PER_POLL))
 
     def _start_thread(self) -> None:
         with self._starting:
@@ -287,32 +285,12 @@ class Driver:
                     return
                 is_alert = self._spins and time.perf_counter() - self._active_at < _ALERT
                 if service.flight is not None and service.mailbox.is_mapped and is_alert:
-                    self._await_news(spin=True)
+                    self._await_news()
                     continue
             if not (service.mailbox.is_mapped and service.flight is None and service.stations.ready):
                 time.sleep(PAUSE)
 
-    def _load(self, job: Job) -> None:
-        if job.loaded not in self._loading:
-            thread = threading.Thread(
-                target=self._compile, args=[job.loaded], name="vkasync compiler", daemon=True
-            )
-            self._loading[job.loaded] = thread, []
-            thread.start()
-        self._loading[job.loaded][1].append(job)
-
-    def _compile(self, loaded: LoadedProgram) -> None:
-        failure = None
-        try:
-            with _compilers:
-                self._connection.require_open()
-                loaded.load(self._connection)
-        except Exception as error:
-            failure = error
-        self.command(partial(self._take_loaded, loaded, failure))
-
-    def _take_loaded(self, loaded: LoadedProgram, failure: Exception | None) -> None:
-        jobs = self._loading.pop(loaded)[1]
+    def _take_loaded(self, jobs: list[Job], failure: Exception | None) -> None:
         if failure is None:
             self.service.arrivals.extendleft(reversed(jobs))
         for job in jobs if failure else ():
@@ -342,5 +320,4 @@ class Driver:
             self._run_outcomes()
 
     def _join(self) -> None:
-        for thread, _ in list(self._loading.values()):
-            thread.join()
+        self._loader.join()

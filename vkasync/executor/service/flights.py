@@ -10,12 +10,14 @@ import time
 from vkasync.executor.run import SHARED_SLICE, Engine, new_nonce
 from vkasync.executor.service.batches import Batch
 from vkasync.executor.service.mailbox import Mailbox
+from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.stations import Station
 from vkasync.shaders.layout import CURSOR, DISPATCH, HOST_MICROSECONDS, NONCE, Setting
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     ENTRIES,
+    LATE_TAKEN,
     NONCE_STEP,
     OUTBOX_HIGH,
     OUTBOX_LOW,
@@ -25,6 +27,8 @@ from vkasync.shaders.tenancy.layout import (
 )
 
 _LINGER = 0.04  # a resident dispatch with no work ends after half of this at least, and all of it at most
+_CHECK = SHARED_SLICE / 2  # how often one that lingers is checked for anyone whom it keeps waiting
+_LEAST_TURN = SHARED_SLICE / 4  # for which a resident one runs even if a newcomer waits
 _LONGEST_STAY = 2.0
 _WORKERS_PER_DOORMAN = 32
 _LEAST_RESIDENT_WORKERS = 64
@@ -83,6 +87,23 @@ class Flight:
         self.started = self.checked = time.perf_counter()
         # What the host knew when it last asked whether anyone waits for this dispatch to end.
         self.known_entries, self.known_number = batch.count, newest_number
+
+    @property
+    def has_had_a_turn(self) -> bool:
+        return time.perf_counter() - self.started > _LEAST_TURN
+
+    def keeps_waiting(self, mailbox: Mailbox, roster: Roster, others_wait: bool, newest_number: int) -> bool:
+        """Whether a dispatch that lingers should end, so that the host can divide the workers anew."""
+        now = time.perf_counter()
+        if now - self.checked < _CHECK:
+            return False
+        second = next(itertools.islice(roster.jobs, 1, None), None)
+        is_contested = others_wait or (second is not None and second <= self.known_number)
+        late = self.known_entries - self.first_late
+        self.checked, self.known_entries, self.known_number = now, self.batch.count, newest_number
+        return (is_contested and now - self.started >= SHARED_SLICE) or (
+            late > 0 and mailbox.word(LATE_TAKEN) < late
+        )
 
     def launch(self, engine: Engine, heap: SharedHeap, mailbox: Mailbox, *, resident: bool) -> None:
         """The mailbox has been fitted."""

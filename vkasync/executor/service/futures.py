@@ -72,7 +72,7 @@ class Future(concurrent.futures.Future[_R]):
             if self._owner is not None:
                 timeout = self._remaining(timeout)
             if self._state == _FINISHED and self._exception is None:  # neither changes again
-                return self._result  # type: ignore[no-any-return]
+                return self._result  # type: ignore[return-value]
             return super().result(timeout)
         except concurrent.futures.CancelledError:
             if self.cancelled():
@@ -98,9 +98,13 @@ class Future(concurrent.futures.Future[_R]):
             loop = asyncio.get_running_loop()
             ended = loop.create_future()
 
+            def wake() -> None:
+                if not ended.done():
+                    ended.set_result(None)
+
             def tell_loop(_: object) -> None:
                 with contextlib.suppress(RuntimeError):  # it has closed
-                    loop.call_soon_threadsafe(lambda: ended.done() or ended.set_result(None))
+                    loop.call_soon_threadsafe(wake)
 
             self.add_done_callback(tell_loop)
             try:

@@ -85,8 +85,6 @@ class Venue:
 
 
 class HostCall:
-    is_passive = False
-
     def __init__(self, site: CallSite, words: bytes, loans: Loans) -> None:
         self.site, self.loans = site, loans
         self._values = marshal.decode(

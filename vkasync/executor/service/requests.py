@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -33,6 +34,13 @@ class _Letter(NamedTuple):
     words: bytes
 
 
+@dataclass
+class _Question:
+    """A pump's."""
+
+    is_awaited: bool
+
+
 class ChannelFinder(Protocol):
     def __call__(self, item: int, parameter: str, /) -> HostChannel[Any]: ...
 
@@ -49,7 +57,7 @@ class Requests:
         self._command, self._service, self._job, self._venue = driver.command, driver.service, job, venue
         self._channels, self._find_channel = channels, find_channel
         self._calls: dict[tuple[int, int], HostCall] = {}  # by number and record
-        self._questions: dict[tuple[int, int], str] = {}  # those of pumps
+        self._questions: dict[tuple[int, int], _Question] = {}
         self._taps: dict[tuple[int, str], Tap] = {}
         self._failures: list[int] = []
         for channel in channels:
@@ -58,7 +66,7 @@ class Requests:
     @property
     def is_awaited(self) -> bool:
         """Whether an answer may yet let a task go on. A pump that only watches for a close cannot."""
-        return bool(self._calls) or any(verb != "watch" for verb in self._questions.values())
+        return bool(self._calls) or any(each.is_awaited for each in self._questions.values())
 
     def take(self, raw: Letter) -> None:
         letter = _Letter(*raw)
@@ -124,10 +132,15 @@ class Requests:
         tap = self._taps.pop(key) if site.verb == "detach" else self._taps[key]
         act: Callable[[Any], None] = getattr(tap, site.verb)
         if site.awaits_reply:
-            self._questions[number, letter.record] = site.verb
-            act(lambda words: self._command(partial(self._answer, letter, words)))
+            question = self._questions[number, letter.record] = _Question(site.verb != "watch")
+            act(partial(self._pass_answer_on, letter, question))
         else:
             act(letter.words)
+
+    def _pass_answer_on(self, letter: _Letter, question: _Question, words: bytes) -> None:
+        """In any thread."""
+        question.is_awaited = True
+        self._command(partial(self._answer, letter, words))
 
     def _answer(self, letter: _Letter, words: bytes) -> None:
         if self._questions.pop((letter.tenant >> NUMBER_SHIFT, letter.record), None) is not None:

@@ -9,8 +9,6 @@ Invariants:
 
 from __future__ import annotations
 
-import itertools
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import InvalidStateError
@@ -19,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from vkasync.executor.run import SHARED_SLICE, Engine, Stats
+from vkasync.executor.run import Engine, Stats
 from vkasync.executor.service import landing
 from vkasync.executor.service.batches import Batch
 from vkasync.executor.service.flights import Flight
@@ -30,10 +28,8 @@ from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.shortages import Shortages
 from vkasync.executor.service.stations import Station, Stations
-from vkasync.shaders.tenancy.layout import LATE_TAKEN, NUMBER_SHIFT, OPEN, Errand, Topic
+from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, OPEN, Errand, Topic
 
-_CHECK = SHARED_SLICE / 2  # how often a resident dispatch is checked for anyone whom it keeps waiting
-_LEAST_TURN = SHARED_SLICE / 4  # for which it runs even if a newcomer waits
 _RESULT, _STRAY = int(Topic.RESULT), int(Topic.STRAY)
 
 
@@ -139,19 +135,11 @@ class Service:
         if batch.has_unsent:
             batch.send(live)
             live.give_late(batch.count - flight.first_late)
-        now, others_wait = time.perf_counter(), bool(self.stations.ready)
-        if others_wait and (
-            not flight.station.weights or (self._has_newcomer and now - flight.started > _LEAST_TURN)
-        ):
+        others_wait = bool(self.stations.ready)
+        if others_wait and (not flight.station.weights or (self._has_newcomer and flight.has_had_a_turn)):
             self.stop()
-        elif flight.lingers and now - flight.checked >= _CHECK and not live.is_stopped:
-            second = next(itertools.islice(self.roster.jobs, 1, None), None)
-            is_shared = second is not None and second <= flight.known_number
-            known_late = flight.known_entries - flight.first_late
-            is_due = (others_wait or is_shared) and now - flight.started >= SHARED_SLICE
-            if is_due or (known_late and live.word(LATE_TAKEN) < known_late):
-                self.stop()
-            flight.checked, flight.known_entries, flight.known_number = now, batch.count, self._newest_number
+        elif flight.lingers and flight.keeps_waiting(live, self.roster, others_wait, self._newest_number):
+            self.stop()
 
     def stop(self) -> None:
         """Asks a resident dispatch to end. Any other soon will."""
@@ -202,15 +190,9 @@ class Service:
 
     def _rest(self) -> None:
         """With no job open and no dispatch running, nothing in the heap is live."""
-        heap = self.heap
-        if heap.has_garbage:
+        if self.heap.has_garbage:
             self.stats.live_frames = 0
-        if heap.was_exhausted:
-            heap.release()
-        elif heap.is_open and (
-            not heap.sharing_end or (heap.has_garbage and heap.used_bytes > heap.total_bytes // 2)
-        ):
-            heap.reset(0)
+        self.heap.rest()
         self.stations.trim()
 
     def read_letters(self) -> None:

@@ -9,7 +9,7 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -105,12 +105,21 @@ class SharedHeap(FrameHeap):
         self.cursor, self._end = self._spans()[0]
         self._start_era(0, np.array([self._end - self.cursor]))
 
+    def rest(self) -> None:
+        """For when no block is live, which is when starting afresh costs least."""
+        if self.was_exhausted:
+            self.release()
+        elif self._segments and (
+            not self.sharing_end or (self.has_garbage and 2 * self.used_bytes > self.total_bytes)
+        ):
+            self.reset(0)
+
     def _start_era(self, live: int, gaps: Numbers) -> None:
         self._taken, self._gaps, self.holes = live, gaps, max(len(gaps) - 1, 0)
         self.era, self.has_garbage, self.shares = self.era + 1, False, True
 
     def collect(self, is_live: Callable[[Numbers], NDArray[np.bool_]]) -> Census:
-        starts, ends, owners, sizes = [], [], [], []
+        starts, ends, owners, sizes = (list[Any]() for _ in range(4))
         for segment, (first, end) in zip(self._segments, self._spans(), strict=True):
             table = np.empty(segment.nbytes // GRANULE_BYTES, "<u4")
             self._device.read(segment, 0, table.data.cast("B"))

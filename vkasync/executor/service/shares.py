@@ -43,7 +43,7 @@ class Shares:
 
     def fill(self, batch: Batch, may_start: bool) -> None:
         """Each job that it takes from the queue is in `batch.jobs` afterwards."""
-        jobs, entries, total = [], [], 0
+        jobs, entries, total = list[Job](), list[int](), 0
         while self._queue and (total < self._appetite or len(jobs) < self._least_appetite):
             job = heapq.heappop(self._queue)[2]
             job.is_queued = False

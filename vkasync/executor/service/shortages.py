@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from vkasync.executor.service.jobs import NO_ROWS, Job
+from vkasync.executor.service.jobs import NO_ROWS, Job, Rows
 from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import Census, SharedHeap
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Entry
@@ -87,7 +87,7 @@ class Shortages:
         return jobs
 
 
-def needs_in(rows: np.ndarray) -> dict[int, int]:  # type: ignore[type-arg]
+def needs_in(rows: Rows) -> dict[int, int]:
     """The granules that each submission of these saved contexts lacked."""
     short = rows[rows[:, Entry.GRANULES] != 0]
     short = short[np.argsort(short[:, Entry.GRANULES])]
