@@ -15,7 +15,6 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, ClassVar
 
-from vkasync._errors import DeviceError
 from vkasync._task import Task
 from vkasync.compiler.frontend.awaits import Awaitable
 from vkasync.compiler.frontend.context import Context, Unit, is_runtime_file, pushed
@@ -24,6 +23,7 @@ from vkasync.compiler.frontend.types import NONE, Static
 from vkasync.compiler.frontend.values import Value
 from vkasync.compiler.ir import NOWHERE, Span
 from vkasync.compiler.task_ir import Child
+from vkasync.device.interface import MissingFeature
 
 
 class Given(ast.expr):
@@ -89,7 +89,7 @@ class Watcher(GivenContext):
         if scope.is_task:
             tasks: Any = self.unit.signatures
             if any(task._function is scope.function and task._scope == "subgroup" for task in tasks):
-                raise DeviceError(
+                raise MissingFeature(
                     f'device="python" has no lanes, so it cannot run the subgroup task `{scope.name}`; '
                     'use device="simulator"'
                 )

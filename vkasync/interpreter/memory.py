@@ -9,6 +9,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,14 +24,24 @@ _numbers = itertools.count(1)
 _blocks: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
 
 
+@dataclass
+class Usage:
+    nbytes: int = 0
+
+    def add(self, nbytes: int) -> None:
+        self.nbytes += nbytes
+
+
 class Block:
-    def __init__(self, nbytes: int) -> None:
+    def __init__(self, nbytes: int, usage: Usage) -> None:
         if nbytes > _MOST_BYTES:
             raise MemoryError(f'an array on device="python" holds less than 4 GiB, not {nbytes} bytes')
         self.number, self.nbytes = next(_numbers), nbytes
         self.address = self.number << 32
         self._data: memoryview | None = np.zeros(nbytes, np.uint8).data
         _blocks[self.number] = self
+        usage.add(nbytes)
+        self._uncount = weakref.finalize(self, usage.add, -nbytes)
 
     @property
     def data(self) -> memoryview:
@@ -40,6 +51,7 @@ class Block:
 
     def discard(self) -> None:
         self._data = None
+        self._uncount()
 
     def free(self) -> None:
         """Leaves it to the collector: a traceback's frames may still show the arrays."""
@@ -53,7 +65,7 @@ class HostMemory:
     """As much of a `Device` as transfers and device arrays use."""
 
     def allocate(self, nbytes: int) -> Block:
-        return Block(nbytes)
+        return Block(nbytes, Usage())
 
     def write(self, memory: Block, offset: int, data: memoryview) -> None:
         memory.data[offset : offset + data.nbytes] = data

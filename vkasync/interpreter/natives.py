@@ -76,7 +76,9 @@ def _reduce(site: Any, op: Any, calls: children.Clause, initial: Any) -> childre
 
 
 def _zeros(kind: ArrayType, size: int) -> Array:
-    block = Block(size * kind.element.bits // 8)
+    run, nbytes = current.run, size * kind.element.bits // 8
+    run.require_memory(nbytes)
+    block = Block(nbytes, run.usage)
     return Array(kind, 0, block.number, (size,))
 
 
@@ -94,11 +96,9 @@ def _alloc(site: Any, element: object, size: int) -> Array:
         raise OutOfFrames(
             f"one va.alloc can hold {most} elements of {kind.element} at most, whatever memory= allows, not {size}"
         )
-    run.require_memory(size * kind.element.bits // 8)
     array = _zeros(kind, size)
     assert array.block is not None
     run.allocations.add(array.block)
-    run.allocated += array.block.nbytes
     return array
 
 
@@ -108,7 +108,6 @@ def _free(site: Any, array: Array) -> None:
     if block not in run.allocations or block.nbytes != math.prod(array.shape) * array.kind.element.bits // 8:
         raise ValueError("va.free needs the whole of an array from va.alloc that has not been freed yet")
     run.allocations.remove(block)
-    run.allocated -= block.nbytes
     block.discard()
 
 

@@ -25,7 +25,7 @@ from vkasync.compiler.task_ir import CANCELLED, CLOSED, WaitSite
 from vkasync.executor.deadlocks import deadlock_at
 from vkasync.executor.service.host_calls import Venue
 from vkasync.interpreter.facts import Fact
-from vkasync.interpreter.memory import Block
+from vkasync.interpreter.memory import Block, Usage
 
 Body = Coroutine[Any, Any, Any]
 Ending = Callable[[Any, BaseException | None], None]
@@ -137,9 +137,9 @@ class Run:
         self.replies: deque[Callable[[], None]] = deque()  # from other threads
         self.sleepers: dict[Fiber, float] = {}
         self.allocations: set[Block] = set()
-        self.venue = venue
+        self.venue, self.usage = venue, Usage()
         self.fiber: Fiber
-        self.fuel = self.tasks = self.frames = self.allocated = self.peak_bytes = self.depth = 0
+        self.fuel = self.tasks = self.frames = self.peak_bytes = self.depth = 0
         self._host, self._lenders, self.is_over = host, 0, False
         self.result: Any = None
         self.error: BaseException | None = None
@@ -156,7 +156,7 @@ class Run:
         self._failing, fiber.error = fiber, error
 
     def require_memory(self, more: int = 0) -> None:
-        needed = self.allocated + more + self.frames * _FRAME_BYTES
+        needed = self.usage.nbytes + more + self.frames * _FRAME_BYTES
         if self._memory is not None and needed > self._memory:
             raise OutOfFrames(f"the tasks need more than memory={self._memory} bytes; give a larger one")
         if self._memory is None and (needed > _MOST_BYTES or self.frames > _MOST_FRAMES):
