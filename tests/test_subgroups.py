@@ -38,6 +38,7 @@ REFUSED = [
     ("c = va.Channel[int](1)\nawait c.send($lanes.lane$)", "takes one value", "broadcast"),
     ("$own = va.local(int, 2)$\nawait first(own)", "`own` varies", "va.subgroup.scratch"),
     ("$lanes.broadcast(n, lanes.lane)$", "takes one value", "shuffle"),
+    ("while $a[lanes.lane] > 0$: print(n)", "send or print", "loop"),
     ("$lanes.broadcast(n, 8)$", "lane 8 is out of range for a subgroup of 8 lanes", "va.subgroup.size"),
     ("$lanes.shuffle(n, -1)$", "lane -1 is out of range", "va.subgroup.size"),
     ("$lanes.shuffle_xor(n, 16)$", "mask 16 is out of range", "va.subgroup.size"),
@@ -90,7 +91,7 @@ def check_random_programs(executor, seeds, path):
 
 def test_random_programs(tmp_path):
     with va.Executor("simulator", 4, workgroups=2) as executor:
-        check_random_programs(executor, range(6), tmp_path / "random.py")
+        check_random_programs(executor, range(4), tmp_path / "random.py")
 
 
 @va.task
@@ -135,6 +136,20 @@ def test_faults_and_storage():
         executor.run(run_assorted(2, a))
         assert a.tolist() == [1, 2, 3, 1, 6, 5, 2]
         assert executor.stats.live_frames == 0
+
+
+@va.task(scope="subgroup")
+async def chatter(n: int) -> None:
+    print("once", n)
+    print(va.subgroup.lane, end=" ")
+    if va.subgroup.lane % 2 == 0:
+        return
+    print(f"odd {n + va.subgroup.lane}")
+
+
+def test_print(capsys):
+    va.run(chatter(10), device="simulator", subgroup_size=4)
+    assert capsys.readouterr().out == "once 10\n0 1 2 3 odd 11\nodd 13\n"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.ir import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.compiler.passes.frames import restore, size_of, words_in
+from vkasync.compiler.passes.lane_prints import defer_lane_prints
 from vkasync.compiler.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.compiler.passes.uniformity import (
     MEETINGS,
@@ -48,7 +49,9 @@ class Stretches(Builder):
         self._slots: dict[Var | Buffer, int] = {}
         unassigned = [each for each in inputs_of(task.body) if each not in task.parameters]
         task.body[:0] = (ir.copy(each, ir.zero(each.type)) for each in unassigned)
+        defer_lane_prints(task.body, width)
         self.uniformity = Uniformity(task.body)
+        self.uniformity.settle(task.body)
         *body, end = task.body
         if not any(map(is_owners, outside_interruptions(body))):
             task.body, task.together = [*in_unison(body, self.uniformity), end], True

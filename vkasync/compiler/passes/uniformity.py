@@ -4,7 +4,7 @@ A value varies if it comes from the lane's index, a scan or an atomic update, fr
 is assigned where the lanes have parted. They part at a branch on a value that varies. They meet again at its
 end or, if some have left a block meanwhile, at that block's end; a loop that they leave apart is parted as a whole.
 
-Afterwards each variable either always varies or never does: those that did both have a twin.
+Once it is settled, each variable either always varies or never does: those that did both have a twin.
 """
 
 from __future__ import annotations
@@ -79,8 +79,6 @@ def refuse_varying(cause: Cause, consequence: str, remedy: str) -> NoReturn:
 
 
 class Uniformity:
-    """Analyses `body`, and rewrites it with twins."""
-
     def __init__(self, body: list[Stmt]) -> None:
         self.parted: dict[Stmt, Cause] = {}  # the statements that some lanes may reach without the others
         self.varying: set[Operand] = {LANE}
@@ -90,8 +88,18 @@ class Uniformity:
         known = -1
         while known < (known := len(self._causes) + len(self.parted)):
             self._spread(body, None, {})
+
+    def settle(self, body: list[Stmt]) -> None:
+        """Checks the analysed code, and rewrites it with twins. Only then is `varying` complete."""
         self._check(body)
         self._rename(body)
+
+    def lanes_meet_around(self, statement: Stmt) -> bool:
+        """Whether all lanes begin it together, and all or none go on after it."""
+        inner = list(ir.walk([statement]))
+        own = {each for each in inner if isinstance(each, Block)}
+        leaving = (each for each in inner if isinstance(each, ir.Exit) and each.block not in own)
+        return statement not in self.parted and not any(each in self.parted for each in leaving)
 
     def _cause_of(self, statement: Stmt, operand: Operand) -> Cause | None:
         if operand is LANE and isinstance(statement, Instr):
@@ -100,7 +108,7 @@ class Uniformity:
             self._causes.get(self._webs.of(statement, operand, Role.READ)) if type(operand) is Var else None
         )
 
-    def _first_cause(self, statement: Stmt, operands: tuple[Operand, ...]) -> Cause | None:
+    def cause_among(self, statement: Stmt, operands: tuple[Operand, ...]) -> Cause | None:
         return next((cause for each in operands if (cause := self._cause_of(statement, each))), None)
 
     def _spread(self, body: list[Stmt], around: Cause | None, left: dict[Block, Cause]) -> None:
@@ -136,7 +144,7 @@ class Uniformity:
         op, buffer, target = instr.op, instr.buffer, instr.target
         if is_owners(instr) or (op in ir.COLLECTIVES and op not in _SCANS and op is not Op.SHUFFLE):
             return
-        cause = self._first_cause(instr, instr.args)
+        cause = self.cause_among(instr, instr.args)
         if op is Op.SHUFFLE and not all(self._cause_of(instr, each) for each in instr.args):
             cause = None
         if op in _SCANS or op in _UPDATES:
@@ -160,7 +168,7 @@ class Uniformity:
             given = statement.reads()
             if isinstance(statement, Instr) and statement.op in MEETINGS:
                 given = given[1:] if statement.op is Op.BROADCAST else ()
-            if cause := self._first_cause(statement, given):
+            if cause := self.cause_among(statement, given):
                 remedy = f"{_MAKE_UNIFORM}; for an array that others see, use va.subgroup.scratch"
                 if isinstance(statement, Instr) and statement.op is Op.BROADCAST:
                     remedy = "use va.subgroup.shuffle, where each lane names its own source"
@@ -205,7 +213,7 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
         if isinstance(statement, Instr) and statement.op in MEETINGS:
             yield statement, f"the call of va.subgroup on {_line(span)}"
         elif isinstance(statement, Await) and not is_runtime_file(span.file):
-            yield statement, f"the await, spawn or send on {_line(span)}"
+            yield statement, f"the await, spawn, send or print on {_line(span)}"
         elif isinstance(statement, Return):
             yield statement, "the task's result"
         elif is_owners(statement) and not isinstance(statement, Escape):

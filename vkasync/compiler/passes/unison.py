@@ -39,6 +39,7 @@ class _Unison(Builder):
     def __init__(self, uniformity: Uniformity) -> None:
         super().__init__()
         self.parted, self.varying = uniformity.parted, uniformity.varying
+        self.lanes_meet_around = uniformity.lanes_meet_around
 
     def statements(self, body: list[Stmt], *, together: bool) -> tuple[list[Stmt], bool]:
         """Also says whether they hold a `LaneLoop` that is in no `Parting` yet."""
@@ -76,18 +77,11 @@ class _Unison(Builder):
         for body in statement.bodies():
             body[:], found = self.statements(body, together=inside)
             loose |= found
-        if loose and together and not self._is_left_apart(statement):
+        if loose and together and self.lanes_meet_around(statement):
             self.add(Parting([statement]))
             return False
         self.add(statement)
         return loose
-
-    def _is_left_apart(self, statement: Stmt) -> bool:
-        inner = list(ir.walk([statement]))
-        own = {each for each in inner if isinstance(each, Block)}
-        return any(
-            isinstance(each, ir.Exit) and each in self.parted and each.block not in own for each in inner
-        )
 
     def _instruction(self, instr: Instr, uniform: bool) -> None:
         self.span = instr.span
