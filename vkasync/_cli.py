@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("devices", help="list the devices, best first").set_defaults(action=_list_devices)
     demo = commands.add_parser("demo", help="run a few small programs and check their answers")
-    demo.add_argument("--device", help="an index, part of a name or vendor, or 'simulator'")
+    demo.add_argument("--device", help="an index, part of a name or vendor, 'simulator' or 'python'")
     demo.add_argument("--subgroup-size", type=int, metavar="N", help="by default the device's own")
     demo.set_defaults(action=_demo)
     profile.add_options(

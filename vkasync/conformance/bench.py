@@ -16,7 +16,7 @@ from vkasync.conformance import catalogue
 from vkasync.conformance.setups import ONE_SLICED, ByKind, Setup
 from vkasync.device import probes
 from vkasync.device.interface import Device, MissingFeature
-from vkasync.device.selection import open_device
+from vkasync.device.selection import PYTHON, open_device
 
 _R = TypeVar("_R")
 _Error = TypeVar("_Error", bound=BaseException)
@@ -62,6 +62,7 @@ class Bench:
     def __init__(self, rig: Rig, case: catalogue.Case) -> None:
         self._rig, self.setup = rig, case.setup
         self.kind, self.width, self.seed = rig.info.kind, rig.width, rig.seed
+        self.is_python = rig.info.name == PYTHON
         #: Depends only on the case and the seed, so a failure repeats when its case runs alone.
         self.random = np.random.default_rng([zlib.crc32(case.name.encode()), rig.seed or 0])
         #: Set it to run the following calls with that `memory`.
@@ -86,7 +87,7 @@ class Bench:
         """Also checks that no frame is left and, if `tasks` is given, that exactly so many were started."""
         executor = self.executor
         before = executor.stats
-        with _skipping_if_optional(call._task):
+        with _skipping_if_optional(call._task, self.is_python):
             result = executor.run(call, timeout)
         expect(executor.stats.live_frames, 0, "stats.live_frames")
         if tasks is not None:
@@ -102,18 +103,20 @@ class Bench:
 
     def probe(self, probe: probes.Probe, workgroups: int, words: ArrayLike) -> NDArray[np.uint32]:
         """Runs a kernel without the scheduler, and gives what it made of `words`."""
+        if self.is_python:
+            raise Skip("this device runs no shaders")
         with _skipping_if_optional(probe):
             return probes.run(self._rig.device, probe, workgroups, np.asarray(words, np.uint32))
 
 
 @contextmanager
-def _skipping_if_optional(code: Callable[..., Any]) -> Iterator[None]:
+def _skipping_if_optional(code: Callable[..., Any], all_are: bool = False) -> Iterator[None]:
     if code not in catalogue.programs:
         raise TypeError(f"mark {code} with @program, or --compile-only would leave it out")
     try:
         yield
     except MissingFeature as missing:
-        if catalogue.programs[code].optional:
+        if all_are or catalogue.programs[code].optional:
             raise Skip(missing.reason) from None
         raise
 

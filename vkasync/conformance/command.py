@@ -42,7 +42,10 @@ def _output(text: str) -> Path:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--device", help="an index, part of a name or vendor, or 'simulator'; by default the best GPU")
+    add(
+        "--device",
+        help="an index, part of a name or vendor, 'simulator' or 'python'; by default the best GPU",
+    )
     add("--subgroup-size", type=_width, metavar="N|all", help="by default the device's own")
     add("--quick", action="store_true", help="leave out the slower cases")
     add("-k", dest="patterns", action="append", default=[], metavar="PATTERN", help="only names that hold it")

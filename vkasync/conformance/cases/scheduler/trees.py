@@ -152,7 +152,7 @@ def _chain_total(key: int, levels: int) -> int:
 def irregular_tree(bench: Bench) -> None:
     before = bench.executor.stats.dispatches
     _check_irregular_tree(bench, bench.size(25 * bench.width, 200_000, 4_000_000))
-    if bench.setup.slice_ms:
+    if bench.setup.slice_ms and not bench.is_python:
         require(bench.executor.stats.dispatches > before + 1, "tiny slices never ended a dispatch")
 
 
