@@ -174,6 +174,6 @@ class Job:
                 run.error = None  # or the exception and the arrays would be in a cycle
             while self._channels:
                 self._channels.pop()._detach(error)
-            self._open = []
+            self._open = self._runs = []
             vars(self).pop("_transfers", None)
         self._give_back()
