@@ -103,6 +103,22 @@ def test_time_calls_and_parks_go_to_their_tasks(tmp_path):
     assert sum(parks) == found.parks > 0
 
 
+@va.task(scope="subgroup")
+async def together(n: int) -> int:
+    total = 0
+    for i in va.subgroup.range(n):
+        total += i * i
+    return va.subgroup.sum(total)
+
+
+def test_a_submitted_subgroup_task_uses_all_lanes():
+    with tracing_all() as recordings, va.Executor("simulator", 4) as ex:
+        assert ex.submit(together(1000)).result() == sum(i * i for i in range(1000))
+    (found,) = recordings
+    assert +found.calls == {"together": 1}
+    assert found.lane_time > 0.8 * found.task_time["together"] > 0
+
+
 def test_dropped_events_are_reported_and_still_counted(tmp_path, monkeypatch):
     monkeypatch.setattr(recording, "MOST_EVENTS", 5)
     path = tmp_path / "run.json"
@@ -122,7 +138,7 @@ def test_an_untraced_program_has_none_of_it(monkeypatch):
 
     plain = spirv(options)
     assert len(spirv(replace(options, traced=True))) > len(plain)
-    for hook in ("start", "stole", "before_tasks", "after_tasks", "finish"):
+    for hook in ("start", "stole", "before_tasks", "after_tasks", "waited", "finish"):
         monkeypatch.setattr(trace, hook, lambda *values: None)
     assert spirv(options) == plain
 

@@ -71,14 +71,10 @@ def _placed(new: _Node, node: Any) -> _Node:
 
 
 def _at(node: Any, name: str | None = None, *, site: bool = False) -> ast.expr:
-    """It has no width, since Python takes the line of a method call from the end of its attribute."""
+    """Python takes the line of a method call from the end of its attribute."""
     found: ast.expr = ast.Name(_AT, ast.Load())
     found = ast.Subscript(found, ast.Constant(id(node)), ast.Load()) if site else found
-    found = ast.Attribute(found, name, ast.Load()) if name else found
-    for each in ast.walk(found):
-        each.lineno = each.end_lineno = node.lineno  # type: ignore[attr-defined]
-        each.col_offset = each.end_col_offset = node.col_offset  # type: ignore[attr-defined]
-    return found
+    return _at_start(ast.Attribute(found, name, ast.Load()) if name else found, node)
 
 
 def _site(node: ast.AST, method: str | None, *args: ast.expr) -> ast.Call:
@@ -89,7 +85,8 @@ def _control(node: ast.AST, method: str, *args: ast.expr) -> ast.Call:
     return _placed(ast.Call(_at(node, method), [ast.Constant(id(node)), *args], []), node)
 
 
-def _in_header(new: _Node, node: Any) -> _Node:
+def _at_start(new: _Node, node: Any) -> _Node:
+    """Places all of it there, with no width, so that it adds no line to those that run."""
     for each in ast.walk(new):
         each.lineno = each.end_lineno = node.lineno  # type: ignore[attr-defined]
         each.col_offset = each.end_col_offset = node.col_offset  # type: ignore[attr-defined]
@@ -211,7 +208,7 @@ class _Rewriter:
 
     def _Match(self, node: ast.Match) -> ast.stmt:
         return self._inside(
-            node, subject=_in_place_of_header(_site(node, "subject", self.visit(node.subject)), node)
+            node, subject=_on_first_line(_site(node, "subject", self.visit(node.subject)), node)
         )
 
     def _Await(self, node: ast.Await) -> ast.expr:
@@ -238,9 +235,9 @@ class _Rewriter:
     def _tick(self, node: ast.stmt) -> ast.expr:
         """It is true."""
         if not self._can_await:
-            return _in_header(_control(node, "watch"), node)
+            return _at_start(_control(node, "watch"), node)
         paused = ast.Await(_control(node, "pause"))
-        return _in_header(ast.BoolOp(ast.Or(), [_control(node, "has_fuel"), paused]), node)
+        return _at_start(ast.BoolOp(ast.Or(), [_control(node, "has_fuel"), paused]), node)
 
     def _While(self, node: ast.While) -> ast.stmt:
         test = _placed(ast.BoolOp(ast.And(), [self._tick(node), self.visit(node.test)]), node.test)
@@ -250,8 +247,8 @@ class _Rewriter:
         target = _placed(
             ast.Tuple([ast.Name(_AT, ast.Store()), self.visit(node.target)], ast.Store()), node.target
         )
-        items = _in_place_of_header(_control(node, "rounds", self.visit(node.iter)), node)
-        body = [_in_header(ast.Expr(self._tick(node)), node), *self.visit(node.body)]
+        items = _on_first_line(_control(node, "rounds", self.visit(node.iter)), node)
+        body = [_at_start(ast.Expr(self._tick(node)), node), *self.visit(node.body)]
         return self._inside(node, target=target, iter=items, body=body)
 
     def _AsyncFor(self, node: ast.AsyncFor) -> ast.stmt:
@@ -271,15 +268,15 @@ class _Rewriter:
         if not node.finalbody:
             return inner
         first = node.finalbody[0]
-        noting = _in_header(
+        noting = _at_start(
             ast.ExceptHandler(None, None, [ast.Expr(_control(node, "unwind")), ast.Raise()]), first
         )
         guarded = _placed(
-            ast.If(_in_header(_control(node, "cleans_up"), first), self.visit(node.finalbody), []), first
+            ast.If(_at_start(_control(node, "cleans_up"), first), self.visit(node.finalbody), []), first
         )
         return _placed(ast.Try([inner] if node.handlers else inner.body, [noting], [], [guarded]), node)
 
 
-def _in_place_of_header(call: ast.Call, node: ast.stmt) -> ast.Call:
+def _on_first_line(call: ast.Call, node: ast.stmt) -> ast.Call:
     call.end_lineno, call.end_col_offset = node.lineno, node.col_offset
     return call

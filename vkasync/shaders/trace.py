@@ -127,8 +127,7 @@ def after_tasks() -> None:
         fuel, time = uniform(lane_sum(own)), now - log.tasks_began
         log.rounds += 1
         if fuel == 0:
-            log.idle += now - span.end
-            _extend_span(now, u32(NO_TASK), u32(0), u32(0))
+            _idle_until(now)
         else:
             lane_time = _part(time, fuel, WIDTH * _lane_max(own))
             log.lane_time += lane_time
@@ -139,6 +138,17 @@ def after_tasks() -> None:
             log.parks += parks
             _mark(now, u32(PARKED), parks)
         lane.stopping |= now > _LONGEST_DISPATCH  # so that times cannot wrap
+
+
+def waited() -> None:
+    """After a turn of waiting that is no round."""
+    if TASKS:
+        _idle_until(_now())
+
+
+def _idle_until(now: u32) -> None:
+    log.idle += now - span.end
+    _extend_span(now, u32(NO_TASK), u32(0), u32(0))
 
 
 def finish() -> None:

@@ -6,12 +6,17 @@ from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.compiler.ir import Buffer, Instr, Op, Stmt, Type
+from vkasync.compiler.passes.lockstep import together
 from vkasync.compiler.passes.machine import FUEL, TASKS, State
 from vkasync.compiler.passes.split import StateMachines
 from vkasync.shaders.trace_layout import SHARE, Share
 
 _MOST_NAMES = 64  # each takes two of a lane's registers
-_COUNTED = {(Op.SUB, FUEL): Share.TIME, (Op.ADD, TASKS): Share.CALLS}
+_COUNTED = {
+    (Op.SUB, FUEL): Share.TIME,
+    (Op.SUB, vars(together)["fuel"]): Share.TIME,
+    (Op.ADD, TASKS): Share.CALLS,
+}
 
 
 def _name(state: State) -> str:
@@ -28,10 +33,11 @@ def instrument(machines: StateMachines, links: dict[str, object], *, traced: boo
         names[_MOST_NAMES - 1 :] = ["<other tasks>"]
     counts = Buffer("counts", Type.U32, SHARE * len(names))
     links |= {"traced_tasks": len(names), "traced_counts": counts}
-    for case in machines.cases if traced else ():
-        name = name_of[case.labels[0]]
+    cases = [*((case.labels, case.body) for case in machines.cases), *machines.lockstep.cases]
+    for labels, whole in cases if traced else ():
+        name = name_of[labels[0]]
         first = SHARE * (names.index(name) if name in names else len(names) - 1)
-        for body in [case.body, *(inner for each in ir.walk(case.body) for inner in each.bodies())]:
+        for body in [whole, *(inner for each in ir.walk(whole) for inner in each.bodies())]:
             body[:] = _counting(body, counts, first)
     return tuple(names)
 
