@@ -165,3 +165,30 @@ def test_examples(monkeypatch, capsys, example, arguments, output):
     monkeypatch.setattr(sys, "argv", [example.__name__, *arguments.split()])
     example.main()
     assert capsys.readouterr().out.startswith(output)
+
+
+@va.task
+async def job(kind: va.Const[int], log: va.Array[int], value: int, rounds: int) -> int:
+    log[1 + va.atomic_add(log, 0, 1)] = kind
+    for _ in range(rounds):
+        value = value * 3 + kind
+    return value
+
+
+@va.task
+async def mix(kinds: va.Array[int], log: va.Array[int], rounds: int) -> int:
+    return await va.sum(
+        job(0, log, k, rounds) if k == 0 else job(1, log, k, rounds) if k == 1 else job(2, log, k, rounds)
+        for k in kinds
+    )
+
+
+def test_costly_tasks_start_beside_their_like_and_cheap_ones_as_they_come():
+    kinds, changes = np.random.default_rng(0).integers(0, 3, 400, np.int32), {}
+    with va.Executor("simulator", 16, workgroups=1) as executor:
+        for rounds in (1, 150):
+            log = np.zeros(1 + len(kinds), np.int32)
+            executor.run(mix(kinds, log, rounds))
+            assert sorted(log[1:]) == sorted(kinds)
+            changes[rounds] = np.count_nonzero(np.diff(log[1:]))
+    assert changes[150] < len(kinds) / 4 < len(kinds) / 2 < changes[1]

@@ -19,7 +19,7 @@ from vkasync.executor.tuning import Tuning
 from vkasync.shaders import layout, regrouping
 
 MOST_STEPS_PER_CHECK = 4
-_FEWEST_KINDS, _MOST_KINDS = 1 << 16, 16
+_FEWEST_KINDS, _MOST_KINDS = 3, 16
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
 
 

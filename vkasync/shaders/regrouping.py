@@ -7,7 +7,8 @@ left over get new work in the usual ways, so the shelf fills until batches do.
 Invariants:
 - The shelf is a heap block that only this worker uses, and is freed when it is empty and out of use.
 - It has a ring of WIDTH slots for each kind, and word n of a slot is in row n. Lane k keeps the ends of ring k.
-- A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf.
+- A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
+  parks one task, so neither does what a shelved task has yet to start.
 """
 
 from typing import Any
@@ -22,23 +23,33 @@ from vkasync.compiler.intrinsics import (
     lane_max,
     lane_sum,
     linked,
+    multiply_high,
     rank_among,
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.machine import IDLE, cpu
+from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import HALF, LOW_HALF, Row
 from vkasync.shaders.promotion import has_unstarted
-from vkasync.shaders.state import STACK_LIMIT, WIDTH, lane, row, set_stack_word, stack_word, uniform, worker
+from vkasync.shaders.state import (
+    STACK_LIMIT,
+    TUNING,
+    WIDTH,
+    lane,
+    row,
+    set_stack_word,
+    stack_word,
+    uniform,
+    worker,
+)
 
 KINDS: Any = linked("kinds")  # the states of each; none in a program that does not regroup
 NO_KIND = 0xFF
 SLOT_WORDS = 60
 _HEADER = 4
 _LOADS_IN_FLIGHT = 8
-_ROUND_COST = 4096  # in fuel, shared among the steps of a batch
 _MOST_CHEAP_STEPS = 8
 _MOST_WAITS = 4
 _FULL = 6  # eighths of the lanes
@@ -61,11 +72,16 @@ class Shelf(Registers):
     waits: u32  # rounds since that batch
     hungry: bool  # there are too few tasks for full batches
     recent: u32  # the kind that this lane last entered
-    is_possible: bool  # regrouping has not been considered and declined in this round
+    is_possible: bool  # nothing so far speaks against regrouping after this round
     turn: u32  # the ring from which a fair turn looks
 
 
 gate, shelf = Gate("gate"), Shelf("shelf")
+
+
+def _pays(fuel: u32, kinds: u32, steps: u32) -> bool:
+    """Whether running that many kinds in turn wastes more than the rounds of regrouping cost."""
+    return fuel * (max(kinds, 1) - 1) > steps * (TUNING.most_fuel // 4)
 
 
 def shelf_words(kinds: int, width: int) -> int:
@@ -82,13 +98,8 @@ def take_up(block: u32) -> None:
         ends = words_of(block)[cpu.lane] if block != 0 else 0
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
         shelf.step_fuel, shelf.waits, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
-        gate.open, gate.closing, gate.kind, shelf.recent, shelf.is_possible = (
-            True,
-            False,
-            NO_KIND,
-            NO_KIND,
-            True,
-        )
+        gate.open, gate.closing, gate.kind = True, False, NO_KIND
+        shelf.recent, shelf.is_possible = NO_KIND, True
 
 
 def demand(idle: u32) -> u32:
@@ -106,9 +117,7 @@ def ends_round(can_run: bool, steps: u32) -> bool:
         return False
     if gate.closing:
         return steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND))
-    if not (
-        shelf.is_possible and any_lane((worker.fuel - cpu.fuel) * (len(KINDS) - 1) > int(steps * _ROUND_COST))
-    ):
+    if not (shelf.is_possible and any_lane(_pays(u32(worker.fuel - cpu.fuel), len(KINDS), steps))):
         return False
     strays = count_lanes((gate.kind != NO_KIND) & (gate.kind != ~lane_max(~gate.kind)))
     return 2 * strays > WIDTH
@@ -138,7 +147,7 @@ def regroup() -> None:
     recent, gate.open, gate.closing, shelf.recent, shelf.hungry = shelf.recent, True, False, NO_KIND, False
     shelf.step_fuel -= shelf.step_fuel // 8  # so that it runs down while no kind is entered
     shelf.is_possible = True
-    if shelf.block == 0 and shelf.step_fuel * (len(KINDS) - 1) <= _ROUND_COST:
+    if shelf.block == 0 and not _pays(shelf.step_fuel, len(KINDS), 1):
         return
     words = cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)
     is_movable = (words <= SLOT_WORDS - _HEADER) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
@@ -146,16 +155,13 @@ def regroup() -> None:
     seen = recent if kind == NO_KIND and is_movable and cpu.state != IDLE else kind
     rank, waiting, is_present = u32(0), u32(0), False  # the last two are of the kind with this lane's number
     for number in static_range(len(KINDS)):
-        before, count, found = (
-            rank_among(kind == number),
-            count_lanes(kind == number),
-            any_lane(seen == number),
-        )
+        before, count = rank_among(kind == number), count_lanes(kind == number)
+        found = any_lane(seen == number)
         rank = before if kind == number else rank
         waiting, is_present = (count, found) if cpu.lane == number else (waiting, is_present)
 
     present = count_lanes(is_present | (shelf.length != 0))
-    gate.closing = shelf.step_fuel * (max(present, 1) - 1) > _ROUND_COST
+    gate.closing = _pays(shelf.step_fuel, present, 1)
     shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
     if shelf.block == 0:
         if gate.closing and (forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))):
@@ -209,8 +215,17 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         kept = worker.owed & (worker.fair_turns // 3 % 2 == 0)
         if (_fill_lanes(chosen, u32(kept)) != 0) & is_fair_turn:
             shelf.turn, worker.owed = chosen + 1, kept
+            _expose_one()
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
+
+
+def _expose_one() -> None:
+    """Parks one of the tasks that have not started all their children, in an order that keeps no rhythm."""
+    hides = cpu.state >= FIRST_STATE and has_unstarted(False)
+    lane.parking |= hides & (
+        rank_among(hides) == multiply_high(worker.fair_turns * 0x9E3779B9, count_lanes(hides))
+    )
 
 
 def _fill_lanes(kind: u32, kept: u32) -> u32:
