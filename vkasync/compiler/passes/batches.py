@@ -49,15 +49,18 @@ class _Unsuitable(Exception):
 
 def batch_loops(tasks: Sequence[TaskCode]) -> None:
     for task in tasks:
-        _batch_in(task.body, together=task.together)
+        # A range's own loops interleave their items already, and an H100 ran a batch of those more slowly.
+        own = [each for each in straightened(task.body) if task.combine]
+        own += [each for block in own if isinstance(block, Block) for each in block.body]
+        _batch_in(task.body, own, together=task.together)
 
 
-def _batch_in(body: list[Stmt], *, together: bool) -> None:
+def _batch_in(body: list[Stmt], skipped: list[Stmt], *, together: bool) -> None:
     """`together`: all lanes run the plain `Loop`s of this code in lockstep."""
     for index, statement in reversed(list(enumerate(body))):
         for inner in statement.bodies():
-            _batch_in(inner, together=together)
-        if isinstance(statement, Loop) and _is_candidate(statement):
+            _batch_in(inner, skipped, together=together)
+        if isinstance(statement, Loop) and statement not in skipped and _is_candidate(statement):
             body[index:index] = _batched(statement, vote=together and type(statement) is Loop)
 
 
