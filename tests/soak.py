@@ -50,7 +50,7 @@ async def tenant(kind: int, out: va.Array[int], size: int, key: int) -> int:
     else:
         depth = 99 if kind == ENDLESS else 1 << 30 if kind == RUNAWAY else size % 11
         total = await tree(depth, key, key % (1 << size % 11) if kind == FAULT else -1)
-    out[0] = total
+    va.atomic_store(out, 0, total)
     return total
 
 

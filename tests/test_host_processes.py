@@ -195,3 +195,34 @@ def test_a_driver_that_caps_loops_gives_the_right_answer_or_an_error(start):
     if output == ["no cap"]:
         pytest.skip("the system's lavapipe does not cap loops")
     assert output == ["True", "refused", "True"]
+
+
+def test_submissions_survive_interrupts_and_do_not_hold_up_the_exit(start):
+    child = start("""
+        import random, signal
+
+        armed = False
+
+        def interrupt(*_):
+            if armed:
+                raise KeyboardInterrupt
+
+        ex, chance = va.Executor(0, resident=True), random.Random(1)
+        out = ex.zeros(1, va.u32)
+        assert is_right(ex, 10)
+        signal.signal(signal.SIGALRM, interrupt)
+        for attempt in range(200):
+            if attempt == 150:
+                bystander = ex.submit(churn(ex.zeros(1, va.u32), -1))
+            try:
+                armed = True
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 1e-3))
+                while True:
+                    ex.submit(churn(out, 3)).result() if attempt % 2 else ex.run(churn(out, 3))
+            except KeyboardInterrupt:
+                armed = False
+            assert is_right(ex, attempt)
+        bystander.add_done_callback(lambda future: print(type(future.exception()).__name__))
+        print(bystander.done())
+    """)
+    assert output_of(child) == ["False", "DeviceError"]

@@ -11,9 +11,11 @@ from vkasync.conformance import catalogue
 from vkasync.conformance.child import Station
 from vkasync.device import probes
 from vkasync.executor import programs
-from vkasync.shaders import deque, heap, joins, offers, worker
+from vkasync.executor.service.service import Service
+from vkasync.shaders import deque, heap, joins, offers, state, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
+from vkasync.shaders.tenancy.layout import Topic
 
 TREE = "scheduler.irregular_tree[many]"
 JOINS = "scheduler.wide_ragged_joins[many]"
@@ -31,6 +33,10 @@ def main_after_all_have_started():
     while intrinsics.any_lane(va.atomic_load(area(Area.CONTROL), ARRIVALS) < setting(Setting.WORKERS)):
         pass
     real_main()
+
+
+def the_next_worker():
+    return (state.worker.index + 1) % setting(Setting.WORKERS)
 
 
 def first_failure(name, width, seeds):
@@ -115,3 +121,12 @@ def test_a_wait_on_another_workgroup_is_caught(plant):
 def test_the_litmus_tests_depend_on_their_fences(plant, name, replacement, case):
     plant(intrinsics, name, replacement)
     assert first_failure(case, 4, [None]).startswith("DataRace")
+
+
+def test_a_thief_that_takes_another_tenants_task_loses_nothing(plant, monkeypatch):
+    """With honest hints that needs a race too rare to wait for."""
+    topics, take_letter = [], Service.take_letter
+    monkeypatch.setattr(Service, "take_letter", lambda self, letter: (topics.append(letter[0]), take_letter(self, letter)))
+    plant(offers, "find_victim", the_next_worker)
+    assert first_failure("service.map_runs_each_item_once[many]", 4, [None, 1]) is None
+    assert Topic.STRAY in topics

@@ -136,7 +136,9 @@ class Executor:
             return result
         self._connection.require_usable()
         try:
-            if not self._has_submissions() and self._alone.acquire(blocking=False):
+            if self._alone.acquire(blocking=False) and (
+                self._is_running_alone or not self._has_submissions()
+            ):
                 if self._is_running_alone:
                     raise DeviceError("a signal handler or finalizer started a run in the middle of another")
                 loaded = self._programs.for_call(call)

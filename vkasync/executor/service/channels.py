@@ -64,7 +64,7 @@ class HostChannel(_Base[_T]):
         self._capacity = whole("capacity", capacity, 0, _MOST_CAPACITY) or 0
         self._changed = threading.Condition()
         self._items: deque[_Item] = deque()
-        self._lent = self._getters = self._jobs = 0
+        self._lent = self._getters = self._jobs = self._taps = 0
         self._is_closed = False
         self._failure: BaseException | None = None  # why nobody is at the other end any more
         self._asking: dict[Tap, None] = {}
@@ -117,6 +117,11 @@ class HostChannel(_Base[_T]):
     def __repr__(self) -> str:
         return f"<HostChannel[{self._kind}] of capacity {self._capacity}>"
 
+    @property
+    def _has_ended(self) -> bool:
+        """What a pump has borrowed may yet come back."""
+        return self._is_closed and not self._items and not self._lent
+
     def _value_of(self, entry: _Item) -> _T:
         value: _T = marshal.decode(self._kind, marshal.numbers_in(entry.words, self._parts), None)  # type: ignore[arg-type]
         return value
@@ -126,7 +131,7 @@ class HostChannel(_Base[_T]):
             self._getters += 1
             try:
                 while not self._items:
-                    if self._is_closed:
+                    if self._has_ended:
                         return None
                     self._serve_taps()
                     self._wait(deadline, "had no item")
@@ -183,6 +188,8 @@ class Tap:
         self._channel, self._borrowed = channel, deque[_Item]()
         self._questions: dict[Callable[[], bytes | None], _Answer] = {}
         self._is_stopping = self._closes = False
+        with channel._changed:
+            channel._taps += 1
 
     def take(self, answer: _Answer) -> None:
         self._ask(self._some_items, answer)
@@ -208,9 +215,12 @@ class Tap:
     def _some_items(self) -> bytes | None:
         channel = self._channel
         if not channel._items:
-            return _NO_MORE if channel._is_closed else None
-        fair = -(-len(channel._items) // max(channel._jobs, len(channel._asking)))
-        count = min(fair, (MOST_REPLY_WORDS - 1) // max(word_count(channel._parts), 1))
+            return _NO_MORE if channel._has_ended else None
+        is_shared = channel._jobs > 1 or channel._taps > 1
+        count = min(
+            1 if is_shared else len(channel._items),
+            (MOST_REPLY_WORDS - 1) // max(word_count(channel._parts), 1),
+        )
         self._borrowed.extend(channel._items.popleft() for _ in range(count))
         channel._lent += count
         return count.to_bytes(4, "little") + b"".join(each.words for each in self._borrowed)
@@ -246,6 +256,6 @@ class Tap:
         with channel._changed:
             channel._asking.pop(self, None)
             channel._items.extendleft(reversed(self._borrowed))
-            channel._lent -= len(self._borrowed)
+            channel._lent, channel._taps = channel._lent - len(self._borrowed), channel._taps - 1
             channel._is_closed |= self._closes
             channel._notify()

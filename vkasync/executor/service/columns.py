@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 
 from vkasync._task import Call, Task
 from vkasync.compiler.builder import word_count
-from vkasync.compiler.frontend.types import TupleType, ValueType, parts_of
+from vkasync.compiler.frontend.types import ArrayType, TupleType, ValueType, parts_of
 from vkasync.compiler.ir import Type
 from vkasync.executor import marshal
 from vkasync.executor.device_array import DeviceArray
@@ -102,11 +104,42 @@ def _at_once(column: Column, kind: ValueType) -> bytes | None:
     return values.tobytes() if fits and kind.loaded is kind else None
 
 
-def decode_results(rows: NDArray[np.uint32], program: Program, transfers: Transfers) -> list[Any]:
+class _Source(NamedTuple):
+    array_at: Callable[[int, tuple[int, ...], ArrayType], Any]
+
+
+def _decode_row(row: NDArray[np.uint32], program: Program, source: _Source) -> Any:
+    kind = program.signature.result
+    return marshal.decode(kind, marshal.numbers_in(row.tobytes(), parts_of(kind)), source)
+
+
+def arrays_in_heap(row: NDArray[np.uint32], program: Program, transfers: Transfers) -> list[Any]:
+    """For each array in an item's result, a copy if it lies in the heap, which will be used again, or else None."""
+    found: list[Any] = []
+
+    def note(address: int, shape: tuple[int, ...], kind: ArrayType) -> None:
+        in_heap = any(0 <= address - each.address < each.nbytes for each in transfers.heap)
+        found.append(transfers.array_at(address, shape, kind) if in_heap else None)
+
+    with contextlib.suppress(TypeError):  # `decode_results` will raise it
+        _decode_row(row, program, _Source(note))
+    return found
+
+
+def decode_results(
+    rows: NDArray[np.uint32], program: Program, transfers: Transfers, rescued: dict[int, list[Any]]
+) -> list[Any]:
+    """`rescued` has, for some items, what `arrays_in_heap` gave."""
     kind = program.signature.result
     if is_plain(kind):
         return _column(kind, _parts(rows, parts_of(kind)), len(rows))
-    return [marshal.decode_result(row.tobytes(), program, transfers) for row in rows]
+
+    def array_at(copies: Iterator[Any], *where: Any) -> Any:
+        copy = next(copies, None)
+        return transfers.array_at(*where) if copy is None else copy
+
+    sources = (_Source(partial(array_at, iter(rescued.get(item, ())))) for item in range(len(rows)))
+    return [_decode_row(row, program, source) for row, source in zip(rows, sources, strict=True)]
 
 
 def is_plain(kind: ValueType) -> bool:

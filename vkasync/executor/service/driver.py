@@ -10,6 +10,7 @@ Invariants:
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -59,6 +60,9 @@ class Driver:
     def has_open_jobs(self) -> bool:
         return bool(self.service.roster.jobs or self.service.arrivals)
 
+    def call_back(self, callbacks: Callable[[], None]) -> None:
+        self.service.callbacks.append(callbacks)
+
     def hand_in(self, job: Job) -> None:
         job.future._owner, job.future._work, job.serial = self, job, next(self._serials)
         self.service.arrivals.append(job)
@@ -87,8 +91,11 @@ class Driver:
         if self._driver is not None and self._driver == threading.get_ident():
             self._drive_from_callback(future, deadline)
             return
+        if self._express is None:
+            self.hasten()
+            return
         try:
-            if self._express is not None and self._driving.acquire(False):
+            if self._driving.acquire(False):
                 job, arrivals = future._work, self.service.arrivals
                 if len(arrivals) == 1 and arrivals[0] is job and job.is_plain:
                     self._send_express(job)
@@ -109,20 +116,21 @@ class Driver:
             if words is not None:
                 self.service.arrivals.popleft()
                 job.has_ended, future._owner, future._work = True, None, None
-                self._driver = threading.get_ident()
                 self.service.resolve(future.set_result, loaded.codec.decode(words))
         except BaseException:
             future.cancel()
             raise
-        finally:
-            self._driver = None
+        if self.service.callbacks:
+            self._run_outcomes()
 
     def run_express(
         self, loaded: LoadedProgram, arguments: bytes, make_job: Callable[[], Job]
     ) -> bytes | None:
         """The result's words, if all goes quickly. If it has called `make_job`, that job is running."""
+        if self._express is None or self._driver is not None:
+            return None
         try:
-            if self._express is None or self._driver is not None or not self._driving.acquire(False):
+            if not self._driving.acquire(False):
                 return None
             return None if self.service.arrivals else self._try_express(loaded, arguments, make_job)
         finally:
@@ -206,16 +214,19 @@ class Driver:
                 self._turn.release()
             except RuntimeError:
                 pass
-        if service.outcomes:
+        if service.outcomes or service.callbacks:
             self._run_outcomes()
         return True
 
     def _run_outcomes(self) -> None:
-        outcomes, outer = self.service.outcomes, self._driver
+        outcomes, callbacks, outer = self.service.outcomes, self.service.callbacks, self._driver
         try:
             self._driver = threading.get_ident()
             while outcomes:
                 outcomes.popleft()()
+            # A callback that waits drives from within this loop. It starts no other, or they would nest without end.
+            while outer is None and callbacks:
+                callbacks.popleft()()
         finally:
             self._driver, self._active_at = outer, time.perf_counter()
 
@@ -257,7 +268,10 @@ class Driver:
             # An arrival gets a tick in which its own thread may come to drive.
             earlier, oldest = oldest, self._oldest_arrival()
             if self._is_wanted or (oldest == earlier if oldest else quiet == 0 and not was_driven):
-                self._drive_while_needed()
+                try:
+                    self._drive_while_needed()
+                except BaseException:  # every submission depends on this thread
+                    sys.excepthook(*sys.exc_info())
             elif quiet > _QUIET_TICKS or (quiet and self._connection.closed):
                 with self._starting:
                     self._thread = None

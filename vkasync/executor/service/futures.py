@@ -5,6 +5,9 @@ from __future__ import annotations
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
+import operator
+import threading
 import time
 from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar
@@ -35,19 +38,21 @@ class Future(concurrent.futures.Future[_R]):
     __module__ = "vkasync"
     _owner: Owner | None = None  # until it is done
     _work: Any = None  # the owner's
+    _call_back: Callable[[Callable[[], None]], None] | None = None  # an owner's, to run the callbacks later
+    _done_callbacks: list[Callable[[Any], object]]
 
     def cancel(self) -> bool:
         with self._condition:
             if self.done() or self.running():  # it runs only while its results are being copied
                 return self.cancelled()
             owner, self._owner = self._owner, None
-            callbacks, self._done_callbacks = self._done_callbacks, []  # type: ignore[has-type]
+            callbacks, self._done_callbacks = self._done_callbacks, []
             super().cancel()
             self.set_running_or_notify_cancel()  # without which `concurrent.futures.wait` would not see it
         if owner is not None:
             owner.cancel(self)
         self._done_callbacks = callbacks
-        self._invoke_callbacks()  # type: ignore[attr-defined]
+        self._run_callbacks()
         return True
 
     def _claim(self) -> bool:
@@ -88,9 +93,30 @@ class Future(concurrent.futures.Future[_R]):
             raise Cancelled from None
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        owner = self._owner
+        self._call_back = getattr(owner, "call_back", self._call_back)
         super().add_done_callback(fn)
-        if (owner := self._owner) is not None:
+        if owner is not None:
             owner.hasten()
+
+    def _invoke_callbacks(self) -> None:
+        if self._done_callbacks:
+            later, self._call_back = self._call_back or operator.call, None
+            later(self._run_callbacks)
+
+    def _run_callbacks(self) -> None:
+        """What one raises is logged, `SystemExit` and `CancelledError` too, as it has no caller to go to."""
+        callbacks, self._done_callbacks = self._done_callbacks, []
+        for callback in callbacks:
+            try:
+                callback(self)
+            except BaseException as error:
+                if (
+                    isinstance(error, KeyboardInterrupt)
+                    and threading.current_thread() is threading.main_thread()
+                ):
+                    raise
+                logging.getLogger("concurrent.futures").exception("exception calling callback for %r", self)
 
     def __await__(self) -> Generator[Any, None, _R]:
         """Cancelling the coroutine cancels the submission."""

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.interface import Patch
+from vkasync.compiler.frontend.host_calls import holds
+from vkasync.compiler.frontend.types import ArrayType
+from vkasync.device.interface import Memory, Patch
 from vkasync.executor import marshal
 from vkasync.executor.service import columns
 from vkasync.executor.transfers import Transfers
@@ -132,6 +134,7 @@ class Map(Job):
         self._items, self.argument_words = table.items, rows.shape[1]
         self.rows, self.count, self.left = rows, len(rows), len(rows)
         self.results = np.zeros((len(rows), loaded.program.result_words), np.uint32)
+        self.rescued: dict[int, list[Any]] = {}  # for an item, the arrays of its result that lay in the heap
         self.done = np.zeros(len(rows), np.bool_)
 
     def starts(self, count: int, place: int, flags: int) -> tuple[bytes, bytes]:
@@ -158,8 +161,13 @@ class Map(Job):
         done = self.done[(rows[:, Entry.TENANT] >> NUMBER_SHIFT) - self.first]
         return rows[~done], rows[done]
 
-    def note_results(self, numbers: NDArray[Any], words: NDArray[np.uint32]) -> None:
-        items = numbers - self.first
+    def note_results(self, numbers: NDArray[Any], words: NDArray[np.uint32], heap: list[Memory]) -> None:
+        items, program = numbers - self.first, self.loaded.program
+        if program.keeps_storage and holds(program.signature.result, ArrayType):
+            assert self.transfers is not None
+            self.transfers.heap = heap
+            for item, row in zip(items.tolist(), words, strict=True):
+                self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers)
         self.left -= len(items) - int(self.done[items].sum())  # a host call may have failed one already
         self.results[items], self.done[items] = words, True
 
@@ -177,4 +185,4 @@ class Map(Job):
 
     def decode(self, words: bytes) -> Any:
         assert self.transfers is not None
-        return columns.decode_results(self.results, self.loaded.program, self.transfers)
+        return columns.decode_results(self.results, self.loaded.program, self.transfers, self.rescued)

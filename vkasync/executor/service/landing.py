@@ -82,7 +82,7 @@ def _take_results(service: Service, station: Station) -> None:
     for job in list(service.roster.maps):
         if (own := (numbers >= job.first) & (numbers < job.first + job.count)).any():
             rest &= ~own
-            job.note_results(numbers[own], rows[own, MESSAGE:])
+            job.note_results(numbers[own], rows[own, MESSAGE:], service.heap.segments)
             service.finish_if_complete(job)
     for number, row in zip(numbers[rest].tolist(), rows[rest, MESSAGE:], strict=True):
         service.finish(number, row.tobytes())

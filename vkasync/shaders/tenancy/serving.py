@@ -10,7 +10,7 @@ from vkasync._language import atomic_add, atomic_load
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import Registers, any_lane, first_lane, shuffle, sync_lanes
 from vkasync.compiler.passes.machine import FAILED, cpu
-from vkasync.shaders import balance, contexts, offers, rounds, slices
+from vkasync.shaders import balance, contexts, offers, rounds, slices, trace
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import NONCE, REPORT, Area, Head, Report, Setting
 from vkasync.shaders.slices import LOOP_BUDGET, meter
@@ -68,6 +68,7 @@ def serve() -> None:
             stopping |= _after_round()
         else:
             slices.charge(u32(0))
+            trace.waited()
             stopping = any_lane(slices.stop_flag() != 0) or _has_waited_enough()
         worker.round += 1
         if slices.is_over() | any_lane(lane.stopping):
