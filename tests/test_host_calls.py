@@ -101,7 +101,7 @@ async def both_ways(channel: va.Channel[int]) -> None:
 
 @pytest.fixture(scope="module")
 def ex():
-    with va.Executor("simulator", 4, seed=1) as executor:
+    with va.Executor("simulator", 4) as executor:
         yield executor
 
 

@@ -98,7 +98,7 @@ def test_resident_falls_back_where_the_probe_fails(needs_vulkan, monkeypatch):
     monkeypatch.setattr(service, "has_live_mail", lambda *_: False)
     with va.Executor(0, resident=True) as failing, va.Executor(**SIMULATOR, resident=True) as simulated:
         assert not failing.resident and not simulated.resident
-        assert simulated.run(tenant(TREE, cell(), 3, 1)) == 8
+        assert simulated.submit(tenant(TREE, cell(), 3, 1)).result() == 8
 
 
 def test_submissions_share_dispatches_and_devices_do_not_interfere(ex, vulkan):

@@ -6,6 +6,8 @@ from contextlib import closing
 import pytest
 
 import vkasync as va
+from tests.soak import TREE as TREE_KIND
+from tests.soak import tenant
 from vkasync.compiler import intrinsics
 from vkasync.conformance import catalogue
 from vkasync.conformance.child import Station
@@ -126,7 +128,12 @@ def test_the_litmus_tests_depend_on_their_fences(plant, name, replacement, case)
 def test_a_thief_that_takes_another_tenants_task_loses_nothing(plant, monkeypatch):
     """With honest hints that needs a race too rare to wait for."""
     topics, take_letter = [], Service.take_letter
-    monkeypatch.setattr(Service, "take_letter", lambda self, letter: (topics.append(letter[0]), take_letter(self, letter)))
+    monkeypatch.setattr(
+        Service, "take_letter", lambda self, letter: (topics.append(letter[0]), take_letter(self, letter))
+    )
     plant(offers, "find_victim", the_next_worker)
-    assert first_failure("service.map_runs_each_item_once[many]", 4, [None, 1]) is None
+    with va.Executor("simulator", 4, 3) as ex:
+        sizes, out = [7, 2, 3] * 4, ex.zeros(1, int)
+        got = ex.map(tenant, [TREE_KIND] * 12, [out] * 12, sizes, range(12))
+        assert got == [key << size for key, size in enumerate(sizes)] and ex.stats.live_frames == 0
     assert Topic.STRAY in topics
