@@ -5,7 +5,7 @@ come to other kinds put their whole stacks on the worker's shelf, and take from 
 left over get new work in the usual ways, so the shelf fills until batches do.
 
 Invariants:
-- The shelf is a heap block that only this worker uses, and is freed when it is empty and out of use.
+- The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
 - It has a ring of WIDTH slots for each kind, and word n of a slot is in row n. Lane k keeps the ends of ring k.
 - A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
   parks one task, so neither does what a shelved task has yet to start.
@@ -30,7 +30,7 @@ from vkasync.compiler.intrinsics import (
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.heap import allocate, class_of, free, words_of
+from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, LOW_HALF, Row
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import (
@@ -144,7 +144,8 @@ def regroup() -> None:
     """Chooses this round's kind, if that is worth while, and brings tasks of it to the lanes."""
     if not KINDS:
         return
-    recent, gate.open, gate.closing, shelf.recent, shelf.hungry = shelf.recent, True, False, NO_KIND, False
+    recent, was_closing = shelf.recent, gate.closing
+    gate.open, gate.closing, shelf.recent, shelf.hungry = True, False, NO_KIND, False
     shelf.step_fuel -= shelf.step_fuel // 8  # so that it runs down while no kind is entered
     shelf.is_possible = True
     if shelf.block == 0 and not _pays(shelf.step_fuel, len(KINDS), 1):
@@ -163,22 +164,21 @@ def regroup() -> None:
     present = count_lanes(is_present | (shelf.length != 0))
     gate.closing = _pays(shelf.step_fuel, present, 1)
     shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
-    if shelf.block == 0:
-        if gate.closing and (forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))):
-            shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
-            sync_lanes()
-        # The lanes keep their tasks for a round, in which they all share their work.
-        gate.closing = shelf.hungry = shelf.block != 0
-        gate.open = not gate.closing
-        if gate.closing:
-            words_of(shelf.block)[cpu.lane] = shelf.head | shelf.turn << HALF
-        return
-    if gate.closing or any_lane(shelf.length != 0):
+    if gate.closing and shelf.block == 0:
+        if not was_closing:  # the lanes keep their tasks for a round, in which they all share their work
+            has_more = forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))
+            gate.closing = shelf.hungry = has_more and any_lane(has_room_to_share())
+            gate.open = not gate.closing
+            return
+        shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
+        gate.closing = shelf.block != 0
+        sync_lanes()
+    if shelf.block != 0:
         _exchange(kind if gate.closing else NO_KIND, rank, waiting if gate.closing else 0, words)
-    else:
-        if cpu.lane == 0:
-            free(shelf.block, _size_class())
-        shelf.block = 0
+        if not any_lane(shelf.length != 0):
+            if cpu.lane == 0:
+                free(shelf.block, _size_class())
+            shelf.block = 0
 
 
 def _size_class() -> u32:
