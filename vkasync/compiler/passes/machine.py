@@ -62,6 +62,7 @@ class State:
     # In a range task, the frame starts with the task's parameters.
     range_start: State | None = None
     combine: State | None = None
+    is_independent: bool = False
     grain: int = 1  # see `TaskCode`
 
 

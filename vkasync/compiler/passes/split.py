@@ -221,7 +221,7 @@ class _TaskSplitter(Builder):
         state.frame = state.slot = frame.size
         state.saved = tuple(dict.fromkeys(each.name or "<temporary>" for each in frame.saved))
         if self.task.combine:
-            state.grain = self.task.grain
+            state.grain, state.is_independent = self.task.grain, self.task.is_independent
             state.range_start, state.combine = (
                 self.machines.starts[t] for t in (self.task, self.task.combine)
             )
