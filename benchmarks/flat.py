@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import vkasync as va
 from benchmarks import glsl
-from benchmarks.workloads import Peer, Prepared, Workload, filling
+from benchmarks.workloads import Peer, Prepared, Workload, filling, repeats
 
 _PERIOD = 65_521  # of saxpy's data: a prime, so that no misplaced block goes unnoticed
 _LEFT, _TOP, _SPAN = -2.0, -1.25, 2.5
@@ -46,12 +46,9 @@ async def mandelbrot(image: va.Array2[int], limit: int) -> None:
 def _saxpy(power: int) -> Workload:
     def prepare(executor: va.Executor) -> Prepared:
         count = 1 << power
-        xs, ys = np.random.default_rng(0).integers(1, 1000, (2, _PERIOD)).astype(np.float32)
-        start, expected = np.resize(ys, count), np.resize(ys + 2 * xs, count)
-        x, y = executor.array(np.resize(xs, count)), executor.zeros(count)
-
-        def reset() -> None:
-            y[...] = start
+        xs, ys = np.random.default_rng(0).random((2, _PERIOD), np.float32)
+        x, y = executor.zeros(count), executor.zeros(count)
+        filling(x, xs)()
 
         def by_hand(cleanup: ExitStack) -> Prepared:
             groups = math.ceil(count / 4 / 512)
@@ -59,7 +56,7 @@ def _saxpy(power: int) -> Workload:
             dispatch = glsl.Dispatch(glsl.kernel("saxpy"), grid, (x, y, 2.0, count // 4))
             return replace(work, call=glsl.recorded(executor, [dispatch], cleanup))
 
-        work = Prepared(saxpy(2.0, x, y), lambda _: np.array_equal(y.numpy(), expected), reset=reset)
+        work = Prepared(saxpy(2.0, x, y), lambda _: repeats(y, ys + 2 * xs), reset=filling(y, ys))
         return replace(work, peers=[Peer("GLSL", by_hand)])
 
     return Workload(f"saxpy 2^{power}", prepare)

@@ -10,7 +10,7 @@ import numpy as np
 
 import vkasync as va
 from benchmarks import glsl
-from benchmarks.workloads import Peer, Prepared, Unavailable, Workload, filling
+from benchmarks.workloads import Peer, Prepared, Unavailable, Workload, filling, repeats
 
 _PERIOD = 61  # rows; a prime, so that no misplaced block goes unnoticed
 
@@ -44,14 +44,8 @@ def _softmax(rows: int, columns: int) -> Workload:
         pattern = 3 * np.random.default_rng(0).standard_normal((_PERIOD, columns), np.float32)
         odds = np.exp(pattern.astype(np.float64))
         expected = (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
-        x, y = executor.array(np.resize(pattern, (rows, columns))), executor.zeros((rows, columns))
-
-        def is_right(_: None) -> bool:
-            """For each element of the pattern, the least and the greatest of its copies."""
-            found = y.numpy()
-            copies = [found[row::_PERIOD] for row in range(min(rows, _PERIOD))]
-            extremes = [[each.min(axis=0) for each in copies], [each.max(axis=0) for each in copies]]
-            return np.allclose(extremes, expected[:rows], rtol=1e-4, atol=0)
+        x, y = executor.zeros((rows, columns)), executor.zeros((rows, columns))
+        filling(x, pattern)()
 
         def by_hand(cleanup: ExitStack) -> Prepared:
             if len(sizes := executor.device.subgroup_sizes) > 1:
@@ -60,7 +54,7 @@ def _softmax(rows: int, columns: int) -> Workload:
             dispatch = glsl.Dispatch(spirv, (min(groups, 1024), math.ceil(groups / 1024)), (x, y, rows))
             return replace(work, call=glsl.recorded(executor, [dispatch], cleanup))
 
-        work = Prepared(softmax(x, y, columns), is_right, reset=filling(y, 0))
+        work = Prepared(softmax(x, y, columns), lambda _: repeats(y, expected, 1e-4), reset=filling(y, 0))
         return replace(work, peers=[Peer("GLSL", by_hand)])
 
     return Workload(f"softmax {rows:,} by {columns:,}", prepare)

@@ -9,7 +9,7 @@ import numpy as np
 
 import vkasync as va
 from benchmarks import cuda
-from benchmarks.workloads import Peer, Prepared, Published, Workload, filling
+from benchmarks.workloads import Peer, Prepared, Published, Workload, filling, pieces
 from examples.cilksort import random_keys, sort
 
 
@@ -19,20 +19,25 @@ def _cilksort(name: str, count: int, *published: Published) -> Workload:
         expected = np.sort(keys)
         target, spare = executor.zeros(count, np.int32), executor.zeros(count, np.int32)
 
+        def is_sorted(_: None) -> bool:
+            views = list(pieces(target))
+            wanted = np.split(expected, range(len(views[0]), count, len(views[0])))
+            return all(np.array_equal(view.numpy(), part) for view, part in zip(views, wanted, strict=True))
+
         def torch_sort(cleanup: ExitStack) -> Prepared:
             torch = cuda.torch(executor)
-            on_device = torch.from_numpy(keys).cuda()
+            on_device, wanted = torch.from_numpy(keys).cuda(), torch.from_numpy(expected).cuda()
 
             def run() -> Any:
                 ordered = torch.sort(on_device).values
                 torch.cuda.synchronize()
                 return ordered
 
-            return Prepared(run, lambda ordered: np.array_equal(ordered.cpu().numpy(), expected))
+            return Prepared(run, lambda ordered: torch.equal(ordered, wanted))
 
         return Prepared(
             sort(executor.array(keys), target, spare),
-            lambda _: np.array_equal(target.numpy(), expected),
+            is_sorted,
             reset=filling(target, 0),
             peers=[*published, Peer("torch.sort", torch_sort)],
         )
