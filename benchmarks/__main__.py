@@ -5,24 +5,14 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+import time
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
 import vkasync as va
-from benchmarks import (
-    bfs,
-    chart,
-    concurrency,
-    divergence,
-    flat,
-    layers,
-    service,
-    softmax,
-    sorting,
-    stages,
-    trees,
-)
+from benchmarks import chart
+from benchmarks.catalogue import catalogue, compile_in_parallel
 from benchmarks.measuring import Measurement, Timing, measure
 from benchmarks.workloads import Workload
 
@@ -31,11 +21,6 @@ _NAME_WIDTH = 40
 _HEADING = (
     f"{'':{_NAME_WIDTH}}{'ms':>10}{'':11}{'first ms':>9}{'tasks':>15}{'dispatches':>12}{'frames MB':>11}"
 )
-
-
-def catalogue(*, quick: bool) -> list[Workload]:
-    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, service, concurrency)
-    return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 
 def _line(name: str, timing: Timing, details: str) -> str:
@@ -64,11 +49,12 @@ def _options() -> argparse.Namespace:
     add("--subgroup-size", type=int, metavar="N")
     add("--repeats", type=int, default=101, metavar="N", help="most timed runs (default: %(default)s)")
     add("-k", action="append", metavar="TEXT", help="only workloads whose name has this; may be repeated")
+    add("--jobs", type=int, default=1, metavar="N", help="first fill the cache of programs, in N processes")
     add("--json", type=Path, default=Path("benchmark-results.json"), metavar="FILE")
     add("--chart", type=Path, metavar="FILE", help="also draw the comparison with the peers, as SVG")
     options = parser.parse_args()
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if min(options.repeats, options.jobs) < 1:
+        parser.error("--repeats and --jobs must be at least 1")
     for path in filter(None, (options.json, options.chart)):
         if path.is_dir() or not path.parent.is_dir():
             parser.error(f"cannot write {path}: give a file in a folder that exists")
@@ -88,7 +74,12 @@ def main() -> int:
     open_executor = partial(va.Executor, options.device, options.subgroup_size)
     with open_executor() as executor:
         device, width = executor.device, executor.subgroup_size
-    print(f"{device.name}, {device.driver} {device.driver_version}, subgroup size {width}\n{_HEADING}")
+    print(f"{device.name}, {device.driver} {device.driver_version}, subgroup size {width}")
+    if options.jobs > 1:
+        started = time.perf_counter()
+        compile_in_parallel(chosen, open_executor, options.jobs, quick=options.quick)
+        print(f"compiled ahead in {time.perf_counter() - started:.0f} s, which the first runs leave out")
+    print(_HEADING)
     results: list[Measurement] = []
     for workload in chosen:
         results.append(measure(workload, open_executor, options.repeats))

@@ -135,7 +135,7 @@ def _convolution(batch: int, side: int, channels: int) -> Workload:
             work, peers=[Peer("three GLSL dispatches", by_hand), Peer("cuDNN without TF32", with_cudnn)]
         )
 
-    return Workload(f"Winograd, batch {batch}, {side}x{side}x{channels}", prepare)
+    return Workload(f"Winograd, batch {batch}, {side}x{side}x{channels}", prepare, family="Winograd")
 
 
 def workloads(*, quick: bool) -> list[Workload]:

@@ -6,7 +6,7 @@ import statistics
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 import vkasync as va
 from benchmarks.workloads import Peer, Prepared, Published, Unavailable, Workload
 
-_SECONDS_OF_RUNS = 0.5
+_SECONDS_OF_RUNS = 0.3
 _SECONDS_FOR_A_TAIL = 3
 _RUNS_FOR_A_TAIL = 10  # times as many as for a median
 _CHEAP_CHECK_SECONDS = 0.02
@@ -129,3 +129,13 @@ def measure(workload: Workload, open_executor: Callable[..., va.Executor], repea
     _attempt(result, measure_all)
     result.seconds = time.perf_counter() - started
     return result
+
+
+def compile_ahead(workload: Workload, open_executor: Callable[..., va.Executor]) -> None:
+    """Leaves the program in the disk cache. Whatever fails here is reported when it fails in `measure`."""
+    with suppress(Exception), open_executor(**workload.options) as executor:
+        if (work := workload.prepare(executor)) is not None:
+            if isinstance(work.call, va.Call):
+                executor.run(work.call, timeout=0)
+            else:
+                work.call()

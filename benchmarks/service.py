@@ -123,10 +123,10 @@ def _beside_a_tenant(orders: int, executor: va.Executor) -> Prepared:
 def workloads(*, quick: bool) -> list[Workload]:
     mapped, submitted, queries, orders = (20, 10, 5, 40) if quick else (100_000, 10_000, 10_000, 1 << 22)
     return [
-        Workload("round trip", _round_trip),
+        Workload("round trip", _round_trip, family="successor"),
         Workload("round trip, resident", _round_trip, {"resident": True}),
-        Workload(f"map of {mapped:,}", partial(_mapped, mapped)),
-        Workload(f"submit of {submitted:,}", partial(_submitted, submitted)),
+        Workload(f"map of {mapped:,}", partial(_mapped, mapped), family="successor"),
+        Workload(f"submit of {submitted:,}", partial(_submitted, submitted), family="successor"),
         Workload(f"{queries:,} small queries", partial(_small_queries, queries, orders)),
         Workload(
             "small query beside a tenant, p99", partial(_beside_a_tenant, orders), {"resident": True}, 99

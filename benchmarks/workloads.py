@@ -51,6 +51,7 @@ class Workload:
     prepare: Callable[[va.Executor], Prepared | None]  # None if it needs a clock, and the device has none
     options: Mapping[str, Any] = field(default_factory=dict)  # of its executor
     percentile: int = 50
+    family: str = ""  # workloads of one family run the same program, so it is compiled ahead only once
 
 
 def fixed(name: str, call: va.Call[int], answer: int, figures: Figures = lambda seconds: {}) -> Workload:

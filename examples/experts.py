@@ -164,7 +164,7 @@ def main() -> None:
     va.run(mixture(layer, queues, x, y))
     if not agrees(y, with_numpy(layer, x)):
         raise SystemExit("the output differs from NumPy's")
-    loads = queues.loads[:-1]
+    loads = np.asarray(queues.loads)[:-1]
     print(f"{len(x)} tokens agree with NumPy; an expert got from {loads.min()} to {loads.max()} of them")
 
 

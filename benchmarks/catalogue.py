@@ -1,0 +1,44 @@
+"""All the workloads."""
+
+from __future__ import annotations
+
+import multiprocessing
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import vkasync as va
+from benchmarks import (
+    bfs,
+    concurrency,
+    divergence,
+    flat,
+    layers,
+    service,
+    softmax,
+    sorting,
+    stages,
+    trees,
+)
+from benchmarks.measuring import compile_ahead
+from benchmarks.workloads import Workload
+
+
+def catalogue(*, quick: bool) -> list[Workload]:
+    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, service, concurrency)
+    return [workload for module in modules for workload in module.workloads(quick=quick)]
+
+
+def _compile(name: str, open_executor: Callable[..., va.Executor], quick: bool) -> None:
+    warnings.simplefilter("ignore")  # the first process gives the same ones
+    compile_ahead(next(each for each in catalogue(quick=quick) if each.name == name), open_executor)
+
+
+def compile_in_parallel(
+    chosen: list[Workload], open_executor: Callable[..., va.Executor], jobs: int, *, quick: bool
+) -> None:
+    """Returns when the processes have ended, so they disturb no timing. The last programs are the largest."""
+    distinct = {each.family or each.name: each for each in reversed(chosen)}
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for workload in distinct.values():
+            pool.submit(_compile, workload.name, open_executor, quick)
