@@ -192,3 +192,31 @@ def test_costly_tasks_start_beside_their_like_and_cheap_ones_as_they_come():
             assert sorted(log[1:]) == sorted(kinds)
             changes[rounds] = np.count_nonzero(np.diff(log[1:]))
     assert changes[150] < len(kinds) / 4 < len(kinds) / 2 < changes[1]
+
+
+@va.task(scope="subgroup")
+async def add_tiles(a: va.Array[int], b: va.Array[int]) -> None:
+    for row in va.static_range(5):
+        if (i := row * va.subgroup.size + va.subgroup.lane) < 19:
+            b[i] += a[i]
+        if row == 2:
+            a = a[1:]
+
+
+def test_merged_checks_find_the_first_fault():
+    def run(length_of_a, length_of_b):
+        a, b = np.arange(length_of_a, dtype=np.int32), np.ones(length_of_b, np.int32)
+        va.run(add_tiles(a, b), device="simulator", subgroup_size=4)
+        return b.tolist()
+
+    assert run(20, 19) == [*range(1, 13), *range(14, 21)]
+    for lengths, index in [
+        ((6, 19), 6),
+        ((20, 11), 11),
+        ((9, 5), 5),
+        ((5, 9), 5),
+        ((15, 19), 14),
+        ((20, 18), 18),
+    ]:
+        with pytest.raises(IndexError, match=f"index {index} .* size {index}"):
+            run(*lengths)

@@ -45,7 +45,12 @@ class TaskCode:
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
     has_status: bool = False  # before its results; see `frontend.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics
-    together: bool = False  # a stretch: all lanes run it, for the one that called it; see `passes.stretches`
+    lanes: int = 1  # that run it
+
+    @property
+    def together(self) -> bool:
+        """Whether it is a stretch: all lanes run it, for the one that called it. See `passes.stretches`."""
+        return self.lanes > 1
 
     def callees(self) -> list[TaskCode]:
         called = [child.task for statement in walk(self.body) for child in children_of(statement)]

@@ -23,6 +23,7 @@ from vkasync.compiler.intrinsics import Registers
 from vkasync.compiler.ir import Block, Buffer, Instr, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.frames import receive, restore, size_of, words_in
+from vkasync.compiler.passes.lane_checks import merge_lane_checks
 from vkasync.compiler.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.compiler.passes.machine import CALLER, FAILED, STATE, TASKS, Stack, State
 from vkasync.compiler.passes.reentry import Entry, add_guards
@@ -76,6 +77,7 @@ class StretchCompiler(Builder):
     def __init__(self, task: TaskCode, program: Lockstep, stack: Stack, faults: list[Fault]) -> None:
         super().__init__(task.span)
         self.task, self.program, self.stack, self.faults = task, program, stack, faults
+        merge_lane_checks(task.body, task.lanes)
         self.live, self.order = Liveness(task.body, prune=True), in_order(task.body)
         statements = list(ir.walk(task.body))
         self.preemptible = any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in statements)

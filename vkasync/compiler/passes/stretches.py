@@ -54,7 +54,7 @@ class Stretches(Builder):
         self.uniformity.settle(task.body)
         *body, end = task.body
         if not any(map(is_owners, outside_interruptions(body))):
-            task.body, task.together = [*in_unison(body, self.uniformity), end], True
+            task.body, task.lanes = [*in_unison(body, self.uniformity), end], width
             return
         self._gather(task.body, frozenset())
         self.live, self.order = Liveness(task.body), in_order(task.body)
@@ -134,7 +134,7 @@ class Stretches(Builder):
             self.add(Return(results))
         known = self.live.before[run].union(self.home)
         whole[:0] = (ir.copy(each, ir.zero(each.type)) for each in inputs_of(whole) if each not in known)
-        stretch = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, together=True)
+        stretch = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width)
         child = Child(stretch, tuple(stretch.parameters), results)
         self.add(Await([child], stretch.span, traced=False))
         for number, block in enumerate(targets, 1):
