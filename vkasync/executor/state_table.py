@@ -39,6 +39,9 @@ def state_links(states: Sequence[State]) -> dict[str, object]:
     """What the scheduler knows of the states without reading the table."""
     return {
         "forking": tuple(each.number for each in states if each.combine or each.next_in_join),
+        "pooled": tuple(
+            {each.range_start.number: None for each in states if each.range_start and each.is_independent}
+        ),
         "in_ranges": tuple(each.number for each in states if each.combine),
     }
 

@@ -21,9 +21,9 @@ from vkasync.compiler.intrinsics import (
     sync_lanes,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import offers, pacing, regrouping, trace
+from vkasync.shaders import offers, pacing, regrouping, teams, trace
 from vkasync.shaders.deque import Deque, forks, turns
-from vkasync.shaders.fanning import fan, spread, workers_to_fan_over
+from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
@@ -73,6 +73,8 @@ def _may_offer() -> bool:
 
 
 def count_towards_fair_turn() -> None:
+    if teams.exists() and queued() == 0 and not worker.offering:
+        return  # nothing else is here to starve
     worker.since_fair_turn += 1
     backlog = min(1 + forks.length() // 64, 64)
     due = worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1)
@@ -112,7 +114,7 @@ def share() -> None:
         if RANGES and any_lane(moved.wide):
             sync_lanes()
             fan.task, alone = uniform(shuffle(moved.first_child, first_lane(moved.wide))), False
-            fan.workers = workers_to_fan_over() if _may_offer() else 1
+            fan.is_fresh, fan.may_offer = True, _may_offer()
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 
@@ -195,7 +197,7 @@ def _steal() -> None:
         sync_lanes()  # passes on the acquire in `take`
         fan.task = uniform(shuffle(task, chosen)) & ~u32(offers.ALONE)
         # A piece that comes back shows that nobody is hungry.
-        fan.workers = 1 if victim == worker.index else uniform(words_of(fan.task)[Head.NEWER])
+        fan.is_fresh, fan.may_offer = False, victim != worker.index
         return
     _start(task & ~u32(offers.ALONE))
 
@@ -215,7 +217,7 @@ def _start(task: u32) -> None:
 
 def fan_out() -> None:
     if RANGES and fan.task != 0:
-        _start(spread())
+        _start(spread(not any_lane(not is_idle())))
 
 
 def offer() -> bool:

@@ -7,6 +7,7 @@ and until one such round has passed they do not mind idle lanes, nor give work u
 
 from vkasync.compiler.intrinsics import Registers, any_lane, linked
 from vkasync.compiler.passes.machine import IDLE, cpu
+from vkasync.shaders import teams
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, lane, worker
 
@@ -31,6 +32,7 @@ pace = Pace("pace")
 
 
 def forget() -> None:
+    teams.team.pool = 0
     pace.is_large, pace.has_paused = False, False
     worker.fuel, pace.robbed, pace.in_bulk, pace.is_ripe, pace.ran_ragged = (
         TUNING.least_fuel,
@@ -59,11 +61,11 @@ def look_at_lanes() -> None:
 
 
 def keeps_its_work() -> bool:
-    return RANGES and pace.in_bulk and not (pace.is_ripe or pace.is_large)
+    return teams.exists() or (RANGES and pace.in_bulk and not (pace.is_ripe or pace.is_large))
 
 
 def spares_idle_lanes() -> bool:
-    return RANGES and pace.in_bulk and not pace.ran_ragged
+    return teams.exists() or (RANGES and pace.in_bulk and not pace.ran_ragged)
 
 
 def pauses_to_share(waits_for_lanes: bool) -> bool:
@@ -83,3 +85,5 @@ def choose_fuel(is_urgent: bool) -> None:
         worker.fuel = (
             (TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2) if pace.in_bulk else worker.fuel
         )
+    if teams.exists():
+        worker.fuel = TUNING.bulk_fuel

@@ -27,6 +27,7 @@ from vkasync.shaders.layout import (
     WHOLE,
     Head,
     Row,
+    Setting,
 )
 from vkasync.shaders.state import (
     FORKING,
@@ -38,6 +39,7 @@ from vkasync.shaders.state import (
     lane,
     row,
     set_stack_word,
+    setting,
     stack_word,
 )
 
@@ -163,13 +165,7 @@ def promote(needed: bool, may_fan: bool) -> Moved:
     words = words_of(block)
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
-        left = stack_word(frame.start + END) - stack_word(frame.start + NEXT)
-        wide = (
-            may_fan
-            and stack_word(frame.start + STRIDE) == 1
-            and left >= (2 if row(frame.state, Row.GRAIN) == 0 else _LEAST_WIDE)
-            and not _is_piece(frame)
-        )
+        wide = may_fan and _is_wide(frame)
         return Moved(1, _split_range(frame, block, size_class, child, wide), False, wide)
     words[Head.STATE] = final | size_class + 1 << HALF
     words[Head.SHAPE] = frame.size | inputs << HALF
@@ -181,6 +177,13 @@ def promote(needed: bool, may_fan: bool) -> Moved:
         _make_siblings(frame, unstarted, block, first_child)
     _drop(frame)
     return Moved(unstarted, first_child, False)
+
+
+def _is_wide(frame: Frame) -> bool:
+    left, grain = stack_word(frame.start + END) - stack_word(frame.start + NEXT), row(frame.state, Row.GRAIN)
+    if stack_word(frame.start + STRIDE) != 1 or left < (2 if grain == 0 else _LEAST_WIDE):
+        return False
+    return left // max(grain * WIDTH, 1) > setting(Setting.WORKERS) or not _is_piece(frame)
 
 
 def _is_piece(frame: Frame) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, pacing, regrouping, slices, subgroups, trace
+from vkasync.shaders import balance, joins, offers, pacing, regrouping, slices, subgroups, teams, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.pacing import STEP_COST, pace
@@ -80,8 +80,9 @@ def _vacate() -> bool:
     That is so when all have stopped, nothing is queued, and each has at most one task to go on with: the parent
     that it returned to, or one that it woke.
     """
-    worker.finishing |= any_lane(cpu.state == RETURNING)
-    if cpu.state == RETURNING:
+    is_done = (not teams.carry_on()) & (cpu.state == RETURNING)
+    worker.finishing |= any_lane(is_done)
+    if is_done:
         joins.deliver_result()
     if not FORKS:
         return False

@@ -48,13 +48,24 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 
 
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
-    if _reaches_a_subgroup_task(task):
-        task.grain = 0
+    may_not_end = True
     for body in list(bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop) and _inline(each, calls)]:
-            if not any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)):
-                task.grain = max(_WORTH_A_LANE // fuel.cost(loop.body), 1)
+            may_not_end = any(
+                isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)
+            )
+            if not may_not_end:
+                task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
             body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+    if _reaches_a_subgroup_task(task):
+        task.grain = 0
+    items = [callee for callee in task.callees() if callee is not task.combine]
+    statements = [each for code in (task, *items) for each in ir.walk(code.body)]
+    can_wait = may_not_end and any(isinstance(each, Instr) and each.op in ir.ATOMICS for each in statements)
+    awaits_lanes = not all(item.together for item in items) or any(
+        isinstance(each, Await) and not each.children for each in statements
+    )
+    task.is_independent = not (task.has_status or can_wait or awaits_lanes)
 
 
 def _reaches_a_subgroup_task(task: TaskCode) -> bool:
