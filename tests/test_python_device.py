@@ -233,6 +233,18 @@ def test_map(ex):
     assert (marks[2], ex.stats.tasks) == (0, 4)
 
 
+def test_a_callback_may_wait_and_closing_fails_what_is_open(ex):
+    marks, got, called = ex.zeros(4, int), [], threading.Event()
+    endless = ex.submit(spinner(marks))
+    with ex._connection.turn():  # so that it has not ended yet
+        first = ex.submit(mark(1, marks))
+        first.add_done_callback(lambda _: (got.append(ex.submit(mark(2, marks)).result(10)), called.set()))
+    assert called.wait(20)
+    assert got == [-2]
+    ex.close()
+    assert isinstance(endless.exception(0), va.DeviceError)
+
+
 def test_what_is_refused(ex):
     @va.task
     async def mixes(n: int) -> int:

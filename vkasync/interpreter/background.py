@@ -9,15 +9,21 @@ import threading
 from collections import deque
 from typing import Any
 
+from vkasync._errors import DeviceError
+from vkasync.executor.connection import CLOSED, Connection
 from vkasync.executor.service.futures import Cancelled, Future
 from vkasync.executor.service.jobs import weight_of
-from vkasync.interpreter.jobs import STEPS_PER_TURN, Job, nap
+from vkasync.interpreter.debugger import with_users_frames
+from vkasync.interpreter.jobs import Job, nap
+
+_STEPS_PER_TURN = 4  # at priority 0
 
 
 class Background:
     """It is the `Owner` of their futures."""
 
-    def __init__(self) -> None:
+    def __init__(self, connection: Connection) -> None:
+        connection.users.add(self)
         self._lock = threading.RLock()
         self._jobs: dict[Future[Any], Job] = {}
         self._queue: deque[tuple[Future[Any], Job, int]] = deque()  # those that no thread is advancing
@@ -28,7 +34,7 @@ class Background:
         future._owner, job.on_long_loop = self, self._hand_over
         with self._lock:
             self._jobs[future] = job
-            self._queue.append((future, job, max(round(STEPS_PER_TURN * weight_of(priority)), 1)))
+            self._queue.append((future, job, max(round(_STEPS_PER_TURN * weight_of(priority)), 1)))
             self._find_driver()
         return future
 
@@ -44,12 +50,18 @@ class Background:
                 self._find_driver()
 
     def _work(self) -> None:
+        try:
+            self._drive()
+        finally:  # a callback may have raised SystemExit
+            with self._lock:
+                self._hand_over()
+                self._find_driver()
+
+    def _drive(self) -> None:
         idle_in_a_row = 0
         while True:
             with self._lock:
                 if self._driver is not threading.current_thread() or not self._queue:
-                    self._find_driver()
-                    self._hand_over()
                     return
                 work = self._queue.popleft()
             idle = self._advance(*work)
@@ -60,19 +72,32 @@ class Background:
             nap(idle if idle_in_a_row >= len(self._queue) else 0)
 
     def _advance(self, future: Future[Any], job: Job, steps: int) -> float:
+        is_claimed = False
         try:
             idle = job.advance(steps)
             if not job.is_over or not future._claim():
                 return idle
+            is_claimed = True
             (result,) = job.results()
         except BaseException as error:
-            self._close(future, error)
-            if future.running() or future._claim():
-                future.set_exception(error)
+            if is_claimed or future._claim():
+                self._fail(future, with_users_frames(error))
         else:
             self._close(future, None)
             future.set_result(result)
         return 0
+
+    def _fail(self, future: Future[Any], error: BaseException) -> None:
+        self._close(future, error)
+        future.set_exception(error)
+
+    def _shut_down(self) -> None:
+        for future in list(self._jobs):
+            if future._claim():
+                self._fail(future, DeviceError(CLOSED))
+
+    def _join(self) -> None:
+        """Its threads use no driver."""
 
     def cancel(self, future: Future[Any]) -> None:
         self._close(future, Cancelled())
@@ -87,4 +112,5 @@ class Background:
         """The thread never waits for company."""
 
     def work_for(self, future: Future[Any], deadline: float | None) -> None:
-        """A second thread would be no help."""
+        """A callback that waits must not hold up what it waits for."""
+        self._hand_over()

@@ -10,6 +10,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from vkasync.compiler.task_ir import CANCELLED, CLOSED
+from vkasync.executor.failures import _traceback
 from vkasync.interpreter.facts import Fact
 from vkasync.interpreter.ports import Case, Event, Scope, checkpoint, first_of, give_way
 from vkasync.interpreter.scheduler import NESTING, Awaitable, Body, Fiber, current, ends_run, suspend
@@ -182,7 +183,7 @@ class Reduction(Awaitable):
 
 class Handle:
     def __init__(self, group: TaskGroup, call: Awaitable, passes_on: int) -> None:
-        self._group, self._catchable = group, CANCELLED | passes_on
+        self._span, self._group, self._catchable = call.where.span, group, CANCELLED | passes_on
         self._scope, self._done = Scope(group.scope), Event()
         self._result: Any = None
         self._error: BaseException | None = None
@@ -195,7 +196,7 @@ class Handle:
 
     def _ended(self, result: Any, error: BaseException | None) -> None:
         if error is not None and ends_run(error, self._catchable):
-            current.run.end(None, error)
+            current.run.end(None, error.with_traceback(_traceback([self._span], error.__traceback__)))
             return
         self._result, self._error = result, error
         self._scope.leave()

@@ -56,7 +56,7 @@ class PythonExecutor(Executor):
             whole("memory", memory, LEAST_MEMORY),
             whole("seed", seed),
         )
-        self._background = Background()
+        self._background = Background(self._connection)
 
     @property
     def device(self) -> DeviceInfo:
@@ -82,7 +82,7 @@ class PythonExecutor(Executor):
 
     def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
         table = table_of(task, iterables, keywords)
-        return Job(self._shared, [table.call(row) for row in range(len(table.items))]).finish(is_map=True)
+        return Job(self._shared, [table.call(row) for row in range(len(table.items))], is_map=True).finish()
 
     def channel(self, item: type[_R], capacity: int = 0) -> HostChannel[_R]:
         self._connection.require_open()

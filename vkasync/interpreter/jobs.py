@@ -14,7 +14,7 @@ from vkasync.compiler.frontend.types import ReferenceType, ValueType
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
 from vkasync.executor.program import Program
-from vkasync.executor.programs import constants_of
+from vkasync.executor.programs import constants_of, signature
 from vkasync.executor.run import Stats, timed_out
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.claims import Claims
@@ -28,7 +28,7 @@ from vkasync.interpreter.scheduler import Fiber, Run
 from vkasync.interpreter.sites import Sites
 from vkasync.interpreter.values import from_words, to_words
 
-STEPS_PER_TURN = 16
+_STEPS_PER_TURN = 16
 _LONGEST_NAP, _MOMENT = 0.002, 0.0001
 
 
@@ -60,13 +60,14 @@ class Job:
         memory: int | None = None,
         *,
         is_submitted: bool = False,
+        is_map: bool = False,
     ) -> None:
         self._venue, self._channels = Venue(may_use_loop=is_submitted), set[PythonChannel[Any]]()
-        self._shared, self._timeout = shared, (0.0, float("inf"))
-        found = [program_for(call._task, constants_of(call), shared.width, shared.checks) for call in calls]
+        self._shared, self._is_map, self._timeout = shared, is_map, (0.0, float("inf"))
+        found = [program_for(call, shared.width, shared.checks) for call in calls]
         with shared.connection.turn():
             self._transfers = Transfers(shared.connection)
-            arguments = [self._arguments(call, each.program) for call, each in zip(calls, found, strict=True)]
+            arguments = [self._arguments(call, found[item].program, item) for item, call in enumerate(calls)]
             for block, offset, data in self._transfers.upload():
                 shared.connection.device.write(block, offset, memoryview(data))
         self._give_back = shared.claims.hold(self._transfers.written())
@@ -77,19 +78,22 @@ class Job:
         for channel in self._channels:
             channel._attach()
 
-    def _arguments(self, call: Call[Any], program: Program) -> dict[str, Any]:
+    def _arguments(self, call: Call[Any], program: Program, item: int) -> dict[str, Any]:
         arguments, written = constants_of(call), iter(program.written)
-        for name, kind in program.signature.parameters.items():
-            label, value = marshal.argument_name(call, name), call._arguments[name]
-            if isinstance(value, HostChannel):
-                arguments[name], _ = self._port_of(label, value, kind), next(written)
+        for name, kind in signature(call._task).parameters.items():
+            label = marshal.argument_name(call, name) + (f", in item {item}," if self._is_map else "")
+            value = call._arguments[name]
+            if name not in program.signature.parameters:
+                arguments[name] = self._port_of(label, value, kind)
             elif name not in arguments:
                 arguments[name] = from_words(
                     kind, marshal.encode(label, value, kind, written, self._transfers)
                 )
         return arguments
 
-    def _port_of(self, label: str, channel: HostChannel[Any], kind: ValueType) -> Channel:
+    def _port_of(self, label: str, channel: object, kind: ValueType) -> Channel:
+        if not isinstance(channel, HostChannel):
+            raise TypeError(f"{label} must come from ex.channel(...), not be {type(channel).__name__}")
         if kind != ReferenceType(_sync.Channel, channel._kind):
             raise TypeError(f"{label} must be a {kind}, not a channel of {channel._kind}")
         if not (isinstance(channel, PythonChannel) and channel._connection is self._shared.connection):
@@ -121,7 +125,7 @@ class Job:
     def is_over(self) -> bool:
         return not self._open
 
-    def advance(self, steps: int = STEPS_PER_TURN) -> float:
+    def advance(self, steps: int = _STEPS_PER_TURN) -> float:
         """Gives for how many seconds it has nothing to do."""
         stats, idle = self._shared.stats, _LONGEST_NAP
         for run in self._open:
@@ -136,7 +140,7 @@ class Job:
         self._open = [run for run in self._open if not run.is_over]
         return idle
 
-    def finish(self, timeout: float | None = None, *, is_map: bool = False) -> list[Any]:
+    def finish(self, timeout: float | None = None) -> list[Any]:
         """In this thread, where a debugger expects it."""
         if timeout is not None:
             self._timeout = timeout, time.perf_counter() + timeout
@@ -144,18 +148,18 @@ class Job:
             hide_from_debugger()
             while not self.is_over:
                 nap(self.advance())
-            return self.results(is_map=is_map)
+            return self.results()
         except BaseException as error:
             self.close(error)
             raise
         finally:
             self.close()
 
-    def results(self, *, is_map: bool = False) -> list[Any]:
+    def results(self) -> list[Any]:
         """It changes the NumPy arguments only if every call has succeeded."""
         for item, run in enumerate(self._runs):
             if run.error is not None:
-                if is_map:
+                if self._is_map:
                     run.error.add_note(f"In item {item} of the map.")
                 raise with_users_frames(run.error)
         with self._shared.connection.turn():

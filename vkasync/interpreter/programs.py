@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync._task import Task
+from vkasync._task import Call, Task
 from vkasync.compiler.frontend.tasks import context_class
 from vkasync.device.simulator import Simulator
 from vkasync.executor.program import BuildOptions, Program, link
+from vkasync.executor.programs import constants_of
+from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.tuning import tuning_for
 from vkasync.interpreter.facts import Table, Watcher
 
@@ -22,9 +24,17 @@ class Watched:
     root: Table
 
 
-def _watch(task: Task[..., Any], constants: dict[str, object], width: int, checks: bool) -> Watched:
+def _watch(
+    task: Task[..., Any], constants: dict[str, object], width: int, checks: bool, host_channels: bool
+) -> Watched:
     simulator = Simulator(width, None)
-    options = BuildOptions(width, simulator.traits, tuning_for(simulator.info, simulator.traits), checks)
+    options = BuildOptions(
+        width,
+        simulator.traits,
+        tuning_for(simulator.info, simulator.traits),
+        checks,
+        host_channels=host_channels,
+    )
     simulator.close()
     watcher: type[Watcher] = type("Watcher", (Watcher,), {"tasks": {}})
     token = context_class.set(watcher)
@@ -36,11 +46,13 @@ def _watch(task: Task[..., Any], constants: dict[str, object], width: int, check
     return Watched(program, next(table for table in tables if table.unit is tables[-1].unit))
 
 
-def program_for(task: Task[..., Any], constants: dict[str, object], width: int, checks: bool) -> Watched:
-    key = (task, repr(constants), width, checks)
+def program_for(call: Call[Any], width: int, checks: bool) -> Watched:
+    task, constants = call._task, constants_of(call)
+    host_channels = any(isinstance(value, HostChannel) for value in call._arguments.values())
+    key = (task, repr(constants), width, checks, host_channels)
     watched = _recent.pop(key, None)
     if watched is None or not watched.program.is_current():
-        watched = _watch(task, constants, width, checks)
+        watched = _watch(task, constants, width, checks, host_channels)
     _recent[key] = watched
     for old in list(_recent)[:-_MOST_PROGRAMS]:
         _recent.pop(old, None)
