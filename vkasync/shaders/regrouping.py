@@ -140,6 +140,11 @@ def _is_idle() -> bool:
     return cpu.state | lane.incoming == IDLE
 
 
+def _hides_work(*, besides_next: bool) -> bool:
+    """An idle lane's stack means nothing."""
+    return cpu.state >= FIRST_STATE and has_unstarted(besides_next)
+
+
 def regroup() -> None:
     """Chooses this round's kind, if that is worth while, and brings tasks of it to the lanes."""
     if not KINDS:
@@ -166,7 +171,7 @@ def regroup() -> None:
     shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
     if gate.closing and shelf.block == 0:
         if not was_closing:  # the lanes keep their tasks for a round, in which they all share their work
-            has_more = forks.length() + turns.length() != 0 or any_lane(has_unstarted(True))
+            has_more = forks.length() + turns.length() != 0 or any_lane(_hides_work(besides_next=True))
             gate.closing = shelf.hungry = has_more and any_lane(has_room_to_share())
             gate.open = not gate.closing
             return
@@ -222,7 +227,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
 
 def _expose_one() -> None:
     """Parks one of the tasks that have not started all their children, in an order that keeps no rhythm."""
-    hides = cpu.state >= FIRST_STATE and has_unstarted(False)
+    hides = _hides_work(besides_next=False)
     lane.parking |= hides & (
         rank_among(hides) == multiply_high(worker.fair_turns * 0x9E3779B9, count_lanes(hides))
     )
