@@ -141,6 +141,14 @@ def test_runaway_recursion_fails_alone_and_its_memory_serves_again(ex, memory, s
     assert bystander.result(HANG_SECONDS) == 1 and ex.stats.live_frames == 0
 
 
+def test_many_runaways_fail_no_small_submission():
+    with va.Executor(**SIMULATOR, memory=1 << 14) as ex:
+        runaways = [ex.submit(tenant(RUNAWAY, cell(), 0, 0)) for _ in range(8)]
+        while not all(each.done() for each in runaways):
+            assert ex.submit(tenant(SCRATCH, cell(), 1, 1)).result(HANG_SECONDS) == 16
+        assert all(isinstance(each.exception(), va.OutOfFrames) for each in runaways)
+
+
 def test_the_cap_counts_allocations(ex):
     call = tenant(SCRATCH, cell(), 20, 1)
     assert ex.submit(call, memory=8192).result() == 320

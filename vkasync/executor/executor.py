@@ -98,11 +98,10 @@ class Executor:
 
     def _open_desk(self, *, resident: bool = False) -> Desk:
         if self._desk is None:
-            self._engine.has_submissions = True  # so that a lone run lets go of the turn more often
+            self._engine.is_contested = True
             with self._connection.turn():
                 self._connection.require_open()
                 self._desk = self._desk or Desk(self._engine, self._programs, self._claims, resident=resident)
-                self._engine.has_submissions = bool(self._desk.driver.service.roster.jobs)
         self._connection.require_usable()
         return self._desk
 

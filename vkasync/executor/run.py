@@ -99,7 +99,7 @@ class Engine:
     slice_seconds: float | None
     stats: Stats
     tracer: Tracer | None
-    has_submissions: bool = False  # whose dispatches a lone run takes turns with
+    is_contested: bool = False  # a submission has wanted the device since the lone run began
 
 
 class Run:
@@ -115,7 +115,7 @@ class Run:
         memory, offset, _ = engine.heap.region(self.root, len(task))
         self.patches = [*patches, Patch(memory, offset, task)]
         self.first_context, self.waiting_contexts = 0, 1
-        self.nonce = new_nonce()
+        self.nonce, engine.is_contested = new_nonce(), False
 
     def finish(self, timeout: float | None) -> bytes:
         """The result's words."""
@@ -140,7 +140,7 @@ class Run:
             if report[Report.SHORT]:
                 with turn:
                     engine.heap.grow(report[Report.SHORT])
-            if engine.has_submissions or time.perf_counter() - started > SHARED_SLICE:
+            if engine.is_contested or time.perf_counter() - started > SHARED_SLICE:
                 time.sleep(PAUSE)
 
     def _raise_any_error(self, report: tuple[int, ...]) -> None:
@@ -158,7 +158,7 @@ class Run:
             seconds = _SLICE_WHILE_CONTEXTS_WAIT
         if self.loaded.program.needs_host_time:
             seconds = min(seconds or _SLICE_FOR_SLEEPERS, _SLICE_FOR_SLEEPERS)
-        if self.engine.has_submissions:
+        if self.engine.is_contested:
             seconds = min(seconds or SHARED_SLICE, SHARED_SLICE)
         if deadline is None:
             return seconds

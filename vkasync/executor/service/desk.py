@@ -65,6 +65,7 @@ class Desk:
 
     def _with_arrays(self, make: Callable[[Transfers], _J]) -> _J:
         transfers, release = Transfers(self._connection), None
+        self.driver.service.engine.is_contested = True
         try:
             with self._connection.turn():
                 job = make(transfers)

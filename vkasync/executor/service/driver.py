@@ -66,6 +66,7 @@ class Driver:
     def hand_in(self, job: Job) -> None:
         job.future._owner, job.future._work, job.serial = self, job, next(self._serials)
         self.service.arrivals.append(job)
+        self.service.engine.is_contested = True
         if self._thread is None:
             self._start_thread()
 

@@ -129,4 +129,4 @@ class Flight:
         clear = [] if station.era == heap.era else [station.scheduler_memory()]
         parameters = [*station.address_words(mailbox.control, heap), *settings]
         mailbox.launch(loaded, workers, parameters, clear, batch.patches, resident=resident)
-        station.era = heap.era
+        station.era, engine.is_contested = heap.era, True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import concurrent.futures
 import contextlib
@@ -13,11 +14,26 @@ from collections.abc import Callable, Generator
 from typing import Any, Protocol, TypeVar
 
 _R = TypeVar("_R")
-_FINISHED = concurrent.futures._base.FINISHED
+_PENDING, _FINISHED = concurrent.futures._base.PENDING, concurrent.futures._base.FINISHED
 
 
 class Cancelled(concurrent.futures.CancelledError, asyncio.CancelledError):
     """Python has two classes for this, and callers catch either."""
+
+
+class _Gate(_thread.RLock):  # type: ignore[misc]
+    """A `threading.Condition`, most of which is made only when a thread waits: it is slow to make and to collect."""
+
+    _condition: threading.Condition | None = None
+
+    def wait(self, timeout: float | None = None) -> bool:
+        self._condition = self._condition or threading.Condition(self)
+        return self._condition.wait(timeout)
+
+    def notify_all(self) -> None:
+        if self._condition is not None:
+            self._condition.notify_all()
+            self._condition = None
 
 
 class Owner(Protocol):
@@ -40,6 +56,11 @@ class Future(concurrent.futures.Future[_R]):
     _work: Any = None  # the owner's
     _call_back: Callable[[Callable[[], None]], None] | None = None  # an owner's, to run the callbacks later
     _done_callbacks: list[Callable[[Any], object]]
+
+    def __init__(self) -> None:
+        self._condition, self._state = _Gate(), _PENDING  # type: ignore[assignment]
+        self._result = self._exception = None
+        self._waiters, self._done_callbacks = [], []
 
     def cancel(self) -> bool:
         with self._condition:

@@ -14,8 +14,7 @@ from vkasync.executor.failures import exception_of
 from vkasync.executor.frame_heap import out_of_frames
 from vkasync.executor.run import count_dispatch, loops_cut
 from vkasync.executor.service.flights import Flight, nonce_of
-from vkasync.executor.service.jobs import Job, Rows
-from vkasync.executor.service.shortages import needs_in
+from vkasync.executor.service.jobs import NO_ROWS, Job, Rows
 from vkasync.executor.service.stations import Station
 from vkasync.shaders.layout import Report
 from vkasync.shaders.tenancy.layout import (
@@ -62,8 +61,11 @@ def land(service: Service, flight: Flight) -> None:
     service.read_letters()
     mailbox.empty()
 
-    needy = _take_contexts(service, station, mailbox.saved(saved)) if saved else {}
+    if saved:
+        _take_contexts(service, station, mailbox.saved(saved))
     for job in batch.jobs:
+        if job.has_ended and job.contexts is NO_ROWS:
+            continue
         service.discard(job)
         if job.has_ended:
             continue
@@ -71,8 +73,9 @@ def land(service: Service, flight: Flight) -> None:
             service.enqueue(job)
         elif not (len(job.benched) or (job.requests and job.requests.is_awaited)):
             _fail_deadlocked(service, job)
-    if short:
-        _relieve(service, short, needy)
+    if short and (victim := service.shortages.relieve(short)) is not None:
+        service.heap.was_exhausted = True
+        service.fail(victim, lambda: out_of_frames(service.heap.limit))
 
 
 def _take_results(service: Service, station: Station) -> None:
@@ -88,8 +91,8 @@ def _take_results(service: Service, station: Station) -> None:
         service.finish(number, row.tobytes())
 
 
-def _take_contexts(service: Service, station: Station, rows: Rows) -> dict[int, int]:
-    """Gives each to its job, and fails those in trouble. The result is as `needs_in` has it."""
+def _take_contexts(service: Service, station: Station, rows: Rows) -> None:
+    """Gives each to its job, and fails those in trouble."""
     rows = rows[np.argsort(rows[:, Entry.TENANT] >> NUMBER_SHIFT, kind="stable")]
     numbers, news = (rows[:, Entry.TENANT] >> NUMBER_SHIFT).tolist(), rows[:, Entry.ERRAND].copy()
     rows[:, Entry.ERRAND] = Errand.RESUME
@@ -110,7 +113,6 @@ def _take_contexts(service: Service, station: Station, rows: Rows) -> dict[int, 
             job.contexts = np.concatenate([job.contexts, own]) if len(job.contexts) else own
             job.is_hungry = hungry[end] > hungry[start]
         start = end
-    return needs_in(rows)
 
 
 def _trouble(
@@ -128,20 +130,3 @@ def _fail_deadlocked(service: Service, job: Job) -> None:
     """All that is left of a map is stuck, so it ends with its first error."""
     device, sites, number = service.engine.device, job.loaded.program.wait_sites, job.first_unfinished()
     service.fail(number, lambda: deadlock_of(device, service.heap, sites, nonce_of(number)), ends_job=True)
-
-
-def _relieve(service: Service, block: int, needy: dict[int, int]) -> None:
-    roster = service.roster
-    needy = {
-        number: size for number, size in needy.items() if (job := roster.find(number)) and job.is_live(number)
-    }
-    stuck = {roster.find(number) for number in needy}
-    others_can_run = any(
-        (job not in stuck and (job.entries or (job.requests and job.requests.is_awaited)))
-        or (job.count > 1 and not job.contexts[:, Entry.GRANULES].all())
-        for job in roster.jobs.values()
-    )
-    victim = service.shortages.relieve(block, needy, others_can_run=others_can_run)
-    if victim is not None:
-        service.heap.was_exhausted = True
-        service.fail(victim, lambda: out_of_frames(service.heap.limit))

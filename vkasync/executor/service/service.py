@@ -114,7 +114,7 @@ class Service:
             self.stop()
 
     def open(self, job: Job, station: Station) -> None:
-        job.station, self._newest_number, self.engine.has_submissions = station, job.first, True
+        job.station, self._newest_number = station, job.first
         station.weights[job.weight] = station.weights.get(job.weight, 0) + 1
 
     def enqueue(self, job: Job) -> None:
@@ -285,10 +285,10 @@ class Service:
         if job.station is not None:
             self.roster.remove(job)
             job.station.leave(job.weight)
-            self.discard(job)
+            if len(job.contexts) or len(job.benched):
+                self.discard(job)
         job.let_go(error)
         if not self.roster.jobs:
-            self.engine.has_submissions = False
             if self.flight is None:
                 self.commands.append(self._rest_if_idle)
             if self.engine.tracer:
@@ -314,6 +314,6 @@ class Service:
             self.outcomes.append(partial(self.resolve, job.future.set_exception, error))
         self.stations.free()
         self.heap.release()
-        self.stats.live_frames, self.engine.has_submissions = 0, False
+        self.stats.live_frames = 0
         self._start_afresh()
         self.mailbox.is_dirty = True

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 import numpy as np
 
-from vkasync.executor.service.jobs import NO_ROWS, Job, Rows
+from vkasync.executor.service.jobs import NO_ROWS, Job
 from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import Census, SharedHeap
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Entry
@@ -18,52 +19,51 @@ _REST_PER_COLLECTION = 10  # one that nobody depends on comes only after so many
 
 
 class Shortages:
+    _census: Census  # of the last collection
+
     def __init__(self, heap: SharedHeap, roster: Roster) -> None:
         self._heap, self._roster = heap, roster
         self.benched: set[Job] = set()
         self.may_have_eased = False  # a submission has ended since the last collection
-        self._since: float | None = None  # when room first could not be made
+        self._waiting_since: dict[int, float] = {}  # for each submission that there is no room for
         self._next_collection = 0.0
 
-    def collect(self) -> Census:
+    def collect(self) -> None:
         started = time.perf_counter()
-        census = self._heap.collect(self._roster.is_live)
+        self._census = self._heap.collect(self._roster.is_live)
         ended = time.perf_counter()
         self._next_collection, self.may_have_eased = ended + _REST_PER_COLLECTION * (ended - started), False
-        return census
 
     def let_sharing_resume(self) -> None:
         """What has ended may be all that keeps the others from sharing work."""
         heap = self._heap
         if self.may_have_eased and not heap.sharing_end and time.perf_counter() > self._next_collection:
             self.collect()
+            if heap.sharing_end:
+                self._waiting_since = {}
 
-    def relieve(self, block: int, needy: dict[int, int], *, others_can_run: bool) -> int | None:
-        """Makes room for a block of that many granules. Else it may give the number of a submission that must fail.
-
-        `needy` has the granules that each submission could not do without. Their jobs are benched, or will be.
-        """
-        heap = self._heap
-        if not heap.has_garbage and heap.try_to_grow(block):
+    def relieve(self, block: int) -> int | None:
+        """Makes room for a block of that many granules, or benches those in need, or gives one that must fail."""
+        if self._make_room(block):
+            self._waiting_since = {}
             return None
-        census = self.collect()
-        if heap.room_for(block) < heap.total_bytes // 4:
-            heap.try_to_grow(block)
-        if heap.room_for(block) >= max(heap.total_bytes // _SCRAPS, 1):
-            self._since = None
+        self._heap.shares = False
+        jobs = self._roster.jobs.values()
+        needs = {job: needy for job in jobs if (needy := _needs_of(job))}
+        wishes, now = (
+            {number: size for needy in needs.values() for number, size in needy.items()},
+            time.perf_counter(),
+        )
+        self._waiting_since = {number: self._waiting_since.get(number, now) for number in wishes}
+        if not wishes:
             return None
-        heap.shares = False
-        if not needy:
-            return None
-        now = time.perf_counter()
-        self._since = self._since or now
-        held = census.bytes_with(needy)
+        held = self._census.bytes_with(wishes)
         greediest = max(held, key=held.__getitem__)
-        if held[greediest] >= heap.limit // _GREEDY or not others_can_run or now - self._since > _PATIENCE:
-            self._since = None
+        can_go_on = any(_can_free_memory(job, is_short=job in needs) for job in jobs)
+        if held[greediest] >= self._heap.limit // _GREEDY or not can_go_on or self._has_waited_long:
+            self._waiting_since = {}
             return greediest
-        for job in {self._roster.find(number) for number in needy}:
-            assert job is not None
+        for job in needs:
             waits = job.contexts[:, Entry.GRANULES] != 0
             job.benched, job.contexts = (
                 np.concatenate([job.benched, job.contexts[waits]]),
@@ -72,14 +72,24 @@ class Shortages:
             self.benched.add(job)
         return None
 
+    def _make_room(self, block: int) -> bool:
+        heap = self._heap
+        if not heap.has_garbage and heap.try_to_grow(block):
+            return True
+        self.collect()
+        if heap.room_for(block) < heap.total_bytes // 4:
+            heap.try_to_grow(block)
+        return heap.room_for(block) >= max(heap.total_bytes // _SCRAPS, 1)
+
+    @property
+    def _has_waited_long(self) -> bool:
+        """It is also so when nobody is meant to wait any more."""
+        return time.perf_counter() - min(self._waiting_since.values(), default=-math.inf) > _PATIENCE
+
     def unbench(self, *, others_can_run: bool) -> set[Job]:
         """Gives the jobs that should try again now."""
-        is_due = self._since is None or time.perf_counter() - self._since > _PATIENCE
-        if (
-            others_can_run
-            and not is_due
-            and not (self.may_have_eased and time.perf_counter() > self._next_collection)
-        ):
+        may_find_room = self.may_have_eased and time.perf_counter() > self._next_collection
+        if others_can_run and not (may_find_room or self._has_waited_long):
             return set()
         jobs, self.benched = self.benched, set()
         for job in jobs:
@@ -87,10 +97,18 @@ class Shortages:
         return jobs
 
 
-def needs_in(rows: Rows) -> dict[int, int]:
-    """The granules that each submission of these saved contexts lacked."""
+def _needs_of(job: Job) -> dict[int, int]:
+    """The granules that each of its submissions could not do without, when it last ran."""
+    if not (len(job.contexts) or len(job.benched)):
+        return {}
+    rows = np.concatenate([job.contexts, job.benched])
     short = rows[rows[:, Entry.GRANULES] != 0]
     short = short[np.argsort(short[:, Entry.GRANULES])]
-    return dict(
-        zip((short[:, Entry.TENANT] >> NUMBER_SHIFT).tolist(), short[:, Entry.GRANULES].tolist(), strict=True)
-    )
+    numbers, sizes = short[:, Entry.TENANT] >> NUMBER_SHIFT, short[:, Entry.GRANULES]
+    return dict(zip(numbers.tolist(), sizes.tolist(), strict=True))
+
+
+def _can_free_memory(job: Job, *, is_short: bool) -> bool:
+    if is_short:
+        return job.count > 1 and not job.contexts[:, Entry.GRANULES].all()
+    return bool(job.started and (job.entries or (job.requests and job.requests.is_awaited)))
