@@ -188,9 +188,13 @@ def test_costly_tasks_start_beside_their_like_and_cheap_ones_as_they_come():
     with va.Executor("simulator", 16, workgroups=1) as executor:
         for rounds in (1, 150):
             log = np.zeros(1 + len(kinds), np.int32)
-            executor.run(mix(kinds, log, rounds))
+            total = executor.run(mix(kinds, log, rounds))
             assert sorted(log[1:]) == sorted(kinds)
             changes[rounds] = np.count_nonzero(np.diff(log[1:]))
+    with va.Executor("simulator", 16, workgroups=1, slice_ms=1) as executor:  # shelves outlast dispatches
+        log = np.zeros(1 + len(kinds), np.int32)
+        assert executor.run(mix(kinds, log, 150)) == total
+        assert executor.stats.live_frames == 0 and executor.stats.dispatches > 5
     assert changes[150] < len(kinds) / 4 < len(kinds) / 2 < changes[1]
 
 

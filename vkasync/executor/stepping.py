@@ -46,7 +46,7 @@ class Stretches:
     size_class: int  # of a block that holds all lanes' spills and the scratch
 
 
-def stretches_of(machines: StateMachines, width: int) -> Stretches:
+def _stretches_of(machines: StateMachines, width: int) -> Stretches:
     lockstep = machines.lockstep
     pairs = [labels for labels, _ in lockstep.cases if len(labels) == 2]
     builder = Builder()
@@ -77,18 +77,18 @@ def stepping_links(
     machines: StateMachines, limit: int, width: int, *, forks: bool
 ) -> tuple[dict[str, object], int]:
     """Also gives the largest size class that the linked code allocates."""
-    stretches, kinds = stretches_of(machines, width), _kinds(machines, width) if forks else []
+    stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if forks else []
     links: dict[str, object] = {
         "stretches": stretches,
         "kinds": tuple(tuple(label for case in kind for label in case.labels) for kind in kinds),
-        **{name: Splice(code) for name, code in generated_code(machines, limit, kinds).items()},
+        **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
     }
     shelf_class = layout.size_class(regrouping.shelf_words(len(kinds), width)) if kinds else 0
     return links, max(stretches.size_class, shelf_class)
 
 
-def generated_code(
-    machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]] = ()
+def _generated_code(
+    machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]]
 ) -> dict[str, list[Stmt]]:
     stack, builder = machines.stack, Builder()
     code: dict[str, list[Stmt]] = {"load_registers": [], "store_registers": [], "step": []}
