@@ -68,6 +68,8 @@ def spread(is_vacant: bool) -> u32:
     task, fan.task = fan.task, 0
     words = words_of(task)
     state, first, end = uniform(words[Head.STATE]) & LOW_HALF, uniform(words[_NEXT]), uniform(words[_END])
+    start, is_dealt = first, row(state, Row.GRAIN) != 0
+    first -= first % WIDTH if is_dealt else 0  # so that all lanes' accesses are aligned alike
     pool, share = u32(0) if fan.is_fresh else uniform(words[Head.NEWER]), end - first
     if fan.may_offer and fan.is_fresh:
         share, given = _first_shares(state, end - first)
@@ -79,7 +81,7 @@ def spread(is_vacant: bool) -> u32:
     own = task if cpu.lane == 0 else 0
     for _ in range(2):
         shares = (end - first - 1) // share + 1
-        if shares == 1 and row(state, Row.GRAIN) == 0:
+        if shares == 1 and not is_dealt:
             break
         pieces = u32(WIDTH) if shares == 1 else min(u32(1) << shares.bit_length() >> 1, WIDTH)
         piece = _divide(task, state, pieces, task == pool)
@@ -87,12 +89,13 @@ def spread(is_vacant: bool) -> u32:
             return own
         mine = words_of(piece)
         if shares == 1:
-            mine[_NEXT], mine[_END], mine[_STRIDE], own = first + cpu.lane, end, WIDTH, piece
+            mine[_NEXT] = first + cpu.lane + (WIDTH if first + cpu.lane < start else 0)
+            mine[_END], mine[_STRIDE], own = end, WIDTH, piece
             break
         before, after = _shares_before(cpu.lane, pieces, shares), _shares_before(cpu.lane + 1, pieces, shares)
         if piece != 0:
             mine[_NEXT], mine[_END], mine[Head.NEWER] = (
-                first + before * share,
+                max(first + before * share, start),
                 min(first + after * share, end),
                 pool,
             )

@@ -1,28 +1,22 @@
-"""Makes a range whose items never await a native loop.
-
-Such items are inlined. Short ones that read memory also run several at a time, interleaved statement by
-statement, so that their loads are in flight together; items are concurrent, so any interleaving is right.
-"""
+"""Makes a range whose items never await a native loop, and tells the scheduler how to share each range."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.ir import Block, Instr, Loop, Op, Stmt, Var
 from vkasync.compiler.passes import fuel
-from vkasync.compiler.passes.batches import batch_loops, straightened
+from vkasync.compiler.passes.batches import batch_loops
 from vkasync.compiler.passes.cloning import Cloner, can_clone
-from vkasync.compiler.passes.liveness import inputs_of
+from vkasync.compiler.passes.interleaving import interleaved
 from vkasync.compiler.passes.machine import TASKS
 from vkasync.compiler.passes.unrolling import bodies_in, unroll_short_loops
-from vkasync.compiler.task_ir import RESUMED, Await, Register, Return, TaskCode
+from vkasync.compiler.task_ir import Await, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
-_MOST_INTERLEAVED = 640  # in fuel, of all the items together
-_MOST_TOGETHER = 8
 _WORTH_A_LANE = 4096  # in fuel
 
 
@@ -56,7 +50,9 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
             )
             if not may_not_end:
                 task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
-            body[body.index(loop) : body.index(loop)] = _interleaved(loop, *task.parameters[:3])
+            if loop.take:
+                item, place = [*loop.take, *loop.run], body.index(loop)
+                body[place:place] = interleaved(item, task.parameters[:3], loop.total, loop.span)
     if _reaches_a_subgroup_task(task):
         task.grain = 0
     items = [callee for callee in task.callees() if callee is not task.combine]
@@ -101,53 +97,3 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     position = loop.run.index(call)
     loop.run[position : position + 1], loop.trips = [*builder.out, block], None
     return True
-
-
-def _interleaved(loop: ItemLoop, position: Var, end: Var, stride: Var) -> list[Stmt]:
-    """A loop to stand before `loop`, which leaves it only the last few items."""
-    item = list(straightened([*loop.take, *loop.run]))
-    inner = list(ir.walk(item))
-    together = 1 << (min(_MOST_INTERLEAVED // fuel.cost(item), _MOST_TOGETHER) | 1).bit_length() - 1
-    written = {variable for each in inner for variable in each.writes()}
-    inputs = set(inputs_of([*item, Return(tuple(loop.total))]))
-    if (
-        together == 1
-        or not loop.take
-        or not can_clone(item)
-        or any(isinstance(each, Loop | Return) for each in inner)
-        or not any(isinstance(each, Instr) and each.element and each.target for each in inner)
-        or any(isinstance(each, Register) and each not in (TASKS, RESUMED) for each in written)
-        or not inputs & written <= {position, *loop.total}
-    ):
-        return []
-    builder, done, shared = Builder(loop.span), Block(), (inputs - {position}) | set(loop.total)
-    with builder.when(
-        builder.op(Op.LE, end, builder.op(Op.ADD, position, builder.op(Op.MUL, stride, together - 1)))
-    ):
-        builder.add(ir.Exit(done))
-    copies = []
-    for _ in range(together):
-        cloner = Cloner(shared)
-        builder.assign(cloner.variable(position), position)
-        builder.assign(position, builder.op(Op.ADD, position, stride))
-        copies.append(list(_steps(cloner.body(item), loop.total)))
-    builder.out += (statement for same in zip(*copies, strict=True) for step in same for statement in step)
-    done.body.append(Loop(builder.out, loop.span))
-    return [done]
-
-
-def _steps(item: list[Stmt], total: list[Var]) -> Iterator[list[Stmt]]:
-    """Cuts an item where another may come between: not from reading what they share to writing it."""
-    step: list[Stmt] = []
-    holds_count = holds_total = False
-    for statement in item:
-        step.append(statement)
-        holds_total |= any(
-            operand in total for each in ir.walk([statement]) for operand in (*each.reads(), *each.writes())
-        )
-        if isinstance(statement, Instr):
-            holds_count = (holds_count or TASKS in statement.args) and statement.target is not TASKS
-        if not (holds_count or holds_total):
-            yield step
-            step = []
-    yield step
