@@ -3,6 +3,7 @@
 A worker is *in bulk* when each busy lane is in a piece of a range that has been fanned out. Cutting such pieces
 further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest rounds,
 and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
+Those of a team (see `teams`) never do.
 """
 
 from vkasync.compiler.intrinsics import Registers, any_lane, linked
@@ -23,24 +24,15 @@ class Pace(Registers):
     is_ripe: bool  # and the same pieces have had a long round
     ran_ragged: bool  # with idle lanes beside them
     is_large: bool
-    has_paused: (
-        bool  # a round ended so that a subgroup task's siblings could be shared first, and none has run since
-    )
+    has_paused: bool  # see `pauses_to_share`; no subgroup task has run since
 
 
 pace = Pace("pace")
 
 
 def forget() -> None:
-    teams.team.pool = 0
-    pace.is_large, pace.has_paused = False, False
-    worker.fuel, pace.robbed, pace.in_bulk, pace.is_ripe, pace.ran_ragged = (
-        TUNING.least_fuel,
-        False,
-        False,
-        False,
-        False,
-    )
+    worker.fuel, teams.team.pool = TUNING.least_fuel, 0
+    pace.robbed = pace.in_bulk = pace.is_ripe = pace.ran_ragged = pace.is_large = pace.has_paused = False
 
 
 def look_at_lanes() -> None:
@@ -52,10 +44,8 @@ def look_at_lanes() -> None:
             and not lane.parking
             and frame_at(lane.bottom).is_bulk()
         )
-        pace.is_ripe, pace.is_large = (
-            pace.in_bulk,
-            any_lane(is_piece and frame_at(lane.bottom).has_more_than(_LARGE)),
-        )
+        pace.is_ripe = pace.in_bulk
+        pace.is_large = any_lane(is_piece and frame_at(lane.bottom).has_more_than(_LARGE))
         pace.in_bulk = any_lane(is_piece) & (not any_lane(not (is_idle | is_piece)))
         pace.ran_ragged &= pace.is_ripe
 
@@ -82,8 +72,7 @@ def choose_fuel(is_urgent: bool) -> None:
     if RANGES:
         pace.ran_ragged = any_lane(cpu.state | lane.incoming == IDLE)
         pace.in_bulk &= not is_urgent
-        worker.fuel = (
-            (TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2) if pace.in_bulk else worker.fuel
-        )
+        if pace.in_bulk:
+            worker.fuel = TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2
     if teams.exists():
         worker.fuel = TUNING.bulk_fuel
