@@ -15,8 +15,8 @@ from benchmarks import cuda
 from benchmarks.workloads import Peer, Prepared, Workload, filling
 
 _UNSEEN = 2**31 - 1
-_STRIDE = 128  # levels between joins
-_SEEDS = 8  # vertices that a subgroup starts from
+_STRIDE = 192  # levels between joins
+_SEEDS = 4  # vertices that a subgroup starts from
 _ROOM = 64  # of its worklist
 _LANES_A_VERTEX, _EDGES_A_LANE = 2, 2
 _CUDA_LEVEL = """

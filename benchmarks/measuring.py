@@ -15,6 +15,7 @@ import numpy as np
 
 import vkasync as va
 from benchmarks.workloads import Peer, Prepared, Published, Unavailable, Workload
+from vkasync.device.interface import MissingFeature
 
 _SECONDS_OF_RUNS = 0.3
 _SECONDS_FOR_A_TAIL = 3
@@ -94,7 +95,7 @@ def _time(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -
 def _attempt(timing: Timing, action: Callable[[], object]) -> None:
     try:
         action()
-    except Unavailable as error:
+    except (Unavailable, MissingFeature) as error:
         timing.status, timing.reason = "skipped", str(error)
     except Exception as error:
         traceback.print_exc()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 import vkasync as va
 
 BLOCK = 8  # tiles that share one pass over the filters
-COLUMNS = 2  # output channels for each lane in a product
+STEP = 4  # channels in a round of a product's loop
 Floats = NDArray[np.float32]
 Six = tuple[float, float, float, float, float, float]
 
@@ -76,22 +76,26 @@ async def transform_input(
 async def multiply(
     patches: va.Array2[va.f32], filters: va.Array2[va.f32], products: va.Array2[va.f32], first: int
 ) -> None:
-    """A block's rows of `patches @ filters`, for some columns. Lanes load the patches and pass them round."""
-    (tiles, channels), outputs, lane = patches.shape, filters.shape[1], va.subgroup.lane
-    sums, inputs = va.local(va.f32, BLOCK * COLUMNS), va.local(va.f32, BLOCK)
-    for start in range(0, channels, va.subgroup.size):
+    """A block's rows of `patches @ filters`, with a column for each lane.
+
+    Indices are clamped rather than guarded, because only loads that stand under no `if` travel together.
+    """
+    sums, last = va.local(va.f32, BLOCK), len(patches) - 1
+    column, whole = min(first + va.subgroup.lane, filters.shape[1] - 1), len(filters) // STEP * STEP
+
+    def add_channel(channel: int) -> None:
+        weight = filters[channel, column]
         for tile in va.static_range(BLOCK):
-            inputs[tile] = patches[tile, start + lane] if tile < tiles and start + lane < channels else 0.0
-        for k in va.static_range(va.subgroup.size):
-            for j in va.static_range(COLUMNS):
-                column = min(first + j * va.subgroup.size + lane, outputs - 1)
-                weight = filters[min(start + k, channels - 1), column]
-                for tile in va.static_range(BLOCK):
-                    sums[tile * COLUMNS + j] += va.subgroup.broadcast(inputs[tile], k) * weight
+            sums[tile] += patches[min(tile, last), channel] * weight
+
+    for start in range(0, whole, STEP):
+        for step in va.static_range(STEP):
+            add_channel(start + step)
+    for channel in range(whole, len(filters)):
+        add_channel(channel)
     for tile in va.static_range(BLOCK):
-        for j in va.static_range(COLUMNS):
-            if tile < tiles and (column := first + j * va.subgroup.size + lane) < outputs:
-                products[tile, column] = sums[tile * COLUMNS + j]
+        if tile <= last and column == first + va.subgroup.lane:
+            products[tile, column] = sums[tile]
 
 
 @va.task(scope="subgroup")
@@ -122,9 +126,9 @@ async def convolve_block(job: Convolution, start: int) -> None:
             job.patches[i % 36, start : start + count],
             job.filters[i % 36],
             job.products[i % 36, start : start + count],
-            i // 36 * COLUMNS * size,
+            i // 36 * size,
         )
-        for i in range(36 * -(-outputs // (COLUMNS * size)))
+        for i in range(36 * -(-outputs // size))
     )
     await va.each(
         transform_output(job.products, job.output, start + i % count, i // count * size)

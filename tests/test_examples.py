@@ -232,11 +232,19 @@ def test_demo_fails_on_a_wrong_answer(run_main, monkeypatch):
 
 
 def test_quick_benchmarks(run_main, tmp_path):
-    status, output = run_main(benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json")
+    """Compiling is the cost, so this leaves out the plainest programs, whose kinds other tests cover."""
+    plain = ("saxpy", "Mandelbrot", "softmax", "mix", "an each", "round trip", "map of", "submit of", "p99")
+    names = [
+        each.name for each in benchmarks.catalogue(quick=True) if not any(text in each.name for text in plain)
+    ]
+    filters = [f"-k{name}" for name in names]
+    status, output = run_main(
+        benchmarks, "--quick", "--repeats", 1, "--json", tmp_path / "out.json", *filters
+    )
     results = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert [each["name"] for each in results] == [each.name for each in benchmarks.catalogue(quick=True)]
+    assert [each["name"] for each in results] == names
     reasons = {each["reason"] for each in results if each["status"] != "ok"}
-    assert reasons <= {"it needs a device with a clock", "this device cannot stay resident"}
+    assert reasons <= {"it needs a device with a clock"}
     assert status == 0 and "skipped: GLSL needs a Vulkan device" in output
 
 
