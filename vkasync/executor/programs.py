@@ -98,6 +98,7 @@ class Programs:
         self._device, self._options, self._crew = device, options, crew
         self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool, bool], LoadedProgram] = OrderedDict()
         self._lock = threading.RLock()
+        self._shared_tasks: weakref.WeakSet[Task[..., Any]] = weakref.WeakSet()
         #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
         self.quick: dict[Task[..., Any], LoadedProgram] = {}
 
@@ -126,6 +127,10 @@ class Programs:
             loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
         return self._keep((*kind, loaded.program.shared), loaded)
 
+    def knows(self, task: Task[..., Any]) -> bool:
+        """Whether it has had a shared program."""
+        return task in self._shared_tasks
+
     def _keep(
         self, key: tuple[Task[..., Any], str, bool, bool, bool], loaded: LoadedProgram
     ) -> LoadedProgram:
@@ -135,6 +140,8 @@ class Programs:
                 loaded = known
             self._known[key] = loaded
             self._known.move_to_end(key)
+            if loaded.program.shared:
+                self._shared_tasks.add(key[0])
             if loaded.program.shared and loaded.codec.applies:
                 self.quick[key[0]] = loaded
             if len(self._known) > _MOST_PROGRAMS:

@@ -146,6 +146,8 @@ def _next_list(size_class: u32, thorough: bool) -> u32:
 
 
 def has_room_to_share() -> bool:
+    if TENANTS and guest.room <= guest.kept:
+        return False
     return atomic_load(area(Area.CONTROL), CURSOR) <= setting(Setting.SHARING_END)
 
 

@@ -22,7 +22,7 @@ from vkasync.device.vulkan.buffers import RawBuffer
 from vkasync.device.vulkan.logical import LogicalDevice
 
 #: Waking a thread that sleeps on a fence takes longer than a short dispatch, so a wait starts by polling.
-POLL_SECONDS = 0.001
+POLL_SECONDS = 0.01
 
 _FOREVER = 2**64 - 1
 _NOT_YET = (vk.VK_NOT_READY, vk.VK_TIMEOUT)

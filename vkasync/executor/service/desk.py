@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from vkasync._task import Call
 from vkasync.executor import marshal
+from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.frame_heap import GRANULE_BYTES, MOST_BYTES
 from vkasync.executor.program import Program
 from vkasync.executor.programs import Programs, constants_of, signature
@@ -17,6 +21,7 @@ from vkasync.executor.service.claims import Claims
 from vkasync.executor.service.columns import Table
 from vkasync.executor.service.driver import Driver
 from vkasync.executor.service.futures import Future
+from vkasync.executor.service.helpers import Helpers
 from vkasync.executor.service.host_calls import Venue
 from vkasync.executor.service.jobs import Job, Map, weight_of
 from vkasync.executor.service.requests import Requests
@@ -31,6 +36,7 @@ _COMPILING = 0.01  # seconds between looks at whether a program has run
 class Desk:
     def __init__(self, engine: Engine, programs: Programs, claims: Claims, *, resident: bool) -> None:
         self._connection, self._programs, self._claims = engine.connection, programs, claims
+        self._translator = Helpers(most_threads=1)
         self.driver = Driver(
             engine, SharedHeap(engine.device, engine.heap.first_bytes, engine.heap.limit), resident=resident
         )
@@ -38,11 +44,42 @@ class Desk:
     def submit(self, call: Call[Any], priority: int, memory: int | None) -> Future[Any]:
         loaded = self._programs.quick.get(call._task)
         arguments = loaded.encode_quickly(call, self._connection) if loaded else None
-        if loaded is None or arguments is None:
-            job = self._job_for(call, blocks=False)
-        else:
+        if loaded is not None and arguments is not None:
             job = Job(loaded, arguments, call, Future())
             job.is_plain = memory is None
+        elif (venue := Venue(may_use_loop=True)).loop and self._can_wait(call):
+            return self._submit_later(call, priority, memory, venue)
+        else:
+            job = self._job_for(call, venue)
+        return self._hand_in(job, priority, memory)
+
+    def _can_wait(self, call: Call[Any]) -> bool:
+        """Whether its task has yet to be translated, and it has no argument that could change meanwhile."""
+        return not self._programs.knows(call._task) and all(map(_is_fixed, call._arguments.values()))
+
+    def _submit_later(self, call: Call[Any], priority: int, memory: int | None, venue: Venue) -> Future[Any]:
+        """Translating can take a second, for which an event loop must not be blocked."""
+        future: Future[Any] = Future()
+
+        def submit() -> None:
+            try:
+                job = self._job_for(call, venue)
+            except Exception as error:
+                self.driver.service.resolve(future.set_exception, error)
+                return
+            job.future = future
+            with future._condition:  # so that a cancel finds either no job or its owner
+                if not future.cancelled():
+                    future._call_back = self.driver.call_back
+                    self._hand_in(job, priority, memory)
+                    self.driver.hasten()
+                    return
+            job.let_go(None)
+
+        self._translator.run(submit)
+        return future
+
+    def _hand_in(self, job: Job, priority: int, memory: int | None) -> Future[Any]:
         if priority:
             job.weight = weight_of(priority)
         if memory is not None:
@@ -50,7 +87,7 @@ class Desk:
         self.driver.hand_in(job)
         return job.future
 
-    def _job_for(self, call: Call[Any], *, blocks: bool) -> Job:
+    def _job_for(self, call: Call[Any], venue: Venue) -> Job:
         found = self._programs.for_call(call, shared=True)
         channels = _channels_in(call, found.program)
 
@@ -59,7 +96,6 @@ class Desk:
 
         job = self._with_arrays(make)
         if found.program.host_sites:
-            venue = Venue(may_use_loop=not blocks)
             job.requests = Requests(self.driver, job, venue, channels, lambda _, name: call._arguments[name])
         return job
 
@@ -84,7 +120,7 @@ class Desk:
         loaded = self._programs.quick.get(call._task)
         arguments = loaded.encode_quickly(call, self._connection) if loaded else None
         if loaded is None or arguments is None:
-            return self._finish(self._job_for(call, blocks=True), timeout)
+            return self._finish(self._job_for(call, Venue(may_use_loop=False)), timeout)
         adopted: list[Job] = []
 
         def make_job() -> Job:
@@ -147,6 +183,12 @@ class Desk:
             )
         results: list[Any] = self._finish(job, None)
         return results
+
+
+def _is_fixed(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_fixed, value))
+    return isinstance(value, int | float | enum.Enum | np.number | np.bool_ | DeviceArray)
 
 
 def _channels_in(call: Call[Any], program: Program) -> set[HostChannel[Any]]:

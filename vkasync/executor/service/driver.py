@@ -32,8 +32,7 @@ from vkasync.executor.workspace import LoadedProgram
 _TICK = 0.0005
 _QUIET_TICKS = 100
 _OWN_DRIVING = 0.001  # seconds
-_ALERT = 0.003  # for so long after something has happened, a GPU is polled without sleeping
-_LOOKS_PER_POLL = 64  # at the outbox, which costs far less than a call of the driver
+_NAP = 1e-5
 
 
 class Driver:
@@ -53,7 +52,7 @@ class Driver:
         )
         self._thread: threading.Thread | None = None
         self._bell = threading.Event()
-        self._active_at, self._serials = 0.0, itertools.count(1)
+        self._serials = itertools.count(1)
         engine.connection.users.add(self)
 
     @property
@@ -181,7 +180,8 @@ class Driver:
                 continue
             if time.perf_counter() > end:
                 return
-            self._await_news()
+            if job.requests is not None or not self._spins:
+                time.sleep(_NAP)
 
     def _drive_from_callback(self, future: Future[Any], deadline: float | None) -> None:
         if self._is_stepping:
@@ -229,7 +229,7 @@ class Driver:
             while outer is None and callbacks:
                 callbacks.popleft()()
         finally:
-            self._driver, self._active_at = outer, time.perf_counter()
+            self._driver = outer
 
     def _fail_all(self, error: Exception, *, arrivals_too: bool) -> None:
         service = self.service
@@ -244,13 +244,6 @@ class Driver:
             for job in self._loader.jobs:
                 service.end(job, make())
             service.commands.clear()
-
-    def _await_news(self) -> None:
-        flight, has_letter = self.service.flight, self.service.mailbox.has_letter
-        if not self._spins:
-            time.sleep(PAUSE)
-        elif flight is not None and flight.lingers:
-            any(has_letter() for _ in range(_LOOKS_PER_POLL))
 
     def _start_thread(self) -> None:
         with self._starting:
@@ -289,21 +282,16 @@ class Driver:
             return 0
 
     def _drive_while_needed(self) -> None:
-        service, self._active_at = self.service, time.perf_counter()
+        """It sleeps between polls. A thread that spins keeps the GIL from those that it has just woken."""
+        service = self.service
         while True:
             with self._driving:
-                if service.arrivals or service.commands:
-                    self._active_at = time.perf_counter()
                 self._advance()
                 self._is_wanted = False
                 if not service.has_work:
                     return
-                is_alert = self._spins and time.perf_counter() - self._active_at < _ALERT
-                if service.flight is not None and service.mailbox.is_mapped and is_alert:
-                    self._await_news()
-                    continue
             if not (service.mailbox.is_mapped and service.flight is None and service.stations.ready):
-                time.sleep(PAUSE)
+                time.sleep(_NAP)
 
     def _take_loaded(self, jobs: list[Job], failure: Exception | None) -> None:
         if failure is None:

@@ -1,4 +1,4 @@
-"""The threads on which host functions run. They are daemons, so a function that never returns holds up no exit."""
+"""Threads for work that may block, such as host functions. They are daemons, so none holds up the exit."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-_MOST_THREADS = 256
 _IDLE_SECONDS = 5.0
 
 
 class Helpers:
-    def __init__(self) -> None:
+    def __init__(self, most_threads: int = 256) -> None:
+        self._most_threads = most_threads
         self._work: deque[Callable[[], None]] = deque()
         self._changed = threading.Condition()
         self._threads = self._idle = 0
@@ -32,8 +32,8 @@ class Helpers:
             return
         if self._idle:
             self._changed.notify()
-        elif self._threads < _MOST_THREADS:
-            threading.Thread(target=self._serve, name="vkasync host call", daemon=True).start()
+        elif self._threads < self._most_threads:
+            threading.Thread(target=self._serve, name="vkasync helper", daemon=True).start()
             self._threads += 1
         else:
             return

@@ -64,11 +64,13 @@ class Service:
 
     def step(self, most_arrivals: int = -1) -> None:
         """Does what can be done without waiting."""
+        # Counted first: whatever was cancelled before one of these was submitted is then among the commands.
+        arrived = len(self.arrivals) if most_arrivals < 0 else most_arrivals
         while self.commands:
             self.commands.popleft()()
         if (flight := self.flight) is not None:
             if self.is_resident:
-                self._admit_arrivals(most_arrivals)
+                self._admit_arrivals(arrived)
                 self._attend(flight)
             if self.mailbox.has_letter() and (
                 not self.roster.maps or flight.station.loaded.program.host_sites
@@ -80,7 +82,7 @@ class Service:
             if self.outcomes:
                 return
         if flight is None or not self.is_resident:
-            self._admit_arrivals(most_arrivals)
+            self._admit_arrivals(arrived)
         self._launch()
 
     def land(self) -> None:
@@ -91,7 +93,7 @@ class Service:
             self._rest()
 
     def _admit_arrivals(self, most: int) -> None:
-        for _ in range(len(self.arrivals) if most < 0 else min(most, len(self.arrivals))):
+        for _ in range(min(most, len(self.arrivals))):
             self.admit(self.arrivals[0])
             self.arrivals.popleft()
 

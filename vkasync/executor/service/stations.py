@@ -65,7 +65,7 @@ class Station:
     def spare(self, count: int) -> bytes:
         """The indices of so many unused contexts."""
         if len(self._spare) < count:
-            self._grow(max(2 * self._capacity, self._capacity + 2 * count))
+            self._grow(max(2 * self._capacity, self._capacity + 5 * count // 2))
         return self._spare[:count].tobytes()
 
     def _grow(self, capacity: int) -> None:

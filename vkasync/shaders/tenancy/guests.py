@@ -3,21 +3,22 @@
 Invariants:
 - A segment of the heap starts with a word for each of its granules. That of a block's first granule names the
   block's tenant while it is in use, and is 0 while it is free. So the host can reclaim what a submission leaves.
-- An account is behind by at most a round of each worker. Its atomics order nothing.
+- An account is behind by at most a round of each worker.
 """
 
 from typing import Any
 
 from vkasync._language import atomic_add, atomic_load, atomic_store
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, lane_sum, linked, sync_lanes, words_at
+from vkasync.compiler.intrinsics import Registers, acquire, lane_sum, linked, release, sync_lanes, words_at
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import Area
-from vkasync.shaders.state import WIDTH, area, uniform
+from vkasync.shaders.state import WIDTH, area, uniform, worker
 from vkasync.shaders.tenancy.layout import ACCOUNTS, CAPPED, NUMBER_SHIFT, TERMS, Term
 
 TENANTS: bool = linked("tenants")  # if not, the program has a dispatch to itself, and uses none of this
 _UNCAPPED = 1 << 30
+_GRANULES_PER_LANE = 64  # that sharing work is expected to take at most
 
 
 class Guest(Registers):
@@ -53,23 +54,36 @@ def is_ours(tenant: u32) -> bool:
     return (tenant ^ guest.tenant) >> NUMBER_SHIFT == 0
 
 
-def _account() -> u32:
-    return (guest.tenant >> NUMBER_SHIFT) % ACCOUNTS * 2
+def _account(tenant: u32) -> u32:
+    return (tenant >> NUMBER_SHIFT) % ACCOUNTS * 2
 
 
 def open_account(cap: u32) -> None:
     if guest.tenant & CAPPED:
         if cpu.lane < 2:
-            atomic_store(ledger(), _account() + cpu.lane, cap >> cpu.lane)
+            atomic_store(ledger(), _account(guest.tenant) + cpu.lane, cap >> cpu.lane)
         sync_lanes()
+        release()  # pairs with the acquire in `may_join`, through this worker's hint
+
+
+def may_join(tenant: u32) -> bool:
+    """All who work for a capped tenant may share at once, going by the same account. So a small cap admits few."""
+    if tenant & CAPPED == 0:
+        return True
+    acquire()
+    sync_lanes()
+    kept = uniform(atomic_load(ledger(), _account(tenant) + 1))
+    return worker.index < kept // (WIDTH * _GRANULES_PER_LANE)
 
 
 def settle_account() -> None:
     guest.room, guest.kept = _UNCAPPED, 0
     if guest.tenant & CAPPED:
         taken = uniform(lane_sum(u32(visit.granules)))
-        guest.room = int(uniform(atomic_add(ledger(), _account(), 0 - taken) if cpu.lane == 0 else 0) - taken)
-        guest.kept = int(uniform(atomic_load(ledger(), _account() + 1)))
+        guest.room = int(
+            uniform(atomic_add(ledger(), _account(guest.tenant), 0 - taken) if cpu.lane == 0 else 0) - taken
+        )
+        guest.kept = int(uniform(atomic_load(ledger(), _account(guest.tenant) + 1)))
         visit.overdrawn |= (int(taken) > 0) & (guest.room < 0)
     visit.granules = 0
 

@@ -17,7 +17,7 @@ from vkasync.shaders.slices import LOOP_BUDGET, meter
 from vkasync.shaders.state import FORKS, STACK_WORDS, WAITS, area, lane, setting, uniform, worker
 from vkasync.shaders.tenancy import entries, outbox
 from vkasync.shaders.tenancy.entries import door
-from vkasync.shaders.tenancy.guests import guest, settle_account, term, visit
+from vkasync.shaders.tenancy.guests import guest, may_join, settle_account, term, visit
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     COUNT_SHIFT,
@@ -84,6 +84,7 @@ def _look_for_work() -> u32:
         tenant, errand, place, cap = entries.read(entry)
     elif FORKS:
         victim, tenant = offers.scout(YOUNG if door.is_mine else OPEN)
+        tenant = tenant if may_join(tenant) else 0
         if tenant != 0 and cpu.lane == 0:
             atomic_add(area(Area.CONTROL), BUSY, 1)
     if tenant == 0:
