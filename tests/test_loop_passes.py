@@ -1,9 +1,12 @@
-"""Loops that are unrolled or run ahead must end where Python's do, whichever round that is."""
+"""The passes over hot loops and flat ranges keep results, faults and fairness."""
 
 import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync._compile import _PORTABLE
+from vkasync.executor.program import BuildOptions, link
+from vkasync.executor.tuning import GPU
 
 
 def collatz_steps(n, limit):
@@ -50,3 +53,107 @@ def test_a_loop_can_end_in_any_round(device):
     with va.Executor(device) as executor:
         for limit in range(len(values)):
             assert executor.run(on_device(values, limit)) == answers(values.tolist(), limit)
+
+
+@va.task
+async def mark(places: va.Array[int], i: int) -> None:
+    marks = va.local(int, 4)
+    marks[places[i]] = 1
+    places[i] = marks[1]
+
+
+@va.task
+async def mark_all(places: va.Array[int]) -> None:
+    await va.each(mark(places, i) for i in range(len(places)))
+
+
+def test_an_interleaved_item_checks_the_index_of_a_local_array():
+    places = np.ones(64, np.int32)
+    places[5] = 1000
+    with va.Executor("simulator", 4, workgroups=1) as executor, pytest.raises(IndexError, match="1000"):
+        executor.run(mark_all(places))
+
+
+@va.task
+async def from_the_end_of_views(values: va.Array[int], lengths: va.Array[int]) -> int:
+    total = 0
+    for i in range(len(lengths)):
+        total += values[: lengths[i]][i - 20] + lengths[i]
+    return total
+
+
+def test_a_negative_index_into_a_changing_view_needs_no_checks():
+    values, lengths = np.arange(40, dtype=np.int32), np.full(32, 40, np.int32)
+    with va.Executor("simulator", 4, checks=False) as executor:
+        assert executor.run(from_the_end_of_views(values, lengths)) == sum(
+            values[i - 20] + 40 for i in range(32)
+        )
+
+
+def counts_up(n, step):
+    i = 0
+    while i < n and i * i != step:
+        i += 1
+    return i
+
+
+def counts_down(n, step):
+    while n > 0:
+        n -= 1
+    return n
+
+
+def skips_some(n, step):
+    for i in range(n):
+        if i == step:
+            continue
+        step += 1
+    return step
+
+
+def may_stand_still(n, step):
+    while n > 0:
+        if n != step:
+            n -= 1
+    return n
+
+
+def may_jump_its_bound(n, step):
+    while step < n:
+        step += 2
+    return step
+
+
+def chases_its_bound(n, step):
+    while step < n:
+        step, n = step + 1, n + 1
+    return step
+
+
+def has_another_reason(n, step):
+    while n > 0 or step > 0:
+        n -= 1
+    return n
+
+
+@pytest.mark.parametrize(
+    ("function", "ends"),
+    [
+        *((each, True) for each in (counts_up, counts_down, skips_some)),
+        *(
+            (each, False)
+            for each in (may_stand_still, may_jump_its_bound, chases_its_bound, has_another_reason)
+        ),
+    ],
+)
+def test_only_items_that_are_sure_to_end_are_drawn_by_ticket(function, ends):
+    @va.task
+    async def item(n: int, step: int) -> int:
+        return function(n, step)
+
+    @va.task
+    async def items(n: int) -> int:
+        return await va.sum(item(n, i) for i in range(n))
+
+    program = link(items, {}, BuildOptions(4, _PORTABLE, GPU, checks=True))
+    assert any(state.is_independent for state in program.states) is ends

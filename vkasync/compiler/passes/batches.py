@@ -192,7 +192,8 @@ class _Batch:
         if isinstance(instr, WrapIndex) and args[0] in early.changing:
             from_end = early.definitions.get(args[1])
             if from_end and from_end.op is Op.ADD and from_end.args[0] is args[0]:
-                early.require(early.compute(Op.LT, Type.BOOL, *from_end.args))
+                guard = early.require(early.compute(Op.LT, Type.BOOL, *from_end.args))
+                self._own_guards = max(self._own_guards, early.stage(guard))
                 return args[0]
         by = args[-1].value if args and isinstance(args[-1], Const) else None
         is_total = (

@@ -13,6 +13,7 @@ from vkasync.compiler.passes.batches import batch_loops
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.interleaving import interleaved
 from vkasync.compiler.passes.machine import TASKS
+from vkasync.compiler.passes.termination import may_not_end
 from vkasync.compiler.passes.unrolling import bodies_in, unroll_short_loops
 from vkasync.compiler.task_ir import Await, Return, TaskCode
 
@@ -42,26 +43,32 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 
 
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
-    may_not_end = True
     for body in list(bodies_in(task.body)):
-        for loop in [each for each in body if isinstance(each, ItemLoop) and _inline(each, calls)]:
-            may_not_end = any(
-                isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(loop.body)
-            )
-            if not may_not_end:
+        for loop in [each for each in body if isinstance(each, ItemLoop)]:
+            is_inlined = _inline(loop, calls)
+            task.is_independent = bool(loop.take) and not task.has_status and _is_independent(loop)
+            if is_inlined and not _has_long_loops(loop.body):
                 task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
-            if loop.take:
+            if is_inlined and loop.take:
                 item, place = [*loop.take, *loop.run], body.index(loop)
                 body[place:place] = interleaved(item, task.parameters[:3], loop.total, loop.span)
     if _reaches_a_subgroup_task(task):
         task.grain = 0
-    items = [callee for callee in task.callees() if callee is not task.combine]
-    statements = [each for code in (task, *items) for each in ir.walk(code.body)]
-    can_wait = may_not_end and any(isinstance(each, Instr) and each.op in ir.ATOMICS for each in statements)
-    awaits_lanes = not all(item.together for item in items) or any(
-        isinstance(each, Await) and not each.children for each in statements
-    )
-    task.is_independent = not (task.has_status or can_wait or awaits_lanes)
+
+
+def _has_long_loops(body: list[Stmt]) -> bool:
+    return any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(body))
+
+
+def _is_independent(loop: ItemLoop) -> bool:
+    """Whether every item ends by itself, and polls for nothing."""
+    item = [*loop.take, *loop.run]
+    awaits = [each for each in ir.walk(item) if isinstance(each, Await)]
+    if not all(len(each.children) == 1 and each.children[0].task.together for each in awaits):
+        return False
+    item += (statement for each in awaits for statement in each.children[0].task.body)
+    has_atomics = any(isinstance(each, Instr) and each.op in ir.ATOMICS for each in ir.walk(item))
+    return not (may_not_end(item) or (has_atomics and _has_long_loops(item)))
 
 
 def _reaches_a_subgroup_task(task: TaskCode) -> bool:

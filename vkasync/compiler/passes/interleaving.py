@@ -77,7 +77,9 @@ class _Weave(Builder):
             return
         fails = any(isinstance(each, Fail) for each in inner)
         self._is_committed |= fails or any(map(self._has_effect, inner))
-        if self._is_committed or any(isinstance(each, Instr) and each.op is Op.LOAD for each in inner):
+        if self._is_committed or any(
+            isinstance(each, Instr) and (each.op is Op.LOAD or each.buffer) for each in inner
+        ):
             self.decide()
         self._may_have_failed |= fails
         for statement in step:

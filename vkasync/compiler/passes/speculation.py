@@ -149,8 +149,10 @@ class Speculation:
 
     def build(self, builder: Builder, give_up: ir.Block, *, vote: bool) -> None:
         """With `vote`, all the lanes give up together."""
-        for _, stage in sorted(self._stages.items()):
-            guards = list(self._fewer(list(stage.guards)))
+        stages = [stage for _, stage in sorted(self._stages.items())]
+        # This may add code to any stage, so it comes before the first is built.
+        fewer = [list(self._fewer(list(stage.guards))) for stage in stages]
+        for stage, guards in zip(stages, fewer, strict=True):
             builder.out += stage.loads + stage.code
             if guards:
                 failed = builder.op(Op.NOT, functools.reduce(functools.partial(builder.op, Op.AND), guards))

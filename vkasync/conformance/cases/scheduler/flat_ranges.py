@@ -14,6 +14,7 @@ from vkasync.conformance.setups import CROWDED, EVERY_SCHEDULE, MANY
 class Form(IntEnum):
     GATHER = auto()
     DIGITS = auto()
+    ENDLESS = auto()
 
 
 @va.task
@@ -36,11 +37,22 @@ async def commonest_digit(source: va.Array[int], index: int) -> int:
     return max(counts[0], counts[1], counts[2], counts[3])
 
 
+@va.task
+async def endless_or_failing(source: va.Array[int], index: int) -> int:
+    rest = source[index]
+    while rest > 0:
+        rest = rest % 5 + 1
+    assert rest == 0
+    return 0
+
+
 @program
 @va.task
 async def flat_sum(form: int, source: va.Array[int], places: va.Array[int]) -> int:
     if form == Form.GATHER:
         return await va.sum(gather(source, places, i) for i in range(len(places)))
+    if form == Form.ENDLESS:
+        return await va.sum(endless_or_failing(source, i) for i in range(len(source)))
     return await va.sum(commonest_digit(source, i) for i in range(len(source)))
 
 
@@ -74,3 +86,10 @@ def an_interleaved_item_reports_its_own_fault(bench: Bench) -> None:
     expect(str(error), "index 77 is out of bounds for axis 0 with size 5", "the message")
     names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
     expect(names[-1], "gather", "the end of the traceback")
+
+
+@case(MANY)
+def endless_items_do_not_hide_a_later_failure(bench: Bench) -> None:
+    source = np.zeros(bench.size(8 * bench.width, 500, 100_000), np.int32)
+    source[:: bench.size(4, 16, 2_000)], source[-1] = 1, -1
+    bench.raises(AssertionError, flat_sum(Form.ENDLESS, source, np.zeros(1, np.int32)))
