@@ -23,7 +23,8 @@ from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, setting, sta
 
 POOLED: Any = linked("pooled")  # the states in which such ranges start
 _NEXT, _END = HEAD - 1 + NEXT, HEAD - 1 + END
-_CHUNKS_AHEAD = 4  # for each worker, of the present size; so they shrink as the pool does
+_CHUNKS_AHEAD = 8  # for each worker, of the present size; so they shrink as the pool does,
+_MOST_SHRINKING = 8  # but by no more than this, as each costs a round
 
 
 class Team(Registers):
@@ -43,7 +44,7 @@ def least_chunk(state: u32) -> u32:
 
 
 def chunk_of(items: u32, least: u32) -> u32:
-    return (items // least // (_CHUNKS_AHEAD * setting(Setting.WORKERS)) + 1) * least
+    return max(items // least // (_CHUNKS_AHEAD * setting(Setting.WORKERS)), 1) * least
 
 
 def form(pool: u32, piece: u32) -> None:
@@ -83,7 +84,7 @@ def carry_on() -> bool:
 def _draw(left: u32, is_member: bool) -> None:
     words, leader = words_of(team.pool), _leader()
     state = words[Head.STATE] & LOW_HALF if is_member else 0
-    size = chunk_of(left, least_chunk(state))
+    size = chunk_of(max(left, words[_END] // _MOST_SHRINKING), least_chunk(state)) if is_member else 0
     first = shuffle(atomic_add(words, _NEXT, size) if cpu.lane == leader else 0, leader)
     if is_member:
         is_dealt, total, inputs = row(state, Row.GRAIN) != 0, row(state, Row.TOTAL_WORDS), cpu.top - 1

@@ -2,6 +2,9 @@
 
 Items are concurrent, so any interleaving is right. Until the first of them has had an effect, a check that fails
 only leaves this loop: the range's own loop then comes to the same item, and reports the fault.
+
+A round of the loop finishes one batch and loads the next. NVIDIA would otherwise move each load down to its use,
+to save registers, and so wait for them one after another.
 """
 
 from __future__ import annotations
@@ -10,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
-from vkasync.compiler.ir import Block, Instr, Loop, Op, Operand, Span, Stmt, Var
+from vkasync.compiler.ir import Block, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.batches import straightened
 from vkasync.compiler.passes.cloning import Cloner, can_clone
@@ -49,7 +52,9 @@ def interleaved(item: list[Stmt], cursor: Sequence[Var], total: list[Var], span:
     for same in zip(*copies, strict=True):
         weave.take([statement for step in same for statement in step])
     weave.decide()
-    weave.done.body.append(Loop([*weave.out, *weave.tallies, ir.copy(position, following)], span))
+    loads, rest, is_loaded = weave.out[: weave.loaded], weave.out[weave.loaded :], Var("loaded", Type.BOOL)
+    taking = [*weave.tallies, ir.copy(position, following), ir.copy(is_loaded, ir.TRUE)]
+    weave.done.body += [ir.copy(is_loaded, ir.FALSE), Loop([ir.If(is_loaded, rest), *loads, *taking], span)]
     return [weave.done]
 
 
@@ -58,11 +63,13 @@ class _Weave(Builder):
         super().__init__(span)
         self.done, self.tallies = Block(), list[Stmt]()
         self.gives_up: Operand = ir.FALSE
+        self.loaded = 0  # statements up to the last that loads or gives up, before any has an effect
         self._total, self._is_committed, self._may_have_failed = total, False, False
 
     def decide(self) -> None:
         with self.when(self.gives_up):
             self.add(ir.Exit(self.done))
+        self.loaded = self.loaded if self.gives_up is ir.FALSE else len(self.out)
         self.gives_up = ir.FALSE
 
     def take(self, step: list[Stmt]) -> None:
@@ -85,6 +92,8 @@ class _Weave(Builder):
         for statement in step:
             is_guard = isinstance(statement, ir.If) and statement.condition is HEALTHY
             self.out += statement.bodies()[0] if is_guard and not self._may_have_failed else [statement]
+        if not self._is_committed and any(isinstance(each, Instr) and each.element for each in inner):
+            self.loaded = len(self.out)
 
     def _has_effect(self, statement: Stmt) -> bool:
         if isinstance(statement, Instr) and statement.op in ir.EFFECTS and statement.buffer is None:
