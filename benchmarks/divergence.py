@@ -59,8 +59,8 @@ def _mix(count: int, rounds: int) -> Workload:
         peer = Peer("vkasync, sorted by kind", lambda cleanup: in_order(np.sort(shuffled)))
         return replace(in_order(shuffled), peers=[peer])
 
-    return Workload("shuffled mix of eight kinds", prepare)
+    return Workload(f"shuffled mix of eight kinds, {rounds:,} turns", prepare)
 
 
 def workloads(*, quick: bool) -> list[Workload]:
-    return [_mix(64, 5) if quick else _mix(1 << 22, 1000)]
+    return [_mix(64, 5)] if quick else [_mix(1 << 22, 1000), _mix(1 << 20, 10_000)]

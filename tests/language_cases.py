@@ -12,7 +12,8 @@ import vkasync as va
 class Cases:
     """Each case takes `one`, which is 1 but not to the compiler, and `a`, which holds 0 to 23."""
 
-    def __init__(self):
+    def __init__(self, **options):
+        self.options = options
         self.tasks, self.errors, self.in_python = [], [], []
 
     def add(self, function, error=None):
@@ -50,7 +51,7 @@ class Cases:
                 inspect.unwrap(self.tasks[which])(1, np.arange(24)).send(None)
         call = self.main(which, 1, np.arange(24, dtype=np.int32))
         if self.errors[which] is None:
-            assert va.run(call) == which
+            assert va.run(call, **self.options) == which
         else:
             with pytest.raises(self.errors[which][0], match=self.errors[which][1]):
-                va.run(call)
+                va.run(call, **self.options)

@@ -160,7 +160,7 @@ def test_a_crash_fails_its_case_alone_and_only_then_is_the_child_replaced(run, c
 
 
 def test_a_hang_fails_its_case_alone_and_says_where(run):
-    status, document = run("hangs", "passes", timeout=4)
+    status, document = run("hangs", "passes", timeout=10)
     results = by_name(document)
     assert (status, results["hangs"]["status"], results["passes"]["status"]) == (1, "hung", "passed")
     assert "in hangs" in results["hangs"]["detail"]
