@@ -6,7 +6,8 @@ from typing import NamedTuple
 import vkasync as va
 from tests.language_cases import Cases
 
-plain, cancelling, escaping = Cases(), Cases(), Cases()
+# Lavapipe takes minutes to compile programs of this size, and the conformance suite covers the drivers.
+plain, cancelling, escaping = (Cases(device="simulator", subgroup_size=4) for _ in range(3))
 
 
 class Colour(enum.Enum):
