@@ -100,7 +100,6 @@ bit_length32 = Primitive(Op.BIT_LENGTH)
 low_word = Primitive(Op.LOW_WORD, Type.U32)
 high_word = Primitive(Op.HIGH_WORD, Type.U32)
 
-raw_abs = Primitive(Op.ABS)
 raw_floor = Primitive(Op.FLOOR)
 raw_trunc = Primitive(Op.TRUNC)
 raw_round = Primitive(Op.ROUND_EVEN)

@@ -30,8 +30,8 @@ from vkasync.shaders.layout import (
     Head,
     Row,
     Setting,
+    granules,
 )
-from vkasync.shaders.promotion import granules
 from vkasync.shaders.state import WIDTH, area, row, setting, uniform
 
 _NEXT, _END, _STRIDE = (HEAD - 1 + word for word in (NEXT, END, STRIDE))

@@ -2,6 +2,8 @@
 
 from enum import IntEnum, auto
 
+from vkasync._types import u32
+
 LINE = 32  # words in a cache line; words that many workers touch get one each
 
 
@@ -79,7 +81,7 @@ DEPOT_CELLS = 16
 LIST_WORDS = 3  # that a lane keeps for a size class
 
 
-def granules(words: int) -> int:
+def granules(words: u32) -> u32:
     return (words + GRANULE - 1) // GRANULE
 
 

@@ -15,7 +15,6 @@ from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
     END,
-    GRANULE,
     HALF,
     HEAD,
     LOW_HALF,
@@ -28,6 +27,7 @@ from vkasync.shaders.layout import (
     Head,
     Row,
     Setting,
+    granules,
 )
 from vkasync.shaders.state import (
     FORKING,
@@ -194,10 +194,6 @@ def _is_piece(frame: Frame) -> bool:
 
 def _child_class(frame: Frame) -> u32:
     return class_of(HEAD + row(frame.state, Row.CHILD_INPUTS))
-
-
-def granules(words: u32) -> u32:
-    return (words + GRANULE - 1) // GRANULE
 
 
 def _place(state: u32, contended: bool) -> u32:
