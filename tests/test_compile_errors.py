@@ -144,6 +144,15 @@ BODIES = [
     ("async with va.TaskGroup() as g: x = $g.spawn(leaf(x)) + 1$", "this is Handle[i32]", "await handle"),
     ("await $va.select(leaf(x), same(a))$", "give both i32 and Array[i32]", "same type"),
     ("try: pass\n$except va.ChannelClosed as e: raise e$", "exception object", "bare `raise`"),
+    ("async with va.TaskGroup() as g: $g.spawn(leaf, x)$", "`spawn`: too many", "group.spawn(f(x))"),
+    ("async with va.TaskGroup() as g: $g.spawn(leaf(x)).result$()", "no attribute `result`", "await handle"),
+    ("$va.Channel[int](1).send()$", "`send`: missing", "it takes (item)"),
+    ("x = $va.local(Point, 2)['x']$[0]", "a string cannot be an index", "a[i].x"),
+    ("x = $Point(x)['x']$", "a string cannot be an index", "a[i].x"),
+    ("x = $va.local(Point, 2).x$[0]", "Array[Point] has no attribute `x`", "a[i].x"),
+    ("v = va.vec3(f)\n$v[0]$ = f", "a tuple cannot be changed", "_replace"),
+    ("v = 0\n$v = va.vec3(f)$", "`v` is given both i32 and vec3", "va.vec3(0)"),
+    ("x = $va.subgroup.reduce_add$(x)", "no attribute `reduce_add`", "inclusive_sum"),
 ]
 SIGNATURES = [
     ("async def main($x$) -> int: return 0", "`x` has no type", "`x: int`"),
@@ -155,6 +164,8 @@ SIGNATURES = [
     ("async def main(x: $np.ndarray$) -> int: return 0", "type ndarray", "va.Array[va.f32]"),
     ("async def main(x: $Tool$) -> int: return 0", "type Tool", "instead of a dataclass"),
     ("async def main(x: $int | None$) -> int: return 0", "type int | None", "-1"),
+    ("async def main(x: $va.Channel$) -> int: return 0", "Channel needs the type", "va.Channel[int]"),
+    ("async def main(x: $va.HostChannel$) -> int: return 0", "type HostChannel", "va.Channel[int]"),
 ]
 SOURCES = [(HEADER + f"{body}\nreturn a".replace("\n", "\n    "), *rest) for body, *rest in BODIES]
 SOURCES += [(f"@va.task\n{signature}", *rest) for signature, *rest in SIGNATURES]
@@ -193,6 +204,22 @@ def test_an_error_in_a_plain_function_names_its_caller(tmp_path):
 def test_the_host_cannot_make_what_tasks_wait_on(make):
     with pytest.raises(TypeError, match="only inside a task"):
         make()
+
+
+@pytest.mark.parametrize("device", ["python", "simulator"])
+@pytest.mark.parametrize(
+    ("annotation", "given", "remedy"),
+    [
+        ("int", 1.0, r"with int\(\)"),
+        ("va.vec2", [1, 2], r"with tuple\(\)"),
+        ("va.Channel[int]", [1], r"; pass an ex\.channel"),
+        ("va.Lock", None, "; run a task that creates it"),
+    ],
+)
+def test_a_wrong_argument_has_a_remedy(annotation, given, remedy, device, tmp_path):
+    source = f"import vkasync as va\n@va.task\nasync def main(x: {annotation}) -> None: pass\n"
+    with pytest.raises(TypeError, match=remedy):
+        va.run(load(source, tmp_path / "given.py")(given), device=device)
 
 
 def test_a_task_without_source_is_refused():

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from vkasync._sync import Channel
 from vkasync._task import Call
 from vkasync._vectors import VECTORS
 from vkasync.compiler.fold import from_bytes, limits, normalise, to_bytes
@@ -46,6 +47,10 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
             raise OverflowError(
                 f"{name} is {shown}, which does not fit in {kind} ({bounds[0]} to {bounds[1]})"
             )
+        if isinstance(value, float):
+            raise TypeError(
+                f"{name} must be {kind}, not float; convert it with int(), or annotate it as float"
+            )
     elif kind is Type.BOOL:
         if isinstance(value, bool):
             return value
@@ -66,7 +71,8 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
         )
     other_struct = kind.cls and hasattr(value, "_fields") and not isinstance(value, kind.cls)
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
-        raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}")
+        remedy = "; convert it with tuple()" if isinstance(value, list) else ""
+        raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}{remedy}")
     labels = getattr(kind.cls, "_fields", range(len(value)))
     for label, item, item_kind in zip(labels, value, kind.items, strict=True):
         yield f"item {label} of {name}", item, item_kind
@@ -103,7 +109,10 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], tran
     if isinstance(kind, TupleType):
         return b"".join([encode(*item, written, transfers) for item in _items(name, value, kind)])
     if isinstance(kind, ReferenceType):
-        raise TypeError(f"{name} is a {kind}, which only a task can create; run a task that calls this one")
+        remedy = "run a task that creates it and calls this one"
+        if kind.cls is Channel:
+            remedy = f"pass an ex.channel(item, capacity) as an argument of its own, or {remedy}"
+        raise TypeError(f"{name} is a {kind}, which {type(value).__name__} cannot stand for; {remedy}")
     flags = [next(written) for _ in parts_of(kind)]
     if isinstance(kind, ArrayType):
         address, shape = transfers.place_of(name, value, kind, written=flags[1])

@@ -108,6 +108,10 @@ def for_array_attribute(name: str) -> str:
     return _ARRAY_ATTRIBUTES.get(name, BY_ELEMENT)
 
 
+def for_field(name: str) -> str:
+    return f"write a[i].{name}: a field is an attribute of one element"
+
+
 def for_name(name: str, known: Iterable[str], otherwise: str) -> str:
     close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], 1, 0.75)
     return f"did you mean `{close[0]}`?" if close else otherwise
@@ -128,6 +132,7 @@ def for_annotation(annotation: object) -> str:
         "tuple": "give each item's type, as in tuple[int, float]; for any length, use va.Array[...]",
         "Callable": "define the task inside a function that takes the callable, and use it as a closure value",
         "complex": _CALLS["builtins"]["complex"],
+        "HostChannel": "annotate it as the tasks see it, as in va.Channel[int]",
         "dict": DICT,
         "set": SET,
     }

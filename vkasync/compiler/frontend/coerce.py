@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vkasync._subgroup import Mask
+from vkasync._vectors import VECTORS
 from vkasync.compiler import ir
 from vkasync.compiler.builder import word_count
 from vkasync.compiler.fold import constant, fits, to_bytes
@@ -135,6 +136,9 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     for kind in (a, b):
         if isinstance(kind, Static) and hasattr(kind.obj, "remedy"):
             return str(kind.obj.remedy)
+    for vector, other in ((a, b), (b, a)):
+        if isinstance(vector, TupleType) and vector.cls in VECTORS.values() and isinstance(other, Type):
+            return f"make the number a vector, as in va.{vector}(0)"
     if NONE in (a, b):
         return "give a value on every path; a number such as -1 can stand for None"
     return "give both the same type"

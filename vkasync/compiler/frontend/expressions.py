@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from vkasync import _sync
-from vkasync._subgroup import Mask
+from vkasync._subgroup import Mask, Subgroup
 from vkasync.compiler.frontend import advice, arrays, references, tuples, variables
 from vkasync.compiler.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.compiler.frontend.coerce import misuse, snapshot
@@ -166,7 +166,10 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
 
 def _attribute_remedy(owner: Value, name: str) -> str:
     if isinstance(owner, Array):
-        return advice.for_array_attribute(name)
+        is_field = name in getattr(getattr(owner.element, "cls", None), "_fields", ())
+        return advice.for_field(name) if is_field else advice.for_array_attribute(name)
+    if isinstance(owner, Static) and isinstance(owner.obj, Subgroup):
+        return f"it has {', '.join(each for each in dir(Subgroup) if not each.startswith('_'))}"
     if isinstance(owner, Static):
         return (
             f"write math.{name}"
@@ -206,6 +209,8 @@ def _subscript(cx: Context, node: ast.Subscript) -> Value:
 
 
 def subscript(cx: Context, container: Value, key: Value) -> Value:
+    if isinstance(container, Array | Tuple) and isinstance(key, Static) and isinstance(key.obj, str):
+        cx.refuse("a string cannot be an index", advice.for_field(key.obj))
     if isinstance(container, Array):
         return arrays.subscript(cx, container, key)
     if isinstance(container, Tuple) and container.cls is Mask:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from vkasync import _language
+from vkasync import _language, _sync
 from vkasync.compiler import source
 from vkasync.compiler.frontend import advice, hints, variables
 from vkasync.compiler.frontend.awaits import Awaitable
@@ -94,7 +94,10 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _usage(function: object, handler: Callable[..., Any]) -> str:
     if function in (_language.each, _language.sum):
         return "; it takes one generator expression, as in (f(i) for i in range(n))"
-    names = _signature(function).parameters if isinstance(function, FunctionType) else ()
+    if function is _sync.TaskGroup.spawn:
+        return "; it takes one call of a task, as in group.spawn(f(x))"
+    parameters = _signature(function).parameters if isinstance(function, FunctionType) else ()
+    names = [name for name in parameters if name != "self"]
     return f"; it takes ({', '.join(names)})" if names and function is not handler else ""
 
 

@@ -101,7 +101,7 @@ def resolve(
         cls: Any = origin or annotation
         if cls in _sync.WITH_ITEMS and not arguments:
             raise BadAnnotation(
-                f"{cls.__name__} needs the type of what it gives, as in va.{cls.__name__}[int]"
+                f"{cls.__name__} needs the type of what it gives", f"write it as in va.{cls.__name__}[int]"
             )
         return ReferenceType(cls, resolve(arguments[0], function, namespace, within) if arguments else NONE)
     if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):

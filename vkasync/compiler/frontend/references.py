@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from vkasync import _sync
 from vkasync.compiler import ir
 from vkasync.compiler.frontend.branches import choose
 from vkasync.compiler.frontend.context import Context, NeedsZeroChecks
@@ -31,4 +32,5 @@ def require_object(cx: Context, reference: Reference) -> None:
 def attribute_remedy(kind: ReferenceType) -> str:
     if kind.is_set:
         return "pick one of its members with an index"
-    return f"its methods are {', '.join(name for name in dir(kind.cls) if not name.startswith('_'))}"
+    methods = f"its methods are {', '.join(name for name in dir(kind.cls) if not name.startswith('_'))}"
+    return f"`await handle` gives the result; {methods}" if kind.cls is _sync.Handle else methods

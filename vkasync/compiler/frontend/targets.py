@@ -44,7 +44,10 @@ def element_place(cx: Context, target: ast.expr) -> Place | None:
         return None
     array, key = cx.evaluate(target.value), cx.evaluate(target.slice)
     if isinstance(array, Tuple):
-        cx.refuse("a tuple cannot be changed", "build a new one, or use va.local(type, size)")
+        remedy = "build a new one, or use va.local(type, size)"
+        if array.cls:
+            remedy = "build a new one with ._replace(field=...); in an array, write `a[i].field = ...`"
+        cx.refuse("a tuple cannot be changed", remedy)
     if not isinstance(array, Array):
         cx.refuse(*misuse(array, "an array"))
     place = Place.of(array, arrays.offset_of_element(cx, array, key))
