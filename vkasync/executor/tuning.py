@@ -15,9 +15,9 @@ class Tuning:
     least_fuel: int = 256  # in a round while work is spreading
     most_fuel: int = 16384
     bulk_fuel: int = 65536  # see `shaders.pacing`
-    picky: int = 2  # how often the lanes that give work up are narrowed to the deeper half
+    narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
     fan_patience: int = 16  # rounds after which a worker takes back the pieces of a range that it fanned out
-    tolerated_waste: int = 4096  # fuel for each lane that may go unused before a round is cut short
+    tolerated_waste: int = 4096  # unused fuel a lane that ends a round; a quarter if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
     relay_legs: int = 16  # in a round, at most
     quantum: int = 64  # rounds between fair turns

@@ -4,8 +4,8 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
-the forks or the turns, also in rotation. Starting old forks costs memory, so while
-tasks are finishing anyway, and many forks wait or memory is short, fair turns come less often.
+the forks or the turns, also in rotation. Starting old forks costs memory, so while tasks are finishing anyway,
+and many forks wait or memory is short, fair turns come less often.
 """
 
 from vkasync._language import static_range
@@ -49,7 +49,7 @@ def is_idle() -> bool:
 
 
 def is_hungry() -> bool:
-    """A worker whose lanes all serve subgroup tasks needs only one such task at a time."""
+    """Not every idle lane is: it may be serving subgroup tasks, or keeping in step with others (see `pacing`)."""
     is_served = (SUBGROUPS and any_lane(not is_idle()) & worker.is_shared) | pacing.spares_idle_lanes()
     return is_idle() & (worker.owed | (not is_served))
 
@@ -96,7 +96,7 @@ def share() -> None:
     giving = (
         FORKS and wanted and not pacing.keeps_its_work() and cpu.state >= FIRST_STATE and has_unstarted(True)
     )
-    if FORKS and TUNING.picky and wanted:
+    if FORKS and TUNING.narrowings and wanted:
         giving = _is_among_the_deepest(giving)
     blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
     for _ in range(TUNING.promotions):
@@ -123,7 +123,7 @@ def _is_among_the_deepest(giving: bool) -> bool:
     """Unless many lanes are idle, only those give whose oldest frames are likely to stand for the most work."""
     if 4 * count_lanes(is_idle()) < WIDTH and not pacing.pace.robbed:
         depth = cpu.top - lane.bottom
-        for _ in static_range(TUNING.picky):
+        for _ in static_range(TUNING.narrowings):
             givers, depths = count_lanes(giving), lane_sum(depth if giving else 0)
             giving &= depth * givers >= depths
     return giving
