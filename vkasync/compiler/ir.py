@@ -320,6 +320,13 @@ def walk(body: list[Stmt]) -> Iterator[Stmt]:
             pending += inner[::-1]
 
 
+def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:
+    """`body`, and every list of statements within it."""
+    yield body
+    for statement in walk(body):
+        yield from statement.bodies()
+
+
 def u32(value: int) -> Const:
     return Const(Type.U32, value)
 

@@ -20,7 +20,7 @@ from vkasync.compiler.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
+from vkasync.compiler.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import offers, pacing, regrouping, teams, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
@@ -33,6 +33,7 @@ from vkasync.shaders.state import (
     STACK_LIMIT,
     TUNING,
     WIDTH,
+    is_idle,
     lane,
     setting,
     uniform,
@@ -42,10 +43,6 @@ from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import outbox
 
 _SLOWER_WITHOUT_ROOM = 256
-
-
-def is_idle() -> bool:
-    return cpu.state | lane.incoming == IDLE
 
 
 def is_hungry() -> bool:

@@ -10,7 +10,7 @@ from vkasync.compiler.intrinsics import Registers, any_lane, linked
 from vkasync.compiler.passes.machine import IDLE, cpu
 from vkasync.shaders import teams
 from vkasync.shaders.promotion import frame_at, has_unstarted
-from vkasync.shaders.state import RANGES, TUNING, lane, worker
+from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
 
 STEP_COST: int = linked("step_cost")  # of all the cases
 _LARGE = 32  # grains for each lane
@@ -37,7 +37,7 @@ def forget() -> None:
 
 def look_at_lanes() -> None:
     if RANGES:
-        is_idle = cpu.state | lane.incoming == IDLE
+        idle = is_idle()
         is_piece = (
             cpu.state != IDLE
             and lane.bottom < cpu.top
@@ -46,7 +46,7 @@ def look_at_lanes() -> None:
         )
         pace.is_ripe = pace.in_bulk
         pace.is_large = any_lane(is_piece and frame_at(lane.bottom).has_more_than(_LARGE))
-        pace.in_bulk = any_lane(is_piece) & (not any_lane(not (is_idle | is_piece)))
+        pace.in_bulk = any_lane(is_piece) & (not any_lane(not (idle | is_piece)))
         pace.ran_ragged &= pace.is_ripe
 
 
@@ -70,7 +70,7 @@ def choose_fuel(is_urgent: bool) -> None:
     least = max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
     worker.fuel = least if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
     if RANGES:
-        pace.ran_ragged = any_lane(cpu.state | lane.incoming == IDLE)
+        pace.ran_ragged = any_lane(is_idle())
         pace.in_bulk &= not is_urgent
         if pace.in_bulk:
             worker.fuel = TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2

@@ -37,6 +37,7 @@ from vkasync.shaders.state import (
     STACK_LIMIT,
     TUNING,
     WIDTH,
+    is_idle,
     lane,
     row,
     set_stack_word,
@@ -136,10 +137,6 @@ def _kind_of(state: u32) -> u32:
     return kind
 
 
-def _is_idle() -> bool:
-    return cpu.state | lane.incoming == IDLE
-
-
 def _hides_work(*, besides_next: bool) -> bool:
     """An idle lane's stack means nothing."""
     return cpu.state >= FIRST_STATE and has_unstarted(besides_next)
@@ -235,9 +232,9 @@ def _expose_one() -> None:
 
 def _fill_lanes(kind: u32, kept: u32) -> u32:
     """Gives tasks of that kind to the idle lanes but `kept`, and says how many."""
-    idle, order = count_lanes(_is_idle()), rank_among(_is_idle())
+    idle, order = count_lanes(is_idle()), rank_among(is_idle())
     taken, head = min(idle - min(kept, idle), uniform(shuffle(shelf.length, kind))), shuffle(shelf.head, kind)
-    if _is_idle() and order < taken:
+    if is_idle() and order < taken:
         _take(kind, head + order)
     if cpu.lane == kind:
         shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken

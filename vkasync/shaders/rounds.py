@@ -17,7 +17,7 @@ from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.pacing import STEP_COST, pace
 from vkasync.shaders.promotion import can_leave_whole, leave_whole
-from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, lane, worker
+from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
 from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
@@ -100,7 +100,7 @@ def _vacate() -> bool:
 
 
 def has_work() -> bool:
-    return any_lane(not balance.is_idle()) | (balance.queued() | regrouping.handle() != 0) | worker.offering
+    return any_lane(not is_idle()) | (balance.queued() | regrouping.handle() != 0) | worker.offering
 
 
 def _schedule_alone() -> None:

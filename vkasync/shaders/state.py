@@ -4,7 +4,7 @@ from typing import Any
 
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import Registers, linked, parameter, shuffle, words_at
-from vkasync.compiler.passes.machine import cpu
+from vkasync.compiler.passes.machine import IDLE, cpu
 from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
 
 WIDTH: int = linked("width")
@@ -56,6 +56,10 @@ class Worker(Registers):
 
 lane = Lane("lane")
 worker = Worker("worker")
+
+
+def is_idle() -> bool:
+    return cpu.state | lane.incoming == IDLE
 
 
 def area(which: u32) -> Any:

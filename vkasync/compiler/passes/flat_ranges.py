@@ -14,7 +14,7 @@ from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.interleaving import interleaved
 from vkasync.compiler.passes.machine import TASKS
 from vkasync.compiler.passes.termination import may_not_end
-from vkasync.compiler.passes.unrolling import bodies_in, unroll_short_loops
+from vkasync.compiler.passes.unrolling import unroll_short_loops
 from vkasync.compiler.task_ir import Await, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
@@ -43,7 +43,7 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 
 
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
-    for body in list(bodies_in(task.body)):
+    for body in list(ir.bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
             is_inlined = _inline(loop, calls)
             task.is_independent = bool(loop.take) and not task.has_status and _is_independent(loop)
@@ -93,7 +93,7 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
         builder.assign(cloner.variable(parameter), argument)
     builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
     block.body = cloner.body(child.task.body)
-    for body in list(bodies_in(block.body)):
+    for body in list(ir.bodies_in(block.body)):
         for index, statement in enumerate(body):
             if isinstance(statement, Return):
                 values = [

@@ -33,6 +33,14 @@ def falls_through(body: list[Stmt]) -> bool:
     return not isinstance(last, Exit | ir.Break | Return)
 
 
+def always_leaves(branch: list[Stmt], loop: Loop) -> bool:
+    """True only if `branch`, which is inside `loop`, certainly ends it."""
+    if falls_through(branch):
+        return False
+    jumps = {each.block for each in ir.walk(branch) if isinstance(each, Exit)}
+    return jumps.isdisjoint(ir.walk(loop.body))
+
+
 def structure(body: list[Stmt]) -> list[Stmt]:
     return _Structurer().statements(body, _Place())[0]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from vkasync.compiler import ir
-from vkasync.compiler.ir import Block, Const, Instr, Loop, Op, Operand, Stmt, Var
+from vkasync.compiler.ir import Const, Instr, Loop, Op, Operand, Stmt, Var
 from vkasync.compiler.passes.batches import straightened
-from vkasync.compiler.passes.structure import falls_through
+from vkasync.compiler.passes.structure import always_leaves
 
 _Count = tuple[Operand, int]  # a value at the start of the round, and what has been added to it
 _Bound = tuple[Operand, int]  # a counter that is within its bound, and the step that takes it there
@@ -19,9 +19,8 @@ def may_not_end(body: list[Stmt]) -> bool:
 
 class _Round:
     def __init__(self, loop: Loop) -> None:
-        inner = list(ir.walk(loop.body))
-        self._own_blocks = {each for each in inner if isinstance(each, Block)}
-        self._changing = {variable for each in inner for variable in each.writes()}
+        self._loop = loop
+        self._changing = {variable for each in ir.walk(loop.body) for variable in each.writes()}
         self._counts: dict[Operand, _Count | None] = {}
         self._implied: dict[Operand, set[_Bound]] = {}  # by a bool that is true
         self._held: set[_Bound] = set()  # in a round that does not leave
@@ -37,7 +36,7 @@ class _Round:
         for statement in straightened(body):
             if isinstance(statement, Instr) and statement.target:
                 self._set(statement.target, self._sum(statement), self._bounds(statement))
-            elif isinstance(statement, ir.If) and self._leaves(statement.otherwise):
+            elif isinstance(statement, ir.If) and always_leaves(statement.otherwise, self._loop):
                 self._held |= self._implied.get(statement.condition, set())
                 self._follow(statement.then)
             else:
@@ -75,7 +74,3 @@ class _Round:
             for counter, bound, step in pairs
             if counter and bound and bound[0] not in self._changing
         }
-
-    def _leaves(self, branch: list[Stmt]) -> bool:
-        jumps = (each.block for each in ir.walk(branch) if isinstance(each, ir.Exit))
-        return not falls_through(branch) and self._own_blocks.isdisjoint(jumps)

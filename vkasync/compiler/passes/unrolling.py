@@ -7,7 +7,7 @@ with no branch, and keeps the outcome if none of them would have left; otherwise
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vkasync.compiler import ir
@@ -18,7 +18,7 @@ from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.batches import straightened
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.liveness import Liveness
-from vkasync.compiler.passes.structure import falls_through
+from vkasync.compiler.passes.structure import always_leaves, falls_through
 from vkasync.compiler.task_ir import Register, TaskCode
 
 _MOST_FUEL = 96  # of all the copies together
@@ -39,7 +39,7 @@ def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
     for task in tasks:
         found = [
             (body, each)
-            for body in bodies_in(task.body)
+            for body in ir.bodies_in(task.body)
             for each in body
             if isinstance(each, Loop) and _is_short(each)
         ]
@@ -57,12 +57,6 @@ def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
                     loop,
                     [each for each in inside if each in at_head[loop] or inside[each] < everywhere[each]],
                 )
-
-
-def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:
-    yield body
-    for statement in ir.walk(body):
-        yield from statement.bodies()
 
 
 def _is_short(loop: Loop) -> bool:
@@ -107,7 +101,7 @@ class _RoundsAhead(Builder):
         super().__init__(loop.span)
         self.values: dict[Operand, Operand] = {each: each for each in carried}
         self.goes_on: Operand = ir.TRUE
-        self._own_blocks = {each for each in ir.walk(loop.body) if isinstance(each, Block)}
+        self._loop = loop
 
     def compute(self, body: list[Stmt]) -> None:
         for statement in straightened(body):
@@ -120,10 +114,10 @@ class _RoundsAhead(Builder):
                 raise _Impure
 
     def _branch(self, branch: ir.If, condition: Operand) -> None:
-        if self._leaves(branch.otherwise):
+        if always_leaves(branch.otherwise, self._loop):
             self.goes_on = self.op(Op.AND, self.goes_on, condition)
             self.compute(branch.then)
-        elif self._leaves(branch.then):
+        elif always_leaves(branch.then, self._loop):
             self.goes_on = self.op(Op.AND, self.goes_on, self.op(Op.NOT, condition))
             self.compute(branch.otherwise)
         else:
@@ -141,10 +135,6 @@ class _RoundsAhead(Builder):
         if if_false is condition:  # as `and` leaves it
             return self.op(Op.AND, condition, if_true)
         return if_true if if_true is if_false else self.select(condition, if_true, if_false)
-
-    def _leaves(self, branch: list[Stmt]) -> bool:
-        jumps = (each.block for each in ir.walk(branch) if isinstance(each, ir.Exit))
-        return not falls_through(branch) and self._own_blocks.isdisjoint(jumps)
 
 
 def _is_total(instr: Instr) -> bool:
