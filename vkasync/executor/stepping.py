@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from vkasync.shaders import layout, regrouping
 
 MOST_STEPS_PER_CHECK = 4
 _FEWEST_KINDS, _MOST_KINDS = 3, 16
+_WAIT_ARGUMENTS = 4  # see `sync.napping`
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
 
 
@@ -73,6 +75,10 @@ def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
     return [costly[first::_MOST_KINDS] for first in range(min(len(costly), _MOST_KINDS))]
 
 
+def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
+    return tuple(start.number for task, start in machines.starts.items() if task.may_nap)
+
+
 def stepping_links(
     machines: StateMachines, limit: int, width: int, *, forks: bool
 ) -> tuple[dict[str, object], int]:
@@ -80,6 +86,8 @@ def stepping_links(
     stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if forks else []
     links: dict[str, object] = {
         "stretches": stretches,
+        "lone_waits": _lone_waits(machines),
+        "wait_arguments": tuple(machines.stack.registers[:_WAIT_ARGUMENTS]),
         "kinds": tuple(tuple(label for case in kind for label in case.labels) for kind in kinds),
         **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
     }
@@ -91,7 +99,7 @@ def _generated_code(
     machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]]
 ) -> dict[str, list[Stmt]]:
     stack, builder = machines.stack, Builder()
-    code: dict[str, list[Stmt]] = {"load_registers": [], "store_registers": [], "step": []}
+    code: dict[str, list[Stmt]] = defaultdict(list)
     with builder.into(code["load_registers"]):
         stack.set_registers(builder, stack.read(builder, 0, len(stack.registers)))
     with builder.into(code["store_registers"]):
@@ -99,10 +107,10 @@ def _generated_code(
     for number, kind in enumerate(kinds):
         for case in kind:
             case.body[:] = [ir.If(_OPEN, [ir.copy(_KIND, ir.u32(number)), *case.body])]
-    with builder.into(code["step"]):
-        # Starts first, then resumptions: a lane gets through a call and a return in one pass over the cases.
-        for starting in (True, False):
-            _switch(builder, [case for case in machines.cases if case.starts_task == starting], limit)
+    with builder.into(code["start_tasks"]):
+        _switch(builder, [case for case in machines.cases if case.starts_task], limit)
+    with builder.into(code["resume_tasks"]):
+        _switch(builder, [case for case in machines.cases if not case.starts_task], limit)
         if kinds:
             builder.assign(_OPEN, builder.op(Op.NOT, _CLOSING))
     return code
@@ -124,6 +132,8 @@ def loop_budget(
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_round += 2 * regrouping.SLOT_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
     per_step = 1 + sum(case.turns for case in machines.cases)
+    if _lone_waits(machines):
+        per_step += layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS
     if (lockstep := machines.lockstep).cases:
         per_step += lockstep.turns + 2 * (2 + lockstep.spill.length + lockstep.scratch.length // width)
         per_round += layout.DEPOT_CELLS

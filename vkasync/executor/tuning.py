@@ -19,6 +19,7 @@ class Tuning:
     fan_patience: int = 16  # rounds after which a worker takes back the pieces of a range that it fanned out
     tolerated_waste: int = 4096  # unused fuel a lane that ends a round; a quarter if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
+    barges: bool = False
     relay_legs: int = 16  # in a round, at most
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round

@@ -18,12 +18,15 @@ from vkasync.shaders.fanning import fan
 from vkasync.shaders.pacing import STEP_COST, pace
 from vkasync.shaders.promotion import can_leave_whole, leave_whole
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
+from vkasync.shaders.sync import napping
 from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
+# That has two halves, so that a lane gets through a call and a return in one pass over the cases.
 load_registers: Any = linked("load_registers")
 store_registers: Any = linked("store_registers")
-step: Any = linked("step")
+start_tasks: Any = linked("start_tasks")
+resume_tasks: Any = linked("resume_tasks")
 STEPS_PER_CHECK: int = linked("steps_per_check")
 
 
@@ -148,9 +151,12 @@ def _run_tasks() -> u32:
     patience, shared = int(started) * (TUNING.tolerated_waste // 4 if WAITS else TUNING.tolerated_waste), 0
     has_served = False
     subgroups.begin_round()
+    napping.begin_leg()
     while True:
         for _ in range(STEPS_PER_CHECK):
-            step()
+            start_tasks()
+            napping.try_nap()
+            resume_tasks()
         if subgroups.SUBGROUPS and pacing.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
             break
@@ -165,6 +171,7 @@ def _run_tasks() -> u32:
             break
     regrouping.note_cost(steps)
     subgroups.end_round()
+    napping.end_leg()
     if subgroups.SUBGROUPS:
         pace.has_paused &= not has_served
         worker.is_shared = not any_lane(4 * (worker.fuel - cpu.fuel - shared) >= shared)

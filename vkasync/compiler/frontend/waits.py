@@ -16,7 +16,7 @@ from vkasync.compiler.frontend.local_arrays import take_block
 from vkasync.compiler.frontend.types import NONE, Static, ValueType, parts_of
 from vkasync.compiler.frontend.values import Scalar, Tuple, Value, assemble, operands_of
 from vkasync.compiler.ir import Op, Operand
-from vkasync.compiler.task_ir import CANCELLED, CLOSED, WaitSite
+from vkasync.compiler.task_ir import CANCELLED, CLOSED, Await, WaitSite
 
 
 def as_words(cx: Context, values: Sequence[Operand]) -> Tuple:
@@ -61,12 +61,17 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
         sync.waiting.wait,
         record,
         first,
+        site,
         len(cases),
         granules,
         scope or ir.u32(0),
-        site,
         from_host(cx, uses),
     )
+    if uses.is_lone_transfer() and cases[0].kind == "RECEIVE":
+        call = next(each for each in reversed(cx.out) if isinstance(each, Await))
+        call.children[0].task.may_nap = True
+        node = cx.op(Op.ADD, record, 1)  # again, so that no frame holds it
+        return runtime_word(cx, sync.waiting.lone_status, record), [node], node
     status, winner = operands_of(outcome)
     return status, nodes, winner
 

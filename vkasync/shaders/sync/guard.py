@@ -1,9 +1,13 @@
 """Exclusive access to a port, with no waiting: a task that keeps finding the guard taken parks until its turn.
 
 Invariants:
-- GUARD is FREE, HELD, or the record of the newest task to queue, whose LINK leads to the one before.
-- GUARD may instead be DOZING with a record. Then it is free, the port is open and empty, and that task is its one
-  waiter, though in no list. Whoever replaces this value either wakes the task or puts it in the list.
+- A taken GUARD is HELD, or the record of the newest task to queue, whose LINK leads to the one before.
+- One that is not taken is greater than those, so one atomic minimum takes it whatever it says:
+  - FREE says nothing of the port.
+  - EMPTY says that the port is open, and has no item and no waiter.
+  - DOZING with a record says the same, but for one receiver that is in no list. Whoever replaces this value
+    either wakes the task or puts it in the list.
+- Every change of GUARD is a read-modify-write, so an acquire pairs with all earlier releases.
 - The holder takes all that have queued as one batch, keeps the rest of it in GUARD_QUEUE, and finishes a batch
   before it takes the next. So nobody starves.
 - A task swaps itself into GUARD, and only then writes its LINK. A holder that gets there first does not wait:
@@ -11,13 +15,13 @@ Invariants:
 - The holder may suspend. Guards are taken in order of handles, or from a scope down to those within it.
 """
 
-from vkasync._language import atomic_cas, atomic_exchange, atomic_load
+from vkasync._language import atomic_cas, atomic_exchange, atomic_min
 from vkasync._task import task
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import acquire, atomic_add_release, release
 from vkasync.shaders.heap import allocate_local, release_local, words_of
 from vkasync.shaders.layout import GRANULE
-from vkasync.shaders.sync.layout import DOZING, FREE, HELD, Port, Record
+from vkasync.shaders.sync.layout import EMPTY, FREE, HELD, Port, Record
 from vkasync.shaders.sync.parking import notify, park
 from vkasync.shaders.sync.wait_list import append
 
@@ -25,32 +29,34 @@ _TRIES = 4
 _YOURS = 1 << 31
 
 
-def try_lock(port: u32) -> bool:
-    taken = atomic_cas(words_of(port), Port.GUARD, FREE, HELD) == FREE
-    if taken:
-        acquire()  # pairs with the release in `unlock`
-    return taken
+def _lower(port: u32, to: u32) -> u32:
+    """Gives what GUARD was."""
+    before: u32 = atomic_min(words_of(port), Port.GUARD, to)
+    if before > to:
+        acquire()  # pairs with the release in `unlock`, `lie_down` or `napping`
+    return before
 
 
-def take_dozer(port: u32, leaving: u32) -> u32:
-    """Gives the record of the task that dozes on the port, or 0. If there is one, GUARD becomes `leaving`."""
-    guard: u32 = atomic_load(words_of(port), Port.GUARD)
-    if guard & DOZING == 0 or atomic_cas(words_of(port), Port.GUARD, guard, leaving) != guard:
-        return 0
-    acquire()  # pairs with the release in `lie_down`, which this swap passes on to the next holder
-    return guard ^ DOZING
+def take_dozer(port: u32) -> u32:
+    """Gives what GUARD was. If that is above EMPTY, the caller must wake its `dozer`."""
+    return _lower(port, u32(EMPTY))
+
+
+def dozer(guard: u32) -> u32:
+    return guard % HELD
 
 
 async def lock(port: u32) -> None:
-    if not try_lock(port):
-        await _queue_for(port)
+    before = _lower(port, u32(HELD))
+    if (before <= HELD) | (before > EMPTY):
+        await _finish_locking(port, before)
 
 
-async def unlock(port: u32) -> None:
+async def unlock(port: u32, is_empty: bool = False) -> None:
     words = words_of(port)
     if words[Port.GUARD_QUEUE] == 0:
-        release()  # pairs with the acquire in `try_lock`, or the second in `_queue_for`
-        if atomic_cas(words, Port.GUARD, HELD, FREE) == HELD:
+        release()  # pairs with the acquire in `_lower`, or the second in `_finish_locking`
+        if atomic_cas(words, Port.GUARD, HELD, u32(EMPTY) if is_empty else FREE) == HELD:
             return
     await _hand_over(port)
 
@@ -60,36 +66,44 @@ async def _one_step() -> None:
     pass
 
 
-async def try_for_a_while(port: u32) -> bool:
+async def _tries(port: u32) -> u32:
     """Parking costs far more than a few tries, and a holder in this subgroup is done by the next step."""
     for _ in range(_TRIES):
-        if try_lock(port):
-            return True
+        if (before := _lower(port, u32(HELD))) > HELD:
+            return before
         await _one_step()
-    return False
+    return HELD
+
+
+async def try_for_a_while(signal: u32) -> bool:
+    return await _tries(signal) > HELD
+
+
+def _enlist_dozer(port: u32, guard: u32) -> None:
+    if guard > EMPTY:
+        append(port, dozer(guard) + 1)
 
 
 @task
-async def _queue_for(port: u32) -> None:
-    if (dozer := take_dozer(port, HELD)) != 0:
-        append(port, dozer + 1)
-        return
-    if await try_for_a_while(port):
+async def _finish_locking(port: u32, before: u32) -> None:
+    if before <= HELD:
+        before = await _tries(port)
+    if before > HELD:
+        _enlist_dozer(port, before)
         return
     record = await allocate_local(GRANULE)
     words = words_of(record)
     words[Record.BED], words[Record.LINK] = 0, 0
     release()  # pairs with the acquire in `_hand_over`
-    before: u32 = atomic_exchange(words_of(port), Port.GUARD, record)
-    was_free = before == FREE or before & DOZING != 0
+    before = atomic_exchange(words_of(port), Port.GUARD, record)
+    was_free = before > HELD
     if atomic_add_release(words, Record.LINK, HELD if was_free else before) == _YOURS:
         acquire()  # pairs with the same add in `_hand_over`
         _keep_queue(port, before)
     else:
         if was_free:  # it holds the guard but stands in the queue too, so it serves the queue
-            acquire()  # pairs with the release in `unlock` or `lie_down`
-            if before != FREE:
-                append(port, (before ^ DOZING) + 1)
+            acquire()  # as in `_lower`
+            _enlist_dozer(port, before)
             await _hand_over(port)
         await park(record)
     release_local(record, GRANULE)

@@ -27,8 +27,11 @@ class Port(FromZero):
     SIZE_CLASS = auto()  # of the block that starts with this port
 
 
-FREE, HELD = 0, 1  # in GUARD; no record has the handle 1
-DOZING = 1 << 30  # with a record's handle
+# The values of GUARD, in an order on which `guard` relies. Every handle is less than HELD.
+HELD = 1 << 29
+FREE = HELD + 1
+EMPTY = DOZING = 1 << 30  # the latter with a record's handle,
+NAPPING = HELD  # and perhaps with this
 BUFFER = len(Port)
 SIGNAL_GRANULES = granules(BUFFER)
 

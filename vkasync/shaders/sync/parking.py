@@ -28,19 +28,22 @@ class Outbox(Registers):
     first: u32
     last: u32
     length: u32
+    napper_fuel: int  # if the last is a napper, what waking it took from the lane's fuel; else -1
 
 
 outbox = Outbox("outbox")
 
 
-def make_ready(task: u32) -> None:
+def make_ready(task: u32, is_napper: bool = False) -> None:
     if outbox.length == 0:
         outbox.first = task
     else:
         words_of(outbox.last)[Head.OLDER] = task
     outbox.last = task
     outbox.length += 1
-    cpu.fuel = min(cpu.fuel, _FUEL_AFTER_WAKING)
+    taken = max(cpu.fuel - _FUEL_AFTER_WAKING, 0)
+    cpu.fuel -= taken
+    outbox.napper_fuel = taken if is_napper else -1
 
 
 async def park(record: u32) -> None:

@@ -18,7 +18,7 @@ from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
 from vkasync.shaders.sync.guard import lock, try_for_a_while, unlock
-from vkasync.shaders.sync.layout import SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
+from vkasync.shaders.sync.layout import EMPTY, FREE, SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
 from vkasync.shaders.sync.parking import notify
 
 _FAN_OUT = 8
@@ -32,6 +32,7 @@ def initialise(port: u32, capacity: u32, count: u32, item_words: u32) -> None:
     words = words_of(port)
     for field in range(u32(Port.CAPACITY)):
         words[field] = count if field == Port.COUNT else 0
+    words[Port.GUARD] = u32(EMPTY) if count == 0 else FREE
     words[Port.CAPACITY], words[Port.ITEM_WORDS] = capacity, item_words
 
 

@@ -13,9 +13,10 @@ from vkasync._task import task
 from vkasync._types import Const, u32
 from vkasync.compiler.task_ir import CANCELLED, CLOSED
 from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync import exchange, ports, wait_list
-from vkasync.shaders.sync.guard import lock, take_dozer, unlock
-from vkasync.shaders.sync.layout import FREE, ITEM, WAS_CLOSED, Kind, Node, Port, Record
+from vkasync.shaders.sync.guard import dozer, lock, take_dozer, unlock
+from vkasync.shaders.sync.layout import EMPTY, ITEM, NAPPING, WAS_CLOSED, Kind, Node, Port, Record
 from vkasync.shaders.sync.parking import make_ready, notify, park_visibly
 
 
@@ -27,6 +28,9 @@ class Uses(NamedTuple):
     barrier: bool
     signals: bool
     scope: bool
+
+    def is_lone_transfer(self) -> bool:
+        return self.transfers and not (self.several or self.scope)
 
 
 class Operation(NamedTuple):
@@ -47,13 +51,22 @@ def item_word(node: u32, index: u32) -> u32:
 
 def hand_to_dozer(port: u32, item: Any) -> bool:
     """The short way to send. It needs no release: the receiver is in this lane's outbox now."""
-    record = take_dozer(port, FREE)
-    if record != 0:
+    guard = take_dozer(port)
+    if guard > EMPTY:
+        words = words_of(dozer(guard))
+        sleeper = words[Record.BED]
         for index, word in enumerate(item):
-            words_of(record + 1)[ITEM + index] = word
-        words_of(record)[Record.CLAIM] = record + 1
-        make_ready(words_of(record)[Record.BED])
-    return record != 0
+            words[GRANULE + ITEM + index] = word
+        words[Record.CLAIM] = dozer(guard) + 1
+        make_ready(sleeper, guard & NAPPING != 0)
+    return guard > EMPTY
+
+
+def lone_status(record: u32) -> u32:
+    """For the caller of a `wait` that a nap may have stood in for."""
+    words = words_of(record)
+    words[Record.MARK] = 0
+    return CLOSED if words[Record.CLAIM] & WAS_CLOSED else 0
 
 
 def _is_signal(node: u32, uses: Uses) -> bool:
@@ -80,6 +93,11 @@ def _attempt(node: u32, first: Operation, uses: Uses) -> u32:
     return exchange.transfer(port, node, kind == Kind.SEND)
 
 
+async def _let_go(port: u32) -> None:
+    words = words_of(port)
+    await unlock(port, words[Port.COUNT] | words[Port.WAITING] | words[Port.CLOSED] == 0)
+
+
 async def _guards(record: u32, count: u32, stride: u32, first: Operation, uses: Uses, action: Any) -> None:
     if uses.several:
         port = u32(0)
@@ -91,11 +109,12 @@ async def _guards(record: u32, count: u32, stride: u32, first: Operation, uses: 
 
 @task
 async def wait(
-    record: u32, first: Operation, cases: u32, granules: u32, scope: u32, site: u32, uses: Const[Uses]
+    record: u32, first: Operation, site: u32, cases: u32, granules: u32, scope: u32, uses: Const[Uses]
 ) -> tuple[u32, u32]:
     """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node.
 
-    `first` repeats the first node, which saves reading it back where it is the only one.
+    `first` repeats the first node, which saves reading it back where it is the only one. `napping` relies on the
+    order of the parameters up to `site`.
     """
     count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
     scope_node, nodes = record + 1 + count * stride, count + u32(uses.scope)
@@ -105,7 +124,7 @@ async def wait(
     if outcome == 0:
         words = words_of(record)
         words[Record.CLAIM], words[Record.SITE] = 0, site
-        if uses.transfers and not (uses.several or uses.scope) and _would_wait_alone(first):
+        if uses.is_lone_transfer() and _would_wait_alone(first):
             await park_visibly(record, dozes=True)
             if (outcome := words[Record.CLAIM]) != 0:
                 return CLOSED if outcome & WAS_CLOSED else 0, record + 1
@@ -114,10 +133,12 @@ async def wait(
             set_case(record, scope_node, Kind.WATCH, scope, ())
         for index in range(nodes):
             await _enlist(record + 1 + index * stride, first, uses)
-    await _guards(record, count, stride, first, uses, unlock)
+    await _guards(record, count, stride, first, uses, _let_go)
 
     if outcome == 0:
         outcome = await _sleep(record, nodes, stride, uses)
+    elif uses.is_lone_transfer():
+        words_of(record)[Record.CLAIM] = outcome
     winner = outcome & ~u32(WAS_CLOSED)
     if uses.scope and winner == scope_node:
         return CANCELLED, 0
