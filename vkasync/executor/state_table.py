@@ -6,8 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vkasync.compiler.ir import Buffer, Type
 from vkasync.compiler.passes.machine import State
 from vkasync.shaders.layout import GRANULE, HEAD, MOST_WHOLE_WORDS, ROW, Row, granules, offset_in_task
+
+_MOST_POOL_WORDS = 128  # in shared memory
 
 
 def _later(state: State) -> list[State]:
@@ -37,11 +40,15 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
 
 def state_links(states: Sequence[State]) -> dict[str, object]:
     """What the scheduler knows of the states without reading the table."""
+    pooled = {
+        start.number: start.inputs
+        for each in states
+        if each.is_independent and (start := each.range_start) and start.inputs < _MOST_POOL_WORDS
+    }
     return {
         "forking": tuple(each.number for each in states if each.combine or each.next_in_join),
-        "pooled": tuple(
-            {each.range_start.number: None for each in states if each.range_start and each.is_independent}
-        ),
+        "pooled": tuple(pooled),
+        "pool_notes": Buffer("pool_notes", Type.U32, 1 + max(pooled.values(), default=0), shared=True),
         "in_ranges": tuple(each.number for each in states if each.combine),
     }
 

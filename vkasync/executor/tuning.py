@@ -26,7 +26,8 @@ class Tuning:
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
-    patience: int = 1 << 20
+    idle_looks: int = 8  # for a victim, in a round
+    patience: int = 1 << 19  # rounds for which an idle worker stays
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 
@@ -41,6 +42,7 @@ _CPU = replace(
     fan_patience=2,
     quantum=32,
     workers_per_unit=1,
+    idle_looks=1,
     patience=2000,
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,

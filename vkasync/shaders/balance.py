@@ -41,6 +41,7 @@ from vkasync.shaders.state import (
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import outbox
+from vkasync.shaders.tenancy.guests import TENANTS
 
 _SLOWER_WITHOUT_ROOM = 256
 
@@ -70,7 +71,7 @@ def _may_offer() -> bool:
 
 
 def count_towards_fair_turn() -> None:
-    if teams.exists() and queued() == 0 and not worker.offering:
+    if teams.exists() and not worker.offering:
         return  # nothing else is here to starve
     worker.since_fair_turn += 1
     backlog = min(1 + forks.length() // 64, 64)
@@ -175,7 +176,11 @@ def _steal() -> None:
     idle = count_lanes(is_hungry())
     if idle == 0 or (2 * idle < WIDTH and not worker.offering):
         return
-    victim = worker.index if worker.offering else offers.find_victim()
+    victim = (
+        worker.index
+        if worker.offering
+        else offers.find_victim(idle == WIDTH and regrouping.handle() == 0 and not TENANTS)
+    )
     if victim == offers.NOBODY:
         return
     meant_for_workers = RANGES and offers.peek(victim) & offers.ALONE != 0
@@ -214,7 +219,7 @@ def _start(task: u32) -> None:
 
 def fan_out() -> None:
     if RANGES and fan.task != 0:
-        _start(spread(not any_lane(not is_idle())))
+        _start(spread((not any_lane(not is_idle())) & (queued() | regrouping.handle() == 0)))
 
 
 def offer() -> bool:

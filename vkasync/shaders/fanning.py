@@ -106,7 +106,7 @@ def spread(is_vacant: bool) -> u32:
         task, end, fan.unanswered = uniform(piece), first + share, 0
         own = task if cpu.lane == 0 else 0
     if state in teams.POOLED and pool != 0 and is_vacant:
-        teams.form(pool, own)
+        teams.form(pool, state)
     return own
 
 

@@ -21,7 +21,7 @@ from vkasync.compiler.intrinsics import (
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Area, Head, Setting
-from vkasync.shaders.state import FORKS, WIDTH, area, lane, next_random, setting, uniform, worker
+from vkasync.shaders.state import FORKS, TUNING, WIDTH, area, lane, next_random, setting, uniform, worker
 from vkasync.shaders.tenancy.guests import TENANTS, guest, is_ours, visit
 
 NOBODY = 0xFFFFFFFF
@@ -53,12 +53,18 @@ def stop_advertising() -> None:
         atomic_store(area(Area.HINTS), worker.index, 0)
 
 
-def find_victim() -> u32:
-    """A worker that may have an offer for this one, or NOBODY."""
+def find_victim(is_idle: bool) -> u32:
+    """A worker that may have an offer for this one, or NOBODY.
+
+    An idle worker looks several times: its empty rounds would slow the busy workers on its multiprocessor.
+    """
     if TENANTS and guest.lead != 0:
         lead, guest.lead = guest.lead, 0
         return lead - 1
-    return scout(0)[0]
+    for _ in range(u32(TUNING.idle_looks) if is_idle else 1):
+        if (victim := scout(0)[0]) != NOBODY:
+            return victim
+    return NOBODY
 
 
 def scout(welcome: u32) -> tuple[u32, u32]:

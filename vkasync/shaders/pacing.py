@@ -3,12 +3,11 @@
 A worker is *in bulk* when each busy lane is in a piece of a range that has been fanned out. Cutting such pieces
 further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest rounds,
 and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
-Those of a team (see `teams`) never do.
 """
 
 from vkasync.compiler.intrinsics import Registers, any_lane, linked
 from vkasync.compiler.passes.machine import IDLE, cpu
-from vkasync.shaders import teams
+from vkasync.shaders import regrouping, teams
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
 
@@ -51,11 +50,11 @@ def look_at_lanes() -> None:
 
 
 def keeps_its_work() -> bool:
-    return teams.exists() or (RANGES and pace.in_bulk and not (pace.is_ripe or pace.is_large))
+    return RANGES and pace.in_bulk and not (pace.is_ripe or pace.is_large)
 
 
 def spares_idle_lanes() -> bool:
-    return teams.exists() or (RANGES and pace.in_bulk and not pace.ran_ragged)
+    return RANGES and pace.in_bulk and not pace.ran_ragged
 
 
 def pauses_to_share(waits_for_lanes: bool) -> bool:
@@ -74,5 +73,5 @@ def choose_fuel(is_urgent: bool) -> None:
         pace.in_bulk &= not is_urgent
         if pace.in_bulk:
             worker.fuel = TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2
-    if teams.exists():
-        worker.fuel = TUNING.bulk_fuel
+    if teams.exists():  # it has just formed. A short round shows whether it should regroup.
+        worker.fuel = TUNING.most_fuel // 4 if regrouping.KINDS else TUNING.bulk_fuel

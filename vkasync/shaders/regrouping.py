@@ -29,6 +29,7 @@ from vkasync.compiler.intrinsics import (
     sync_lanes,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
+from vkasync.shaders import teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, LOW_HALF, Row
@@ -108,8 +109,12 @@ def demand(idle: u32) -> u32:
     return u32(shelf.hungry) * WIDTH if KINDS and gate.closing else idle
 
 
-def is_running_a_batch() -> bool:
-    return bool(KINDS) and gate.closing and any_lane(gate.open & (_kind_of(cpu.state) != NO_KIND))
+def is_regrouping() -> bool:
+    return bool(KINDS) and gate.closing
+
+
+def is_in_the_batch() -> bool:
+    return is_regrouping() and gate.open & (_kind_of(cpu.state) != NO_KIND)
 
 
 def ends_round(can_run: bool, steps: u32) -> bool:
@@ -135,6 +140,10 @@ def _kind_of(state: u32) -> u32:
     for number, states in enumerate(KINDS):
         kind = number if state in states else kind
     return kind
+
+
+def _has_more_tasks() -> bool:
+    return (forks.length() + turns.length() != 0) | teams.exists()
 
 
 def _hides_work(*, besides_next: bool) -> bool:
@@ -168,7 +177,7 @@ def regroup() -> None:
     shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
     if gate.closing and shelf.block == 0:
         if not was_closing:  # the lanes keep their tasks for a round, in which they all share their work
-            has_more = forks.length() + turns.length() != 0 or any_lane(_hides_work(besides_next=True))
+            has_more = _has_more_tasks() or any_lane(_hides_work(besides_next=True))
             gate.closing = shelf.hungry = has_more and any_lane(has_room_to_share())
             gate.open = not gate.closing
             return
@@ -196,7 +205,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         later = is_stocked & (cpu.lane >= shelf.turn)
         chosen = first_lane(later if any_lane(later) else is_stocked)
     is_small = uniform(shuffle(total, chosen)) < _FULL * WIDTH // 8
-    has_others = (forks.length() + turns.length() != 0) | worker.offering
+    has_others = _has_more_tasks() | worker.offering
     is_scarce = 8 * (lane_sum(total) + forks.length()) < _STOCK * WIDTH * count_lanes(total != 0)
     shelf.hungry = gate.closing & is_scarce
     if gate.closing & is_small & has_others & (shelf.waits < _MOST_WAITS) & (not is_fair_turn):
@@ -208,8 +217,9 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
 
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND
-    if not gate.open and place & 0xFF < WIDTH:
-        _put(kind, (place & 0xFF) + (place >> 8), words)
+    is_shelved, slot = not gate.open and place & 0xFF < WIDTH, _slot(kind, (place & 0xFF) + (place >> 8))
+    if is_shelved:
+        _put(slot, words)
     shelf.length = shelf.length if cpu.lane == chosen else min(total, WIDTH)
     sync_lanes()
     if chosen != NO_KIND:
@@ -218,6 +228,8 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         if (_fill_lanes(chosen, u32(kept)) != 0) & is_fair_turn:
             shelf.turn, worker.owed = chosen + 1, kept
             _expose_one()
+    if teams.exists() and is_shelved and cpu.state == IDLE:
+        words_of(shelf.block)[slot], words_of(shelf.block)[slot + WIDTH] = teams.recruit()
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
 
@@ -245,8 +257,8 @@ def _slot(kind: u32, position: u32) -> u32:
     return (1 + kind * SLOT_WORDS) * WIDTH + position % WIDTH
 
 
-def _put(kind: u32, position: u32, count: u32) -> None:
-    words, slot = words_of(shelf.block), _slot(kind, position)
+def _put(slot: u32, count: u32) -> None:
+    words = words_of(shelf.block)
     header = (lane.parent, lane.place, cpu.state | cpu.caller << HALF, cpu.top - lane.bottom | count << HALF)
     for index, word in enumerate(header):
         words[slot + index * WIDTH] = word

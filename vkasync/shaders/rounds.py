@@ -83,7 +83,7 @@ def _vacate() -> bool:
     That is so when all have stopped, nothing is queued, and each has at most one task to go on with: the parent
     that it returned to, or one that it woke.
     """
-    is_done = (not teams.carry_on()) & (cpu.state == RETURNING)
+    is_done = (cpu.state == RETURNING) & (not teams.exists())
     worker.finishing |= any_lane(is_done)
     if is_done:
         joins.deliver_result()
@@ -119,19 +119,30 @@ def _schedule(cell_is_full: bool) -> None:
     pace.in_bulk &= was_busy
     if was_busy:
         balance.count_towards_fair_turn()
-        pacing.look_at_lanes()
-        balance.shed_owners()
-        balance.share()
+        if teams.exists() and (worker.owed | any_lane(balance.is_overflowing())):
+            teams.break_up()
+        if not teams.exists():
+            pacing.look_at_lanes()
+            balance.shed_owners()
+            balance.share()
         regrouping.regroup()
+    if teams.exists():
+        teams.draw(regrouping.is_regrouping(), regrouping.is_in_the_batch())
+        worker.fuel = TUNING.bulk_fuel
+    else:
+        _find_work(cell_is_full, was_busy)
+    offers.advertise()
+
+
+def _find_work(cell_is_full: bool, was_busy: bool) -> None:
     balance.feed(cell_is_full)
     balance.fan_out()
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_hungry())
     held_up = any_lane(lane.parking | balance.is_overflowing())
     in_demand = balance.offer() & pace.robbed
-    offers.advertise()
     pacing.choose_fuel(spreading | in_demand | held_up | (not was_busy))
-    if regrouping.is_running_a_batch():  # such a round ends with its batch
-        worker.fuel = TUNING.most_fuel
+    if regrouping.is_regrouping() and any_lane(regrouping.is_in_the_batch()):  # the round ends with it
+        worker.fuel = TUNING.bulk_fuel
 
 
 def _can_run() -> bool:

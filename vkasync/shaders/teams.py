@@ -1,35 +1,60 @@
 """Shares a wide range of independent items by ticket, which is far cheaper than stealing.
 
 `fanning` gives each worker only a first chunk. The range task itself, the *pool*, keeps the rest and waits for all
-those pieces as their parent. A worker's *team* is the lanes that got its piece. When all of them have finished,
-they draw the next chunk and start again with their totals, so they stay in step and on adjacent indices.
+those pieces as their parent. A worker that has nothing else becomes a *team*: its pieces draw more items as they
+run out, and keep their totals. Where all have finished they draw a chunk together, so they stay in step and on
+adjacent indices.
 
 Invariants:
+- While a team exists, each stack on its lanes or its shelf has a piece at the bottom, and nothing is queued. The
+  scheduler then neither promotes, feeds nor delivers; a piece that has finished stays `RETURNING`.
 - Drawing is optional. A team may break up at any time, and when the last piece returns the pool runs what is left.
-- Only a member touches the pool, and before it returns. That keeps the pool alive, and the release in
+- A team touches the pool only before its pieces return. That keeps the pool alive, and the release in
   `deliver_result` orders the access. The atomics here order nothing.
-- A member that has finished stays `RETURNING` until the team draws or breaks up.
 """
 
 from typing import Any
 
 from vkasync._language import atomic_add, atomic_load
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, any_lane, first_lane, linked, shuffle
+from vkasync.compiler.intrinsics import (
+    Registers,
+    any_lane,
+    count_lanes,
+    first_lane,
+    linked,
+    rank_among,
+    shuffle,
+    sync_lanes,
+)
 from vkasync.compiler.passes.machine import FIRST_STATE, RETURNING, cpu
-from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import END, HEAD, LOW_HALF, NEXT, STRIDE, TOTAL, Head, Row, Setting
+from vkasync.shaders.heap import allocate, class_of, words_of
+from vkasync.shaders.layout import (
+    CONTENDED,
+    END,
+    HALF,
+    HEAD,
+    NEXT,
+    PENDING,
+    STRIDE,
+    TOTAL,
+    Head,
+    Row,
+    Setting,
+)
 from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, setting, stack_word, uniform
 
 POOLED: Any = linked("pooled")  # the states in which such ranges start
-_NEXT, _END = HEAD - 1 + NEXT, HEAD - 1 + END
+# In shared memory, the pool's state and then its inputs, so numbered as in a frame. NEXT is the last that was seen.
+NOTES: Any = linked("pool_notes")
+_STATE = 0
+_NEXT = HEAD - 1 + NEXT
 _CHUNKS_AHEAD = 8  # for each worker, of the present size; so they shrink as the pool does,
 _MOST_SHRINKING = 8  # but by no more than this, as each costs a round
 
 
 class Team(Registers):
     pool: u32  # the same in all lanes; 0 if there is no team
-    parent: u32  # of a member's piece; 0 in other lanes
 
 
 team = Team("team")
@@ -37,6 +62,10 @@ team = Team("team")
 
 def exists() -> bool:
     return len(POOLED) != 0 and team.pool != 0
+
+
+def break_up() -> None:
+    team.pool = 0
 
 
 def least_chunk(state: u32) -> u32:
@@ -47,53 +76,83 @@ def chunk_of(items: u32, least: u32) -> u32:
     return max(items // least // (_CHUNKS_AHEAD * setting(Setting.WORKERS)), 1) * least
 
 
-def form(pool: u32, piece: u32) -> None:
-    """For a worker whose lanes are all idle, and are about to load these pieces."""
-    team.pool, team.parent = pool, words_of(piece)[Head.PARENT] if piece != 0 else 0
-    if _left() == 0:
-        team.pool = 0
+def form(pool: u32, state: u32) -> None:
+    """For a worker that has nothing but the pieces which its lanes are about to load."""
+    words = words_of(pool)
+    for word in range(cpu.lane, 1 + row(state, Row.INPUTS), WIDTH):
+        NOTES[word] = (
+            state if word == _STATE else atomic_load(words, _NEXT) if word == NEXT else words[HEAD - 1 + word]
+        )
+    sync_lanes()
+    team.pool = pool if any_lane(NOTES[NEXT] < NOTES[END]) else 0
 
 
-def _leader() -> u32:
-    return first_lane(team.parent != 0)
+def draw(is_regrouping: bool, runs_a_batch: bool) -> None:
+    """Gives more items to the pieces that need them, or breaks the team up if the pool has none.
+
+    Regrouping parts the pieces, so they draw one item at a time and hide no work on the shelf. A lane that
+    `runs_a_batch` draws ahead, to come to the next item's kind in the same round.
+    """
+    state, end = NOTES[_STATE], NOTES[END]
+    has_returned, grain = cpu.state == RETURNING, row(state, Row.GRAIN)
+    is_together = not (is_regrouping | any_lane(cpu.state >= FIRST_STATE))
+    wants = has_returned & (is_together | (grain == 1))
+    if runs_a_batch:
+        wants = stack_word(lane.bottom + NEXT) >= stack_word(lane.bottom + END)
+    drawers = count_lanes(wants)
+    is_chunk = is_together & (drawers == (1 if grain == 0 else WIDTH))
+    size = drawers
+    if is_chunk:
+        size = chunk_of(max(end - NOTES[NEXT], end // _MOST_SHRINKING), least_chunk(state))
+    leader = first_lane(wants) if drawers != 0 else 0
+    first = uniform(
+        shuffle(atomic_add(words_of(team.pool), _NEXT, size) if cpu.lane == leader else 0, leader)
+    )
+    sync_lanes()  # the notes have been read, and whichever lane delivers a piece releases the ticket
+    if first >= end:
+        break_up()
+        return
+    if cpu.lane == 0:
+        NOTES[NEXT] = min(first + size, end)
+    own = first + rank_among(wants)
+    if wants:
+        frame = cpu.top - 1 if has_returned else lane.bottom
+        if has_returned:
+            _restart(state, frame)
+        set_stack_word(frame + NEXT, own)
+        set_stack_word(frame + END, min(first + size if is_chunk else own + 1, end))
+        set_stack_word(frame + STRIDE, drawers if is_chunk else 1)
+    sync_lanes()
 
 
-def _left() -> u32:
-    words, leader, left = words_of(team.pool), _leader(), u32(0)
-    if cpu.lane == leader:
-        left = words[_END] - min(atomic_load(words, _NEXT), words[_END])
-    return uniform(shuffle(left, leader))
+def _restart(state: u32, frame: u32) -> None:
+    """Turns a piece's result into the inputs of another, but for its items."""
+    total = row(state, Row.TOTAL_WORDS)
+    for word in reversed(range(total)):
+        set_stack_word(frame + TOTAL + word, stack_word(cpu.top + word))
+    for word in range(TOTAL + total, 1 + row(state, Row.INPUTS)):
+        set_stack_word(frame + word, NOTES[word])
+    cpu.state = state
 
 
-def carry_on() -> bool:
-    """Draws, waits or breaks up. Says whether this lane must keep its result."""
-    if not exists():
-        return False
-    is_member = team.parent != 0
-    is_there = (cpu.state >= FIRST_STATE) | (cpu.state == RETURNING)
-    has_strayed = is_member & ((lane.parent != team.parent) | lane.parking | (not is_there))
-    left = 0 if any_lane(has_strayed) else _left()
-    if left == 0:
-        team.pool = 0
-        return False
-    if not any_lane(is_member & (cpu.state != RETURNING)):
-        _draw(left, is_member)
-    return is_member
+def recruit() -> tuple[u32, u32]:
+    """For a lane that has just shelved its piece: gives it a new one with no items, if there is memory.
 
-
-def _draw(left: u32, is_member: bool) -> None:
-    words, leader = words_of(team.pool), _leader()
-    state = words[Head.STATE] & LOW_HALF if is_member else 0
-    size = chunk_of(max(left, words[_END] // _MOST_SHRINKING), least_chunk(state)) if is_member else 0
-    first = shuffle(atomic_add(words, _NEXT, size) if cpu.lane == leader else 0, leader)
-    if is_member:
-        is_dealt, total, inputs = row(state, Row.GRAIN) != 0, row(state, Row.TOTAL_WORDS), cpu.top - 1
-        for word in reversed(range(total)):
-            set_stack_word(inputs + TOTAL + word, stack_word(cpu.top + word))
-        for word in range(TOTAL + total, 1 + row(state, Row.INPUTS)):
-            set_stack_word(inputs + word, words[HEAD - 1 + word])
-        end = min(first + size, words[_END])
-        set_stack_word(inputs + NEXT, min(first, end) + (cpu.lane if is_dealt else 0))
-        set_stack_word(inputs + END, end)
-        set_stack_word(inputs + STRIDE, u32(WIDTH) if is_dealt else 1)
-        cpu.state = state
+    Gives the parent and place that the shelved piece must now return to.
+    """
+    state, shelved = NOTES[_STATE], (lane.parent, lane.place)
+    total = row(state, Row.TOTAL_WORDS)
+    if total == 0:
+        atomic_add(words_of(lane.parent), PENDING, 1)
+        cpu.state = RETURNING
+    elif (block := allocate(class_of(HEAD + 2 * total), False)) != 0:
+        words = words_of(block)
+        words[Head.PARENT], words[Head.PLACE] = shelved
+        words[Head.STATE] = row(state, Row.COMBINE) | class_of(HEAD + 2 * total) + 1 << HALF
+        words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
+        lane.parent, lane.place = block, HEAD | total << HALF | CONTENDED
+        shelved, cpu.state = (block, lane.place + total), RETURNING
+        for word in range(total):
+            set_stack_word(word, u32(0))
+    cpu.caller, cpu.top, lane.bottom = RETURNING, 0, 0
+    return shelved

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
+from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.compiler.ir import Block, Instr, Loop, Op, Stmt, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.batches import batch_loops
@@ -19,6 +20,7 @@ from vkasync.compiler.task_ir import Await, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _WORTH_A_LANE = 4096  # in fuel
+_DEEPEST_CALL = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -62,13 +64,37 @@ def _has_long_loops(body: list[Stmt]) -> bool:
 
 def _is_independent(loop: ItemLoop) -> bool:
     """Whether every item ends by itself, and polls for nothing."""
-    item = [*loop.take, *loop.run]
-    awaits = [each for each in ir.walk(item) if isinstance(each, Await)]
-    if not all(len(each.children) == 1 and each.children[0].task.together for each in awaits):
+    item, callees = [*loop.take, *loop.run], dict[TaskCode, bool]()
+    if not _makes_plain_calls(item, callees):
         return False
-    item += (statement for each in awaits for statement in each.children[0].task.body)
+    # The scheduler gives a range of subgroup tasks to one lane of a worker, which would idle the others.
+    if {callee.together for callee in callees} == {False, True}:
+        return False
+    item += (statement for callee in callees for statement in callee.body)
     has_atomics = any(isinstance(each, Instr) and each.op in ir.ATOMICS for each in ir.walk(item))
-    return not (may_not_end(item) or (has_atomics and _has_long_loops(item)))
+    has_loops = _has_long_loops(item) or any(map(_is_awaiting_loop, ir.walk(item)))
+    return not (may_not_end(item) or (has_atomics and has_loops))
+
+
+def _is_awaiting_loop(statement: Stmt) -> bool:
+    return isinstance(statement, Loop) and any(isinstance(each, Await) for each in statement.body)
+
+
+def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: int = 0) -> bool:
+    """Whether it awaits only single tasks that do the same, with no recursion. Adds them to `callees`."""
+    for statement in ir.walk(body):
+        if not isinstance(statement, Await):
+            continue
+        if len(statement.children) != 1 or depth == _DEEPEST_CALL:
+            return False
+        task = statement.children[0].task
+        if task not in callees:
+            callees[task] = False  # until it is known, so that recursion fails
+            is_users = not (task.combine or is_runtime_file(task.span.file))
+            callees[task] = is_users and _makes_plain_calls(task.body, callees, depth + 1)
+        if not callees[task]:
+            return False
+    return True
 
 
 def _reaches_a_subgroup_task(task: TaskCode) -> bool:
