@@ -5,8 +5,10 @@ from __future__ import annotations
 import random
 import struct
 import time
+from collections import namedtuple
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device, Patch, Region
@@ -40,6 +42,18 @@ SHARED_SLICE = 0.002  # while others wait for the device, or the host may have s
 PAUSE = 5e-5  # in which a thread that waits for a lock can take it
 _TASKS_LOW, _TASKS_HIGH, _STEALS, _BLOCKS = Report.TASKS_LOW, Report.TASKS_HIGH, Report.STEALS, Report.BLOCKS
 _nonces = random.Random()
+_WORD = 0xFFFFFFFF
+_Settings = namedtuple("_Settings", [each.name for each in Setting])  # type: ignore[misc]
+
+
+def _words_at(*offsets: int) -> struct.Struct:
+    """Of the control area, from the first offset to the last."""
+    gaps = (f"{4 * (later - earlier - 1)}xI" for earlier, later in pairwise(offsets))
+    return struct.Struct("<I" + "".join(gaps))
+
+
+_NEWS = _words_at(NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR)
+_FETCHED = _words_at(CURSOR, CLAIMED, *(REPORT + each for each in Report))
 
 
 def new_nonce() -> int:
@@ -167,40 +181,39 @@ class Run:
     def _dispatch(self, seconds: float | None) -> tuple[tuple[int, ...], bytes]:
         engine, loaded, heap = self.engine, self.loaded, self.engine.heap
         memory = engine.workspace.memory
-        settings = {
-            Setting.WORKERS: loaded.workers,
-            Setting.BUDGET: loaded.pace.budget(seconds),
-            Setting.PATIENCE: engine.patience,
-            Setting.HEAP_END: heap.end,
-            Setting.SHARING_END: heap.sharing_end,
-            Setting.ROOT: self.root,
-            Setting.FIRST_CONTEXT: self.first_context,
-            Setting.WAITING_CONTEXTS: self.waiting_contexts,
-        }
+        settings = _Settings(
+            WORKERS=loaded.workers,
+            BUDGET=loaded.pace.budget(seconds),
+            PATIENCE=engine.patience,
+            HEAP_END=heap.end,
+            SHARING_END=heap.sharing_end,
+            ROOT=self.root,
+            FIRST_CONTEXT=self.first_context,
+            WAITING_CONTEXTS=self.waiting_contexts,
+        )
         started = time.perf_counter()
-        news = [0] * (CURSOR + 1 - NONCE)
-        news[0], news[CURSOR - NONCE] = self.nonce, heap.cursor
-        news[DISPATCH - NONCE], news[HOST_MICROSECONDS - NONCE] = engine.stats.dispatches, int(started * 1e6)
-        packed = struct.pack(f"<{len(news)}I", *(word & 0xFFFFFFFF for word in news))
+        news = _NEWS.pack(
+            self.nonce, engine.stats.dispatches & _WORD, int(started * 1e6) & _WORD, heap.cursor
+        )
         dispatch = engine.device.dispatch
         if engine.tracer:
             dispatch = partial(engine.tracer.dispatch, loaded.program.traced_names, memory)
         data = dispatch(
             loaded.pipeline,
             loaded.workers,
-            loaded.address_words(memory, heap.addresses(), {}) + [settings[each] for each in Setting],
+            [*loaded.address_words(memory, heap.addresses(), {}), *settings],
             clear=[engine.workspace.to_zero(loaded, new_run=bool(self.root))],
-            patches=[*self.patches, Patch(memory, 4 * NONCE, packed)],
+            patches=[*self.patches, Patch(memory, 4 * NONCE, news)],
             fetch=Region(memory, 4 * CURSOR, 4 * (RESULT + loaded.program.result_words - CURSOR)),
         )
-        words = struct.unpack_from(f"<{RESULT - CURSOR}I", data)
-        report = words[REPORT - CURSOR :]
+        words = _FETCHED.unpack_from(data)
+        cursor, claimed, report = words[0], words[1], words[2:]
         loaded.pace.observe(report[Report.SPENT], time.perf_counter() - started)
 
-        adopted = min(words[CLAIMED - CURSOR], self.waiting_contexts)
+        adopted = min(claimed, self.waiting_contexts)
         self.first_context = (self.first_context + adopted) % (2 * loaded.workers)
         self.waiting_contexts += report[Report.SAVED] - adopted
-        self.root, self.patches, heap.cursor = 0, [], min(words[0], heap.end)
+        self.root, self.patches, heap.cursor = 0, [], min(cursor, heap.end)
         count_dispatch(engine.stats, report, heap.used_bytes)
         return report, data[4 * (RESULT - CURSOR) :]
 

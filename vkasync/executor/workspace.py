@@ -51,6 +51,8 @@ class LoadedProgram:
         most = min(_MOST_CONTEXT_BYTES // (8 * self.context_words), crew.workers(program, device.width))
         self.workers = max(most, 1)
         self.has_run = False
+        self._places: object = None  # those of the last dispatch, and their words
+        self._address_words: list[int] = []
         self.pace = Pace(device, self.workers)
 
         lanes = self.workers * device.width
@@ -90,7 +92,15 @@ class LoadedProgram:
             self.is_loaded = True
 
     def address_words(self, workspace: Memory, segments: list[int], elsewhere: dict[Area, int]) -> list[int]:
-        addresses = {area: workspace.address + offset for area, offset in self.offsets.items()} | elsewhere
+        places = (workspace.address, segments, elsewhere)
+        if places != self._places:
+            self._address_words, self._places = self._find_address_words(*places), places
+        return self._address_words
+
+    def _find_address_words(
+        self, workspace: int, segments: list[int], elsewhere: dict[Area, int]
+    ) -> list[int]:
+        addresses = {area: workspace + offset for area, offset in self.offsets.items()} | elsewhere
         addresses[Area.STATES] = self._tables.address
         addresses[Area.CONSTANTS] = self._tables.address + len(self.program.state_table)
         in_order = [addresses[area] for area in Area if area is not Area.SEGMENTS] + segments

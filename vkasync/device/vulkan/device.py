@@ -30,7 +30,7 @@ from vkasync.device.vulkan.logical import LogicalDevice
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.device.vulkan.self_test import Findings, self_test
-from vkasync.device.vulkan.staging import Staging
+from vkasync.device.vulkan.staging import FIRST_CHUNK_BYTES, Staging
 from vkasync.spirv_gen import Feature
 
 _MAX_INLINE_BYTES = 64 << 10
@@ -188,8 +188,18 @@ class VulkanDevice:
         patches: Sequence[Patch] = (),
         fetch: Region,
     ) -> bytes:
-        self._record(pipeline, workgroups, parameters, clear, patches)
-        return self._staging.run_and_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
+        # Recording takes longer than a short dispatch, so the commands are kept, and the patches stay out of them.
+        queue, staged = self._queue, b"".join([patch.data for patch in patches])
+        places = [(memory, offset, len(data)) for memory, offset, data in patches]
+        commands = (pipeline, workgroups, [*parameters], [*clear], places, fetch)
+        is_staged = len(staged) <= FIRST_CHUNK_BYTES
+        queue.settle()
+        if commands != queue.recorded or self._freed:
+            self._record(pipeline, workgroups, parameters, clear, patches, is_staged=is_staged)
+            self._staging.record_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
+            queue.end()
+            queue.recorded = commands if is_staged else None
+        return self._staging.run_and_fetch(staged if is_staged else b"", fetch.nbytes)
 
     @_guarded
     def launch(
@@ -205,7 +215,7 @@ class VulkanDevice:
         queue, commands = self._queue, None if clear or patches else (pipeline, workgroups, parameters)
         queue.settle()
         if commands is None or commands != queue.recorded:
-            self._record(pipeline, workgroups, parameters, clear, patches)
+            self._record(pipeline, workgroups, parameters, clear, patches, is_staged=False)
             queue.end()
             queue.recorded = commands
         queue.submit(hurry)
@@ -225,6 +235,8 @@ class VulkanDevice:
         parameters: Sequence[int],
         clear: Sequence[Region],
         patches: Sequence[Patch],
+        *,
+        is_staged: bool,
     ) -> None:
         program, queue = cast(_Pipeline, pipeline), self._queue
         self._check_live(program)
@@ -235,8 +247,14 @@ class VulkanDevice:
         queue.begin()
         for memory, offset, nbytes in clear:
             queue.zero(*self._locate_words(memory, offset, nbytes, nbytes), nbytes)
+        start = 0
         for memory, offset, data in patches:
-            queue.update(*self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES), data)
+            place = self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES)
+            if is_staged:
+                self._staging.record_patch(start, *place, len(data))
+            else:
+                queue.update(*place, data)
+            start += len(data)
         queue.dispatch(program.handle, workgroups, parameters)
 
     def close(self) -> None:
@@ -260,6 +278,7 @@ class VulkanDevice:
             self.close()
 
     def _reclaim(self) -> None:
+        self._queue.recorded = None  # it may use what is freed
         while self._freed:
             resource = self._freed.popleft()
             if resource.is_reclaimed:  # two threads freed it at once

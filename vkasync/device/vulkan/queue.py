@@ -89,6 +89,12 @@ class Queue:
             self._order_write(buffer, offset, offset + len(data))
             lib.vkCmdUpdateBuffer(self._commands, buffer.handle, offset, len(data), ffi.from_buffer(data))
 
+    def update_from(self, source: RawBuffer, start: int, buffer: RawBuffer, offset: int, nbytes: int) -> None:
+        """As `update`, with whatever the host has put in `source` by the time of each submission."""
+        if nbytes:
+            self._order_write(buffer, offset, offset + nbytes)
+            self.copy(source, start, buffer, offset, nbytes)
+
     def dispatch(self, pipeline: CData, workgroups: int, parameters: Sequence[int]) -> None:
         """Comes after what was recorded before it."""
         commands = self._commands
@@ -104,7 +110,7 @@ class Queue:
         self._has_dispatched = True
 
     def copy(self, source: RawBuffer, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
-        """Must stand alone, or last after a dispatch."""
+        """It is ordered only after a dispatch."""
         if nbytes:
             if self._has_dispatched:
                 self._barrier()
@@ -115,6 +121,9 @@ class Queue:
     def run(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Submits what was recorded, calls `meanwhile` while the device works, and waits."""
         self.end()
+        self.run_again(meanwhile)
+
+    def run_again(self, meanwhile: Callable[[], None] | None = None) -> None:
         try:
             self.submit()
             if meanwhile is not None:

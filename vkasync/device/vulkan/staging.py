@@ -53,10 +53,17 @@ class Staging:
         if collect_previous is not None:
             collect_previous()
 
-    def run_and_fetch(self, source: RawBuffer, offset: int, nbytes: int) -> bytes:
-        """Ends the commands that are being recorded with a short download, and runs them."""
+    def record_patch(self, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
+        """For the bytes from `start` on, of those that `run_and_fetch` will be given."""
+        self._queue.update_from(self._buffer, FIRST_CHUNK_BYTES + start, target, offset, nbytes)
+
+    def record_fetch(self, source: RawBuffer, offset: int, nbytes: int) -> None:
         self._queue.copy(source, offset, self._buffer, 0, nbytes)
-        self._queue.run()
+
+    def run_and_fetch(self, patches: bytes, nbytes: int) -> bytes:
+        """Runs the commands that have been recorded. Each way carries at most FIRST_CHUNK_BYTES."""
+        ffi.memmove(self._buffer.mapped + FIRST_CHUNK_BYTES, patches, len(patches))
+        self._queue.run_again()
         fetched: bytes = ffi.unpack(self._buffer.mapped, nbytes)
         return fetched
 
