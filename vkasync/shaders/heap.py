@@ -44,17 +44,27 @@ _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in t
 
 
 def _kept_at(word: u32) -> u32:
+    """For a word past the shared ones."""
     return (word * setting(Setting.WORKERS) + worker.index) * WIDTH + cpu.lane
 
 
+def _saved_lists() -> Any:
+    """One address for all the words: drivers keep whatever `open_heap` computed in registers until `close_heap`."""
+    offset = 4 * (worker.index * (SHARED_WORDS * WIDTH) + cpu.lane)
+    low = parameter(2 * Area.FREE_LISTS) + offset
+    return words_at(low, parameter(2 * Area.FREE_LISTS + 1) + u32(low < offset))
+
+
 def open_heap() -> None:
+    saved = _saved_lists()
     for word in range(u32(SHARED_WORDS)):
-        FREE_LISTS[word * WIDTH + cpu.lane] = area(Area.FREE_LISTS)[_kept_at(word)]
+        FREE_LISTS[word * WIDTH + cpu.lane] = saved[word * WIDTH]
 
 
 def close_heap() -> None:
+    saved = _saved_lists()
     for word in range(u32(SHARED_WORDS)):
-        area(Area.FREE_LISTS)[_kept_at(word)] = FREE_LISTS[word * WIDTH + cpu.lane]
+        saved[word * WIDTH] = FREE_LISTS[word * WIDTH + cpu.lane]
 
 
 def _get(size_class: u32, field: u32) -> u32:

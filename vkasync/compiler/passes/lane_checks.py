@@ -2,7 +2,7 @@
 
 One test of the highest index for each length stands before the first of them, and the checks run only if it
 fails. So the fault is the same, though stores just before it may not happen. The accesses then share one guard,
-and no index needs a register.
+and they start from the lane's own address, so that their indices are constants and need no register.
 """
 
 from __future__ import annotations
@@ -57,6 +57,7 @@ class _Merger(Builder):
         self.width, self.group = width, _Group()
         self.known: dict[Operand, _Sum | _Less] = {}
         self.bases: set[Var | None] = set()  # the variables that `known` refers to
+        self.own_addresses: dict[tuple[Operand, Operand, int], tuple[Operand, Operand]] = {}
 
     def statements(self, body: list[Stmt]) -> None:
         pending = body[::-1]
@@ -67,6 +68,7 @@ class _Merger(Builder):
                 continue
             if not (isinstance(statement, Instr) or _is_access(statement) or self._joins_group(statement)):
                 self._close_group()
+            self._rebase(statement)
             self.add(statement)
             value = self._result(statement) if isinstance(statement, Instr) else None
             for variable in (each for inner in ir.walk([statement]) for each in inner.writes()):
@@ -77,6 +79,7 @@ class _Merger(Builder):
     def _assigned(self, variable: Var, value: _Sum | _Less | None) -> None:
         self.group.written.add(variable)
         self.known.pop(variable, None)
+        self.own_addresses = {key: own for key, own in self.own_addresses.items() if variable not in key}
         if variable in self.bases:
             self.known, self.bases = {}, set()
         elif value is not None and not isinstance(variable, Register):
@@ -106,6 +109,25 @@ class _Merger(Builder):
                     return _Sum(left.base or right.base, left.offset + right.offset)
         return None
 
+    def _rebase(self, statement: Stmt) -> None:
+        """NVIDIA would add the constant in 32 bits, and so could not fold it into the access."""
+        match statement:
+            case ir.If(then=[Instr(element=Type() as element) as access]) if _is_access(statement):
+                pass
+            case Instr(element=Type() as element) as access:
+                pass
+            case _:
+                return
+        low, high, index, *values = access.args
+        if (found := self._sum(index)) and found.base is LANE:
+            key = (low, high, max(element.bits // 8, 1))
+            self.own_addresses[key] = self.own_addresses.get(key) or self._own_address(*key)
+            access.args = (*self.own_addresses[key], ir.u32(found.offset), *values)
+
+    def _own_address(self, low: Operand, high: Operand, size: int) -> tuple[Operand, Operand]:
+        own = self.op(Op.ADD, low, self.op(Op.MUL, self.convert(LANE, Type.U32), size))
+        return own, self.op(Op.ADD, high, self.convert(self.op(Op.LT, own, low), Type.U32))
+
     def _always_holds(self, condition: Operand) -> bool:
         test = self.known.get(condition)
         return (
@@ -132,7 +154,7 @@ class _Merger(Builder):
         return False
 
     def _close_group(self) -> None:
-        checks, self.group = self.group.checks, _Group()
+        checks, self.group, self.own_addresses = self.group.checks, _Group(), {}
         if len(checks) < _FEWEST_MERGED:
             return
         highest: dict[_Sum, _Sum] = {}
