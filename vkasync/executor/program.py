@@ -27,14 +27,14 @@ from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
 from vkasync.executor.state_table import block_words, state_links, state_table
-from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, loop_budget, stepping_links
+from vkasync.executor.stepping import MOST_STEPS_PER_CHECK, loop_budget, may_regroup, stepping_links
 from vkasync.executor.tuning import Tuning
 from vkasync.shaders import deque, heap, layout, state, sync, worker
 from vkasync.tracing.instrument import instrument
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
-_MOST_SHARED_TABLE_WORDS = 256
+_MOST_SHARED_TABLE_WORDS = 280
 _HOOKS: Any = (heap.release_local, heap.clear_local, heap.address_of, state.read_constant, sync)
 RUNTIME = frontend.Runtime(heap.allocate_local, *_HOOKS)
 
@@ -133,7 +133,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
-    if any(task.may_nap for task in tasks):  # a nap copies whole granules
+    if any(task.may_nap for task in tasks) or may_regroup(machines, width):  # these copy whole granules
         headroom += layout.GRANULE
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = limit + headroom

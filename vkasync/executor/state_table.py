@@ -8,7 +8,16 @@ import numpy as np
 
 from vkasync.compiler.ir import Buffer, Type
 from vkasync.compiler.passes.machine import State
-from vkasync.shaders.layout import GRANULE, HEAD, MOST_WHOLE_WORDS, ROW, Row, granules, offset_in_task
+from vkasync.shaders.layout import (
+    GRANULE,
+    HEAD,
+    MOST_WHOLE_WORDS,
+    NO_KIND,
+    ROW,
+    Row,
+    granules,
+    offset_in_task,
+)
 
 _MOST_POOL_WORDS = 128  # in shared memory
 
@@ -55,11 +64,14 @@ def state_links(states: Sequence[State]) -> dict[str, object]:
 
 def state_table(states: Sequence[State]) -> bytes:
     table = np.zeros((states[-1].number + 1, ROW), "<u4")
+    table[:, Row.KIND] = NO_KIND
     for state in states:
         assert not (state.combine and state.next_in_join), "see `range_joins`"
         row, child = table[state.number], state.next_child or state.range_start
         row[Row.INPUTS], row[Row.SLOT], row[Row.SIBLINGS] = state.inputs, state.slot, len(_later(state)) - 1
         row[Row.BLOCK_WORDS] = _shared_words(state)
+        if state.kind is not None:
+            row[Row.KIND] = state.kind
         if child:
             row[Row.CHILD], row[Row.CHILD_INPUTS] = child.number, child.inputs
         if state.combine:

@@ -12,7 +12,7 @@ from vkasync.compiler.frontend import Splice
 from vkasync.compiler.ir import Buffer, Op, Stmt, Type
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.lockstep import PREEMPTED_INPUTS, together
-from vkasync.compiler.passes.machine import CALLER, IDLE, STATE, TOP
+from vkasync.compiler.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.compiler.passes.split import Case, StateMachines
 from vkasync.compiler.task_ir import LANE, Register
 from vkasync.executor.state_table import block_words
@@ -75,6 +75,10 @@ def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
     return [costly[first::_MOST_KINDS] for first in range(min(len(costly), _MOST_KINDS))]
 
 
+def may_regroup(machines: StateMachines, width: int) -> bool:
+    return bool(_kinds(machines, width))
+
+
 def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
     return tuple(start.number for task, start in machines.starts.items() if task.may_nap)
 
@@ -88,7 +92,7 @@ def stepping_links(
         "stretches": stretches,
         "lone_waits": _lone_waits(machines),
         "wait_arguments": tuple(machines.stack.registers[:_WAIT_ARGUMENTS]),
-        "kinds": tuple(tuple(label for case in kind for label in case.labels) for kind in kinds),
+        "kinds": len(kinds),
         **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
     }
     shelf_class = layout.size_class(regrouping.shelf_words(len(kinds), width)) if kinds else 0
@@ -107,6 +111,8 @@ def _generated_code(
     for number, kind in enumerate(kinds):
         for case in kind:
             case.body[:] = [ir.If(_OPEN, [ir.copy(_KIND, ir.u32(number)), *case.body])]
+            for label in case.labels:
+                machines.states[label - FIRST_STATE].kind = number
     with builder.into(code["start_tasks"]):
         _switch(builder, [case for case in machines.cases if case.starts_task], limit)
     with builder.into(code["resume_tasks"]):

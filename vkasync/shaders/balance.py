@@ -220,6 +220,8 @@ def _start(task: u32) -> None:
 def fan_out() -> None:
     if RANGES and fan.task != 0:
         _start(spread((not any_lane(not is_idle())) & (queued() | regrouping.handle() == 0)))
+        if teams.exists():
+            regrouping.look_before_running()
 
 
 def offer() -> bool:

@@ -128,9 +128,11 @@ class Row(FromZero):
     TOTAL_WORDS = auto()
     GRAIN = auto()
     BLOCK_WORDS = auto()  # for a join, the task with all its unstarted children; for a range, one split
+    KIND = auto()  # see `regrouping`
 
 
 ROW = len(Row)
+NO_KIND = 0xFF
 # In a range task's frame.
 NEXT, END, STRIDE, TOTAL = 1, 2, 3, 4
 

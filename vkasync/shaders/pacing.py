@@ -7,7 +7,7 @@ and until one such round has passed they do not mind idle lanes, nor give work u
 
 from vkasync.compiler.intrinsics import Registers, any_lane, linked
 from vkasync.compiler.passes.machine import IDLE, cpu
-from vkasync.shaders import regrouping, teams
+from vkasync.shaders import teams
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
 
@@ -73,5 +73,5 @@ def choose_fuel(is_urgent: bool) -> None:
         pace.in_bulk &= not is_urgent
         if pace.in_bulk:
             worker.fuel = TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2
-    if teams.exists():  # it has just formed. A short round shows whether it should regroup.
-        worker.fuel = TUNING.most_fuel // 4 if regrouping.KINDS else TUNING.bulk_fuel
+    if teams.exists():
+        worker.fuel = TUNING.bulk_fuel

@@ -27,12 +27,13 @@ from vkasync.compiler.intrinsics import (
     rank_among,
     shuffle,
     sync_lanes,
+    words_at,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import teams
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
-from vkasync.shaders.layout import HALF, LOW_HALF, Row
+from vkasync.shaders.heap import address_of, allocate, class_of, free, has_room_to_share, words_of
+from vkasync.shaders.layout import GRANULE, HALF, LOW_HALF, NO_KIND, Row
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import (
     STACK_LIMIT,
@@ -47,13 +48,12 @@ from vkasync.shaders.state import (
     worker,
 )
 
-KINDS: Any = linked("kinds")  # the states of each; none in a program that does not regroup
-NO_KIND = 0xFF
+KINDS: int = linked("kinds")  # 0 in a program that does not regroup
 SLOT_WORDS = 60
 _HEADER = 4
-_LOADS_IN_FLIGHT = 8
 _MOST_CHEAP_STEPS = 8
 _MOST_WAITS = 4
+_CALM_ROUNDS = 3
 _FULL = 6  # eighths of the lanes
 _STOCK = 4  # likewise: tasks that there should be of each kind
 
@@ -72,6 +72,7 @@ class Shelf(Registers):
     length: u32
     step_fuel: u32  # what a step of the last batch used
     waits: u32  # rounds since that batch
+    calm: u32  # rounds for which the lanes have been in one kind
     hungry: bool  # there are too few tasks for full batches
     recent: u32  # the kind that this lane last entered
     is_possible: bool  # nothing so far speaks against regrouping after this round
@@ -101,7 +102,13 @@ def take_up(block: u32) -> None:
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
         shelf.step_fuel, shelf.waits, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
         gate.open, gate.closing, gate.kind = True, False, NO_KIND
-        shelf.recent, shelf.is_possible = NO_KIND, True
+        shelf.recent, shelf.is_possible, shelf.calm = NO_KIND, True, 0
+
+
+def look_before_running() -> None:
+    """Makes this round stop at the kinds, and the next regroup if they differ. That batch shows whether it pays."""
+    if KINDS:
+        gate.open, gate.closing, shelf.step_fuel = False, True, TUNING.most_fuel
 
 
 def demand(idle: u32) -> u32:
@@ -110,7 +117,7 @@ def demand(idle: u32) -> u32:
 
 
 def is_regrouping() -> bool:
-    return bool(KINDS) and gate.closing
+    return KINDS != 0 and gate.closing
 
 
 def is_in_the_batch() -> bool:
@@ -123,7 +130,7 @@ def ends_round(can_run: bool, steps: u32) -> bool:
         return False
     if gate.closing:
         return steps >= _MOST_CHEAP_STEPS or not any_lane(can_run & (_kind_of(cpu.state) == NO_KIND))
-    if not (shelf.is_possible and any_lane(_pays(u32(worker.fuel - cpu.fuel), len(KINDS), steps))):
+    if not (shelf.is_possible and any_lane(_pays(u32(worker.fuel - cpu.fuel), KINDS, steps))):
         return False
     strays = count_lanes((gate.kind != NO_KIND) & (gate.kind != ~lane_max(~gate.kind)))
     return 2 * strays > WIDTH
@@ -136,10 +143,7 @@ def note_cost(steps: u32) -> None:
 
 
 def _kind_of(state: u32) -> u32:
-    kind = u32(NO_KIND)
-    for number, states in enumerate(KINDS):
-        kind = number if state in states else kind
-    return kind
+    return row(state, Row.KIND)
 
 
 def _has_more_tasks() -> bool:
@@ -159,20 +163,25 @@ def regroup() -> None:
     gate.open, gate.closing, shelf.recent, shelf.hungry = True, False, NO_KIND, False
     shelf.step_fuel -= shelf.step_fuel // 8  # so that it runs down while no kind is entered
     shelf.is_possible = True
-    if shelf.block == 0 and not _pays(shelf.step_fuel, len(KINDS), 1):
+    if shelf.block == 0 and not _pays(shelf.step_fuel, KINDS, 1):
+        return
+    goes_on = (cpu.state == cpu.caller) & (recent != NO_KIND) & (_kind_of(cpu.state) == recent)
+    if was_closing & (2 * count_lanes(goes_on) > WIDTH) & (not worker.owed):
+        gate.open, gate.closing = goes_on, True  # a newcomer would hold up a batch that was preempted
         return
     words = cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)
     is_movable = (words <= SLOT_WORDS - _HEADER) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
     kind = _kind_of(cpu.state) if is_movable else NO_KIND
     seen = recent if kind == NO_KIND and is_movable and cpu.state != IDLE else kind
     rank, waiting, is_present = u32(0), u32(0), False  # the last two are of the kind with this lane's number
-    for number in static_range(len(KINDS)):
+    for number in static_range(KINDS):
         before, count = rank_among(kind == number), count_lanes(kind == number)
         found = any_lane(seen == number)
         rank = before if kind == number else rank
         waiting, is_present = (count, found) if cpu.lane == number else (waiting, is_present)
 
-    present = count_lanes(is_present | (shelf.length != 0))
+    shelf.calm = shelf.calm + 1 if count_lanes(is_present) == 1 else 0
+    present = count_lanes(is_present | (shelf.length != 0) & (shelf.calm < _CALM_ROUNDS))
     gate.closing = _pays(shelf.step_fuel, present, 1)
     shelf.is_possible = (present == 1) & (2 * count_lanes(seen != NO_KIND) > WIDTH)
     if gate.closing and shelf.block == 0:
@@ -193,13 +202,12 @@ def regroup() -> None:
 
 
 def _size_class() -> u32:
-    return class_of(u32(shelf_words(len(KINDS), WIDTH)))
+    return class_of(u32(shelf_words(KINDS, WIDTH)))
 
 
 def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
     total, is_stocked = waiting + shelf.length, shelf.length != 0
-    # A batch that was preempted goes on, unless another is much fuller.
-    chosen = lane_max(total + u32(2 * waiting > WIDTH) * (WIDTH // 4) << 8 | cpu.lane) & 0xFF
+    chosen = lane_max(total << 8 | cpu.lane) & 0xFF
     is_fair_turn = worker.owed & any_lane(is_stocked)
     if is_fair_turn:
         later = is_stocked & (cpu.lane >= shelf.turn)
@@ -229,7 +237,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
             shelf.turn, worker.owed = chosen + 1, kept
             _expose_one()
     if teams.exists() and is_shelved and cpu.state == IDLE:
-        words_of(shelf.block)[slot], words_of(shelf.block)[slot + WIDTH] = teams.recruit()
+        _words_from(slot)[0], _words_from(slot)[WIDTH] = teams.recruit()
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
 
@@ -247,7 +255,7 @@ def _fill_lanes(kind: u32, kept: u32) -> u32:
     idle, order = count_lanes(is_idle()), rank_among(is_idle())
     taken, head = min(idle - min(kept, idle), uniform(shuffle(shelf.length, kind))), shuffle(shelf.head, kind)
     if is_idle() and order < taken:
-        _take(kind, head + order)
+        _take(_slot(kind, head + order))
     if cpu.lane == kind:
         shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
     return taken
@@ -257,22 +265,30 @@ def _slot(kind: u32, position: u32) -> u32:
     return (1 + kind * SLOT_WORDS) * WIDTH + position % WIDTH
 
 
+def _words_from(first: u32) -> Any:
+    """With constant indices, accesses need no arithmetic of their own."""
+    start, high = address_of(shelf.block)
+    low = start + 4 * first
+    return words_at(low, high + u32(low < start))
+
+
 def _put(slot: u32, count: u32) -> None:
-    words = words_of(shelf.block)
     header = (lane.parent, lane.place, cpu.state | cpu.caller << HALF, cpu.top - lane.bottom | count << HALF)
+    words = _words_from(slot)
     for index, word in enumerate(header):
-        words[slot + index * WIDTH] = word
-    for depth in range(count):
-        words[slot + (_HEADER + depth) * WIDTH] = stack_word(lane.bottom + depth)
+        words[index * WIDTH] = word
+    for first in range(u32(0), count, GRANULE):
+        words, depth = _words_from(slot + (_HEADER + first) * WIDTH), lane.bottom + first
+        for offset in static_range(GRANULE):
+            words[offset * WIDTH] = stack_word(depth + offset)
     cpu.state, gate.open = IDLE, True
 
 
-def _take(kind: u32, position: u32) -> None:
-    words, slot = words_of(shelf.block), _slot(kind, position)
-    lane.parent, lane.place = words[slot], words[slot + WIDTH]
-    states, lengths = words[slot + 2 * WIDTH], words[slot + 3 * WIDTH]
+def _take(slot: u32) -> None:
+    words = _words_from(slot)
+    lane.parent, lane.place, states, lengths = words[0], words[WIDTH], words[2 * WIDTH], words[3 * WIDTH]
     cpu.state, cpu.caller, cpu.top, lane.bottom = states & LOW_HALF, states >> HALF, lengths & LOW_HALF, 0
-    for first in range(u32(0), lengths >> HALF, _LOADS_IN_FLIGHT):
-        for offset in static_range(_LOADS_IN_FLIGHT):
-            depth = min(first + offset, (lengths >> HALF) - 1)
-            set_stack_word(depth, words[slot + (_HEADER + depth) * WIDTH])
+    for first in range(u32(0), lengths >> HALF, GRANULE):
+        words = _words_from(slot + (_HEADER + first) * WIDTH)
+        for offset in static_range(GRANULE):
+            set_stack_word(first + offset, words[offset * WIDTH])

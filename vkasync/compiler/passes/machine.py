@@ -64,6 +64,7 @@ class State:
     combine: State | None = None
     is_independent: bool = False
     grain: int = 1  # see `TaskCode`
+    kind: int | None = None  # see `shaders.regrouping`
 
 
 class Stack:
