@@ -42,6 +42,7 @@ class TaskCode:
     body: list[Stmt] = field(default_factory=list)
     combine: TaskCode | None = None
     is_independent: bool = False  # of a range: no item can wait for another, so they may start in any order
+    is_even: bool = False  # of an independent one: its items have no long loops, so they cost about the same
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
     has_status: bool = False  # before its results; see `frontend.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics

@@ -27,12 +27,13 @@ class Codec:
     def __init__(self, program: Program) -> None:
         signature, result = program.signature, program.signature.result
         items = getattr(result, "items", [] if result == NONE else [result])
-        self.applies = not (signature.constants or program.host_sites) and all(
-            each in _SCALARS for each in items
-        )
+        #: Whether it covers the result, and every parameter that is no `va.Const`.
+        self.covers = not program.host_sites and all(each in _SCALARS for each in items)
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         formats = "<"
         for name, kind in signature.parameters.items():
+            if name in signature.constants:
+                continue
             if isinstance(kind, ArrayType):
                 self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
                 formats += f"Q{kind.rank}i"
@@ -40,11 +41,10 @@ class Codec:
                 self._parameters.append((name, _SCALARS[kind][1], None, 0))
                 formats += _SCALARS[kind][0]
             else:
-                self.applies = False
+                self.covers = False
+        self.applies = self.covers and not signature.constants
         self._pack = struct.Struct(formats).pack
-        self._unpack = struct.Struct(
-            "<" + "".join(_SCALARS[each][0] for each in items if self.applies)
-        ).unpack
+        self._unpack = struct.Struct("<" + "".join(_SCALARS[each][0] for each in items if self.covers)).unpack
         self._cls, self._is_scalar, self._is_none = (
             getattr(result, "cls", None),
             result in _SCALARS,

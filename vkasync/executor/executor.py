@@ -140,9 +140,9 @@ class Executor:
             ):
                 if self._is_running_alone:
                     raise DeviceError("a signal handler or finalizer started a run in the middle of another")
-                loaded = self._programs.for_call(call)
+                loaded, arguments = self._programs.for_lone_run(call, self._connection)
                 if not loaded.program.shared:
-                    result = self._run_alone(call, loaded, timeout)
+                    result = self._run_alone(call, loaded, arguments, timeout)
                     return result
         finally:
             try:
@@ -155,22 +155,20 @@ class Executor:
     def _has_submissions(self) -> bool:
         return self._desk is not None and self._desk.driver.has_open_jobs
 
-    def _run_alone(self, call: Call[Any], loaded: LoadedProgram, timeout: float | None) -> Any:
+    def _run_alone(
+        self, call: Call[Any], loaded: LoadedProgram, arguments: bytes | None, timeout: float | None
+    ) -> Any:
         """With a dispatch to itself, it needs none of the code that keeps submissions apart."""
-        engine, turn, transfers = self._engine, self._connection.turn(), Transfers(self._connection)
-        claimed: list[Any] = []
+        engine = self._engine
         try:
             self._is_running_alone = True
             loaded.load(self._connection)
-            with turn:
-                arguments = marshal.encode_arguments(call, loaded.program, transfers)
-                self._claims.take(transfers.written(), claimed)
-                lone = Run(engine, loaded, arguments, transfers.upload())
-            words = lone.finish(timeout)
-            with turn:
-                transfers.download()
-                transfers.heap = engine.heap.segments
-                return marshal.decode_result(words, loaded.program, transfers)
+            if arguments is None:
+                return self._run_with_transfers(call, loaded, timeout)
+            with self._connection.turn():
+                self._connection.require_open()
+                lone = Run(engine, loaded, arguments, [])
+            return loaded.codec.decode(lone.finish(timeout))
         except BaseException as error:
             engine.stats.live_frames = 0  # the next run starts with an empty heap
             if isinstance(error, MemoryError):
@@ -178,10 +176,25 @@ class Executor:
             raise
         finally:
             self._is_running_alone = False
-            self._claims.give_back(claimed)
-            transfers.close()
             if engine.tracer:
                 engine.tracer.flush()
+
+    def _run_with_transfers(self, call: Call[Any], loaded: LoadedProgram, timeout: float | None) -> Any:
+        turn, transfers = self._connection.turn(), Transfers(self._connection)
+        claimed: list[Any] = []
+        try:
+            with turn:
+                arguments = marshal.encode_arguments(call, loaded.program, transfers)
+                self._claims.take(transfers.written(), claimed)
+                lone = Run(self._engine, loaded, arguments, transfers.upload())
+            words = lone.finish(timeout)
+            with turn:
+                transfers.download()
+                transfers.heap = self._engine.heap.segments
+                return marshal.decode_result(words, loaded.program, transfers)
+        finally:
+            self._claims.give_back(claimed)
+            transfers.close()
 
     def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
         """Reads the call's arguments now, and runs it beside whatever else is running.

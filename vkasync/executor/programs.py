@@ -15,6 +15,7 @@ import numpy as np
 from vkasync._task import Call, Task
 from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
+from vkasync.executor.connection import Connection
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
 from vkasync.executor.service.channels import HostChannel
@@ -101,6 +102,18 @@ class Programs:
         self._shared_tasks: weakref.WeakSet[Task[..., Any]] = weakref.WeakSet()
         #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
         self.quick: dict[Task[..., Any], LoadedProgram] = {}
+        self._last_alone: dict[
+            Task[..., Any], tuple[LoadedProgram, dict[str, object]]
+        ] = {}  # with its constants
+
+    def for_lone_run(self, call: Call[Any], connection: Connection) -> tuple[LoadedProgram, bytes | None]:
+        """Also gives the arguments, if the task's last lone program serves and its `Codec` takes them."""
+        if last := self._last_alone.get(call._task):
+            (loaded, constants), given = last, call._arguments
+            if all(type(given[name]) is int and given[name] == value for name, value in constants.items()):
+                if (arguments := loaded.encode_quickly(call, connection)) is not None:
+                    return loaded, arguments
+        return self.for_call(call), None
 
     def for_call(
         self, call: Call[Any], *, shared: bool = False, others: Iterable[object] = ()
@@ -125,7 +138,11 @@ class Programs:
                 shared=shared or host_channels,
             )
             loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
-        return self._keep((*kind, loaded.program.shared), loaded)
+        loaded = self._keep((*kind, loaded.program.shared), loaded)
+        is_plain = loaded.codec.covers and all(type(value) is int for value in constants.values())
+        if is_plain and not (loaded.program.shared or huge_arrays):
+            self._last_alone[call._task] = loaded, constants
+        return loaded
 
     def knows(self, task: Task[..., Any]) -> bool:
         """Whether it has had a shared program."""
@@ -145,5 +162,7 @@ class Programs:
             if loaded.program.shared and loaded.codec.applies:
                 self.quick[key[0]] = loaded
             if len(self._known) > _MOST_PROGRAMS:
-                self.quick.pop(self._known.popitem(last=False)[0][0], None)
+                (forgotten, *_), _ = self._known.popitem(last=False)
+                self.quick.pop(forgotten, None)
+                self._last_alone.pop(forgotten, None)
         return loaded

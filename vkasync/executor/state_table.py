@@ -57,6 +57,9 @@ def state_links(states: Sequence[State]) -> dict[str, object]:
     return {
         "forking": tuple(each.number for each in states if each.combine or each.next_in_join),
         "pooled": tuple(pooled),
+        "even": tuple(
+            {each.range_start.number: None for each in states if each.range_start and each.is_even}
+        ),
         "pool_notes": Buffer("pool_notes", Type.U32, 1 + max(pooled.values(), default=0), shared=True),
         "in_ranges": tuple(each.number for each in states if each.combine),
     }

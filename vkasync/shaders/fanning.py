@@ -57,7 +57,7 @@ def _first_shares(state: u32, items: u32) -> tuple[u32, u32]:
     """How many items a worker gets, and how many all of them get."""
     workers, least = _running_workers(), teams.least_chunk(state)
     if state in teams.POOLED:
-        share = teams.chunk_of(items, least)
+        share = teams.chunk_size(state, items, items)
     else:  # the last few workers would be slow to find their pieces
         share = ((items - 1) // least // (workers - workers // 8) + 1) * least
     return share, min(min((items - 1) // share + 1, workers) * share, items)

@@ -45,12 +45,14 @@ from vkasync.shaders.layout import (
 from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, setting, stack_word, uniform
 
 POOLED: Any = linked("pooled")  # the states in which such ranges start
+EVEN: Any = linked("even")  # and those where the items cost about the same
 # In shared memory, the pool's state and then its inputs, so numbered as in a frame. NEXT is the last that was seen.
 NOTES: Any = linked("pool_notes")
 _STATE = 0
 _NEXT = HEAD - 1 + NEXT
-_CHUNKS_AHEAD = 8  # for each worker, of the present size; so they shrink as the pool does,
-_MOST_SHRINKING = 8  # but by no more than this, as each costs a round
+# The pool keeps this many chunks of the present size for each worker, so they shrink as it does,
+_CHUNKS_AHEAD, _EVEN_CHUNKS_AHEAD = 8, 2
+_MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a round
 
 
 class Team(Registers):
@@ -72,8 +74,10 @@ def least_chunk(state: u32) -> u32:
     return max(row(state, Row.GRAIN) * WIDTH, 1)
 
 
-def chunk_of(items: u32, least: u32) -> u32:
-    return max(items // least // (_CHUNKS_AHEAD * setting(Setting.WORKERS)), 1) * least
+def chunk_size(state: u32, left: u32, items: u32) -> u32:
+    ahead = left // _EVEN_CHUNKS_AHEAD if state in EVEN else left // _CHUNKS_AHEAD
+    share = max(ahead, items // _MOST_CHUNKS) // (least_chunk(state) * setting(Setting.WORKERS))
+    return max(share, 1) * least_chunk(state)
 
 
 def form(pool: u32, state: u32) -> None:
@@ -103,7 +107,7 @@ def draw(is_regrouping: bool, runs_a_batch: bool) -> None:
     is_chunk = is_together & (drawers == (1 if grain == 0 else WIDTH))
     size = drawers
     if is_chunk:
-        size = chunk_of(max(end - NOTES[NEXT], end // _MOST_SHRINKING), least_chunk(state))
+        size = chunk_size(state, end - NOTES[NEXT], end)
     leader = first_lane(wants) if drawers != 0 else 0
     first = uniform(
         shuffle(atomic_add(words_of(team.pool), _NEXT, size) if cpu.lane == leader else 0, leader)

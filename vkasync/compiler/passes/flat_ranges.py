@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder
 from vkasync.compiler.frontend.context import is_runtime_file
-from vkasync.compiler.ir import Block, Instr, Loop, Op, Stmt, Var
+from vkasync.compiler.ir import Block, Loop, Op, Stmt, Var
 from vkasync.compiler.passes import fuel
 from vkasync.compiler.passes.batches import batch_loops
 from vkasync.compiler.passes.cloning import Cloner, can_clone
@@ -48,7 +48,12 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
     for body in list(ir.bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
             is_inlined = _inline(loop, calls)
-            task.is_independent = bool(loop.take) and not task.has_status and _is_independent(loop)
+            if loop.take and not task.has_status and (code := _all_code_of_an_item(loop)):
+                task.is_even = not (_has_long_loops(code) or any(map(_is_awaiting_loop, ir.walk(code))))
+                may_poll = not task.is_even and any(
+                    getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(code)
+                )
+                task.is_independent = not (may_poll or may_not_end(code))
             if is_inlined and not _has_long_loops(loop.body):
                 task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
             if is_inlined and loop.take:
@@ -62,18 +67,15 @@ def _has_long_loops(body: list[Stmt]) -> bool:
     return any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(body))
 
 
-def _is_independent(loop: ItemLoop) -> bool:
-    """Whether every item ends by itself, and polls for nothing."""
+def _all_code_of_an_item(loop: ItemLoop) -> list[Stmt] | None:
+    """With that of the tasks that it calls. None if it may fork, block or recurse."""
     item, callees = [*loop.take, *loop.run], dict[TaskCode, bool]()
     if not _makes_plain_calls(item, callees):
-        return False
-    # The scheduler gives a range of subgroup tasks to one lane of a worker, which would idle the others.
+        return None
+    # A range that reaches a subgroup task stays on one lane of a worker, so its lane tasks would run alone.
     if {callee.together for callee in callees} == {False, True}:
-        return False
-    item += (statement for callee in callees for statement in callee.body)
-    has_atomics = any(isinstance(each, Instr) and each.op in ir.ATOMICS for each in ir.walk(item))
-    has_loops = _has_long_loops(item) or any(map(_is_awaiting_loop, ir.walk(item)))
-    return not (may_not_end(item) or (has_atomics and has_loops))
+        return None
+    return item + [statement for callee in callees for statement in callee.body]
 
 
 def _is_awaiting_loop(statement: Stmt) -> bool:

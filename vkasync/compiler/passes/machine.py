@@ -62,8 +62,9 @@ class State:
     # In a range task, the frame starts with the task's parameters.
     range_start: State | None = None
     combine: State | None = None
-    is_independent: bool = False
-    grain: int = 1  # see `TaskCode`
+    is_independent: bool = False  # for these three, see `TaskCode`
+    is_even: bool = False
+    grain: int = 1
     kind: int | None = None  # see `shaders.regrouping`
 
 

@@ -222,6 +222,7 @@ class _TaskSplitter(Builder):
         state.saved = tuple(dict.fromkeys(each.name or "<temporary>" for each in frame.saved))
         if self.task.combine:
             state.grain, state.is_independent = self.task.grain, self.task.is_independent
+            state.is_even = self.task.is_even
             state.range_start, state.combine = (
                 self.machines.starts[t] for t in (self.task, self.task.combine)
             )
