@@ -19,15 +19,14 @@ class Tuning:
     fan_patience: int = 16  # rounds after which a worker takes back the pieces of a range that it fanned out
     tolerated_waste: int = 4096  # unused fuel a lane that ends a round; a quarter if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
-    barges: bool = False
     relay_legs: int = 16  # in a round, at most
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
-    idle_looks: int = 8  # for a victim, in a round
-    patience: int = 1 << 19  # rounds for which an idle worker stays
+    idle_looks: int = 32  # for a victim, in a round
+    patience: int = 1 << 17  # rounds for which an idle worker stays
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 

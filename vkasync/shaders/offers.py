@@ -19,6 +19,7 @@ from vkasync.compiler.intrinsics import (
     shuffle,
 )
 from vkasync.compiler.passes.machine import cpu
+from vkasync.shaders import slices
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Area, Head, Setting
 from vkasync.shaders.state import FORKS, TUNING, WIDTH, area, lane, next_random, setting, uniform, worker
@@ -62,7 +63,8 @@ def find_victim(is_idle: bool) -> u32:
         lead, guest.lead = guest.lead, 0
         return lead - 1
     for _ in range(u32(TUNING.idle_looks) if is_idle else 1):
-        if (victim := scout(0)[0]) != NOBODY:
+        stop, victim = slices.stop_flag() if is_idle else 0, scout(0)[0]
+        if (victim != NOBODY) | any_lane(stop != 0):
             return victim
     return NOBODY
 

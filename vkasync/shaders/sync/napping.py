@@ -21,7 +21,7 @@ from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.layout import GRANULE, HALF, HEAD, LOW_HALF, MOST_WHOLE_WORDS, WHOLE, Head, size_class
 from vkasync.shaders.promotion import has_unstarted
-from vkasync.shaders.state import TUNING, lane, set_stack_word, stack_word, worker
+from vkasync.shaders.state import lane, set_stack_word, stack_word, worker
 from vkasync.shaders.sync.layout import DOZING, EMPTY, NAPPING, Kind, Port, Record
 from vkasync.shaders.sync.parking import outbox
 
@@ -70,14 +70,15 @@ def _nap(record: u32, port: u32, site: u32) -> None:
     if atomic_cas_release(words_of(port), Port.GUARD, EMPTY, record | DOZING | NAPPING) == EMPTY:
         cpu.state, bunk.spare = IDLE, 0
         trace.napped()
-        if (
-            (outbox.length == 1)
-            & (outbox.napper_fuel >= 0)
-            & (TUNING.barges | (forks.length() + turns.length() == 0))
-        ):
-            bunk.spare, outbox.length = outbox.first, 0
-            cpu.fuel += outbox.napper_fuel
-            _copy_in(words_of(bunk.spare))
+        _run_woken_napper()
+
+
+def _run_woken_napper() -> None:
+    """Unless that would overtake another ready task."""
+    if (outbox.length == 1) & (outbox.napper_fuel >= 0) & (forks.length() + turns.length() == 0):
+        bunk.spare, outbox.length = outbox.first, 0
+        cpu.fuel += outbox.napper_fuel
+        _copy_in(words_of(bunk.spare))
 
 
 def _copy_out(words: Any) -> None:

@@ -6,6 +6,7 @@ Invariants:
   early is not lost, and the task never runs twice.
 - A task that dozes holds a port's guard, and has no other waker. The scheduler writes BED and then leaves the
   record in that guard (see `guard`); if others have queued for it meanwhile, the task is ready again, unclaimed.
+  A nap (see `napping`) dozes too, without ever holding the guard.
 - Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
 """
 
