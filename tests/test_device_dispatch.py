@@ -63,6 +63,32 @@ def test_a_dispatch_clears_then_patches_then_runs_then_fetches(counter, poll_sec
     assert counter.add(1, 5) == (100 + 3 * lanes, 0, 0, 3)
 
 
+def test_repeated_commands_take_new_patches_and_are_recorded_once(counter, intercept):
+    def add_one_to(value):
+        return counter.add(1, patches=[Patch(counter.memory, 0, struct.pack("I", value))])[0]
+
+    assert add_one_to(10) == 10 + counter.device.width
+    intercept("vkBeginCommandBuffer", lambda real_call: pytest.fail("it recorded them again"))
+    assert add_one_to(500) == 500 + counter.device.width
+
+
+def test_repeated_commands_do_not_use_freed_memory(counter):
+    counter.add(1)
+    counter.memory.free()
+    with pytest.raises(DeviceError, match="freed"):
+        counter.add(1)
+
+
+def test_more_patches_than_can_be_staged(counter):
+    device, size = counter.device, 64 << 10
+    memory = device.allocate(5 * size)
+    for base in (1, 7):
+        patches = [Patch(memory, part * size, bytes([base + part]) * size) for part in range(5)]
+        fetch = Region(memory, 4 * size - 4, 8)
+        got = device.dispatch(counter.pipeline, 1, [*words(counter.memory), 0], patches=patches, fetch=fetch)
+        assert got == bytes([base + 3] * 4 + [base + 4] * 4)
+
+
 def test_the_largest_patch_and_fetch(counter):
     device, data = counter.device, bytes(range(256)) * 256
     memory = device.allocate(len(data) + 8)

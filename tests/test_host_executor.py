@@ -102,6 +102,21 @@ def test_timeouts_that_are_odd_or_wrong(ex):
         unsliced.run(fib(5), timeout=1)
 
 
+def test_a_repeated_run_checks_its_arguments_like_the_first(ex):
+    assert [ex.run(sized(length)) for length in (3, 3, 4, np.int64(3), 3)] == [3, 3, 4, 3, 3]
+    with pytest.raises(TypeError, match="must be"):
+        ex.run(sized(3.0))
+    resident = ex.zeros(3, int)
+    assert [ex.run(fill(resident, value)) for value in (5, 10)] == [20, 10]
+    assert resident.numpy().tolist() == [10] * 3
+    with pytest.raises(OverflowError, match="`value`"):
+        ex.run(fill(resident, 1 << 31))
+    with pytest.raises(TypeError, match="`a`"):
+        ex.run(fill(ex.zeros(3), 1))
+    with va.Executor(**SIMULATOR) as other, pytest.raises(ValueError, match="another executor"):
+        ex.run(fill(other.zeros(3, int), 1))
+
+
 def test_stats_are_snapshots_of_totals():
     with va.Executor(**SIMULATOR) as executor:
         before = executor.stats

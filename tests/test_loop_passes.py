@@ -157,3 +157,48 @@ def test_only_items_that_are_sure_to_end_are_drawn_by_ticket(function, ends):
 
     program = link(items, {}, BuildOptions(4, _PORTABLE, GPU, checks=True))
     assert any(state.is_independent for state in program.states) is ends
+
+
+@va.task
+async def leaf(n: int) -> int:
+    return counts_down(n, 0)
+
+
+@va.task
+async def calls_twice(cells: va.Array[int], n: int) -> int:
+    return await leaf(n) + await leaf(n + 1)
+
+
+@va.task
+async def recurses(cells: va.Array[int], n: int) -> int:
+    return await recurses(cells, n)
+
+
+@va.task
+async def forks(cells: va.Array[int], n: int) -> int:
+    return (await va.join(leaf(n), leaf(n)))[0]
+
+
+@va.task
+async def polls_between_calls(cells: va.Array[int], n: int) -> int:
+    for _ in range(n):
+        await leaf(0)
+        if va.atomic_load(cells, 0):
+            break
+    return 0
+
+
+@va.task
+async def yields(cells: va.Array[int], n: int) -> int:
+    await va.yield_now()
+    return 0
+
+
+@pytest.mark.parametrize("item", [calls_twice, recurses, forks, polls_between_calls, yields], ids=repr)
+def test_items_that_await_are_drawn_by_ticket_only_for_plain_calls(item):
+    @va.task
+    async def items(cells: va.Array[int], n: int) -> int:
+        return await va.sum(item(cells, i) for i in range(n))
+
+    program = link(items, {}, BuildOptions(4, _PORTABLE, GPU, checks=True))
+    assert any(state.is_independent for state in program.states) is (item is calls_twice)

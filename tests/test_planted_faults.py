@@ -14,13 +14,15 @@ from vkasync.conformance.child import Station
 from vkasync.device import probes
 from vkasync.executor import programs
 from vkasync.executor.service.service import Service
-from vkasync.shaders import deque, heap, joins, offers, state, worker
+from vkasync.shaders import deque, heap, joins, offers, state, teams, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
+from vkasync.shaders.sync import guard, napping
 from vkasync.shaders.tenancy.layout import Topic
 
 TREE = "scheduler.irregular_tree[many]"
 JOINS = "scheduler.wide_ragged_joins[many]"
+LONE_RECEIVER = "concurrency.channel_is_freed_after_its_receiver_wakes[many]"
 ARRIVALS = CLAIMED + 1  # an unused word of the control area, which each dispatch zeroes
 real_main = worker.main
 
@@ -37,7 +39,7 @@ def main_after_all_have_started():
     real_main()
 
 
-def the_next_worker():
+def the_next_worker(is_idle):
     return (state.worker.index + 1) % setting(Setting.WORKERS)
 
 
@@ -98,11 +100,26 @@ def test_a_missing_release_of_freed_blocks_is_a_race(plant):
     )
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "replacement"),
+    [(napping, "atomic_cas_release", va.atomic_cas), (guard, "acquire", nothing)],
+    ids=["nap release", "guard acquire"],
+)
+def test_a_missing_fence_of_a_channel_is_a_race(plant, module, name, replacement):
+    plant(module, name, replacement)
+    assert first_failure(LONE_RECEIVER, 4, range(32)).startswith("DataRace")
+
+
 @pytest.mark.parametrize("width", [8, 64])
 def test_a_hard_coded_width_of_32_is_caught(plant, width):
     plant(deque, "WIDTH", 32)
     assert first_failure(JOINS, 32, [None]) is None, "a test on NVIDIA's width alone would miss it"
     assert first_failure(JOINS, width, [None]).startswith(("UndefinedBehaviour", "DataRace", "WrongAnswer"))
+
+
+def test_the_cases_reach_a_team_that_recruits(plant):
+    plant(teams, "CONTENDED", 0)
+    assert first_failure("subgroup.shuffled_kinds_by_ticket[many]", 16, [None]) is not None
 
 
 def test_a_wait_on_another_workgroup_is_caught(plant):

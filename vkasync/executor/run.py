@@ -5,10 +5,9 @@ from __future__ import annotations
 import random
 import struct
 import time
-from collections import namedtuple
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device, Patch, Region
@@ -30,7 +29,6 @@ from vkasync.shaders.layout import (
     Area,
     Head,
     Report,
-    Setting,
     granules,
 )
 from vkasync.tracing.tracer import Tracer
@@ -42,18 +40,20 @@ SHARED_SLICE = 0.002  # while others wait for the device, or the host may have s
 PAUSE = 5e-5  # in which a thread that waits for a lock can take it
 _TASKS_LOW, _TASKS_HIGH, _STEALS, _BLOCKS = Report.TASKS_LOW, Report.TASKS_HIGH, Report.STEALS, Report.BLOCKS
 _nonces = random.Random()
-_WORD = 0xFFFFFFFF
-_Settings = namedtuple("_Settings", [each.name for each in Setting])  # type: ignore[misc]
+WORD_MASK = 0xFFFFFFFF
 
 
-def _words_at(*offsets: int) -> struct.Struct:
-    """Of the control area, from the first offset to the last."""
-    gaps = (f"{4 * (later - earlier - 1)}xI" for earlier, later in pairwise(offsets))
-    return struct.Struct("<I" + "".join(gaps))
+def control_words(words: Sequence[int], span: range, address: int | None = None) -> struct.Struct:
+    """Packs those words of a span of the control area, with zeros between. They are in order; one may be an address."""
+    pieces, end = [], span.start
+    for word in words:
+        pieces.append(f"{4 * (word - end)}x{'Q' if word == address else 'I'}")
+        end = word + 1 + (word == address)
+    return struct.Struct(f"<{''.join(pieces)}{4 * (span.stop - end)}x")
 
 
-_NEWS = _words_at(NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR)
-_FETCHED = _words_at(CURSOR, CLAIMED, *(REPORT + each for each in Report))
+_NEWS = control_words([NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR], range(NONCE, CURSOR + 1))
+_FETCHED = control_words([CURSOR, CLAIMED, *range(REPORT, REPORT + len(Report))], range(CURSOR, RESULT))
 
 
 def new_nonce() -> int:
@@ -181,19 +181,19 @@ class Run:
     def _dispatch(self, seconds: float | None) -> tuple[tuple[int, ...], bytes]:
         engine, loaded, heap = self.engine, self.loaded, self.engine.heap
         memory = engine.workspace.memory
-        settings = _Settings(
-            WORKERS=loaded.workers,
-            BUDGET=loaded.pace.budget(seconds),
-            PATIENCE=engine.patience,
-            HEAP_END=heap.end,
-            SHARING_END=heap.sharing_end,
-            ROOT=self.root,
-            FIRST_CONTEXT=self.first_context,
-            WAITING_CONTEXTS=self.waiting_contexts,
+        settings = (  # in the order of `Setting`
+            loaded.workers,
+            loaded.pace.budget(seconds),
+            engine.patience,
+            heap.end,
+            heap.sharing_end,
+            self.root,
+            self.first_context,
+            self.waiting_contexts,
         )
         started = time.perf_counter()
         news = _NEWS.pack(
-            self.nonce, engine.stats.dispatches & _WORD, int(started * 1e6) & _WORD, heap.cursor
+            self.nonce, engine.stats.dispatches & WORD_MASK, int(started * 1e6) & WORD_MASK, heap.cursor
         )
         dispatch = engine.device.dispatch
         if engine.tracer:

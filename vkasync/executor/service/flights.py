@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import operator
-import struct
 import time
 
-from vkasync.executor.run import SHARED_SLICE, Engine, new_nonce
+from vkasync.executor.run import SHARED_SLICE, WORD_MASK, Engine, control_words, new_nonce
 from vkasync.executor.service.batches import Batch
 from vkasync.executor.service.mailbox import Mailbox
 from vkasync.executor.service.roster import Roster
@@ -33,7 +32,6 @@ _LONGEST_STAY = 2.0
 _WORKERS_PER_DOORMAN = 32
 _LEAST_RESIDENT_WORKERS = 64
 _JOBS_PER_SLICE = 256  # the host's part grows with the jobs, so beyond this the slice does too
-_WORD_MASK = 0xFFFFFFFF
 _GIVEN = (
     Setting.WORKERS,
     Setting.BUDGET,
@@ -44,20 +42,10 @@ _GIVEN = (
     OUTBOX_HIGH,
 )
 _in_order = operator.itemgetter(*(_GIVEN.index(each) if each in _GIVEN else len(_GIVEN) for each in Setting))
-
-
-def _layout(words: list[int], length: int) -> struct.Struct:
-    """Packs those words, which are in order, with zeros between. The one at LEDGER_LOW is an address."""
-    pieces, end = [], 0
-    for word in words:
-        is_address = word == TERMS + Term.LEDGER_LOW
-        pieces.append(f"{4 * (word - end)}x{'Q' if is_address else 'I'}")
-        end = word + 1 + is_address
-    return struct.Struct(f"<{''.join(pieces)}{4 * (length - end)}x")
-
-
-_CONTROL = _layout(
-    [NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR, *range(TERMS, TERMS + Term.LEDGER_HIGH), BUSY], ENTRIES
+_CONTROL = control_words(
+    [NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR, *range(TERMS, TERMS + Term.LEDGER_HIGH), BUSY],
+    range(ENTRIES),
+    address=TERMS + Term.LEDGER_LOW,
 )
 _serials = itertools.count()
 NONCE_OF_ALL = new_nonce()
@@ -65,7 +53,7 @@ NONCE_OF_ALL = new_nonce()
 
 def nonce_of(number: int) -> int:
     """As a worker has it while it serves that submission."""
-    return NONCE_OF_ALL ^ (number * NONCE_STEP & _WORD_MASK) >> 1
+    return NONCE_OF_ALL ^ (number * NONCE_STEP & WORD_MASK) >> 1
 
 
 class Flight:
@@ -117,7 +105,7 @@ class Flight:
             doormen = 0 if engine.device.info.kind == "cpu" else workers // _WORKERS_PER_DOORMAN
         mailbox.write(SPARE, station.spare(workers))
         batch.send(mailbox)
-        news = NONCE_OF_ALL, next(_serials) & _WORD_MASK, int(self.started * 1e6) & _WORD_MASK, heap.cursor
+        news = NONCE_OF_ALL, next(_serials) & WORD_MASK, int(self.started * 1e6) & WORD_MASK, heap.cursor
         terms = batch.count, linger, doormen, mailbox.room, mailbox.saved_at, heap.holes, heap.ledger.address
         mailbox.write(0, _CONTROL.pack(*news, *terms, batch.count))
 

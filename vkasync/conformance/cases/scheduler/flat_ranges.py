@@ -1,4 +1,4 @@
-"""Items that never await are inlined, interleaved and dealt over workers and lanes, and still run once each."""
+"""Items that are inlined, interleaved, dealt over lanes or drawn by ticket still run once each."""
 
 import traceback
 from enum import IntEnum, auto
@@ -15,6 +15,7 @@ class Form(IntEnum):
     GATHER = auto()
     DIGITS = auto()
     ENDLESS = auto()
+    CALLING = auto()
 
 
 @va.task
@@ -46,11 +47,28 @@ async def endless_or_failing(source: va.Array[int], index: int) -> int:
     return 0
 
 
+@va.task
+async def triangle(n: int) -> int:
+    total = 0
+    for i in range(n):
+        total += i + 1
+    return total
+
+
+@va.task
+async def triangle_of(source: va.Array[int], index: int) -> int:
+    """Not inlined, but sure to end. Those that take long leave the other lanes to draw without them."""
+    source[index] = await triangle(source[index])
+    return 1
+
+
 @program
 @va.task
 async def flat_sum(form: int, source: va.Array[int], places: va.Array[int]) -> int:
     if form == Form.GATHER:
         return await va.sum(gather(source, places, i) for i in range(len(places)))
+    if form == Form.CALLING:
+        return await va.sum(triangle_of(source, i) for i in range(len(source)))
     if form == Form.ENDLESS:
         return await va.sum(endless_or_failing(source, i) for i in range(len(source)))
     return await va.sum(commonest_digit(source, i) for i in range(len(source)))
@@ -75,6 +93,19 @@ def inlined_items_have_their_own_locals(bench: Bench) -> None:
     expected = np.where(source == 0, -1, np.max(counts, axis=0)).sum()
     total = bench.run(flat_sum(Form.DIGITS, source, np.zeros(1, np.int32)), tasks=1 + size)
     expect(total, expected, "the total")
+
+
+@case(*EVERY_SCHEDULE)
+def uneven_calling_items_run_once(bench: Bench) -> None:
+    size, longest = bench.size((20 * bench.width + 3, 600), (5_003, 6_000), (300_007, 30_000))
+    source = bench.random.choice([1, 2, 9, longest], size, p=[0.4, 0.3, 0.27, 0.03]).astype(np.int32)
+    expected = source * (source + 1) // 2
+    expect(
+        bench.run(flat_sum(Form.CALLING, source, np.zeros(1, np.int32)), tasks=1 + 2 * size),
+        size,
+        "the count",
+    )
+    expect_array(source, expected, "the sums")
 
 
 @case(MANY)
