@@ -63,4 +63,4 @@ def _mix(count: int, rounds: int) -> Workload:
 
 
 def workloads(*, quick: bool) -> list[Workload]:
-    return [_mix(64, 5)] if quick else [_mix(1 << 22, 1000), _mix(1 << 20, 10_000)]
+    return [_mix(64, 5)] if quick else [_mix(1 << 22, 1000), _mix(1 << 21, 3000), _mix(1 << 20, 10_000)]
