@@ -2,6 +2,7 @@
 
 import struct
 import time
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -77,6 +78,16 @@ def test_repeated_commands_do_not_use_freed_memory(counter):
     counter.memory.free()
     with pytest.raises(DeviceError, match="freed"):
         counter.add(1)
+
+
+def test_repeated_commands_do_not_use_an_outgrown_staging_buffer(counter, monkeypatch):
+    device = counter.device
+    large = device.allocate(4 << 20)
+    counter.add(1)
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(device._queue, "begin", Mock(side_effect=KeyboardInterrupt))
+        device.write(large, 0, memoryview(bytes(4 << 20)))
+    assert counter.add(1)[0] == 2 * device.width
 
 
 def test_more_patches_than_can_be_staged(counter):

@@ -69,6 +69,7 @@ class Staging:
 
     def _chunk_bytes(self, transfer_bytes: int) -> int:
         if self._buffer.nbytes < 2 * min(transfer_bytes, CHUNK_BYTES):
+            self._queue.recorded = None  # those commands use the small buffer
             small, self._buffer = self._buffer, self._buffers.on_host(2 * CHUNK_BYTES)
             self._buffers.destroy(small)
         return self._buffer.nbytes // 2
