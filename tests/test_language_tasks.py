@@ -43,6 +43,41 @@ async def calls(one: int, a: va.Array[int]) -> None:
     assert await va.join(va.join(times(1), va.yield_now()), va.join()) == ((2, None), ())
 
 
+@va.task
+async def by_branch(way: int, kept: int) -> int:
+    """Branches that return are cut at their awaits, and those that save the same share a push."""
+    for turn in range(3):
+        if way == 0:
+            return kept + await times(1)
+        if way == 1:
+            return kept - await times(2)
+        if way == 2:
+            await va.yield_now()
+            return kept
+        if way == 3:
+            total = await times(turn)
+            while True:
+                total += await times(kept)
+                if total > 1000:
+                    break
+            return total
+        if way == 4:
+            if await times(turn) < 4:
+                continue
+            return kept + turn
+        if way == 5:
+            if await times(turn) == 0:
+                break
+            return 0
+    return -kept
+
+
+@cases.add
+async def awaits_in_branches_that_return(one: int, a: va.Array[int]) -> None:
+    for way, expected in enumerate((102, 96, 100, 1200, 102, -100, -100)):
+        assert await by_branch(way * one, 100 * one) == expected
+
+
 class Best(NamedTuple):
     score: int
     where: int

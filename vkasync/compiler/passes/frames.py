@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from vkasync.compiler import ir
 from vkasync.compiler.builder import Builder, word_count
 from vkasync.compiler.ir import Buffer, Op, Operand, Var
-from vkasync.compiler.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack, State
+from vkasync.compiler.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 
 
 @dataclass(frozen=True)
 class Frame:
     """A header word, what is saved, and then a join's slots. Each suspension has its own layout."""
 
-    saved: Sequence[Var | Buffer]
-    slots: Sequence[int] = ()  # their sizes
+    saved: tuple[Var | Buffer, ...]
+    slots: tuple[int, ...] = ()  # their sizes
 
     @property
     def saved_words(self) -> int:
@@ -29,11 +29,11 @@ class Frame:
     def size(self) -> int:
         return self.slot(len(self.slots))
 
-    def push(self, builder: Builder, stack: Stack, state: State) -> None:
+    def push(self, builder: Builder, stack: Stack, state: Operand) -> None:
         header = builder.op(Op.OR, CALLER, self.size << SIZE_SHIFT)
         stack.write(builder, 0, [header, *words_in(builder, self.saved)])
         builder.assign(TOP, builder.op(Op.ADD, TOP, self.size))
-        builder.assign(CALLER, ir.u32(state.number))
+        builder.assign(CALLER, state)
 
     def pop(self, builder: Builder, stack: Stack) -> None:
         """The slots stay readable until the next push."""

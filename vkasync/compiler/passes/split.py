@@ -1,13 +1,14 @@
 """Splits tasks into the cases of a switch on the resume state (see `machine`).
 
-A task is cut at each await that stands at its top level, and each piece is one case. A suspension inside a
-branch or a loop, preemption included, adds a label to its piece, which `reentry` lets resume there. A frame
+A task is cut at each await that stands at its top level or in a branch that returns, and each piece is one case.
+Any other suspension, preemption included, adds a label to its piece, which `reentry` lets resume there. A frame
 saves only what is live across its own suspension.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ from vkasync.compiler.passes.machine import (
     FAILED,
     FIRST_STATE,
     FUEL,
+    IDLE,
     STATE,
     TASKS,
     TOP,
@@ -91,17 +93,11 @@ class _TaskSplitter(Builder):
         self.order = in_order(task.body)
 
     def split(self) -> None:
-        landing: _Landing | None = _Landing(self.machines.starts[self.task], self._start)
-        rest = list(_hoisted(self.task.body))
-        while landing is not None:
-            cut = next(
-                (i for i, each in enumerate(rest) if isinstance(each, Await) and not self._is_tail(rest, i)),
-                None,
-            )
-            landing = self._piece(
-                landing, rest if cut is None else rest[: cut + 1], ends_in_await=cut is not None
-            )
-            rest = rest[(cut or 0) + 1 :]
+        self.pieces = [(_Landing(self.machines.starts[self.task], self._start), self.task.body)]
+        for landing, body in self.pieces:
+            statements = list(_hoisted(body))
+            self.sequels = _cut_sequels(statements)
+            self._piece(landing, statements)
 
     def _start(self) -> None:
         receive(self, self.task.parameters, self._registers(self.task.parameters))
@@ -110,16 +106,16 @@ class _TaskSplitter(Builder):
     def _registers(self, operands: Sequence[Operand]) -> list[Operand]:
         return [self.stack.register(index) for index in range(_words(operands))]
 
-    def _piece(self, first: _Landing, statements: list[Stmt], *, ends_in_await: bool) -> _Landing | None:
-        """Adds the case for one piece, and gives the way into the next."""
+    def _piece(self, first: _Landing, statements: list[Stmt]) -> None:
+        """Adds the case for one piece, and queues those that follow it."""
         self.end, self.landings = Block(), [first]
         self.fault_words: list[Var] = []
+        self.shared_pushes = self._shared_pushes()
         self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
         cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
         is_costly = self.task.counted and fuel.is_costly(statements)
         with self.into(self.end.body):
-            self._lower(statements[:-1] if ends_in_await else statements)
-            following = self._await(statements[-1]) if ends_in_await else None  # type: ignore[arg-type]
+            self._lower(statements)
         self.out = []
         if RESUMED in self.order:
             self.assign(RESUMED, ir.FALSE)
@@ -127,7 +123,12 @@ class _TaskSplitter(Builder):
         self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
         self.assign(HEALTHY, ir.TRUE)
         top, caller = self.snapshot(TOP), self.snapshot(CALLER)
+        for state in self.shared_pushes.values():
+            self.assign(state, ir.u32(IDLE))
         self.add(self.end)
+        for frame, state in self.shared_pushes.items():
+            with self.when(self.op(Op.NE, state, IDLE)):
+                frame.push(self, self.stack, state)
         if self.fault_words:
             with self.when(self.op(Op.NOT, HEALTHY)):
                 self.assign(TOP, top)
@@ -142,7 +143,13 @@ class _TaskSplitter(Builder):
         self.machines.cases.append(
             Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)
         )
-        return following
+
+    def _shared_pushes(self) -> dict[Frame, Var]:
+        """Where branches end in calls that save the same, their lanes push together. Gives each frame's state."""
+        frames = Counter(
+            self._frame(self.live.across[each]) for each in self.sequels if len(each.children) == 1
+        )
+        return {frame: Var("resumes", Type.U32) for frame, count in frames.items() if count > 1}
 
     def _arrive(self) -> None:
         if len(self.landings) == 1:
@@ -160,14 +167,17 @@ class _TaskSplitter(Builder):
     def _lower(self, body: list[Stmt]) -> None:
         for index, statement in enumerate(body):
             match statement:
-                case Await() if self._is_tail(body, index):
+                case Await() if _is_tail(body, index):
                     self._call(statement.children[0])
                     self.add(ir.Exit(self.end))
                     return
                 case Await():
                     landing = self._await(statement)
                     self.add(ir.Exit(self.end))
-                    self._enter_here(landing)
+                    if statement in self.sequels:
+                        self.pieces.append((landing, self.sequels[statement]))
+                    else:
+                        self._enter_here(landing)
                 case Return():
                     self.stack.set_registers(self, self.to_words(statement.values))
                     self.assign(STATE, CALLER)
@@ -194,16 +204,6 @@ class _TaskSplitter(Builder):
         self.add(Entry(len(self.landings)))
         self.landings.append(landing)
 
-    @staticmethod
-    def _is_tail(body: list[Stmt], index: int) -> bool:
-        """A range or a stretch can take its caller's place: it names the same function in a traceback."""
-        statement, following = body[index], body[index + 1 : index + 2]
-        return (
-            isinstance(statement, Await)
-            and (_is_range(statement) or _is_own_stretch(statement))
-            and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
-        )
-
     def _go_to(self, state: int, values: Sequence[Operand]) -> None:
         self.stack.set_registers(self, self.to_words(values))
         self.assign(STATE, ir.u32(state))
@@ -214,7 +214,7 @@ class _TaskSplitter(Builder):
     def _frame(self, live: Live, slots: Sequence[int] = ()) -> Frame:
         pinned: list[Var | Buffer] = list(self.task.parameters) if self.task.combine else []
         others = (each for each in live.difference(pinned) if not (isinstance(each, Buffer) and each.shared))
-        return Frame(pinned + sorted(others, key=self.order.__getitem__), slots)
+        return Frame((*pinned, *sorted(others, key=self.order.__getitem__)), tuple(slots))
 
     def _resume_state(self, span: Span, frame: Frame, results: Sequence[Var] = ()) -> State:
         state = self.machines.new_state(self.task.name, span, _words(results))
@@ -241,7 +241,10 @@ class _TaskSplitter(Builder):
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
             state.traced = statement.traced and not _is_range(statement)
-        frame.push(self, self.stack, states[0])
+        if frame in self.shared_pushes:
+            self.assign(self.shared_pushes[frame], ir.u32(states[0].number))
+        else:
+            frame.push(self, self.stack, ir.u32(states[0].number))
         if children:
             self._call(children[0])
         else:
@@ -283,7 +286,7 @@ class _TaskSplitter(Builder):
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
             with self.when(self.op(Op.LE, FUEL, 0)):
-                frame.push(self, self.stack, state)
+                frame.push(self, self.stack, ir.u32(state.number))
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))
         self.add(loop)
@@ -305,6 +308,42 @@ def _is_range(statement: Await) -> bool:
 
 def _is_own_stretch(statement: Await) -> bool:
     return len(statement.children) == 1 and statement.children[0].task.together and not statement.traced
+
+
+def _is_tail(body: list[Stmt], index: int) -> bool:
+    """A range or a stretch can take its caller's place: it names the same function in a traceback."""
+    statement, following = body[index], body[index + 1 : index + 2]
+    return (
+        isinstance(statement, Await)
+        and (_is_range(statement) or _is_own_stretch(statement))
+        and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
+    )
+
+
+def _cut_sequels(piece: list[Stmt]) -> dict[Await, list[Stmt]]:
+    """Removes and gives what follows each await, where that is all that the task has left to do."""
+    sequels, bodies = {}, [piece]
+    for body in bodies:
+        for index, statement in enumerate(body):
+            if isinstance(statement, Await) and not _is_tail(body, index):
+                rest = body[index + 1 :]
+                if body is piece or _only_returns(rest):
+                    sequels[statement], body[index + 1 :] = rest, []
+            bodies += statement.bodies()
+    return sequels
+
+
+def _only_returns(body: list[Stmt]) -> bool:
+    """Whether control leaves it in no other way."""
+    if falls_through(body):
+        return False
+    inside = set(ir.walk(body))
+    in_loops = {each for loop in inside if isinstance(loop, Loop) for each in ir.walk(loop.body)}
+    return all(
+        each.block in inside if isinstance(each, ir.Exit) else each in in_loops
+        for each in inside
+        if isinstance(each, ir.Exit | ir.Break)
+    )
 
 
 def _hoisted(body: list[Stmt]) -> Iterator[Stmt]:
