@@ -97,6 +97,7 @@ def _compile(
     unit.huge_arrays = options.huge_arrays
     unit.links = {
         "width": width,
+        "tuning": options.tuning,
         "tenants": options.shared,
         "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
         "deque_ends": Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
@@ -145,7 +146,6 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     stepping, stepping_class = stepping_links(machines, limit, width, forks=forks)
     unit.links |= {
         **state_links(machines.states),
-        "tuning": tuning,
         "stack": stack.buffer,
         "forks": forks,
         "waits": waits,

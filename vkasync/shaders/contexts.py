@@ -14,7 +14,7 @@ from vkasync._language import atomic_add, atomic_store
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
 from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
-from vkasync.shaders import offers, regrouping
+from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
 from vkasync.shaders.state import (
@@ -77,9 +77,8 @@ def store(context: u32, offer: u32) -> None:
         u32(worker.owed) | u32(worker.finishing) << 1 | regrouping.handle() << 2,
         lane.incoming,
     )
-    for word, value in enumerate(
-        own + fairness + forks.ends() + turns.ends()
-    ):  # in the order of `layout.Saved`
+    in_saved_order = own + fairness + (teams.handle(),) + forks.ends() + turns.ends()
+    for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
@@ -110,6 +109,7 @@ def restore(context: u32) -> u32:
     )
     lane.bed = parking >> 1
     regrouping.take_up(uniform(flags) >> 2)
+    teams.take_up(uniform(words[Saved.POOL * WIDTH]))
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

@@ -78,6 +78,7 @@ def spread(is_vacant: bool) -> u32:
     elif fan.may_offer:
         share = uniform(words_of(pool)[Head.NEWER])
 
+    sync_lanes()  # the task has been read, so lane 0 may run and free it
     own = task if cpu.lane == 0 else 0
     for _ in range(2):
         shares = (end - first - 1) // share + 1
@@ -106,7 +107,7 @@ def spread(is_vacant: bool) -> u32:
         task, end, fan.unanswered = uniform(piece), first + share, 0
         own = task if cpu.lane == 0 else 0
     if state in teams.POOLED and pool != 0 and is_vacant:
-        teams.form(pool, state)
+        teams.form(pool)
     return own
 
 

@@ -152,6 +152,7 @@ class Saved(FromZero):
     FAIR_TURNS = auto()
     FAIRNESS_FLAGS = auto()
     INCOMING = auto()
+    POOL = auto()
     FORKS = auto()
 
 

@@ -34,6 +34,7 @@ from vkasync.shaders.layout import (
     END,
     HALF,
     HEAD,
+    LOW_HALF,
     NEXT,
     PENDING,
     STRIDE,
@@ -80,9 +81,20 @@ def chunk_size(state: u32, left: u32, items: u32) -> u32:
     return max(share, 1) * least_chunk(state)
 
 
-def form(pool: u32, state: u32) -> None:
-    """For a worker that has nothing but the pieces which its lanes are about to load."""
+def handle() -> u32:
+    """The pool's, or 0. Contexts keep it, or the pool would wait for its slowest piece after every dispatch."""
+    return team.pool if POOLED else 0
+
+
+def take_up(pool: u32) -> None:
+    if POOLED and pool != 0:
+        form(pool)
+
+
+def form(pool: u32) -> None:
+    """For a worker that has nothing but pieces of that pool."""
     words = words_of(pool)
+    state = words[Head.STATE] & LOW_HALF
     for word in range(cpu.lane, 1 + row(state, Row.INPUTS), WIDTH):
         NOTES[word] = (
             state if word == _STATE else atomic_load(words, _NEXT) if word == NEXT else words[HEAD - 1 + word]

@@ -3,7 +3,7 @@
 from enum import auto
 
 from vkasync._types import u32
-from vkasync.shaders.layout import GRANULE, FromZero, granules, size_class
+from vkasync.shaders.layout import GRANULE, MAX_SEGMENTS, SEGMENT_SHIFT, FromZero, granules, size_class
 
 
 class Port(FromZero):
@@ -27,10 +27,10 @@ class Port(FromZero):
     SIZE_CLASS = auto()  # of the block that starts with this port
 
 
-# The values of GUARD, in an order on which `guard` relies. Every handle is less than HELD.
-HELD = 1 << 29
+# The values of GUARD, in an order on which `guard` relies.
+HELD = MAX_SEGMENTS << SEGMENT_SHIFT  # the bit above every handle
 FREE = HELD + 1
-EMPTY = DOZING = 1 << 30  # the latter with a record's handle,
+EMPTY = DOZING = 2 * HELD  # the latter with a record's handle,
 NAPPING = HELD  # and perhaps with this
 BUFFER = len(Port)
 SIGNAL_GRANULES = granules(BUFFER)

@@ -5,8 +5,8 @@ A *nap* stands in for the whole call of `waiting.wait`. The caller's stack goes 
 
 Invariants:
 - A nap is optional. Until the swap succeeds the lane's stack and registers are unchanged, so `wait` can still run.
-- A napper is an ordinary parked task in a block of _WORDS. It resumes in the caller of `wait` with no results, and
-  finds its outcome in its record.
+- A napper is an ordinary parked task in a block of _WORDS. It returns from `wait` with undefined results, even to a
+  caller in the heap, which finds the outcome in the record.
 - `bunk.spare` is such a block or 0, and goes back at the end of the leg.
 """
 
@@ -74,7 +74,7 @@ def _nap(record: u32, port: u32, site: u32) -> None:
 
 
 def _run_woken_napper() -> None:
-    """Unless that would overtake another ready task."""
+    """Unless the worker has tasks queued. Fuel and fair turns limit how long it keeps any others waiting."""
     if (outbox.length == 1) & (outbox.napper_fuel >= 0) & (forks.length() + turns.length() == 0):
         bunk.spare, outbox.length = outbox.first, 0
         cpu.fuel += outbox.napper_fuel

@@ -16,11 +16,10 @@ from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release, 
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
-from vkasync.shaders.state import lane, worker
+from vkasync.shaders.state import TUNING, lane, worker
 from vkasync.shaders.sync.layout import DOZING, HELD, Node, Port, Record
 
 _NOTIFIED = 1 << 31
-_FUEL_AFTER_WAKING = 2048  # ends the round soon, so that a waker that goes on to compute delays nobody
 
 
 class Outbox(Registers):
@@ -42,7 +41,7 @@ def make_ready(task: u32, is_napper: bool = False) -> None:
         words_of(outbox.last)[Head.OLDER] = task
     outbox.last = task
     outbox.length += 1
-    taken = max(cpu.fuel - _FUEL_AFTER_WAKING, 0)
+    taken = max(cpu.fuel - TUNING.fuel_after_waking, 0)
     cpu.fuel -= taken
     outbox.napper_fuel = taken if is_napper else -1
 

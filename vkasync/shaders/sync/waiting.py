@@ -114,7 +114,7 @@ async def wait(
     """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node.
 
     `first` repeats the first node, which saves reading it back where it is the only one. `napping` relies on the
-    order of the parameters up to `site`.
+    order of the parameters up to `site`. A lone transfer also leaves its outcome in CLAIM, for `lone_status`.
     """
     count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
     scope_node, nodes = record + 1 + count * stride, count + u32(uses.scope)
