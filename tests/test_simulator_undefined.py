@@ -157,6 +157,14 @@ def test_unwritten_data_may_be_moved_and_stays_undefined():
         k.run(zeros(8), 4)
 
 
+def test_unwritten_data_may_differ_from_anything():
+    k = Builder()
+    unwritten, two = k.load(SHARED, k.lane), k.op(Op.SHUFFLE, k.lane, 2)
+    for array, pair in enumerate([(unwritten, two), (two, unwritten), (k.lane, two)]):
+        k.store(array, k.lane, k.op(Op.SELECT, k.op(Op.MAY_DIFFER, *pair, gives=Type.BOOL), 1, 0))
+    assert [each.tolist() for each in k.run(4, 4, 4)] == [[1, 1, 1, 1], [1, 1, 1, 1], [1, 1, 0, 1]]
+
+
 def test_a_written_byte_survives_a_copy_of_its_word():
     k = Builder()
     with k.only(0):

@@ -131,6 +131,7 @@ class Op(Enum):
     NE = auto()
     LT = auto()
     LE = auto()
+    MAY_DIFFER = auto()  # NE of two u32s that may be undefined, in which case either answer will do
 
     # Between any two number types. Integers extend by the source's sign and wrap. A float truncates towards
     # zero, and is undefined if the target cannot hold the result.

@@ -68,6 +68,7 @@ _SIGNATURES: dict[Op, tuple[str, Collection[Type]]] = {
         ([Op.BIT_COUNT, Op.BIT_LENGTH], "u>u", ()),
         ([Op.EQ, Op.NE], "TT>b", _VALUES),
         ([Op.LT, Op.LE], "TT>b", _NUMBERS),
+        ([Op.MAY_DIFFER], "uu>b", ()),
         ([Op.CONVERT, Op.BITCAST], "n>n", ()),
         ([Op.PACK], "uu>T", _WIDE),
         ([Op.LOW_WORD, Op.HIGH_WORD], "T>u", _WIDE),

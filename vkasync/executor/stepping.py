@@ -17,7 +17,7 @@ from vkasync.compiler.passes.split import Case, StateMachines
 from vkasync.compiler.task_ir import LANE, Register
 from vkasync.executor.state_table import block_words
 from vkasync.executor.tuning import Tuning
-from vkasync.shaders import layout, regrouping
+from vkasync.shaders import layout, regrouping, shelving
 
 MOST_STEPS_PER_CHECK = 4
 _FEWEST_KINDS, _MOST_KINDS = 3, 16
@@ -93,9 +93,10 @@ def stepping_links(
         "lone_waits": _lone_waits(machines),
         "wait_arguments": tuple(machines.stack.registers[:_WAIT_ARGUMENTS]),
         "kinds": len(kinds),
+        "shelf_pattern": Buffer("shelf_pattern", Type.U32, shelving.MOST_WORDS, shared=True),
         **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
     }
-    shelf_class = layout.size_class(regrouping.shelf_words(len(kinds), width)) if kinds else 0
+    shelf_class = layout.size_class(shelving.shelf_words(len(kinds), width)) if kinds else 0
     return links, max(stretches.size_class, shelf_class)
 
 
@@ -136,7 +137,7 @@ def loop_budget(
         return None
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
-    per_round += 2 * regrouping.SLOT_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
+    per_round += 2 * shelving.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
     per_step = 1 + sum(case.turns for case in machines.cases)
     if _lone_waits(machines):
         per_step += layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS

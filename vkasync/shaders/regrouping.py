@@ -6,12 +6,10 @@ left over get new work in the usual ways, so the shelf fills until batches do.
 
 Invariants:
 - The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
-- It has a ring of WIDTH slots for each kind, and word n of a slot is in row n. Lane k keeps the ends of ring k.
+- It has a ring for each kind (see `shelving`). Lane k keeps the ends of ring k.
 - A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
   parks one task, so neither does what a shelved task has yet to start.
 """
-
-from typing import Any
 
 from vkasync._language import static_range
 from vkasync._types import u32
@@ -27,13 +25,12 @@ from vkasync.compiler.intrinsics import (
     rank_among,
     shuffle,
     sync_lanes,
-    words_at,
 )
 from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import teams
+from vkasync.shaders import shelving, teams
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.heap import address_of, allocate, class_of, free, has_room_to_share, words_of
-from vkasync.shaders.layout import GRANULE, HALF, LOW_HALF, NO_KIND, Row
+from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
+from vkasync.shaders.layout import HALF, NO_KIND, Row
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import (
     STACK_LIMIT,
@@ -42,15 +39,11 @@ from vkasync.shaders.state import (
     is_idle,
     lane,
     row,
-    set_stack_word,
-    stack_word,
     uniform,
     worker,
 )
 
 KINDS: int = linked("kinds")  # 0 in a program that does not regroup
-SLOT_WORDS = 60
-_HEADER = 4
 _MOST_CHEAP_STEPS = 8
 _MOST_WAITS = 4
 _CALM_ROUNDS = 3
@@ -87,10 +80,6 @@ def _pays(fuel: u32, kinds: u32, steps: u32) -> bool:
     return fuel * (max(kinds, 1) - 1) > steps * (TUNING.most_fuel // 4)
 
 
-def shelf_words(kinds: int, width: int) -> int:
-    return (1 + kinds * SLOT_WORDS) * width
-
-
 def handle() -> u32:
     """The shelf's, or 0. With what is in the block, it is all that a context needs."""
     return shelf.block if KINDS else 0
@@ -98,7 +87,10 @@ def handle() -> u32:
 
 def take_up(block: u32) -> None:
     if KINDS:
-        ends = words_of(block)[cpu.lane] if block != 0 else 0
+        ends = u32(0)
+        if block != 0:
+            ends = words_of(block)[cpu.lane]
+            shelving.load_pattern(block, KINDS)
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
         shelf.step_fuel, shelf.waits, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
         gate.open, gate.closing, gate.kind = True, False, NO_KIND
@@ -169,8 +161,8 @@ def regroup() -> None:
     if was_closing & (2 * count_lanes(goes_on) > WIDTH) & (not worker.owed):
         gate.open, gate.closing = goes_on, True  # a newcomer would hold up a batch that was preempted
         return
-    words = cpu.top - lane.bottom + row(cpu.state, Row.INPUTS)
-    is_movable = (words <= SLOT_WORDS - _HEADER) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
+    words = shelving.words_to_move()
+    is_movable = (words <= shelving.MOST_WORDS) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
     kind = _kind_of(cpu.state) if is_movable else NO_KIND
     seen = recent if kind == NO_KIND and is_movable and cpu.state != IDLE else kind
     rank, waiting, is_present = u32(0), u32(0), False  # the last two are of the kind with this lane's number
@@ -190,9 +182,8 @@ def regroup() -> None:
             gate.closing = shelf.hungry = has_more and any_lane(has_room_to_share())
             gate.open = not gate.closing
             return
-        shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
+        _open_shelf(words if kind != NO_KIND else 0)
         gate.closing = shelf.block != 0
-        sync_lanes()
     if shelf.block != 0:
         _exchange(kind if gate.closing else NO_KIND, rank, waiting if gate.closing else 0, words)
         if not any_lane(shelf.length != 0):
@@ -201,8 +192,17 @@ def regroup() -> None:
             shelf.block = 0
 
 
+def _open_shelf(words: u32) -> None:
+    """If there is memory. The lane that has the most `words` to shelve sets the pattern."""
+    shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
+    sync_lanes()
+    if (cpu.lane == lane_max(words << 8 | cpu.lane) & 0xFF) & (shelf.block != 0):
+        shelving.set_pattern(shelf.block, KINDS, words)
+    sync_lanes()
+
+
 def _size_class() -> u32:
-    return class_of(u32(shelf_words(KINDS, WIDTH)))
+    return class_of(u32(shelving.shelf_words(KINDS, WIDTH)))
 
 
 def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
@@ -225,9 +225,13 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
 
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND
-    is_shelved, slot = not gate.open and place & 0xFF < WIDTH, _slot(kind, (place & 0xFF) + (place >> 8))
+    is_shelved, slot = (
+        not gate.open and place & 0xFF < WIDTH,
+        shelving.slot_of(kind, (place & 0xFF) + (place >> 8)),
+    )
     if is_shelved:
-        _put(slot, words)
+        shelving.put(shelf.block, slot, words)
+        gate.open = True
     shelf.length = shelf.length if cpu.lane == chosen else min(total, WIDTH)
     sync_lanes()
     if chosen != NO_KIND:
@@ -237,7 +241,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
             shelf.turn, worker.owed = chosen + 1, kept
             _expose_one()
     if teams.exists() and is_shelved and cpu.state == IDLE:
-        _words_from(slot)[0], _words_from(slot)[WIDTH] = teams.recruit()
+        shelving.redirect(shelf.block, slot, *teams.recruit())
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
 
@@ -255,40 +259,7 @@ def _fill_lanes(kind: u32, kept: u32) -> u32:
     idle, order = count_lanes(is_idle()), rank_among(is_idle())
     taken, head = min(idle - min(kept, idle), uniform(shuffle(shelf.length, kind))), shuffle(shelf.head, kind)
     if is_idle() and order < taken:
-        _take(_slot(kind, head + order))
+        shelving.take(shelf.block, shelving.slot_of(kind, head + order))
     if cpu.lane == kind:
         shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
     return taken
-
-
-def _slot(kind: u32, position: u32) -> u32:
-    return (1 + kind * SLOT_WORDS) * WIDTH + position % WIDTH
-
-
-def _words_from(first: u32) -> Any:
-    """With constant indices, accesses need no arithmetic of their own."""
-    start, high = address_of(shelf.block)
-    low = start + 4 * first
-    return words_at(low, high + u32(low < start))
-
-
-def _put(slot: u32, count: u32) -> None:
-    header = (lane.parent, lane.place, cpu.state | cpu.caller << HALF, cpu.top - lane.bottom | count << HALF)
-    words = _words_from(slot)
-    for index, word in enumerate(header):
-        words[index * WIDTH] = word
-    for first in range(u32(0), count, GRANULE):
-        words, depth = _words_from(slot + (_HEADER + first) * WIDTH), lane.bottom + first
-        for offset in static_range(GRANULE):
-            words[offset * WIDTH] = stack_word(depth + offset)
-    cpu.state, gate.open = IDLE, True
-
-
-def _take(slot: u32) -> None:
-    words = _words_from(slot)
-    lane.parent, lane.place, states, lengths = words[0], words[WIDTH], words[2 * WIDTH], words[3 * WIDTH]
-    cpu.state, cpu.caller, cpu.top, lane.bottom = states & LOW_HALF, states >> HALF, lengths & LOW_HALF, 0
-    for first in range(u32(0), lengths >> HALF, GRANULE):
-        words = _words_from(slot + (_HEADER + first) * WIDTH)
-        for offset in static_range(GRANULE):
-            set_stack_word(first + offset, words[offset * WIDTH])

@@ -157,6 +157,7 @@ ARITHMETIC: dict[Op, Writer] = {
     Op.NE: _plain(spec.OpINotEqual, floats=spec.OpFUnordNotEqual, bools=spec.OpLogicalNotEqual),
     Op.LT: _plain(spec.OpSLessThan, spec.OpULessThan, floats=spec.OpFOrdLessThan),
     Op.LE: _plain(spec.OpSLessThanEqual, spec.OpULessThanEqual, floats=spec.OpFOrdLessThanEqual),
+    Op.MAY_DIFFER: _plain(spec.OpINotEqual),
     Op.CONVERT: _convert,
     Op.BITCAST: _bitcast,
     Op.PACK: _pack,

@@ -26,6 +26,7 @@ _NEVER_OVERFLOWING = {
     Op.MUL_HIGH: "{a} * {b} >> 32",
     Op.BIT_COUNT: "(+{a}).bit_count()",
     Op.BIT_LENGTH: "(+{a}).bit_length()",
+    Op.MAY_DIFFER: "type({a}) is Poison or type({b}) is Poison or {a} != {b}",
     Op.ABS: "abs({a})",
     Op.FLOOR: "floor({a})",
     Op.TRUNC: "trunc({a})",

@@ -1,8 +1,8 @@
 """The value of a variable or of memory that was never written.
 
 Poison may be moved: copied, loaded, stored, bitcast, split and packed, shuffled, left unselected, and turned
-between word and bool (NE with a constant zero, SELECT between two constants). Every other use fails. It fails
-through Python's own operators, so generated code pays nothing to check for it.
+between word and bool (NE with a constant zero, SELECT between two constants). MAY_DIFFER takes it too. Every
+other use fails through Python's own operators, so generated code pays nothing to check for it.
 """
 
 from __future__ import annotations

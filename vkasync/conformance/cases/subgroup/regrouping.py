@@ -9,6 +9,7 @@ from vkasync.conformance.catalogue import case, program
 from vkasync.conformance.setups import CROWDED, EVERY_SCHEDULE, MANY, ONE, SLICED
 
 _KINDS = 4
+_NOTES = 28
 _Ints = NDArray[np.int32]
 
 
@@ -70,6 +71,25 @@ async def grind_all(kinds: va.Array[int], values: va.Array[int], rounds: int, su
     return 0, 0
 
 
+@va.task
+async def grind_with_notes(kinds: va.Array[int], values: va.Array[int], i: int, rounds: int) -> int:
+    """Its stack all but fills a slot of the shelf. Each word is the same in some items and differs in others."""
+    notes = va.local(int, _NOTES)
+    for place in range(_NOTES):
+        notes[place] = i >> place % 5 & 1
+    await grind_one(kinds, values, i, rounds)
+    wrong = 0
+    for place in range(_NOTES):
+        wrong += notes[place] != i >> place % 5 & 1
+    return wrong
+
+
+@program
+@va.task
+async def count_wrong_notes(kinds: va.Array[int], values: va.Array[int], rounds: int) -> int:
+    return await va.sum(grind_with_notes(kinds, values, i, rounds) for i in range(len(kinds)))
+
+
 def _shuffled(bench: Bench, count: int, rounds: int) -> tuple[_Ints, _Ints, _Ints]:
     """The kinds, and the values before and after."""
     if bench.width < 16:
@@ -106,6 +126,14 @@ def shuffled_kinds_by_ticket(bench: Bench) -> None:
         )
         expect_array(values, expected, "the values", kinds)
         expect(total, (va.i32(count * (count - 1) // 2), count) if sums else (0, 0), "the totals")
+
+
+@case(MANY, SLICED)
+def shelved_tasks_keep_their_locals(bench: Bench) -> None:
+    count, rounds = bench.size((12 * bench.width, 130), (5_001, 1000), (300_007, 1000))
+    kinds, values, expected = _shuffled(bench, count, rounds)
+    expect(bench.run(count_wrong_notes(kinds, values, rounds)), 0, "the number of locals that changed")
+    expect_array(values, expected, "the values", kinds)
 
 
 @case(ONE)
