@@ -1,6 +1,7 @@
 """One round of a worker: share work, feed idle lanes, step through the state switch, deliver results.
 
-The last two repeat, as the legs of a relay, while each lane finds its own next task.
+The last two repeat, as the legs of a relay, while each lane finds its own next task. A team that regroups
+repeats more: it runs several short batches in a round.
 
 Invariants:
 - Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
@@ -11,7 +12,7 @@ from typing import Any
 
 from vkasync._types import u32
 from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
-from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
+from vkasync.compiler.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, joins, offers, pacing, regrouping, slices, subgroups, teams, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
@@ -49,10 +50,37 @@ def forget_work() -> None:
 
 def play(cell: u32) -> tuple[u32, bool]:
     """Takes and gives what this lane's offer cell holds. Also says whether the dispatch has been told to stop."""
-    if FORKS:
-        _schedule(cell != 0)
+    if regrouping.KINDS and teams.POOLED:
+        steps = _play_batches(cell != 0)
     else:
-        _schedule_alone()
+        if FORKS:
+            _schedule(cell != 0)
+        else:
+            _schedule_alone()
+        steps = _relay()[0]
+    cell, stop = offers.own_cell(), slices.stop_flag()
+    if _charges_by_clock():
+        slices.charge(steps)
+    if FORKS:
+        balance.empty_outboxes()
+    pace.robbed = worker.offering & (not any_lane(cell != 0))
+    worker.offering &= not pace.robbed
+    return cell, any_lane(stop != 0)
+
+
+def _play_batches(cell_is_full: bool) -> u32:
+    """Gives the steps of the last leg."""
+    batch = u32(1)
+    while True:
+        _schedule(cell_is_full, batch != 1)
+        steps, only_regroups = _relay()
+        if not (only_regroups & (batch < TUNING.relay_legs)):
+            return steps
+        batch += 1
+
+
+def _relay() -> tuple[u32, bool]:
+    """Gives the steps of the last leg, and whether `_team_only_regroups`."""
     leg = u32(1)
     while True:
         if lane.incoming != 0:
@@ -62,19 +90,23 @@ def play(cell: u32) -> tuple[u32, bool]:
         if not _charges_by_clock():
             slices.charge(steps)
         trace.after_tasks()
-        if not (_vacate() and leg < TUNING.relay_legs):
+        only_regroups = _team_only_regroups()
+        if only_regroups or not (_vacate() and leg < TUNING.relay_legs):
             break
         leg += 1
         if outbox.length != 0:
             lane.incoming, outbox.length = outbox.first, 0
-    cell, stop = offers.own_cell(), slices.stop_flag()
-    if _charges_by_clock():
-        slices.charge(steps)
-    if FORKS:
-        balance.empty_outboxes()
-    pace.robbed = worker.offering & (not any_lane(cell != 0))
-    worker.offering &= not pace.robbed
-    return cell, any_lane(stop != 0)
+    return steps, only_regroups
+
+
+def _team_only_regroups() -> bool:
+    """Whether a team has run a short batch, and needs nothing of the scheduler but another."""
+    if not (regrouping.KINDS and teams.POOLED):
+        return False
+    has_stopped = (cpu.state == YIELDING) | (cpu.state == FAILED) | lane.parking | lane.stopping
+    is_long = worker.fuel - cpu.fuel >= TUNING.most_fuel
+    needs_more = worker.offering | any_lane(has_stopped | is_long | balance.is_overflowing())
+    return teams.exists() & regrouping.is_regrouping() & (not needs_more)
 
 
 def _vacate() -> bool:
@@ -114,10 +146,10 @@ def _schedule_alone() -> None:
     worker.fuel = TUNING.most_fuel
 
 
-def _schedule(cell_is_full: bool) -> None:
-    was_busy = has_work()
+def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
+    was_busy = only_regroups or has_work()
     pace.in_bulk &= was_busy
-    if was_busy:
+    if was_busy and not only_regroups:
         balance.count_towards_fair_turn()
         if teams.exists() and (worker.owed | any_lane(balance.is_overflowing())):
             teams.break_up()
@@ -125,6 +157,7 @@ def _schedule(cell_is_full: bool) -> None:
             pacing.look_at_lanes()
             balance.shed_owners()
             balance.share()
+    if regrouping.KINDS and was_busy:
         regrouping.regroup()
     if teams.exists():
         teams.draw(regrouping.is_regrouping(), regrouping.is_in_the_batch())
