@@ -102,9 +102,8 @@ class Programs:
         self._shared_tasks: weakref.WeakSet[Task[..., Any]] = weakref.WeakSet()
         #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
         self.quick: dict[Task[..., Any], LoadedProgram] = {}
-        self._last_alone: dict[
-            Task[..., Any], tuple[LoadedProgram, dict[str, object]]
-        ] = {}  # with its constants
+        # Each with its constants.
+        self._last_alone: dict[Task[..., Any], tuple[LoadedProgram, dict[str, object]]] = {}
 
     def for_lone_run(self, call: Call[Any], connection: Connection) -> tuple[LoadedProgram, bytes | None]:
         """Also gives the arguments, if the task's last lone program serves and its `Codec` takes them."""

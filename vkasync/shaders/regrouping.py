@@ -1,8 +1,8 @@
 """Runs like with like. A *kind* is a costly case of the state switch; lanes in different ones take turns.
 
-While that costs more than rounds would, each round runs one kind, and then only cheap states. Lanes that have
+While that costs more than rounds would, each *batch* runs one kind, and then only cheap states. Lanes that have
 come to other kinds put their whole stacks on the worker's shelf, and take from it stacks of this kind. Lanes
-left over get new work in the usual ways, so the shelf fills until batches do.
+left over get new work in the usual ways, or as recruits of a team, so the shelf fills until batches do.
 
 Invariants:
 - The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
@@ -225,10 +225,8 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
 
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND
-    is_shelved, slot = (
-        not gate.open and place & 0xFF < WIDTH,
-        shelving.slot_of(kind, (place & 0xFF) + (place >> 8)),
-    )
+    is_shelved = not gate.open and place & 0xFF < WIDTH
+    slot = shelving.slot_of(kind, (place & 0xFF) + (place >> 8))
     if is_shelved:
         shelving.put(shelf.block, slot, words)
         gate.open = True

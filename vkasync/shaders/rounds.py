@@ -5,7 +5,7 @@ repeats more: it runs several short batches in a round.
 
 Invariants:
 - Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
-- Between rounds, all of a worker's work is on its lanes' stacks, in its two queues or in its offer.
+- Between rounds, all of a worker's work is on its lanes' stacks, in its two queues, on its shelf or in its offer.
 """
 
 from typing import Any
