@@ -17,12 +17,14 @@ from vkasync.compiler.frontend.captures import unchanged
 from vkasync.compiler.frontend.context import refuse_at
 from vkasync.compiler.frontend.types import parts_of
 from vkasync.compiler.ir import Buffer, Kernel, Type
+from vkasync.compiler.passes.batches import batch_loops
 from vkasync.compiler.passes.flat_ranges import flatten_ranges
 from vkasync.compiler.passes.lifetimes import keep_escaping_storage
 from vkasync.compiler.passes.machine import STATE_MASK, Stack, State
 from vkasync.compiler.passes.needless_checks import drop_needless_checks
 from vkasync.compiler.passes.range_joins import outline_range_joins
 from vkasync.compiler.passes.split import StateMachines
+from vkasync.compiler.passes.unrolling import unroll_short_loops
 from vkasync.compiler.passes.writes import written_addresses
 from vkasync.compiler.task_ir import Fault, TaskCode, WaitSite
 from vkasync.device.interface import Traits
@@ -127,6 +129,8 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     written = written_addresses(tasks)
     drop_needless_checks(tasks, width)
     tasks = flatten_ranges(tasks)
+    batch_loops(tasks)
+    unroll_short_loops(tasks)
     machines = StateMachines(tasks, stack)
     _check_sizes(machines.states, tasks[0])
     traced_names = instrument(machines, unit.links, traced=options.traced)

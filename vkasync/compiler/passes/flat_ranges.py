@@ -10,12 +10,10 @@ from vkasync.compiler.builder import Builder
 from vkasync.compiler.frontend.context import is_runtime_file
 from vkasync.compiler.ir import Block, Loop, Op, Stmt, Var
 from vkasync.compiler.passes import fuel
-from vkasync.compiler.passes.batches import batch_loops
 from vkasync.compiler.passes.cloning import Cloner, can_clone
 from vkasync.compiler.passes.interleaving import interleaved
 from vkasync.compiler.passes.machine import TASKS
 from vkasync.compiler.passes.termination import may_not_end
-from vkasync.compiler.passes.unrolling import unroll_short_loops
 from vkasync.compiler.task_ir import Await, Return, TaskCode
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
@@ -38,8 +36,6 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     for task in tasks:
         if task.combine:
             _flatten(task, calls)
-    batch_loops(tasks)
-    unroll_short_loops(tasks)
     called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
     return [task for task in tasks if task in called or task not in calls]
 

@@ -1,15 +1,14 @@
 """Splits tasks into the cases of a switch on the resume state (see `machine`).
 
-A task is cut at each await that stands at its top level or in a branch that returns, and each piece is one case.
-Any other suspension, preemption included, adds a label to its piece, which `reentry` lets resume there. A frame
-saves only what is live across its own suspension.
+Each of a task's `pieces` is one case. A suspension inside a piece, preemption included, adds a label to it, which
+`reentry` lets resume there. A frame saves only what is live across its own suspension.
 """
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vkasync.compiler import ir
@@ -33,6 +32,7 @@ from vkasync.compiler.passes.machine import (
     Stack,
     State,
 )
+from vkasync.compiler.passes.pieces import first_piece, is_range, is_tail
 from vkasync.compiler.passes.reentry import Entry, add_guards
 from vkasync.compiler.passes.structure import falls_through, structure
 from vkasync.compiler.task_ir import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
@@ -95,8 +95,7 @@ class _TaskSplitter(Builder):
     def split(self) -> None:
         self.pieces = [(_Landing(self.machines.starts[self.task], self._start), self.task.body)]
         for landing, body in self.pieces:
-            statements = list(_hoisted(body))
-            self.sequels = _cut_sequels(statements)
+            statements, self.sequels = first_piece(body)
             self._piece(landing, statements)
 
     def _start(self) -> None:
@@ -167,7 +166,7 @@ class _TaskSplitter(Builder):
     def _lower(self, body: list[Stmt]) -> None:
         for index, statement in enumerate(body):
             match statement:
-                case Await() if _is_tail(body, index):
+                case Await() if is_tail(body, index):
                     self._call(statement.children[0])
                     self.add(ir.Exit(self.end))
                     return
@@ -240,7 +239,7 @@ class _TaskSplitter(Builder):
             self.stack.write(self, frame.slot(index), self.to_words(later.arguments))
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
-            state.traced = statement.traced and not _is_range(statement)
+            state.traced = statement.traced and not is_range(statement)
         if frame in self.shared_pushes:
             self.assign(self.shared_pushes[frame], ir.u32(states[0].number))
         else:
@@ -300,65 +299,3 @@ class _TaskSplitter(Builder):
             self.assign(HEALTHY, ir.FALSE)
             self.assign(FUEL, ir.zero(Type.I32))  # ends any loop
         self.machines.faults.append(statement.fault)
-
-
-def _is_range(statement: Await) -> bool:
-    return len(statement.children) == 1 and statement.children[0].task.combine is not None
-
-
-def _is_own_stretch(statement: Await) -> bool:
-    return len(statement.children) == 1 and statement.children[0].task.together and not statement.traced
-
-
-def _is_tail(body: list[Stmt], index: int) -> bool:
-    """A range or a stretch can take its caller's place: it names the same function in a traceback."""
-    statement, following = body[index], body[index + 1 : index + 2]
-    return (
-        isinstance(statement, Await)
-        and (_is_range(statement) or _is_own_stretch(statement))
-        and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
-    )
-
-
-def _cut_sequels(piece: list[Stmt]) -> dict[Await, list[Stmt]]:
-    """Removes and gives what follows each await, where that is all that the task has left to do."""
-    sequels, bodies = {}, [piece]
-    for body in bodies:
-        for index, statement in enumerate(body):
-            if isinstance(statement, Await) and not _is_tail(body, index):
-                rest = body[index + 1 :]
-                if body is piece or _only_returns(rest):
-                    sequels[statement], body[index + 1 :] = rest, []
-            bodies += statement.bodies()
-    return sequels
-
-
-def _only_returns(body: list[Stmt]) -> bool:
-    """Whether control leaves it in no other way."""
-    if falls_through(body):
-        return False
-    inside = set(ir.walk(body))
-    in_loops = {each for loop in inside if isinstance(loop, Loop) for each in ir.walk(loop.body)}
-    return all(
-        each.block in inside if isinstance(each, ir.Exit) else each in in_loops
-        for each in inside
-        if isinstance(each, ir.Exit | ir.Break)
-    )
-
-
-def _hoisted(body: list[Stmt]) -> Iterator[Stmt]:
-    """Brings awaits to the top level, out of blocks that nothing exits and branches whose other side returns."""
-    for statement in body:
-        if isinstance(statement, Block) and not any(
-            isinstance(each, ir.Exit) and each.block is statement for each in ir.walk(statement.body)
-        ):
-            yield from _hoisted(statement.body)
-        elif isinstance(statement, ir.If) and not all(map(falls_through, statement.bodies())):
-            stays = statement.then if falls_through(statement.then) else statement.otherwise
-            following, stays[:] = list(stays), []
-            yield statement
-            yield from _hoisted(following)
-            if not falls_through(following):
-                return
-        else:
-            yield statement
