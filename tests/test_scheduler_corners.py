@@ -40,6 +40,39 @@ def test_a_slow_item_does_not_hold_up_its_pool_when_dispatches_end():
 
 
 @va.task
+async def grind(kind: va.Const[int], value: int, rounds: int) -> int:
+    for _ in range(rounds):
+        value = (value ^ value >> 7) * (2 * kind + 3) + 1
+    if kind == 3:
+        raise ValueError("found")
+    return value
+
+
+@va.task
+async def grind_by_kind(kinds: va.Array[int], i: int, rounds: int) -> int:
+    for kind in va.static_range(4):
+        if kinds[i] == kind:
+            return await grind(kind, i, rounds)
+    return 0
+
+
+@va.task
+async def grind_all(kinds: va.Array[int], rounds: int) -> int:
+    return await va.sum(grind_by_kind(kinds, i, rounds) for i in range(len(kinds)))
+
+
+@pytest.mark.parametrize("later_kinds", [3, 1], ids=["regrouping", "no longer regrouping"])
+def test_a_rare_kind_does_not_starve_on_a_teams_shelf(later_kinds):
+    kinds = np.random.default_rng(0).integers(0, 3, 30_000, np.int32)
+    kinds[2000:] %= later_kinds
+    kinds[1700] = 3
+    with va.Executor("simulator", 16, 4, seed=2, slice_ms=None) as executor:
+        with pytest.raises(ValueError, match="found"):
+            executor.run(grind_all(kinds, 130))
+        assert executor.stats.tasks < len(kinds)
+
+
+@va.task
 async def receive(channel: va.Channel[int]) -> None:
     await channel.recv()
 

@@ -71,7 +71,7 @@ def _may_offer() -> bool:
 
 
 def count_towards_fair_turn() -> None:
-    if teams.exists() and not worker.offering:
+    if teams.exists() and not worker.offering and regrouping.handle() == 0:
         return  # nothing else is here to starve
     worker.since_fair_turn += 1
     backlog = min(1 + forks.length() // 64, 64)

@@ -93,10 +93,11 @@ def adopt() -> u32:
     if setting(Setting.ROOT) != 0:
         lane.incoming = setting(Setting.ROOT) if cpu.lane == 0 else 0
         return 0
-    return restore(_in_ring(drawn))
+    return restore(_in_ring(drawn), setting(Setting.WAITING_CONTEXTS))
 
 
-def restore(context: u32) -> u32:
+def restore(context: u32, busy: u32) -> u32:
+    """`busy` is the number of contexts that its run has."""
     words = _column(context)
     cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
     lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)
@@ -109,7 +110,7 @@ def restore(context: u32) -> u32:
     )
     lane.bed = parking >> 1
     regrouping.take_up(uniform(flags) >> 2)
-    teams.take_up(uniform(words[Saved.POOL * WIDTH]))
+    teams.take_up(uniform(words[Saved.POOL * WIDTH]), busy)
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

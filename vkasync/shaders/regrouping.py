@@ -8,7 +8,8 @@ Invariants:
 - The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
 - It has a ring for each kind (see `shelving`). Lane k keeps the ends of ring k.
 - A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
-  parks one task, so neither does what a shelved task has yet to start.
+  parks one task, so neither does what a shelved task has yet to start. A fair turn would break a team up, so
+  that goes round the rings of its own accord, in time to forestall one.
 """
 
 from vkasync._language import static_range
@@ -142,6 +143,10 @@ def _has_more_tasks() -> bool:
     return (forks.length() + turns.length() != 0) | teams.exists()
 
 
+def _is_a_teams_turn() -> bool:
+    return teams.exists() & (not worker.offering) & (worker.since_fair_turn >= TUNING.quantum // 2)
+
+
 def _hides_work(*, besides_next: bool) -> bool:
     """An idle lane's stack means nothing."""
     return cpu.state >= FIRST_STATE and has_unstarted(besides_next)
@@ -158,7 +163,7 @@ def regroup() -> None:
     if shelf.block == 0 and not _pays(shelf.step_fuel, KINDS, 1):
         return
     goes_on = (cpu.state == cpu.caller) & (recent != NO_KIND) & (_kind_of(cpu.state) == recent)
-    if was_closing & (2 * count_lanes(goes_on) > WIDTH) & (not worker.owed):
+    if was_closing & (2 * count_lanes(goes_on) > WIDTH) & (not (worker.owed | _is_a_teams_turn())):
         gate.open, gate.closing = goes_on, True  # a newcomer would hold up a batch that was preempted
         return
     words = shelving.words_to_move()
@@ -208,7 +213,7 @@ def _size_class() -> u32:
 def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
     total, is_stocked = waiting + shelf.length, shelf.length != 0
     chosen = lane_max(total << 8 | cpu.lane) & 0xFF
-    is_fair_turn = worker.owed & any_lane(is_stocked)
+    is_fair_turn = (worker.owed | _is_a_teams_turn()) & any_lane(is_stocked)
     if is_fair_turn:
         later = is_stocked & (cpu.lane >= shelf.turn)
         chosen = first_lane(later if any_lane(later) else is_stocked)
@@ -237,7 +242,10 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         kept = worker.owed & (worker.fair_turns // 3 % 2 == 0)
         if (_fill_lanes(chosen, u32(kept)) != 0) & is_fair_turn:
             shelf.turn, worker.owed = chosen + 1, kept
-            _expose_one()
+            if teams.exists():
+                worker.since_fair_turn = 0
+            else:
+                _expose_one()
     if teams.exists() and is_shelved and cpu.state == IDLE:
         shelving.redirect(shelf.block, slot, *teams.recruit())
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF

@@ -82,12 +82,16 @@ def chunk_size(state: u32, left: u32, items: u32) -> u32:
 
 
 def handle() -> u32:
-    """The pool's, or 0. Contexts keep it, or the pool would wait for its slowest piece after every dispatch."""
+    """The pool's, or 0. It is all that a context needs."""
     return team.pool if POOLED else 0
 
 
-def take_up(pool: u32) -> None:
-    if POOLED and pool != 0:
+def take_up(pool: u32, busy_workers: u32) -> None:
+    """Teams share nothing, so a few would keep the rest of the device idle: they leave the pool to fan out again.
+
+    Many go on, or the pool would wait for its slowest piece after every dispatch.
+    """
+    if POOLED and pool != 0 and 2 * busy_workers >= setting(Setting.WORKERS):
         form(pool)
 
 

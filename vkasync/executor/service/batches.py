@@ -101,7 +101,9 @@ class Batch:
             return 0
         rows, job.contexts = job.contexts[:count], job.contexts[count:]
         rows[:, Entry.TENANT] = rows[:, Entry.TENANT] & ~np.uint32(OPEN | YOUNG) | flags
-        return self._add(job, _RESUME, count, rows, rows.tobytes(), b"")
+        sent = rows.copy()
+        sent[:, Entry.AMOUNT] = count + len(job.contexts)
+        return self._add(job, _RESUME, count, rows, sent.tobytes(), b"")
 
     def add_notes(self, job: Job, most: int, flags: int) -> int:
         added = 0

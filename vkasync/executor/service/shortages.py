@@ -64,7 +64,7 @@ class Shortages:
             self._waiting_since = {}
             return greediest
         for job in needs:
-            waits = job.contexts[:, Entry.GRANULES] != 0
+            waits = job.contexts[:, Entry.AMOUNT] != 0
             job.benched, job.contexts = (
                 np.concatenate([job.benched, job.contexts[waits]]),
                 job.contexts[~waits],
@@ -102,13 +102,13 @@ def _needs_of(job: Job) -> dict[int, int]:
     if not (len(job.contexts) or len(job.benched)):
         return {}
     rows = np.concatenate([job.contexts, job.benched])
-    short = rows[rows[:, Entry.GRANULES] != 0]
-    short = short[np.argsort(short[:, Entry.GRANULES])]
-    numbers, sizes = short[:, Entry.TENANT] >> NUMBER_SHIFT, short[:, Entry.GRANULES]
+    short = rows[rows[:, Entry.AMOUNT] != 0]
+    short = short[np.argsort(short[:, Entry.AMOUNT])]
+    numbers, sizes = short[:, Entry.TENANT] >> NUMBER_SHIFT, short[:, Entry.AMOUNT]
     return dict(zip(numbers.tolist(), sizes.tolist(), strict=True))
 
 
 def _can_free_memory(job: Job, *, is_short: bool) -> bool:
     if is_short:
-        return job.count > 1 and not job.contexts[:, Entry.GRANULES].all()
+        return job.count > 1 and not job.contexts[:, Entry.AMOUNT].all()
     return bool(job.started and (job.entries or (job.requests and job.requests.is_awaited)))

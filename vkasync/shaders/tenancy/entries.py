@@ -82,18 +82,18 @@ def _draw_late() -> u32:
 def read(entry: u32) -> tuple[u32, u32, u32, u32]:
     """Its fields, in the order of `Entry`. The loads are in flight together."""
     control, at = area(Area.CONTROL), ENTRIES + entry * ENTRY
-    tenant, errand, place, granules = control[at], control[at + 1], control[at + 2], control[at + 3]
-    return uniform(tenant), uniform(errand), uniform(place), uniform(granules)
+    tenant, errand, place, amount = control[at], control[at + 1], control[at + 2], control[at + 3]
+    return uniform(tenant), uniform(errand), uniform(place), uniform(amount)
 
 
-def take_up(errand: u32, place: u32, cap: u32) -> u32:
+def take_up(errand: u32, place: u32, amount: u32) -> u32:
     """Gives what this lane's offer cell now holds."""
     control = area(Area.CONTROL)
     kind, has_one = errand & ERRAND_MASK, cpu.lane < errand >> COUNT_SHIFT
     if kind == Errand.RESUME:
-        return contexts.restore(place)
+        return contexts.restore(place, amount)
     if kind == Errand.START:
-        open_account(cap)
+        open_account(amount)
         if cpu.lane == 0:
             _start(control, PAYLOAD + place)
     elif has_one and kind == Errand.RUN:

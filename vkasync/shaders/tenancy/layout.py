@@ -43,7 +43,8 @@ class Entry(FromZero):
     TENANT = auto()
     ERRAND = auto()  # and above COUNT_SHIFT, the number of tasks
     PLACE = auto()  # of its payload, or the context's index
-    GRANULES = auto()  # the cap of a new submission; what a saved context needed and did not get
+    # To START, its cap; to RESUME, how many contexts the job has. From a worker: what it needed and did not get.
+    AMOUNT = auto()
 
 
 ENTRY = len(Entry)

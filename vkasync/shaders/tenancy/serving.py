@@ -79,9 +79,9 @@ def serve() -> None:
 def _look_for_work() -> u32:
     """Gives what this lane's offer cell now holds."""
     entry, tenant, victim = entries.draw(), u32(0), u32(offers.NOBODY)
-    errand, place, cap = u32(0), u32(0), u32(0)
+    errand, place, amount = u32(0), u32(0), u32(0)
     if entry != entries.NONE:
-        tenant, errand, place, cap = entries.read(entry)
+        tenant, errand, place, amount = entries.read(entry)
     elif FORKS:
         victim, tenant = offers.scout(YOUNG if door.is_mine else OPEN)
         tenant = tenant if may_join(tenant) else 0
@@ -95,7 +95,7 @@ def _look_for_work() -> u32:
         worker.nonce = area(Area.CONTROL)[NONCE] ^ (tenant >> NUMBER_SHIFT) * NONCE_STEP >> 1
     if LOOP_BUDGET is not None:
         meter.turns += 3 * STACK_WORDS + (MOST_REPLY_WORDS if entries.GETS_REPLIES else 0)
-    cell = entries.take_up(errand, place, cap) if entry != entries.NONE else 0
+    cell = entries.take_up(errand, place, amount) if entry != entries.NONE else 0
     settle_account()
     return cell
 
