@@ -15,9 +15,7 @@ class Tuning:
     least_fuel: int = 256  # in a round while work is spreading
     most_fuel: int = 16384
     bulk_fuel: int = 65536  # see `shaders.pacing`
-    fuel_after_waking: int = (
-        2048  # ends the round soon, so that a waker that goes on to compute delays nobody
-    )
+    fuel_after_waking: int = 2048  # so that a waker that goes on to compute delays nobody
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
     fan_patience: int = 16  # rounds after which a worker takes back the pieces of a range that it fanned out
     tolerated_waste: int = 4096  # unused fuel a lane that ends a round; a quarter if tasks wait
