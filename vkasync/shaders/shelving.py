@@ -72,10 +72,8 @@ def put(block: u32, slot: u32, count: u32) -> None:
         low_mask |= stored if first < _MASK_BITS else 0
         high_mask |= 0 if first < _MASK_BITS else stored
     states, depth = cpu.state | cpu.caller << HALF, cpu.top - lane.bottom
-    words = _words_from(block, slot)
-    for index, word in enumerate(
-        (lane.parent, lane.place, states, low_mask, depth | high_mask << _DEPTH_BITS)
-    ):
+    words, last = _words_from(block, slot), depth | high_mask << _DEPTH_BITS
+    for index, word in enumerate((lane.parent, lane.place, states, low_mask, last)):
         words[index * WIDTH] = word
     cpu.state = IDLE
 
