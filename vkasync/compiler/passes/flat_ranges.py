@@ -45,7 +45,9 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
             is_inlined = _inline(loop, calls)
             if loop.take and not task.has_status and (code := _all_code_of_an_item(loop)):
-                task.is_even = not (_has_long_loops(code) or any(map(_is_awaiting_loop, ir.walk(code))))
+                task.is_even = not (
+                    _has_long_loops(code) or any(map(fuel.suspends_in_every_round, ir.walk(code)))
+                )
                 may_poll = not task.is_even and any(
                     getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(code)
                 )
@@ -72,10 +74,6 @@ def _all_code_of_an_item(loop: ItemLoop) -> list[Stmt] | None:
     if {callee.together for callee in callees} == {False, True}:
         return None
     return item + [statement for callee in callees for statement in callee.body]
-
-
-def _is_awaiting_loop(statement: Stmt) -> bool:
-    return isinstance(statement, Loop) and any(isinstance(each, Await) for each in statement.body)
 
 
 def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: int = 0) -> bool:

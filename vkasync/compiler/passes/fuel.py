@@ -18,8 +18,12 @@ _MEMORY_ACCESS = 8
 _COSTLY = 512
 
 
+def suspends_in_every_round(statement: Stmt) -> bool:
+    return isinstance(statement, Loop) and any(isinstance(each, Await) for each in statement.body)
+
+
 def is_preemptible(loop: Loop) -> bool:
-    if any(isinstance(statement, Await) for statement in loop.body):
+    if suspends_in_every_round(loop):
         return False
     return loop.trips is None or (
         loop.trips > 1 and loop.trips * _instructions(loop.body) > _LONGEST_UNBROKEN
