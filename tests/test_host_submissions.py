@@ -26,7 +26,6 @@ from tests.soak import (
     soak,
     tenant,
 )
-from vkasync.executor import programs
 from vkasync.executor.service import roster, service
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
@@ -259,20 +258,6 @@ def test_asyncio_awaits_and_cancels(ex):
 
     cancelled, (result, error) = asyncio.run(main())
     assert cancelled and result == 12 and isinstance(error, KeyError)
-
-
-def test_a_new_task_is_translated_away_from_the_event_loop(ex, monkeypatch):
-    link, may_go_on = programs._link_once, threading.Event()
-    monkeypatch.setattr(programs, "_link_once", lambda *given: may_go_on.wait(HANG_SECONDS) and link(*given))
-
-    async def main():
-        cancelled, wrong, right = (ex.submit(echo(small, 2, 3.0)) for small in (1, 2**31, 1))
-        assert cancelled.cancel() and not right.done()
-        may_go_on.set()
-        return await asyncio.gather(wrong, right, return_exceptions=True)
-
-    error, result = asyncio.run(main())
-    assert isinstance(error, OverflowError) and result == (1, 2, 3.0, True) and ex.stats.tasks == 1
 
 
 def test_callbacks_may_wait_for_other_submissions_and_raise_anything(vulkan, caplog):

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device
+from vkasync.executor.service.callbacks import Callbacks
 
 CLOSED = "this executor is closed; create a new va.Executor"
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -32,6 +33,7 @@ class Connection:
         self._process = os.getpid()
         self.closed = False
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
+        self.callbacks = Callbacks()
         weakref.finalize(self, device.close).atexit = False
         _connections.add(self)
 
@@ -66,6 +68,7 @@ class Connection:
                 user._shut_down()
             with self._lock:
                 self._device.close()
+            self.callbacks.run_all()  # last, when nothing that one waits for is still open
 
     def close_at_exit(self) -> None:
         """A driver that is compiling would crash as the process takes its libraries down."""

@@ -24,14 +24,14 @@ class Background:
 
     def __init__(self, connection: Connection) -> None:
         connection.users.add(self)
-        self._lock = threading.RLock()
+        self._callbacks, self._lock = connection.callbacks, threading.RLock()
         self._jobs: dict[Future[Any], Job] = {}
         self._queue: deque[tuple[Future[Any], Job, int]] = deque()  # those that no thread is advancing
         self._driver: threading.Thread | None = None
 
     def add(self, job: Job, priority: int) -> Future[Any]:
         future: Future[Any] = Future()
-        future._owner, job.on_long_loop = self, self._hand_over
+        future._owner, future._runner, job.on_long_loop = self, self._callbacks, self._hand_over
         with self._lock:
             self._jobs[future] = job
             self._queue.append((future, job, max(round(_STEPS_PER_TURN * weight_of(priority)), 1)))
@@ -52,7 +52,7 @@ class Background:
     def _work(self) -> None:
         try:
             self._drive()
-        finally:  # a callback may have raised SystemExit
+        finally:
             with self._lock:
                 self._hand_over()
                 self._find_driver()
@@ -112,5 +112,5 @@ class Background:
         """The thread never waits for company."""
 
     def work_for(self, future: Future[Any], deadline: float | None) -> None:
-        """A callback that waits must not hold up what it waits for."""
+        """Users' code that waits on the driving thread must not hold up what it waits for."""
         self._hand_over()

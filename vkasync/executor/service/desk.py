@@ -21,11 +21,11 @@ from vkasync.executor.service.claims import Claims
 from vkasync.executor.service.columns import Table
 from vkasync.executor.service.driver import Driver
 from vkasync.executor.service.futures import Future
-from vkasync.executor.service.helpers import Helpers
 from vkasync.executor.service.host_calls import Venue
 from vkasync.executor.service.jobs import Job, Map, weight_of
 from vkasync.executor.service.requests import Requests
 from vkasync.executor.service.shared_heap import SharedHeap
+from vkasync.executor.service.translator import Translator
 from vkasync.executor.transfers import Transfers
 
 _J = TypeVar("_J", bound=Job)
@@ -36,7 +36,7 @@ _COMPILING = 0.01  # seconds between looks at whether a program has run
 class Desk:
     def __init__(self, engine: Engine, programs: Programs, claims: Claims, *, resident: bool) -> None:
         self._connection, self._programs, self._claims = engine.connection, programs, claims
-        self._translator = Helpers(most_threads=1)
+        self._translator = Translator(engine.connection)
         self.driver = Driver(
             engine, SharedHeap(engine.device, engine.heap.first_bytes, engine.heap.limit), resident=resident
         )
@@ -58,26 +58,11 @@ class Desk:
         return not self._programs.knows(call._task) and all(map(_is_fixed, call._arguments.values()))
 
     def _submit_later(self, call: Call[Any], priority: int, memory: int | None, venue: Venue) -> Future[Any]:
-        """Translating can take a second, for which an event loop must not be blocked."""
-        future: Future[Any] = Future()
+        def hand_in(job: Job) -> None:
+            self._hand_in(job, priority, memory)
+            self.driver.hasten()  # for those who began to wait before it had an owner
 
-        def submit() -> None:
-            try:
-                job = self._job_for(call, venue)
-            except Exception as error:
-                self.driver.service.resolve(future.set_exception, error)
-                return
-            job.future = future
-            with future._condition:  # so that a cancel finds either no job or its owner
-                if not future.cancelled():
-                    future._call_back = self.driver.call_back
-                    self._hand_in(job, priority, memory)
-                    self.driver.hasten()
-                    return
-            job.let_go(None)
-
-        self._translator.run(submit)
-        return future
+        return self._translator.submit(lambda: self._job_for(call, venue), hand_in)
 
     def _hand_in(self, job: Job, priority: int, memory: int | None) -> Future[Any]:
         if priority:

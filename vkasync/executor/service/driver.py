@@ -59,11 +59,9 @@ class Driver:
     def has_open_jobs(self) -> bool:
         return bool(self.service.roster.jobs or self.service.arrivals)
 
-    def call_back(self, callbacks: Callable[[], None]) -> None:
-        self.service.callbacks.append(callbacks)
-
     def hand_in(self, job: Job) -> None:
-        job.future._owner, job.future._work, job.serial = self, job, next(self._serials)
+        future, job.serial = job.future, next(self._serials)
+        future._owner, future._work, future._runner = self, job, self._connection.callbacks
         self.service.arrivals.append(job)
         self.service.engine.is_contested = True
         if self._thread is None:
@@ -89,7 +87,7 @@ class Driver:
 
     def work_for(self, future: Future[Any], deadline: float | None) -> None:
         if self._driver is not None and self._driver == threading.get_ident():
-            self._drive_from_callback(future, deadline)
+            self._drive_from_outcome(future, deadline)
             return
         if self._express is None:
             self.hasten()
@@ -120,8 +118,6 @@ class Driver:
         except BaseException:
             future.cancel()
             raise
-        if self.service.callbacks:
-            self._run_outcomes()
 
     def run_express(
         self, loaded: LoadedProgram, arguments: bytes, make_job: Callable[[], Job]
@@ -183,7 +179,8 @@ class Driver:
             if job.requests is not None or not self._spins:
                 time.sleep(_NAP)
 
-    def _drive_from_callback(self, future: Future[Any], deadline: float | None) -> None:
+    def _drive_from_outcome(self, future: Future[Any], deadline: float | None) -> None:
+        """Users' code can wait on the driving thread: the file that a task prints to, or a signal handler."""
         if self._is_stepping:
             raise DeviceError(
                 "a signal handler or finalizer waited for a submission in the middle of another"
@@ -215,19 +212,16 @@ class Driver:
                 self._turn.release()
             except RuntimeError:
                 pass
-        if service.outcomes or service.callbacks:
+        if service.outcomes:
             self._run_outcomes()
         return True
 
     def _run_outcomes(self) -> None:
-        outcomes, callbacks, outer = self.service.outcomes, self.service.callbacks, self._driver
+        outcomes, outer = self.service.outcomes, self._driver
         try:
             self._driver = threading.get_ident()
             while outcomes:
                 outcomes.popleft()()
-            # A callback that waits drives from within this loop. It starts no other, or they would nest without end.
-            while outer is None and callbacks:
-                callbacks.popleft()()
         finally:
             self._driver = outer
 

@@ -7,11 +7,13 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
-import operator
 import threading
 import time
 from collections.abc import Callable, Generator
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
+
+from vkasync.executor.service.callbacks import Callbacks
 
 _R = TypeVar("_R")
 _PENDING, _FINISHED = concurrent.futures._base.PENDING, concurrent.futures._base.FINISHED
@@ -36,11 +38,25 @@ class _Gate(_thread.RLock):  # type: ignore[misc]
             self._condition = None
 
 
+@dataclass
+class _LoopWaiter:
+    """It is told as those of `concurrent.futures.wait` are, so no callback can hold a coroutine up."""
+
+    loop: asyncio.AbstractEventLoop
+    function: Callable[[Any], object]
+
+    def add_result(self, future: Future[Any]) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self.loop.call_soon_threadsafe(self.function, future)
+
+    add_exception = add_cancelled = add_result
+
+
 class Owner(Protocol):
     """What runs a future's submission."""
 
     def hasten(self) -> None:
-        """Somebody is waiting for a callback."""
+        """Somebody is waiting to be called."""
 
     def work_for(self, future: Future[Any], deadline: float | None) -> None:
         """This thread is about to wait for it, and may as well do some of the work."""
@@ -54,7 +70,8 @@ class Future(concurrent.futures.Future[_R]):
     __module__ = "vkasync"
     _owner: Owner | None = None  # until it is done
     _work: Any = None  # the owner's
-    _call_back: Callable[[Callable[[], None]], None] | None = None  # an owner's, to run the callbacks later
+    _runner: Callbacks | None = None  # its executor's
+    _waiters: list[Any]
     _done_callbacks: list[Callable[[Any], object]]
 
     def __init__(self) -> None:
@@ -114,16 +131,40 @@ class Future(concurrent.futures.Future[_R]):
             raise Cancelled from None
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
-        owner = self._owner
-        self._call_back = getattr(owner, "call_back", self._call_back)
-        super().add_done_callback(fn)
-        if owner is not None:
+        if getattr(fn, "__module__", None) == "asyncio.tasks":  # `asyncio.wait`'s, which is not thread-safe
+            self._call_on_loop(fn)
+        else:
+            super().add_done_callback(fn)
+            self._hasten()
+
+    def remove_done_callback(self, fn: Callable[[Any], object]) -> int:
+        """As for an `asyncio.Future`, it gives how many it removed: none once the future is done."""
+        with self._condition:
+            if self.done():
+                return 0
+            before = len(self._done_callbacks) + len(self._waiters)
+            self._done_callbacks = [each for each in self._done_callbacks if each != fn]
+            self._waiters = [each for each in self._waiters if getattr(each, "function", None) != fn]
+            return before - len(self._done_callbacks) - len(self._waiters)
+
+    def _call_on_loop(self, function: Callable[[Any], object]) -> None:
+        waiter = _LoopWaiter(asyncio.get_running_loop(), function)
+        with self._condition:
+            if self.done():
+                waiter.add_result(self)
+            else:
+                self._waiters.append(waiter)
+        self._hasten()
+
+    def _hasten(self) -> None:
+        if (owner := self._owner) is not None:
             owner.hasten()
 
     def _invoke_callbacks(self) -> None:
-        if self._done_callbacks:
-            later, self._call_back = self._call_back or operator.call, None
-            later(self._run_callbacks)
+        if self._runner is None:
+            self._run_callbacks()
+        elif self._done_callbacks:
+            self._runner.add(self._run_callbacks)
 
     def _run_callbacks(self) -> None:
         """What one raises is logged, `SystemExit` and `CancelledError` too, as it has no caller to go to."""
@@ -142,18 +183,13 @@ class Future(concurrent.futures.Future[_R]):
     def __await__(self) -> Generator[Any, None, _R]:
         """Cancelling the coroutine cancels the submission."""
         if not self.done():
-            loop = asyncio.get_running_loop()
-            ended = loop.create_future()
+            ended = asyncio.get_running_loop().create_future()
 
-            def wake() -> None:
+            def wake(_: object) -> None:
                 if not ended.done():
                     ended.set_result(None)
 
-            def tell_loop(_: object) -> None:
-                with contextlib.suppress(RuntimeError):  # it has closed
-                    loop.call_soon_threadsafe(wake)
-
-            self.add_done_callback(tell_loop)
+            self._call_on_loop(wake)
             try:
                 yield from ended
             except asyncio.CancelledError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -42,7 +43,10 @@ class Helpers:
     def _serve(self) -> None:
         has_just_come = True
         while (work := self._next(has_just_come)) is not None:
-            work()
+            try:
+                work()
+            except BaseException:  # the rest of the queue may depend on this thread
+                sys.excepthook(*sys.exc_info())
             work, has_just_come = None, False
 
     def _next(self, has_just_come: bool) -> Callable[[], None] | None:

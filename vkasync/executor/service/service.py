@@ -41,7 +41,6 @@ class Service:
         self.arrivals: deque[Job] = deque()
         self.commands: deque[Callable[[], object]] = deque()
         self.outcomes: deque[Callable[[], object]] = deque()
-        self.callbacks: deque[Callable[[], object]] = deque()  # of futures that have ended
         self.stats = Stats()
         self.mailbox = open_mailbox(engine.device, engine.tracer)
         mapped = self.mailbox if isinstance(self.mailbox, MappedMailbox) else None
@@ -60,7 +59,7 @@ class Service:
     def has_work(self) -> bool:
         """Whether a step would do more than look at a dispatch that nobody waits for."""
         waits = self.roster.jobs and (self.flight or self.stations.ready or self.shortages.benched)
-        return bool(self.arrivals or self.commands or self.outcomes or self.callbacks or waits)
+        return bool(self.arrivals or self.commands or self.outcomes or waits)
 
     def step(self, most_arrivals: int = -1) -> None:
         """Does what can be done without waiting."""
