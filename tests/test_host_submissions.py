@@ -26,7 +26,7 @@ from tests.soak import (
     soak,
     tenant,
 )
-from vkasync.executor.service import roster, service
+from vkasync.executor.service import flights, roster, service
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
 
@@ -49,6 +49,22 @@ async def numbered(n: int, cells: va.Array[int]) -> tuple[va.Array[int], va.Arra
     own = va.alloc(int, 60)
     own[0] = cells[n] = n
     return own, cells[n:]
+
+
+@va.task
+async def bulky_leaves(depth: int) -> int:
+    if depth:
+        left, right = await va.join(bulky_leaves(depth - 1), bulky_leaves(depth - 1))
+        return left + right
+    return await bulky_leaf(1)
+
+
+@va.task
+async def bulky_leaf(n: int) -> int:
+    cells = va.local(int, 100)
+    for index in range(100):
+        cells[index] = index
+    return cells[n]
 
 
 def cell():
@@ -153,6 +169,13 @@ def test_the_cap_counts_allocations(ex):
     call = tenant(SCRATCH, cell(), 20, 1)
     assert ex.submit(call, memory=8192).result() == 320
     assert isinstance(ex.submit(call, memory=1024).exception(), va.OutOfFrames)
+
+
+def test_a_capped_submission_gathers_no_more_workers_than_its_cap_suits(monkeypatch):
+    monkeypatch.setattr(flights, "SHARED_SLICE", 0.008)  # several rounds, as on a GPU
+    with va.Executor(**SIMULATOR, workgroups=8, seed=3) as ex:
+        assert ex.submit(bulky_leaves(8), memory=1 << 14).result(HANG_SECONDS) == 256
+        assert ex.stats.steals > 0
 
 
 def test_what_items_never_free_is_reclaimed_and_those_that_find_no_room_wait():

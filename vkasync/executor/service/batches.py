@@ -16,6 +16,7 @@ from vkasync.shaders.tenancy.layout import (
     COUNT_SHIFT,
     ENTRIES,
     ENTRY,
+    GRANULES_PER_LANE,
     MOST_ENTRIES,
     NUMBER_SHIFT,
     OPEN,
@@ -99,6 +100,8 @@ class Batch:
         count = min(most, len(job.contexts), MOST_ENTRIES - self.count)
         if count <= 0:
             return 0
+        if job.cap and len(job.contexts) > job.cap // 2 // (self._width * GRANULES_PER_LANE):
+            flags = 0  # it has all the workers that `guests.may_join` means it to have
         rows, job.contexts = job.contexts[:count], job.contexts[count:]
         rows[:, Entry.TENANT] = rows[:, Entry.TENANT] & ~np.uint32(OPEN | YOUNG) | flags
         sent = rows.copy()

@@ -14,11 +14,10 @@ from vkasync.compiler.intrinsics import Registers, acquire, lane_sum, linked, re
 from vkasync.compiler.passes.machine import cpu
 from vkasync.shaders.layout import Area
 from vkasync.shaders.state import WIDTH, area, uniform, worker
-from vkasync.shaders.tenancy.layout import ACCOUNTS, CAPPED, NUMBER_SHIFT, TERMS, Term
+from vkasync.shaders.tenancy.layout import ACCOUNTS, CAPPED, GRANULES_PER_LANE, NUMBER_SHIFT, TERMS, Term
 
 TENANTS: bool = linked("tenants")  # if not, the program has a dispatch to itself, and uses none of this
 _UNCAPPED = 1 << 30
-_GRANULES_PER_LANE = 64  # that sharing work is expected to take at most
 
 
 class Guest(Registers):
@@ -67,13 +66,16 @@ def open_account(cap: u32) -> None:
 
 
 def may_join(tenant: u32) -> bool:
-    """All who work for a capped tenant may share at once, going by the same account. So a small cap admits few."""
+    """All who work for a capped tenant may share at once, going by the same account. So a small cap admits few.
+
+    That is in one dispatch. The host closes a tenant that has gathered more over several.
+    """
     if tenant & CAPPED == 0:
         return True
     acquire()
     sync_lanes()
     kept = uniform(atomic_load(ledger(), _account(tenant) + 1))
-    return worker.index < kept // (WIDTH * _GRANULES_PER_LANE)
+    return worker.index < kept // (WIDTH * GRANULES_PER_LANE)
 
 
 def settle_account() -> None:

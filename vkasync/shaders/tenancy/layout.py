@@ -12,6 +12,7 @@ NONCE_STEP = 0x9E3779B1  # gives each submission a nonce of its own
 CAPPED = 1  # it has an account
 OPEN = 2  # any idle worker may come to steal
 YOUNG = 4  # it began in this dispatch, so doormen may come too
+GRANULES_PER_LANE = 64  # of half a cap: what sharing work is expected to take at most
 
 # Two settings that only a lone run needs hold the outbox's address instead.
 OUTBOX_LOW, OUTBOX_HIGH = Setting.FIRST_CONTEXT, Setting.WAITING_CONTEXTS
