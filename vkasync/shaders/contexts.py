@@ -98,7 +98,7 @@ def adopt() -> u32:
 
 
 def restore(context: u32, busy: u32) -> u32:
-    """`busy` is the number of contexts that its run has."""
+    """`busy` is the number of contexts that its run, or its whole `map`, has."""
     words = _column(context)
     cpu.state, cpu.caller, cpu.top, lane.bottom = _four(words, Saved.STATE)
     lane.parent, lane.place, parking, offer = _four(words, Saved.PARENT)

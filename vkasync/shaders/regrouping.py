@@ -8,8 +8,8 @@ Invariants:
 - The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
 - It has a ring for each kind (see `shelving`). Lane k keeps the ends of ring k.
 - A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
-  parks one task, so neither does what a shelved task has yet to start. A fair turn would break a team up, so
-  that goes round the rings of its own accord, in time to forestall one.
+  parks one task, so neither does what a shelved task has yet to start. A fair turn breaks a team up, so a
+  team goes round the rings earlier, of its own accord. That forestalls one only if a lane is free or can be shelved.
 """
 
 from vkasync._language import static_range

@@ -89,7 +89,7 @@ def handle() -> u32:
 def take_up(pool: u32, busy_workers: u32) -> None:
     """Teams share nothing, so a few would keep the rest of the device idle: they leave the pool to fan out again.
 
-    Many go on, or the pool would wait for its slowest piece after every dispatch.
+    That happens only when its slowest piece has returned, so many go on.
     """
     if POOLED and pool != 0 and 2 * busy_workers >= setting(Setting.WORKERS):
         form(pool)
