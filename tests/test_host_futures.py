@@ -2,8 +2,12 @@
 
 import asyncio
 import concurrent.futures
+import gc
+import io
 import sys
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
@@ -15,6 +19,7 @@ from vkasync.executor.service.helpers import Helpers
 from vkasync.executor.transfers import Transfers
 
 gate = threading.Event()
+stdout = io.StringIO()  # it outlives its test: CPython 3.11 crashes if `print` loses its file midway
 
 
 @va.host
@@ -26,6 +31,12 @@ def pass_gate() -> None:
 async def gated(n: int) -> int:
     await pass_gate()
     return n
+
+
+@va.task
+async def announce() -> None:
+    print("here")
+    await pass_gate()
 
 
 @va.task
@@ -142,11 +153,79 @@ def test_a_callback_may_close_the_executor(ex):
 
 
 @on_both_kinds
+def test_callbacks_that_close_the_executor_do_not_nest(ex):
+    were_alone, running = [], threading.Lock()
+
+    def close(_):
+        were_alone.append(running.acquire(blocking=False))
+        ex.close()
+        if were_alone[-1]:
+            running.release()
+
+    for n in range(5):
+        ex.submit(gated(n)).add_done_callback(close)
+    gate.set()
+    ex.close()
+    assert were_alone == [True] * 5
+
+
+def test_a_close_that_interrupts_a_use_of_the_device_does_not_wait_for_callbacks(ex):
+    has_begun, has_closed = threading.Event(), threading.Event()
+    outcome = in_callback(ex.submit(gated(0)), lambda: has_begun.set() or has_closed.wait(HANG_SECONDS))
+    gate.set()
+    assert has_begun.wait(HANG_SECONDS)
+    with ex._desk.driver._driving:
+        ex.close()
+    has_closed.set()
+    assert outcome.result(HANG_SECONDS)
+
+
+def test_a_close_that_interrupts_a_copy_does_not_wait_for_the_driver(ex):
+    future = ex.submit(gated(0))
+    with ex._connection.turn():
+        ex._desk.driver.hasten()
+        while ex._desk.driver._driver is None:
+            time.sleep(0.001)
+        with pytest.raises(va.DeviceError, match="signal handler"):
+            ex.close()
+    assert isinstance(future.exception(HANG_SECONDS), va.DeviceError)
+
+
+@on_both_kinds
+def test_the_file_that_a_task_prints_to_may_close_the_executor(ex, monkeypatch):
+    monkeypatch.setattr(stdout, "write", lambda _: ex.close())
+    monkeypatch.setattr(sys, "stdout", stdout)
+    assert isinstance(ex.submit(announce()).exception(HANG_SECONDS), va.DeviceError)
+
+
+def test_a_submission_that_ends_during_a_close_does_not_reopen_its_channel(ex):
+    channel = ex.channel(int)
+    channel._attach()
+    ex.close()
+    channel._detach(None)
+    with pytest.raises(va.DeviceError, match="closed"):
+        channel.get(1)
+
+
+def test_an_awaited_future_does_not_keep_its_loop():
+    async def main():
+        future = ex.submit(successor(1))
+        return future, await future, weakref.ref(asyncio.get_running_loop())
+
+    with va.Executor("python") as ex:
+        future, result, loop = asyncio.run(main())
+    deadline = time.monotonic() + HANG_SECONDS
+    while loop() and time.monotonic() < deadline:  # the thread that woke the loop may still be doing so
+        gc.collect()
+    assert future.result() == result == 2 and loop() is None
+
+
+@on_both_kinds
 def test_asyncio_wait_takes_futures(ex):
     async def main():
         slow, quick = ex.submit(gated(1)), ex.submit(successor(1))
         assert await asyncio.wait([slow, quick], return_when=asyncio.FIRST_COMPLETED) == ({quick}, {slow})
-        assert not slow._waiters
+        assert not slow._on_loops
         gate.set()
         return await asyncio.wait([slow, quick], timeout=HANG_SECONDS) == ({slow, quick}, set())
 

@@ -226,3 +226,27 @@ def test_submissions_survive_interrupts_and_do_not_hold_up_the_exit(start):
         print(bystander.done())
     """)
     assert output_of(child) == ["False", "DeviceError"]
+
+
+def test_the_exit_waits_for_callbacks_of_a_dropped_executor_that_wait_for_another(start):
+    child = start("""
+        import gc, threading, time
+        other, ex = va.Executor("python"), va.Executor("simulator", 4)
+        channel, has_begun = other.channel(int), threading.Event()
+
+        def callback(_):
+            has_begun.set()
+            try:
+                channel.get()
+            except va.DeviceError:
+                time.sleep(0.2)
+                print("finished")
+
+        with ex._connection.turn():  # so that it has its callback before it ends
+            ex.submit(churn(np.zeros(1, np.uint32), 3)).add_done_callback(callback)
+        has_begun.wait()
+        del ex
+        time.sleep(0.3)
+        gc.collect()
+    """)
+    assert output_of(child) == ["finished"]

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from vkasync._errors import DeviceError
 from vkasync.device.interface import Device
-from vkasync.executor.service.callbacks import Callbacks
+from vkasync.executor.service.callbacks import Callbacks, finish_all
 
 CLOSED = "this executor is closed; create a new va.Executor"
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
@@ -34,6 +34,7 @@ class Connection:
         self.closed = False
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
         self.callbacks = Callbacks()
+        self.locks = [self._lock]  # those that a callback may need
         weakref.finalize(self, device.close).atexit = False
         _connections.add(self)
 
@@ -61,6 +62,12 @@ class Connection:
             raise DeviceError(CLOSED)
 
     def close(self) -> None:
+        """It waits for the callbacks, unless it has interrupted this thread's own use of the device."""
+        self._close_device()
+        if os.getpid() == self._process and not any(each._is_owned() for each in self.locks):  # type: ignore[attr-defined]
+            self.callbacks.finish()
+
+    def _close_device(self) -> None:
         """A run in another thread sees `closed` at the end of its slice, and lets go of the lock."""
         self.closed = True
         if os.getpid() == self._process:
@@ -68,11 +75,10 @@ class Connection:
                 user._shut_down()
             with self._lock:
                 self._device.close()
-            self.callbacks.run_all()  # last, when nothing that one waits for is still open
 
     def close_at_exit(self) -> None:
         """A driver that is compiling would crash as the process takes its libraries down."""
-        self.close()
+        self._close_device()
         for user in list(self.users) if os.getpid() == self._process else ():
             user._join()
 
@@ -82,3 +88,4 @@ def _close_all() -> None:
     """Registered on import, so that the program's own exit handlers, which run earlier, can use a device."""
     for connection in list(_connections):
         connection.close_at_exit()
+    finish_all()  # last, as a callback may be waiting for any executor

@@ -88,8 +88,10 @@ class Background:
         return 0
 
     def _fail(self, future: Future[Any], error: BaseException) -> None:
-        self._close(future, error)
-        future.set_exception(error)
+        try:
+            self._close(future, error)
+        finally:  # a job cannot be closed from within itself
+            future.set_exception(error)
 
     def _shut_down(self) -> None:
         for future in list(self._jobs):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,10 @@ class PrintSite(Site):
     def show(self, numbers: list[Any]) -> None:
         values = faults.on_host(self.values, iter(numbers))
         shown = len(values) - len(self.keywords)
-        print(*values[:shown], **dict(zip(self.keywords, values[shown:], strict=True)))
+        keywords = dict(zip(self.keywords, values[shown:], strict=True))
+        if keywords.get("file") is None:  # CPython 3.11 can crash if another thread drops it midway
+            keywords["file"] = sys.stdout
+        print(*values[:shown], **keywords)
 
 
 @FUNCTIONS.on(print)

@@ -65,7 +65,7 @@ class HostChannel(_Base[_T]):
         self._changed = threading.Condition()
         self._items: deque[_Item] = deque()
         self._lent = self._getters = self._jobs = self._taps = 0
-        self._is_closed = False
+        self._is_closed = self._is_shut_down = False
         self._failure: BaseException | None = None  # why nobody is at the other end any more
         self._asking: dict[Tap, None] = {}
         connection.users.add(self)
@@ -145,6 +145,8 @@ class HostChannel(_Base[_T]):
     def _wait(self, deadline: float | None, problem: str) -> None:
         if self._failure is not None:
             raise self._failure
+        if self._is_shut_down:
+            raise DeviceError(CLOSED)
         if deadline is not None and time.perf_counter() >= deadline:
             raise TimeoutError(f"the channel {problem} within the timeout")
         self._changed.wait(None if deadline is None else deadline - time.perf_counter())
@@ -169,7 +171,7 @@ class HostChannel(_Base[_T]):
 
     def _shut_down(self) -> None:
         with self._changed:
-            self._failure = self._failure or DeviceError(CLOSED)
+            self._is_shut_down = True
             self._changed.notify_all()
 
     def _join(self) -> None:

@@ -9,6 +9,7 @@ Invariants:
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import sys
 import threading
@@ -33,6 +34,8 @@ _TICK = 0.0005
 _QUIET_TICKS = 100
 _OWN_DRIVING = 0.001  # seconds
 _NAP = 1e-5
+_STEP_PATIENCE = 0.25
+_CLOSED_MIDWAY = "a signal handler or finalizer closed the executor in the middle of a submission"
 
 
 class Driver:
@@ -54,6 +57,7 @@ class Driver:
         self._bell = threading.Event()
         self._serials = itertools.count(1)
         engine.connection.users.add(self)
+        engine.connection.locks.append(self._driving)
 
     @property
     def has_open_jobs(self) -> bool:
@@ -308,13 +312,19 @@ class Driver:
         return self._is_stepping and self._driver == threading.get_ident()
 
     def _shut_down(self) -> None:
-        if self._is_stepping_here():  # a finalizer; the next step will find the connection closed
-            raise DeviceError(
-                "a signal handler or finalizer closed the executor in the middle of a submission"
-            )
-        with self._driving:
+        """Where it refuses, the next step will find the connection closed."""
+        if self._is_stepping_here():
+            raise DeviceError(_CLOSED_MIDWAY)
+        # The driving thread may be waiting for a turn that this one has.
+        patience = _STEP_PATIENCE if self._turn._is_owned() else -1  # type: ignore[attr-defined]
+        try:
+            if not self._driving.acquire(timeout=patience):
+                raise DeviceError(_CLOSED_MIDWAY)
             self._fail_all(DeviceError(CLOSED), arrivals_too=True)
             self._run_outcomes()
+        finally:
+            with contextlib.suppress(RuntimeError):  # not acquired
+                self._driving.release()
 
     def _join(self) -> None:
         self._loader.join()

@@ -10,7 +10,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from vkasync.executor.service.callbacks import Callbacks
@@ -38,20 +37,6 @@ class _Gate(_thread.RLock):  # type: ignore[misc]
             self._condition = None
 
 
-@dataclass
-class _LoopWaiter:
-    """It is told as those of `concurrent.futures.wait` are, so no callback can hold a coroutine up."""
-
-    loop: asyncio.AbstractEventLoop
-    function: Callable[[Any], object]
-
-    def add_result(self, future: Future[Any]) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self.loop.call_soon_threadsafe(self.function, future)
-
-    add_exception = add_cancelled = add_result
-
-
 class Owner(Protocol):
     """What runs a future's submission."""
 
@@ -71,7 +56,8 @@ class Future(concurrent.futures.Future[_R]):
     _owner: Owner | None = None  # until it is done
     _work: Any = None  # the owner's
     _runner: Callbacks | None = None  # its executor's
-    _waiters: list[Any]
+    # These do not go through the runner, so that no callback can hold a coroutine up.
+    _on_loops: tuple[tuple[asyncio.AbstractEventLoop, Callable[[Any], object]], ...] = ()
     _done_callbacks: list[Callable[[Any], object]]
 
     def __init__(self) -> None:
@@ -84,12 +70,11 @@ class Future(concurrent.futures.Future[_R]):
             if self.done() or self.running():  # it runs only while its results are being copied
                 return self.cancelled()
             owner, self._owner = self._owner, None
-            callbacks, self._done_callbacks = self._done_callbacks, []
             super().cancel()
             self.set_running_or_notify_cancel()  # without which `concurrent.futures.wait` would not see it
         if owner is not None:
             owner.cancel(self)
-        self._done_callbacks = callbacks
+        self._tell_loops()
         self._run_callbacks()
         return True
 
@@ -142,25 +127,35 @@ class Future(concurrent.futures.Future[_R]):
         with self._condition:
             if self.done():
                 return 0
-            before = len(self._done_callbacks) + len(self._waiters)
+            before = len(self._done_callbacks) + len(self._on_loops)
             self._done_callbacks = [each for each in self._done_callbacks if each != fn]
-            self._waiters = [each for each in self._waiters if getattr(each, "function", None) != fn]
-            return before - len(self._done_callbacks) - len(self._waiters)
+            self._on_loops = tuple(each for each in self._on_loops if each[1] != fn)
+            return before - len(self._done_callbacks) - len(self._on_loops)
 
     def _call_on_loop(self, function: Callable[[Any], object]) -> None:
-        waiter = _LoopWaiter(asyncio.get_running_loop(), function)
+        loop = asyncio.get_running_loop()
         with self._condition:
             if self.done():
-                waiter.add_result(self)
+                loop.call_soon(function, self)
             else:
-                self._waiters.append(waiter)
+                self._on_loops += ((loop, function),)
         self._hasten()
+
+    def _tell_loops(self) -> None:
+        waiting, self._on_loops = self._on_loops, ()
+        for loop, function in waiting:
+            with contextlib.suppress(RuntimeError):  # it has closed
+                loop.call_soon_threadsafe(function, self)
 
     def _hasten(self) -> None:
         if (owner := self._owner) is not None:
             owner.hasten()
 
     def _invoke_callbacks(self) -> None:
+        if self._state != _FINISHED:  # `cancel` does this itself, once the owner has let go
+            return
+        if self._on_loops:
+            self._tell_loops()
         if self._runner is None:
             self._run_callbacks()
         elif self._done_callbacks:
