@@ -12,7 +12,7 @@ from typing import Any
 
 from vkasync._language import atomic_add, atomic_store
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes
+from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
 from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
 from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
@@ -26,7 +26,6 @@ from vkasync.shaders.state import (
     setting,
     stack_word,
     uniform,
-    words_past,
     worker,
 )
 
@@ -45,8 +44,8 @@ def _column(context: u32) -> Any:
     """This lane's part of a context: word n is at index n * WIDTH."""
     size = u32(4 * WIDTH * (SAVED_STACK + STACK_WORDS))
     offset = context * size + 4 * cpu.lane
-    high = parameter(2 * Area.CONTEXTS + 1) + multiply_high(context, size)
-    return words_past(parameter(2 * Area.CONTEXTS), high, offset)
+    low = parameter(2 * Area.CONTEXTS) + offset
+    return words_at(low, parameter(2 * Area.CONTEXTS + 1) + multiply_high(context, size) + u32(low < offset))
 
 
 def _used_stack() -> range:

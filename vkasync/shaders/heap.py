@@ -29,7 +29,7 @@ from vkasync.shaders.layout import (
     Report,
     Setting,
 )
-from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, words_past, worker
+from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
 from vkasync.shaders.tenancy.guests import TENANTS, guest, ledger, may_take, term, visit
 from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, Term
 
@@ -51,7 +51,8 @@ def _kept_at(word: u32) -> u32:
 def _saved_lists() -> Any:
     """One address for all the words: drivers keep whatever `open_heap` computed in registers until `close_heap`."""
     offset = 4 * (worker.index * (SHARED_WORDS * WIDTH) + cpu.lane)
-    return words_past(parameter(2 * Area.FREE_LISTS), parameter(2 * Area.FREE_LISTS + 1), offset)
+    low = parameter(2 * Area.FREE_LISTS) + offset
+    return words_at(low, parameter(2 * Area.FREE_LISTS + 1) + u32(low < offset))
 
 
 def open_heap() -> None:

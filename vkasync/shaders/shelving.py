@@ -14,11 +14,11 @@ from typing import Any
 
 from vkasync._language import static_range
 from vkasync._types import u32
-from vkasync.compiler.intrinsics import linked, may_differ
+from vkasync.compiler.intrinsics import linked, may_differ, words_at
 from vkasync.compiler.passes.machine import IDLE, cpu
 from vkasync.shaders.heap import address_of, words_of
 from vkasync.shaders.layout import GRANULE, HALF, LOW_HALF, Row
-from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, stack_word, words_past
+from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, stack_word
 
 PATTERN: Any = linked("shelf_pattern")
 MOST_WORDS = 56  # of a stack with its inputs; the header has a bit for each
@@ -51,7 +51,10 @@ def load_pattern(block: u32, kinds: int) -> None:
 
 
 def _words_from(block: u32, first: u32) -> Any:
-    return words_past(*address_of(block), 4 * first)
+    """With constant indices, accesses need no arithmetic of their own."""
+    start, high = address_of(block)
+    low = start + 4 * first
+    return words_at(low, high + u32(low < start))
 
 
 def put(block: u32, slot: u32, count: u32) -> None:
@@ -69,8 +72,10 @@ def put(block: u32, slot: u32, count: u32) -> None:
         low_mask |= stored if first < _MASK_BITS else 0
         high_mask |= 0 if first < _MASK_BITS else stored
     states, depth = cpu.state | cpu.caller << HALF, cpu.top - lane.bottom
-    words, last = _words_from(block, slot), depth | high_mask << _DEPTH_BITS
-    for index, word in enumerate((lane.parent, lane.place, states, low_mask, last)):
+    words = _words_from(block, slot)
+    for index, word in enumerate(
+        (lane.parent, lane.place, states, low_mask, depth | high_mask << _DEPTH_BITS)
+    ):
         words[index * WIDTH] = word
     cpu.state = IDLE
 

@@ -66,12 +66,6 @@ def area(which: u32) -> Any:
     return words_at(parameter(2 * which), parameter(2 * which + 1))
 
 
-def words_past(low: u32, high: u32, offset: u32) -> Any:
-    """Those from so many bytes past an address. With constant indices, accesses need no arithmetic of their own."""
-    first = low + offset
-    return words_at(first, high + u32(first < offset))
-
-
 def setting(which: u32) -> u32:
     return parameter(ADDRESS_WORDS + which)
 
