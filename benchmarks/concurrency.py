@@ -10,7 +10,7 @@ import vkasync as va
 from benchmarks.workloads import Prepared, Workload, fixed
 from examples import shortest_paths
 from examples.ring import ring
-from vkasync.compiler.intrinsics import clock
+from vkasync.frontend.intrinsics import clock
 
 _LANES_OF_STAMPS = 4096
 

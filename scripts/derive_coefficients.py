@@ -1,4 +1,4 @@
-"""Writes vkasync/compiler/library/coefficients.py. Needs mpmath; run `ruff format` on the result."""
+"""Writes vkasync/frontend/library/coefficients.py. Needs mpmath; run `ruff format` on the result."""
 
 import itertools
 import struct
@@ -8,14 +8,14 @@ import mpmath as mp
 
 mp.mp.prec = 300
 PRECISIONS = (24, 53)
-TARGET = Path(__file__).parent.parent / "vkasync/compiler/library/coefficients.py"
+TARGET = Path(__file__).parent.parent / "vkasync/frontend/library/coefficients.py"
 HEADER = '''"""Polynomials, highest power first, and split constants: each for f32, then for f64.
 
 Written by scripts/derive_coefficients.py. Each polynomial interpolates its function at Chebyshev nodes in
 300-bit arithmetic, and has the lowest degree that meets the script's tolerance.
 """
 
-from vkasync.compiler.library.representation import typed_rows
+from vkasync.frontend.library.representation import typed_rows
 '''
 
 

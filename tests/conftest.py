@@ -19,8 +19,8 @@ from pathlib import Path
 
 import pytest
 
-from vkasync.compiler.validate import validate
 from vkasync.device.selection import list_devices, open_device
+from vkasync.ir.validate import validate
 from vkasync.spirv_gen.control_flow import KernelWriter
 
 LAYER = "VK_LAYER_KHRONOS_validation"

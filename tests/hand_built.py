@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vkasync.compiler.ir import Break, If, Instr, Kernel, Loop, Op, Type, Var, u32
 from vkasync.device.interface import Region
+from vkasync.ir.nodes import Break, If, Instr, Kernel, Loop, Op, Type, Var, u32
 
 ROOT = Path(__file__).parents[1]
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from tests.hand_built import ROOT, counting_kernel, run_python
-from vkasync.compiler.ir import Break, Kernel
-from vkasync.compiler.validate import InvalidIR
+from vkasync.ir.nodes import Break, Kernel
+from vkasync.ir.validate import InvalidIR
 from vkasync.spirv_gen import Target, generate, spec
 
 

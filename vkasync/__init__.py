@@ -5,11 +5,16 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 from asyncio import CancelledError
 
-from vkasync._compile import Compiled, ResumeState, compile
-from vkasync._errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
-from vkasync._glsl import Glsl, glsl
-from vkasync._host import HostFunction, host
-from vkasync._language import (
+from vkasync.device.interface import DeviceInfo
+from vkasync.device.selection import list_devices as devices
+from vkasync.executor.compile import Compiled, ResumeState, compile
+from vkasync.executor.device_array import DeviceArray
+from vkasync.executor.executor import Executor, run
+from vkasync.executor.run import Stats
+from vkasync.executor.service.channels import HostChannel
+from vkasync.executor.service.futures import Future
+from vkasync.lang.errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
+from vkasync.lang.functions import (
     alloc,
     atomic_add,
     atomic_and,
@@ -32,9 +37,11 @@ from vkasync._language import (
     sum,
     yield_now,
 )
-from vkasync._random import random_f32, random_u32
-from vkasync._subgroup import Mask, subgroup
-from vkasync._sync import (
+from vkasync.lang.glsl import Glsl, glsl
+from vkasync.lang.host import HostFunction, host
+from vkasync.lang.random import random_f32, random_u32
+from vkasync.lang.subgroup import Mask, subgroup
+from vkasync.lang.sync import (
     Barrier,
     Channel,
     Channels,
@@ -51,8 +58,8 @@ from vkasync._sync import (
     select,
     sleep,
 )
-from vkasync._task import Call, Task, task
-from vkasync._types import (
+from vkasync.lang.task import Call, Task, task
+from vkasync.lang.types import (
     Array,
     Array2,
     Array3,
@@ -70,14 +77,7 @@ from vkasync._types import (
     u32,
     u64,
 )
-from vkasync._vectors import cross, dot, length, normalize, vec2, vec3, vec4
-from vkasync.device.interface import DeviceInfo
-from vkasync.device.selection import list_devices as devices
-from vkasync.executor.device_array import DeviceArray
-from vkasync.executor.executor import Executor, run
-from vkasync.executor.run import Stats
-from vkasync.executor.service.channels import HostChannel
-from vkasync.executor.service.futures import Future
+from vkasync.lang.vectors import cross, dot, length, normalize, vec2, vec3, vec4
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,3 +1,3 @@
-from vkasync._cli import main
+from vkasync.cli.main import main
 
 raise SystemExit(main())

@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import Kernel
+from vkasync.ir.nodes import Kernel
+from vkasync.lang.errors import DeviceError
 
 
 class MissingFeature(DeviceError):

@@ -11,13 +11,13 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.compiler import frontend
-from vkasync.compiler.intrinsics import linked, parameter, words_at
-from vkasync.compiler.ir import Buffer, Kernel, Type
-from vkasync.compiler.passes.liveness import Liveness
-from vkasync.compiler.passes.structure import structure
+from vkasync import frontend
 from vkasync.device.interface import Device, Region
-from vkasync.executor.program import RUNTIME
+from vkasync.frontend.intrinsics import linked, parameter, words_at
+from vkasync.ir.nodes import Buffer, Kernel, Type
+from vkasync.link.program import RUNTIME
+from vkasync.passes.liveness import Liveness
+from vkasync.passes.structure import structure
 
 Probe = Callable[[], None]
 

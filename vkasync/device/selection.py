@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, SupportsIndex
 
-from vkasync._errors import DeviceError
 from vkasync.device.interface import Device, DeviceInfo
+from vkasync.lang.errors import DeviceError
 
 if TYPE_CHECKING:
     from vkasync.device.vulkan.physical import PhysicalDevice

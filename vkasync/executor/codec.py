@@ -5,11 +5,11 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from vkasync.compiler.frontend.types import NONE, ArrayType, dtype_of
-from vkasync.compiler.ir import Type
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray
-from vkasync.executor.program import Program
+from vkasync.frontend.types import NONE, ArrayType, dtype_of
+from vkasync.ir.nodes import Type
+from vkasync.link.program import Program
 
 _SMALL_BYTES = 1 << 31  # larger arrays need another program
 _SCALARS: dict[object, tuple[str, type]] = {

@@ -8,9 +8,9 @@ import threading
 import weakref
 from typing import Protocol
 
-from vkasync._errors import DeviceError
 from vkasync.device.interface import Device
 from vkasync.executor.service.callbacks import Callbacks, finish_all
+from vkasync.lang.errors import DeviceError
 
 CLOSED = "this executor is closed; create a new va.Executor"
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vkasync._errors import Deadlock, DeviceError
-from vkasync.compiler.task_ir import WaitSite
 from vkasync.device.interface import Device
 from vkasync.executor.frame_heap import FrameHeap
+from vkasync.ir.tasks import WaitSite
+from vkasync.lang.errors import Deadlock, DeviceError
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync.layout import Record
 

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vkasync.compiler.frontend.arrays import MAX_RANK
-from vkasync.compiler.frontend.hints import is_struct
-from vkasync.executor import dlpack
 from vkasync.executor.connection import Connection
 from vkasync.executor.dtypes import converted
 from vkasync.executor.dtypes import element_dtype as element_dtype
+from vkasync.executor.interop import dlpack
+from vkasync.frontend.arrays import MAX_RANK
+from vkasync.frontend.hints import is_struct
 
 MOST_ELEMENTS = (1 << 31) - 1
 

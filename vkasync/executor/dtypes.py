@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vkasync import _language
-from vkasync._types import SCALAR_TYPES
-from vkasync._vectors import VECTORS
-from vkasync.compiler.frontend.hints import is_struct
-from vkasync.compiler.frontend.types import ArrayType, Element, Record, dtype_of
-from vkasync.compiler.ir import Type
+from vkasync.frontend.hints import is_struct
+from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
+from vkasync.ir.nodes import Type
+from vkasync.lang import functions
+from vkasync.lang.types import SCALAR_TYPES
+from vkasync.lang.vectors import VECTORS
 
 _SCALARS = [kind.value for kind in Type]
 _ANNOTATIONS = {kind.value: "bool" if kind is Type.BOOL else f"va.{kind}" for kind in Type}
@@ -40,7 +40,7 @@ def element_dtype(dtype: Any) -> np.dtype[Any]:
     if (isinstance(dtype, type) and (dtype in SCALAR_TYPES or is_struct(dtype))) or hasattr(
         dtype, "__origin__"
     ):
-        return _language.dtype(dtype)
+        return functions.dtype(dtype)
     return on_device(np.dtype(dtype))
 
 

@@ -11,8 +11,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from vkasync._errors import DeviceError
-from vkasync._task import Call, Task
+from vkasync.debug.tracing.tracer import tracer_for
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import is_python, open_device
 from vkasync.executor import marshal
@@ -21,7 +20,6 @@ from vkasync.executor.device_array import DeviceArray, array_from, new_array
 from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
-from vkasync.executor.program import BuildOptions
 from vkasync.executor.programs import Programs, require_call, require_flag
 from vkasync.executor.run import Engine, Run, Stats
 from vkasync.executor.service.channels import HostChannel
@@ -30,9 +28,11 @@ from vkasync.executor.service.columns import table_of
 from vkasync.executor.service.desk import Desk
 from vkasync.executor.service.futures import Future
 from vkasync.executor.transfers import Transfers
-from vkasync.executor.tuning import tuning_for
 from vkasync.executor.workspace import Crew, LoadedProgram, Workspace
-from vkasync.tracing.tracer import tracer_for
+from vkasync.lang.errors import DeviceError
+from vkasync.lang.task import Call, Task
+from vkasync.link.program import BuildOptions
+from vkasync.link.tuning import tuning_for
 
 _R = TypeVar("_R")
 _MOST_SHARED = 8
@@ -56,7 +56,7 @@ class Executor:
 
     def __new__(cls, device: int | str | None = None, *others: Any, **options: Any) -> Executor:
         if cls is Executor and is_python(device):
-            from vkasync.interpreter.executor import PythonExecutor
+            from vkasync.debug.python_device.executor import PythonExecutor
 
             return super().__new__(PythonExecutor)
         return super().__new__(cls)

@@ -11,13 +11,13 @@ from types import FrameType, TracebackType
 
 import numpy as np
 
-from vkasync.compiler.frontend.context import is_runtime_file
-from vkasync.compiler.ir import Span
-from vkasync.compiler.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
-from vkasync.executor.program import Program
+from vkasync.frontend.context import is_runtime_file
+from vkasync.ir.nodes import Span
+from vkasync.link.program import Program
+from vkasync.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
 from vkasync.shaders.layout import DETACHED, HEAD, LOW_HALF, SAVED_STACK, Head, Saved
 
 _MOST_FRAMES = 1000  # the innermost are kept

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from vkasync._errors import OutOfFrames
 from vkasync.device.interface import Device, Memory, Region
+from vkasync.lang.errors import OutOfFrames
 from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT
 
 GRANULE_BYTES = 4 * GRANULE

@@ -12,15 +12,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from vkasync._sync import Channel
-from vkasync._task import Call
-from vkasync._vectors import VECTORS
-from vkasync.compiler.fold import from_bytes, limits, normalise, to_bytes
-from vkasync.compiler.frontend.arrays import MAX_RANK
-from vkasync.compiler.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
-from vkasync.compiler.ir import Type
-from vkasync.executor.program import Program
 from vkasync.executor.transfers import Transfers
+from vkasync.frontend.arrays import MAX_RANK
+from vkasync.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
+from vkasync.ir.fold import from_bytes, limits, normalise, to_bytes
+from vkasync.ir.nodes import Type
+from vkasync.lang.sync import Channel
+from vkasync.lang.task import Call
+from vkasync.lang.vectors import VECTORS
+from vkasync.link.program import Program
 
 _LIMITS = {kind: limits(kind) for kind in Type if kind.is_integer}
 _MOST_SHOWN_BITS = 256  # Python refuses to print a very long integer

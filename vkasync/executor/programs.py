@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from vkasync._task import Call, Task
-from vkasync.compiler.frontend import Signature, Unit, signature_of
 from vkasync.device.interface import Device
 from vkasync.executor.connection import Connection
 from vkasync.executor.marshal import argument_name, checked_constant
-from vkasync.executor.program import RUNTIME, BuildOptions, Program, link
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.transfers import bytes_on_device
 from vkasync.executor.workspace import Crew, LoadedProgram
+from vkasync.frontend import Signature, Unit, signature_of
+from vkasync.lang.task import Call, Task
+from vkasync.link.program import RUNTIME, BuildOptions, Program, link
 
 _MOST_PROGRAMS = 256
 _HUGE_BYTES = 1 << 31

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from vkasync._errors import DeviceError
+from vkasync.debug.tracing.tracer import Tracer
 from vkasync.device.interface import Device, Patch, Region
 from vkasync.executor.connection import Connection
 from vkasync.executor.deadlocks import deadlock_of
 from vkasync.executor.failures import exception_of
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.workspace import LoadedProgram, Workspace
+from vkasync.lang.errors import DeviceError
 from vkasync.shaders.layout import (
     CLAIMED,
     CURSOR,
@@ -31,7 +32,6 @@ from vkasync.shaders.layout import (
     Report,
     granules,
 )
-from vkasync.tracing.tracer import Tracer
 
 # Without a limit, a context that no worker is free to adopt would wait for ever.
 _SLICE_WHILE_CONTEXTS_WAIT = 2.0

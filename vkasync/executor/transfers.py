@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.frontend.types import ArrayType, dtype_of
 from vkasync.device.interface import Memory, Patch
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is_foreign
-from vkasync.executor.dlpack import Borrowed
+from vkasync.executor.interop.dlpack import Borrowed
+from vkasync.frontend.types import ArrayType, dtype_of
+from vkasync.lang.errors import DeviceError
 
 _PATCH_BYTES = 16384  # this much travels with the first dispatch rather than on its own
 _OVERLAP_EFFORT = 1_000_000  # the exact answer can take exponential time

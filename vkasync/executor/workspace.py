@@ -7,12 +7,12 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync._task import Call
 from vkasync.device.interface import Device, Memory, Pipeline, Region
 from vkasync.executor.codec import Codec
 from vkasync.executor.connection import Connection
-from vkasync.executor.program import Program
-from vkasync.executor.tuning import MIB, Pace
+from vkasync.lang.task import Call
+from vkasync.link.program import Program
+from vkasync.link.tuning import MIB, Pace
 from vkasync.shaders.heap import SHARED_WORDS
 from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_STACK, Area
 

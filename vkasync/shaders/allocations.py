@@ -6,10 +6,10 @@ Invariants:
   any array at such an address can be read, whatever it is. That is how `give_back` tells an allocation.
 """
 
-from vkasync._language import atomic_cas, each, static_range
-from vkasync._task import task
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import words_at
+from vkasync.frontend.intrinsics import words_at
+from vkasync.lang.functions import atomic_cas, each, static_range
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
 from vkasync.shaders import heap
 from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES
 

@@ -8,9 +8,7 @@ the forks or the turns, also in rotation. Starting old forks costs memory, so wh
 and many forks wait or memory is short, fair turns come less often.
 """
 
-from vkasync._language import static_range
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import (
+from vkasync.frontend.intrinsics import (
     any_lane,
     count_lanes,
     first_lane,
@@ -20,8 +18,10 @@ from vkasync.compiler.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.machine import FIRST_STATE, cpu
-from vkasync.shaders import offers, pacing, regrouping, teams, trace
+from vkasync.lang.functions import static_range
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FIRST_STATE, cpu
+from vkasync.shaders import offers, regrouping, round_fuel, teams, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
@@ -41,14 +41,14 @@ from vkasync.shaders.state import (
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import outbox
-from vkasync.shaders.tenancy.guests import TENANTS
+from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 _SLOWER_WITHOUT_ROOM = 256
 
 
 def is_hungry() -> bool:
     """Not every idle lane is: it may be serving subgroup tasks, or keeping in step with others (see `pacing`)."""
-    is_served = (SUBGROUPS and any_lane(not is_idle()) & worker.is_shared) | pacing.spares_idle_lanes()
+    is_served = (SUBGROUPS and any_lane(not is_idle()) & worker.is_shared) | round_fuel.spares_idle_lanes()
     return is_idle() & (worker.owed | (not is_served))
 
 
@@ -92,7 +92,11 @@ def share() -> None:
         _may_offer() and forks.length() == 0
     )
     giving = (
-        FORKS and wanted and not pacing.keeps_its_work() and cpu.state >= FIRST_STATE and has_unstarted(True)
+        FORKS
+        and wanted
+        and not round_fuel.keeps_its_work()
+        and cpu.state >= FIRST_STATE
+        and has_unstarted(True)
     )
     if FORKS and TUNING.narrowings and wanted:
         giving = _is_among_the_deepest(giving)
@@ -119,7 +123,7 @@ def share() -> None:
 
 def _is_among_the_deepest(giving: bool) -> bool:
     """Unless many lanes are idle, only those give whose oldest frames are likely to stand for the most work."""
-    if 4 * count_lanes(is_idle()) < WIDTH and not pacing.pace.robbed:
+    if 4 * count_lanes(is_idle()) < WIDTH and not round_fuel.pace.robbed:
         depth = cpu.top - lane.bottom
         for _ in static_range(TUNING.narrowings):
             givers, depths = count_lanes(giving), lane_sum(depth if giving else 0)

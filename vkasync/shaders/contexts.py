@@ -10,10 +10,10 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_store
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
-from vkasync.compiler.passes.machine import FAILED, IDLE, cpu
+from vkasync.frontend.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
+from vkasync.lang.functions import atomic_add, atomic_store
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FAILED, IDLE, cpu
 from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting

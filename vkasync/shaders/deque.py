@@ -10,9 +10,9 @@ Invariants:
 
 from typing import Any
 
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, count_lanes, linked, rank_among, sync_lanes
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import Registers, count_lanes, linked, rank_among, sync_lanes
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.state import WIDTH, uniform

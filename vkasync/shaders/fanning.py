@@ -9,10 +9,10 @@ Invariants:
   beneath that task, so it has started before the block is freed. Piece 0 is the piece being cut.
 """
 
-from vkasync._language import atomic_load
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, any_lane, shuffle, sync_lanes
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import Registers, any_lane, shuffle, sync_lanes
+from vkasync.lang.functions import atomic_load
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders import offers, teams
 from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import (

@@ -13,11 +13,11 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
-from vkasync._task import task
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, linked, multiply_high, parameter, release, select, words_at
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import acquire, linked, multiply_high, parameter, release, select, words_at
+from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import (
     CURSOR,
     DEPOT_CELLS,
@@ -30,8 +30,8 @@ from vkasync.shaders.layout import (
     Setting,
 )
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
-from vkasync.shaders.tenancy.guests import TENANTS, guest, ledger, may_take, term, visit
 from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, Term
+from vkasync.shaders.tenancy.tenant_accounts import TENANTS, guest, ledger, may_take, term, visit
 
 FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS

@@ -6,10 +6,10 @@ Invariants:
 - An only child needs no atomic: whatever handed it to this lane also handed over its parent.
 """
 
-from vkasync._language import atomic_store
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, atomic_add_release
-from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
+from vkasync.frontend.intrinsics import acquire, atomic_add_release
+from vkasync.lang.functions import atomic_store
+from vkasync.lang.types import u32
+from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders.heap import free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
@@ -25,8 +25,8 @@ from vkasync.shaders.layout import (
     Report,
 )
 from vkasync.shaders.state import WAITS, area, lane, set_stack_word, stack_word
-from vkasync.shaders.tenancy.guests import TENANTS
 from vkasync.shaders.tenancy.outbox import post_result
+from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 
 def deliver_result() -> None:

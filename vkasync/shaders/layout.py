@@ -2,7 +2,7 @@
 
 from enum import IntEnum, auto
 
-from vkasync._types import u32
+from vkasync.lang.types import u32
 
 LINE = 32  # words in a cache line; words that many workers touch get one each
 

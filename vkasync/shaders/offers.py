@@ -8,22 +8,15 @@ Invariants:
   tenant between a thief's look and its exchange. The thief then ends the dispatch and gives the stray to the host.
 """
 
-from vkasync._language import atomic_exchange, atomic_load, atomic_store
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import (
-    acquire,
-    any_lane,
-    first_lane,
-    multiply_high,
-    release,
-    shuffle,
-)
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, multiply_high, release, shuffle
+from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders import slices
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Area, Head, Setting
 from vkasync.shaders.state import FORKS, TUNING, WIDTH, area, lane, next_random, setting, uniform, worker
-from vkasync.shaders.tenancy.guests import TENANTS, guest, is_ours, visit
+from vkasync.shaders.tenancy.tenant_accounts import TENANTS, guest, is_ours, visit
 
 NOBODY = 0xFFFFFFFF
 ALONE = 1 << 31  # in a cell: its task is meant for a whole worker, so a thief takes no other

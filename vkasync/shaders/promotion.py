@@ -9,8 +9,8 @@ Invariants:
 
 from typing import Any, NamedTuple
 
-from vkasync._types import u32
-from vkasync.compiler.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
+from vkasync.lang.types import u32
+from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,

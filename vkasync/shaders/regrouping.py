@@ -12,9 +12,7 @@ Invariants:
   team goes round the rings earlier, of its own accord. That forestalls one only if a lane is free or can be shelved.
 """
 
-from vkasync._language import static_range
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import (
+from vkasync.frontend.intrinsics import (
     Registers,
     any_lane,
     count_lanes,
@@ -27,8 +25,10 @@ from vkasync.compiler.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.machine import FIRST_STATE, IDLE, cpu
-from vkasync.shaders import shelving, teams
+from vkasync.lang.functions import static_range
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FIRST_STATE, IDLE, cpu
+from vkasync.shaders import stack_spill, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, NO_KIND, Row
@@ -91,7 +91,7 @@ def take_up(block: u32) -> None:
         ends = u32(0)
         if block != 0:
             ends = words_of(block)[cpu.lane]
-            shelving.load_pattern(block, KINDS)
+            stack_spill.load_pattern(block, KINDS)
         shelf.block, shelf.head, shelf.length, shelf.turn = block, ends & 0xFF, ends >> 8 & 0xFF, ends >> HALF
         shelf.step_fuel, shelf.waits, shelf.hungry, shelf.turn = 0, 0, False, uniform(shelf.turn)
         gate.open, gate.closing, gate.kind = True, False, NO_KIND
@@ -166,8 +166,8 @@ def regroup() -> None:
     if was_closing & (2 * count_lanes(goes_on) > WIDTH) & (not (worker.owed | _is_a_teams_turn())):
         gate.open, gate.closing = goes_on, True  # a newcomer would hold up a batch that was preempted
         return
-    words = shelving.words_to_move()
-    is_movable = (words <= shelving.MOST_WORDS) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
+    words = stack_spill.words_to_move()
+    is_movable = (words <= stack_spill.MOST_WORDS) & (cpu.top <= STACK_LIMIT) & (not lane.parking)
     kind = _kind_of(cpu.state) if is_movable else NO_KIND
     seen = recent if kind == NO_KIND and is_movable and cpu.state != IDLE else kind
     rank, waiting, is_present = u32(0), u32(0), False  # the last two are of the kind with this lane's number
@@ -202,12 +202,12 @@ def _open_shelf(words: u32) -> None:
     shelf.block = uniform(allocate(_size_class(), False) if cpu.lane == 0 else 0)
     sync_lanes()
     if (cpu.lane == lane_max(words << 8 | cpu.lane) & 0xFF) & (shelf.block != 0):
-        shelving.set_pattern(shelf.block, KINDS, words)
+        stack_spill.set_pattern(shelf.block, KINDS, words)
     sync_lanes()
 
 
 def _size_class() -> u32:
-    return class_of(u32(shelving.shelf_words(KINDS, WIDTH)))
+    return class_of(u32(stack_spill.shelf_words(KINDS, WIDTH)))
 
 
 def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
@@ -231,9 +231,9 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND
     is_shelved = not gate.open and place & 0xFF < WIDTH
-    slot = shelving.slot_of(kind, (place & 0xFF) + (place >> 8))
+    slot = stack_spill.slot_of(kind, (place & 0xFF) + (place >> 8))
     if is_shelved:
-        shelving.put(shelf.block, slot, words)
+        stack_spill.put(shelf.block, slot, words)
         gate.open = True
     shelf.length = shelf.length if cpu.lane == chosen else min(total, WIDTH)
     sync_lanes()
@@ -247,7 +247,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
             else:
                 _expose_one()
     if teams.exists() and is_shelved and cpu.state == IDLE:
-        shelving.redirect(shelf.block, slot, *teams.recruit())
+        stack_spill.redirect(shelf.block, slot, *teams.recruit())
     words_of(shelf.block)[cpu.lane] = shelf.head | shelf.length << 8 | shelf.turn << HALF
     sync_lanes()
 
@@ -265,7 +265,7 @@ def _fill_lanes(kind: u32, kept: u32) -> u32:
     idle, order = count_lanes(is_idle()), rank_among(is_idle())
     taken, head = min(idle - min(kept, idle), uniform(shuffle(shelf.length, kind))), shuffle(shelf.head, kind)
     if is_idle() and order < taken:
-        shelving.take(shelf.block, shelving.slot_of(kind, head + order))
+        stack_spill.take(shelf.block, stack_spill.slot_of(kind, head + order))
     if cpu.lane == kind:
         shelf.head, shelf.length = (shelf.head + taken) % WIDTH, shelf.length - taken
     return taken

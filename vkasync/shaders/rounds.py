@@ -10,16 +10,16 @@ Invariants:
 
 from typing import Any
 
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import any_lane, count_lanes, linked
-from vkasync.compiler.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, pacing, regrouping, slices, subgroups, teams, trace
+from vkasync.frontend.intrinsics import any_lane, count_lanes, linked
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
+from vkasync.shaders import balance, joins, offers, regrouping, round_fuel, slices, subgroups, teams, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
-from vkasync.shaders.pacing import STEP_COST, pace
 from vkasync.shaders.promotion import can_leave_whole, leave_whole
+from vkasync.shaders.round_fuel import STEP_COST, pace
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
-from vkasync.shaders.sync import napping
+from vkasync.shaders.sync import direct_handoff
 from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
@@ -41,7 +41,7 @@ def forget_work() -> None:
     lane.bottom, lane.parent, lane.place, lane.incoming, lane.parking = 0, 0, 0, 0, False
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
     worker.offering, worker.is_shared = False, False
-    pacing.forget()
+    round_fuel.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
     fan.unanswered = 0
@@ -154,7 +154,7 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
         if teams.exists() and (worker.owed | any_lane(balance.is_overflowing())):
             teams.break_up()
         if not teams.exists():
-            pacing.look_at_lanes()
+            round_fuel.look_at_lanes()
             balance.shed_owners()
             balance.share()
     if regrouping.KINDS and was_busy:
@@ -173,7 +173,7 @@ def _find_work(cell_is_full: bool, was_busy: bool) -> None:
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_hungry())
     held_up = any_lane(lane.parking | balance.is_overflowing())
     in_demand = balance.offer() & pace.robbed
-    pacing.choose_fuel(spreading | in_demand | held_up | (not was_busy))
+    round_fuel.choose_fuel(spreading | in_demand | held_up | (not was_busy))
     if regrouping.is_regrouping() and any_lane(regrouping.is_in_the_batch()):  # the round ends with it
         worker.fuel = TUNING.bulk_fuel
 
@@ -195,13 +195,13 @@ def _run_tasks() -> u32:
     patience, shared = int(started) * (TUNING.tolerated_waste // 4 if WAITS else TUNING.tolerated_waste), 0
     has_served = False
     subgroups.begin_round()
-    napping.begin_leg()
+    direct_handoff.begin_leg()
     while True:
         for _ in range(STEPS_PER_CHECK):
             start_tasks()
-            napping.try_nap()
+            direct_handoff.try_nap()
             resume_tasks()
-        if subgroups.SUBGROUPS and pacing.pauses_to_share(subgroups.waits_for_lanes()):
+        if subgroups.SUBGROUPS and round_fuel.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
             break
         before = cpu.fuel
@@ -215,7 +215,7 @@ def _run_tasks() -> u32:
             break
     regrouping.note_cost(steps)
     subgroups.end_round()
-    napping.end_leg()
+    direct_handoff.end_leg()
     if subgroups.SUBGROUPS:
         pace.has_paused &= not has_served
         worker.is_shared = not any_lane(4 * (worker.fuel - cpu.fuel - shared) >= shared)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_load, atomic_max, atomic_store
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, clock, lane_sum, linked
-from vkasync.compiler.passes.fuel import LEAST_PER_TURN
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import Registers, clock, lane_sum, linked
+from vkasync.lang.functions import atomic_add, atomic_load, atomic_max, atomic_store
+from vkasync.lang.types import u32
+from vkasync.passes.fuel import LEAST_PER_TURN
+from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import LINE, REPORT, STOP, STOP_COPIES, UNLIMITED, Area, Report, Setting
 from vkasync.shaders.state import WIDTH, area, lane, setting, uniform, worker
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, linked, parameter, shuffle, words_at
-from vkasync.compiler.passes.machine import IDLE, cpu
+from vkasync.frontend.intrinsics import Registers, linked, parameter, shuffle, words_at
+from vkasync.lang.types import u32
+from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
 
 WIDTH: int = linked("width")

@@ -10,8 +10,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import (
+from vkasync.frontend.intrinsics import (
     Registers,
     any_lane,
     count_lanes,
@@ -21,8 +20,9 @@ from vkasync.compiler.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.lockstep import LENGTH_SHIFT, together
-from vkasync.compiler.passes.machine import cpu
+from vkasync.lang.types import u32
+from vkasync.passes.lockstep import LENGTH_SHIFT, together
+from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
 

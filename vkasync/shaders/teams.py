@@ -15,9 +15,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_load
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import (
+from vkasync.frontend.intrinsics import (
     Registers,
     any_lane,
     count_lanes,
@@ -27,7 +25,9 @@ from vkasync.compiler.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.compiler.passes.machine import FIRST_STATE, RETURNING, cpu
+from vkasync.lang.functions import atomic_add, atomic_load
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FIRST_STATE, RETURNING, cpu
 from vkasync.shaders.heap import allocate, class_of, words_of
 from vkasync.shaders.layout import (
     CONTENDED,

@@ -9,10 +9,10 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, static_range
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, clock, count_lanes, lane_sum, linked, shuffle, words_at
-from vkasync.compiler.passes.machine import YIELDING, cpu
+from vkasync.frontend.intrinsics import Registers, clock, count_lanes, lane_sum, linked, shuffle, words_at
+from vkasync.lang.functions import atomic_add, static_range
+from vkasync.lang.types import u32
+from vkasync.passes.machine import YIELDING, cpu
 from vkasync.shaders.layout import TRACE, Area, Setting
 from vkasync.shaders.slices import HAS_CLOCK, meter
 from vkasync.shaders.state import WAITS, WIDTH, area, lane, setting, uniform, worker

@@ -3,9 +3,9 @@
 No worker waits for another, and no lane for another lane. Any one worker can finish the whole run.
 """
 
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import any_lane, lane_index, sync_lanes, worker_index
-from vkasync.compiler.passes.machine import FAILED, cpu
+from vkasync.frontend.intrinsics import any_lane, lane_index, sync_lanes, worker_index
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import contexts, heap, offers, rounds, slices, trace
 from vkasync.shaders.layout import NONCE, Area, Setting
 from vkasync.shaders.state import (
@@ -19,7 +19,7 @@ from vkasync.shaders.state import (
     worker,
 )
 from vkasync.shaders.tenancy import serving
-from vkasync.shaders.tenancy.guests import TENANTS
+from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 
 def main() -> None:

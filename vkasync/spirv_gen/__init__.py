@@ -1,6 +1,6 @@
 """Turns a `Kernel` into a SPIR-V 1.5 compute shader for Vulkan 1.2. It knows nothing of tasks."""
 
-from vkasync.compiler.ir import Kernel
+from vkasync.ir.nodes import Kernel
 from vkasync.spirv_gen.control_flow import KernelWriter
 from vkasync.spirv_gen.target import Feature, Module, Target
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vkasync.compiler.ir import Instr, Op, Type
+from vkasync.ir.nodes import Instr, Op, Type
 from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.rounding import round_by_addition

@@ -11,7 +11,7 @@ from __future__ import annotations
 import struct
 from array import array
 
-from vkasync.compiler.ir import Type
+from vkasync.ir.nodes import Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.spec import Capability, Decoration, ExecutionMode, StorageClass
 from vkasync.spirv_gen.target import Feature, Module, Target

@@ -7,20 +7,7 @@ Invariants:
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import (
-    ATOMICS,
-    Break,
-    Const,
-    If,
-    Instr,
-    Kernel,
-    Loop,
-    Operand,
-    Stmt,
-    Switch,
-    Var,
-    walk,
-)
+from vkasync.ir.nodes import ATOMICS, Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var, walk
 from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder

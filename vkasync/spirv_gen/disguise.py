@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from vkasync.compiler.ir import Const, Type
+from vkasync.ir.nodes import Const, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.builder import Builder
 

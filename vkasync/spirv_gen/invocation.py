@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from vkasync.compiler.ir import MAX_PARAMETERS, Const, Instr, Op, Type, u32
+from vkasync.ir.nodes import MAX_PARAMETERS, Const, Instr, Op, Type, u32
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder

@@ -8,7 +8,7 @@ Invariants:
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
+from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder

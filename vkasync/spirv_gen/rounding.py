@@ -6,7 +6,7 @@ towards zero, and leaves an f64 above 2**24 as it is.
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import Op, Type
+from vkasync.ir.nodes import Op, Type
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.spec import Decoration, Glsl

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vkasync.compiler.ir import Stmt, Var
+from vkasync.ir.nodes import Stmt, Var
 
 
 def stored_variables(body: list[Stmt]) -> set[Var]:

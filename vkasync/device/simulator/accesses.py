@@ -10,13 +10,13 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from vkasync.compiler.ir import RELEASING, Op, Type
 from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.ordering import NOTHING, Access, Lane, join
 from vkasync.device.simulator.poison import Poison
 from vkasync.device.simulator.races import AtomicLocation, Shadow
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS, WORD, round_f32
+from vkasync.ir.nodes import RELEASING, Op, Type
 
 #: From the old value and the operands to the new value, or to None for no write.
 UPDATES: dict[Op, Callable[..., Any]] = {

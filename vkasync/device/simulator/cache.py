@@ -2,9 +2,9 @@
 
 from weakref import WeakKeyDictionary
 
-from vkasync.compiler import ir
 from vkasync.device.simulator.program import Program
 from vkasync.device.simulator.translate import translate
+from vkasync.ir import nodes as ir
 
 _programs: WeakKeyDictionary[ir.Kernel, dict[bool, tuple[list[object], Program]]] = WeakKeyDictionary()
 

@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from random import Random
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
 from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, Traits
 from vkasync.device.simulator import cache, dispatch, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
+from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
+from vkasync.lang.errors import DeviceError
 
 INFO = DeviceInfo(
     name="simulator",

@@ -3,8 +3,6 @@
 from itertools import groupby
 from traceback import walk_tb
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import NOWHERE, Op, Var
 from vkasync.device.simulator.faults import (
     Conflict,
     DataRace,
@@ -14,6 +12,8 @@ from vkasync.device.simulator.faults import (
     excerpt,
 )
 from vkasync.device.simulator.program import FILENAME, Program, Site, site_of
+from vkasync.ir.nodes import NOWHERE, Op, Var
+from vkasync.lang.errors import DeviceError
 
 #: Generated code leaves indices and divisors for Python to check.
 SYMPTOMS = (Fault, Conflict, IndexError, ZeroDivisionError)

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from vkasync.compiler.ir import MAX_PARAMETERS
 from vkasync.device.simulator import diagnosis
 from vkasync.device.simulator.accesses import Accesses
 from vkasync.device.simulator.memory import Heap
@@ -12,6 +11,7 @@ from vkasync.device.simulator.program import Program
 from vkasync.device.simulator.schedule import Schedule
 from vkasync.device.simulator.watchdog import Watchdog
 from vkasync.device.simulator.workgroup import Workgroup
+from vkasync.ir.nodes import MAX_PARAMETERS
 
 
 def run(program: Program, width: int, heap: Heap, parameters: Sequence[int], schedule: Schedule) -> None:

@@ -2,8 +2,8 @@
 
 import linecache
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import Span
+from vkasync.ir.nodes import Span
+from vkasync.lang.errors import DeviceError
 
 
 class UndefinedBehaviour(DeviceError):

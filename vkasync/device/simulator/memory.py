@@ -13,9 +13,9 @@ from random import Random
 
 import numpy as np
 
-from vkasync._errors import DeviceError
 from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.poison import Poison
+from vkasync.lang.errors import DeviceError
 
 _GARBAGE = 0xA5
 _HIGH_WORDS_EACH = 16

@@ -7,8 +7,8 @@ data, the template applies an operator to every operand, which is what makes `Po
 
 import math
 
-from vkasync.compiler.ir import Const, Instr, Op, Type
 from vkasync.device.simulator.scalars import TO_BITS, WORD, limits
+from vkasync.ir.nodes import Const, Instr, Op, Type
 
 #: CPython's fast paths take integers up to this, so testing against it beats wrapping every result.
 _SMALL = (1 << 30) - 1

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vkasync.compiler.ir import Buffer, Instr, Op, Span, Var
+from vkasync.ir.nodes import Buffer, Instr, Op, Span, Var
 
 PAUSE = 0
 #: By kind of meeting. None is the end of the kernel.

@@ -11,9 +11,9 @@ from functools import reduce
 from struct import Struct
 from typing import Any, NoReturn
 
-from vkasync.compiler.ir import Type
 from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.poison import Poison
+from vkasync.ir.nodes import Type
 
 WORD = 0xFFFFFFFF
 _F16, _F32, _F64 = Struct("<e"), Struct("<f"), Struct("<d")

@@ -10,10 +10,10 @@ Invariants:
 
 from typing import Any
 
-from vkasync.compiler.ir import Buffer
 from vkasync.device.simulator.faults import Conflict
 from vkasync.device.simulator.poison import Poison
 from vkasync.device.simulator.program import SITE_BITS
+from vkasync.ir.nodes import Buffer
 
 ONE_PHASE = 1 << SITE_BITS + 8
 _LANE = 0xFF

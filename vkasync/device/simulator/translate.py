@@ -11,8 +11,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-from vkasync.compiler import ir
-from vkasync.compiler.ir import Op
 from vkasync.device.simulator import accesses, operations, scalars, shared
 from vkasync.device.simulator.poison import Poison
 from vkasync.device.simulator.program import (
@@ -26,6 +24,8 @@ from vkasync.device.simulator.program import (
     token,
 )
 from vkasync.device.simulator.variables import Variables
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op
 
 _MAX_INDENT = 60
 _MAX_LOOPS = 16

@@ -7,7 +7,7 @@ few names and need no initial value, which keeps a lane's frame small and quick 
 from collections import Counter
 from dataclasses import dataclass
 
-from vkasync.compiler.ir import Loop, Stmt, Var
+from vkasync.ir.nodes import Loop, Stmt, Var
 
 
 @dataclass(slots=True)

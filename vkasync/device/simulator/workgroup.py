@@ -6,7 +6,6 @@ from itertools import accumulate, repeat
 from types import GeneratorType
 from typing import Any
 
-from vkasync.compiler.ir import Op
 from vkasync.device.simulator import diagnosis
 from vkasync.device.simulator.accesses import Accesses
 from vkasync.device.simulator.ordering import Timeline
@@ -14,6 +13,7 @@ from vkasync.device.simulator.program import MEETINGS, PAUSE, Program, site_of
 from vkasync.device.simulator.scalars import sum_of
 from vkasync.device.simulator.schedule import Schedule
 from vkasync.device.simulator.shared import SharedBuffer
+from vkasync.ir.nodes import Op
 
 _send: Any = GeneratorType.send
 _END, _ANY, _COUNT, _RANK, _FIRST, _SHUFFLE, _LANE_SUM, _SYNC_LANES = range(len(MEETINGS))

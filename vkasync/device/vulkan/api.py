@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import vulkan
 
-from vkasync._errors import DeviceError
+from vkasync.lang.errors import DeviceError
 
 #: A cffi value: a handle, a pointer or an array.
 CData: TypeAlias = Any

@@ -18,8 +18,6 @@ from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import MAX_PARAMETERS, Kernel, Type
 from vkasync.device.interface import Memory, Patch, Pipeline, Region, Window
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.allocator import Allocator, Place
@@ -31,6 +29,8 @@ from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.device.vulkan.self_test import Findings, self_test
 from vkasync.device.vulkan.staging import FIRST_CHUNK_BYTES, Staging
+from vkasync.ir.nodes import MAX_PARAMETERS, Kernel, Type
+from vkasync.lang.errors import DeviceError
 from vkasync.spirv_gen import Feature
 
 _MAX_INLINE_BYTES = 64 << 10

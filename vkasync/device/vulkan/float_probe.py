@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from vkasync.compiler.builder import Builder
-from vkasync.compiler.ir import Instr, Kernel, Op, Type, Var, u32
 from vkasync.device.interface import Patch, Region
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Instr, Kernel, Op, Type, Var, u32
 
 if TYPE_CHECKING:
     from vkasync.device.vulkan.device import VulkanDevice

@@ -5,14 +5,14 @@ Nothing here touches a queue or memory, so it also works on drivers that compile
 
 from __future__ import annotations
 
-from vkasync._cache.kernels import module_for
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import MAX_PARAMETERS, Kernel
 from vkasync.device.interface import MissingFeature
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
 from vkasync.device.vulkan.pipeline_cache import pipeline_cache
+from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
+from vkasync.lang.errors import DeviceError
+from vkasync.link.cache.kernels import module_for
 from vkasync.spirv_gen import Module
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vkasync._cache import store
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.link.cache import store
 
 _HEADER_BYTES = 32  # all that a driver with nothing to keep gives back
 

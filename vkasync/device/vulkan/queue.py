@@ -14,12 +14,12 @@ from bisect import bisect, insort
 from collections.abc import Callable, Sequence
 from time import perf_counter
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import MAX_PARAMETERS
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.buffers import RawBuffer
 from vkasync.device.vulkan.logical import LogicalDevice
+from vkasync.ir.nodes import MAX_PARAMETERS
+from vkasync.lang.errors import DeviceError
 
 #: Waking a thread that sleeps on a fence takes longer than a short dispatch, so a wait starts by polling.
 POLL_SECONDS = 0.01

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.ir import TRUE, Break, If, Instr, Kernel, Loop, Op, Operand, Stmt, Type, Var, copy, u32
 from vkasync.device.interface import Region
+from vkasync.ir.nodes import TRUE, Break, If, Instr, Kernel, Loop, Op, Operand, Stmt, Type, Var, copy, u32
+from vkasync.lang.errors import DeviceError
 
 if TYPE_CHECKING:
     from vkasync.device.vulkan.device import VulkanDevice

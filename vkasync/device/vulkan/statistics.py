@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from vkasync.compiler.ir import Kernel
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.logical import LogicalDevice
 from vkasync.device.vulkan.physical import PhysicalDevice
+from vkasync.ir.nodes import Kernel
 
 _VALUE_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStatisticFormatKHR
 

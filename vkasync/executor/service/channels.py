@@ -16,14 +16,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
-from vkasync._errors import ChannelClosed, DeviceError
-from vkasync.compiler.builder import word_count
-from vkasync.compiler.frontend import hints
-from vkasync.compiler.frontend.host_calls import holds
-from vkasync.compiler.frontend.types import ArrayType, ReferenceType, parts_of
 from vkasync.executor import marshal
 from vkasync.executor.connection import CLOSED, Connection
 from vkasync.executor.options import duration, whole
+from vkasync.frontend import hints
+from vkasync.frontend.host_calls import holds
+from vkasync.frontend.types import ArrayType, ReferenceType, parts_of
+from vkasync.ir.builder import word_count
+from vkasync.lang.errors import ChannelClosed, DeviceError
 from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS
 
 _T = TypeVar("_T")
@@ -40,7 +40,7 @@ class _Item:
 
 
 if TYPE_CHECKING:  # so that it may be given for a `va.Channel` parameter
-    from vkasync._sync import Channel as _Base
+    from vkasync.lang.sync import Channel as _Base
 else:
     _Base = Generic
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync._task import Call, Task
-from vkasync.compiler.builder import word_count
-from vkasync.compiler.frontend.types import ArrayType, TupleType, ValueType, parts_of
-from vkasync.compiler.ir import Type
 from vkasync.executor import marshal
 from vkasync.executor.device_array import DeviceArray
-from vkasync.executor.program import Program
 from vkasync.executor.transfers import Transfers
+from vkasync.frontend.types import ArrayType, TupleType, ValueType, parts_of
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Type
+from vkasync.lang.task import Call, Task
+from vkasync.link.program import Program
 
 Column = Sequence[Any] | NDArray[Any]
 

@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from vkasync._task import Call
 from vkasync.executor import marshal
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.frame_heap import GRANULE_BYTES, MOST_BYTES
-from vkasync.executor.program import Program
 from vkasync.executor.programs import Programs, constants_of, signature
 from vkasync.executor.run import Engine, timed_out
 from vkasync.executor.service import columns
@@ -27,6 +25,8 @@ from vkasync.executor.service.requests import Requests
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.translator import Translator
 from vkasync.executor.transfers import Transfers
+from vkasync.lang.task import Call
+from vkasync.link.program import Program
 
 _J = TypeVar("_J", bound=Job)
 _MOST_ITEMS = 1 << 24  # in one job, which needs a number for each

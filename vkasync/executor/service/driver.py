@@ -18,7 +18,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vkasync._errors import DeviceError
 from vkasync.executor.connection import CLOSED
 from vkasync.executor.run import PAUSE, Engine, Stats
 from vkasync.executor.service.express import Express
@@ -29,6 +28,7 @@ from vkasync.executor.service.mailbox import MappedMailbox
 from vkasync.executor.service.service import Service
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.workspace import LoadedProgram
+from vkasync.lang.errors import DeviceError
 
 _TICK = 0.0005
 _QUIET_TICKS = 100

@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync._errors import DeviceError
-from vkasync.compiler.builder import word_count
-from vkasync.compiler.frontend.host_calls import CallSite
-from vkasync.compiler.frontend.types import NONE, ArrayType, dtype_of, parts_of
 from vkasync.device.interface import Device, Memory, Region
 from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
 from vkasync.executor.failures import read_region
 from vkasync.executor.service.helpers import helpers
+from vkasync.frontend.host_calls import CallSite
+from vkasync.frontend.types import NONE, ArrayType, dtype_of, parts_of
+from vkasync.ir.builder import word_count
+from vkasync.lang.errors import DeviceError
 
 _LOOP_PATIENCE = (
     0.25  # seconds; a loop that takes longer is probably blocked, waiting for this very submission

@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.compiler.frontend.host_calls import holds
-from vkasync.compiler.frontend.types import ArrayType
 from vkasync.device.interface import Memory, Patch
 from vkasync.executor import marshal
 from vkasync.executor.service import columns
 from vkasync.executor.transfers import Transfers
 from vkasync.executor.workspace import LoadedProgram
+from vkasync.frontend.host_calls import holds
+from vkasync.frontend.types import ArrayType
 from vkasync.shaders.tenancy.layout import CAPPED, ENTRY, NUMBER_SHIFT, Entry, Errand
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.debug.tracing.tracer import Tracer
 from vkasync.device.interface import Device, MappingDevice, Memory, Patch, Region, Window
 from vkasync.executor.workspace import LoadedProgram
 from vkasync.shaders.layout import CLAIMED, CURSOR, HALF, LINE, LOW_HALF, REPORT, STOP, STOP_COPIES, Report
@@ -28,7 +29,6 @@ from vkasync.shaders.tenancy.layout import (
     Message,
     Topic,
 )
-from vkasync.tracing.tracer import Tracer
 
 _CONTROL_BYTES = 4 * (PAYLOAD + PAYLOAD_WORDS)
 _LARGEST_PATCH = 1 << 16

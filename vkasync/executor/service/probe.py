@@ -5,12 +5,12 @@ from __future__ import annotations
 import struct
 import time
 
-from vkasync._language import atomic_load
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, lane_index, parameter, words_at
 from vkasync.device.interface import Device, MappingDevice
 from vkasync.device.probes import kernel_of
 from vkasync.executor.service.mailbox import MappedMailbox
+from vkasync.frontend.intrinsics import acquire, lane_index, parameter, words_at
+from vkasync.lang.functions import atomic_load
+from vkasync.lang.types import u32
 from vkasync.shaders.layout import STOP
 from vkasync.shaders.tenancy.layout import LATE_GIVEN, PAYLOAD
 

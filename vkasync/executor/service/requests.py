@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from vkasync.compiler.frontend import host_calls
-from vkasync.compiler.frontend.host_channels import ChannelSite
-from vkasync.compiler.frontend.printing import PrintSite
 from vkasync.executor import marshal
 from vkasync.executor.service.channels import HostChannel, Tap
 from vkasync.executor.service.futures import Cancelled
 from vkasync.executor.service.host_calls import HostCall, Loans, Venue
 from vkasync.executor.service.jobs import Job, Note
 from vkasync.executor.service.mailbox import Letter
+from vkasync.frontend import host_calls
+from vkasync.frontend.host_channels import ChannelSite
+from vkasync.frontend.printing import PrintSite
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Errand, Topic
 
 if TYPE_CHECKING:

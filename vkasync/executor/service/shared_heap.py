@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync._errors import OutOfFrames
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import GRANULE_BYTES, FrameHeap
+from vkasync.lang.errors import OutOfFrames
 from vkasync.shaders.layout import GRANULE, SEGMENT_SHIFT, granules
 from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, MOST_HOLES, NUMBER_SHIFT
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from vkasync._errors import DeviceError
 from vkasync.executor.connection import CLOSED, Connection
 from vkasync.executor.service.futures import Future
 from vkasync.executor.service.helpers import Helpers
 from vkasync.executor.service.jobs import Job
 from vkasync.executor.service.service import Service
+from vkasync.lang.errors import DeviceError
 
 
 class Translator:

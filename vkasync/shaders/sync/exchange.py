@@ -7,8 +7,8 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_load
-from vkasync._types import u32
+from vkasync.lang.functions import atomic_load
+from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.sync.layout import BUFFER, ITEM, WAS_CLOSED, Node, Port, Record
 from vkasync.shaders.sync.parking import notify

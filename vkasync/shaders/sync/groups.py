@@ -9,10 +9,10 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add
-from vkasync._task import task
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, atomic_add_release
+from vkasync.frontend.intrinsics import acquire, atomic_add_release
+from vkasync.lang.functions import atomic_add
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
 from vkasync.shaders.heap import class_of, words_of
 from vkasync.shaders.layout import DETACHED, GRANULE, HALF, HEAD, Head
 from vkasync.shaders.sync import ports

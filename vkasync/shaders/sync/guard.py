@@ -15,10 +15,10 @@ Invariants:
 - The holder may suspend. Guards are taken in order of handles, or from a scope down to those within it.
 """
 
-from vkasync._language import atomic_cas, atomic_exchange, atomic_min
-from vkasync._task import task
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import acquire, atomic_add_release, release
+from vkasync.frontend.intrinsics import acquire, atomic_add_release, release
+from vkasync.lang.functions import atomic_cas, atomic_exchange, atomic_min
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
 from vkasync.shaders.heap import allocate_local, release_local, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync.layout import EMPTY, FREE, HELD, Port, Record

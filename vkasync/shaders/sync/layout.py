@@ -2,7 +2,7 @@
 
 from enum import auto
 
-from vkasync._types import u32
+from vkasync.lang.types import u32
 from vkasync.shaders.layout import GRANULE, MAX_SEGMENTS, SEGMENT_SHIFT, FromZero, granules, size_class
 
 

@@ -10,10 +10,10 @@ Invariants:
 - Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
 """
 
-from vkasync._language import yield_now
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
+from vkasync.lang.functions import yield_now
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.state import TUNING, lane, worker

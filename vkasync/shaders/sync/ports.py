@@ -9,10 +9,10 @@ Invariants:
   so whoever sees it open will wait.
 """
 
-from vkasync._language import atomic_cas, atomic_load, atomic_or, atomic_store, each
-from vkasync._task import task
-from vkasync._types import Const, u32
-from vkasync.compiler.intrinsics import acquire, release
+from vkasync.frontend.intrinsics import acquire, release
+from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store, each
+from vkasync.lang.task import task
+from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import allocate_local, class_of, free, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.state import lane, next_random

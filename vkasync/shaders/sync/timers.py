@@ -1,10 +1,10 @@
 """`va.sleep`. A sleeper holds no lane: it yields, and looks at the time whenever its turn comes."""
 
-from vkasync._language import yield_now
-from vkasync._task import task
-from vkasync._types import Const, u32
-from vkasync.compiler.intrinsics import clock, linked
-from vkasync.compiler.task_ir import CANCELLED
+from vkasync.frontend.intrinsics import clock, linked
+from vkasync.ir.tasks import CANCELLED
+from vkasync.lang.functions import yield_now
+from vkasync.lang.task import task
+from vkasync.lang.types import Const, u32
 from vkasync.shaders.layout import DISPATCH, HOST_MICROSECONDS, Area
 from vkasync.shaders.state import area
 from vkasync.shaders.sync.ports import has_fired

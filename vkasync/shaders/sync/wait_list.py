@@ -8,8 +8,8 @@ Invariants:
   losing port's guard before it goes on, so nobody can still be looking at its nodes.
 """
 
-from vkasync._language import atomic_cas
-from vkasync._types import u32
+from vkasync.lang.functions import atomic_cas
+from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.sync.layout import Kind, Node, Port, Record
 

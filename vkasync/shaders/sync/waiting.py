@@ -8,10 +8,10 @@ an item is sent wins over that item. Whoever closes a signal takes no channel's 
 
 from typing import Any, NamedTuple
 
-from vkasync._language import atomic_load
-from vkasync._task import task
-from vkasync._types import Const, u32
-from vkasync.compiler.task_ir import CANCELLED, CLOSED
+from vkasync.ir.tasks import CANCELLED, CLOSED
+from vkasync.lang.functions import atomic_load
+from vkasync.lang.task import task
+from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync import exchange, ports, wait_list

@@ -10,17 +10,17 @@ Invariants:
 from asyncio import CancelledError
 from typing import Any
 
-from vkasync._errors import ChannelClosed
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import release
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import release
+from vkasync.lang.errors import ChannelClosed
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync.layout import Record
 from vkasync.shaders.sync.parking import park
 from vkasync.shaders.tenancy import outbox
-from vkasync.shaders.tenancy.guests import guest
 from vkasync.shaders.tenancy.layout import Topic
+from vkasync.shaders.tenancy.tenant_accounts import guest
 
 
 def tell(topic: u32, record: u32, words: Any) -> None:

@@ -8,16 +8,15 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add, atomic_cas, atomic_load
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, acquire, linked, sync_lanes
-from vkasync.compiler.passes.machine import FIRST_STATE, cpu
+from vkasync.frontend.intrinsics import Registers, acquire, linked, sync_lanes
+from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import contexts
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, GRANULE, HALF, Area, Row
 from vkasync.shaders.state import FORKS, area, lane, row, set_stack_word, uniform, worker
 from vkasync.shaders.sync.parking import notify
-from vkasync.shaders.tenancy.guests import open_account, term
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     COUNT_SHIFT,
@@ -30,6 +29,7 @@ from vkasync.shaders.tenancy.layout import (
     Errand,
     Term,
 )
+from vkasync.shaders.tenancy.tenant_accounts import open_account, term
 
 RESULT_WORDS: int = linked("result_words")
 GETS_REPLIES: bool = linked("gets_replies")

@@ -10,13 +10,12 @@ Invariants:
 
 from typing import Any
 
-from vkasync._language import atomic_add
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import bit_count32, release, words_at
-from vkasync.compiler.passes.machine import cpu
+from vkasync.frontend.intrinsics import bit_count32, release, words_at
+from vkasync.lang.functions import atomic_add
+from vkasync.lang.types import u32
+from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import HALF, Area
 from vkasync.shaders.state import area, lane, setting, stack_word
-from vkasync.shaders.tenancy.guests import guest, term
 from vkasync.shaders.tenancy.layout import (
     ADMITTED,
     MESSAGE,
@@ -27,6 +26,7 @@ from vkasync.shaders.tenancy.layout import (
     Term,
     Topic,
 )
+from vkasync.shaders.tenancy.tenant_accounts import guest, term
 
 
 def words() -> Any:

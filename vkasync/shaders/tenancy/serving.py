@@ -6,10 +6,10 @@ Invariants:
 - BUSY only tells when the dispatch may as well end. Ending early loses nothing.
 """
 
-from vkasync._language import atomic_add, atomic_load
-from vkasync._types import u32
-from vkasync.compiler.intrinsics import Registers, any_lane, first_lane, shuffle, sync_lanes
-from vkasync.compiler.passes.machine import FAILED, cpu
+from vkasync.frontend.intrinsics import Registers, any_lane, first_lane, shuffle, sync_lanes
+from vkasync.lang.functions import atomic_add, atomic_load
+from vkasync.lang.types import u32
+from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import balance, contexts, offers, rounds, slices, trace
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import NONCE, REPORT, Area, Head, Report, Setting
@@ -17,7 +17,6 @@ from vkasync.shaders.slices import LOOP_BUDGET, meter
 from vkasync.shaders.state import FORKS, STACK_WORDS, WAITS, area, lane, setting, uniform, worker
 from vkasync.shaders.tenancy import entries, outbox
 from vkasync.shaders.tenancy.entries import door
-from vkasync.shaders.tenancy.guests import guest, may_join, settle_account, term, visit
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     COUNT_SHIFT,
@@ -34,6 +33,7 @@ from vkasync.shaders.tenancy.layout import (
     Term,
     Topic,
 )
+from vkasync.shaders.tenancy.tenant_accounts import guest, may_join, settle_account, term, visit
 
 _MINUS_ONE = 0xFFFFFFFF
 

@@ -1,0 +1,116 @@
+"""Arrays of other libraries, which these tests stand in for with wrappers that speak only DLPack."""
+
+import ctypes
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+import vkasync as va
+from vkasync.executor.interop import dlpack
+
+
+class Legacy:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+class Current(Legacy):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
+def altered(array, **fields):
+    capsule = array.__dlpack__()
+    tensor = dlpack._Tensor.from_address(dlpack._pointer_in(capsule, b"dltensor"))
+    for name, value in fields.items():
+        setattr(tensor, name, value)
+    return capsule
+
+
+class Remote(Legacy):
+    """Says that it is in CUDA's memory."""
+
+    def __dlpack__(self, *, max_version=None, dl_device=None):
+        if dl_device == (1, 0):
+            return self.array.copy().__dlpack__()
+        return altered(self.array, device=(ctypes.c_int32 * 2)(2, 0))
+
+    def __setitem__(self, key, values):
+        self.array[key] = values
+
+
+class Brain(Legacy):
+    def __dlpack__(self):
+        return altered(self.array, kind=4)
+
+
+@va.task
+async def add_into(total: va.Array2[int], part: va.Array2[int]) -> int:
+    for i in range(len(total)):
+        for j in range(total.shape[1]):
+            total[i, j] += part[i, j]
+    return part[-1, -1]
+
+
+@pytest.fixture(scope="module")
+def ex():
+    with va.Executor() as executor:
+        yield executor
+
+
+def grid():
+    return np.arange(12, dtype=np.int32).reshape(3, 4)
+
+
+@pytest.mark.parametrize("wrap", [Legacy, Current, Remote])
+def test_arguments_are_read_and_written(ex, wrap):
+    total, expected = grid(), grid()
+    expected[::-1, ::2] += grid().T[:3, :2]
+    assert ex.run(add_into(wrap(total[::-1, ::2]), wrap(grid().T[:3, :2]))) == 6
+    assert total.tolist() == expected.tolist()
+    assert ex.array(wrap(grid().T), va.f32).numpy().tolist() == grid().T.tolist()
+
+
+@pytest.mark.parametrize("wrap", [Legacy, Remote])
+def test_one_array_is_one_array_and_overlaps_are_refused(ex, wrap):
+    both = grid()
+    assert ex.run(add_into(wrap(both), wrap(both))) == 22
+    with pytest.raises(ValueError, match="overlaps"):
+        ex.run(add_into(wrap(both[1:]), wrap(both[:2])))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="cannot export a read-only array")
+def test_read_only_is_respected(ex):
+    frozen = grid()
+    frozen.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        ex.run(add_into(Current(frozen), grid()))
+
+
+def test_wrong_types_are_named(ex):
+    with pytest.raises(TypeError, match=r"int32.*not of float64"):
+        ex.run(add_into(Legacy(np.ones((2, 2))), grid()))
+    with pytest.raises(TypeError, match="bfloat16"):
+        ex.array(Brain(np.ones(2, np.float16)))
+
+
+def test_a_view_holds_the_memory_only_while_it_lives():
+    source = grid().copy()
+    alive, view = weakref.ref(source), dlpack.Borrowed(Legacy(source)).on_host()
+    del source
+    assert alive() is not None and view.sum() == 66
+    del view
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_device_array_exports_a_copy(ex):
+    array = ex.array(grid())
+    assert np.from_dlpack(array[1:]).tolist() == grid()[1:].tolist()
+    with pytest.raises(BufferError, match="copy"):
+        array.__dlpack__(copy=False)

@@ -1,0 +1,156 @@
+"""The suite can fail: each fault here is planted in the real scheduler, and some case must catch it."""
+
+from collections import OrderedDict
+from contextlib import closing
+
+import pytest
+
+import vkasync as va
+from tests.executor.soak import TREE as TREE_KIND
+from tests.executor.soak import tenant
+from vkasync.conformance import catalogue
+from vkasync.conformance.child import Station
+from vkasync.device import probes
+from vkasync.executor import programs
+from vkasync.executor.service.service import Service
+from vkasync.frontend import intrinsics
+from vkasync.shaders import deque, heap, joins, offers, state, teams, worker
+from vkasync.shaders.layout import CLAIMED, Area, Setting
+from vkasync.shaders.state import area, setting
+from vkasync.shaders.sync import direct_handoff, guard
+from vkasync.shaders.tenancy.layout import Topic
+
+TREE = "scheduler.irregular_tree[many]"
+JOINS = "scheduler.wide_ragged_joins[many]"
+LONE_RECEIVER = "concurrency.channel_is_freed_after_its_receiver_wakes[many]"
+ARRIVALS = CLAIMED + 1  # an unused word of the control area, which each dispatch zeroes
+real_main = worker.main
+
+
+def nothing():
+    pass
+
+
+def main_after_all_have_started():
+    if intrinsics.lane_index() == 0:
+        va.atomic_add(area(Area.CONTROL), ARRIVALS, 1)
+    while intrinsics.any_lane(va.atomic_load(area(Area.CONTROL), ARRIVALS) < setting(Setting.WORKERS)):
+        pass
+    real_main()
+
+
+def the_next_worker(is_idle):
+    return (state.worker.index + 1) % setting(Setting.WORKERS)
+
+
+def first_failure(name, width, seeds):
+    with closing(Station(catalogue.BUILT_IN, "simulator", width)) as station:
+        for seed in seeds:
+            result = station.run(name, seed)
+            if result.status != "passed":
+                assert result.status == "failed"
+                return result.detail
+    return None
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    def patch(module, name, value):
+        monkeypatch.setattr(module, name, value)
+        # No program from before may hide the fault, and none with the fault may outlive the test.
+        monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
+        monkeypatch.setattr(programs, "_linked", OrderedDict())
+        monkeypatch.setattr(probes, "kernel_of", probes.kernel_of.__wrapped__)
+
+    return patch
+
+
+@pytest.mark.parametrize(("case", "width"), [(TREE, 4), (TREE, 64), (JOINS, 8), (JOINS, 64)])
+def test_the_cases_pass_with_nothing_planted(case, width):
+    assert first_failure(case, width, [None, 3]) is None
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "replacement"),
+    [
+        (offers, "release", nothing),
+        (offers, "acquire", nothing),
+        (joins, "atomic_add_release", va.atomic_add),
+        (joins, "acquire", nothing),
+        (deque, "sync_lanes", nothing),
+    ],
+    ids=["offer release", "steal acquire", "join release", "join acquire", "deque sync"],
+)
+def test_a_missing_fence_is_a_race(plant, module, name, replacement):
+    plant(module, name, replacement)
+    detail = first_failure(TREE, 4, range(16))
+    assert detail.startswith("DataRace")
+    assert "shaders" in detail, "it names the scheduler's lines"
+
+
+def test_wide_workgroups_steal_too_so_a_missing_release_shows(plant):
+    plant(offers, "release", nothing)
+    assert first_failure(TREE, 64, [None]).startswith("DataRace")
+
+
+def test_a_missing_release_of_freed_blocks_is_a_race(plant):
+    plant(heap, "release", nothing)
+    assert first_failure("scheduler.freed_blocks_serve_other_lanes[many]", 4, range(32)).startswith(
+        "DataRace"
+    )
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "replacement"),
+    [(direct_handoff, "atomic_cas_release", va.atomic_cas), (guard, "acquire", nothing)],
+    ids=["nap release", "guard acquire"],
+)
+def test_a_missing_fence_of_a_channel_is_a_race(plant, module, name, replacement):
+    plant(module, name, replacement)
+    assert first_failure(LONE_RECEIVER, 4, range(32)).startswith("DataRace")
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_a_hard_coded_width_of_32_is_caught(plant, width):
+    plant(deque, "WIDTH", 32)
+    assert first_failure(JOINS, 32, [None]) is None, "a test on NVIDIA's width alone would miss it"
+    assert first_failure(JOINS, width, [None]).startswith(("UndefinedBehaviour", "DataRace", "WrongAnswer"))
+
+
+def test_the_cases_reach_a_team_that_recruits(plant):
+    plant(teams, "CONTENDED", 0)
+    assert first_failure("subgroup.shuffled_kinds_by_ticket[many]", 16, [None]) is not None
+
+
+def test_a_wait_on_another_workgroup_is_caught(plant):
+    plant(worker, "main", main_after_all_have_started)
+    assert first_failure(TREE, 4, [None]) is None, "it works while all workgroups run at once"
+    detail = first_failure(TREE, 4, [0])
+    assert detail.startswith("EndlessWait")
+    assert "main_after_all_have_started" in detail
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement", "case"),
+    [
+        ("release", nothing, "driver.release_then_acquire"),
+        ("atomic_add_release", va.atomic_add, "driver.last_to_arrive_sees_all"),
+    ],
+)
+def test_the_litmus_tests_depend_on_their_fences(plant, name, replacement, case):
+    plant(intrinsics, name, replacement)
+    assert first_failure(case, 4, [None]).startswith("DataRace")
+
+
+def test_a_thief_that_takes_another_tenants_task_loses_nothing(plant, monkeypatch):
+    """With honest hints that needs a race too rare to wait for."""
+    topics, take_letter = [], Service.take_letter
+    monkeypatch.setattr(
+        Service, "take_letter", lambda self, letter: (topics.append(letter[0]), take_letter(self, letter))
+    )
+    plant(offers, "find_victim", the_next_worker)
+    with va.Executor("simulator", 4, 3) as ex:
+        sizes, out = [7, 2, 3] * 4, ex.zeros(1, int)
+        got = ex.map(tenant, [TREE_KIND] * 12, [out] * 12, sizes, range(12))
+        assert got == [key << size for key, size in enumerate(sizes)] and ex.stats.live_frames == 0
+    assert Topic.STRAY in topics

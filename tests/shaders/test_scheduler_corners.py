@@ -1,0 +1,139 @@
+"""Paths of the scheduler that need a particular simulator to be reached, so the conformance suite cannot hold them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import vkasync as va
+from vkasync.link import tuning
+
+
+@va.task
+async def stir(n: int) -> int:
+    total = 1
+    for _ in range(n):
+        for j in range(n):
+            total = total * 3 + (total >> 5) + j
+    return total
+
+
+@va.task
+async def stir_or_fail(sizes: va.Array[int], i: int) -> int:
+    if sizes[i] < 0:
+        raise ValueError("negative")
+    return await stir(sizes[i])
+
+
+@va.task
+async def stir_all(sizes: va.Array[int]) -> int:
+    return await va.sum(stir_or_fail(sizes, i) for i in range(len(sizes)))
+
+
+def test_a_slow_item_does_not_hold_up_its_pool_when_dispatches_end():
+    sizes = np.full(2000, 2, np.int32)
+    sizes[1], sizes[-5] = 1 << 30, -1
+    with va.Executor("simulator", 4, 3, slice_ms=1) as executor:
+        with pytest.raises(ValueError, match="negative"):
+            executor.run(stir_all(sizes), timeout=60)
+        assert executor.stats.dispatches > 10
+
+
+@va.task
+async def grind(kind: va.Const[int], value: int, rounds: int) -> int:
+    for _ in range(rounds):
+        value = (value ^ value >> 7) * (2 * kind + 3) + 1
+    if kind == 3:
+        raise ValueError("found")
+    return value
+
+
+@va.task
+async def grind_by_kind(kinds: va.Array[int], i: int, rounds: int) -> int:
+    for kind in va.static_range(4):
+        if kinds[i] == kind:
+            return await grind(kind, i, rounds)
+    return 0
+
+
+@va.task
+async def grind_all(kinds: va.Array[int], rounds: int) -> int:
+    return await va.sum(grind_by_kind(kinds, i, rounds) for i in range(len(kinds)))
+
+
+@pytest.mark.parametrize("later_kinds", [3, 1], ids=["regrouping", "no longer regrouping"])
+def test_a_rare_kind_does_not_starve_on_a_teams_shelf(later_kinds):
+    kinds = np.random.default_rng(0).integers(0, 3, 30_000, np.int32)
+    kinds[2000:] %= later_kinds
+    kinds[1700] = 3
+    with va.Executor("simulator", 16, 4, seed=2, slice_ms=None) as executor:
+        with pytest.raises(ValueError, match="found"):
+            executor.run(grind_all(kinds, 130))
+        assert executor.stats.tasks < len(kinds)
+
+
+@va.task
+async def receive(channel: va.Channel[int]) -> None:
+    await channel.recv()
+
+
+@va.task
+async def all_receive(count: int) -> None:
+    channels = va.channels(int, count)
+    await va.each(receive(channels[i]) for i in range(count))
+
+
+@pytest.mark.parametrize("count", [170, 225, 280])
+def test_a_range_that_finds_no_memory_to_fan_out_makes_no_race(count):
+    with va.Executor("simulator", 4, 1, 1 << 16) as executor, pytest.raises((va.Deadlock, va.OutOfFrames)):
+        executor.run(all_receive(count))
+
+
+@va.task
+async def with_large_frame(inbox: va.Channel[int], outbox: va.Channel[int], delay: int) -> int:
+    await va.yield_now()
+    received = va.local(int, 28)
+    for turn in range(6):
+        for _ in range((turn + delay) % 5):
+            await va.yield_now()
+        received[turn] += await inbox.recv()
+        await outbox.send(turn)
+    total = 0
+    for place in range(28):
+        total += received[place]
+    return total
+
+
+@va.task
+async def with_small_frame(inbox: va.Channel[int], outbox: va.Channel[int], delay: int) -> int:
+    total = 0
+    for turn in range(6):
+        for _ in range(delay):
+            await va.yield_now()
+        await outbox.send(turn)
+        total += await inbox.recv()
+    return total
+
+
+@va.task
+async def unequal_pair(first_delay: int, second_delay: int) -> int:
+    there, back = va.Channel[int](0), va.Channel[int](0)
+    large, small = await va.join(
+        with_large_frame(there, back, first_delay), with_small_frame(back, there, second_delay)
+    )
+    return large + small
+
+
+@va.task
+async def unequal_pairs(delay: int) -> int:
+    return await va.sum(unequal_pair(i, delay) for i in range(3))
+
+
+def test_a_napper_whose_caller_has_left_the_stack(monkeypatch):
+    monkeypatch.setattr(
+        tuning, "_SIMULATOR", replace(tuning._SIMULATOR, least_fuel=1, quantum=4, stack_words=16)
+    )
+    for seed in range(13):
+        with va.Executor("simulator", 4, 1 + seed % 3, seed=seed) as executor:
+            assert executor.run(unequal_pairs(seed)) == 3 * 2 * sum(range(6))
+            assert executor.stats.live_frames == 0

@@ -1,0 +1,1 @@
+"""Tools for finding out what a task does: the Python device, and tracing."""

@@ -1,0 +1,131 @@
+"""What rewritten code calls at each call."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import typing
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from vkasync.debug.python_device.control import Control
+from vkasync.debug.python_device.debugger import stop_in_debugger
+from vkasync.debug.python_device.expressions import Site
+from vkasync.debug.python_device.facts import Given
+from vkasync.debug.python_device.natives import NATIVES
+from vkasync.debug.python_device.operations import Operation
+from vkasync.debug.python_device.scheduler import Awaitable
+from vkasync.debug.python_device.values import conform
+from vkasync.frontend.expressions import Method
+from vkasync.frontend.functions import Closure
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Reference, Value
+
+
+class CallSite(Site):
+    """It gives what to call rather than calling it, so no frame of its own stands between the user's."""
+
+    _combine: Callable[[Any, Any], Any] | None = None
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, Awaitable) and value.fact is None:
+            value.fact = self.fact
+        return conform(self.fact.value, value)
+
+    @cached_property
+    def function(self) -> Any:
+        return typing.cast(Static, self.template(self.node.func)).obj
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        known = self.function
+        if isinstance(known, Closure):
+            return partial(function, self.sites_of(self.fact.callees[known.node]))
+        return stop_in_debugger() if known is breakpoint else self._fixed
+
+    @cached_property
+    def _fixed(self) -> Callable[..., Any]:
+        names = [keyword.arg for keyword in self.node.keywords]
+        templates = [
+            *self.templates(self.node.args),
+            *(self.template(each.value) for each in self.node.keywords),
+        ]
+        return self.bound_to(self.function, templates, names)
+
+    def bound_to(
+        self, function: Any, templates: list[Value], names: Sequence[str] = ()
+    ) -> Callable[..., Any]:
+        """`function`, for arguments like `templates`, of which the last have these names."""
+        if direct := self._written_by_user(function):
+            return direct
+        for key in (function, type(function), typing.get_origin(function)):
+            if NATIVES.has(key):
+                return partial(NATIVES[key], self)
+        return self._compiled(lambda: Given(Static(function), self.node), templates, names)
+
+    def _written_by_user(self, function: Any) -> Callable[..., Any] | None:
+        inner, owner = (
+            (function.__func__, [function.__self__]) if isinstance(function, MethodType) else (function, [])
+        )
+        table = self.fact.callees.get(inner) if isinstance(inner, FunctionType) else None
+        return partial(self.entrance(table), *owner) if table else None
+
+    def _compiled(
+        self, callee: Callable[..., ast.expr], templates: list[Value], names: Sequence[str], owners: int = 0
+    ) -> Callable[..., Any]:
+        split = len(templates) - len(names)
+
+        def syntax(*given: ast.expr) -> ast.expr:
+            keywords = list(itertools.starmap(ast.keyword, zip(names, given[split:], strict=True)))
+            return ast.Call(callee(*given[:owners]), list(given[owners:split]), keywords)
+
+        operation = self.operation(syntax, templates)
+        return lambda *values, **named: operation(*values, *named.values())
+
+    def method(self, owner: Any) -> Callable[..., Any]:
+        attribute = self.node.func
+        if not isinstance(self.function, Method):
+            return self.callee(self.sites_of(self.fact.table)[id(attribute)].attribute(owner, attribute.attr))
+        if isinstance(self.template(attribute.value), Reference):
+            return typing.cast(Callable[..., Any], getattr(owner, attribute.attr))
+        return self._written_by_user(getattr(owner, attribute.attr, None)) or partial(
+            self._built_in_method, owner
+        )
+
+    @cached_property
+    def _built_in_method(self) -> Callable[..., Any]:
+        attribute, keywords = self.node.func, self.node.keywords
+        templates = list(
+            self.templates([attribute.value, *self.node.args, *(each.value for each in keywords)])
+        )
+        names = [each.arg for each in keywords]
+        return self._compiled(lambda owner: ast.Attribute(owner, attribute.attr), templates, names, owners=1)
+
+    @cached_property
+    def task(self) -> Callable[..., Any]:
+        assert self.fact.find_task is not None
+        return self.entrance(self.fact.find_task())
+
+    @cached_property
+    def generator(self) -> Control:
+        tables = self.fact.callees.items()
+        return next(
+            self.sites_of(table) for key, table in tables if isinstance(key, ast.GeneratorExp | ast.ListComp)
+        )
+
+    @cached_property
+    def add(self) -> Operation:
+        total = self.fact.gives or NONE
+        return self.binary(ast.Add(), total, total)
+
+    def combiner(self, function: Any) -> Callable[[Any, Any], Any]:
+        """For the function that `va.reduce` was given."""
+        node = (
+            next((each.value for each in self.node.keywords if each.arg == "op"), None) or self.node.args[0]
+        )
+        known = typing.cast(Static, self.template(node)).obj
+        if isinstance(known, Closure):
+            return partial(function, self.sites_of(self.fact.callees[known.node]))
+        self._combine = self._combine or self.bound_to(known, [self.fact.gives or NONE] * 2)
+        return self._combine

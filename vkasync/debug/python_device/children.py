@@ -1,0 +1,297 @@
+"""Calls of tasks, and the ways to start several: joins, generators, groups and select."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import CellType, FunctionType
+from typing import Any
+
+from vkasync.debug.python_device.facts import Fact
+from vkasync.debug.python_device.ports import Case, Event, Scope, checkpoint, first_of, give_way
+from vkasync.debug.python_device.scheduler import NESTING, Awaitable, Body, Fiber, current, ends_run, suspend
+from vkasync.debug.python_device.values import conform
+from vkasync.executor.failures import _traceback
+from vkasync.ir.tasks import CANCELLED, CLOSED
+
+
+def as_awaitable(value: Any, where: Fact) -> Awaitable:
+    """A handle is awaited where it is used."""
+    call: Awaitable = value if isinstance(value, Awaitable) else value.completion()
+    call.fact = call.fact or where
+    return call
+
+
+async def result_of(call: Awaitable, *, in_join: bool = False) -> Any:
+    current.run.require_memory()
+    return conform(call.where.gives, await (call.start() if in_join else call.begin()))
+
+
+class TaskCall(Awaitable):
+    def __init__(self, make: Callable[[], Body]) -> None:
+        self._make = make
+
+    def start(self) -> Body:
+        current.run.tasks += 1
+        return self._make()
+
+    def begin(self) -> Body:
+        run = current.run
+        checkpoint(self.where)
+        run.fuel -= 1
+        try:
+            sys._getframe(run.depth + NESTING)
+        except ValueError:
+            return self.start() if run.fuel >= 0 else self._after_others()
+        return self._in_new_fiber()
+
+    async def _after_others(self) -> Any:
+        await give_way()
+        return await self.start()
+
+    async def _in_new_fiber(self) -> Any:
+        results: list[Any] = []
+        await _gather(self.where, [self], lambda call: _into(results.append, call), NESTING)
+        return results[0]
+
+
+async def _into(collect: Callable[[Any], object], call: Awaitable) -> None:
+    collect(await result_of(call, in_join=True))
+
+
+class _Family:
+    """Starts a child whenever it has a turn, and wakes the parent when the last has ended."""
+
+    def __init__(self, where: Fact, items: Iterator[Any], start: Callable[[Any], Body], frames: int) -> None:
+        self._where, self._items, self._start, self._frames = where, items, start, frames
+        self._parent, self._pending = current.run.fiber, 1
+        self.error: BaseException | None = None
+
+    def step(self) -> None:
+        parent = self._parent
+        for item in self._items:
+            self._pending += 1
+            parent.run.forks.append(self)
+            Fiber(parent.run, self._start(item), parent.scope, self._ended, self._frames).step()
+            return
+        self._ended(None, None)
+
+    def _ended(self, result: Any, error: BaseException | None) -> None:
+        if error is not None and ends_run(error, self._where.catchable):
+            self._parent.run.fail_through(self._parent, error)
+            return
+        if error is not None and not isinstance(self.error, asyncio.CancelledError):
+            self.error = error
+        self._pending -= 1
+        if not self._pending:
+            self._parent.run.forks.append(self._parent)
+
+
+async def _gather(where: Fact, items: Iterable[Any], start: Callable[[Any], Body], frames: int = 1) -> None:
+    family = _Family(where, iter(items), start, frames)
+    current.run.forks.append(family)
+    await suspend()
+    if family.error is not None:
+        raise family.error
+
+
+class Join(Awaitable):
+    def __init__(self, calls: Sequence[Any]) -> None:
+        self._calls = calls
+
+    async def begin(self) -> tuple[Any, ...]:
+        results: list[Any] = [None] * len(self._calls)
+
+        async def child(index: int) -> None:
+            results[index] = await result_of(as_awaitable(self._calls[index], self.where), in_join=True)
+
+        if results:
+            checkpoint(self.where)
+        await _gather(self.where, range(len(results)), child)
+        return tuple(results)
+
+
+@dataclass(frozen=True)
+class Clause:
+    """One `for` of a generator: `function(sites, item)` yields the item's result, the next clause, or nothing."""
+
+    items: Iterable[Any]
+    function: FunctionType
+
+    @staticmethod
+    def of(items: Iterable[Any], function: FunctionType) -> Clause:
+        """Its items see the task's variables as they are now, even if it is spawned and they change."""
+        cells = tuple(map(_copy_of, function.__closure__ or ()))
+        return Clause(items, FunctionType(function.__code__, function.__globals__, closure=cells))
+
+
+def _copy_of(cell: CellType) -> CellType:
+    try:
+        return CellType(cell.cell_contents)
+    except ValueError:
+        return cell
+
+
+class _Once:
+    def __init__(self, item: Any) -> None:
+        self._items = [item]
+
+    def __aiter__(self) -> _Once:
+        return self
+
+    async def __anext__(self) -> Any:
+        if not self._items:
+            raise StopAsyncIteration
+        return self._items.pop()
+
+
+class Reduction(Awaitable):
+    def __init__(self, clause: Clause, sites: Any, combine: Callable[[Any, Any], Any], initial: Any) -> None:
+        self._clause, self._sites, self._combine, self._total = clause, sites, combine, initial
+        self._has_failed = False
+
+    async def begin(self) -> Any:
+        checkpoint(self.where)
+        self._total = conform(self.where.gives, self._total)
+        await self._over(self._clause)
+        return self._total
+
+    async def _over(self, clause: Clause) -> None:
+        async def child(item: Any) -> None:
+            kind = self.where.gives
+            current.run.require_memory()
+            try:
+                async for result in clause.function(self._sites, _Once(item)):
+                    if isinstance(result, Clause):
+                        await self._over(result)
+                    else:
+                        self._total = conform(kind, self._combine(self._total, conform(kind, result)))
+            except BaseException:
+                self._has_failed = True
+                raise
+
+        await _gather(self.where, self._until_failure(clause.items), child)
+
+    def _until_failure(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if self._has_failed:
+                return
+            yield item
+
+
+class Handle:
+    def __init__(self, group: TaskGroup, call: Awaitable, passes_on: int) -> None:
+        self._span, self._group, self._catchable = call.where.span, group, CANCELLED | passes_on
+        self._scope, self._done = Scope(group.scope), Event()
+        self._result: Any = None
+        self._error: BaseException | None = None
+        Fiber(current.run, self._live(call), self._scope, self._ended).wake()
+
+    async def _live(self, call: Awaitable) -> Any:
+        if self._scope.is_set():
+            raise asyncio.CancelledError
+        return await result_of(call)
+
+    def _ended(self, result: Any, error: BaseException | None) -> None:
+        if error is not None and ends_run(error, self._catchable):
+            current.run.end(None, error.with_traceback(_traceback([self._span], error.__traceback__)))
+            return
+        self._result, self._error = result, error
+        self._scope.leave()
+        self._done.set()
+        self._group.depart()
+
+    def completion(self) -> Case:
+        case = self._done.wait("a task")
+        return _Completion(self, case)
+
+    def outcome(self) -> Any:
+        if isinstance(self._error, asyncio.CancelledError):
+            raise asyncio.CancelledError("the awaited task was cancelled")
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    def done(self) -> bool:
+        return self._done.is_set()
+
+    def cancelled(self) -> bool:
+        return self._error is not None
+
+    def __repr__(self) -> str:
+        return f"<Handle, {'cancelled' if self.cancelled() else f'of {self._result!r}' if self.done() else 'not done'}>"
+
+
+class _Completion(Case):
+    def __init__(self, handle: Handle, done: Case) -> None:
+        super().__init__(done.attempt, done.waiters, done.awaited)
+        self._handle = handle
+
+    def read(self, value: Any) -> Any:
+        return self._handle.outcome()
+
+
+class TaskGroup:
+    def __init__(self, where: Fact) -> None:
+        self._where, self._members, self._ended = where, 1, Event()  # the block is a member
+        self.scope = Scope(current.run.fiber.scope if where.cancellable else None)
+
+    def spawn(self, call: Any, passes_on: int = 0) -> Handle:
+        if not self._members:
+            raise RuntimeError("this task group has ended, so nothing can be spawned into it")
+        current.run.require_memory()
+        self._members += 1
+        return Handle(self, as_awaitable(call, self._where), passes_on)
+
+    def cancel(self) -> None:
+        self.scope.cancel()
+
+    def depart(self) -> None:
+        self._members -= 1
+        if not self._members:
+            self._ended.set()
+
+    async def close(self, error: BaseException | None, *, is_race: bool = False) -> None:
+        if error is not None and ends_run(error, self._where.catchable):
+            return
+        if is_race or error is not None:
+            self.cancel()
+        self.depart()
+        await first_of([self._ended.wait("the tasks of its group")], self._where, shielded=True)
+        self.scope.leave()
+
+    async def __aenter__(self) -> TaskGroup:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self.close(error)
+        if error is None:
+            checkpoint(self._where)
+
+    def __repr__(self) -> str:
+        return f"<{'cancelled ' * self.scope.is_set()}TaskGroup>"
+
+
+class Select(Awaitable):
+    def __init__(self, branches: Sequence[Any]) -> None:
+        self._branches = branches
+
+    async def begin(self) -> tuple[int, Any]:
+        where = self.where
+        calls, group = [as_awaitable(each, where) for each in self._branches], TaskGroup(where)
+        cases = [
+            call if isinstance(call, Case) else group.spawn(call, where.catchable & CLOSED).completion()
+            for call in calls
+        ]
+        try:
+            index, value = await first_of(cases, where)
+        except BaseException as error:
+            await group.close(error)
+            raise
+        await group.close(None, is_race=True)
+        return index, value

@@ -1,0 +1,191 @@
+"""Watches the front end, and notes what it finds at each node of the user's code.
+
+Invariants:
+- A `Table` stands for one way of reaching a function: a task's variant, or a call site in another table.
+- The front end goes over code several times, and its last word stands. That may be from another copy of a
+  `finally` block, so a constant in a `Fact` is only a good guess.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any, ClassVar
+
+from vkasync.device.interface import MissingFeature
+from vkasync.frontend.awaits import Awaitable
+from vkasync.frontend.context import Context, Unit, is_runtime_file, pushed
+from vkasync.frontend.scope import Scope
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Value
+from vkasync.ir.nodes import NOWHERE, Span
+from vkasync.ir.tasks import Child
+from vkasync.lang.task import Task
+
+
+class Given(ast.expr):
+    """Stands for an expression that has been evaluated."""
+
+    def __init__(self, value: Value, place: ast.AST) -> None:
+        super().__init__()
+        self.given = value
+        ast.copy_location(self, place)
+
+
+@dataclass(eq=False)
+class Fact:
+    node: Any
+    table: Table
+    span: Span = NOWHERE
+    value: Value | None = None
+    is_capture: bool = False
+    callees: dict[object, Table] = field(default_factory=dict)  # by function; by node for those inside one
+    # Of something to await, these describe the place where it is awaited.
+    gives: Value | None = None
+    find_task: Callable[[], Table] | None = None  # its body is compiled later
+    catchable: int = 0
+    cancellable: bool = False
+    protected: bool = False  # inside `try` or `async with`
+    site: Any = None
+
+
+@dataclass(eq=False)
+class Table:
+    unit: Unit
+    scope: Scope
+    outer: Table | None = None  # of a round: the table around its unrolled loop
+    facts: dict[int, Fact] = field(default_factory=dict)  # by the id of the node
+    rounds: dict[int, Table] = field(default_factory=dict)
+    result: Value | None = None
+    sites: Any = None
+
+    def find(self, key: int) -> Fact | None:
+        return self.facts.get(key) or (self.outer.find(key) if self.outer else None)
+
+    def value_of(self, node: ast.AST) -> Value | None:
+        fact = self.find(id(node))
+        return fact.value if fact else None
+
+
+class GivenContext(Context):
+    def evaluate(self, node: ast.expr) -> Value:
+        return node.given if isinstance(node, Given) else super().evaluate(node)
+
+
+class Watcher(GivenContext):
+    """Compiles one task."""
+
+    tasks: ClassVar[dict[int, tuple[Span, Table]]]  # by the id of `TaskCode.span`, in the order of compiling
+
+    def __init__(self, unit: Unit, *, in_task: bool) -> None:
+        super().__init__(unit, in_task=in_task)
+        self._tables: dict[Scope, tuple[Table, int]] = {}  # with how many unrolled loops stand around
+        self._open: list[Fact] = []
+
+    def _table_for(self, scope: Scope) -> Table:
+        if scope.is_task:
+            tasks: Any = self.unit.signatures
+            if any(task._function is scope.function and task._scope == "subgroup" for task in tasks):
+                raise MissingFeature(
+                    f'device="python" has no lanes, so it cannot run the subgroup task `{scope.name}`; '
+                    'use device="simulator"'
+                )
+            return self.tasks.setdefault(id(self.span), (self.span, Table(self.unit, scope)))[1]
+        key = scope.node if scope.parent else scope.function
+        return self._open[-1].callees.setdefault(key, Table(self.unit, scope))
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        if scope not in self._tables and not is_runtime_file(scope.function.__code__.co_filename):
+            self._tables[scope] = self._table_for(scope), len(self.unrolled)
+        with super().inside(scope):
+            yield
+
+    def _fact_at(self, node: ast.AST) -> Fact:
+        table, outside = self._tables[self.scope]
+        for index in self.unrolled[outside:]:
+            table = table.rounds.setdefault(index, Table(self.unit, self.scope, table))
+        fact = table.facts.setdefault(id(node), Fact(node, table))
+        fact.span = self.span_of(node)
+        return self._with_surroundings(fact)
+
+    def _with_surroundings(self, fact: Fact) -> Fact:
+        unwinding = self.unwinding
+        fact.catchable, fact.protected = unwinding.catchable, bool(unwinding.regions)
+        fact.cancellable = unwinding.cancel_scope is not None
+        return fact
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        with super().at(node):
+            if self.scope in self._tables:
+                with pushed(self._open, self._fact_at(node)):
+                    yield
+            else:
+                yield
+
+    def evaluate(self, node: ast.expr) -> Value:
+        if isinstance(node, Given) or self.scope not in self._tables:
+            return super().evaluate(node)
+        if not isinstance(node, ast.BinOp):
+            return self._note(node, node)
+        chain = [node]  # the front end would take it whole
+        while isinstance(first := chain[-1].left, ast.BinOp):
+            chain.append(first)
+        value = self.evaluate(first)
+        for link in reversed(chain):
+            value = self._note(
+                link, ast.copy_location(ast.BinOp(Given(value, link), link.op, link.right), link)
+            )
+        return value
+
+    def _note(self, node: ast.expr, evaluated: ast.expr) -> Value:
+        fact = self._fact_at(node)
+        with pushed(self._open, fact):
+            value = fact.value = super().evaluate(evaluated)
+        if isinstance(node, ast.Name):
+            fact.is_capture = not _is_variable(self.scope, node.id)
+        elif isinstance(node, ast.Attribute):
+            fact.is_capture = fact.table.find(id(node.value)) is None
+        elif isinstance(node, ast.Call) and isinstance(value, Static) and isinstance(value.obj, Awaitable):
+            return Static(self._watched(value.obj, fact))
+        return value
+
+    def _watched(self, call: Awaitable, fact: Fact) -> Awaitable:
+        """What is awaited is compiled only when it is, which may be outside the node that made it."""
+        callee = fact.table.value_of(fact.node.func)
+        is_task = isinstance(callee, Static) and isinstance(callee.obj, Task)
+
+        def giving(run: Callable[[], Value]) -> Value:
+            with pushed(self._open, self._with_surroundings(fact)):
+                fact.gives = run()
+            return fact.gives
+
+        def start() -> tuple[Child, Callable[[], Value]]:
+            assert call.start is not None
+            with pushed(self._open, self._with_surroundings(fact)):
+                child, finish = call.start()
+            fact.find_task = lambda: self.tasks[id(child.task.span)][1]
+            return child, lambda: giving(finish)
+
+        def run() -> Value:
+            if is_task:
+                start()  # builds nothing, and tells which variant is called
+            return giving(call.run)
+
+        return replace(call, run=run, start=call.start and start)
+
+    def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
+        if function is breakpoint:
+            return NONE
+        value = super().call(function, *args, keywords=keywords)
+        if self._open and isinstance(function, FunctionType) and function in self._open[-1].callees:
+            self._open[-1].callees[function].result = value
+        return value
+
+
+def _is_variable(scope: Scope | None, name: str) -> bool:
+    return scope is not None and (name in scope.names.bindings or _is_variable(scope.parent, name))

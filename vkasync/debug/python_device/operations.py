@@ -1,0 +1,107 @@
+"""Has the front end compile one operation on given operands, and runs that on Python's values."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+from vkasync.debug.python_device.facts import Fact, Given, GivenContext, Table
+from vkasync.debug.python_device.ports import lend_turn
+from vkasync.debug.python_device.translate import PythonCall, to_python
+from vkasync.debug.python_device.values import (
+    NotThatConstant,
+    add_parts,
+    as_input,
+    conform,
+    fitted,
+    from_parts,
+    objects_in,
+)
+from vkasync.frontend.coerce import operand
+from vkasync.frontend.context import Unreachable
+from vkasync.frontend.scope import Inference, Scope
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Scalar, Tuple, Value, leaves, operands_of
+from vkasync.ir.nodes import Type, Var
+
+Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
+Entrance = Callable[[Table], Callable[..., Any]]  # gives the rewritten function of a table
+
+
+class _OperationContext(GivenContext):
+    """It leaves the user's own operators and properties to Python, so that a debugger can enter them."""
+
+    def __init__(self, fact: Fact, enter: Entrance) -> None:
+        unit, scope = fact.table.unit, fact.table.scope
+        super().__init__(replace(unit, checks=True, captures={}), in_task=True)
+        self.scope = Scope(
+            scope.function, scope.node, scope.name, None, Inference(), scope.names, scope.namespace
+        )
+        self.span, self._callees, self._enter = fact.span, fact.callees, enter
+
+    def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
+        if function is self.unit.runtime.read_constant:
+            word, pool = Var("", Type.U32), self.unit.constants
+            self.add(PythonCall(partial(_read_word, pool), [operand(self, args[0])], [word]))
+            return Scalar(word)
+        if not (isinstance(function, FunctionType) and function in self._callees):
+            return super().call(function, *args, keywords=keywords)
+        table = self._callees[function]
+        given, result, run = Tuple(args), as_input(table.result or NONE), self._enter(table)
+
+        def call(*parts: Any) -> list[Any]:
+            results: list[Any] = []
+            add_parts(result, conform(result, run(*from_parts(given, iter(parts)))), results)
+            return results
+
+        self.add(PythonCall(call, operands_of(given), operands_of(result)))
+        if table.result is None:
+            raise Unreachable
+        return result
+
+
+def _read_word(pool: bytearray, index: int) -> list[int]:
+    return [int.from_bytes(pool[4 * index : 4 * index + 4], "little")]
+
+
+class Operation:
+    def __init__(self, fact: Fact, enter: Entrance, syntax: Syntax, templates: Sequence[Value]) -> None:
+        self._again = partial(Operation, fact, enter, syntax)
+        self._others: dict[str, Operation] = {}
+        self._inputs = Tuple(tuple(map(as_input, templates)))
+        cx, node = (
+            _OperationContext(fact, enter),
+            syntax(*(Given(each, fact.node) for each in self._inputs.items)),
+        )
+        for inner in ast.walk(node):
+            ast.copy_location(inner, fact.node)
+        self.result: Value = NONE
+        with contextlib.suppress(Unreachable):
+            if isinstance(node, ast.stmt):
+                cx.execute([node])
+            else:
+                self.result = cx.evaluate(node)
+        self._run = to_python(
+            operands_of(self._inputs), cx.out, operands_of(self.result), partial(lend_turn, fact)
+        )
+        self._gives_objects = any(isinstance(each, Static) and each != NONE for each in leaves(self.result))
+
+    def __call__(self, *values: Any) -> Any:
+        parts: list[Any] = []
+        try:
+            for template, value in zip(self._inputs.items, values, strict=True):
+                add_parts(template, value, parts)
+        except NotThatConstant:  # a debugger may have changed it; see also `facts`
+            pass
+        else:
+            objects = objects_in(self._inputs, values) if self._gives_objects else None
+            return from_parts(self.result, iter(self._run(*parts)), objects)
+        templates = list(map(fitted, self._inputs.items, values))
+        if (key := repr(templates)) not in self._others:
+            self._others[key] = self._again(templates)
+        return self._others[key](*values)

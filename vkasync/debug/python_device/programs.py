@@ -1,0 +1,59 @@
+"""Compiles a task as for the simulator, which refuses the same code, and keeps what the front end found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from vkasync.debug.python_device.facts import Table, Watcher
+from vkasync.device.simulator import Simulator
+from vkasync.executor.programs import constants_of
+from vkasync.executor.service.channels import HostChannel
+from vkasync.frontend.tasks import context_class
+from vkasync.lang.task import Call, Task
+from vkasync.link.program import BuildOptions, Program, link
+from vkasync.link.tuning import tuning_for
+
+_MOST_PROGRAMS = 32
+_recent: dict[object, Watched] = {}
+
+
+@dataclass(frozen=True)
+class Watched:
+    program: Program
+    root: Table
+
+
+def _watch(
+    task: Task[..., Any], constants: dict[str, object], width: int, checks: bool, host_channels: bool
+) -> Watched:
+    simulator = Simulator(width, None)
+    options = BuildOptions(
+        width,
+        simulator.traits,
+        tuning_for(simulator.info, simulator.traits),
+        checks,
+        host_channels=host_channels,
+    )
+    simulator.close()
+    watcher: type[Watcher] = type("Watcher", (Watcher,), {"tasks": {}})
+    token = context_class.set(watcher)
+    try:
+        program = link(task, constants, options)
+    finally:
+        context_class.reset(token)
+    tables = [table for _, table in watcher.tasks.values()]
+    return Watched(program, next(table for table in tables if table.unit is tables[-1].unit))
+
+
+def program_for(call: Call[Any], width: int, checks: bool) -> Watched:
+    task, constants = call._task, constants_of(call)
+    host_channels = any(isinstance(value, HostChannel) for value in call._arguments.values())
+    key = (task, repr(constants), width, checks, host_channels)
+    watched = _recent.pop(key, None)
+    if watched is None or not watched.program.is_current():
+        watched = _watch(task, constants, width, checks, host_channels)
+    _recent[key] = watched
+    for old in list(_recent)[:-_MOST_PROGRAMS]:
+        _recent.pop(old, None)
+    return watched

@@ -1,0 +1,175 @@
+"""Between Python's values and the front end's, which serve as their templates.
+
+Variables hold plain numbers, tuples and enum members. They are converted when they are read, not when they are
+assigned, so after `total = 0` a debugger shows 0 although `total` is a float.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from vkasync.debug.python_device import memory
+from vkasync.executor.marshal import numbers_in
+from vkasync.frontend.types import ReferenceType, Static, ValueType, parts_of
+from vkasync.frontend.values import (
+    Array,
+    Literal,
+    Member,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    map_leaves,
+    variables_for,
+)
+from vkasync.ir.fold import normalise, to_bytes
+from vkasync.ir.nodes import Const, Type, Var
+
+
+class NotThatConstant(Exception):
+    """A value is not the constant that its template has."""
+
+
+@functools.cache
+class _Nothing:
+    def __init__(self, kind: ReferenceType) -> None:
+        self._kind = kind
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise ValueError(
+            f"this {self._kind} is the zero that va.select gives when a branch with no value wins"
+        )
+
+
+def conform(template: Value | None, value: Any) -> Any:
+    """The value in the template's type. None gives that type's zero."""
+    if isinstance(template, Scalar):
+        scalar = template.operand.type
+        if scalar is Type.BOOL:
+            return bool(value)
+        if not scalar.is_float:
+            return normalise(scalar, value or 0)
+        if value != value:
+            return float(value)  # keeps its payload
+        return normalise(scalar, 0 if value is None else value)
+    match template:
+        case Tuple(items, cls):
+            return _tuple(cls, map(conform, items, [None] * len(items) if value is None else value))
+        case Literal():
+            return int(value) if hasattr(value, "__index__") else float(value)
+        case Reference(kind) if value is None:
+            return [] if kind.is_set else _Nothing(kind)
+        case Array() | Member() if value is None:
+            return from_parts(template, iter([0] * len(parts_of(template.type))))
+    return value
+
+
+def _tuple(cls: Any, items: Iterator[Any]) -> tuple[Any, ...]:
+    return tuple.__new__(cls or tuple, items)
+
+
+def template_of(kind: ValueType) -> Value:
+    return assemble(kind, iter(variables_for(kind, "")))
+
+
+def as_input(template: Value) -> Value:
+    """The template with variables of its own. Numbers that are known stay so."""
+
+    def fresh(leaf: Value) -> Value:
+        if isinstance(leaf, Literal):
+            return Literal(leaf.options, leaf.selector and Var("", Type.U32), leaf.named)
+        if isinstance(leaf, Static) or (isinstance(leaf, Scalar) and isinstance(leaf.operand, Const)):
+            return leaf
+        return template_of(leaf.type)
+
+    return map_leaves(template, fresh)
+
+
+def fitted(template: Value, value: Any) -> Value:
+    """The template without the constants that `value` contradicts."""
+    if isinstance(template, Tuple):
+        return Tuple(tuple(map(fitted, template.items, value)), template.cls)
+    try:
+        add_parts(template, value, [])
+    except NotThatConstant:
+        if isinstance(template, Scalar):
+            return Scalar(Var("", template.operand.type))
+        return Literal((value,), named=True)
+    return template
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    """Tells 1 from 1.0, and 0.0 from -0.0."""
+    return bool(repr(a) == repr(b) if isinstance(a, float) or isinstance(b, float) else a == b)
+
+
+def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
+    """Appends what `operands_of(template)` stand for. A reference's handle is the object itself."""
+    if isinstance(template, Scalar):
+        if isinstance(template.operand, Const) and not _is_same(template.operand.value, value):
+            raise NotThatConstant
+        parts.append(value)
+        return
+    match template:
+        case Literal(options, selector):
+            position = next((index for index, option in enumerate(options) if _is_same(option, value)), None)
+            if position is None:
+                raise NotThatConstant
+            parts += [] if selector is None else [position]
+        case Array():
+            parts += value.low, value.high, *value.shape
+        case Tuple(items):
+            for item, each in zip(items, value, strict=True):
+                add_parts(item, each, parts)
+        case Member(cls):
+            parts.append(list(cls).index(value))
+        case Reference(kind):
+            parts += [value, len(value), 0] if kind.is_set else [value]
+
+
+def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | None = None) -> Any:
+    """`objects` has what stands at run time for those that only the front end knows, by their id."""
+    match template:
+        case Scalar():
+            return bool(next(parts)) if template.operand.type is Type.BOOL else next(parts)
+        case Literal(options, selector):
+            return options[0 if selector is None else next(parts)]
+        case Tuple(items, cls):
+            return _tuple(cls, (from_parts(item, parts, objects) for item in items))
+        case Array():
+            low, high, *shape = (next(parts) for _ in range(2 + len(template.shape)))
+            return memory.Array(template.type, low, high, tuple(shape))
+        case Member(cls):
+            return list(cls)[next(parts)]
+        case Reference():
+            handle, *_ = (next(parts) for _ in template.parts)
+            return handle
+    return (objects or {}).get(id(template.obj), template.obj)
+
+
+def to_words(kind: ValueType, value: Any) -> bytes:
+    """As a device holds it. A channel or the like becomes 0."""
+    template, parts = template_of(kind), list[Any]()
+    add_parts(template, conform(template, value), parts)
+    return b"".join(
+        map(to_bytes, parts_of(kind), (each if isinstance(each, int | float) else 0 for each in parts))
+    )
+
+
+def from_words(kind: ValueType, words: bytes) -> Any:
+    return from_parts(template_of(kind), numbers_in(words, parts_of(kind)))
+
+
+def objects_in(template: Value, value: Any) -> dict[int, Any]:
+    if isinstance(template, Tuple):
+        return {
+            key: obj
+            for pair in zip(template.items, value, strict=True)
+            for key, obj in objects_in(*pair).items()
+        }
+    return {id(template.obj): value} if isinstance(template, Static) else {}

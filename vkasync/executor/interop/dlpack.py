@@ -1,0 +1,155 @@
+"""Other libraries' arrays, through DLPack.
+
+One in host memory becomes a NumPy view of that memory. Vulkan cannot reach another API's device memory, so an
+array there is copied to the host by its own library, and assigned to if it has changed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync.ir.nodes import Type
+
+HOST = (1, 0)  # a DLPack device: its type and its number
+_HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
+_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_READ_ONLY = 1
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("kind", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+class _Footprint(np.ndarray[Any, Any]):
+    """The addresses of an array that the host cannot read, for finding overlaps."""
+
+    def __repr__(self) -> str:
+        return f"<addresses of shape {self.shape}>"
+
+    __str__ = __repr__
+
+
+class Borrowed:
+    """What a DLPack object exports. The capsule is never consumed, so its end gives the memory back."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        try:
+            self._capsule = owner.__dlpack__(max_version=(1, 0))
+        except TypeError:
+            self._capsule = owner.__dlpack__()
+        name = _name_of(self._capsule)
+        if name == b"dltensor_versioned":
+            versioned = _Versioned.from_address(_pointer_in(self._capsule, name))
+            if versioned.version[0] != 1:
+                raise BufferError(f"DLPack {versioned.version[0]} is not supported; pass a NumPy array")
+            tensor, self.read_only = versioned.tensor, bool(versioned.flags & _READ_ONLY)
+        else:
+            tensor, self.read_only = _Tensor.from_address(_pointer_in(self._capsule, b"dltensor")), False
+        self.device, self.dtype = tuple(tensor.device), _dtype(tensor)
+        self.address = (tensor.data or 0) + tensor.byte_offset
+        self.shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
+        in_order = [int(np.prod(self.shape[axis + 1 :])) for axis in range(tensor.ndim)]
+        steps = tensor.strides[: tensor.ndim] if tensor.strides else in_order
+        self.strides = tuple(step * self.dtype.itemsize for step in steps)
+        self.nbytes = int(np.prod(self.shape)) * self.dtype.itemsize
+
+    @property
+    def is_on_host(self) -> bool:
+        return self.device[0] in _HOST_MEMORY
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.device, self.address, self.dtype, self.shape, self.strides
+
+    def footprint(self) -> NDArray[Any]:
+        return np.asarray(self).view(_Footprint) if self.nbytes else self.on_host()
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        data = (self.address, self.read_only)
+        return {
+            "version": 3,
+            "data": data,
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": self.strides,
+        }
+
+    def on_host(self) -> NDArray[Any]:
+        """A view if it is in host memory, and otherwise a copy."""
+        if not self.nbytes:
+            return np.empty(self.shape, self.dtype)
+        if self.is_on_host:
+            return np.asarray(self)
+        copy = Borrowed(_host_copy(self.owner))
+        copy.read_only = self.read_only
+        return np.asarray(copy)
+
+    def assign(self, values: NDArray[Any]) -> None:
+        """For one that is not in host memory."""
+        owner = self.owner
+        if hasattr(owner, "__array_namespace__"):
+            library = owner.__array_namespace__()
+        else:
+            packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(owner).__mro__)
+            library = next((package for package in packages if hasattr(package, "asarray")), np)
+        owner[...] = library.asarray(values)
+
+
+def _dtype(tensor: _Tensor) -> np.dtype[Any]:
+    kind = _KINDS.get(tensor.kind, f"DLPack's type {tensor.kind} of width ")
+    name = kind if kind == "bool" else f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes != 1)
+    if name not in (each.value for each in Type):
+        raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
+    return np.dtype(name)
+
+
+class _OnHost:
+    """Asks the owner for a copy in host memory, as DLPack 1.0 allows."""
+
+    def __init__(self, owner: Any) -> None:
+        self._capsule = owner.__dlpack__(max_version=(1, 0), dl_device=HOST)
+
+    def __dlpack__(self, **options: object) -> object:
+        return self._capsule
+
+
+def _host_copy(owner: Any) -> Any:
+    for method in ("cpu", "get"):  # PyTorch's and CuPy's, which their older versions have too
+        if hasattr(owner, method):
+            return getattr(owner, method)()
+    try:
+        return _OnHost(owner)
+    except (TypeError, BufferError) as error:
+        raise TypeError(
+            f"this {type(owner).__name__} cannot copy itself to the host; pass a NumPy array"
+        ) from error

@@ -1,0 +1,47 @@
+"""From Python syntax to typed IR, in one walk that infers types, folds constants and inlines functions."""
+
+from types import FunctionType
+
+# Importing these fills the tables in `context`.
+from vkasync.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
+from vkasync.frontend.context import CALLABLES, Context, NeedsCancellation, NeedsZeroChecks, Runtime, Unit
+from vkasync.frontend.functions import definition_of
+from vkasync.frontend.scope import Inference, Scope, names_in
+from vkasync.frontend.tasks import Signature, compile_tasks, signature_of
+from vkasync.frontend.types import NONE, Static
+from vkasync.ir.nodes import Stmt
+
+__all__ = [
+    "NeedsCancellation",
+    "NeedsZeroChecks",
+    "Runtime",
+    "Signature",
+    "Splice",
+    "Unit",
+    "compile_procedure",
+    "compile_tasks",
+    "signature_of",
+]
+
+
+class Splice:
+    """Ready-made statements, which device code runs by calling this object once."""
+
+    def __init__(self, body: list[Stmt]) -> None:
+        self.body = body
+
+
+@CALLABLES.on(Splice)
+def _splice(cx: Context, splice: Splice, values: object, keywords: object) -> Static:
+    cx.out += splice.body
+    return NONE
+
+
+def compile_procedure(unit: Unit, function: FunctionType) -> list[Stmt]:
+    """Compiles a function of no arguments that runs outside any task: without checks or preemption."""
+    cx = Context(unit, in_task=False)
+    node = definition_of(cx, function)
+    cx.scope = Scope(function, node, function.__name__, None, Inference(), names_in(node))
+    cx.span = cx.span_of(node)
+    cx.call(function)
+    return cx.out

@@ -1,0 +1,142 @@
+"""Remedies for what Python and NumPy programmers write out of habit."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import types
+import typing
+from collections.abc import Iterable
+
+import numpy as np
+
+from vkasync.lang.types import ARRAY_RANKS
+
+LIST = "use a tuple, or for items that change, va.local(type, constant_size) or va.alloc(type, size)"
+DICT = "use a NamedTuple, or an array indexed by the key"
+SET = "use a tuple, the bits of an integer, or an array of flags"
+TEXT = "a task holds no strings: use numbers or an Enum, or an f-string directly in print, raise or assert"
+BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
+PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
+_RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
+_CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.Lock or va.Event"
+_HOST = "do it on the host: before the run, or in a function marked with @va.host that the task awaits"
+_LOOP = "write it as a `for` loop"
+_GROWING = "an array has a fixed length: make it large enough, and keep a count of the items in use"
+_RECORD = "use a typing.NamedTuple for a record"
+_NEW_ARRAY = (
+    "use va.local(type, constant_size) or va.alloc(type, size), which are zeroed, or pass an array in"
+)
+_EXTREME = "write min(a, b) or max(a, b); they also take a whole one-dimensional array"
+
+
+def _each(names: str, remedy: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), remedy)
+
+
+#: By package, for those that a task cannot call into: the remedy for each name, and under "" for any other.
+_CALLS: dict[str, dict[str, str]] = {
+    "builtins": {
+        "": PLAIN_FUNCTION,
+        "sum": "add in a `for` loop, or use `await va.sum(...)` over task calls",
+        "dict": DICT,
+        "tuple": "write the items out, as in (a, b)",
+        "isinstance": "types are fixed while compiling: write a function for each, or pass a constant flag",
+        "sorted": "sort in place with loops, or on the host",
+        "complex": "use a va.vec2, or a NamedTuple with __add__ and __mul__",
+        "bin": "use x.bit_count(), x.bit_length() or shifts",
+        **_each("list bytearray", LIST),
+        **_each("set frozenset", SET),
+        **_each("any all", "use a `for` loop with `break`"),
+        **_each("map filter iter next", _LOOP),
+        **_each("str repr format chr hex", TEXT),
+        **_each("open input", _HOST),
+    },
+    "numpy": {
+        "": BY_ELEMENT + "; for one number, use the math module",
+        **_each("zeros empty ones full array asarray zeros_like empty_like ones_like full_like", _NEW_ARRAY),
+        **_each("minimum maximum min max amin amax fmin fmax", _EXTREME),
+        **_each("dot norm cross", "use a `for` loop, or for vectors va.dot, va.length and va.cross"),
+        **{name: f"write math.{name}(x), for one number at a time" for name in dir(math) if name[0] != "_"},
+        **{f"arc{name}": f"write math.a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
+        "absolute": "write abs(x)",
+        "power": "write x ** y",
+        "clip": "write min(max(x, low), high)",
+        "where": "write `a if condition else b`",
+        "arange": "use range(...)",
+    },
+    "numpy.random": {"": _RANDOM},
+    "random": {"": _RANDOM},
+    "time": {"": "measure time on the host", "sleep": "write `await va.sleep(seconds)`"},
+    "math": _each("fsum sumprod", _LOOP),
+    "itertools": {"": "write nested `for` loops; va.each also takes several `for` clauses"},
+    "collections": {"": _RECORD, "deque": "use a va.Channel, or an array with two indices"},
+    "vkasync": {"run": "write `await task(...)`", **_each("Executor compile devices dtype", _HOST)},
+    **{name: {"": _CONCURRENCY} for name in ("asyncio", "threading", "queue")},
+    **{name: {"": _HOST} for name in ("io", "os", "posix", "logging")},
+}
+_ARRAY_ATTRIBUTES = {
+    **_each("append extend insert pop remove", _GROWING),
+    **_each("min max", "write min(a) or max(a)"),
+    **_each("flatten ravel", "write a.reshape(-1)"),
+    **_each("T transpose", "swap the indices instead"),
+    **_each("copy astype", "make a second array with va.alloc, and fill it in a loop"),
+    "dtype": "type(a[0]) gives the type of a number in it",
+}
+
+
+def package_of(function: object) -> str:
+    function = getattr(function, "__func__", function)
+    owner = function.__self__ if isinstance(function, types.BuiltinMethodType) else None
+    if isinstance(function, np.ufunc) or not (owner is None or isinstance(owner, types.ModuleType)):
+        function = type(function if owner is None else owner)
+    module = str(getattr(function, "__module__", ""))
+    return "numpy.random" if module.startswith("numpy.random") else module.partition(".")[0].lstrip("_")
+
+
+def for_call(function: object) -> str | None:
+    """For a function or class that the compiler has no handler for. None if it may be the user's."""
+    remedies = _CALLS.get(package_of(function), {})
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return None
+    if isinstance(function, types.FunctionType) and package_of(function) == "builtins":  # from `exec`
+        return None
+    return remedies.get(getattr(function, "__name__", "")) or remedies.get("")
+
+
+def for_array_attribute(name: str) -> str:
+    return _ARRAY_ATTRIBUTES.get(name, BY_ELEMENT)
+
+
+def for_field(name: str) -> str:
+    return f"write a[i].{name}: a field is an attribute of one element"
+
+
+def for_name(name: str, known: Iterable[str], otherwise: str) -> str:
+    close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], 1, 0.75)
+    return f"did you mean `{close[0]}`?" if close else otherwise
+
+
+def for_annotation(annotation: object) -> str:
+    base = typing.get_origin(annotation) or annotation
+    name = getattr(base, "__name__", "")
+    if name in ("list", "ndarray", "NDArray", "Sequence", "DeviceArray", "Tensor") or any(
+        base is c for c in ARRAY_RANKS
+    ):
+        return "give the elements' type and the rank, as in va.Array[va.f32] or va.Array2[int], and pass an array"
+    if base in (typing.Union, types.UnionType):
+        return "a value has one type; a number such as -1, or a bool beside it, can stand for None"
+    if isinstance(base, type) and hasattr(base, "__dataclass_fields__"):
+        return f"define {name} as a typing.NamedTuple instead of a dataclass"
+    specific = {
+        "tuple": "give each item's type, as in tuple[int, float]; for any length, use va.Array[...]",
+        "Callable": "define the task inside a function that takes the callable, and use it as a closure value",
+        "complex": _CALLS["builtins"]["complex"],
+        "HostChannel": "annotate it as the tasks see it, as in va.Channel[int]",
+        "dict": DICT,
+        "set": SET,
+    }
+    return specific.get(name) or (
+        "use bool, int, float, a va scalar type or vector, va.Array[...] to va.Array4[...], "
+        "a tuple of fixed length, a NamedTuple or an Enum"
+    )

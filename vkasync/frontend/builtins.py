@@ -1,0 +1,302 @@
+"""Python's built-in functions, the `math` module, casts and the private intrinsics."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from vkasync.frontend import (  # noqa: F401
+    allocations,
+    arrays,
+    atomics,
+    intrinsics,
+    overloads,
+    random_numbers,
+    tuples,
+    vectors,
+)
+from vkasync.frontend.coerce import coerce, common_type, integer, machine_type, misuse, number, operand
+from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
+from vkasync.frontend.hints import is_struct, scalar_type
+from vkasync.frontend.iteration import iterate
+from vkasync.frontend.library import floats, integers, sequences
+from vkasync.frontend.library.catalogue import MATH_FUNCTIONS
+from vkasync.frontend.operators import binary, call_library, cast, compare, fold_literals, promote, to_float
+from vkasync.frontend.types import NONE, Static, settled
+from vkasync.frontend.values import (
+    Array,
+    Literal,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    boolean,
+    literal,
+    operands_of,
+    type_of,
+)
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Const, Instr, Op, Type
+from vkasync.lang import functions, sync
+from vkasync.lang.types import SCALAR_CLASSES
+
+FUNCTIONS[arrays.reshape] = arrays.reshape
+
+
+@CALLABLES.on(type)
+def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str, Value]) -> Value:
+    if is_struct(cls):
+        return tuples.construct(cx, cls, values, keywords)
+    kind = scalar_type(cls)
+    if kind is None:
+        remedy = "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple for a record"
+        if cls in sync.CLASSES:
+            remedy = "a handle comes from a group's spawn, and a set from va.events, va.locks or va.channels"
+        cx.refuse(f"a task cannot create a {cls.__name__}", remedy)
+    if keywords or len(values) > 1:
+        cx.refuse(f"{cls.__name__}() takes one argument in a task", "give just the value")
+    value = values[0] if values else literal(0)
+    if isinstance(value, Static) and isinstance(value.obj, str) and kind.is_float:
+        try:
+            value = literal(float(value.obj))
+        except ValueError as error:
+            cx.refuse(str(error), "write a number, 'inf' or 'nan'")
+    if cls in (int, float) and (folded := fold_literals(cls, value)):
+        return folded
+    return cast(cx, kind, value)
+
+
+@FUNCTIONS.on(len)
+def _len(cx: Context, value: Value, /) -> Value:
+    if isinstance(value, Tuple):
+        return literal(len(value.items))
+    if isinstance(value, Reference) and not value.type.is_set:
+        cx.refuse(f"{value.type} has no length", "keep a count with va.atomic_add")
+    if isinstance(value, Scalar | Literal):
+        cx.refuse(*misuse(value, "an array or a tuple"))
+    items = iterate(cx, value)
+    if items.single_use:
+        cx.refuse("an iterator has no length", "take the length of what it goes over")
+    if isinstance(value, Array):
+        return Scalar(value.shape[0])
+    return Scalar(cx.convert(items.count, Type.I64 if items.count.type.bits == 64 else Type.I32))
+
+
+@FUNCTIONS.on(breakpoint)
+def _breakpoint(cx: Context, *values: Value, **keywords: Value) -> Value:
+    cx.refuse("a debugger cannot stop a task on this device", 'run it with device="python", or take this out')
+
+
+@FUNCTIONS.on(type)
+def _type(cx: Context, value: Value, /) -> Value:
+    return Static(SCALAR_CLASSES[machine_type(number(cx, value))])
+
+
+@FUNCTIONS.on(abs)
+def _abs(cx: Context, value: Value, /) -> Value:
+    if method := overloads.method_for(cx, abs, value):
+        return cx.call(method, value)
+    if folded := fold_literals(abs, value):
+        return folded
+    (scalar,) = promote(cx, value)
+    x = scalar.operand
+    if x.type.is_float:
+        return replace(scalar, operand=cx.op(Op.ABS, x))
+    return replace(scalar, operand=cx.op(Op.MAX, x, cx.op(Op.NEG, x))) if x.type.is_signed else scalar
+
+
+def _extreme(function: Callable[..., Any], cx: Context, first: Value, /, *rest: Value) -> Value:
+    if isinstance(first, Array) and len(first.shape) == 1 and not rest:
+        return cx.call(sequences.extreme, Static(function), first)
+    values = first.items if isinstance(first, Tuple) and not rest else (first, *rest)
+    if not values or not (rest or isinstance(first, Tuple)):
+        cx.refuse(f"{function.__name__}() takes several values, a tuple or a 1-D array", "use a `for` loop")
+
+    def better(best: Value, other: Value) -> Value:
+        if folded := fold_literals(function, best, other):
+            return folded
+        kind = common_type(cx, [best, other])
+        a, b = (coerce(cx, each, settled(kind), "the other argument") for each in (best, other))
+        if isinstance(a, Scalar) and a.operand.type.is_integer:
+            parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
+        else:  # as in Python the first wins a tie, which decides what NaN and -0.0 give
+            wins = compare(cx, ast.Lt if function is min else ast.Gt, b, a)
+            parts = [cx.select(wins, y, x) for x, y in zip(operands_of(a), operands_of(b), strict=True)]
+        provisional = any(isinstance(each, Scalar) and each.provisional for each in (best, other))
+        return assemble(kind if provisional else settled(kind), iter(parts))
+
+    return functools.reduce(better, values)
+
+
+FUNCTIONS[min], FUNCTIONS[max] = functools.partial(_extreme, min), functools.partial(_extreme, max)
+
+
+@FUNCTIONS.on(round)
+def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
+    if folded := fold_literals(round, number, *([] if ndigits == NONE else [ndigits])):
+        return folded
+    (value,) = promote(cx, number)
+    is_float = value.operand.type.is_float
+    if ndigits == NONE:
+        return _to_integer(round, Op.ROUND_EVEN, cx, value)
+    digits = Scalar(operand(cx, coerce(cx, ndigits, Type.I32, "ndigits")))
+    return call_library(cx, floats.round_to_digits if is_float else integers.round_to_digits, value, digits)
+
+
+def _to_integer(function: Callable[..., Any], op: Op, cx: Context, value: Value, /) -> Value:
+    """`round`, `floor`, `ceil` and `trunc`, which give an i64 for an f64."""
+    if folded := fold_literals(function, value):
+        return folded
+    (scalar,) = promote(cx, value)
+    x = scalar.operand
+    if not x.type.is_float:
+        return scalar
+    whole = cx.op(Op.NEG, cx.op(op, cx.op(Op.NEG, x))) if function is math.ceil else cx.op(op, x)
+    return cast(cx, Type.I64 if x.type is Type.F64 else Type.I32, Scalar(whole))
+
+
+for _function, _op in ((math.floor, Op.FLOOR), (math.ceil, Op.FLOOR), (math.trunc, Op.TRUNC)):
+    FUNCTIONS[_function] = functools.partial(_to_integer, _function, _op)
+
+
+@FUNCTIONS.on(divmod)
+def _divmod(cx: Context, a: Value, b: Value, /) -> Value:
+    return Tuple((binary(cx, ast.FloorDiv, a, b), binary(cx, ast.Mod, a, b)))
+
+
+@FUNCTIONS.on(pow)
+def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
+    if mod == NONE:
+        return binary(cx, ast.Pow, base, exp)
+    values = [integer(cx, each) for each in (base, exp, mod)]
+    return fold_literals(pow, *values) or call_library(cx, integers.modular_power, *promote(cx, *values))
+
+
+def _operator(kind: type[ast.operator], cx: Context, a: Value, b: Value, /) -> Value:
+    return binary(cx, kind, a, b)
+
+
+for _name, _kind in {
+    "add": ast.Add,
+    "mul": ast.Mult,
+    "and_": ast.BitAnd,
+    "or_": ast.BitOr,
+    "xor": ast.BitXor,
+}.items():
+    FUNCTIONS[getattr(operator, _name)] = functools.partial(_operator, _kind)
+
+
+def _of_integer(
+    function: Callable[..., Any], library: Callable[..., Any], cx: Context, value: Value, /
+) -> Value:
+    return fold_literals(function, value) or cx.call(library, Scalar(operand(cx, integer(cx, value))))
+
+
+FUNCTIONS[int.bit_count] = functools.partial(_of_integer, int.bit_count, integers.bit_count)
+FUNCTIONS[int.bit_length] = functools.partial(_of_integer, int.bit_length, integers.bit_length)
+
+
+def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords: Value) -> Value:
+    if not keywords and (folded := fold_literals(function, *values)):
+        is_test = function in (math.isnan, math.isinf, math.isfinite, math.isclose)
+        return boolean(bool(folded.options[0])) if is_test else folded
+    library, takes = MATH_FUNCTIONS[function]
+    split = 1 if takes == "float, integer" else len(values)
+    head, rest = values[:split], values[split:]
+    if head:
+        head = tuple(
+            promote(cx, *(integer(cx, v) for v in head)) if takes == "integers" else to_float(cx, *head)
+        )
+    typed = [Scalar(operand(cx, value)) for value in (*head, *(integer(cx, value) for value in rest))]
+    return cx.call(library, *typed, keywords=keywords)
+
+
+for _function in MATH_FUNCTIONS:
+    FUNCTIONS[_function] = functools.partial(_math, _function)
+
+
+def _numbers_in(cx: Context, value: Value) -> tuple[Value, ...]:
+    if not isinstance(value, Tuple):
+        cx.refuse(*misuse(value, "a tuple of numbers"))
+    return tuple(number(cx, item) for item in value.items)
+
+
+@FUNCTIONS.on(math.prod)
+def _prod(cx: Context, factors: Value, /, *, start: Value = NONE) -> Value:
+    first = literal(1) if start == NONE else start
+    return functools.reduce(functools.partial(binary, cx, ast.Mult), _numbers_in(cx, factors), first)
+
+
+@FUNCTIONS.on(math.dist)
+def _dist(cx: Context, p: Value, q: Value, /) -> Value:
+    here, there = _numbers_in(cx, p), _numbers_in(cx, q)
+    if len(here) != len(there):
+        cx.refuse("both points must have the same number of dimensions", "give tuples of one length")
+    gaps = [binary(cx, ast.Sub, *to_float(cx, a, b)) for a, b in zip(here, there, strict=True)]
+    return _math(math.hypot, cx, *gaps)
+
+
+def _named_type(cx: Context, value: Value) -> Type:
+    kind = scalar_type(value.obj) if isinstance(value, Static) else None
+    if kind is None:
+        cx.refuse(*misuse(value, "a scalar type such as va.u32"))
+    return kind
+
+
+@FUNCTIONS.on(functions.bitcast)
+def _bitcast(cx: Context, to: Value, value: Value) -> Value:
+    kind, source = _named_type(cx, to), number(cx, value)
+    if isinstance(source, Literal) and kind.bits >= 32:
+        family = "F" if machine_type(source).is_float else "I" if min(source.options) < 0 else "U"
+        source = Scalar(operand(cx, source, Type[f"{family}{kind.bits}"]))
+    if kind.bits < 32 or kind.bits != machine_type(source).bits:
+        cx.refuse(f"cannot reinterpret {type_of(source)} as {kind}", "both must have 32 bits, or both 64")
+    return Scalar(cx.emit(Op.BITCAST, kind, operand(cx, source)))
+
+
+@FUNCTIONS.on(intrinsics.bits_of)
+def _bits_of(cx: Context, value: Value) -> Value:
+    return literal(machine_type(number(cx, value)).bits)
+
+
+@FUNCTIONS.on(intrinsics.is_known)
+def _is_known(cx: Context, value: Value) -> Value:
+    return boolean(isinstance(operand(cx, value), Const))
+
+
+@FUNCTIONS.on(intrinsics.as_unsigned)
+def _as_unsigned(cx: Context, value: Value) -> Value:
+    bits = operand(cx, value)
+    return Scalar(cx.emit(Op.BITCAST, Type.U64 if bits.type.bits == 64 else Type.U32, bits))
+
+
+@FUNCTIONS.on(intrinsics.convert)
+def _convert(cx: Context, to: Value, value: Value) -> Value:
+    return Scalar(operand(cx, value, _named_type(cx, to)))
+
+
+@FUNCTIONS.on(intrinsics.words_at)
+def _words_at(cx: Context, low: Value, high: Value) -> Value:
+    endless = Const(Type.I32, -1)
+    return Array(Type.U32, operand(cx, low, Type.U32), operand(cx, high, Type.U32), (endless,))
+
+
+@CALLABLES.on(intrinsics.Primitive)
+def _primitive(cx: Context, primitive: intrinsics.Primitive, values: list[Value], keywords: object) -> Value:
+    kind = next((value.operand.type for value in values if isinstance(value, Scalar)), Type.U32)
+    args = [operand(cx, value, kind if isinstance(value, Literal) else None) for value in values]
+    if primitive.op in (Op.SHL, Op.SHR):
+        args[1] = cx.convert(args[1], Type.U32)
+    if primitive.op in ir.EFFECTS:
+        cx.add(Instr(primitive.op, None, (), cx.span))
+        return NONE
+    provisional = any(isinstance(value, Scalar) and value.provisional for value in values[:1])
+    return Scalar(
+        cx.emit(primitive.op, primitive.gives or args[0].type, *args), provisional and not primitive.gives
+    )

@@ -1,0 +1,211 @@
+"""Gives values the types that their surroundings ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vkasync.frontend import advice
+from vkasync.frontend.context import Context
+from vkasync.frontend.types import (
+    NONE,
+    ArrayType,
+    LiteralType,
+    Static,
+    TupleType,
+    ValueType,
+    converts,
+    settled,
+    widest,
+)
+from vkasync.frontend.values import (
+    Array,
+    Literal,
+    Member,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    map_operands,
+    type_of,
+)
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import word_count
+from vkasync.ir.fold import constant, fits, to_bytes
+from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.lang.subgroup import Mask
+from vkasync.lang.vectors import VECTORS
+
+_LONGEST_SELECT_CHAIN = 8
+
+
+def snapshot(cx: Context, value: Value) -> Value:
+    return map_operands(value, cx.snapshot)
+
+
+def misuse(value: Value, wanted: str) -> tuple[str, str]:
+    """The message and remedy for a value that stands where `wanted` is needed."""
+    remedy = f"give {wanted} here"
+    if isinstance(value, Static):
+        remedy = advice.TEXT if isinstance(value.obj, str) else getattr(value.obj, "remedy", remedy)
+    elif isinstance(value, Reference):
+        remedy = value.type.usage
+    elif isinstance(value, Array):
+        remedy = advice.BY_ELEMENT
+    elif isinstance(value, Tuple) and wanted == "a number":
+        remedy = "take one of its items, or apply this to each"
+    elif isinstance(value, Scalar | Literal) and wanted.startswith("a range"):
+        remedy = "to count up to a number, write range(n)"
+    return f"expected {wanted}, but this is {type_of(value)}", remedy
+
+
+def number(cx: Context, value: Value) -> Scalar | Literal:
+    if not isinstance(value, Scalar | Literal):
+        cx.refuse(*misuse(value, "a number"))
+    return value
+
+
+def machine_type(value: Scalar | Literal) -> Type:
+    return value.type.default if isinstance(value.type, LiteralType) else value.type
+
+
+def integer(cx: Context, value: Value) -> Scalar | Literal:
+    """An integer; a bool counts as one."""
+    checked = number(cx, value)
+    if machine_type(checked).is_float:
+        cx.refuse(
+            f"expected an integer, but this is {checked.type}", "convert it with int(), or divide with //"
+        )
+    return Scalar(operand(cx, checked, Type.I32)) if checked.type is Type.BOOL else checked
+
+
+def operand(cx: Context, value: Value, kind: Type | None = None) -> Operand:
+    """The number as `kind`, by default its own type. A literal must fit; the caller vouches for the rest."""
+    value = number(cx, value)
+    kind = kind or machine_type(value)
+    if isinstance(value, Scalar):
+        return cx.convert(value.operand, kind)
+    for option in value.options:
+        if kind.is_integer and not fits(kind, option):
+            wider = next((t for t in (Type.U32, Type.I64, Type.U64) if fits(t, option)), Type.F64)
+            cx.refuse(
+                f"{option} does not fit in {kind}",
+                f"write va.{wider}({option}) for a type that holds it, or va.{kind}({option}) to wrap it",
+            )
+    return pick(cx, value, kind)
+
+
+def pick(cx: Context, value: Literal, kind: Type) -> Operand:
+    """The literal as `kind`, wrapped or rounded."""
+    options = [constant(kind, option) for option in value.options]
+    if value.selector is None:
+        return options[0]
+    if len(options) <= _LONGEST_SELECT_CHAIN:
+        return select_by(cx, value.selector, options)
+    table, pool = b"".join(to_bytes(kind, option.value) for option in options), cx.unit.constants
+    if (start := pool.find(table)) < 0 or start % 4:
+        start = len(pool)
+        pool += table
+    size = word_count([kind])
+    first = cx.op(Op.ADD, cx.op(Op.MUL, value.selector, size), start // 4)
+    words = [cx.call(cx.unit.runtime.read_constant, Scalar(cx.op(Op.ADD, first, i))) for i in range(size)]
+    return cx.from_words(kind, (operand(cx, word) for word in words))
+
+
+def select_by(cx: Context, selector: Operand, options: Sequence[Operand]) -> Operand:
+    chosen = options[-1]
+    for position in reversed(range(len(options) - 1)):
+        chosen = cx.select(cx.op(Op.EQ, selector, position), options[position], chosen)
+    return chosen
+
+
+def common_type(cx: Context, values: Sequence[Value]) -> ValueType:
+    kind = type_of(values[0])
+    for value in values[1:]:
+        wider = widest(kind, type_of(value))
+        if wider is None:
+            cx.refuse(f"cannot mix {kind} and {type_of(value)}", mixing_remedy(kind, type_of(value)))
+        kind = wider
+    return kind
+
+
+def mixing_remedy(a: ValueType, b: ValueType) -> str:
+    a, b = settled(a), settled(b)
+    if isinstance(a, Type) and isinstance(b, Type):
+        return f"convert one of them, with va.{a}(...) or va.{b}(...)".replace("va.bool", "bool")
+    for kind in (a, b):
+        if isinstance(kind, Static) and hasattr(kind.obj, "remedy"):
+            return str(kind.obj.remedy)
+    for vector, other in ((a, b), (b, a)):
+        if isinstance(vector, TupleType) and vector.cls in VECTORS.values() and isinstance(other, Type):
+            return f"make the number a vector, as in va.{vector}(0)"
+    if NONE in (a, b):
+        return "give a value on every path; a number such as -1 can stand for None"
+    return "give both the same type"
+
+
+def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
+    """The value as `kind`, to which it must widen. `what` names the place that declares `kind`."""
+    given = type_of(value)
+    if isinstance(kind, TupleType) and isinstance(value, Tuple):
+        if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
+            pairs = zip(value.items, kind.items, strict=True)
+            return Tuple(tuple(coerce(cx, item, item_kind, what) for item, item_kind in pairs), kind.cls)
+    elif isinstance(kind, LiteralType) and isinstance(value, Scalar | Literal):
+        converted = pick(cx, value, kind.default) if isinstance(value, Literal) else value.operand
+        return Scalar(cx.convert(converted, kind.default), provisional=True)
+    elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
+        if widest(given, kind) is kind:
+            return Scalar(operand(cx, value, kind))
+        cast = "bool" if kind is Type.BOOL else f"va.{kind}"
+        cx.refuse(
+            f"{what} is {kind}, but this is {given}", f"convert it with {cast}(...), or declare {given}"
+        )
+    elif given == kind:
+        return value
+    cx.refuse(f"{what} is {kind}, but this is {given}", _mismatch_remedy(kind, given))
+
+
+def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
+    if isinstance(given, Static) or (isinstance(wanted, Static) and wanted != NONE):
+        return mixing_remedy(wanted, given)
+    change = f"or change the annotation to {settled(given)}"
+    if isinstance(given, ArrayType) and isinstance(wanted, ArrayType):
+        if given.element != wanted.element:
+            return f"arrays never convert: copy the elements to an array of {wanted.element}, {change}"
+        return f"pass {'a row, a[i], or ' * (given.rank > wanted.rank)}a.reshape(...), {change}"
+    if isinstance(wanted, ArrayType):
+        return f"pass an array argument or one from va.local or va.alloc, {change}"
+    return f"give {'one element, a[i]' if isinstance(given, ArrayType) else wanted}, {change}"
+
+
+def element_operand(cx: Context, value: Value, element: Type) -> Operand:
+    """The value to store in an array. As in NumPy it may narrow, but a float does not become an integer."""
+    value = number(cx, value)
+    source = machine_type(value)
+    if not element.is_float and not converts(source, element) and (source.is_float or element is Type.BOOL):
+        cast = "bool" if element is Type.BOOL else f"va.{element}"
+        cx.refuse(f"cannot store {source} in an array of {element}", f"convert it with {cast}(...)")
+    if isinstance(value, Literal) and element.is_integer:
+        for option in value.options:
+            operand(cx, replace(value, options=(option,), selector=None), element)
+    return operand(cx, value, element.loaded)
+
+
+def truth(cx: Context, value: Value) -> Operand:
+    match value:
+        case Scalar():
+            return cx.convert(value.operand, Type.BOOL)
+        case Literal():
+            return pick(cx, value, Type.BOOL)
+        case Tuple() if value.cls is Mask:
+            return truth(cx, cx.call(Mask.__bool__, value))
+        case Tuple():
+            return ir.TRUE if value.items else ir.FALSE
+        case Member():
+            return select_by(cx, value.position, [constant(Type.BOOL, bool(member)) for member in value.cls])
+        case Static() if not hasattr(value.obj, "remedy"):
+            return ir.TRUE if value.obj else ir.FALSE
+        case Array():
+            cx.refuse("an array has no truth value", "test len(array), or one element")
+    cx.refuse(*misuse(value, "a condition"))

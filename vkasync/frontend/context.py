@@ -1,0 +1,279 @@
+"""The state of the front end, and the tables through which its modules call one another."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType
+from typing import Any, NoReturn, TypeVar
+
+from vkasync.frontend.scope import Flow, Inference, Scope
+from vkasync.frontend.types import Static
+from vkasync.frontend.values import Site, Value
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
+from vkasync.ir.tasks import Storage, TaskCode, WaitSite
+from vkasync.lang.errors import CompileError
+from vkasync.lang.source import FunctionNode
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+_MOST_COMMON_WORDS = 1024
+_LIBRARY, _SCHEDULER = (str(Path(__file__).parents[1] / name) for name in ("frontend", "shaders"))
+
+
+def is_runtime_file(path: str) -> bool:
+    """Whether the file is part of the library or the scheduler, which errors and tracebacks leave out."""
+    return path.startswith((_LIBRARY, _SCHEDULER))
+
+
+@contextmanager
+def pushed(stack: list[_Item], item: _Item) -> Iterator[None]:
+    """It is popped also when a function starts again, as `variables.settle` makes it."""
+    stack.append(item)
+    try:
+        yield
+    finally:
+        stack.pop()
+
+
+class Table(dict[Any, Callable[..., Any]]):
+    def on(self, *keys: object) -> Callable[[_Handler], _Handler]:
+        def register(handler: _Handler) -> _Handler:
+            self.update(dict.fromkeys(keys, handler))
+            return handler
+
+        return register
+
+    def has(self, key: object) -> bool:
+        """`in`, for any object of the user's."""
+        try:
+            return key in self
+        except TypeError:
+            return False
+
+
+EXPRESSIONS = Table()  # by node class: (cx, node) -> Value
+STATEMENTS = Table()  # by node class: (cx, node) -> None
+FUNCTIONS = Table()  # by the function called: (cx, *values) -> Value
+SYNTAX = Table()  # the same, for functions that take their arguments unevaluated: (cx, *nodes) -> Value
+CALLABLES = Table()  # by the class of the object called: (cx, object, values, keywords) -> Value
+
+
+class Unreachable(Exception):
+    """Control never comes back from the expression being compiled."""
+
+
+class NeedsAddress(Exception):
+    """These local arrays must live in the heap. The task is compiled again."""
+
+    def __init__(self, sites: frozenset[Site]) -> None:
+        self.sites = sites
+
+
+class NeedsCancellation(Exception):
+    """Something in the program cancels. All of it is compiled again, with `Unit.cancels`."""
+
+
+class NeedsZeroChecks(Exception):
+    """A select can give a reference to nothing. The program is compiled again, with `Unit.zero_references`."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """What compiled code needs from the scheduler."""
+
+    allocate_local: Any  # a task: (size in words) -> handle
+    release_local: FunctionType  # (handle, size in words)
+    clear_local: FunctionType  # (handle, size in words)
+    local_address: FunctionType  # (handle) -> (low, high)
+    read_constant: FunctionType  # (index into `Unit.constants`) -> u32
+    sync: Any  # the package of the synchronisation primitives
+
+
+@dataclass
+class Unit:
+    """What all the tasks of one program share."""
+
+    runtime: Runtime
+    checks: bool
+    float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
+    links: dict[str, object] = field(default_factory=dict)
+    signatures: dict[object, Any] = field(default_factory=dict)
+    tasks: dict[tuple[object, str], TaskCode] = field(default_factory=dict)
+    unbuilt: dict[TaskCode, Callable[[], None]] = field(default_factory=dict)
+    inferences: dict[Hashable, Inference] = field(default_factory=dict)
+    definitions: dict[FunctionType, FunctionNode | None] = field(default_factory=dict)
+    captures: dict[Hashable, tuple[Callable[[], object], object]] = field(default_factory=dict)
+    constants: bytearray = field(default_factory=bytearray)
+    wait_sites: dict[WaitSite, int] = field(default_factory=dict)
+    host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
+    port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`
+    huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
+    cancels: bool = False  # spawned tasks have cancel scopes
+    zero_references: bool = False
+    sleeps: bool = False
+    largest_local: int = 0  # in words, of the heap blocks that any lane may take
+    any_size: bool = False  # some block is sized at run time, or is a large channel or set
+
+    def note_block(self, words: int | None) -> None:
+        if words is None or words > _MOST_COMMON_WORDS:
+            self.any_size = True
+        else:
+            self.largest_local = max(self.largest_local, words)
+
+
+@dataclass
+class Owned:
+    """A heap block that the task being compiled must free."""
+
+    release: Callable[[Owned], object]
+    handle: Var = field(default_factory=lambda: Var("storage", Type.U32))
+    count: Var = field(default_factory=lambda: Var("members", Type.U32))
+    storage: Storage = field(default_factory=Storage)
+
+    @property
+    def variables(self) -> tuple[Var, ...]:
+        return self.handle, self.count, self.storage.kept
+
+
+@dataclass
+class Region:
+    """The body of a `try` or `async with`. An exception sets `status` and leaves `block`."""
+
+    scope: Scope
+    catches: int
+    on_jump: Callable[[], object] | None
+    shields: int  # `Unwinding.shields` around it
+    block: ir.Block = field(default_factory=ir.Block)
+    status: Var = field(default_factory=lambda: Var("status", Type.U32))
+    flows: list[Flow] = field(default_factory=list)
+
+
+@dataclass
+class Unwinding:
+    """What exceptions and cancellation mean at the present point of a task."""
+
+    inherited: int = 0  # the exceptions that its callers can catch
+    own_scope: Operand | None = None
+    regions: list[Region] = field(default_factory=list)
+    shields: int = 0
+    handling: list[tuple[Operand, int]] = field(default_factory=list)  # status and kinds, for a bare `raise`
+
+    @property
+    def catchable(self) -> int:
+        return functools.reduce(int.__or__, (region.catches for region in self.regions), self.inherited)
+
+    @property
+    def cancel_scope(self) -> Operand | None:
+        return None if self.shields else self.own_scope
+
+    def for_callee(self) -> Unwinding:
+        return Unwinding(self.catchable, self.cancel_scope)
+
+
+@dataclass
+class LocalArrays:
+    """The storage of the task being compiled."""
+
+    in_heap: set[Site] = field(default_factory=set)  # the `va.local` calls that need an address
+    buffers: dict[Site, Buffer] = field(default_factory=dict)
+    owned: dict[Hashable, Owned] = field(default_factory=dict)
+    open_groups: list[Storage] = field(default_factory=list)
+    created: list[Site] = field(default_factory=list)
+
+
+class Context(Builder):
+    """Compiles one task, or the scheduler."""
+
+    scope: Scope
+
+    def __init__(self, unit: Unit, *, in_task: bool) -> None:
+        super().__init__()
+        self.unit = unit
+        self.in_task = in_task  # the scheduler has no faults and no checks
+        self.locals = LocalArrays()
+        self.unwinding = Unwinding()
+        self.unused: Span | None = None  # the expression whose value the present statement drops
+        self.inlining: list[Hashable] = []
+        self.unrolled: tuple[int, ...] = ()
+
+    @property
+    def checks(self) -> bool:
+        return self.in_task and self.unit.checks and not self.span.file.startswith(_SCHEDULER)
+
+    def heap_sites(self) -> list[Site]:
+        """The task's local arrays so far that have an address, and so could be behind any reference."""
+        return [site for site in self.locals.created if site in self.locals.in_heap]
+
+    def span_of(self, node: ast.AST) -> Span:
+        where: Any = node
+        end = where.end_col_offset if where.end_lineno == where.lineno else 1 << 20
+        file = self.scope.function.__code__.co_filename
+        return Span(file, self.scope.name, where.lineno, (where.col_offset, end), self.scope.caller)
+
+    def at(self, node: ast.AST) -> AbstractContextManager[None]:
+        return self.located(self.span_of(node))
+
+    @contextmanager
+    def located(self, span: Span) -> Iterator[None]:
+        outer, self.span = self.span, span
+        try:
+            yield
+        finally:
+            self.span = outer
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    def evaluate(self, node: ast.expr) -> Value:
+        outer, self.span = self.span, self.span_of(node)
+        try:
+            value: Value = EXPRESSIONS.get(type(node), EXPRESSIONS[ast.AST])(self, node)
+            return value
+        finally:
+            self.span = outer
+
+    def attempt(self, build: Callable[[], object]) -> None:
+        """Builds something if the present point is reachable, and notes when control does not come back."""
+        if self.scope.flow is not None:
+            try:
+                build()
+            except Unreachable:
+                self.scope.flow = None
+
+    def execute(self, statements: Sequence[ast.stmt]) -> None:
+        for node in statements:
+            with self.at(node):
+                self.attempt(functools.partial(STATEMENTS.get(type(node), STATEMENTS[ast.AST]), self, node))
+
+    def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
+        classes = (Static,) if FUNCTIONS.has(function) else type(function).__mro__
+        handler = next(CALLABLES[cls] for cls in classes if cls in CALLABLES)
+        value: Value = handler(self, function, list(args), dict(keywords or {}))
+        return value
+
+    def refuse(self, message: str, remedy: str, node: ast.AST | None = None) -> NoReturn:
+        refuse_at(self.span_of(node) if node else self.span, message, remedy)
+
+
+def refuse_at(span: ir.Span, message: str, remedy: str) -> NoReturn:
+    in_user_code: Span | None = span
+    while in_user_code and is_runtime_file(in_user_code.file):
+        in_user_code = in_user_code.caller
+    span = in_user_code or span
+    error = CompileError(message, remedy, span.file, span.line, span.columns)
+    while span.caller:
+        span = span.caller
+        error.add_note(f'Called from "{span.file}", line {span.line}, in {span.function}')
+    raise error from None

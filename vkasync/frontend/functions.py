@@ -1,0 +1,307 @@
+"""Calls. A plain function is inlined where it is called, with the types and constants of that call."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+from vkasync.frontend import advice, hints, variables
+from vkasync.frontend.awaits import Awaitable
+from vkasync.frontend.branches import join_values
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import coerce, misuse, snapshot
+from vkasync.frontend.context import (
+    CALLABLES,
+    EXPRESSIONS,
+    FUNCTIONS,
+    STATEMENTS,
+    SYNTAX,
+    Context,
+    Unreachable,
+    is_runtime_file,
+)
+from vkasync.frontend.expressions import evaluate_all
+from vkasync.frontend.habits import refuse_habits
+from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.frontend.statements import leave
+from vkasync.frontend.types import NONE, Static, ValueType
+from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
+from vkasync.lang import functions, source, sync
+from vkasync.lang.source import FunctionNode
+
+_MOST_REENTRIES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A lambda or `def` inside compiled code. Like Python's, it reads enclosing names when it is called."""
+
+    node: FunctionNode
+    parent: Scope
+    defaults: dict[str, Value]
+    described = "a function"
+
+
+@EXPRESSIONS.on(ast.Lambda)
+def _lambda(cx: Context, node: ast.Lambda | ast.FunctionDef) -> Value:
+    if getattr(node, "decorator_list", None):
+        cx.refuse("a function inside a task cannot have decorators", "define it outside the task")
+    declared = node.args
+    positional = [*declared.posonlyargs, *declared.args]
+    written = zip(
+        [*positional[len(positional) - len(declared.defaults) :], *declared.kwonlyargs],
+        [*declared.defaults, *declared.kw_defaults],
+        strict=True,
+    )
+    defaults = {each.arg: snapshot(cx, cx.evaluate(default)) for each, default in written if default}
+    return Static(Closure(node, cx.scope, defaults))
+
+
+@STATEMENTS.on(ast.FunctionDef)
+def _define(cx: Context, node: ast.FunctionDef) -> None:
+    variables.assign(cx, node.name, _lambda(cx, node))
+
+
+@EXPRESSIONS.on(ast.Call)
+def _call(cx: Context, node: ast.Call) -> Value:
+    callee = cx.evaluate(node.func)
+    if not isinstance(callee, Static):
+        cx.refuse(*misuse(callee, "a function"), node.func)
+    function = callee.obj
+    named = {
+        each.arg or cx.refuse("`**` is not supported", "name each argument"): each.value
+        for each in node.keywords
+    }
+    if SYNTAX.has(function):
+        return _call_handler(cx, function, SYNTAX[function], node.args, named)
+    refuse_habits(cx, function, node)
+    values = evaluate_all(cx, node.args)
+    return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
+
+
+@functools.cache
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    return inspect.signature(function)
+
+
+def _usage(function: object, handler: Callable[..., Any]) -> str:
+    if function in (functions.each, functions.sum):
+        return "; it takes one generator expression, as in (f(i) for i in range(n))"
+    if function is sync.TaskGroup.spawn:
+        return "; it takes one call of a task, as in group.spawn(f(x))"
+    parameters = _signature(function).parameters if isinstance(function, FunctionType) else ()
+    names = [name for name in parameters if name != "self"]
+    return f"; it takes ({', '.join(names)})" if names and function is not handler else ""
+
+
+def _call_handler(
+    cx: Context,
+    function: object,
+    handler: Callable[..., Any],
+    args: Sequence[object],
+    named: Mapping[str, object],
+) -> Value:
+    try:
+        if isinstance(function, FunctionType) and function is not handler:
+            bound = _signature(function).bind(*args, **named)
+            args, named = bound.args, bound.kwargs
+        _signature(handler).bind(cx, *args, **named)
+    except TypeError as error:
+        cx.refuse(f"{Static(function)}: {error}", f"check the arguments{_usage(function, handler)}")
+    value: Value = handler(cx, *args, **named)
+    return value
+
+
+@CALLABLES.on(Static)
+def _call_builtin(cx: Context, function: object, values: list[Value], keywords: dict[str, Value]) -> Value:
+    return _call_handler(cx, function, FUNCTIONS[function], values, keywords)
+
+
+@CALLABLES.on(object)
+def _call_foreign(cx: Context, function: object, values: list[Value], keywords: dict[str, Value]) -> Value:
+    remedy = (
+        "call the function without its decorator"
+        if hasattr(function, "__wrapped__")
+        else advice.PLAIN_FUNCTION
+    )
+    cx.refuse(f"a task cannot call {Static(function)}", remedy)
+
+
+@CALLABLES.on(MethodType)
+def _call_method(cx: Context, method: MethodType, values: list[Value], keywords: dict[str, Value]) -> Value:
+    return cx.call(method.__func__, from_host(cx, method.__self__), *values, keywords=keywords)
+
+
+def definition_of(cx: Context, function: FunctionType) -> FunctionNode:
+    if function not in cx.unit.definitions:
+        cx.unit.definitions[function] = source.definition(function)
+    node = cx.unit.definitions[function]
+    if node is None:
+        cx.refuse(
+            f"Python has kept no source for `{function.__name__}`",
+            "define it in a file or a notebook cell, not in `exec`, `python -c` or the plain prompt",
+        )
+    return node
+
+
+@CALLABLES.on(FunctionType)
+def _call_function(
+    cx: Context, function: FunctionType, values: list[Value], keywords: dict[str, Value]
+) -> Value:
+    name = function.__name__
+    is_async = inspect.iscoroutinefunction(function)
+    if is_async and not is_runtime_file(function.__code__.co_filename):
+        cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")
+    node = definition_of(cx, function)
+    run = functools.partial(
+        inline, cx, function, node, None, bind_arguments(cx, function, node, values, keywords)
+    )
+    return Static(Awaitable(run)) if is_async else run()
+
+
+@CALLABLES.on(Closure)
+def _call_closure(cx: Context, closure: Closure, values: list[Value], keywords: dict[str, Value]) -> Value:
+    arguments = bind_arguments(cx, closure, closure.node, values, keywords)
+    return inline(cx, closure.parent.function, closure.node, closure.parent, arguments)
+
+
+def bind_arguments(
+    cx: Context,
+    function: FunctionType | Closure,
+    node: FunctionNode,
+    values: list[Value],
+    keywords: dict[str, Value],
+) -> dict[str, Value]:
+    """Matches arguments to parameters as Python does. The result is in the parameters' order."""
+    name, declared = getattr(node, "name", "lambda"), node.args
+    if declared.kwarg:
+        cx.refuse(f"`{name}` takes `**{declared.kwarg.arg}`", "name each parameter")
+    positional = [each.arg for each in [*declared.posonlyargs, *declared.args]]
+    by_name = [each.arg for each in [*declared.args, *declared.kwonlyargs]]
+    given = dict(zip(positional, values, strict=False))
+    if declared.vararg:
+        given[declared.vararg.arg] = Tuple(tuple(values[len(positional) :]))
+    elif len(values) > len(positional):
+        cx.refuse(
+            f"`{name}` takes {len(positional)} positional arguments, not {len(values)}", "check the call"
+        )
+    for keyword, value in keywords.items():
+        if keyword in given or keyword not in by_name:
+            problem = "was given twice" if keyword in given else "is not one of its keywords"
+            cx.refuse(f"in this call of `{name}`, `{keyword}` {problem}", "check the call")
+        given[keyword] = value
+    defaults: dict[str, object] = {}
+    if isinstance(function, Closure):
+        given = function.defaults | given
+    else:
+        defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+        defaults |= function.__kwdefaults__ or {}
+    for parameter in parameters_of(node):
+        if parameter.arg not in given and parameter.arg not in defaults:
+            cx.refuse(f"`{name}` needs an argument for `{parameter.arg}`", "check the call")
+    names = [parameter.arg for parameter in parameters_of(node)]
+    return {each: given[each] if each in given else from_host(cx, defaults[each]) for each in names}
+
+
+def _hint(function: FunctionType, scope: Scope, node: ast.expr | None, name: str) -> ValueType | None:
+    """What a plain function's annotation asks for. One that names no device type, like `Any`, asks nothing."""
+    if node is None:
+        return None
+    written = ast.unparse(node) if scope.parent else function.__annotations__.get(name, object)
+    try:
+        return hints.resolve(written, function, scope.namespace)
+    except hints.BadAnnotation:
+        return None
+
+
+def namespace_of(function: FunctionType) -> dict[str, Any]:
+    """The function's closure values, for annotations that are strings."""
+    found = {}
+    for name, cell in hints.closure_of(function).items():
+        with contextlib.suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def inference_for(cx: Context, node: Hashable, values: Sequence[Value], parent: Scope | None) -> Inference:
+    """Calls with the same types and constants share what was learnt, so nested calls do not multiply passes."""
+    if parent is not None:
+        return Inference()
+    key = tuple(
+        (type_of(v), v if is_constant(v) and known_number(v) is None else known_number(v)) for v in values
+    )
+    return cx.unit.inferences.setdefault((node, key), Inference())
+
+
+def bind_parameters(cx: Context, arguments: Mapping[str, Value]) -> None:
+    for name, value in arguments.items():
+        (variables.alias if cx.scope.names.bindings[name] == 1 else variables.assign)(cx, name, value)
+
+
+def run_body(cx: Context, node: FunctionNode) -> None:
+    if isinstance(node, ast.Lambda):
+        cx.attempt(lambda: leave(cx, cx.evaluate(node.body)))
+        return
+    cx.execute(node.body)
+    if cx.scope.flow is not None:
+        if cx.scope.result not in (None, NONE) or any(arm.value != NONE for arm in cx.scope.returns):
+            cx.refuse(
+                f"`{node.name}` can reach its end without a result",
+                "add a `return` or `raise`",
+                node.body[-1],
+            )
+        leave(cx, NONE)
+
+
+def inline(
+    cx: Context, function: FunctionType, node: FunctionNode, parent: Scope | None, arguments: dict[str, Value]
+) -> Value:
+    name = getattr(node, "name", "<lambda>")
+    # A function that is given a function may come to be called within itself, without recursing.
+    takes_function = any(isinstance(value, Static) and value != NONE for value in arguments.values())
+    if cx.inlining.count((function, node)) > (_MOST_REENTRIES if takes_function or parent else 0):
+        cx.refuse(
+            f"`{name}` calls itself, which a plain function cannot", "make it an `async def` with @va.task"
+        )
+    namespace = parent.namespace if parent else cx.scope.namespace | namespace_of(function)
+    outline = Scope(function, node, name, cx.span, Inference(), names_in(node), namespace, parent)
+    for parameter in parameters_of(node):
+        hint = _hint(function, outline, parameter.annotation, parameter.arg)
+        if hint is not None and parameter is not node.args.vararg:
+            arguments[parameter.arg] = coerce(
+                cx, arguments[parameter.arg], hint, f"`{parameter.arg}` of `{name}`"
+            )
+    if outline.names.has_closures:  # one may outlive the call, and the caller's variables may change by then
+        arguments = {each: snapshot(cx, value) for each, value in arguments.items()}
+    result = _hint(function, outline, getattr(node, "returns", None), "return")
+    inference = inference_for(cx, (function, node), list(arguments.values()), parent)
+
+    def new_scope() -> Scope:
+        return Scope(
+            function, node, name, cx.span, inference, outline.names, namespace, parent, result=result
+        )
+
+    def build() -> Value | None:
+        scope = cx.scope
+        bind_parameters(cx, arguments)
+        cx.add(scope.exit)
+        with cx.into(scope.exit.body):
+            run_body(cx, node)
+        arms = scope.returns
+        scope.flow = variables.merge(scope, (arm.flow for arm in arms))  # for closures that outlive the call
+        return join_values(cx, [arm.body for arm in arms], [arm.value for arm in arms]) if arms else None
+
+    cx.inlining.append((function, node))
+    try:
+        value = variables.settle(cx, new_scope, build)
+    finally:
+        cx.inlining.pop()
+    if value is None:
+        raise Unreachable
+    return value

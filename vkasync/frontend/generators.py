@@ -1,0 +1,223 @@
+"""`va.each`, `va.sum` and `va.reduce`. Each `for` clause becomes a range task (see `task_ir.TaskCode`)."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vkasync.frontend import unwinding, variables
+from vkasync.frontend.awaits import Awaitable, Callee, awaitable, child_call, outline
+from vkasync.frontend.branches import choose
+from vkasync.frontend.coerce import coerce, common_type, misuse, number, snapshot
+from vkasync.frontend.conditions import condition
+from vkasync.frontend.context import SYNTAX, Context, Unreachable, Unwinding
+from vkasync.frontend.faults import check
+from vkasync.frontend.iteration import Iteration
+from vkasync.frontend.loops import iterable_at
+from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.scope import Inference, Scope, names_in
+from vkasync.frontend.targets import assign_to
+from vkasync.frontend.task_bodies import build_task_body, end_task
+from vkasync.frontend.types import NONE, Static, ValueType, settled
+from vkasync.frontend.values import (
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    boolean,
+    operands_of,
+    type_of,
+    variables_for,
+)
+from vkasync.frontend.vectors import is_vector
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Stmt, Type, Var
+from vkasync.ir.tasks import Await, TaskCode
+from vkasync.lang import functions
+from vkasync.passes.flat_ranges import ItemLoop
+from vkasync.passes.liveness import inputs_of
+
+_Generator = ast.GeneratorExp | ast.ListComp
+MOST_ITEMS = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class _Monoid:
+    """How results are combined. The identity of `add` is the total whose words are all zero."""
+
+    lift: Callable[[Value], Value]  # from one task's result to a total
+    add: Callable[[Value, Value], Value]
+
+
+@SYNTAX.on(functions.each)
+def _each(cx: Context, calls: ast.expr) -> Value:
+    return Static(_over(cx, calls, _Monoid(lambda result: NONE, lambda a, b: NONE)))
+
+
+@SYNTAX.on(functions.sum)
+def _sum(cx: Context, calls: ast.expr) -> Value:
+    monoid = _Monoid(
+        lambda result: result if is_vector(result) else promote(cx, number(cx, result))[0],
+        lambda a, b: binary(cx, ast.Add, a, b),
+    )
+    return Static(_over(cx, calls, monoid))
+
+
+@SYNTAX.on(functions.reduce)
+def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Value:
+    function, first = cx.evaluate(op), snapshot(cx, cx.evaluate(initial))
+    if not isinstance(function, Static):
+        cx.refuse(*misuse(function, "a function"), op)
+
+    # `op` has no known identity, so a total is (whether there is a value, the value).
+    def lift(result: Value) -> Value:
+        return Tuple(
+            (boolean(True), coerce(cx, result, settled(common_type(cx, [result, first])), "the total"))
+        )
+
+    def apply(a: Value, b: Value) -> Value:
+        return coerce(cx, cx.call(function.obj, a, b), type_of(b), "the total")
+
+    def add(a: Value, b: Value) -> Value:
+        (has_a, x), (has_b, y) = _halves(a), _halves(b)
+        value = choose(cx, has_a, lambda: choose(cx, has_b, lambda: apply(x, y), lambda: x), lambda: y)
+        return Tuple((Scalar(cx.op(Op.OR, has_a, has_b)), value))
+
+    def finish(total: Value) -> Value:
+        present, value = _halves(total)
+        start = coerce(cx, first, type_of(value), "the total")
+        return choose(cx, present, lambda: apply(start, value), lambda: start)
+
+    return Static(_over(cx, calls, _Monoid(lift, add), finish))
+
+
+def _halves(total: Value) -> tuple[Operand, Value]:
+    assert isinstance(total, Tuple)
+    return operands_of(total.items[0])[0], total.items[1]
+
+
+def _over(
+    cx: Context, node: ast.expr, monoid: _Monoid, finish: Callable[[Value], Value] = lambda v: v
+) -> Awaitable:
+    if not isinstance(node, _Generator):
+        cx.refuse(
+            "expected a generator expression", "write it in place, as in (f(i) for i in range(n))", node
+        )
+    if any(clause.is_async for clause in node.generators):
+        cx.refuse("`async for` is not supported here", "use `for`", node)
+    outer, names = cx.scope, names_in(node)
+    items = iterable_at(cx, node.generators[0].iter)
+    inference = Inference()
+
+    def new_scope() -> Scope:
+        return Scope(outer.function, node, outer.name, outer.caller, inference, names, outer.namespace, outer)
+
+    def prepare() -> Callee:
+        callee = variables.settle(cx, new_scope, lambda: _RangeTask(cx, node, 0, items, monoid).prepare())
+        for name in names.walrus:  # the items run in any order, so no value of it is the last
+            outer.reached.pop(name, None)
+        return callee
+
+    return child_call(cx, prepare, finish)
+
+
+class _RangeTask:
+    """Builds this, so that lanes that start and lanes that resume look for their next item together:
+
+    loop:
+        if found: total = add(total, await item)
+        loop: if next >= end: return total; take the item at next; next += stride; if it passes: break
+        found = True
+    """
+
+    def __init__(self, cx: Context, node: _Generator, depth: int, items: Iteration, monoid: _Monoid) -> None:
+        self.cx, self.node, self.depth, self.items, self.monoid = cx, node, depth, items, monoid
+        self.cursor = [Var(name, Type.U32) for name in ("next", "end", "stride")]
+
+    def prepare(self) -> Callee:
+        cx, count = self.cx, self.items.count
+        message = f"one `for` clause can have {MOST_ITEMS} items at most, not {{}}"
+        check(cx, cx.op(Op.LE, count, MOST_ITEMS), OverflowError, message, count, always=True)
+        body, (kind, total, captured) = build_task_body(cx, self._build)
+        # A status travels as the first word of the total.
+        status = [Var("status", Type.U32)] if cx.unwinding.catchable else []
+        parameters = [*self.cursor, *status, *total, *captured]
+        task = TaskCode("<range>", cx.span, parameters, body, self._combine(kind), has_status=bool(status))
+        nothing = (ir.zero(each.type) for each in (*status, *total))
+        return Callee(task, [ir.u32(0), cx.convert(count, Type.U32), ir.u32(1), *nothing, *captured], kind)
+
+    def _build(self) -> tuple[ValueType, list[Var], list[Var]]:
+        cx = self.cx
+        search, take, exhausted = self._search()
+        run: list[Stmt] = []
+        with cx.into(run):
+            value = self._run_item()
+            kind = settled(type_of(value))
+            total = variables_for(kind, "total")
+            added = snapshot(cx, self._add(assemble(kind, iter(total)), value))
+            for variable, part in zip(total, operands_of(added), strict=True):
+                cx.assign(variable, part)
+        with cx.into(exhausted):
+            end_task(cx, assemble(kind, iter(total)))
+        own = {*self.cursor, *total, *(part for each in cx.locals.owned.values() for part in each.variables)}
+        captured = [variable for variable in inputs_of([search, *run]) if variable not in own]
+        found = Var("found", Type.BOOL)
+        always_suspends = any(isinstance(statement, Await) for statement in run)
+        cx.assign(found, ir.FALSE)
+        body = [ir.If(found, run), search, ir.copy(found, ir.TRUE)]
+        cx.add(ItemLoop(body, cx.span, 1 if always_suspends else None, take, run, total))
+        return kind, total, captured
+
+    def _add(self, total: Value, value: Value) -> Value:
+        with unwinding.shielded(self.cx):
+            return self.monoid.add(total, value)
+
+    def _search(self) -> tuple[Stmt, list[Stmt], list[Stmt]]:
+        """The code that finds the next item, `ItemLoop.take`, and the place in it for when there is none."""
+        cx, clause = self.cx, self.node.generators[self.depth]
+        position, end, stride = self.cursor
+        search, attempt = ir.Block(), ir.Block()
+        exhausted: list[Stmt] = []
+        with cx.into(attempt.body):
+            cx.add(ir.If(cx.op(Op.LE, end, position), exhausted))
+            start = len(cx.out)
+            item = self.items.item(cx.convert(cx.snapshot(position), self.items.count.type))
+            cx.assign(position, cx.op(Op.ADD, position, stride))
+            assign_to(cx, clause.target, item)
+            for test in clause.ifs:
+                cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
+            cx.add(ir.Exit(search))
+        search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
+        return search, [] if clause.ifs else attempt.body[start:-1], exhausted
+
+    def _run_item(self) -> Value:
+        cx, node, depth = self.cx, self.node, self.depth + 1
+        try:
+            if depth < len(node.generators):
+                inner = _RangeTask(cx, node, depth, iterable_at(cx, node.generators[depth].iter), self.monoid)
+                return child_call(cx, inner.prepare).run()
+            with cx.at(node.elt):
+                return self.monoid.lift(awaitable(cx, cx.evaluate(node.elt)).run())
+        except Unreachable:
+            cx.refuse("every item of this generator raises", "raise before the generator instead")
+
+    def _combine(self, kind: ValueType) -> TaskCode:
+        cx = self.cx
+        catchable = cx.unwinding.catchable
+        left, right = variables_for(kind, "left"), variables_for(kind, "right")
+        statuses = [Var("status", Type.U32) for _ in range(2 if catchable else 0)]
+
+        def combine() -> Value:
+            if catchable:
+                unwinding.raise_status(cx, cx.op(Op.MAX, *statuses), catchable)
+            return self.monoid.add(assemble(kind, iter(left)), assemble(kind, iter(right)))
+
+        task, _ = outline(cx, "<combine>", combine, lambda: Unwinding(catchable))
+        parameters = [*statuses[:1], *left, *statuses[1:], *right]
+        if not set(task.parameters) <= set(parameters):
+            cx.refuse(
+                "the function given to va.reduce uses a variable of the task", "use only its two arguments"
+            )
+        task.parameters = parameters
+        return task

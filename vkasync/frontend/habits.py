@@ -1,0 +1,30 @@
+"""Refuses calls that a task cannot make, with the remedy from `advice`."""
+
+from __future__ import annotations
+
+import ast
+
+from vkasync.frontend import advice, hints
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.types import Static
+from vkasync.lang import functions, sync
+
+
+def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
+    """Comes before the arguments are evaluated, since their errors would lead away from the fix."""
+    first = node.args[0] if node.args else None
+    is_many = isinstance(
+        first.value if isinstance(first, ast.Starred) else first, ast.List | ast.ListComp | ast.GeneratorExp
+    )
+    if is_many and function in (functions.join, sync.select):
+        remedy = "write them as its arguments; for any number of calls, use va.each, va.sum or a va.TaskGroup"
+        cx.refuse(f"{Static(function)} takes a fixed number of calls", remedy, first)
+    if is_many and function in (min, max):
+        remedy = "give it several arguments, a tuple or an array, or write a `for` loop"
+        cx.refuse(f"{Static(function)} cannot take a list or a generator in a task", remedy, first)
+    is_ours = type(function).__module__.startswith("vkasync")
+    if not (is_ours or FUNCTIONS.has(function) or hints.scalar_type(function) or hints.is_struct(function)):
+        if advised := advice.for_call(function):
+            package = advice.package_of(function)
+            owner = "" if package == "builtins" else f"{package}'s ".replace("s's", "s'")
+            cx.refuse(f"a task cannot call {owner}{Static(function)}", advised)

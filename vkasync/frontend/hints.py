@@ -1,0 +1,192 @@
+"""Turns Python annotations into types."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import typing
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import Annotated, Any
+
+import numpy as np
+
+from vkasync.frontend import advice
+from vkasync.frontend.types import (
+    NONE,
+    ArrayType,
+    Element,
+    EnumType,
+    Record,
+    ReferenceType,
+    TupleType,
+    ValueType,
+)
+from vkasync.ir.nodes import Type
+from vkasync.lang import sync
+from vkasync.lang.subgroup import Mask
+from vkasync.lang.types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
+from vkasync.lang.vectors import Vector
+
+_NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
+_TUPLE_BEHAVIOUR = frozenset(
+    f"__{name}__"
+    for name in (
+        *("new", "init", "bool", "len", "getitem", "iter", "reversed", "contains", "getattribute"),
+        *("iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod", "ipow"),
+        *("ilshift", "irshift", "iand", "ior", "ixor"),
+    )
+)
+
+
+class BadAnnotation(Exception):
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.remedy = remedy or advice.for_annotation(object)
+
+
+def scalar_type(annotation: object) -> Type | None:
+    """The type that a class such as `int`, `va.u32` or `np.uint32` names."""
+    if not isinstance(annotation, type):
+        return None
+    return SCALAR_TYPES.get(annotation) or _NUMPY_TYPES.get(annotation)
+
+
+def is_struct(cls: object) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_const(annotation: object) -> bool:
+    return typing.get_origin(annotation) is Annotated and CONST_MARK in typing.get_args(annotation)[1:]
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def evaluate(annotation: object, function: FunctionType | None, namespace: Mapping[str, Any]) -> object:
+    """Evaluates an annotation that was left as a string, also one that was quoted twice."""
+    while isinstance(annotation, str | typing.ForwardRef):
+        text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+        try:
+            annotation = eval(text, function.__globals__ if function else {}, namespace)
+        except Exception as error:
+            raise BadAnnotation(
+                f"cannot evaluate the annotation {text!r}: {error}",
+                "define or import its names before the task runs",
+            ) from None
+    return annotation
+
+
+def resolve(
+    annotation: object, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...] = ()
+) -> ValueType:
+    """The type for an annotation written in or on `function`."""
+    annotation = evaluate(annotation, function, namespace)
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is None or annotation is type(None):
+        return NONE
+    if hasattr(annotation, "__value__") and origin is None:  # a `type` statement's alias
+        return resolve(annotation.__value__, function, namespace, within)
+    if origin is Annotated or origin is typing.Final:
+        return resolve(arguments[0], function, namespace, within)
+    if (scalar := scalar_type(annotation)) is not None:
+        if scalar.loaded is not scalar and not within:
+            raise BadAnnotation(
+                f"{scalar} is only for array elements, which load as {scalar.loaded}",
+                f"annotate this as {'float' if scalar.is_float else 'int'}",
+            )
+        return scalar.loaded
+    if (origin or annotation) in sync.CLASSES:
+        cls: Any = origin or annotation
+        if cls in sync.WITH_ITEMS and not arguments:
+            raise BadAnnotation(
+                f"{cls.__name__} needs the type of what it gives", f"write it as in va.{cls.__name__}[int]"
+            )
+        return ReferenceType(cls, resolve(arguments[0], function, namespace, within) if arguments else NONE)
+    if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
+        return resolve(found, function, namespace, within)
+    if origin in ARRAY_RANKS:
+        return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
+    if origin is tuple and Ellipsis not in arguments:
+        return TupleType(tuple(resolve(item, function, namespace, within) for item in arguments))
+    if isinstance(annotation, type) and is_struct(annotation):
+        fields, names = _fields_of(annotation, namespace, within)
+        items = (resolve(field, function, names, (*within, annotation)) for field in fields)
+        return TupleType(tuple(items), annotation)
+    if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
+        return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
+    raise BadAnnotation(
+        f"a task cannot hold a value of type {_name(annotation)}", advice.for_annotation(annotation)
+    )
+
+
+def element_type(
+    annotation: object,
+    function: FunctionType | None,
+    namespace: Mapping[str, Any],
+    within: tuple[type, ...] = (),
+) -> Element:
+    annotation = evaluate(annotation, function, namespace)
+    origin, items, cls = typing.get_origin(annotation), typing.get_args(annotation), None
+    if hasattr(annotation, "__value__") and origin is None:
+        return element_type(annotation.__value__, function, namespace, within)
+    if origin is Annotated:
+        return element_type(items[0], function, namespace, within)
+    if (scalar := scalar_type(annotation)) is not None:
+        return scalar
+    if isinstance(annotation, enum.EnumMeta) and issubclass(annotation, int):
+        return Type.I32
+    if isinstance(annotation, type) and is_struct(annotation):
+        items, namespace = _fields_of(annotation, namespace, within)
+        cls, within = annotation, (*within, annotation)
+    if not items or Ellipsis in items or not (cls or origin is tuple):
+        raise BadAnnotation(
+            f"an array's elements cannot {'hold' if within else 'be'} {_name(annotation)}",
+            "for rows of one length use va.Array2, and for ragged ones a second array of offsets"
+            if origin in ARRAY_RANKS
+            else "use scalar types, IntEnums, vectors, or tuples and NamedTuples of those",
+        )
+    return Record(tuple(element_type(item, function, namespace, within) for item in items), cls)
+
+
+def _set_of(member: object) -> object:
+    """A set of events, locks or channels may also be annotated as a sequence of them."""
+    for cls, member_class in sync.SETS.items():
+        if (typing.get_origin(member) or member) is member_class:
+            return cls[typing.get_args(member)] if typing.get_args(member) else cls  # type: ignore[index]
+    return None
+
+
+def check_struct(cls: type) -> None:
+    """Refuses special methods that the compiler would overlook, treating the struct as a plain tuple."""
+    for base in cls.__mro__[: cls.__mro__.index(tuple)]:
+        for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Mask) else ()):
+            if name != "__new__" or "_fields" not in vars(base):
+                raise BadAnnotation(
+                    f"a task cannot use {cls.__name__}, which defines `{name}`",
+                    "give the method an ordinary name, and call it",
+                )
+
+
+def _fields_of(
+    cls: type, namespace: Mapping[str, Any], within: tuple[type, ...]
+) -> tuple[tuple[object, ...], Mapping[str, Any]]:
+    """The fields' annotations, and the names that they can use."""
+    check_struct(cls)
+    if cls in within:
+        raise BadAnnotation(f"{cls.__name__} contains itself", "link records by their indices in an array")
+    declared = next((found for base in cls.__mro__ if (found := inspect.get_annotations(base))), {})
+    fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
+    if any(name not in declared for name in fields):
+        raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
+    names = {**getattr(inspect.getmodule(cls), "__dict__", {}), **namespace}
+    return tuple(declared[name] for name in fields), names
+
+
+def _name(annotation: object) -> str:
+    return (
+        annotation.__name__
+        if isinstance(annotation, type)
+        else str(annotation).replace("vkasync.lang.types.", "va.")
+    )

@@ -1,0 +1,169 @@
+"""Calls of `@va.host` functions, and the messages by which they, `print` and host channels reach the host."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from vkasync.frontend import hints, unwinding
+from vkasync.frontend.awaits import Callee, awaitable, call_runtime, child_call, outline, runtime_word
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import coerce
+from vkasync.frontend.context import CALLABLES, Context, Unwinding
+from vkasync.frontend.faults import abort, while_healthy
+from vkasync.frontend.functions import namespace_of
+from vkasync.frontend.local_arrays import take_block
+from vkasync.frontend.task_bodies import require_addresses
+from vkasync.frontend.types import NONE, ArrayType, ReferenceType, Static, TupleType, ValueType, parts_of
+from vkasync.frontend.values import Scalar, Tuple, Value, arrays_in, assemble, operands_of
+from vkasync.frontend.waits import as_words
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Op, Operand
+from vkasync.ir.tasks import Escape
+from vkasync.lang import functions, sync
+from vkasync.lang.host import HostFunction
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.tenancy import calls
+from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS, Topic
+
+#: What host functions have raised, by the first word of the reply, until the task that waited fails with it.
+failures: dict[int, BaseException] = {}
+
+
+class NeedsHost(Exception):
+    """Only a shared program can talk to the host, so it is compiled again as one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A place that sends messages. Its topic follows from its position in `Unit.host_sites`."""
+
+    awaits_reply = False
+
+
+@dataclass(frozen=True, eq=False)
+class CallSite(Site):
+    function: HostFunction[..., Any]
+    parameters: TupleType  # in the order of its signature
+    result: ValueType
+    awaits_reply = True
+
+
+def _topic(cx: Context, site: Site) -> int:
+    if cx.unit.links.get("tenants") is False:
+        raise NeedsHost
+    cx.unit.host_sites.append(site)
+    return Topic.FIRST_SITE + len(cx.unit.host_sites) - 1
+
+
+def tell(cx: Context, site: Site, values: Sequence[Operand]) -> None:
+    """For a lane task. It sends nothing after a failed check."""
+    topic, words = _topic(cx, site), as_words(cx, values)
+    with while_healthy(cx):
+        call_runtime(cx, calls.tell, topic, 0, words)
+
+
+def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) -> Operand:
+    """Waits for the host's reply, and gives the record that holds it. If it is cancelled, so is the host's part."""
+    record = take_block(cx, ("reply", reply_words), GRANULE + reply_words)
+    scope, span = cx.unwinding.cancel_scope, cx.span
+    call_runtime(cx, calls.ask, _topic(cx, site), record, as_words(cx, values))
+    if scope is None:
+        call_runtime(cx, calls.await_reply, record)
+        return record
+    with unwinding.shielded(cx), cx.located(span):
+        replied = cx.call(sync.Event)
+        watcher, _ = outline(
+            cx,
+            "<host>",
+            lambda: call_runtime(cx, calls.pass_on_cancellation, record, replied),
+            lambda: Unwinding(0, scope),
+        )
+        watching = Static(child_call(cx, lambda: Callee(watcher, watcher.parameters, NONE)))
+        waiting = cx.call(calls.announce_reply, Scalar(record), replied)
+        awaitable(cx, cx.call(functions.join, waiting, watching)).run()
+    return record
+
+
+def from_reply(cx: Context, kind: ValueType, record: Operand, offset: Operand) -> Value:
+    parts, start = parts_of(kind), Tuple((Scalar(record), Scalar(offset)))
+    words = iter([runtime_word(cx, calls.reply_word, start, index) for index in range(word_count(parts))])
+    return assemble(kind, (cx.from_words(part, words) for part in parts))
+
+
+def holds(kind: ValueType, *classes: type) -> bool:
+    items = kind.items if isinstance(kind, TupleType) else ()
+    return isinstance(kind, classes) or any(holds(item, *classes) for item in items)
+
+
+def _declared(cx: Context, function: HostFunction[..., Any], what: str, annotation: object) -> ValueType:
+    name, inner = function._function.__name__, inspect.unwrap(function._function)
+    if annotation is inspect.Parameter.empty:
+        cx.refuse(
+            f"{what} of the host function `{name}` has no type", "annotate it, as in `x: int` or `-> None`"
+        )
+    try:
+        kind = hints.resolve(annotation, inner, function._namespace | namespace_of(inner))
+    except hints.BadAnnotation as error:
+        cx.refuse(f"{what} of the host function `{name}`: {error}", error.remedy)
+    if holds(kind, ReferenceType):
+        cx.refuse(
+            f"{what} of the host function `{name}` is a {kind}", "for a stream of values, use ex.channel(...)"
+        )
+    return kind
+
+
+def _site_of(cx: Context, function: HostFunction[..., Any]) -> CallSite:
+    name, signature = function._function.__name__, function._signature
+    if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values()):
+        cx.refuse(
+            f"the host function `{name}` must take a fixed number of arguments", "name each, or pass a tuple"
+        )
+    kinds = [
+        _declared(cx, function, f"`{each.name}`", each.annotation) for each in signature.parameters.values()
+    ]
+    result = _declared(cx, function, "the result", signature.return_annotation)
+    if holds(result, ArrayType) or word_count(parts_of(result)) >= MOST_REPLY_WORDS:
+        cx.refuse(
+            f"the host function `{name}` can return no array, and at most {4 * (MOST_REPLY_WORDS - 1)} bytes",
+            "pass it an array to fill",
+        )
+    return CallSite(function, TupleType(tuple(kinds)), result)
+
+
+@CALLABLES.on(HostFunction)
+def _call_host(
+    cx: Context, function: HostFunction[..., Any], values: list[Value], keywords: dict[str, Value]
+) -> Value:
+    site, name = _site_of(cx, function), function._function.__name__
+    try:
+        given = function._signature.bind(*values, **keywords).arguments
+    except TypeError as error:
+        cx.refuse(f"`{name}`: {error}", "check the call")
+    arguments = [
+        coerce(cx, given[key] if key in given else from_host(cx, each.default), kind, f"`{key}` of `{name}`")
+        for (key, each), kind in zip(
+            function._signature.parameters.items(), site.parameters.items, strict=True
+        )
+    ]
+    require_addresses(arguments)
+    # This marks the arrays as written. It does not keep them alive, as they are lent only until the reply.
+    cx.add(Escape(tuple(array.high for value in arguments for array in arrays_in(value))))
+    parts = [part for value in arguments for part in operands_of(value)]
+
+    def call() -> Value:
+        record = ask(cx, site, parts, 1 + word_count(parts_of(site.result)))
+        failure = from_reply(cx, ir.Type.U32, record, ir.u32(0))
+        has_failed = cx.op(Op.NE, operands_of(failure)[0], 0)
+        unwinding.throw_if(cx, has_failed, lambda: abort(cx, failures.pop, [failure]))
+        unwinding.checkpoint(cx)
+        return from_reply(cx, site.result, record, ir.u32(1))
+
+    def prepare() -> Callee:
+        task, _ = outline(cx, "<host>", call)
+        return Callee(task, task.parameters, site.result)
+
+    return Static(child_call(cx, prepare))

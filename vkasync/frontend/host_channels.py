@@ -1,0 +1,161 @@
+"""The task that stands above a root with host channels: it makes a port for each, and runs the pumps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import operand
+from vkasync.frontend.context import CALLABLES, Context, Unit, refuse_at
+from vkasync.frontend.functions import definition_of
+from vkasync.frontend.host_calls import Site, ask, from_reply, tell
+from vkasync.frontend.primitives import _create
+from vkasync.frontend.tasks import Signature, compile_tasks, context_for, signature_of
+from vkasync.frontend.types import NONE, ReferenceType, Static, TupleType, ValueType, parts_of
+from vkasync.frontend.values import Reference, Scalar, Tuple, Value, operands_of
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Op
+from vkasync.ir.tasks import TaskCode
+from vkasync.lang import functions, sync
+from vkasync.lang.task import Task, task
+from vkasync.passes.writes import escaping, origins_of
+from vkasync.shaders.tenancy import calls
+from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS
+
+Direction = Literal["in", "out", "neither"]
+_QUESTIONS = ("take", "reserve", "watch")
+_STATEMENTS = ("taken", "put", "close", "stop_pumps", "detach")
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelSite(Site):
+    parameter: str
+    item: ValueType
+    verb: str  # a method of `service.channels.Tap`
+
+    @property
+    def awaits_reply(self) -> bool:  # type: ignore[override]
+        return self.verb in _QUESTIONS
+
+
+@dataclass(frozen=True)
+class _Link:
+    """Device code calls its attributes."""
+
+    parameter: str
+    kind: ValueType
+
+    def __getattr__(self, verb: str) -> ChannelSite:
+        if verb not in (*_QUESTIONS, *_STATEMENTS, "item"):
+            raise AttributeError(verb)
+        return ChannelSite(self.parameter, self.kind, verb)
+
+
+@CALLABLES.on(ChannelSite)
+def _use_link(cx: Context, site: ChannelSite, values: list[Value], keywords: object) -> Value:
+    if site.verb == "item":
+        record, index = (operand(cx, each) for each in values)
+        offset = cx.op(Op.ADD, cx.op(Op.MUL, index, word_count(parts_of(site.item))), 1)
+        return from_reply(cx, site.item, record, offset)
+    if site.awaits_reply:
+        return Static(
+            Awaitable(lambda: Scalar(ask(cx, site, [], MOST_REPLY_WORDS if site.verb == "take" else 1)))
+        )
+    tell(cx, site, [part for value in values for part in operands_of(value)])
+    return NONE
+
+
+@dataclass(frozen=True, eq=False)
+class _Root:
+    task: Task[..., Any]
+    constants: dict[str, object]
+    others: tuple[str, ...]  # the parameters that are neither constants nor host channels
+    channels: dict[_Link, Direction]
+
+
+@CALLABLES.on(_Root)
+def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -> Value:
+    assert isinstance(values[0], Tuple)
+    given = dict(zip(root.others, values[0].items, strict=True))
+    given |= {name: from_host(cx, value) for name, value in root.constants.items()}
+    ports: dict[_Link, Reference] = {}
+    pumps, outer = [], cx.unrolled
+    for number, (link, direction) in enumerate(root.channels.items()):
+        cx.unrolled = (*outer, number)  # gives each port its own storage
+        port = _create(cx, ReferenceType(sync.Channel, link.kind), ir.u32(0), ir.u32(0))
+        assert isinstance(port, Reference)
+        given[link.parameter] = ports[link] = port
+        chosen = {"in": [calls.pump_in], "out": [calls.pump_out, calls.close_with_host]}.get(direction, [])
+        pumps += [cx.call(pump, port, Static(link)) for pump in chosen]
+    cx.unrolled = outer
+
+    def run() -> Value:
+        declared = root.task._signature.parameters
+        by_position = [given[name] for name, each in declared.items() if each.kind is each.POSITIONAL_ONLY]
+        by_name = {
+            name: given[name] for name, each in declared.items() if each.kind is not each.POSITIONAL_ONLY
+        }
+        result = awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run()
+        for link, port in ports.items():
+            was_closed = call_runtime(cx, cx.unit.runtime.sync.ports.is_closed, port.handle)
+            tell(cx, link.stop_pumps, operands_of(was_closed))
+            cx.call(sync.Channel.close, port)
+        return result
+
+    results = awaitable(cx, cx.call(functions.join, *pumps, Static(Awaitable(run)))).run()
+    for link in ports:
+        tell(cx, link.detach, [])
+    assert isinstance(results, Tuple)
+    return results.items[-1]
+
+
+def _directions(unit: Unit, tasks: list[TaskCode], signature: Signature) -> dict[_Link, Direction]:
+    sent, received = (
+        origins_of([port for used, port in unit.port_uses if used == kind], tasks)
+        for kind in ("SEND", "RECEIVE")
+    )
+    passed_on, parameters = origins_of(escaping(tasks), tasks), iter(tasks[0].parameters)
+    found: dict[_Link, Direction] = {}
+    for name, kind in signature.parameters.items():
+        parts: list[ir.Operand] = (
+            [] if name in signature.constants else [next(parameters) for _ in parts_of(kind)]
+        )
+        if not (isinstance(kind, ReferenceType) and kind.cls is sync.Channel):
+            continue
+        if parts[0] in passed_on:
+            remedy = "pass it only as an argument"
+            refuse_at(tasks[0].span, f"the host channel `{name}` is sent, or given by a spawned task", remedy)
+        if parts[0] in sent and parts[0] in received:
+            remedy = "make one host channel for each direction"
+            refuse_at(tasks[0].span, f"tasks both send to and receive from the host channel `{name}`", remedy)
+        found[_Link(name, kind.item)] = (
+            "out" if parts[0] in sent else "in" if parts[0] in received else "neither"
+        )
+    return found
+
+
+def with_pumps(
+    unit: Unit, root: Task[..., Any], constants: dict[str, object], tasks: list[TaskCode]
+) -> tuple[list[TaskCode], Signature]:
+    """Takes the root's tasks, and gives all. The signature is the root's, less the channels."""
+    signature = signature_of(unit, root)
+    channels = _directions(unit, tasks, signature)
+    rest = {
+        name: kind
+        for name, kind in signature.parameters.items()
+        if all(name != each.parameter for each in channels)
+    }
+    others = {name: kind for name, kind in rest.items() if name not in signature.constants}
+    run_root: Any = _Root(root, constants, tuple(others), channels)
+
+    @task
+    async def host_channels(arguments: Any) -> Any:
+        return run_root(arguments)
+
+    node = definition_of(context_for(unit, host_channels), host_channels._function)
+    parameters = TupleType(tuple(others.values()))
+    unit.signatures[host_channels] = Signature(node, {"arguments": parameters}, frozenset(), signature.result)
+    return compile_tasks(unit, host_channels, {}), replace(signature, parameters=rest)

@@ -1,0 +1,127 @@
+"""What the library and the scheduler may use beyond the public language."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from vkasync.ir.nodes import Op, Type
+from vkasync.ir.tasks import Register
+from vkasync.lang.types import SCALAR_TYPES
+
+
+@dataclass(frozen=True)
+class Primitive:
+    """An `Op` as a function. Literal arguments take the type of the first typed one, or u32.
+
+    The result has type `gives`, or else that of the first argument; without arguments there is none.
+    """
+
+    op: Op
+    gives: Type | None = None
+
+    def __call__(self, *args: Any) -> Any:
+        _device_only()
+
+
+@dataclass(frozen=True)
+class Linked:
+    """Stands for a value that is chosen when a program is linked."""
+
+    name: str
+
+
+def linked(name: str) -> Any:
+    return Linked(name)
+
+
+class Registers:
+    """Subclasses annotate scalar attributes. Each is a `Register`, which device code reads and assigns."""
+
+    def __init__(self, prefix: str) -> None:
+        for name, kind in typing.get_type_hints(type(self)).items():
+            setattr(self, name, Register(f"{prefix}.{name}", SCALAR_TYPES[kind]))
+
+
+def _device_only() -> NoReturn:
+    raise TypeError("this function exists only on a device")
+
+
+def require(condition: bool, error: type[Exception], message: str) -> None:
+    """A check that `checks=False` drops. Code after it still runs, and must be defined for any input."""
+    _device_only()
+
+
+def bits_of(value: float) -> int:
+    """The width of the value's type, as a literal."""
+    _device_only()
+
+
+def is_known(value: float) -> bool:
+    """Whether the value is a constant, so that tests of it cost nothing."""
+    _device_only()
+
+
+def as_unsigned(value: float) -> int:
+    """The value's bits as the unsigned type of its width."""
+    _device_only()
+
+
+def convert(to: Callable[[Any], Any], value: float) -> Any:
+    """`Op.CONVERT`: undefined if `value` is a float that the integer type cannot hold."""
+    _device_only()
+
+
+def words_at(low: int, high: int) -> Any:
+    """The u32 array at a device address. It has no length, so its indices must be u32s and go unchecked."""
+    _device_only()
+
+
+def atomic_add_release(array: Any, index: int, value: int) -> Any:
+    """`Op.ATOMIC_ADD_RELEASE`."""
+    _device_only()
+
+
+def atomic_cas_release(array: Any, index: int, expected: int, new: int) -> Any:
+    """`Op.ATOMIC_CAS_RELEASE`."""
+    _device_only()
+
+
+select = Primitive(Op.SELECT, Type.U32)
+raw_divide = Primitive(Op.DIV)
+raw_remainder = Primitive(Op.REM)
+raw_shift_left = Primitive(Op.SHL)
+raw_shift_right = Primitive(Op.SHR)
+multiply_high = Primitive(Op.MUL_HIGH)
+may_differ = Primitive(Op.MAY_DIFFER, Type.BOOL)
+bit_count32 = Primitive(Op.BIT_COUNT)
+bit_length32 = Primitive(Op.BIT_LENGTH)
+low_word = Primitive(Op.LOW_WORD, Type.U32)
+high_word = Primitive(Op.HIGH_WORD, Type.U32)
+
+raw_floor = Primitive(Op.FLOOR)
+raw_trunc = Primitive(Op.TRUNC)
+raw_round = Primitive(Op.ROUND_EVEN)
+raw_sqrt = Primitive(Op.SQRT)
+raw_fma = Primitive(Op.FMA)
+raw_exp2 = Primitive(Op.EXP2)
+raw_log2 = Primitive(Op.LOG2)
+raw_sin = Primitive(Op.SIN)
+raw_cos = Primitive(Op.COS)
+
+release = Primitive(Op.RELEASE)
+acquire = Primitive(Op.ACQUIRE)
+sync_lanes = Primitive(Op.SYNC_LANES)
+any_lane = Primitive(Op.ANY)
+count_lanes = Primitive(Op.COUNT, Type.U32)
+rank_among = Primitive(Op.RANK, Type.U32)
+first_lane = Primitive(Op.FIRST, Type.U32)
+shuffle = Primitive(Op.SHUFFLE)
+lane_sum = Primitive(Op.LANE_SUM)
+lane_max = Primitive(Op.LANE_MAX)
+lane_index = Primitive(Op.LANE, Type.U32)
+worker_index = Primitive(Op.WORKGROUP, Type.U32)
+parameter = Primitive(Op.PARAMETER, Type.U32)
+clock = Primitive(Op.CLOCK, Type.U32)

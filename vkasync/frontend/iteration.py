@@ -1,0 +1,174 @@
+"""What `for` can go over. Everything is a count and a way to make the item at a position."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from vkasync.frontend.arrays import item_at
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import integer, misuse, operand, snapshot, truth
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.faults import check
+from vkasync.frontend.operators import binary, compare, is_negative, promote
+from vkasync.frontend.tuples import item_chosen
+from vkasync.frontend.types import ReferenceType, Static
+from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, known_number, literal
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.lang import functions, sync
+
+_MOST_UNROLLED = 4096
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """Its operands are snapshots, so the loop's body cannot change them."""
+
+    count: Operand  # u32 or u64
+    item: Callable[[Operand], Value]  # takes a position below `count`, of the same type
+    unroll: int | None = None  # if a loop over this is unrolled: how many times
+    single_use: bool = False  # Python's iterator could not be gone through twice
+    holds: Callable[[Value], Operand] | None = None  # `in`, for a range
+    most: int | None = None  # a bound of a `count` that is not constant
+    described = "an iterator"
+    remedy = "write it directly in a `for`"
+
+
+def iterate(cx: Context, value: Value) -> Iteration:
+    match value:
+        case Static(Iteration() as iteration):
+            return iteration
+        case Static(range() as bounds):
+            return iterate(
+                cx, _range(cx, *(from_host(cx, n) for n in (bounds.start, bounds.stop, bounds.step)))
+            )
+        case Static(enum.EnumMeta() as members):
+            return iterate(cx, from_host(cx, tuple(members)))
+        case Array():
+            array = snapshot(cx, value)
+            assert isinstance(array, Array)
+            count = cx.convert(array.shape[0], Type.U32)
+            return Iteration(count, lambda position: item_at(cx, array, cx.convert(position, Type.U32)))
+        case Reference() if value.type.is_set:
+            ports = Reference(value.type, tuple(map(cx.snapshot, value.parts)))
+            return Iteration(ports.parts[1], lambda at: member_of(cx, ports, cx.convert(at, Type.U32)))
+        case Reference() if value.type.cls is sync.Channel:
+            cx.refuse("a plain `for` cannot go over a channel", "write `async for`")
+        case Tuple():
+            items = tuple(snapshot(cx, item) for item in value.items)
+            return Iteration(
+                ir.u32(len(items)),
+                lambda position: item_chosen(cx, items, cx.convert(position, Type.U32)),
+                len(items),
+            )
+    cx.refuse(*misuse(value, "a range, an array or a tuple"))
+
+
+def member_of(cx: Context, members: Reference, position: Operand) -> Value:
+    """One event, lock or channel of a set."""
+    first, _, spacing = members.parts
+    kind = ReferenceType(sync.SETS[members.type.cls], members.type.item)
+    return Reference(kind, (cx.op(Op.ADD, first, cx.op(Op.MUL, position, spacing)),))
+
+
+def _bounds(cx: Context, given: tuple[Value, ...]) -> list[Value]:
+    if not 1 <= len(given) <= 3:
+        cx.refuse(
+            f"a range takes one to three arguments, not {len(given)}", "give start, stop and step at most"
+        )
+    bounds: list[Value] = [integer(cx, bound) for bound in given]
+    return [literal(0), bounds[0], literal(1)] if len(given) == 1 else [*bounds, literal(1)][:3]
+
+
+@FUNCTIONS.on(range)
+def _range(cx: Context, *given: Value) -> Value:
+    first, last, by = _bounds(cx, given)
+    known_step = known_number(by)
+    check(cx, truth(cx, by), ValueError, "range() arg 3 must not be zero")
+    # A literal step takes no part in the type, so that unsigned ranges can count down.
+    backwards = is_negative(cx, by)
+    promoted = promote(cx, first, last, literal(abs(known_step)) if known_step is not None else by)
+    start, stop, step = (cx.snapshot(each.operand) for each in promoted)
+    if known_step is not None and known_step < 0:
+        step = cx.op(Op.NEG, step)
+    unsigned = Type.U64 if start.type.bits == 64 else Type.U32
+    low, high = cx.select(backwards, stop, start), cx.select(backwards, start, stop)
+    stride = cx.op(Op.MAX, cx.convert(cx.select(backwards, cx.op(Op.NEG, step), step), unsigned), 1)
+    count = cx.convert(cx.op(Op.SUB, high, low), unsigned)
+    if stride != Const(unsigned, 1):
+        count = cx.op(Op.ADD, cx.op(Op.DIV, cx.op(Op.SUB, count, 1), stride), 1)
+    count = cx.select(cx.op(Op.LT, low, high), count, ir.zero(unsigned))
+
+    def item(position: Operand) -> Value:
+        return Scalar(cx.op(Op.ADD, start, cx.op(Op.MUL, cx.convert(position, start.type), step)))
+
+    def holds(value: Value) -> Operand:
+        wanted = integer(cx, value)
+        after, before = (
+            compare(cx, ast.Lt, *pair) for pair in ((Scalar(low), wanted), (wanted, Scalar(high)))
+        )
+        at_start = cx.op(Op.AND, compare(cx, ast.Eq, wanted, Scalar(start)), cx.op(Op.LT, low, high))
+        offset = cx.op(Op.SUB, operand(cx, wanted, start.type), start)
+        distance = cx.convert(cx.select(backwards, cx.op(Op.NEG, offset), offset), unsigned)
+        on_a_step = cx.op(Op.EQ, cx.op(Op.REM, distance, stride), 0)
+        return cx.op(Op.OR, at_start, cx.op(Op.AND, cx.op(Op.AND, after, before), on_a_step))
+
+    return Static(Iteration(cx.snapshot(count), item, holds=holds))
+
+
+@FUNCTIONS.on(functions.static_range)
+def _static_range(cx: Context, *given: Value) -> Value:
+    bounds = [known_number(bound) for bound in _bounds(cx, given)]
+    if None in bounds or bounds[2] == 0:
+        cx.refuse("va.static_range needs constant bounds, and a step other than 0", "use range(...) instead")
+    numbers = range(*(int(bound or 0) for bound in bounds))
+    if numbers[_MOST_UNROLLED:]:
+        cx.refuse(f"va.static_range unrolls at most {_MOST_UNROLLED} rounds", "use range(...) instead")
+    return Static(iterate(cx, Tuple(tuple(map(literal, numbers)))))
+
+
+@FUNCTIONS.on(enumerate)
+def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
+    inner, first = iterate(cx, iterable), snapshot(cx, integer(cx, start or literal(0)))
+
+    def item(position: Operand) -> Value:
+        index: Value = Scalar(cx.convert(position, Type.I64 if inner.count.type.bits == 64 else Type.I32))
+        if isinstance(position, Const):
+            index = literal(position.value)
+        return Tuple((binary(cx, ast.Add, first, index), inner.item(position)))
+
+    return Static(Iteration(inner.count, item, inner.unroll, single_use=True))
+
+
+@FUNCTIONS.on(zip)
+def _zip(cx: Context, *iterables: Value, strict: Value | None = None) -> Value:
+    inners = [iterate(cx, iterable) for iterable in iterables]
+    kind = Type.U64 if any(inner.count.type is Type.U64 for inner in inners) else Type.U32
+    counts = [cx.convert(inner.count, kind) for inner in inners] or [ir.zero(kind)]
+    with cx.when(truth(cx, strict or boolean(False))):
+        for count in counts[1:]:
+            message = "zip() was given lengths {} and {}"
+            check(cx, cx.op(Op.EQ, count, counts[0]), ValueError, message, counts[0], count, always=True)
+
+    def item(position: Operand) -> Value:
+        return Tuple(tuple(inner.item(cx.convert(position, inner.count.type)) for inner in inners))
+
+    unroll = min((inner.unroll for inner in inners if inner.unroll is not None), default=None)
+    count = functools.reduce(lambda a, b: cx.op(Op.MIN, a, b), counts)
+    return Static(Iteration(count, item, unroll, single_use=True))
+
+
+@FUNCTIONS.on(reversed)
+def _reversed(cx: Context, sequence: Value) -> Value:
+    inner = iterate(cx, sequence)
+    if inner.single_use:
+        cx.refuse("only a range, an array or a tuple can be reversed", "reverse the arguments instead")
+
+    def item(position: Operand) -> Value:
+        return inner.item(cx.op(Op.SUB, cx.op(Op.SUB, inner.count, 1), position))
+
+    return Static(Iteration(inner.count, item, inner.unroll, single_use=True))

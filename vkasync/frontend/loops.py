@@ -1,0 +1,146 @@
+"""`while`, `for`, `break` and `continue`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+
+from vkasync.frontend import variables
+from vkasync.frontend.branches import choose
+from vkasync.frontend.conditions import go_on_if
+from vkasync.frontend.context import STATEMENTS, Context, Unreachable
+from vkasync.frontend.expressions import evaluate_all
+from vkasync.frontend.iteration import Iteration, iterate
+from vkasync.frontend.scope import Flow, LoopLabels, bound_names
+from vkasync.frontend.targets import assign_to
+from vkasync.frontend.task_bodies import in_subgroup_task
+from vkasync.frontend.unwinding import checkpoint, checkpoint_after_round, run_cleanups
+from vkasync.frontend.values import Tuple
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Block, Const, Op, Operand, Var
+from vkasync.ir.tasks import RESUMED, Await
+from vkasync.passes import fuel
+
+
+class LoopBuilder:
+    """Builds `Block(whole, Block(rounds, ...), else body)`: running out leaves `rounds`, `break` leaves `whole`."""
+
+    def __init__(self, cx: Context, node: ast.For | ast.AsyncFor | ast.While) -> None:
+        self.cx, self.node = cx, node
+        self.whole, self.rounds = Block(), Block()
+        self.breaks: list[Flow] = []
+        self.run_outs: list[Flow] = []
+        self.whole.body.append(self.rounds)
+        cx.add(self.whole)
+
+    def go_on_if(self, test: Operand) -> None:
+        choose(self.cx, test, lambda: None, self.run_out)
+
+    def run_out(self) -> None:
+        self.cx.add(ir.Exit(self.rounds))
+        self.run_outs.append(self.cx.scope.reached)
+        raise Unreachable
+
+    def one_round(self, *steps: Callable[[], object]) -> None:
+        cx, scope = self.cx, self.cx.scope
+        for step in steps:
+            cx.attempt(step)
+        labels = LoopLabels(self.whole, Block(), len(cx.unwinding.regions), self.breaks)
+        scope.loops.append(labels)
+        with cx.into(labels.next.body):
+            cx.execute(self.node.body)
+        scope.loops.pop()
+        cx.out += [labels.next] if labels.continues else labels.next.body
+        scope.flow = variables.merge(scope, [scope.flow, *labels.continues])
+
+    def repeat(self, trips: int | None, *steps: Callable[[], object], most: int | None = None) -> None:
+        cx, node = self.cx, self.node
+        header = node.test if isinstance(node, ast.While) else node.target
+        loop = ir.Loop([], cx.span, most if trips is None else trips)
+        self.rounds.body.append(loop)
+        head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
+        with cx.into(loop.body):
+            self.one_round(*steps)
+            cx.attempt(lambda: self._checkpoint(loop))
+        if cx.scope.flow is not None:
+            variables.close_loop(cx, head, created)
+            if trips:  # it runs out only after a round, so what a round assigns is assigned
+                self.run_outs = [cx.scope.flow | flow for flow in self.run_outs]
+        cx.scope.flow = None
+
+    def _checkpoint(self, loop: ir.Loop) -> None:
+        cx = self.cx
+        if not in_subgroup_task(cx) or any(isinstance(each, Await) for each in ir.walk(loop.body)):
+            checkpoint_after_round(cx, self.node, loop)
+        elif cx.unwinding.cancel_scope is not None and not cx.unwinding.regions and fuel.is_preemptible(loop):
+            choose(cx, RESUMED, lambda: checkpoint(cx), lambda: None)  # see `uniformity.is_interruption`
+
+    def finish(self) -> None:
+        cx, scope = self.cx, self.cx.scope
+        scope.flow = variables.merge(scope, [scope.flow, *self.run_outs])
+        with cx.into(self.whole.body):
+            cx.execute(self.node.orelse)
+        scope.flow = variables.merge(scope, [scope.flow, *self.breaks])
+
+
+@STATEMENTS.on(ast.While)
+def _while(cx: Context, node: ast.While) -> None:
+    loop = LoopBuilder(cx, node)
+    loop.repeat(None, lambda: go_on_if(cx, node.test, loop.run_out))
+    loop.finish()
+
+
+def iterable_at(cx: Context, node: ast.expr) -> Iteration:
+    with cx.at(node):
+        return iterate(
+            cx, Tuple(tuple(evaluate_all(cx, node.elts))) if isinstance(node, ast.List) else cx.evaluate(node)
+        )
+
+
+@STATEMENTS.on(ast.For)
+def _for(cx: Context, node: ast.For) -> None:
+    items = iterable_at(cx, node.iter)
+    if items.unroll is not None:
+        _unroll(cx, node, items)
+        return
+    position = Var("position", items.count.type)
+    cx.assign(position, ir.zero(position.type))
+
+    def advance() -> None:
+        assign_to(cx, node.target, items.item(cx.snapshot(position)))
+        cx.assign(position, cx.op(Op.ADD, position, 1))
+
+    loop = LoopBuilder(cx, node)
+    trips = int(items.count.value) if isinstance(items.count, Const) else None
+    loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance, most=items.most)
+    loop.finish()
+
+
+def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
+    def advance(position: Const) -> None:
+        assign_to(cx, node.target, items.item(position), variables.bind_steady)
+
+    loop, outer = LoopBuilder(cx, node), cx.unrolled
+    try:
+        with cx.into(loop.rounds.body):
+            for index in range(items.unroll or 0):
+                cx.unrolled, position = (*outer, index), Const(items.count.type, index)
+                more = functools.partial(loop.go_on_if, cx.op(Op.LT, position, items.count))
+                loop.one_round(more, functools.partial(advance, position))
+    finally:
+        cx.unrolled = outer
+    loop.finish()
+
+
+@STATEMENTS.on(ast.Break, ast.Continue)
+def _jump(cx: Context, node: ast.Break | ast.Continue) -> None:
+    labels = cx.scope.loops[-1]
+    run_cleanups(cx, labels.regions)
+    if cx.scope.flow is not None:
+        block, flows = (
+            (labels.exit, labels.breaks) if isinstance(node, ast.Break) else (labels.next, labels.continues)
+        )
+        cx.add(ir.Exit(block))
+        flows.append(cx.scope.flow)
+        cx.scope.flow = None

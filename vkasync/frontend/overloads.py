@@ -1,0 +1,58 @@
+"""Operators that a NamedTuple or an Enum defines for itself."""
+
+from __future__ import annotations
+
+import ast
+from types import FunctionType
+
+from vkasync.frontend.captures import capture_attribute
+from vkasync.frontend.context import Context
+from vkasync.frontend.values import Member, Tuple, Value
+
+ARITHMETIC: dict[type[ast.operator], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+}
+#: Each operator's method, and the one that Python tries on the right operand.
+_METHODS: dict[object, tuple[str, ...]] = {
+    **{kind: (name, f"r{name}") for kind, name in ARITHMETIC.items()},
+    ast.Eq: ("eq", "eq"),
+    ast.NotEq: ("ne", "ne"),
+    ast.Lt: ("lt", "gt"),
+    ast.LtE: ("le", "ge"),
+    ast.Gt: ("gt", "lt"),
+    ast.GtE: ("ge", "le"),
+    ast.USub: ("neg",),
+    ast.UAdd: ("pos",),
+    ast.Invert: ("invert",),
+    abs: ("abs",),
+}
+
+
+def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
+    if not isinstance(value, Tuple | Member) or value.cls is None or kind not in _METHODS:
+        return None
+    found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
+    return found if isinstance(found, FunctionType) and found.__module__ != "enum" else None
+
+
+def binary(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value | None:
+    """What the operands' own method gives, if they have one."""
+    if method := method_for(cx, kind, left):
+        return cx.call(method, left, right)
+    if isinstance(left, Tuple) and issubclass(kind, ast.cmpop) and left.cls and isinstance(right, Tuple):
+        return None  # the tuple's comparison answers before the right operand is asked
+    if method := method_for(cx, kind, right, side=1):
+        return cx.call(method, right, left)
+    return None

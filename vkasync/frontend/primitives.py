@@ -1,0 +1,232 @@
+"""Channels, locks, semaphores, events and barriers, and sets of them."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from vkasync.frontend import task_bodies
+from vkasync.frontend.arrays import index_operand
+from vkasync.frontend.awaits import Case, call_runtime, runtime_word
+from vkasync.frontend.coerce import coerce, misuse
+from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
+from vkasync.frontend.faults import check
+from vkasync.frontend.tuples import annotated_type
+from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of
+from vkasync.frontend.values import Reference, Value, boolean, literal, operands_of
+from vkasync.frontend.waits import as_words, blocking, from_words
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.ir.tasks import Escape
+from vkasync.lang import sync as _sync
+from vkasync.lang.errors import OutOfFrames
+
+_MOST_WORDS = 1 << 28
+_UNBOUNDED = (1 << 31) - 1
+
+
+def _amount(cx: Context, value: Value, what: str, least: int = 0) -> Operand:
+    given = index_operand(cx, value)
+    ok = cx.op(Op.AND, cx.op(Op.NOT, cx.op(Op.LT, given, least)), cx.op(Op.LE, given, _UNBOUNDED))
+    check(cx, ok, ValueError, f"{what} must be from {least} to {_UNBOUNDED}, not {{}}", given, always=True)
+    return cx.convert(given, Type.U32)
+
+
+def _product(cx: Context, a: Operand, b: Operand, most: int) -> Operand:
+    product = cx.op(Op.MUL, a, b)
+    ok = cx.op(Op.AND, cx.op(Op.EQ, cx.op(Op.MUL_HIGH, a, b), 0), cx.op(Op.LE, product, most))
+    message = f"a channel or a set cannot take more than {4 * _MOST_WORDS} bytes, whatever the memory setting"
+    check(cx, ok, OutOfFrames, message, always=True)
+    return product
+
+
+def own_reference(
+    cx: Context, kind: ReferenceType, create: Callable[[Owned], Operand], free: Callable[[Owned], object]
+) -> tuple[Operand, Owned]:
+    """Makes an object that is freed when the task ends or comes here again; see `passes.lifetimes`."""
+    block = task_bodies.owned(cx, (cx.span, cx.unrolled, kind), free)
+    reference = task_bodies.renew(cx, block, kind.cls.__name__)
+    task_bodies.release(cx, block)
+    cx.assign(block.handle, create(block))
+    cx.assign(reference, block.handle)
+    return reference, block
+
+
+def _create(
+    cx: Context, kind: ReferenceType, capacity: Operand, count: Operand, members: Operand | None = None
+) -> Value:
+    """A port, or a set with that many `members`."""
+    sync, item_words = cx.unit.runtime.sync, ir.u32(word_count(parts_of(kind.item)))
+    granules = runtime_word(
+        cx, sync.layout.port_granules, _product(cx, capacity, item_words, _MOST_WORDS - 64)
+    )
+    total = (
+        granules if members is None else _product(cx, members, granules, _MOST_WORDS // sync.layout.GRANULE)
+    )
+    cx.unit.note_block(int(total.value) * sync.layout.GRANULE if isinstance(total, Const) else None)
+    signals = kind.cls in (_sync.Event, _sync.Events)
+    if signals:
+        cx.unit.note_block(sync.ports.BRANCH_WORDS)
+
+    def create(block: Owned) -> Operand:
+        if members is None:
+            return runtime_word(cx, sync.ports.create, granules, capacity, count, item_words)
+        if signals:
+            cx.assign(block.count, members)
+        return runtime_word(cx, sync.ports.create_many, members, granules, capacity, count, item_words)
+
+    def free(block: Owned) -> None:
+        if signals:
+            call_runtime(cx, sync.ports.free_signals, block.handle, 1 if members is None else block.count)
+        else:
+            call_runtime(cx, sync.ports.free_block, block.handle)
+
+    first, _ = own_reference(cx, kind, create, free)
+    return Reference(kind, (first,) if members is None else (first, cx.snapshot(members), granules))
+
+
+def _item_type(cx: Context, value: Value) -> ValueType:
+    if not isinstance(value, Static):
+        cx.refuse(*misuse(value, "a type"))
+    return annotated_type(cx, value.obj)
+
+
+@CALLABLES.on(type(_sync.Channel[int]))
+def _call_alias(cx: Context, alias: Any, values: list[Value], keywords: dict[str, Value]) -> Value:
+    if typing.get_origin(alias) is not _sync.Channel:
+        cx.refuse(f"a task cannot call {alias}", "use it only as an annotation")
+    return cx.call(_channel, Static(typing.get_args(alias)[0]), *values, keywords=keywords)
+
+
+def _channel(cx: Context, item: Value, /, capacity: Value | None = None) -> Value:
+    kind = ReferenceType(_sync.Channel, _item_type(cx, item))
+    return _create(cx, kind, _amount(cx, capacity or literal(0), "a channel's capacity"), ir.u32(0))
+
+
+_channel.__name__ = "Channel"  # for errors in its arguments
+FUNCTIONS[_channel] = _channel
+
+
+@FUNCTIONS.on(_sync.Channel)
+def _untyped_channel(cx: Context, *values: Value, **keywords: Value) -> Value:
+    cx.refuse("a channel needs the type of its items", "write va.Channel[int](capacity)")
+
+
+@FUNCTIONS.on(_sync.channels)
+def _channels(cx: Context, item: Value, n: Value, capacity: Value | None = None) -> Value:
+    kind, members = (
+        ReferenceType(_sync.Channels, _item_type(cx, item)),
+        _amount(cx, n, "the number of channels"),
+    )
+    return _create(cx, kind, _amount(cx, capacity or literal(0), "a channel's capacity"), ir.u32(0), members)
+
+
+@FUNCTIONS.on(_sync.Lock)
+def _lock(cx: Context) -> Value:
+    return _create(cx, ReferenceType(_sync.Lock), ir.u32(1), ir.u32(1))
+
+
+@FUNCTIONS.on(_sync.locks)
+def _locks(cx: Context, n: Value) -> Value:
+    return _create(
+        cx, ReferenceType(_sync.Locks), ir.u32(1), ir.u32(1), _amount(cx, n, "the number of locks")
+    )
+
+
+@FUNCTIONS.on(_sync.Semaphore)
+def _semaphore(cx: Context, value: Value | None = None) -> Value:
+    count = _amount(cx, value or literal(1), "a semaphore's value")
+    return _create(cx, ReferenceType(_sync.Semaphore), ir.u32(_UNBOUNDED), count)
+
+
+@FUNCTIONS.on(_sync.Event)
+def _event(cx: Context) -> Value:
+    return _create(cx, ReferenceType(_sync.Event), ir.u32(0), ir.u32(0))
+
+
+@FUNCTIONS.on(_sync.events)
+def _events(cx: Context, n: Value) -> Value:
+    return _create(
+        cx, ReferenceType(_sync.Events), ir.u32(0), ir.u32(0), _amount(cx, n, "the number of events")
+    )
+
+
+@FUNCTIONS.on(_sync.Barrier)
+def _barrier(cx: Context, parties: Value) -> Value:
+    return _create(
+        cx, ReferenceType(_sync.Barrier), _amount(cx, parties, "a barrier's parties", 1), ir.u32(0)
+    )
+
+
+def _reader(cx: Context, kind: ValueType) -> Callable[[Operand], Value]:
+    return functools.partial(from_words, cx, kind, cx.unit.runtime.sync.waiting.item_word)
+
+
+@FUNCTIONS.on(_sync.Channel.send)
+def _send(cx: Context, channel: Reference, item: Value) -> Value:
+    item = coerce(cx, item, channel.type.item, "an item of this channel")
+    task_bodies.require_addresses([item])
+    cx.add(Escape(tuple(operands_of(item))))
+    words = as_words(cx, operands_of(item))
+    return blocking(cx, Case("SEND", channel.handle, "room in a channel", item=words, may_close=True))
+
+
+def receive_case(cx: Context, channel: Reference) -> Case:
+    item = channel.type.item
+    return Case("RECEIVE", channel.handle, "an item from a channel", item, _reader(cx, item), may_close=True)
+
+
+@FUNCTIONS.on(_sync.Channel.recv)
+def _receive(cx: Context, channel: Reference) -> Value:
+    return blocking(cx, receive_case(cx, channel))
+
+
+@FUNCTIONS.on(_sync.Channel.close, _sync.Event.set)
+def _close(cx: Context, port: Reference) -> Value:
+    return call_runtime(
+        cx, cx.unit.runtime.sync.ports.close, port.handle, boolean(port.type.cls is _sync.Event)
+    )
+
+
+@FUNCTIONS.on(_sync.Semaphore.acquire)
+def _acquire(cx: Context, lock: Reference) -> Value:
+    return blocking(cx, Case("RECEIVE", lock.handle, f"a {lock.type.cls.__name__.lower()}"), boolean(True))
+
+
+@FUNCTIONS.on(_sync.Semaphore.release)
+def _release(cx: Context, lock: Reference) -> Value:
+    accepted = runtime_word(cx, cx.unit.runtime.sync.waiting.give_back, lock.handle)
+    message = (
+        "the lock is not acquired" if lock.type.cls is _sync.Lock else "the semaphore's value overflowed"
+    )
+    check(cx, accepted, RuntimeError, message, always=True)
+    return NONE
+
+
+@FUNCTIONS.on(_sync.Semaphore.locked)
+def _locked(cx: Context, lock: Reference) -> Value:
+    return call_runtime(cx, cx.unit.runtime.sync.waiting.is_empty, lock.handle)
+
+
+@FUNCTIONS.on(_sync.Event.wait)
+def _wait_for_event(cx: Context, event: Reference) -> Value:
+    return blocking(cx, Case("WATCH", event.handle, "an event"), boolean(True))
+
+
+@FUNCTIONS.on(_sync.Event.clear)
+def _clear(cx: Context, event: Reference) -> Value:
+    return call_runtime(cx, cx.unit.runtime.sync.ports.reopen, event.handle)
+
+
+@FUNCTIONS.on(_sync.Event.is_set)
+def _is_set(cx: Context, event: Reference) -> Value:
+    return call_runtime(cx, cx.unit.runtime.sync.ports.is_set, event.handle)
+
+
+@FUNCTIONS.on(_sync.Barrier.wait)
+def _wait_at_barrier(cx: Context, barrier: Reference) -> Value:
+    case = Case("ARRIVE", barrier.handle, "a barrier's other parties", Type.I32, _reader(cx, Type.I32))
+    return blocking(cx, case, selectable=False)

@@ -1,0 +1,139 @@
+"""The variables of one function while it is being compiled.
+
+Invariants:
+- `flow` holds the names that are certainly assigned at the present point. It is None in unreachable code.
+- A stored name has variables (its slot), which hold its value at run time. Its entry in `flow` refers to
+  those, or to constants where they are known.
+- A name that is not stored is an alias of constants, or of operands that cannot change while it is bound.
+- A name has one type for the whole function. Types only widen; when one does, the function is compiled again.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from vkasync.frontend.types import ValueType
+from vkasync.frontend.values import Value
+from vkasync.ir.nodes import Block, Span, Stmt, Var
+from vkasync.lang.source import FunctionNode
+
+
+class Binding(NamedTuple):
+    value: Value
+    stored: bool
+
+
+Flow = dict[str, Binding]
+
+
+@dataclass
+class Inference:
+    """What earlier passes over a function have learnt."""
+
+    types: dict[str, ValueType] = field(default_factory=dict)
+    stored: set[str] = field(default_factory=set)  # read where different aliases meet, so never aliases
+    anchored: set[str] = field(default_factory=set)  # held only literals at first, and then got a type
+    retried: set[str] = field(default_factory=set)  # have had their types forgotten once
+    final: bool = False  # names that held only literals now have their default types
+
+
+class Names(NamedTuple):
+    bindings: Counter[str]  # how many places bind each name
+    walrus: frozenset[str]
+    has_closures: bool
+
+
+class Arm(NamedTuple):
+    """One of several paths that meet. More statements can still be appended to `body`."""
+
+    body: list[Stmt]
+    value: Value
+    flow: Flow
+
+
+@dataclass
+class LoopLabels:
+    exit: Block
+    next: Block
+    regions: int  # how many are open around the loop
+    breaks: list[Flow] = field(default_factory=list)
+    continues: list[Flow] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Scope:
+    function: FunctionType  # supplies globals and closure values
+    node: ast.AST
+    name: str
+    caller: Span | None
+    inference: Inference
+    names: Names
+    namespace: dict[str, Any] = field(default_factory=dict)  # more names for annotations
+    parent: Scope | None = None  # the enclosing function, for a lambda, nested def or generator
+    flow: Flow | None = field(default_factory=dict)
+    slots: dict[str, list[Var]] = field(default_factory=dict)
+    declared: set[str] = field(default_factory=set)
+    loops: list[LoopLabels] = field(default_factory=list)
+    returns: list[Arm] = field(default_factory=list)
+    exit: Block = field(default_factory=Block)  # around an inlined body
+    result: ValueType | None = None  # as annotated
+    is_task: bool = False
+    finished: bool = False  # it has been compiled, and only closures still refer to it
+    widened: bool = False
+    provisional: bool = False
+
+    @property
+    def reached(self) -> Flow:
+        assert self.flow is not None
+        return self.flow
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and their descendants, without the insides of nested functions or comprehension targets."""
+    pending = list(nodes)
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, FunctionNode):
+            pending += ast.iter_child_nodes(node)
+
+
+def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    for node in own_nodes(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs) and node.name:
+            yield node.name
+
+
+def parameters_of(node: FunctionNode) -> list[ast.arg]:
+    arguments = node.args
+    every = [
+        *arguments.posonlyargs,
+        *arguments.args,
+        arguments.vararg,
+        *arguments.kwonlyargs,
+        arguments.kwarg,
+    ]
+    return [argument for argument in every if argument is not None]
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp) -> Names:
+    if isinstance(node, ast.GeneratorExp | ast.ListComp):
+        body: list[ast.AST] = [node, *(clause.target for clause in node.generators)]
+        bindings = Counter(bound_names(body))
+    else:
+        body = [node.body] if isinstance(node, ast.Lambda) else list(node.body)
+        bindings = Counter([*bound_names(body), *(parameter.arg for parameter in parameters_of(node))])
+    inner = list(own_nodes(body))
+    walrus = frozenset(each.target.id for each in inner if isinstance(each, ast.NamedExpr))
+    return Names(bindings, walrus, any(isinstance(each, FunctionNode) for each in inner))

@@ -1,0 +1,136 @@
+"""Statements other than loops and `match`."""
+
+from __future__ import annotations
+
+import ast
+import functools
+
+from vkasync.frontend import variables
+from vkasync.frontend.awaits import Awaitable
+from vkasync.frontend.branches import choose
+from vkasync.frontend.coerce import coerce, snapshot
+from vkasync.frontend.conditions import branch, condition
+from vkasync.frontend.context import STATEMENTS, Context
+from vkasync.frontend.expressions import Method
+from vkasync.frontend.faults import abort, fail
+from vkasync.frontend.operators import binary
+from vkasync.frontend.scope import Arm
+from vkasync.frontend.targets import assign_to, element_place
+from vkasync.frontend.task_bodies import end_task
+from vkasync.frontend.tuples import annotated_type
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.unwinding import run_cleanups
+from vkasync.frontend.values import Value, leaves
+from vkasync.ir import nodes as ir
+
+_SHARED_STATE = "pass in an array and write to it, or return the new value"
+_REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Global: ("globals are constants in a task", _SHARED_STATE),
+    ast.Nonlocal: ("closure values are constants in a task", _SHARED_STATE),
+    ast.Import: ("a task cannot import", "import at the top of the module"),
+    ast.ImportFrom: ("a task cannot import", "import at the top of the module"),
+    ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
+    ast.AsyncFunctionDef: ("a task cannot define a task", "define it outside, and pass it what it needs"),
+    ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
+    ast.TryStar: (
+        "`except*` is not supported",
+        "use `except`; an error in a spawned task ends the whole run",
+    ),
+    ast.With: ("`with` is not supported", "use `async with` for a lock or a group, or `try` and `finally`"),
+}
+
+
+@STATEMENTS.on(ast.AST)
+def _unsupported(cx: Context, node: ast.stmt) -> None:
+    cx.refuse(*_REFUSALS.get(type(node), ("this statement is not supported", "do this outside the task")))
+
+
+@STATEMENTS.on(ast.Pass)
+def _pass(cx: Context, node: ast.Pass) -> None:
+    pass
+
+
+@STATEMENTS.on(ast.Expr)
+def _expression(cx: Context, node: ast.Expr) -> None:
+    cx.unused = cx.span_of(node.value)
+    for leaf in leaves(cx.evaluate(node.value)):
+        if isinstance(leaf, Static) and isinstance(leaf.obj, Awaitable):
+            cx.refuse("this call never runs", leaf.obj.remedy)
+        if isinstance(leaf, Static) and isinstance(leaf.obj, Method):
+            cx.refuse("this method is never called", "put () after it")
+
+
+@STATEMENTS.on(ast.Assign)
+def _assign(cx: Context, node: ast.Assign) -> None:
+    value = cx.evaluate(node.value)
+    if len(node.targets) > 1 or isinstance(node.targets[0], ast.Tuple | ast.List):
+        value = snapshot(cx, value)
+    for target in node.targets:
+        assign_to(cx, target, value)
+
+
+@STATEMENTS.on(ast.AnnAssign)
+def _annotated(cx: Context, node: ast.AnnAssign) -> None:
+    if isinstance(node.target, ast.Name):
+        with cx.at(node.annotation):
+            variables.declare(cx, node.target.id, annotated_type(cx, ast.unparse(node.annotation)))
+    if node.value is not None:
+        assign_to(cx, node.target, cx.evaluate(node.value))
+
+
+@STATEMENTS.on(ast.AugAssign)
+def _augmented(cx: Context, node: ast.AugAssign) -> None:
+    target = node.target
+    if place := element_place(cx, target):
+        place.store(cx, binary(cx, type(node.op), place.load(cx), cx.evaluate(node.value)))
+    else:
+        assign_to(cx, target, binary(cx, type(node.op), cx.evaluate(target), cx.evaluate(node.value)))
+
+
+@STATEMENTS.on(ast.If)
+def _if(cx: Context, node: ast.If) -> None:
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        chain.append(rest[0])
+    branch(
+        cx,
+        [(each.test, functools.partial(cx.execute, each.body)) for each in chain],
+        lambda: cx.execute(rest),
+    )
+
+
+@STATEMENTS.on(ast.Assert)
+def _assert(cx: Context, node: ast.Assert) -> None:
+    ok = condition(cx, node.test)
+
+    def report() -> None:
+        message = [cx.evaluate(node.msg)] if node.msg else []
+        (abort if isinstance(ok, ir.Const) else fail)(cx, AssertionError, message)
+
+    choose(cx, ok, lambda: None, report)
+
+
+@STATEMENTS.on(ast.Return)
+def _return(cx: Context, node: ast.Return) -> None:
+    leave(cx, cx.evaluate(node.value) if node.value else NONE)
+
+
+def leave(cx: Context, value: Value) -> None:
+    """Returns from the present function or task."""
+    scope = cx.scope
+    if scope.result is not None:
+        value = coerce(cx, value, scope.result, f"the result of `{scope.name}`")
+    own = [index for index, region in enumerate(cx.unwinding.regions) if region.scope is scope]
+    if own:
+        value = snapshot(cx, value)
+        run_cleanups(cx, own[0])
+    if scope.flow is None:
+        return
+    if scope.is_task:
+        end_task(cx, value)
+    else:
+        end = ir.Block()  # keeps a place for the assignments that join this value with the others
+        cx.add(end)
+        cx.add(ir.Exit(scope.exit))
+        scope.returns.append(Arm(end.body, value, scope.flow))
+    scope.flow = None

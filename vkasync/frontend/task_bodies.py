@@ -1,0 +1,162 @@
+"""How a task's body begins and ends: its status, and the heap storage that it owns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NoReturn, TypeVar, cast
+
+from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding, refuse_at
+from vkasync.frontend.values import Site, Value, arrays_in, operands_of
+from vkasync.ir import nodes as ir
+from vkasync.ir.fold import same
+from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
+from vkasync.ir.tasks import Fail, Renew, Return
+
+_Result = TypeVar("_Result")
+
+
+class _SubgroupLocals(LocalArrays):
+    """Those of a subgroup task. The tasks that it makes for generators and spawns are lane tasks."""
+
+
+def in_subgroup_task(cx: Context) -> bool:
+    return isinstance(cx.locals, _SubgroupLocals)
+
+
+def require_subgroup(cx: Context) -> None:
+    if not in_subgroup_task(cx):
+        refuse_outside_subgroup(cx.span)
+
+
+def refuse_outside_subgroup(span: Span) -> NoReturn:
+    refuse_at(
+        span,
+        "this needs all the lanes of a subgroup, but a single lane runs this code",
+        'mark the task with @va.task(scope="subgroup"); in a generator, use a value computed before it',
+    )
+
+
+def width_of(cx: Context) -> int:
+    return cast(int, cx.unit.links["width"])
+
+
+def require_addresses(values: list[Value]) -> None:
+    """Another task is about to see these values."""
+    for value in values:
+        for array in arrays_in(value):
+            if array.buffer is not None:
+                raise NeedsAddress(array.sites)
+
+
+def end_task(cx: Context, result: Value) -> None:
+    own = set(cx.locals.created)
+    if any(array.sites & own for array in arrays_in(result)):
+        cx.refuse(
+            "a task cannot return a va.local array, which ends with it",
+            "create the array in the caller and pass it in, or return a tuple",
+        )
+    require_addresses([result])
+    status = [ir.u32(0)] if cx.unwinding.inherited else []
+    cx.add(Return((*status, *operands_of(result))))
+
+
+def owned(cx: Context, key: Hashable, release: Callable[[Owned], object]) -> Owned:
+    """The task's storage of that key. Its handle is 0 until it is taken."""
+    return cx.locals.owned.setdefault(key, Owned(release))
+
+
+def renew(cx: Context, block: Owned, name: str) -> Var:
+    """Gives the variable that the caller must put the new reference in."""
+    reference = Var(name, Type.U32)
+    cx.add(Renew(block.storage, reference))
+    for group in cx.locals.open_groups:
+        group.inside.add(block.storage)
+    return reference
+
+
+def is_held(cx: Context, block: Owned) -> Operand:
+    return cx.op(Op.AND, cx.op(Op.NE, block.handle, 0), cx.op(Op.NOT, block.storage.kept))
+
+
+def release(cx: Context, block: Owned) -> None:
+    with cx.when(is_held(cx, block)):
+        block.release(block)
+
+
+def build_task_body(
+    cx: Context,
+    build: Callable[[], _Result],
+    unwinding: Callable[[], Unwinding] | None = None,
+    *,
+    subgroup: bool = False,
+) -> tuple[list[Stmt], _Result]:
+    """Compiles a task's body, again whenever one of its local arrays turns out to need an address.
+
+    By default it can be cancelled, and raise, as code at the present point can.
+    """
+    outer, around, flow, in_heap = cx.locals, cx.unwinding, cx.scope.flow, set[Site]()
+    try:
+        while True:
+            cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap)
+            cx.unwinding = (unwinding or around.for_callee)()
+            cx.scope.flow = None if flow is None else dict(flow)
+            body: list[Stmt] = []
+            try:
+                with cx.into(body):
+                    result = build()
+            except NeedsAddress as need:
+                if not (own := need.sites.intersection(cx.locals.created) - in_heap):
+                    raise  # they belong to the task around this one
+                in_heap |= own
+            else:
+                return _with_storage(cx, body), result
+    finally:
+        cx.locals, cx.unwinding, cx.scope.flow = outer, around, flow
+
+
+def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
+    """Leads every way out through the code that frees what the task owns.
+
+    In a subgroup task, lanes that raise go on instead, harmlessly, since the others may need them; and lanes
+    that return only zeros assign nothing, so that they may do so apart.
+    """
+    subgroup = in_subgroup_task(cx)
+    if not cx.locals.owned and not subgroup:
+        return body
+    block, returns = ir.Block(body), [each for each in ir.walk(body) if isinstance(each, Return)]
+    results = [
+        Var("result", value.type) for value in max((each.values for each in returns), key=len, default=())
+    ]
+    for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
+        for index, statement in reversed(list(enumerate(statements))):
+            if isinstance(statement, Return) and subgroup and index and _raises(*statements[index - 1 :]):
+                del statements[index]
+            elif isinstance(statement, Return):
+                values = [
+                    *statement.values,
+                    *(ir.zero(each.type) for each in results[len(statement.values) :]),
+                ]
+                copies = (ir.copy(*pair) for pair in zip(results, values, strict=True))
+                needed = (each for each in copies if not (subgroup and _is_zero(each.args[0])))
+                statements[index:] = [*needed, ir.Exit(block)]
+    whole: list[Stmt] = [ir.copy(each, ir.zero(each.type)) for each in results if subgroup]
+    with cx.into(whole):
+        for each in cx.locals.owned.values():
+            whole += [
+                each.storage.decision,
+                ir.copy(each.handle, ir.u32(0)),
+                ir.copy(each.count, ir.u32(0)),
+            ]
+        cx.add(block)
+        for each in cx.locals.owned.values():
+            release(cx, each)
+        cx.add(Return(tuple(results)))
+    return whole
+
+
+def _raises(before: Stmt, end: Stmt, *_: Stmt) -> bool:
+    return isinstance(before, Fail) and not end.reads()
+
+
+def _is_zero(value: Operand) -> bool:
+    return same(value, ir.zero(value.type))

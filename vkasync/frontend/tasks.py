@@ -1,0 +1,202 @@
+"""Calls of tasks, and compiling a task with all that it reaches."""
+
+from __future__ import annotations
+
+import ast
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from vkasync.frontend import hints, variables
+from vkasync.frontend.awaits import Callee, child_call
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import coerce
+from vkasync.frontend.context import CALLABLES, Context, Unit, Unwinding, is_runtime_file
+from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, namespace_of, run_body
+from vkasync.frontend.local_arrays import take_lane_blocks
+from vkasync.frontend.nesting import limit_nesting, refuse_nesting
+from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
+from vkasync.frontend.task_bodies import build_task_body, require_addresses
+from vkasync.frontend.tuples import annotated_type
+from vkasync.frontend.types import Static, ValueType
+from vkasync.frontend.values import (
+    Literal,
+    Value,
+    arrays_in,
+    assemble,
+    is_constant,
+    known_number,
+    operands_of,
+    variables_for,
+)
+from vkasync.ir.nodes import Span, Type, Var
+from vkasync.ir.tasks import TaskCode
+from vkasync.lang.source import FunctionNode
+from vkasync.lang.task import Task
+
+_MOST_VARIANTS = 512
+#: `device="python"` watches the front end through a subclass.
+context_class: ContextVar[type[Context]] = ContextVar("context_class", default=Context)
+
+
+@dataclass(frozen=True)
+class Signature:
+    node: FunctionNode
+    parameters: dict[str, ValueType]
+    constants: frozenset[str]  # the `va.Const` parameters
+    result: ValueType
+
+
+def _scope_of(task: Task[..., Any], node: FunctionNode, inference: Inference) -> Scope:
+    function = task._function
+    namespace = task._namespace | namespace_of(function)
+    return Scope(function, node, function.__name__, None, inference, names_in(node), namespace, is_task=True)
+
+
+def context_for(unit: Unit, task: Task[..., Any]) -> Context:
+    """A context that stands at the task's `def`."""
+    cx, code = context_class.get()(unit, in_task=True), task._function.__code__
+    cx.span = Span(code.co_filename, code.co_name, code.co_firstlineno)
+    node = definition_of(cx, task._function)
+    cx.scope = _scope_of(task, node, Inference())
+    cx.span = cx.span_of(node)
+    return cx
+
+
+def signature_of(unit: Unit, task: Task[..., Any]) -> Signature:
+    if task not in unit.signatures:
+        unit.signatures[task] = _read_signature(context_for(unit, task), task)
+    signature: Signature = unit.signatures[task]
+    return signature
+
+
+def _read_signature(cx: Context, task: Task[..., Any]) -> Signature:
+    node, written = cx.scope.node, task._function.__annotations__
+    assert isinstance(node, ast.AsyncFunctionDef)
+    if starred := node.args.vararg or node.args.kwarg:
+        cx.refuse("a task takes a fixed number of arguments", "name each, or pass a tuple", starred)
+    parameters, constants = {}, set()
+    for parameter in parameters_of(node):
+        name = parameter.arg
+        if parameter.annotation is None:
+            cx.refuse(f"the parameter `{name}` has no type", f"annotate it, as in `{name}: int`", parameter)
+        with cx.at(parameter.annotation):
+            parameters[name] = annotated_type(cx, written[name])
+        if hints.is_const(hints.evaluate(written[name], task._function, cx.scope.namespace)):
+            constants.add(name)
+    if node.returns is None:
+        cx.refuse(f"the result of `{node.name}` has no type", "annotate it, as in `-> int` or `-> None`")
+    with cx.at(node.returns):
+        return Signature(node, parameters, frozenset(constants), annotated_type(cx, written["return"]))
+
+
+def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) -> Value:
+    typed = coerce(cx, value, kind, f"the parameter `{name}`")
+    if not is_constant(typed):
+        cx.refuse(
+            f"`{name}` is a va.Const parameter, but this value is known only at run time",
+            "pass a literal, a global or another va.Const parameter",
+        )
+    number = known_number(typed)
+    return Literal((number,), named=True) if kind is Type.I32 and number is not None else typed
+
+
+def instance_of(
+    cx: Context, task: Task[..., Any], constants: dict[str, Value], within: Unwinding
+) -> TaskCode:
+    """The task's code for these `va.Const` arguments and this caller. Its body is compiled later."""
+    unit, signature = cx.unit, signature_of(cx.unit, task)
+    fixed = {
+        name: _constant_argument(cx, name, value, signature.parameters[name])
+        for name, value in constants.items()
+    }
+    key = (task, repr([within.inherited, within.own_scope is None, *(fixed[name] for name in sorted(fixed))]))
+    if key not in unit.tasks:
+        if fixed and sum(other is task for other, _ in unit.tasks) >= _MOST_VARIANTS:
+            cx.refuse(
+                f"`{task._function.__name__}` is called with over {_MOST_VARIANTS} values of its va.Const parameters",
+                "end the recursion with an `if` on the constant, or make it an ordinary parameter",
+            )
+        inner = context_for(unit, task)
+        code = TaskCode(task._function.__name__, inner.span, counted=not is_runtime_file(inner.span.file))
+        code.has_status = bool(within.inherited)
+        scope = None if within.own_scope is None else Var("scope", Type.U32)
+        code.parameters += [scope] if scope else []
+        inner.unwinding = Unwinding(within.inherited, scope)
+        unit.tasks[key] = code
+        unit.unbuilt[code] = lambda: _build(inner, task, signature, fixed, code)
+    return unit.tasks[key]
+
+
+def _build(
+    cx: Context, task: Task[..., Any], signature: Signature, fixed: dict[str, Value], code: TaskCode
+) -> None:
+    arguments = dict(fixed)
+    for name, kind in signature.parameters.items():
+        if name not in fixed:
+            parts = variables_for(kind, name)
+            code.parameters += parts
+            arguments[name] = assemble(kind, iter(parts))
+    inference = Inference()
+
+    def new_scope() -> Scope:
+        scope = _scope_of(task, signature.node, inference)
+        scope.result = signature.result
+        return scope
+
+    def build() -> None:
+        take_lane_blocks(cx)
+        bind_parameters(cx, arguments)
+        run_body(cx, signature.node)
+
+    subgroup = task._scope == "subgroup"
+    code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
+    if subgroup:
+        limit_nesting(code)
+        divide_into_stretches(cx, code)
+
+
+@CALLABLES.on(Task)
+def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords: dict[str, Value]) -> Value:
+    signature, name = signature_of(cx.unit, task), task._function.__name__
+    given = bind_arguments(cx, task._function, signature.node, values, keywords)
+    constants = {each: given.pop(each) for each in sorted(signature.constants)}
+    arguments = [
+        coerce(cx, v, signature.parameters[each], f"`{each}` of `{name}`") for each, v in given.items()
+    ]
+    require_addresses(arguments)
+    parts = [part for argument in arguments for part in operands_of(argument)]
+    lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
+
+    def prepare() -> Callee:
+        within = (
+            Unwinding() if is_runtime_file(task._function.__code__.co_filename) else cx.unwinding.for_callee()
+        )
+        scope = [] if within.own_scope is None else [within.own_scope]
+        return Callee(instance_of(cx, task, constants, within), [*scope, *parts], signature.result)
+
+    return Static(child_call(cx, prepare, lent=lent))
+
+
+def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
+    """The root and every task that it can reach, the root first."""
+    cx = context_for(unit, root)
+    fixed = {name: from_host(cx, value) for name, value in constants.items()}
+    found = {instance_of(cx, root, fixed, Unwinding()): None}
+    pending = list(found)
+    while pending:
+        code = pending.pop()
+        if build := unit.unbuilt.pop(code, None):
+            try:
+                build()
+            except RecursionError:
+                refuse_nesting(code.span)
+            limit_nesting(code)
+        refuse_lane_index(code)
+        for callee in code.callees():
+            if callee not in found:
+                found[callee] = None
+                pending.append(callee)
+    unit.links["subgroups"] = any(code.together for code in found)
+    return list(found)

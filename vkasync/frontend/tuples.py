@@ -1,0 +1,99 @@
+"""Indexing tuples, and building structs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from vkasync.frontend import hints
+from vkasync.frontend.arrays import Slice, position_in
+from vkasync.frontend.captures import from_host
+from vkasync.frontend.coerce import coerce, common_type, select_by
+from vkasync.frontend.context import Context
+from vkasync.frontend.types import NONE, Static, TupleType, ValueType, settled
+from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, operands_of
+from vkasync.frontend.variables import with_storage_of
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Const, Op, Operand, Type
+
+
+def annotated_type(cx: Context, annotation: object) -> ValueType:
+    """The type for an annotation in the present scope."""
+    try:
+        return hints.resolve(annotation, cx.scope.function, cx.scope.namespace)
+    except hints.BadAnnotation as error:
+        cx.refuse(str(error), error.remedy)
+
+
+def subscript(cx: Context, value: Tuple, key: Value) -> Value:
+    if isinstance(key, Static) and isinstance(key.obj, Slice):
+        bounds = [key.obj.lower, key.obj.upper, key.obj.step]
+        numbers: list[Any] = [known_number(bound) for bound in bounds]
+        if numbers[2] == 0 or any(
+            not isinstance(n, int) and b != NONE for n, b in zip(numbers, bounds, strict=True)
+        ):
+            cx.refuse("a tuple's slice needs constant bounds", "index it one item at a time")
+        return Tuple(value.items[slice(*numbers)])
+    known, length = known_number(key), len(value.items)
+    if not length or (isinstance(known, int) and not -length <= known < length):
+        cx.refuse(f"this tuple has {length} items", "use an index within them")
+    position = position_in(cx, key, Const(Type.I32, length), "index {} is out of range for a tuple of {}")
+    return item_chosen(cx, value.items, cx.op(Op.MIN, position, length - 1))
+
+
+def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value:
+    """`items[position]`, for a u32 position in range."""
+    if isinstance(position, Const):
+        return items[int(position.value)]
+    if not items:
+        cx.refuse("this tuple is empty", "leave the loop out")
+    kind = common_type(cx, items)
+    if isinstance(kind, TupleType):
+        columns = zip(*(item.items for item in items if isinstance(item, Tuple)), strict=True)
+        return Tuple(tuple(item_chosen(cx, column, position) for column in columns), kind.cls)
+    literals = [item for item in items if isinstance(item, Literal)]
+    if len(literals) == len(items):
+        options = tuple(option for item in literals for option in item.options)
+        if len(options) == len(items):
+            return Literal(options, position)
+        starts = [sum(len(item.options) for item in literals[:index]) for index in range(len(literals))]
+        inner = (
+            cx.op(Op.ADD, item.selector or ir.u32(0), at) for item, at in zip(literals, starts, strict=True)
+        )
+        return Literal(options, select_by(cx, position, list(inner)))
+    rows = [operands_of(coerce(cx, item, settled(kind), "an item")) for item in items]
+    parts = (select_by(cx, position, column) for column in zip(*rows, strict=True))
+    return with_storage_of(items, assemble(kind, parts))
+
+
+def construct(cx: Context, cls: Any, values: Sequence[Value], keywords: dict[str, Value]) -> Tuple:
+    fields: tuple[str, ...] = cls._fields
+    given = dict(zip(fields, values, strict=False))
+    if len(values) > len(fields) or any(name in given or name not in fields for name in keywords):
+        cx.refuse(f"these are not the fields of {cls.__name__}", f"give each of {', '.join(fields)} once")
+    given |= keywords
+    for name in fields:
+        if name not in given:
+            if name not in cls._field_defaults:
+                cx.refuse(
+                    f"{cls.__name__} needs a value for `{name}`", "give every field that has no default"
+                )
+            given[name] = from_host(cx, cls._field_defaults[name])
+    return typed_struct(cx, Tuple(tuple(given[name] for name in fields), cls))
+
+
+def field(cx: Context, value: Tuple, position: int) -> Value:
+    """A constant struct may have fields that no device type can hold; then they all stay as they are."""
+    try:
+        hints.resolve(value.cls, cx.scope.function, cx.scope.namespace)
+    except hints.BadAnnotation:
+        return value.items[position]
+    return typed_struct(cx, value).items[position]
+
+
+def typed_struct(cx: Context, value: Tuple) -> Tuple:
+    kind: Any = annotated_type(cx, value.cls)
+    fields = zip(value.items, kind.items, kind.cls._fields, strict=True)
+    return Tuple(
+        tuple(coerce(cx, item, declared, f"the field `{name}`") for item, declared, name in fields), kind.cls
+    )

@@ -1,0 +1,202 @@
+"""What an expression evaluates to while compiling: a structure over IR operands."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from vkasync.frontend.types import (
+    ArrayType,
+    Element,
+    EnumType,
+    LiteralType,
+    ReferenceType,
+    Static,
+    TupleType,
+    ValueType,
+    parts_of,
+)
+from vkasync.ir.nodes import Buffer, Const, Operand, Span, Type, Var
+
+
+@dataclass(frozen=True)
+class Scalar:
+    operand: Operand
+    # Read from a variable that has held only literals so far. Code built from it is thrown away.
+    provisional: bool = False
+
+    @property
+    def type(self) -> Type | LiteralType:
+        return LiteralType(self.operand.type) if self.provisional else self.operand.type
+
+
+@dataclass(frozen=True)
+class Literal:
+    """An exact number with no type yet, or one of several that the u32 `selector` picks at run time.
+
+    A `named` one came through a variable or parameter. Among literals it computes as an i32 or f32 would.
+    """
+
+    options: tuple[int | float, ...]
+    selector: Operand | None = None
+    named: bool = False
+
+    @property
+    def type(self) -> LiteralType:
+        return LiteralType(Type.F32 if any(isinstance(o, float) for o in self.options) else Type.I32)
+
+
+@dataclass(frozen=True)
+class Tuple:
+    items: tuple[Value, ...]
+    cls: type | None = None
+
+    @property
+    def type(self) -> TupleType:
+        return TupleType(tuple(type_of(item) for item in self.items), self.cls)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One `va.local` call in a task, after inlining and unrolling."""
+
+    span: Span
+    unrolled: tuple[int, ...]
+    element: Element
+    size: int
+
+    @property
+    def words(self) -> int:
+        return (self.size * self.element.bits + 31) // 32
+
+
+@dataclass(frozen=True)
+class Array:
+    """With a `buffer`, `low` is the index of the first element in it, and `high` is unused."""
+
+    element: Element
+    low: Operand
+    high: Operand
+    shape: tuple[Operand, ...]
+    buffer: Buffer | None = None
+    sites: frozenset[Site] = frozenset()  # the task's own local arrays that this may be a view of
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.element, len(self.shape))
+
+
+@dataclass(frozen=True)
+class Member:
+    cls: type[enum.Enum]
+    position: Operand
+
+    @property
+    def type(self) -> EnumType:
+        return EnumType(self.cls)
+
+
+@dataclass(frozen=True)
+class Reference:
+    type: ReferenceType
+    parts: tuple[Operand, ...]
+
+    @property
+    def handle(self) -> Operand:
+        return self.parts[0]
+
+
+Value = Scalar | Literal | Tuple | Array | Member | Reference | Static
+
+
+def type_of(value: Value) -> ValueType:
+    return value if isinstance(value, Static) else value.type
+
+
+def literal(number: float) -> Literal:
+    return Literal((number,))
+
+
+def boolean(flag: bool) -> Scalar:
+    return Scalar(Const(Type.BOOL, int(flag)))
+
+
+def known_number(value: Value) -> int | float | None:
+    if isinstance(value, Literal) and value.selector is None:
+        return value.options[0]
+    if isinstance(value, Scalar) and isinstance(value.operand, Const):
+        return value.operand.value
+    return None
+
+
+def leaves(value: Value) -> Iterator[Value]:
+    if isinstance(value, Tuple):
+        for item in value.items:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
+    if isinstance(value, Tuple):
+        return Tuple(tuple(map_leaves(item, change) for item in value.items), value.cls)
+    return change(value)
+
+
+def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
+    def change_leaf(leaf: Value) -> Value:
+        match leaf:
+            case Scalar():
+                return Scalar(change(leaf.operand), leaf.provisional)
+            case Literal() if leaf.selector is not None:
+                return replace(leaf, selector=change(leaf.selector))
+            case Array():
+                low, high = change(leaf.low), change(leaf.high)
+                return replace(leaf, low=low, high=high, shape=tuple(map(change, leaf.shape)))
+            case Member():
+                return Member(leaf.cls, change(leaf.position))
+            case Reference():
+                return Reference(leaf.type, tuple(map(change, leaf.parts)))
+        return leaf
+
+    return map_leaves(value, change_leaf)
+
+
+def operands_of(value: Value) -> list[Operand]:
+    """For a value without literals, these match `parts_of` its type."""
+    found: list[Operand] = []
+
+    def note(operand: Operand) -> Operand:
+        found.append(operand)
+        return operand
+
+    map_operands(value, note)
+    return found
+
+
+def arrays_in(value: Value) -> list[Array]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Array)]
+
+
+def is_constant(value: Value) -> bool:
+    return all(isinstance(operand, Const) for operand in operands_of(value))
+
+
+def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
+    match kind:
+        case Type() | LiteralType():
+            return Scalar(next(parts), provisional=isinstance(kind, LiteralType))
+        case TupleType():
+            return Tuple(tuple(assemble(item, parts) for item in kind.items), kind.cls)
+        case ArrayType():
+            return Array(kind.element, next(parts), next(parts), tuple(next(parts) for _ in range(kind.rank)))
+        case EnumType():
+            return Member(kind.cls, next(parts))
+        case ReferenceType():
+            return Reference(kind, tuple(next(parts) for _ in parts_of(kind)))
+    return kind
+
+
+def variables_for(kind: ValueType, name: str) -> list[Var]:
+    return [Var(name, part) for part in parts_of(kind)]

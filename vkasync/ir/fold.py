@@ -1,0 +1,153 @@
+"""Constant folding, with the device's arithmetic."""
+
+from __future__ import annotations
+
+import math
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any
+
+from vkasync.ir.nodes import Const, Op, Operand, Type
+
+_FORMATS = {
+    Type.I32: "<i",
+    Type.U32: "<I",
+    Type.I64: "<q",
+    Type.U64: "<Q",
+    Type.F16: "<e",
+    Type.F32: "<f",
+    Type.F64: "<d",
+}
+_ARITHMETIC: dict[Op, Callable[..., Any]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.NEG: operator.neg,
+    Op.MUL_HIGH: lambda a, b: a * b >> 32,
+    Op.MIN: min,
+    Op.MAX: max,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.BIT_COUNT: int.bit_count,
+    Op.BIT_LENGTH: int.bit_length,
+    Op.EQ: operator.eq,
+    Op.NE: operator.ne,
+    Op.LT: operator.lt,
+    Op.LE: operator.le,
+    Op.ABS: abs,
+}
+_ROUNDINGS: dict[Op, Callable[[float], int]] = {
+    Op.FLOOR: math.floor,
+    Op.TRUNC: math.trunc,
+    Op.ROUND_EVEN: round,
+}
+
+
+def limits(kind: Type) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    low = -(1 << kind.bits - 1) if kind.is_signed else 0
+    return low, low + (1 << kind.bits) - 1
+
+
+def fits(kind: Type, value: float) -> bool:
+    low, high = limits(kind)
+    return low <= value <= high
+
+
+def normalise(kind: Type, value: float) -> int | float:
+    """Wraps or rounds `value` into `kind`."""
+    if kind is Type.BOOL:
+        return int(bool(value))
+    if kind.is_integer:
+        low = limits(kind)[0]
+        return (int(value) - low) % (1 << kind.bits) + low
+    if isinstance(value, int) and kind is Type.F32 and (excess := value.bit_length() - 40) > 0:
+        # Keep a sticky bit, or going through a double would round twice.
+        value = (value >> excess | (value % (1 << excess) != 0)) << excess
+    try:
+        return from_bytes(kind, to_bytes(kind, float(value)))
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def constant(kind: Type, value: float) -> Const:
+    return Const(kind, normalise(kind, value))
+
+
+def to_bytes(kind: Type, value: float) -> bytes:
+    """A value as frames hold it: in whole words, the low one first."""
+    return struct.pack(_FORMATS.get(kind, "<I"), value)
+
+
+def from_bytes(kind: Type, data: bytes) -> int | float:
+    value: int | float = struct.unpack(_FORMATS.get(kind, "<I"), data)[0]
+    return value
+
+
+def same(a: Operand, b: Operand) -> bool:
+    """Like `==`, but tells 0.0 from -0.0."""
+    if isinstance(a, Const) and isinstance(b, Const):
+        return a.type is b.type and to_bytes(a.type, a.value) == to_bytes(b.type, b.value)
+    return a is b
+
+
+def fold(op: Op, kind: Type, args: tuple[Operand, ...]) -> Operand | None:
+    """An operand that equals the result, if one is at hand."""
+    constants = [arg for arg in args if isinstance(arg, Const)]
+    if op in (Op.CONVERT, Op.BITCAST) and args[0].type is kind:
+        return args[0]
+    if op is Op.SELECT:
+        if isinstance(args[0], Const):
+            return args[1] if args[0].value else args[2]
+        return args[1] if same(args[1], args[2]) else None
+    if not constants:
+        return None
+    if len(constants) == len(args):
+        value = _evaluate(op, kind, constants)
+        return None if value is None else constant(kind, value)
+    return None if kind.is_float or len(args) != 2 else _identity(op, kind, *args)
+
+
+def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
+    values: list[Any] = [arg.value for arg in args]
+    first, last = values[0], values[-1]
+    match op:
+        case _ if op in _ARITHMETIC:
+            return _ARITHMETIC[op](*values)
+        case _ if op in _ROUNDINGS:
+            return math.copysign(_ROUNDINGS[op](first), first) if math.isfinite(first) else first
+        case Op.NOT:
+            return not first if kind is Type.BOOL else ~first
+        case Op.DIV if last:
+            return first / last if kind.is_float else first // last
+        case Op.REM if last:
+            return first % last
+        case Op.SHL | Op.SHR if last < kind.bits:
+            return first << last if op is Op.SHL else first >> last
+        case Op.CONVERT if kind.is_float or math.isfinite(first):
+            return first
+        case Op.BITCAST | Op.PACK | Op.LOW_WORD | Op.HIGH_WORD:
+            data = b"".join(to_bytes(arg.type, arg.value) for arg in args)
+            value = from_bytes(kind, data[4:] if op is Op.HIGH_WORD else data[: kind.bits // 8])
+            return None if value != value else value  # Python would not keep a NaN's payload
+    return None
+
+
+def _identity(op: Op, kind: Type, left: Operand, right: Operand) -> Operand | None:
+    if op in (Op.ADD, Op.MUL, Op.MUL_HIGH, Op.AND, Op.OR, Op.XOR) and isinstance(left, Const):
+        left, right = right, left
+    if not isinstance(right, Const):
+        return None
+    if right.value == 0:
+        if op in (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR):
+            return left
+        if op in (Op.MUL, Op.MUL_HIGH, Op.AND):
+            return right
+    if right.value == 1:
+        if op in (Op.MUL, Op.DIV) or (op is Op.AND and kind is Type.BOOL):
+            return left
+        if op is Op.OR and kind is Type.BOOL:
+            return right
+    return None

@@ -1,0 +1,177 @@
+"""What the IR holds before tasks are split into states.
+
+Faults are sticky. A failed check clears `HEALTHY` and the task runs on, harmlessly, to its next suspension or
+its end, where the fault is delivered: every access to an array is conditional on `HEALTHY`, and no operation
+can be undefined. So a check adds no early exit, and loads on both sides of it can be in flight together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from vkasync.ir.nodes import FALSE, Buffer, Instr, Operand, Span, Stmt, Type, Var, copy, walk
+
+
+class Register(Var):
+    """A variable that belongs to the lane and not to a task, so no frame ever holds it."""
+
+    __slots__ = ()
+
+
+HEALTHY = Register("healthy", Type.BOOL)
+RESUMED = Register("resumed", Type.BOOL)  # set on coming back from a preemption, in tasks that read it
+LANE = Register("lane", Type.I32)  # `va.subgroup.lane`
+
+# The exceptions that tasks can catch, as statuses and as bits.
+CLOSED, CANCELLED = 1, 2
+
+
+@dataclass(eq=False)
+class TaskCode:
+    """One task, for one choice of its `Const` parameters, or one that the compiler made.
+
+    A range task has a `combine`. Its parameters start with the u32s `next`, `end` and `stride` and then its
+    running total, whose identity is all zero words. Whenever it is suspended the scheduler may hand some of
+    its items to a second instance; `combine` takes the two totals and gives one.
+    """
+
+    name: str
+    span: Span
+    parameters: list[Var] = field(default_factory=list)
+    body: list[Stmt] = field(default_factory=list)
+    combine: TaskCode | None = None
+    is_independent: bool = False  # of a range: no item can wait for another, so they may start in any order
+    is_even: bool = False  # of an independent one: its items have no long loops, so they cost about the same
+    grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
+    has_status: bool = False  # before its results; see `frontend.unwinding`
+    counted: bool = False  # whether its starts are counted in the statistics
+    may_nap: bool = False  # it is a wait for which the scheduler may stand in; see `shaders.sync.napping`
+    lanes: int = 1  # that run it
+
+    @property
+    def together(self) -> bool:
+        """Whether it is a stretch: all lanes run it, for the one that called it. See `passes.stretches`."""
+        return self.lanes > 1
+
+    def callees(self) -> list[TaskCode]:
+        called = [child.task for statement in walk(self.body) for child in children_of(statement)]
+        return [*called, self.combine] if self.combine else called
+
+
+@dataclass(frozen=True)
+class Child:
+    task: TaskCode
+    arguments: tuple[Operand, ...]
+    results: tuple[Var, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Await(Stmt):
+    """Runs the children concurrently and waits for all. With none, it lets other tasks run."""
+
+    children: list[Child]
+    span: Span
+    traced: bool = True  # False if another frame shows this line in a traceback
+
+    def reads(self) -> tuple[Operand, ...]:
+        return tuple(argument for child in self.children for argument in child.arguments)
+
+    def writes(self) -> tuple[Var, ...]:
+        return tuple(result for child in self.children for result in child.results)
+
+
+@dataclass(eq=False, slots=True)
+class Return(Stmt):
+    """Ends the task. After a `Fail` the values do not matter."""
+
+    values: tuple[Operand, ...]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.values
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A place where a task can fail, and how the host makes the exception from the details' values."""
+
+    span: Span
+    details: tuple[Type, ...]
+    make: Callable[[list[int | float]], BaseException]
+
+
+@dataclass(eq=False, slots=True)
+class Fail(Stmt):
+    """Records the fault unless there is one already, and goes on."""
+
+    fault: Fault
+    details: tuple[Operand, ...]
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.details
+
+
+@dataclass(eq=False, slots=True)
+class Discard(Stmt):
+    """The buffer's contents no longer matter, so no earlier suspension need save them."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False, slots=True)
+class StartState(Stmt):
+    """Gives the number of the state in which `child` starts, for a spawn. The child has no results."""
+
+    target: Var
+    child: Child
+
+    def reads(self) -> tuple[Operand, ...]:
+        return self.child.arguments
+
+    def writes(self) -> tuple[Var, ...]:
+        return (self.target,)
+
+
+@dataclass(eq=False)
+class Storage:
+    """A heap block that a task frees when it ends, or comes to the same place again, unless it is `kept`."""
+
+    kept: Var = field(default_factory=lambda: Var("kept", Type.BOOL))
+    decision: Instr = field(init=False)  # assigns `kept`; `passes.lifetimes` changes it
+    inside: set[Storage] = field(default_factory=set)  # of a group: what is renewed inside its block
+
+    def __post_init__(self) -> None:
+        self.decision = copy(self.kept, FALSE)
+
+
+@dataclass(eq=False, slots=True)
+class Renew(Stmt):
+    """The storage is about to be used afresh. Every reference to it will derive from `reference`."""
+
+    storage: Storage
+    reference: Var
+
+
+@dataclass(eq=False, slots=True)
+class Escape(Stmt):
+    """Other tasks may hold these values after this one has ended.
+
+    With a `group` they are a spawned task's, and last until that group's end.
+    """
+
+    values: tuple[Operand, ...]
+    group: Operand | None = None
+
+
+@dataclass(frozen=True)
+class WaitSite:
+    """A place where a task can block, for deadlock reports."""
+
+    span: Span
+    awaited: str
+
+
+def children_of(statement: Stmt) -> list[Child]:
+    if isinstance(statement, StartState):
+        return [statement.child]
+    return statement.children if isinstance(statement, Await) else []

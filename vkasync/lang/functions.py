@@ -1,0 +1,159 @@
+"""The functions that tasks call. The compiler knows each by identity and never reads these bodies.
+
+Those that make sense without a device also work on the host, so plain functions can be tried in Python.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NoReturn, TypeVar, cast, overload
+
+import numpy as np
+
+from vkasync.lang.types import SCALAR_TYPES, Array
+from vkasync.lang.vectors import vec2, vec3, vec4
+
+_T = TypeVar("_T")
+_A = TypeVar("_A")
+_B = TypeVar("_B")
+_C = TypeVar("_C")
+_D = TypeVar("_D")
+_Number = TypeVar("_Number", int, float)
+_Summand = TypeVar("_Summand", int, float, vec2, vec3, vec4)
+_Index = int | tuple[int, ...]
+
+
+def _device_only(name: str) -> NoReturn:
+    raise TypeError(f"va.{name} works only inside a task; put it in an `async def` marked with @va.task")
+
+
+@overload
+def join(a: Awaitable[_A], b: Awaitable[_B], /) -> Awaitable[tuple[_A, _B]]: ...
+@overload
+def join(a: Awaitable[_A], b: Awaitable[_B], c: Awaitable[_C], /) -> Awaitable[tuple[_A, _B, _C]]: ...
+@overload
+def join(
+    a: Awaitable[_A], b: Awaitable[_B], c: Awaitable[_C], d: Awaitable[_D], /
+) -> Awaitable[tuple[_A, _B, _C, _D]]: ...
+@overload
+def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]: ...
+def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:
+    """Runs the calls concurrently and gives a tuple of their results."""
+    _device_only("join")
+
+
+def each(calls: Iterable[Awaitable[object]], /) -> Awaitable[None]:
+    """Runs one task for each item of a generator expression."""
+    _device_only("each")
+
+
+def sum(calls: Iterable[Awaitable[_Summand]], /) -> Awaitable[_Summand]:
+    """As `each`, and adds up the results in any order."""
+    _device_only("sum")
+
+
+def reduce(op: Callable[[_T, _T], _T], calls: Iterable[Awaitable[_T]], initial: _T) -> Awaitable[_T]:
+    """As `each`, and combines `initial` and the results by `op`, which is associative and commutative."""
+    _device_only("reduce")
+
+
+def yield_now() -> Awaitable[None]:
+    """Lets other tasks run."""
+    _device_only("yield_now")
+
+
+def static_range(*bounds: int) -> range:
+    """A `range` with constant bounds, over which a loop is always unrolled."""
+    return range(*bounds)
+
+
+def local(element: type[_T], size: int) -> Array[_T]:
+    """A zeroed array of constant size that lives as long as its task."""
+    return cast(Array[_T], np.zeros(size, dtype(element)))
+
+
+def alloc(element: type[_T], size: int) -> Array[_T]:
+    """A zeroed array that lives until `free`, or until its submission ends."""
+    return local(element, size)
+
+
+def free(array: Any) -> None:
+    """Gives back an array from `alloc`. Nothing may use it, or a view of it, afterwards."""
+
+
+def dtype(element: object) -> np.dtype[Any]:
+    """The dtype of a `va.Array[element]`. A tuple's or a NamedTuple's is structured, and aligned as in C."""
+    from vkasync.frontend import hints, types
+
+    try:
+        return types.dtype_of(hints.element_type(element, None, {}))
+    except hints.BadAnnotation as error:
+        raise TypeError(f"{error}; {error.remedy}") from None
+
+
+def bitcast(to: type[_Number], value: float) -> _Number:
+    """Reinterprets the bits of `value` as a type of the same width."""
+    target = SCALAR_TYPES[to]
+    family = "float" if isinstance(value, float | np.floating) else "int" if value < 0 else "uint"
+    return to(np.array(value, f"{family}{target.bits}").view(target.value).item())
+
+
+def _update(array: Any, index: _Index, combine: Callable[[Any, Any], Any], value: _T) -> _T:
+    old: _T = array[index]
+    array[index] = combine(old, value)
+    return old
+
+
+@overload
+def atomic_load(array: Array[_T], index: int) -> _T: ...
+@overload
+def atomic_load(array: Any, index: tuple[int, ...]) -> Any: ...
+def atomic_load(array: Any, index: _Index) -> Any:
+    """Reads an element. Like all atomics it is relaxed: it orders no other access."""
+    return array[index]
+
+
+def atomic_store(array: Any, index: _Index, value: float) -> None:
+    """Writes an element."""
+    array[index] = value
+
+
+def atomic_exchange(array: Any, index: _Index, value: _Number) -> _Number:
+    """Writes an element and gives its old value."""
+    return _update(array, index, lambda old, new: new, value)
+
+
+def atomic_cas(array: Any, index: _Index, expected: int, new: int) -> int:
+    """Writes `new` if the element equals `expected`, and gives its old value."""
+    return _update(array, index, lambda old, new: new if old == expected else old, new)
+
+
+def atomic_add(array: Any, index: _Index, value: _Number) -> _Number:
+    """Adds to an element and gives its old value."""
+    return _update(array, index, operator.add, value)
+
+
+def atomic_min(array: Any, index: _Index, value: _Number) -> _Number:
+    """Lowers an element to `value` and gives its old value."""
+    return _update(array, index, min, value)
+
+
+def atomic_max(array: Any, index: _Index, value: _Number) -> _Number:
+    """Raises an element to `value` and gives its old value."""
+    return _update(array, index, max, value)
+
+
+def atomic_and(array: Any, index: _Index, value: int) -> int:
+    """Applies `&=` to an element and gives its old value."""
+    return _update(array, index, operator.and_, value)
+
+
+def atomic_or(array: Any, index: _Index, value: int) -> int:
+    """Applies `|=` to an element and gives its old value."""
+    return _update(array, index, operator.or_, value)
+
+
+def atomic_xor(array: Any, index: _Index, value: int) -> int:
+    """Applies `^=` to an element and gives its old value."""
+    return _update(array, index, operator.xor, value)

@@ -1,0 +1,1 @@
+"""Links tasks with the scheduler into a `Program`, and caches the result."""

@@ -1,0 +1,150 @@
+"""The code with which a worker steps its lanes through the state switch, and how many loops that can take."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vkasync.frontend import Splice
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Buffer, Op, Stmt, Type
+from vkasync.ir.tasks import LANE, Register
+from vkasync.link.state_table import block_words
+from vkasync.link.tuning import Tuning
+from vkasync.passes import fuel
+from vkasync.passes.lockstep import PREEMPTED_INPUTS, together
+from vkasync.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
+from vkasync.passes.split import Case, StateMachines
+from vkasync.shaders import layout, regrouping, stack_spill
+
+MOST_STEPS_PER_CHECK = 4
+_FEWEST_KINDS, _MOST_KINDS = 3, 16
+_WAIT_ARGUMENTS = 4  # see `sync.napping`
+_OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
+
+
+@dataclass(frozen=True)
+class LoopBudget:
+    """Upper bounds of loop iterations, for a driver that caps them."""
+
+    per_round: int
+    per_step: int
+    total: int  # past this, one more round might reach the cap
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """What `shaders.subgroups` needs to know of the code that all lanes run together."""
+
+    run: Splice  # the stretch whose state is `together.state`
+    states: tuple[int, ...]
+    preemptible: tuple[int, ...]  # where those start that may be preempted
+    preempted: tuple[int, ...]  # and where they go on
+    inputs: tuple[Register, ...]  # of the latter
+    spill: Buffer
+    scratch: Buffer | None
+    size_class: int  # of a block that holds all lanes' spills and the scratch
+
+
+def _stretches_of(machines: StateMachines, width: int) -> Stretches:
+    lockstep = machines.lockstep
+    pairs = [labels for labels, _ in lockstep.cases if len(labels) == 2]
+    builder = Builder()
+    # Knowing its range, a driver can fold constants into the addresses that are made from it.
+    lane = builder.op(Op.AND, builder.emit(Op.LANE, Type.U32), width - 1)
+    builder.assign(LANE, builder.convert(lane, Type.I32))
+    return Stretches(
+        run=Splice([*builder.out, ir.Switch(vars(together)["state"], lockstep.cases)]),
+        states=tuple(label for labels, _ in lockstep.cases for label in labels),
+        preemptible=tuple(start for start, _ in pairs),
+        preempted=tuple(again for _, again in pairs),
+        inputs=tuple(machines.stack.registers[:PREEMPTED_INPUTS]),
+        spill=lockstep.spill,
+        scratch=lockstep.scratch if lockstep.scratch.length else None,
+        size_class=layout.size_class(lockstep.spill.length * width + lockstep.scratch.length) if pairs else 0,
+    )
+
+
+def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
+    """The costly cases by kind, if regrouping can gain anything; see `shaders.regrouping`."""
+    costly = [case for case in machines.cases if case.is_costly]
+    if len(costly) < _FEWEST_KINDS or width < _MOST_KINDS:
+        return []
+    return [costly[first::_MOST_KINDS] for first in range(min(len(costly), _MOST_KINDS))]
+
+
+def may_regroup(machines: StateMachines, width: int) -> bool:
+    return bool(_kinds(machines, width))
+
+
+def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
+    return tuple(start.number for task, start in machines.starts.items() if task.may_nap)
+
+
+def stepping_links(
+    machines: StateMachines, limit: int, width: int, *, forks: bool
+) -> tuple[dict[str, object], int]:
+    """Also gives the largest size class that the linked code allocates."""
+    stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if forks else []
+    links: dict[str, object] = {
+        "stretches": stretches,
+        "lone_waits": _lone_waits(machines),
+        "wait_arguments": tuple(machines.stack.registers[:_WAIT_ARGUMENTS]),
+        "kinds": len(kinds),
+        "shelf_pattern": Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
+        **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
+    }
+    shelf_class = layout.size_class(stack_spill.shelf_words(len(kinds), width)) if kinds else 0
+    return links, max(stretches.size_class, shelf_class)
+
+
+def _generated_code(
+    machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]]
+) -> dict[str, list[Stmt]]:
+    stack, builder = machines.stack, Builder()
+    code: dict[str, list[Stmt]] = defaultdict(list)
+    with builder.into(code["load_registers"]):
+        stack.set_registers(builder, stack.read(builder, 0, len(stack.registers)))
+    with builder.into(code["store_registers"]):
+        stack.write(builder, 0, stack.registers)
+    for number, kind in enumerate(kinds):
+        for case in kind:
+            case.body[:] = [ir.If(_OPEN, [ir.copy(_KIND, ir.u32(number)), *case.body])]
+            for label in case.labels:
+                machines.states[label - FIRST_STATE].kind = number
+    with builder.into(code["start_tasks"]):
+        _switch(builder, [case for case in machines.cases if case.starts_task], limit)
+    with builder.into(code["resume_tasks"]):
+        _switch(builder, [case for case in machines.cases if not case.starts_task], limit)
+        if kinds:
+            builder.assign(_OPEN, builder.op(Op.NOT, _CLOSING))
+    return code
+
+
+def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
+    if cases:
+        has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
+        selector = builder.select(has_room, STATE, ir.u32(IDLE))
+        builder.add(ir.Switch(selector, [(case.labels, case.body) for case in cases]))
+
+
+def loop_budget(
+    machines: StateMachines, stack_words: int, width: int, cap: int | None, tuning: Tuning
+) -> LoopBudget | None:
+    if cap is None:
+        return None
+    promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
+    per_round = tuning.promotions * promotion + 5 * stack_words + 64
+    per_round += 2 * stack_spill.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
+    per_step = 1 + sum(case.turns for case in machines.cases)
+    if _lone_waits(machines):
+        per_step += layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS
+    if (lockstep := machines.lockstep).cases:
+        per_step += lockstep.turns + 2 * (2 + lockstep.spill.length + lockstep.scratch.length // width)
+        per_round += layout.DEPOT_CELLS
+    steps = tuning.most_fuel // fuel.LEAST_PER_STEP + MOST_STEPS_PER_CHECK
+    worst_round = per_round + steps * per_step + width * tuning.most_fuel // fuel.LEAST_PER_TURN
+    leaving = 2 * stack_words + 256
+    return LoopBudget(per_round, per_step, max(cap - worst_round - leaving, 0))

@@ -1,0 +1,85 @@
+"""Copies code that has no suspension, with variables of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Block, Buffer, Instr, Operand, Span, Stmt, Var
+from vkasync.ir.tasks import Discard, Escape, Fail, Register, Renew, Return
+
+_KNOWN = (Instr, ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard, Escape, Renew)
+
+
+def can_clone(body: list[Stmt]) -> bool:
+    return all(isinstance(statement, _KNOWN) for statement in ir.walk(body))
+
+
+class Cloner:
+    """`shared` variables stay as they are. With a `caller`, tracebacks show the copy as called from there."""
+
+    def __init__(
+        self, shared: Collection[Var] = (), caller: Span | None = None, *, copies_buffers: bool = True
+    ) -> None:
+        self._copies_buffers = copies_buffers
+        self._variables = {each: each for each in shared}
+        self._buffers: dict[Buffer, Buffer] = {}
+        self._blocks: dict[Block, Block] = {}
+        self._spans: dict[Span | None, Span | None] = {None: caller}
+
+    def variable(self, old: Var) -> Var:
+        if old not in self._variables:
+            self._variables[old] = old if isinstance(old, Register) else Var(old.name, old.type)
+        return self._variables[old]
+
+    def operand(self, old: Operand) -> Operand:
+        return self.variable(old) if isinstance(old, Var) else old
+
+    def _operands(self, old: Iterable[Operand]) -> tuple[Operand, ...]:
+        return tuple(map(self.operand, old))
+
+    def _buffer(self, old: Buffer) -> Buffer:
+        return old if old.shared or not self._copies_buffers else self._buffers.setdefault(old, replace(old))
+
+    def _span(self, old: Span) -> Span:
+        if old not in self._spans:
+            caller = self._span(old.caller) if old.caller else self._spans[None]
+            self._spans[old] = replace(old, caller=caller)
+        return self._spans[old] or old
+
+    def body(self, old: list[Stmt]) -> list[Stmt]:
+        return [self._statement(each) for each in old if not isinstance(each, Escape | Renew)]
+
+    def _statement(self, old: Stmt) -> Stmt:
+        match old:
+            case Instr():
+                target, buffer = (
+                    old.target and self.variable(old.target),
+                    old.buffer and self._buffer(old.buffer),
+                )
+                return replace(
+                    old,
+                    target=target,
+                    args=self._operands(old.args),
+                    span=self._span(old.span),
+                    buffer=buffer,
+                )
+            case ir.If():
+                return ir.If(self.operand(old.condition), self.body(old.then), self.body(old.otherwise))
+            case ir.Loop():
+                return ir.Loop(self.body(old.body), self._span(old.span), old.trips)
+            case Block():
+                block = self._blocks[old] = Block()
+                block.body = self.body(old.body)
+                return block
+            case ir.Exit():
+                return ir.Exit(self._blocks.get(old.block, old.block))
+            case Fail():
+                return Fail(replace(old.fault, span=self._span(old.fault.span)), self._operands(old.details))
+            case Return():
+                return Return(self._operands(old.values))
+            case Discard():
+                return Discard(self._buffer(old.buffer))
+        assert isinstance(old, ir.Break), "see `can_clone`"
+        return ir.Break()

@@ -1,0 +1,128 @@
+"""Makes a range whose items never await a native loop, and tells the scheduler how to share each range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vkasync.frontend.context import is_runtime_file
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Block, Loop, Op, Stmt, Var
+from vkasync.ir.tasks import Await, Return, TaskCode
+from vkasync.passes import fuel
+from vkasync.passes.cloning import Cloner, can_clone
+from vkasync.passes.interleaving import interleaved
+from vkasync.passes.machine import TASKS
+from vkasync.passes.termination import may_not_end
+
+_MOST_COPIED = 2000  # in fuel, of an item that other code calls too
+_WORTH_A_LANE = 4096  # in fuel
+_DEEPEST_CALL = 8
+
+
+@dataclass(eq=False, slots=True)
+class ItemLoop(Loop):
+    """A range task's loop. Its body holds the statements of these lists; `take` is empty if there is a filter."""
+
+    take: list[Stmt] = field(default_factory=list)  # the item at the cursor, which it moves on
+    run: list[Stmt] = field(default_factory=list)
+    total: list[Var] = field(default_factory=list)
+
+
+def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
+    """Gives the tasks that are still called."""
+    calls = [callee for task in tasks for callee in task.callees()]
+    for task in tasks:
+        if task.combine:
+            _flatten(task, calls)
+    called = {tasks[0], *(callee for task in tasks for callee in task.callees())}
+    return [task for task in tasks if task in called or task not in calls]
+
+
+def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
+    for body in list(ir.bodies_in(task.body)):
+        for loop in [each for each in body if isinstance(each, ItemLoop)]:
+            is_inlined = _inline(loop, calls)
+            if loop.take and not task.has_status and (code := _all_code_of_an_item(loop)):
+                task.is_even = not (
+                    _has_long_loops(code) or any(map(fuel.suspends_in_every_round, ir.walk(code)))
+                )
+                may_poll = not task.is_even and any(
+                    getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(code)
+                )
+                task.is_independent = not (may_poll or may_not_end(code))
+            if is_inlined and not _has_long_loops(loop.body):
+                task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
+            if is_inlined and loop.take:
+                item, place = [*loop.take, *loop.run], body.index(loop)
+                body[place:place] = interleaved(item, task.parameters[:3], loop.total, loop.span)
+    if _reaches_a_subgroup_task(task):
+        task.grain = 0
+
+
+def _has_long_loops(body: list[Stmt]) -> bool:
+    return any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in ir.walk(body))
+
+
+def _all_code_of_an_item(loop: ItemLoop) -> list[Stmt] | None:
+    """With that of the tasks that it calls. None if it may fork, block or recurse."""
+    item, callees = [*loop.take, *loop.run], dict[TaskCode, bool]()
+    if not _makes_plain_calls(item, callees):
+        return None
+    # A range that reaches a subgroup task stays on one lane of a worker, so its lane tasks would run alone.
+    if {callee.together for callee in callees} == {False, True}:
+        return None
+    return item + [statement for callee in callees for statement in callee.body]
+
+
+def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: int = 0) -> bool:
+    """Whether it awaits only single tasks that do the same, with no recursion. Adds them to `callees`."""
+    for statement in ir.walk(body):
+        if not isinstance(statement, Await):
+            continue
+        if len(statement.children) != 1 or depth == _DEEPEST_CALL:
+            return False
+        task = statement.children[0].task
+        if task not in callees:
+            callees[task] = False  # until it is known, so that recursion fails
+            is_users = not (task.combine or is_runtime_file(task.span.file))
+            callees[task] = is_users and _makes_plain_calls(task.body, callees, depth + 1)
+        if not callees[task]:
+            return False
+    return True
+
+
+def _reaches_a_subgroup_task(task: TaskCode) -> bool:
+    reached = [task]
+    for each in reached:
+        reached += (callee for callee in dict.fromkeys(each.callees()) if callee not in reached)
+    return any(each.together for each in reached)
+
+
+def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
+    """Says whether the loop's one await could be replaced."""
+    awaits = [each for each in ir.walk(loop.body) if isinstance(each, Await)]
+    if len(awaits) != 1 or awaits[0] not in loop.run or len(awaits[0].children) != 1:
+        return False
+    (call,), (child,) = awaits, awaits[0].children
+    if not can_clone(child.task.body) or child.task.together or child.task.combine:
+        return False
+    if calls.count(child.task) > 1 and fuel.cost(child.task.body) > _MOST_COPIED:
+        return False
+    cloner, builder, block = Cloner(caller=call.span), Builder(call.span), Block()
+    for parameter, argument in zip(child.task.parameters, child.arguments, strict=True):
+        builder.assign(cloner.variable(parameter), argument)
+    builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
+    block.body = cloner.body(child.task.body)
+    for body in list(ir.bodies_in(block.body)):
+        for index, statement in enumerate(body):
+            if isinstance(statement, Return):
+                values = [
+                    *statement.values,
+                    *(ir.zero(each.type) for each in child.results[len(statement.values) :]),
+                ]
+                body[index:] = [*map(ir.copy, child.results, values), ir.Exit(block)]
+    position = loop.run.index(call)
+    loop.run[position : position + 1], loop.trips = [*builder.out, block], None
+    return True

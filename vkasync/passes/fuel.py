@@ -1,0 +1,80 @@
+"""What code costs, in fuel: about one unit an instruction.
+
+A loop is preemptible unless it is short and constant or suspends in every round. Every loop iteration that a
+lane causes, in a branch not taken too, is paid for with at least `LEAST_PER_TURN`; drivers that cap a
+dispatch's iterations rely on that.
+"""
+
+from __future__ import annotations
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Loop, Op, Stmt
+from vkasync.ir.tasks import Await
+
+LEAST_PER_TURN = 4
+LEAST_PER_STEP = 16
+_LONGEST_UNBROKEN = 1024
+_MEMORY_ACCESS = 8
+_COSTLY = 512
+
+
+def suspends_in_every_round(statement: Stmt) -> bool:
+    return isinstance(statement, Loop) and any(isinstance(each, Await) for each in statement.body)
+
+
+def is_preemptible(loop: Loop) -> bool:
+    if suspends_in_every_round(loop):
+        return False
+    return loop.trips is None or (
+        loop.trips > 1 and loop.trips * _instructions(loop.body) > _LONGEST_UNBROKEN
+    )
+
+
+def _rounds(loop: Loop) -> int:
+    if is_preemptible(loop):
+        return 1
+    return 2 if loop.trips is None else loop.trips + 1  # one that suspends: to its end, then to the await
+
+
+def _instructions(body: list[Stmt]) -> int:
+    total = 0
+    for statement in body:
+        if isinstance(statement, ir.Instr):
+            total += _MEMORY_ACCESS if statement.element else statement.op is not Op.COPY
+        elif isinstance(statement, Loop):
+            inner = _instructions(statement.body)
+            unbroken = (statement.trips or 0) * inner
+            total += unbroken if 0 < unbroken <= _LONGEST_UNBROKEN else inner
+        else:
+            total += 1 + sum(map(_instructions, statement.bodies()))
+    return total
+
+
+def is_costly(body: list[Stmt]) -> bool:
+    """Whether one pass over `body` may take long enough to be worth sharing with lanes in the same state."""
+    return _longest_path(body) >= _COSTLY
+
+
+def _longest_path(body: list[Stmt]) -> int:
+    total = 0
+    for statement in body:
+        inner = max(map(_longest_path, statement.bodies()), default=0)
+        if isinstance(statement, Loop) and not any(
+            isinstance(each, Await) for each in ir.walk(statement.body)
+        ):
+            inner *= _COSTLY if statement.trips is None else statement.trips
+        total += inner if statement.bodies() else _instructions([statement])
+    return total
+
+
+def turns(body: list[Stmt]) -> int:
+    """The most loop iterations in one pass over `body`, apart from those that pay for themselves."""
+    total = 0
+    for statement in body:
+        inner = sum(map(turns, statement.bodies()))
+        total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
+    return total
+
+
+def cost(body: list[Stmt]) -> int:
+    return max(_instructions(body), LEAST_PER_TURN * (1 + turns(body)))

@@ -1,0 +1,71 @@
+"""Lets single lanes of a subgroup task `print`, though only its owner can send a line.
+
+Such a lane notes its values. Where the lanes next meet, the task prints what each has noted. A loop that they run
+apart could note any number of lines, so a `print` there is left for `uniformity` to refuse.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Loop, Op, Operand, Stmt, Type, Var
+from vkasync.ir.tasks import Await
+from vkasync.passes.uniformity import Uniformity
+
+_Note = tuple[Await, list[Var]]  # whether the lane printed, and then the arguments
+
+
+def defer_lane_prints(body: list[Stmt], width: int) -> None:
+    if any(map(_is_print, ir.walk(body))):
+        _Deferral(Uniformity(body), width).statements(body)
+
+
+def _is_print(statement: Stmt) -> bool:
+    return isinstance(statement, Await) and [each.task.name for each in statement.children] == ["<print>"]
+
+
+class _Deferral(Builder):
+    def __init__(self, uniformity: Uniformity, width: int) -> None:
+        super().__init__()
+        self.uniformity, self.width = uniformity, width
+
+    def statements(self, body: list[Stmt]) -> list[_Note]:
+        """Gives the notes that are still to be printed afterwards."""
+        statements, body[:], pending = list(body), [], []
+        for statement in statements:
+            start = len(body)
+            with self.into(body):
+                notes = self._statement(statement)
+                if notes and self.uniformity.lanes_meet_around(statement):
+                    body[start:start] = (
+                        ir.copy(each, ir.zero(each.type)) for _, noted in notes for each in noted
+                    )
+                    for note in notes:
+                        self._print(*note)
+                else:
+                    pending += notes
+        return pending
+
+    def _statement(self, statement: Stmt) -> list[_Note]:
+        is_parted = statement in self.uniformity.parted
+        if isinstance(statement, Await) and _is_print(statement):
+            if is_parted or self.uniformity.cause_among(statement, statement.reads()):
+                return [(statement, self._note((ir.TRUE, *statement.reads())))]
+        self.add(statement)
+        bodies = () if isinstance(statement, Loop) and is_parted else statement.bodies()
+        return [note for body in bodies for note in self.statements(body)]
+
+    def _note(self, values: tuple[Operand, ...]) -> list[Var]:
+        noted = [Var("", value.type) for value in values]
+        self.out += map(ir.copy, noted, values)
+        return noted
+
+    def _print(self, call: Await, noted: list[Var]) -> None:
+        self.span = call.span
+        for lane in self.counting(self.width):
+            words = iter([self.emit(Op.BROADCAST, Type.U32, word, lane) for word in self.to_words(noted)])
+            printed, *arguments = (self.from_words(each.type, words) for each in noted)
+            with self.when(printed):
+                self.add(replace(call, children=[replace(call.children[0], arguments=tuple(arguments))]))

@@ -1,0 +1,92 @@
+"""The machine that a lane runs its tasks on. Generated code and the scheduler meet here.
+
+- `state` says what runs next. Its inputs, a task's arguments or a child's result, are in the word registers.
+- A suspended task has a frame on the lane's stack. The frame's first word is its size, shifted by
+  `SIZE_SHIFT`, above the state of the frame beneath it; `caller` is the state of the top frame.
+- A task returns by setting `state` to `caller`. Beneath the bottom frame lies `RETURNING`.
+- So `state == caller` exactly when the top frame is what runs next. Preemption makes use of that: it pushes a
+  frame and sets both to its state.
+- No frame starts above `limit`: a lane there may resume its top frame, but not start a task.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from vkasync.frontend.intrinsics import Registers
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Buffer, Op, Operand, Span, Type, Var
+from vkasync.ir.tasks import Register
+from vkasync.lang.types import u32
+
+IDLE = 0
+RETURNING = 1  # a result is on its way to a frame in the heap
+YIELDING = 2
+FAILED = 3  # the registers hold the fault's number, then its details
+FIRST_STATE = 4
+
+SIZE_SHIFT = 16
+STATE_MASK = (1 << SIZE_SHIFT) - 1
+
+
+class Cpu(Registers):
+    state: u32
+    caller: u32
+    top: u32  # the first free word of the stack
+    lane: u32  # its index in the subgroup
+    fuel: int
+    tasks: u32  # how many this lane has started
+
+
+cpu = Cpu("cpu")
+STATE, CALLER, TOP, FUEL, TASKS = (vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks"))
+
+
+@dataclass(eq=False)
+class State:
+    """A place where a task starts or resumes."""
+
+    number: int
+    task: str
+    span: Span
+    inputs: int  # words that it takes in registers
+    frame: int = 0  # words of its frame; 0 where a task starts
+    saved: tuple[str, ...] = ()
+    traced: bool = False  # whether a traceback shows it
+    # In a join, the children run one after another, and the state after each has the next number. The frame
+    # has a slot for each child but the first, which holds its arguments and then the result before it.
+    slot: int = 0  # where in the frame the awaited result goes; the last goes just past the end
+    next_in_join: State | None = None
+    next_child: State | None = None
+    # In a range task, the frame starts with the task's parameters.
+    range_start: State | None = None
+    combine: State | None = None
+    is_independent: bool = False  # for these three, see `TaskCode`
+    is_even: bool = False
+    grain: int = 1
+    kind: int | None = None  # see `shaders.regrouping`
+
+
+class Stack:
+    """Builds accesses to the lane's stack and word registers."""
+
+    def __init__(self) -> None:
+        self.buffer = Buffer("stack", Type.U32, 0)  # sized when the program is linked
+        self.registers: list[Register] = []
+
+    def register(self, index: int) -> Register:
+        self.registers += (Register(f"word{n}", Type.U32) for n in range(len(self.registers), index + 1))
+        return self.registers[index]
+
+    def set_registers(self, builder: Builder, words: Iterable[Operand]) -> None:
+        for index, word in enumerate(words):
+            builder.assign(self.register(index), word)
+
+    def read(self, builder: Builder, first: int, count: int) -> list[Var]:
+        """Words from `first` on, counted from the top of the stack; `first` may be negative."""
+        return [builder.load(self.buffer, builder.op(Op.ADD, TOP, first + index)) for index in range(count)]
+
+    def write(self, builder: Builder, first: int, words: Iterable[Operand]) -> None:
+        for offset, word in enumerate(words, first):
+            builder.store(self.buffer, builder.op(Op.ADD, TOP, offset), word)

@@ -1,0 +1,301 @@
+"""Splits tasks into the cases of a switch on the resume state (see `machine`).
+
+Each of a task's `pieces` is one case. A suspension inside a piece, preemption included, adds a label to it, which
+`reentry` lets resume there. A frame saves only what is live across its own suspension.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vkasync.frontend.nesting import limit_device_nesting
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder, word_count
+from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
+from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
+from vkasync.passes import fuel
+from vkasync.passes.frames import Frame, receive
+from vkasync.passes.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
+from vkasync.passes.machine import (
+    CALLER,
+    FAILED,
+    FIRST_STATE,
+    FUEL,
+    IDLE,
+    STATE,
+    TASKS,
+    TOP,
+    YIELDING,
+    Stack,
+    State,
+)
+from vkasync.passes.pieces import first_piece, is_range, is_tail
+from vkasync.passes.reentry import Entry, add_guards
+from vkasync.passes.structure import falls_through, structure
+
+
+@dataclass(frozen=True)
+class Case:
+    labels: tuple[int, ...]
+    body: list[Stmt]
+    starts_task: bool  # it holds the start of a task that a user wrote
+    cost: int
+    turns: int  # see `fuel.turns`
+    is_costly: bool = False  # it is a user's, and `fuel.is_costly`
+
+
+class StateMachines:
+    """The states and cases of some tasks, which must include every task that they call."""
+
+    def __init__(self, tasks: Sequence[TaskCode], stack: Stack) -> None:
+        self.stack = stack
+        self.states: list[State] = []
+        self.cases: list[Case] = []
+        self.faults: list[Fault] = []
+        self.starts = {task: self.new_state(task.name, task.span, _words(task.parameters)) for task in tasks}
+        self.lockstep = Lockstep()
+        for task in tasks:
+            if not task.together:
+                _TaskSplitter(self, task).split()
+                continue
+            stretch = StretchCompiler(task, self.lockstep, stack, self.faults)
+            preempted = (
+                self.new_state(task.name, task.span, PREEMPTED_INPUTS) if stretch.preemptible else None
+            )
+            stretch.compile(self.starts[task], preempted)
+
+    def new_state(self, task: str, span: Span, inputs: int) -> State:
+        self.states.append(State(FIRST_STATE + len(self.states), task, span, inputs))
+        return self.states[-1]
+
+
+def _words(operands: Sequence[Operand]) -> int:
+    return word_count(operand.type for operand in operands)
+
+
+@dataclass(frozen=True)
+class _Landing:
+    """A way into a piece: `arrive` builds the code that takes up the frame and the registers."""
+
+    state: State
+    arrive: Callable[[], None]
+
+
+class _TaskSplitter(Builder):
+    def __init__(self, machines: StateMachines, task: TaskCode) -> None:
+        super().__init__(task.span)
+        self.machines, self.stack, self.task = machines, machines.stack, task
+        self.live = Liveness(task.body, prune=True)
+        self.order = in_order(task.body)
+
+    def split(self) -> None:
+        self.pieces = [(_Landing(self.machines.starts[self.task], self._start), self.task.body)]
+        for landing, body in self.pieces:
+            statements, self.sequels = first_piece(body)
+            self._piece(landing, statements)
+
+    def _start(self) -> None:
+        receive(self, self.task.parameters, self._registers(self.task.parameters))
+        self.assign(TASKS, self.op(Op.ADD, TASKS, int(self.task.counted)))
+
+    def _registers(self, operands: Sequence[Operand]) -> list[Operand]:
+        return [self.stack.register(index) for index in range(_words(operands))]
+
+    def _piece(self, first: _Landing, statements: list[Stmt]) -> None:
+        """Adds the case for one piece, and queues those that follow it."""
+        self.end, self.landings = Block(), [first]
+        self.fault_words: list[Var] = []
+        self.shared_pushes = self._shared_pushes()
+        self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
+        cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
+        is_costly = self.task.counted and fuel.is_costly(statements)
+        with self.into(self.end.body):
+            self._lower(statements)
+        self.out = []
+        if RESUMED in self.order:
+            self.assign(RESUMED, ir.FALSE)
+        self._arrive()
+        self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
+        self.assign(HEALTHY, ir.TRUE)
+        top, caller = self.snapshot(TOP), self.snapshot(CALLER)
+        for state in self.shared_pushes.values():
+            self.assign(state, ir.u32(IDLE))
+        self.add(self.end)
+        for frame, state in self.shared_pushes.items():
+            with self.when(self.op(Op.NE, state, IDLE)):
+                frame.push(self, self.stack, state)
+        if self.fault_words:
+            with self.when(self.op(Op.NOT, HEALTHY)):
+                self.assign(TOP, top)
+                self.assign(CALLER, caller)
+                self._go_to(FAILED, self.fault_words)
+        body = structure(self.out)
+        limit_device_nesting(body, self.task.span)
+        # Guards hide from the driver that these are assigned before use. It would keep them in registers
+        # through every other task's code.
+        body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
+        labels = tuple(landing.state.number for landing in self.landings)
+        self.machines.cases.append(
+            Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)
+        )
+
+    def _shared_pushes(self) -> dict[Frame, Var]:
+        """Where branches end in calls that save the same, their lanes push together. Gives each frame's state."""
+        frames = Counter(
+            self._frame(self.live.across[each]) for each in self.sequels if len(each.children) == 1
+        )
+        return {frame: Var("resumes", Type.U32) for frame, count in frames.items() if count > 1}
+
+    def _arrive(self) -> None:
+        if len(self.landings) == 1:
+            self.landings[0].arrive()
+            return
+        resume = Var("resume", Type.U32)
+        add_guards(self.end.body, resume)
+        switch = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
+        self.add(switch)
+        for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):
+            with self.into(body):
+                landing.arrive()
+                self.assign(resume, ir.u32(number))
+
+    def _lower(self, body: list[Stmt]) -> None:
+        for index, statement in enumerate(body):
+            match statement:
+                case Await() if is_tail(body, index):
+                    self._call(statement.children[0])
+                    self.add(ir.Exit(self.end))
+                    return
+                case Await():
+                    landing = self._await(statement)
+                    self.add(ir.Exit(self.end))
+                    if statement in self.sequels:
+                        self.pieces.append((landing, self.sequels[statement]))
+                    else:
+                        self._enter_here(landing)
+                case Return():
+                    self.stack.set_registers(self, self.to_words(statement.values))
+                    self.assign(STATE, CALLER)
+                    self.add(ir.Exit(self.end))
+                case StartState():
+                    self.assign(statement.target, ir.u32(self.machines.starts[statement.child.task].number))
+                case Fail():
+                    self._fail(statement)
+                case ir.If() if statement.condition is HEALTHY and not self.can_fail:
+                    self._lower(statement.then)
+                case Loop() if fuel.is_preemptible(statement):
+                    self._preemptible(statement)
+                case _:
+                    for inner in statement.bodies():
+                        self._lower_in_place(inner)
+                    self.add(statement)
+
+    def _lower_in_place(self, body: list[Stmt]) -> None:
+        original, body[:] = list(body), []
+        with self.into(body):
+            self._lower(original)
+
+    def _enter_here(self, landing: _Landing) -> None:
+        self.add(Entry(len(self.landings)))
+        self.landings.append(landing)
+
+    def _go_to(self, state: int, values: Sequence[Operand]) -> None:
+        self.stack.set_registers(self, self.to_words(values))
+        self.assign(STATE, ir.u32(state))
+
+    def _call(self, child: Child) -> None:
+        self._go_to(self.machines.starts[child.task].number, child.arguments)
+
+    def _frame(self, live: Live, slots: Sequence[int] = ()) -> Frame:
+        pinned: list[Var | Buffer] = list(self.task.parameters) if self.task.combine else []
+        others = (each for each in live.difference(pinned) if not (isinstance(each, Buffer) and each.shared))
+        return Frame((*pinned, *sorted(others, key=self.order.__getitem__)), tuple(slots))
+
+    def _resume_state(self, span: Span, frame: Frame, results: Sequence[Var] = ()) -> State:
+        state = self.machines.new_state(self.task.name, span, _words(results))
+        state.frame = state.slot = frame.size
+        state.saved = tuple(dict.fromkeys(each.name or "<temporary>" for each in frame.saved))
+        if self.task.combine:
+            state.grain, state.is_independent = self.task.grain, self.task.is_independent
+            state.is_even = self.task.is_even
+            state.range_start, state.combine = (
+                self.machines.starts[t] for t in (self.task, self.task.combine)
+            )
+        return state
+
+    def _await(self, statement: Await) -> _Landing:
+        """Suspends, and gives the way back in."""
+        children = statement.children
+        pairs = list(itertools.pairwise(children))
+        slots = [max(_words(earlier.results), _words(later.arguments)) for earlier, later in pairs]
+        frame = self._frame(self.live.across[statement], slots)
+        results = [child.results for child in children] or [()]
+        states = [self._resume_state(statement.span, frame, each) for each in results]
+        for index, (earlier, later) in enumerate(pairs):
+            self.stack.write(self, frame.slot(index), self.to_words(later.arguments))
+            self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
+        for state in states:
+            state.traced = statement.traced and not is_range(statement)
+        if frame in self.shared_pushes:
+            self.assign(self.shared_pushes[frame], ir.u32(states[0].number))
+        else:
+            frame.push(self, self.stack, ir.u32(states[0].number))
+        if children:
+            self._call(children[0])
+        else:
+            self._go_to(YIELDING, ())
+
+        def arrive() -> None:
+            frame.pop(self, self.stack)
+            for index, variables in enumerate(results[:-1]):
+                receive(self, variables, self.stack.read(self, frame.slot(index), _words(variables)))
+            receive(self, results[-1], self._registers(results[-1]))
+
+        return _Landing(states[-1], arrive)
+
+    def _next_in_join(self, state: State, following: State, slot: int, earlier: Child, later: Child) -> None:
+        """Adds the case that swaps one child's result for the next one's arguments."""
+        state.slot, state.next_in_join, state.next_child = slot, following, self.machines.starts[later.task]
+        body: list[Stmt] = []
+        with self.into(body):
+            arguments = self.stack.read(self, slot - state.frame, _words(later.arguments))
+            self.stack.write(self, slot - state.frame, self._registers(earlier.results))
+            self.assign(CALLER, ir.u32(following.number))
+            self.assign(FUEL, self.op(Op.SUB, FUEL, fuel.LEAST_PER_STEP))
+            self._go_to(state.next_child.number, arguments)
+        self.machines.cases.append(
+            Case((state.number,), body, starts_task=False, cost=fuel.LEAST_PER_STEP, turns=0)
+        )
+
+    def _preemptible(self, loop: Loop) -> None:
+        frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
+        state = self._resume_state(loop.span, frame)
+
+        def arrive() -> None:
+            frame.pop(self, self.stack)
+            if RESUMED in self.order:
+                self.assign(RESUMED, ir.TRUE)
+
+        self._enter_here(_Landing(state, arrive))
+        self._lower_in_place(loop.body)
+        with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
+            self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
+            with self.when(self.op(Op.LE, FUEL, 0)):
+                frame.push(self, self.stack, ir.u32(state.number))
+                self._go_to(state.number, ())
+                self.add(ir.Exit(self.end))
+        self.add(loop)
+
+    def _fail(self, statement: Fail) -> None:
+        with self.when(HEALTHY):
+            words = [ir.u32(len(self.machines.faults)), *self.to_words(statement.details)]
+            self.fault_words += (Var("fault", Type.U32) for _ in words[len(self.fault_words) :])
+            for variable, word in zip(self.fault_words, words, strict=False):
+                self.assign(variable, word)
+            self.assign(HEALTHY, ir.FALSE)
+            self.assign(FUEL, ir.zero(Type.I32))  # ends any loop
+        self.machines.faults.append(statement.fault)

@@ -1,0 +1,99 @@
+"""Prepares the code of a stretch for all lanes at once.
+
+- A store that is the same in all lanes happens once, between two syncs, so uniform code means what it would
+  on one lane. An atomic load that is the same in all lanes gives them one answer.
+- A lane's fault must not change a uniform value. So uniform accesses go by `ALL_HEALTHY`, which only a fault
+  of all lanes clears.
+- A loop that lanes run apart becomes a `LaneLoop`. The nearest statement around it that they begin and end
+  together is put in a `Parting`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt, Type, Var
+from vkasync.ir.tasks import HEALTHY, LANE, Fail, Register
+from vkasync.passes.uniformity import Uniformity, is_interruption
+
+ALL_HEALTHY = Register("all_healthy", Type.BOOL)
+
+
+@dataclass(eq=False, slots=True)
+class LaneLoop(Loop):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class Parting(Block):
+    pass
+
+
+def in_unison(body: list[Stmt], uniformity: Uniformity) -> list[Stmt]:
+    return _Unison(uniformity).statements(body, together=True)[0]
+
+
+class _Unison(Builder):
+    def __init__(self, uniformity: Uniformity) -> None:
+        super().__init__()
+        self.parted, self.varying = uniformity.parted, uniformity.varying
+        self.lanes_meet_around = uniformity.lanes_meet_around
+
+    def statements(self, body: list[Stmt], *, together: bool) -> tuple[list[Stmt], bool]:
+        """Also says whether they hold a `LaneLoop` that is in no `Parting` yet."""
+        out: list[Stmt] = []
+        loose = False
+        for statement in body:
+            with self.into(out):
+                loose |= self._statement(statement, together and statement not in self.parted)
+        return out, loose
+
+    def _is_uniform(self, statement: Stmt) -> bool:
+        return all(self.varying.isdisjoint((*each.reads(), *each.writes())) for each in ir.walk([statement]))
+
+    def _statement(self, statement: Stmt, together: bool) -> bool:
+        if isinstance(statement, Instr):
+            self._instruction(statement, together and self._is_uniform(statement))
+            return False
+        if isinstance(statement, Fail) and together:
+            self.assign(ALL_HEALTHY, ir.FALSE)
+        if is_interruption(statement):
+            together = True
+        elif isinstance(statement, ir.If) and statement.condition in self.varying:
+            return self._compound(statement, together, inside=False)
+        if isinstance(statement, ir.If) and statement.condition is HEALTHY and together:
+            if not self._is_uniform(statement):
+                return self._compound(statement, together, inside=False)
+            statement.condition = ALL_HEALTHY
+        if isinstance(statement, Loop) and not together:
+            self._compound(LaneLoop(statement.body, statement.span, statement.trips), together, inside=False)
+            return True
+        return self._compound(statement, together, inside=together)
+
+    def _compound(self, statement: Stmt, together: bool, *, inside: bool) -> bool:
+        loose = False
+        for body in statement.bodies():
+            body[:], found = self.statements(body, together=inside)
+            loose |= found
+        if loose and together and self.lanes_meet_around(statement):
+            self.add(Parting([statement]))
+            return False
+        self.add(statement)
+        return loose
+
+    def _instruction(self, instr: Instr, uniform: bool) -> None:
+        self.span = instr.span
+        if uniform and instr.op in (Op.STORE, Op.ATOMIC_STORE) and (instr.element or instr.buffer.shared):  # type: ignore[union-attr]
+            self.add(Instr(Op.SYNC_LANES, None, (), instr.span))
+            with self.when(self.op(Op.EQ, LANE, 0)):
+                self.add(instr)
+            self.add(Instr(Op.SYNC_LANES, None, (), instr.span))
+            return
+        self.add(instr)
+        if uniform and instr.op is Op.ATOMIC_LOAD and isinstance(instr.target, Var):
+            words = [
+                self.emit(Op.BROADCAST, Type.U32, word, ir.u32(0)) for word in self.to_words([instr.target])
+            ]
+            self.assign(instr.target, self.from_words(instr.target.type, iter(words)))

@@ -1,0 +1,145 @@
+"""Repeats the bodies of short preemptible loops, so that they test their fuel less often.
+
+A loop that only computes gets a second one before it instead. That runs several rounds on copies of the variables
+with no branch, and keeps the outcome if none of them would have left; otherwise the original loop takes over.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vkasync.frontend.context import is_runtime_file
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Var
+from vkasync.ir.tasks import Register, TaskCode
+from vkasync.passes import fuel
+from vkasync.passes.batches import straightened
+from vkasync.passes.cloning import Cloner, can_clone
+from vkasync.passes.liveness import Liveness
+from vkasync.passes.structure import always_leaves, falls_through
+
+_MOST_FUEL = 96  # of all the copies together
+_MOST_FUEL_AHEAD = 192
+_MOST_COPIES = 8
+#: Defined for any operands.
+_TOTAL = frozenset(
+    Op[name]
+    for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
+)
+
+
+class _Impure(Exception):
+    pass
+
+
+def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
+    for task in tasks:
+        found = [
+            (body, each)
+            for body in ir.bodies_in(task.body)
+            for each in body
+            if isinstance(each, Loop) and _is_short(each)
+        ]
+        if not found:
+            continue
+        everywhere, at_head = _mentions(task.body), Liveness(task.body).at_head
+        for body, loop in found:
+            inside = _mentions(loop.body)
+            try:
+                body.insert(
+                    body.index(loop), _ahead(loop, [each for each in inside if each in at_head[loop]])
+                )
+            except _Impure:
+                _unroll(
+                    loop,
+                    [each for each in inside if each in at_head[loop] or inside[each] < everywhere[each]],
+                )
+
+
+def _is_short(loop: Loop) -> bool:
+    return (
+        not is_runtime_file(loop.span.file)
+        and fuel.is_preemptible(loop)
+        and can_clone(loop.body)
+        and falls_through(loop.body)
+        and 2 * fuel.cost(loop.body) <= _MOST_FUEL
+        and not any(
+            isinstance(each, Loop) or getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(loop.body)
+        )
+    )
+
+
+def _mentions(body: list[Stmt]) -> Counter[Var]:
+    return Counter(each for s in ir.walk(body) for each in (*s.reads(), *s.writes()) if isinstance(each, Var))
+
+
+def _unroll(loop: Loop, shared: list[Var]) -> None:
+    copies = min(_MOST_FUEL // fuel.cost(loop.body), _MOST_COPIES)
+    loop.body += [
+        each for _ in range(copies - 1) for each in Cloner(shared, copies_buffers=False).body(loop.body)
+    ]
+    loop.trips = None
+
+
+def _ahead(loop: Loop, carried: list[Var]) -> Block:
+    rounds, given_up = _RoundsAhead(loop, carried), Block()
+    for _ in range(min(_MOST_FUEL_AHEAD // fuel.cost(loop.body), _MOST_COPIES)):
+        rounds.compute(loop.body)
+    rounds.add(ir.If(rounds.goes_on, [], [ir.Exit(given_up)]))
+    kept = [
+        (each, rounds.snapshot(rounds.values[each])) for each in carried if rounds.values[each] is not each
+    ]
+    given_up.body.append(replace(loop, body=[*rounds.out, *(ir.copy(*pair) for pair in kept)], trips=None))
+    return given_up
+
+
+class _RoundsAhead(Builder):
+    def __init__(self, loop: Loop, carried: list[Var]) -> None:
+        super().__init__(loop.span)
+        self.values: dict[Operand, Operand] = {each: each for each in carried}
+        self.goes_on: Operand = ir.TRUE
+        self._loop = loop
+
+    def compute(self, body: list[Stmt]) -> None:
+        for statement in straightened(body):
+            if isinstance(statement, ir.If):
+                self._branch(statement, self.values.get(statement.condition, statement.condition))
+            elif isinstance(statement, Instr) and statement.target and _is_total(statement):
+                args = (self.values.get(each, each) for each in statement.args)
+                self.values[statement.target] = self.emit(statement.op, statement.target.type, *args)
+            else:
+                raise _Impure
+
+    def _branch(self, branch: ir.If, condition: Operand) -> None:
+        if always_leaves(branch.otherwise, self._loop):
+            self.goes_on = self.op(Op.AND, self.goes_on, condition)
+            self.compute(branch.then)
+        elif always_leaves(branch.then, self._loop):
+            self.goes_on = self.op(Op.AND, self.goes_on, self.op(Op.NOT, condition))
+            self.compute(branch.otherwise)
+        else:
+            before = dict(self.values), self.goes_on
+            self.compute(branch.then)
+            (then, then_goes_on), (self.values, self.goes_on) = (self.values, self.goes_on), before
+            self.compute(branch.otherwise)
+            self.goes_on = self._either(condition, then_goes_on, self.goes_on)
+            self.values |= {
+                each: self._either(condition, value, self.values.get(each, value))
+                for each, value in then.items()
+            }
+
+    def _either(self, condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
+        if if_false is condition:  # as `and` leaves it
+            return self.op(Op.AND, condition, if_true)
+        return if_true if if_true is if_false else self.select(condition, if_true, if_false)
+
+
+def _is_total(instr: Instr) -> bool:
+    if any(isinstance(each, Register) for each in (*instr.args, *instr.writes())):
+        return False
+    if instr.op in (Op.SHL, Op.SHR):
+        return isinstance(instr.args[1], Const) and instr.args[1].value < instr.args[0].type.bits
+    return instr.op in _TOTAL or (instr.op is Op.CONVERT and not instr.args[0].type.is_float)

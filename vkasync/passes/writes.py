@@ -1,0 +1,59 @@
+"""Finds the array parameters that a task, or anything that it calls, may write to."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Instr, Op, Operand, Var
+from vkasync.ir.tasks import Escape, Return, TaskCode, children_of
+
+_WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
+
+
+def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
+    """Every variable from which the high word of a written address may derive."""
+    addresses = escaping(tasks)
+    for statement in (statement for task in tasks for statement in ir.walk(task.body)):
+        if isinstance(statement, Instr) and statement.element is not None and statement.op in _WRITES:
+            addresses += statement.args[1:2]
+    return origins_of(addresses, tasks)
+
+
+def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:
+    """What goes through memory, to anyone."""
+    escapes = (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Escape))
+    return [value for each in escapes if each.group is None for value in each.values]
+
+
+def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Operand]:
+    """Those, and every variable from which one may derive other than through memory."""
+    sources: dict[Operand, list[Operand]] = defaultdict(list)
+    pending = list(operands)
+    returns = {
+        task: [s.values for s in ir.walk(task.body) if isinstance(s, Return) and s.values] for task in tasks
+    }
+
+    def connect(targets: Iterable[Var], values: Iterable[Operand]) -> None:
+        for target, value in zip(targets, values, strict=False):
+            sources[target].append(value)
+
+    for task in tasks:
+        if task.combine is not None:  # it is fed totals, and its result stands for the range's
+            returns[task] += returns[task.combine]
+            for total in returns[task]:
+                connect(task.combine.parameters, total * 2)
+    for statement in (statement for task in tasks for statement in ir.walk(task.body)):
+        for child in children_of(statement):
+            connect(child.task.parameters, child.arguments)
+            for values in returns[child.task]:
+                connect(child.results, values)
+        if isinstance(statement, Instr) and statement.element is None and statement.target is not None:
+            sources[statement.target] += statement.args
+    found: set[Operand] = set()
+    while pending:
+        if (operand := pending.pop()) not in found:
+            found.add(operand)
+            pending += sources[operand]
+    return found

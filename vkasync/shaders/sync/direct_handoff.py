@@ -1,0 +1,107 @@
+"""The short way to wait for an item: the lane puts a lone receiver to sleep between two cases of the state switch.
+
+A *nap* stands in for the whole call of `waiting.wait`. The caller's stack goes to the heap, and dozes on the port
+(see `guard`) by one swap. If the lane has just woken another napper, it goes straight on with that one.
+
+Invariants:
+- A nap is optional. Until the swap succeeds the lane's stack and registers are unchanged, so `wait` can still run.
+- A napper is an ordinary parked task in a block of _WORDS. It returns from `wait` with undefined results, even to a
+  caller in the heap, which finds the outcome in the record.
+- `bunk.spare` is such a block or 0, and goes back at the end of the leg.
+"""
+
+from typing import Any
+
+from vkasync.frontend.intrinsics import Registers, atomic_cas_release, linked
+from vkasync.lang.functions import atomic_load, static_range
+from vkasync.lang.types import u32
+from vkasync.passes.machine import IDLE, RETURNING, STATE_MASK, cpu
+from vkasync.shaders import trace
+from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.heap import allocate, free, words_of
+from vkasync.shaders.layout import GRANULE, HALF, HEAD, LOW_HALF, MOST_WHOLE_WORDS, WHOLE, Head, size_class
+from vkasync.shaders.promotion import has_unstarted
+from vkasync.shaders.state import lane, set_stack_word, stack_word, worker
+from vkasync.shaders.sync.layout import DOZING, EMPTY, NAPPING, Kind, Port, Record
+from vkasync.shaders.sync.parking import outbox
+
+LONE_WAITS: Any = linked("lone_waits")  # the states in which a wait for one item starts
+ARGUMENTS: Any = linked("wait_arguments")  # the registers with its record, port, kind and site
+_WORDS = MOST_WHOLE_WORDS
+_CLASS = size_class(_WORDS)
+
+
+class Bunk(Registers):
+    spare: u32
+
+
+bunk = Bunk("bunk")
+
+
+def begin_leg() -> None:
+    if LONE_WAITS:
+        bunk.spare, outbox.napper_fuel = 0, -1
+
+
+def end_leg() -> None:
+    if LONE_WAITS and bunk.spare != 0:
+        free(bunk.spare, _CLASS)
+
+
+def try_nap() -> None:
+    if not LONE_WAITS:
+        return
+    record, port, kind, site = ARGUMENTS
+    if cpu.state in LONE_WAITS and kind == Kind.RECEIVE and HEAD + cpu.top - lane.bottom <= _WORDS:
+        guard = atomic_load(words_of(port), Port.GUARD)
+        if (not has_unstarted(False)) & (guard == EMPTY):
+            if bunk.spare == 0:
+                bunk.spare = allocate(u32(_CLASS), False)
+            if bunk.spare != 0:
+                _nap(record, port, site)
+
+
+def _nap(record: u32, port: u32, site: u32) -> None:
+    _copy_out(words_of(bunk.spare))
+    own = words_of(record)
+    own[Record.BED], own[Record.CLAIM] = bunk.spare, 0
+    own[Record.MARK], own[Record.SITE] = record ^ worker.nonce, site
+    # Pairs with the acquire of whoever takes the guard next, after which the port may be freed.
+    if atomic_cas_release(words_of(port), Port.GUARD, EMPTY, record | DOZING | NAPPING) == EMPTY:
+        cpu.state, bunk.spare = IDLE, 0
+        trace.napped()
+        _run_woken_napper()
+
+
+def _run_woken_napper() -> None:
+    """Unless the worker has tasks queued. Fuel and fair turns limit how long it keeps any others waiting."""
+    if (outbox.length == 1) & (outbox.napper_fuel >= 0) & (forks.length() + turns.length() == 0):
+        bunk.spare, outbox.length = outbox.first, 0
+        cpu.fuel += outbox.napper_fuel
+        _copy_in(words_of(bunk.spare))
+
+
+def _copy_out(words: Any) -> None:
+    """By whole granules, so that it needs no loop."""
+    depth = cpu.top - lane.bottom
+    words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
+    words[Head.STATE], words[Head.SHAPE] = cpu.caller | _CLASS + 1 << HALF, depth | WHOLE
+    words[HEAD] = stack_word(lane.bottom) & ~u32(STATE_MASK) | cpu.caller
+    for first in static_range(0, _WORDS, GRANULE):
+        if first <= GRANULE or first < HEAD + depth:
+            for word in static_range(max(first, HEAD + 1), first + GRANULE):
+                words[word] = stack_word(lane.bottom + (word - HEAD))
+
+
+def _copy_in(words: Any) -> None:
+    """All the loads come before any use, so that they are in flight together."""
+    lane.parent, lane.place = words[Head.PARENT], words[Head.PLACE]
+    first, shape = words[HEAD], words[Head.SHAPE]
+    for word in static_range(HEAD + 1, _WORDS - GRANULE):
+        set_stack_word(u32(word - HEAD), words[word])
+    cpu.state = cpu.caller = first & LOW_HALF
+    set_stack_word(u32(0), first & ~u32(STATE_MASK) | RETURNING)
+    lane.bottom, cpu.top = 0, shape & WHOLE - 1
+    if HEAD + cpu.top > _WORDS - GRANULE:
+        for word in static_range(_WORDS - GRANULE, _WORDS):
+            set_stack_word(u32(word - HEAD), words[word])
