@@ -103,7 +103,7 @@ def test_a_missing_release_of_freed_blocks_is_a_race(plant):
 @pytest.mark.parametrize(
     ("module", "name", "replacement"),
     [(direct_handoff, "atomic_cas_release", va.atomic_cas), (guard, "acquire", nothing)],
-    ids=["nap release", "guard acquire"],
+    ids=["handoff release", "guard acquire"],
 )
 def test_a_missing_fence_of_a_channel_is_a_race(plant, module, name, replacement):
     plant(module, name, replacement)

@@ -129,7 +129,7 @@ async def unequal_pairs(delay: int) -> int:
     return await va.sum(unequal_pair(i, delay) for i in range(3))
 
 
-def test_a_napper_whose_caller_has_left_the_stack(monkeypatch):
+def test_a_directly_parked_receiver_whose_caller_has_left_the_stack(monkeypatch):
     monkeypatch.setattr(
         tuning, "_SIMULATOR", replace(tuning._SIMULATOR, least_fuel=1, quantum=4, stack_words=16)
     )

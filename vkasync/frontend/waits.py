@@ -69,7 +69,7 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
     )
     if uses.is_lone_transfer() and cases[0].kind == "RECEIVE":
         call = next(each for each in reversed(cx.out) if isinstance(each, Await))
-        call.children[0].task.may_nap = True
+        call.children[0].task.is_lone_wait = True
         node = cx.op(Op.ADD, record, 1)  # again, so that no frame holds it
         return runtime_word(cx, sync.waiting.lone_status, record), [node], node
     status, winner = operands_of(outcome)
@@ -93,7 +93,9 @@ def blocking(cx: Context, case: Case, result: Value | None = None, *, selectable
     def run() -> Value:
         with cx.located(span):
             if case.kind == "SEND" and cx.unwinding.cancel_scope is None:
-                sent = runtime_word(cx, cx.unit.runtime.sync.waiting.hand_to_dozer, case.port, case.item)
+                sent = runtime_word(
+                    cx, cx.unit.runtime.sync.waiting.hand_to_lone_receiver, case.port, case.item
+                )
                 value = choose(cx, sent, lambda: NONE, wait)
             else:
                 value = wait()

@@ -46,7 +46,9 @@ class TaskCode:
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
     has_status: bool = False  # before its results; see `frontend.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics
-    may_nap: bool = False  # it is a wait for which the scheduler may stand in; see `shaders.sync.napping`
+    is_lone_wait: bool = (
+        False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`
+    )
     lanes: int = 1  # that run it
 
     @property

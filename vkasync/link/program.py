@@ -138,7 +138,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
     headroom = max(each.frame for each in machines.states) + registers
-    if any(task.may_nap for task in tasks) or may_regroup(machines, width):  # these copy whole granules
+    if any(task.is_lone_wait for task in tasks) or may_regroup(machines, width):  # these copy whole granules
         headroom += layout.GRANULE
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = limit + headroom

@@ -21,7 +21,7 @@ from vkasync.shaders import layout, regrouping, stack_spill
 
 MOST_STEPS_PER_CHECK = 4
 _FEWEST_KINDS, _MOST_KINDS = 3, 16
-_WAIT_ARGUMENTS = 4  # see `sync.napping`
+_WAIT_ARGUMENTS = 4  # see `sync.direct_handoff`
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
 
 
@@ -80,7 +80,7 @@ def may_regroup(machines: StateMachines, width: int) -> bool:
 
 
 def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
-    return tuple(start.number for task, start in machines.starts.items() if task.may_nap)
+    return tuple(start.number for task, start in machines.starts.items() if task.is_lone_wait)
 
 
 def stepping_links(

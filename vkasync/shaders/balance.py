@@ -40,7 +40,7 @@ from vkasync.shaders.state import (
     worker,
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
-from vkasync.shaders.sync.parking import outbox
+from vkasync.shaders.sync.parking import woken
 from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 _SLOWER_WITHOUT_ROOM = 256
@@ -132,8 +132,8 @@ def _is_among_the_deepest(giving: bool) -> bool:
 
 
 def empty_outboxes() -> None:
-    _push_chain(turns, outbox.first, outbox.length)
-    outbox.length = 0
+    _push_chain(turns, woken.first, woken.length)
+    woken.length = 0
 
 
 def _push_chain(queue: Deque, child: u32, count: u32) -> None:

@@ -68,7 +68,7 @@ def store(context: u32, offer: u32) -> None:
         lane.bottom,
         lane.parent,
         lane.place,
-        u32(lane.parking) | lane.bed << 1,
+        u32(lane.parking) | lane.wait_record << 1,
         offer,
     )
     fairness = (
@@ -108,7 +108,7 @@ def restore(context: u32, busy: u32) -> u32:
         uniform(flags) & 1 != 0,
         uniform(flags) & 2 != 0,
     )
-    lane.bed = parking >> 1
+    lane.wait_record = parking >> 1
     regrouping.take_up(uniform(flags) >> 2)
     teams.take_up(uniform(words[Saved.POOL * WIDTH]), busy)
     forks.restore(*_four(words, Saved.FORKS))

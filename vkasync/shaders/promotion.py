@@ -114,7 +114,7 @@ def can_leave_whole() -> bool:
 
 
 def _inputs() -> u32:
-    return 0 if WAITS and lane.bed != 0 else row(cpu.state, Row.INPUTS)
+    return 0 if WAITS and lane.wait_record != 0 else row(cpu.state, Row.INPUTS)
 
 
 def _whole_words() -> u32:

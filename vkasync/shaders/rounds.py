@@ -20,7 +20,7 @@ from vkasync.shaders.promotion import can_leave_whole, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
 from vkasync.shaders.sync import direct_handoff
-from vkasync.shaders.sync.parking import lie_down, make_ready, outbox
+from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
 # That has two halves, so that a lane gets through a call and a return in one pass over the cases.
@@ -43,7 +43,7 @@ def forget_work() -> None:
     worker.offering, worker.is_shared = False, False
     round_fuel.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
-    lane.bed, outbox.first, outbox.last, outbox.length, fan.task = 0, 0, 0, 0, 0
+    lane.wait_record, woken.first, woken.last, woken.length, fan.task = 0, 0, 0, 0, 0
     fan.unanswered = 0
     regrouping.take_up(0)
 
@@ -94,8 +94,8 @@ def _relay() -> tuple[u32, bool]:
         if only_regroups or not (_vacate() and leg < TUNING.relay_legs):
             break
         leg += 1
-        if outbox.length != 0:
-            lane.incoming, outbox.length = outbox.first, 0
+        if woken.length != 0:
+            lane.incoming, woken.length = woken.first, 0
     return steps, only_regroups
 
 
@@ -125,11 +125,11 @@ def _vacate() -> bool:
         cpu.state, lane.parking = cpu.caller, True
     if lane.parking and can_leave_whole():
         task = leave_whole()
-        if WAITS and task != 0 and lane.bed != 0:
-            task = lie_down(task)
+        if WAITS and task != 0 and lane.wait_record != 0:
+            task = commit_park(task)
         if task != 0:
             make_ready(task)
-    next_tasks = u32(lane.incoming != 0) + outbox.length
+    next_tasks = u32(lane.incoming != 0) + woken.length
     is_stuck = any_lane((cpu.state != IDLE) | (next_tasks > 1) | lane.stopping)
     return (not is_stuck) & any_lane(next_tasks != 0) & (balance.queued() == 0) & (not worker.owed)
 
@@ -199,7 +199,7 @@ def _run_tasks() -> u32:
     while True:
         for _ in range(STEPS_PER_CHECK):
             start_tasks()
-            direct_handoff.try_nap()
+            direct_handoff.try_park()
             resume_tasks()
         if subgroups.SUBGROUPS and round_fuel.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel

@@ -29,7 +29,7 @@ class Lane(Registers):
     parent: u32  # where the result of that frame's task goes; as in `layout.Head`
     place: u32
     parking: bool  # the task is leaving this lane for the back of the queue
-    bed: u32  # or, if this is not 0, to sleep on that record; see `sync.parking`
+    wait_record: u32  # or, if this is not 0, to park on that record; see `sync.parking`
     incoming: u32  # a task that this lane is about to load
     blocks: u32  # allocated less freed
     random: u32

@@ -49,7 +49,7 @@ class Log(Registers):
     busy_rounds: u32
     steals: u32
     parks: u32
-    naps: u32  # this lane's, in this round
+    direct_parks: u32  # this lane's, in this round
     spans: u32
     marks: u32  # that the first lanes hold, one each
     mark_time: u32
@@ -117,13 +117,13 @@ def before_tasks() -> None:
     if TASKS:
         for word in static_range(SHARE * TASKS):
             COUNTS[word] = 0
-        log.tasks_began, log.naps = _now(), 0
+        log.tasks_began, log.direct_parks = _now(), 0
 
 
-def napped() -> None:
+def parked_directly() -> None:
     """Unlike the others, for one lane."""
     if TASKS:
-        log.naps += 1
+        log.direct_parks += 1
 
 
 def after_tasks() -> None:
@@ -140,7 +140,11 @@ def after_tasks() -> None:
             log.lane_time += lane_time
             log.busy_rounds += 1
             _extend_span(now, _share_out(time, fuel), time, lane_time)
-        parks = uniform(lane_sum(log.naps + u32((cpu.state == YIELDING) & (lane.bed != 0)))) if WAITS else 0
+        parks = (
+            uniform(lane_sum(log.direct_parks + u32((cpu.state == YIELDING) & (lane.wait_record != 0))))
+            if WAITS
+            else 0
+        )
         if parks != 0:
             log.parks += parks
             _mark(now, u32(PARKED), parks)

@@ -7,7 +7,7 @@ Invariants:
 - A nap is optional. Until the swap succeeds the lane's stack and registers are unchanged, so `wait` can still run.
 - A napper is an ordinary parked task in a block of _WORDS. It returns from `wait` with undefined results, even to a
   caller in the heap, which finds the outcome in the record.
-- `bunk.spare` is such a block or 0, and goes back at the end of the leg.
+- `handoff.spare` is such a block or 0, and goes back at the end of the leg.
 """
 
 from typing import Any
@@ -22,8 +22,8 @@ from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.layout import GRANULE, HALF, HEAD, LOW_HALF, MOST_WHOLE_WORDS, WHOLE, Head, size_class
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import lane, set_stack_word, stack_word, worker
-from vkasync.shaders.sync.layout import DOZING, EMPTY, NAPPING, Kind, Port, Record
-from vkasync.shaders.sync.parking import outbox
+from vkasync.shaders.sync.layout import DIRECT, EMPTY, LONE_RECEIVER, Kind, Port, Record
+from vkasync.shaders.sync.parking import woken
 
 LONE_WAITS: Any = linked("lone_waits")  # the states in which a wait for one item starts
 ARGUMENTS: Any = linked("wait_arguments")  # the registers with its record, port, kind and site
@@ -31,54 +31,54 @@ _WORDS = MOST_WHOLE_WORDS
 _CLASS = size_class(_WORDS)
 
 
-class Bunk(Registers):
+class Handoff(Registers):
     spare: u32
 
 
-bunk = Bunk("bunk")
+handoff = Handoff("handoff")
 
 
 def begin_leg() -> None:
     if LONE_WAITS:
-        bunk.spare, outbox.napper_fuel = 0, -1
+        handoff.spare, woken.direct_fuel = 0, -1
 
 
 def end_leg() -> None:
-    if LONE_WAITS and bunk.spare != 0:
-        free(bunk.spare, _CLASS)
+    if LONE_WAITS and handoff.spare != 0:
+        free(handoff.spare, _CLASS)
 
 
-def try_nap() -> None:
+def try_park() -> None:
     if not LONE_WAITS:
         return
     record, port, kind, site = ARGUMENTS
     if cpu.state in LONE_WAITS and kind == Kind.RECEIVE and HEAD + cpu.top - lane.bottom <= _WORDS:
         guard = atomic_load(words_of(port), Port.GUARD)
         if (not has_unstarted(False)) & (guard == EMPTY):
-            if bunk.spare == 0:
-                bunk.spare = allocate(u32(_CLASS), False)
-            if bunk.spare != 0:
-                _nap(record, port, site)
+            if handoff.spare == 0:
+                handoff.spare = allocate(u32(_CLASS), False)
+            if handoff.spare != 0:
+                _park(record, port, site)
 
 
-def _nap(record: u32, port: u32, site: u32) -> None:
-    _copy_out(words_of(bunk.spare))
+def _park(record: u32, port: u32, site: u32) -> None:
+    _copy_out(words_of(handoff.spare))
     own = words_of(record)
-    own[Record.BED], own[Record.CLAIM] = bunk.spare, 0
+    own[Record.TASK], own[Record.CLAIM] = handoff.spare, 0
     own[Record.MARK], own[Record.SITE] = record ^ worker.nonce, site
     # Pairs with the acquire of whoever takes the guard next, after which the port may be freed.
-    if atomic_cas_release(words_of(port), Port.GUARD, EMPTY, record | DOZING | NAPPING) == EMPTY:
-        cpu.state, bunk.spare = IDLE, 0
-        trace.napped()
-        _run_woken_napper()
+    if atomic_cas_release(words_of(port), Port.GUARD, EMPTY, record | LONE_RECEIVER | DIRECT) == EMPTY:
+        cpu.state, handoff.spare = IDLE, 0
+        trace.parked_directly()
+        _run_woken_receiver()
 
 
-def _run_woken_napper() -> None:
+def _run_woken_receiver() -> None:
     """Unless the worker has tasks queued. Fuel and fair turns limit how long it keeps any others waiting."""
-    if (outbox.length == 1) & (outbox.napper_fuel >= 0) & (forks.length() + turns.length() == 0):
-        bunk.spare, outbox.length = outbox.first, 0
-        cpu.fuel += outbox.napper_fuel
-        _copy_in(words_of(bunk.spare))
+    if (woken.length == 1) & (woken.direct_fuel >= 0) & (forks.length() + turns.length() == 0):
+        handoff.spare, woken.length = woken.first, 0
+        cpu.fuel += woken.direct_fuel
+        _copy_in(words_of(handoff.spare))
 
 
 def _copy_out(words: Any) -> None:

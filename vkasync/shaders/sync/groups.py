@@ -47,7 +47,7 @@ async def new_group() -> u32:
     group = await ports.new_block(GROUP_GRANULES * GRANULE)
     ports.initialise(group, 0, 0, 0)
     words = words_of(group + AFTER_SCOPE)
-    words[Record.BED], words[Record.LIVE] = 0, 1
+    words[Record.TASK], words[Record.LIVE] = 0, 1
     return group
 
 

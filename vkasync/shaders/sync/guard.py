@@ -5,7 +5,7 @@ Invariants:
 - One that is not taken is greater than those, so one atomic minimum takes it whatever it says:
   - FREE says nothing of the port.
   - EMPTY says that the port is open, and has no item and no waiter.
-  - DOZING with a record says the same, but for one receiver that is in no list. Whoever replaces this value
+  - LONE_RECEIVER with a record says the same, but for one receiver that is in no list. Whoever replaces this value
     either wakes the task or puts it in the list.
 - Every change of GUARD is a read-modify-write, so an acquire pairs with all earlier releases.
 - The holder takes all that have queued as one batch, keeps the rest of it in GUARD_QUEUE, and finishes a batch
@@ -33,16 +33,16 @@ def _lower(port: u32, to: u32) -> u32:
     """Gives what GUARD was."""
     before: u32 = atomic_min(words_of(port), Port.GUARD, to)
     if before > to:
-        acquire()  # pairs with the release in `unlock`, `lie_down` or `napping`
+        acquire()  # pairs with the release in `unlock`, `commit_park` or `direct_handoff`
     return before
 
 
-def take_dozer(port: u32) -> u32:
-    """Gives what GUARD was. If that is above EMPTY, the caller must wake its `dozer`."""
+def take_lone_receiver(port: u32) -> u32:
+    """Gives what GUARD was. If that is above EMPTY, the caller must wake its `lone_receiver`."""
     return _lower(port, u32(EMPTY))
 
 
-def dozer(guard: u32) -> u32:
+def lone_receiver(guard: u32) -> u32:
     return guard % HELD
 
 
@@ -79,9 +79,9 @@ async def try_for_a_while(signal: u32) -> bool:
     return await _tries(signal) > HELD
 
 
-def _enlist_dozer(port: u32, guard: u32) -> None:
+def _enlist_lone_receiver(port: u32, guard: u32) -> None:
     if guard > EMPTY:
-        append(port, dozer(guard) + 1)
+        append(port, lone_receiver(guard) + 1)
 
 
 @task
@@ -89,11 +89,11 @@ async def _finish_locking(port: u32, before: u32) -> None:
     if before <= HELD:
         before = await _tries(port)
     if before > HELD:
-        _enlist_dozer(port, before)
+        _enlist_lone_receiver(port, before)
         return
     record = await allocate_local(GRANULE)
     words = words_of(record)
-    words[Record.BED], words[Record.LINK] = 0, 0
+    words[Record.TASK], words[Record.LINK] = 0, 0
     release()  # pairs with the acquire in `_hand_over`
     before = atomic_exchange(words_of(port), Port.GUARD, record)
     was_free = before > HELD
@@ -103,7 +103,7 @@ async def _finish_locking(port: u32, before: u32) -> None:
     else:
         if was_free:  # it holds the guard but stands in the queue too, so it serves the queue
             acquire()  # as in `_lower`
-            _enlist_dozer(port, before)
+            _enlist_lone_receiver(port, before)
             await _hand_over(port)
         await park(record)
     release_local(record, GRANULE)

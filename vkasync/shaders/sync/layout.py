@@ -30,8 +30,8 @@ class Port(FromZero):
 # The values of GUARD, in an order on which `guard` relies.
 HELD = MAX_SEGMENTS << SEGMENT_SHIFT  # the bit above every handle
 FREE = HELD + 1
-EMPTY = DOZING = 2 * HELD  # the latter with a record's handle,
-NAPPING = HELD  # and perhaps with this
+EMPTY = LONE_RECEIVER = 2 * HELD  # the latter with a record's handle,
+DIRECT = HELD  # and perhaps with this
 BUFFER = len(Port)
 SIGNAL_GRANULES = granules(BUFFER)
 
@@ -66,7 +66,7 @@ ITEM = len(Node)
 class Record(FromZero):
     """One granule for a waiting task. The nodes of its cases follow, and then one for its scope."""
 
-    BED = auto()  # see `parking`
+    TASK = auto()  # see `parking`
     CLAIM = auto()  # 0 until one of its nodes wins; then that node, perhaps with WAS_CLOSED
     MARK = (
         auto()

@@ -6,8 +6,8 @@ Invariants:
   early is not lost, and the task never runs twice.
 - A task that dozes holds a port's guard, and has no other waker. The scheduler writes BED and then leaves the
   record in that guard (see `guard`); if others have queued for it meanwhile, the task is ready again, unclaimed.
-  A nap (see `napping`) dozes too, without ever holding the guard.
-- Tasks become ready through their lane's outbox, which the scheduler empties into `turns` after every round.
+  A nap (see `direct_handoff`) dozes too, without ever holding the guard.
+- Tasks become ready through their lane's woken, which the scheduler empties into `turns` after every round.
 """
 
 from vkasync.frontend.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
@@ -17,64 +17,64 @@ from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.state import TUNING, lane, worker
-from vkasync.shaders.sync.layout import DOZING, HELD, Node, Port, Record
+from vkasync.shaders.sync.layout import HELD, LONE_RECEIVER, Node, Port, Record
 
 _NOTIFIED = 1 << 31
 
 
-class Outbox(Registers):
+class WokenTasks(Registers):
     """Linked through `Head.OLDER`."""
 
     first: u32
     last: u32
     length: u32
-    napper_fuel: int  # if the last is a napper, what waking it took from the lane's fuel; else -1
+    direct_fuel: int  # if the last is a napper, what waking it took from the lane's fuel; else -1
 
 
-outbox = Outbox("outbox")
+woken = WokenTasks("woken")
 
 
-def make_ready(task: u32, is_napper: bool = False) -> None:
-    if outbox.length == 0:
-        outbox.first = task
+def make_ready(task: u32, is_direct: bool = False) -> None:
+    if woken.length == 0:
+        woken.first = task
     else:
-        words_of(outbox.last)[Head.OLDER] = task
-    outbox.last = task
-    outbox.length += 1
+        words_of(woken.last)[Head.OLDER] = task
+    woken.last = task
+    woken.length += 1
     taken = max(cpu.fuel - TUNING.fuel_after_waking, 0)
     cpu.fuel -= taken
-    outbox.napper_fuel = taken if is_napper else -1
+    woken.direct_fuel = taken if is_direct else -1
 
 
 async def park(record: u32) -> None:
-    lane.bed = record
+    lane.wait_record = record
     await yield_now()
 
 
-async def park_visibly(record: u32, dozes: bool = False) -> None:
+async def park_visibly(record: u32, is_lone: bool = False) -> None:
     """As `park`, for a wait that a deadlock report should list."""
     words_of(record)[Record.MARK] = record ^ worker.nonce
-    await park(record | DOZING if dozes else record)
+    await park(record | LONE_RECEIVER if is_lone else record)
     words_of(record)[Record.MARK] = 0
 
 
-def lie_down(task: u32) -> u32:
+def commit_park(task: u32) -> u32:
     """For the scheduler, when a task has parked. Gives it back if it has been notified already, or else 0."""
-    bed, lane.bed = lane.bed, 0
-    record = bed & ~u32(DOZING)
-    if bed != record:
+    tagged, lane.wait_record = lane.wait_record, 0
+    record = tagged & ~u32(LONE_RECEIVER)
+    if tagged != record:
         port = words_of(record + 1)[Node.PORT]
-        words_of(record)[Record.BED] = task
+        words_of(record)[Record.TASK] = task
         # Pairs with the acquire of whoever takes the guard next, after which the port may be freed.
-        return 0 if atomic_cas_release(words_of(port), Port.GUARD, HELD, bed) == HELD else task
-    if atomic_add_release(words_of(record), Record.BED, task) == 0:
+        return 0 if atomic_cas_release(words_of(port), Port.GUARD, HELD, tagged) == HELD else task
+    if atomic_add_release(words_of(record), Record.TASK, task) == 0:
         return 0
     acquire()  # pairs with the release in `notify`
     return task
 
 
 def notify(record: u32) -> None:
-    task: u32 = atomic_add_release(words_of(record), Record.BED, _NOTIFIED)
+    task: u32 = atomic_add_release(words_of(record), Record.TASK, _NOTIFIED)
     if task != 0:
-        acquire()  # pairs with the release in `lie_down`
+        acquire()  # pairs with the release in `commit_park`
         make_ready(task)

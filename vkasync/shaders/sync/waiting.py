@@ -15,8 +15,8 @@ from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync import exchange, ports, wait_list
-from vkasync.shaders.sync.guard import dozer, lock, take_dozer, unlock
-from vkasync.shaders.sync.layout import EMPTY, ITEM, NAPPING, WAS_CLOSED, Kind, Node, Port, Record
+from vkasync.shaders.sync.guard import lock, lone_receiver, take_lone_receiver, unlock
+from vkasync.shaders.sync.layout import DIRECT, EMPTY, ITEM, WAS_CLOSED, Kind, Node, Port, Record
 from vkasync.shaders.sync.parking import make_ready, notify, park_visibly
 
 
@@ -49,16 +49,16 @@ def item_word(node: u32, index: u32) -> u32:
     return words_of(node)[ITEM + index]
 
 
-def hand_to_dozer(port: u32, item: Any) -> bool:
-    """The short way to send. It needs no release: the receiver is in this lane's outbox now."""
-    guard = take_dozer(port)
+def hand_to_lone_receiver(port: u32, item: Any) -> bool:
+    """The short way to send. It needs no release: the receiver is in this lane's woken now."""
+    guard = take_lone_receiver(port)
     if guard > EMPTY:
-        words = words_of(dozer(guard))
-        sleeper = words[Record.BED]
+        words = words_of(lone_receiver(guard))
+        sleeper = words[Record.TASK]
         for index, word in enumerate(item):
             words[GRANULE + ITEM + index] = word
-        words[Record.CLAIM] = dozer(guard) + 1
-        make_ready(sleeper, guard & NAPPING != 0)
+        words[Record.CLAIM] = lone_receiver(guard) + 1
+        make_ready(sleeper, guard & DIRECT != 0)
     return guard > EMPTY
 
 
@@ -113,7 +113,7 @@ async def wait(
 ) -> tuple[u32, u32]:
     """Gives the status (0, CLOSED or CANCELLED) and the winner's node. `granules` is the size of a node.
 
-    `first` repeats the first node, which saves reading it back where it is the only one. `napping` relies on the
+    `first` repeats the first node, which saves reading it back where it is the only one. `direct_handoff` relies on the
     order of the parameters up to `site`. A lone transfer also leaves its outcome in CLAIM, for `lone_status`.
     """
     count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
@@ -125,10 +125,10 @@ async def wait(
         words = words_of(record)
         words[Record.CLAIM], words[Record.SITE] = 0, site
         if uses.is_lone_transfer() and _would_wait_alone(first):
-            await park_visibly(record, dozes=True)
+            await park_visibly(record, is_lone=True)
             if (outcome := words[Record.CLAIM]) != 0:
                 return CLOSED if outcome & WAS_CLOSED else 0, record + 1
-        words[Record.BED] = 0
+        words[Record.TASK] = 0
         if uses.scope:
             set_case(record, scope_node, Kind.WATCH, scope, ())
         for index in range(nodes):
@@ -186,7 +186,7 @@ async def _sleep(record: u32, nodes: u32, stride: u32, uses: Uses) -> u32:
 @task
 async def give_back(port: u32) -> bool:
     """Releases a lock or semaphore. Says False if it was full, as an unlocked lock is."""
-    if hand_to_dozer(port, ()):
+    if hand_to_lone_receiver(port, ()):
         return True
     await lock(port)
     words = words_of(port)

@@ -31,7 +31,7 @@ def tell(topic: u32, record: u32, words: Any) -> None:
 
 
 def ask(topic: u32, record: u32, words: Any) -> None:
-    words_of(record)[Record.BED] = 0
+    words_of(record)[Record.TASK] = 0
     tell(topic, record, words)
 
 
