@@ -7,15 +7,12 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from vkasync.conformance.setups import DEFAULT, Setup
 
-if TYPE_CHECKING:
-    from vkasync.conformance.bench import Bench
-
 BUILT_IN = "vkasync.conformance.cases"
-Check = Callable[["Bench"], None]
+Check = Callable[[Any], None]  # it takes a `bench.Bench`
 _Code = TypeVar("_Code", bound=Callable[..., Any])
 
 

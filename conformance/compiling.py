@@ -7,10 +7,10 @@ from typing import Any
 
 from vkasync.device import probes
 from vkasync.device.selection import choose_device
+from vkasync.device.tuning import tuning_for
 from vkasync.lang.errors import DeviceError
 from vkasync.lang.task import Task
 from vkasync.link.program import BuildOptions, link
-from vkasync.link.tuning import tuning_for
 from vkasync.spirv_gen import Feature
 
 

@@ -5,6 +5,8 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 from asyncio import CancelledError
 
+# This comes first, to note the time before any other file is read.
+from vkasync import lang as _lang  # noqa: F401
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import list_devices as devices
 from vkasync.executor.compile import Compiled, ResumeState, compile
@@ -13,9 +15,11 @@ from vkasync.executor.executor import Executor, run
 from vkasync.executor.run import Stats
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.futures import Future
+from vkasync.frontend.glsl.source import Glsl, glsl
+from vkasync.frontend.host_arrays import alloc, dtype, local
+from vkasync.lang import pickling as _pickling  # noqa: F401, it tells `pickle` how to send tasks
 from vkasync.lang.errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
 from vkasync.lang.functions import (
-    alloc,
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -27,17 +31,14 @@ from vkasync.lang.functions import (
     atomic_store,
     atomic_xor,
     bitcast,
-    dtype,
     each,
     free,
     join,
-    local,
     reduce,
     static_range,
     sum,
     yield_now,
 )
-from vkasync.lang.glsl import Glsl, glsl
 from vkasync.lang.host import HostFunction, host
 from vkasync.lang.random import random_f32, random_u32
 from vkasync.lang.subgroup import Mask, subgroup

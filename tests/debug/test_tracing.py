@@ -15,8 +15,8 @@ from vkasync.debug.tracing import recording
 from vkasync.debug.tracing.tracer import tracing_all
 from vkasync.executor.compile import _PORTABLE
 from vkasync.link.program import BuildOptions, link
-from vkasync.link.tuning import GPU
 from vkasync.shaders import trace
+from vkasync.shaders.tuning import GPU
 from vkasync.spirv_gen import Target, generate
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import vkasync as va
 from tests.frontend.language_cases import Cases
-from vkasync.frontend.library.philox import philox
+from vkasync.lang.philox import philox
 
 cases = Cases()
 UP = va.vec3(0, 1, 0)

@@ -12,9 +12,8 @@ import pytest
 
 import vkasync as va
 from vkasync.ir import nodes as ir
-from vkasync.ir.tasks import Fail
+from vkasync.ir.tasks import Fail, WrapIndex
 from vkasync.link import program
-from vkasync.passes.needless_checks import WrapIndex
 
 LOOPS, RUNS, CELLS = 8, 25, 256
 HEADS = [

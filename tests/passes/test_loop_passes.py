@@ -6,7 +6,7 @@ import pytest
 import vkasync as va
 from vkasync.executor.compile import _PORTABLE
 from vkasync.link.program import BuildOptions, link
-from vkasync.link.tuning import GPU
+from vkasync.shaders.tuning import GPU
 
 
 def collatz_steps(n, limit):

@@ -7,8 +7,8 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.fold import constant, fold
 from vkasync.ir.nodes import Op, Type, Var
-from vkasync.ir.tasks import Fail, TaskCode
-from vkasync.passes.needless_checks import WrapIndex, drop_needless_checks
+from vkasync.ir.tasks import Fail, TaskCode, WrapIndex
+from vkasync.passes.needless_checks import drop_needless_checks
 
 PROGRAMS = 100
 NUMBERS = [0, 0, 1, 2, 3, 4, 7, 8, -1, -2, -8, 2**31 - 1, 2**31]

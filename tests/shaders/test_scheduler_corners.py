@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
-from vkasync.link import tuning
+from vkasync.shaders import tuning
 
 
 @va.task

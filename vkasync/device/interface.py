@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from vkasync.ir.nodes import Kernel
 from vkasync.lang.errors import DeviceError
+from vkasync.link.traits import Traits
 
 
 class MissingFeature(DeviceError):
@@ -37,21 +38,6 @@ class DeviceInfo:
     default_subgroup_size: int
     driver: str
     driver_version: str
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What the executor tunes itself by."""
-
-    compute_units: int  # multiprocessors, compute units or CPU threads; a guess if the driver is silent
-    shared_bytes: int  # most shared memory for one workgroup
-    memory_bytes: int  # size of the heap that `allocate` draws on
-    clock_rate: float | None  # a measured lower bound of `Op.CLOCK` ticks a second; None without a clock
-    loop_cap: int | None  # loop iterations in a dispatch after which the driver silently cuts loops short
-    float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
-    fused_fma: frozenset[int] = frozenset()  # those for which `Op.FMA` is known to round once
-    exact_division: frozenset[int] = frozenset()  # those for which `Op.DIV` and `Op.SQRT` are IEEE 754's
-    exact_clock_rate: float | None = None  # the rate that the driver states, if `clock_rate` bears it out
 
 
 class Memory(Protocol):

@@ -4,6 +4,7 @@ A probe is a function of no arguments in the scheduler's own language. All lanes
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
 from typing import Any, cast
@@ -13,16 +14,23 @@ from numpy.typing import NDArray
 
 from vkasync import frontend
 from vkasync.device.interface import Device, Region
-from vkasync.frontend.intrinsics import linked, parameter, words_at
+from vkasync.frontend.intrinsics import TargetOptions, parameter, words_at
 from vkasync.ir.nodes import Buffer, Kernel, Type
+from vkasync.lang.linked import placeholders
+from vkasync.link.pipeline import lower_kernel
 from vkasync.link.program import RUNTIME
-from vkasync.passes.liveness import Liveness
-from vkasync.passes.structure import structure
 
 Probe = Callable[[], None]
 
-WIDTH: int = linked("width")
-SHARED: Any = linked("shared")  # a word for each lane
+
+@dataclass(kw_only=True)
+class _ProbeOptions(TargetOptions):
+    shared: Buffer
+
+
+_OPTIONS = placeholders(_ProbeOptions)
+WIDTH = _OPTIONS.width
+SHARED: Any = _OPTIONS.shared  # a word for each lane
 
 
 def words() -> Any:
@@ -35,11 +43,9 @@ def workgroup_count() -> Any:
 
 @cache
 def kernel_of(probe: Probe, width: int) -> Kernel:
-    links = {"width": width, "shared": Buffer("shared", Type.U32, width, shared=True)}
-    unit = frontend.Unit(RUNTIME, False, frozenset(), links)
-    body = structure(frontend.compile_procedure(unit, cast(FunctionType, probe)))
-    Liveness(body, prune=True)
-    return Kernel(body, width)
+    options = _ProbeOptions(width, shared=Buffer("shared", Type.U32, width, shared=True))
+    unit = frontend.Unit(RUNTIME, False, frozenset(), options)
+    return Kernel(lower_kernel(frontend.compile_procedure(unit, cast(FunctionType, probe))), width)
 
 
 def run(device: Device, probe: Probe, workgroups: int, before: NDArray[np.uint32]) -> NDArray[np.uint32]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync.device.interface import Traits
 from vkasync.executor.programs import constants_of, require_call, require_flag, signature
-from vkasync.frontend.context import is_runtime_file
 from vkasync.lang.task import Call, Task
 from vkasync.link.cache.kernels import module_for
 from vkasync.link.program import BuildOptions, Program, link
-from vkasync.link.tuning import GPU
+from vkasync.link.traits import Traits
+from vkasync.shaders.tuning import GPU
 from vkasync.spirv_gen import Target
 
 _WIDTHS = (4, 8, 16, 32, 64, 128)
@@ -72,7 +71,7 @@ def compiled_from(program: Program, target: Target) -> Compiled:
     states = tuple(
         ResumeState(state.task, state.span.file, state.span.line, state.saved, 4 * state.frame)
         for state in program.states
-        if not is_runtime_file(state.span.file)
+        if not state.span.is_privileged
     )
     spirv = module_for(program.kernel, target).spirv
     return Compiled(spirv, states, 4 * max(state.frame for state in program.states), program.kernel.width)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vkasync.frontend import host_arrays
 from vkasync.frontend.hints import is_struct
 from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
 from vkasync.ir.nodes import Type
-from vkasync.lang import functions
 from vkasync.lang.types import SCALAR_TYPES
 from vkasync.lang.vectors import VECTORS
 
@@ -40,7 +40,7 @@ def element_dtype(dtype: Any) -> np.dtype[Any]:
     if (isinstance(dtype, type) and (dtype in SCALAR_TYPES or is_struct(dtype))) or hasattr(
         dtype, "__origin__"
     ):
-        return functions.dtype(dtype)
+        return host_arrays.dtype(dtype)
     return on_device(np.dtype(dtype))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from vkasync.debug.tracing.tracer import tracer_for
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import is_python, open_device
+from vkasync.device.tuning import tuning_for
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, array_from, new_array
@@ -32,7 +33,6 @@ from vkasync.executor.workspace import Crew, LoadedProgram, Workspace
 from vkasync.lang.errors import DeviceError
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import BuildOptions
-from vkasync.link.tuning import tuning_for
 
 _R = TypeVar("_R")
 _MOST_SHARED = 8

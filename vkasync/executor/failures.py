@@ -14,7 +14,6 @@ import numpy as np
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.context import is_runtime_file
 from vkasync.ir.nodes import Span
 from vkasync.link.program import Program
 from vkasync.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
@@ -73,7 +72,7 @@ def _traceback(spans: Sequence[Span], traceback: TracebackType | None) -> Traceb
     for outermost in spans:
         span: Span | None = outermost
         while span is not None:
-            if not is_runtime_file(span.file):
+            if not span.is_privileged:
                 frame, instruction = places.get(span) or places.setdefault(span, _frame_at(span))
                 traceback = TracebackType(traceback, frame, instruction, span.line)
             span = span.caller

@@ -15,8 +15,8 @@ import numpy as np
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.arrays import MAX_RANK
 from vkasync.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
-from vkasync.ir.fold import from_bytes, limits, normalise, to_bytes
 from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
 from vkasync.lang.sync import Channel
 from vkasync.lang.task import Call
 from vkasync.lang.vectors import VECTORS

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkasync.device.interface import Device, Memory, Pipeline, Region
+from vkasync.device.tuning import Pace
 from vkasync.executor.codec import Codec
 from vkasync.executor.connection import Connection
 from vkasync.lang.task import Call
 from vkasync.link.program import Program
-from vkasync.link.tuning import MIB, Pace
 from vkasync.shaders.heap import SHARED_WORDS
 from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_STACK, Area
+from vkasync.shaders.tuning import MIB
 
 _MOST_CONTEXT_BYTES = 512 * MIB
 _LEAST_BYTES_PER_LANE = 512

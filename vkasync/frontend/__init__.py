@@ -6,10 +6,14 @@ from types import FunctionType
 from vkasync.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
 from vkasync.frontend.context import CALLABLES, Context, NeedsCancellation, NeedsZeroChecks, Runtime, Unit
 from vkasync.frontend.functions import definition_of
+from vkasync.frontend.glsl import calls  # noqa: F401
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.tasks import Signature, compile_tasks, signature_of
 from vkasync.frontend.types import NONE, Static
 from vkasync.ir.nodes import Stmt
+from vkasync.lang.privilege import Privilege, mark_privileged
+
+mark_privileged(__name__, Privilege.LIBRARY)
 
 __all__ = [
     "NeedsCancellation",

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import integer, operand
-from vkasync.frontend.context import Context, is_runtime_file
+from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place, size_of, view
 from vkasync.frontend.faults import check
 from vkasync.frontend.operators import is_negative
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number
 from vkasync.ir import nodes as ir
-from vkasync.ir.fold import fits
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
-from vkasync.passes.needless_checks import WrapIndex
+from vkasync.ir.tasks import WrapIndex
+from vkasync.lang.scalars import fits
 
 MAX_RANK = 4
 
@@ -40,7 +40,7 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     unsigned = Type.U64 if given.type.bits == 64 else Type.U32
     size, position = cx.convert(length, unsigned), cx.convert(given, unsigned)
     # The scheduler's arrays have no true length.
-    if isinstance(given, Const) or not given.type.is_signed or is_runtime_file(cx.span.file):
+    if isinstance(given, Const) or not given.type.is_signed or cx.span.is_privileged:
         position = cx.op(Op.ADD, position, cx.select(is_negative(cx, Scalar(given)), size, ir.zero(unsigned)))
     else:
         from_start, position = position, Var("", unsigned)

@@ -29,10 +29,10 @@ from vkasync.frontend.values import (
     variables_for,
 )
 from vkasync.ir import nodes as ir
+from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import Await, Child, TaskCode
 from vkasync.lang import functions, sync
-from vkasync.passes.liveness import inputs_of
 
 
 @dataclass(frozen=True)

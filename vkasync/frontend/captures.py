@@ -9,14 +9,16 @@ from types import FunctionType
 
 import numpy as np
 
-from vkasync.frontend import hints, intrinsics
-from vkasync.frontend.context import Context, is_runtime_file
+from vkasync.frontend import hints
+from vkasync.frontend.context import Context
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Array, Member, Scalar, Tuple, Value, boolean, literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
-from vkasync.ir.tasks import Register
+from vkasync.ir.tasks import LANE, Register
+from vkasync.lang.linked import Linked
+from vkasync.lang.subgroup import LaneIndex
 
 MISSING = object()
 
@@ -49,8 +51,10 @@ def from_host(cx: Context, obj: object) -> Value:
             )
         case np.ndarray():
             cx.refuse("a task cannot capture an array", "pass it as an argument, annotated as va.Array[...]")
-        case intrinsics.Linked():
-            return from_host(cx, cx.unit.links[obj.name])
+        case Linked():
+            return from_host(cx, getattr(cx.unit.options, obj.name))
+        case LaneIndex():
+            return Scalar(cx.snapshot(LANE))
         case Register():
             return Scalar(cx.snapshot(obj))
         case Buffer():
@@ -60,7 +64,7 @@ def from_host(cx: Context, obj: object) -> Value:
 
 def _capture(cx: Context, key: Hashable, read: Callable[[], object]) -> object:
     value = read()
-    if not is_runtime_file(cx.span.file):
+    if not cx.span.is_privileged:
         cx.unit.captures[key] = (read, value)
     return value
 

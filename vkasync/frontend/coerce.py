@@ -31,8 +31,9 @@ from vkasync.frontend.values import (
 )
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.fold import constant, fits, to_bytes
+from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.lang.scalars import fits, to_bytes
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import VECTORS
 

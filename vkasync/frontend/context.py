@@ -7,29 +7,24 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
+from vkasync.frontend.intrinsics import TargetOptions
 from vkasync.frontend.scope import Flow, Inference, Scope
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Site, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Storage, TaskCode, WaitSite
-from vkasync.lang.errors import CompileError
+from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 _Item = TypeVar("_Item")
 _MOST_COMMON_WORDS = 1024
-_LIBRARY, _SCHEDULER = (str(Path(__file__).parents[1] / name) for name in ("frontend", "shaders"))
-
-
-def is_runtime_file(path: str) -> bool:
-    """Whether the file is part of the library or the scheduler, which errors and tracebacks leave out."""
-    return path.startswith((_LIBRARY, _SCHEDULER))
 
 
 @contextmanager
@@ -89,11 +84,16 @@ class Runtime:
     """What compiled code needs from the scheduler."""
 
     allocate_local: Any  # a task: (size in words) -> handle
-    release_local: FunctionType  # (handle, size in words)
-    clear_local: FunctionType  # (handle, size in words)
-    local_address: FunctionType  # (handle) -> (low, high)
-    read_constant: FunctionType  # (index into `Unit.constants`) -> u32
+    release_local: Callable[..., Any]  # (handle, size in words)
+    clear_local: Callable[..., Any]  # (handle, size in words)
+    local_address: Callable[..., Any]  # (handle) -> (low, high)
+    read_constant: Callable[..., Any]  # (index into `Unit.constants`) -> u32
     sync: Any  # the package of the synchronisation primitives
+    allocations: Any  # the module behind `va.alloc`
+    host_calls: Any  # the module that talks to the host
+    host_layout: Any  # the module with the layout of those messages
+    granule: int  # the heap's unit, in words
+    divide_into_regions: Callable[[TaskCode, int], Any]  # the pass for subgroup tasks: (task, width)
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Unit:
     runtime: Runtime
     checks: bool
     float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
-    links: dict[str, object] = field(default_factory=dict)
+    options: TargetOptions = field(default_factory=lambda: TargetOptions(width=0))  # what `Linked` names
     signatures: dict[object, Any] = field(default_factory=dict)
     tasks: dict[tuple[object, str], TaskCode] = field(default_factory=dict)
     unbuilt: dict[TaskCode, Callable[[], None]] = field(default_factory=dict)
@@ -205,7 +205,7 @@ class Context(Builder):
 
     @property
     def checks(self) -> bool:
-        return self.in_task and self.unit.checks and not self.span.file.startswith(_SCHEDULER)
+        return self.in_task and self.unit.checks and not self.span.in_scheduler
 
     def heap_sites(self) -> list[Site]:
         """The task's local arrays so far that have an address, and so could be behind any reference."""
@@ -214,8 +214,9 @@ class Context(Builder):
     def span_of(self, node: ast.AST) -> Span:
         where: Any = node
         end = where.end_col_offset if where.end_lineno == where.lineno else 1 << 20
-        file = self.scope.function.__code__.co_filename
-        return Span(file, self.scope.name, where.lineno, (where.col_offset, end), self.scope.caller)
+        scope, columns = self.scope, (where.col_offset, end)
+        file = scope.function.__code__.co_filename
+        return Span(file, scope.name, where.lineno, columns, scope.caller, privilege_of(scope.function))
 
     def at(self, node: ast.AST) -> AbstractContextManager[None]:
         return self.located(self.span_of(node))
@@ -265,15 +266,3 @@ class Context(Builder):
 
     def refuse(self, message: str, remedy: str, node: ast.AST | None = None) -> NoReturn:
         refuse_at(self.span_of(node) if node else self.span, message, remedy)
-
-
-def refuse_at(span: ir.Span, message: str, remedy: str) -> NoReturn:
-    in_user_code: Span | None = span
-    while in_user_code and is_runtime_file(in_user_code.file):
-        in_user_code = in_user_code.caller
-    span = in_user_code or span
-    error = CompileError(message, remedy, span.file, span.line, span.columns)
-    while span.caller:
-        span = span.caller
-        error.add_note(f'Called from "{span.file}", line {span.line}, in {span.function}')
-    raise error from None

@@ -24,7 +24,6 @@ from vkasync.frontend.context import (
     SYNTAX,
     Context,
     Unreachable,
-    is_runtime_file,
 )
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.habits import refuse_habits
@@ -33,6 +32,7 @@ from vkasync.frontend.statements import leave
 from vkasync.frontend.types import NONE, Static, ValueType
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.lang import functions, source, sync
+from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
 _MOST_REENTRIES = 4
@@ -156,7 +156,7 @@ def _call_function(
 ) -> Value:
     name = function.__name__
     is_async = inspect.iscoroutinefunction(function)
-    if is_async and not is_runtime_file(function.__code__.co_filename):
+    if is_async and not privilege_of(function):
         cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")
     node = definition_of(cx, function)
     run = functools.partial(

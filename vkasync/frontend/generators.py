@@ -32,11 +32,10 @@ from vkasync.frontend.values import (
 )
 from vkasync.frontend.vectors import is_vector
 from vkasync.ir import nodes as ir
+from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Await, TaskCode
+from vkasync.ir.tasks import Await, ItemLoop, TaskCode
 from vkasync.lang import functions
-from vkasync.passes.flat_ranges import ItemLoop
-from vkasync.passes.liveness import inputs_of
 
 _Generator = ast.GeneratorExp | ast.ListComp
 MOST_ITEMS = (1 << 31) - 1

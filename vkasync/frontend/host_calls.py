@@ -25,9 +25,6 @@ from vkasync.ir.nodes import Op, Operand
 from vkasync.ir.tasks import Escape
 from vkasync.lang import functions, sync
 from vkasync.lang.host import HostFunction
-from vkasync.shaders.layout import GRANULE
-from vkasync.shaders.tenancy import calls
-from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS, Topic
 
 #: What host functions have raised, by the first word of the reply, until the task that waited fails with it.
 failures: dict[int, BaseException] = {}
@@ -53,44 +50,49 @@ class CallSite(Site):
 
 
 def _topic(cx: Context, site: Site) -> int:
-    if cx.unit.links.get("tenants") is False:
+    if getattr(cx.unit.options, "tenants", None) is False:
         raise NeedsHost
     cx.unit.host_sites.append(site)
-    return Topic.FIRST_SITE + len(cx.unit.host_sites) - 1
+    return int(cx.unit.runtime.host_layout.Topic.FIRST_SITE) + len(cx.unit.host_sites) - 1
 
 
 def tell(cx: Context, site: Site, values: Sequence[Operand]) -> None:
     """For a lane task. It sends nothing after a failed check."""
     topic, words = _topic(cx, site), as_words(cx, values)
     with while_healthy(cx):
-        call_runtime(cx, calls.tell, topic, 0, words)
+        call_runtime(cx, cx.unit.runtime.host_calls.tell, topic, 0, words)
 
 
 def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) -> Operand:
     """Waits for the host's reply, and gives the record that holds it. If it is cancelled, so is the host's part."""
-    record = take_block(cx, ("reply", reply_words), GRANULE + reply_words)
+    record = take_block(cx, ("reply", reply_words), cx.unit.runtime.granule + reply_words)
     scope, span = cx.unwinding.cancel_scope, cx.span
-    call_runtime(cx, calls.ask, _topic(cx, site), record, as_words(cx, values))
+    call_runtime(cx, cx.unit.runtime.host_calls.ask, _topic(cx, site), record, as_words(cx, values))
     if scope is None:
-        call_runtime(cx, calls.await_reply, record)
+        call_runtime(cx, cx.unit.runtime.host_calls.await_reply, record)
         return record
     with unwinding.shielded(cx), cx.located(span):
         replied = cx.call(sync.Event)
         watcher, _ = outline(
             cx,
             "<host>",
-            lambda: call_runtime(cx, calls.pass_on_cancellation, record, replied),
+            lambda: call_runtime(cx, cx.unit.runtime.host_calls.pass_on_cancellation, record, replied),
             lambda: Unwinding(0, scope),
         )
         watching = Static(child_call(cx, lambda: Callee(watcher, watcher.parameters, NONE)))
-        waiting = cx.call(calls.announce_reply, Scalar(record), replied)
+        waiting = cx.call(cx.unit.runtime.host_calls.announce_reply, Scalar(record), replied)
         awaitable(cx, cx.call(functions.join, waiting, watching)).run()
     return record
 
 
 def from_reply(cx: Context, kind: ValueType, record: Operand, offset: Operand) -> Value:
     parts, start = parts_of(kind), Tuple((Scalar(record), Scalar(offset)))
-    words = iter([runtime_word(cx, calls.reply_word, start, index) for index in range(word_count(parts))])
+    words = iter(
+        [
+            runtime_word(cx, cx.unit.runtime.host_calls.reply_word, start, index)
+            for index in range(word_count(parts))
+        ]
+    )
     return assemble(kind, (cx.from_words(part, words) for part in parts))
 
 
@@ -126,9 +128,10 @@ def _site_of(cx: Context, function: HostFunction[..., Any]) -> CallSite:
         _declared(cx, function, f"`{each.name}`", each.annotation) for each in signature.parameters.values()
     ]
     result = _declared(cx, function, "the result", signature.return_annotation)
-    if holds(result, ArrayType) or word_count(parts_of(result)) >= MOST_REPLY_WORDS:
+    most = cx.unit.runtime.host_layout.MOST_REPLY_WORDS
+    if holds(result, ArrayType) or word_count(parts_of(result)) >= most:
         cx.refuse(
-            f"the host function `{name}` can return no array, and at most {4 * (MOST_REPLY_WORDS - 1)} bytes",
+            f"the host function `{name}` can return no array, and at most {4 * (most - 1)} bytes",
             "pass it an array to fill",
         )
     return CallSite(function, TupleType(tuple(kinds)), result)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import operand
-from vkasync.frontend.context import CALLABLES, Context, Unit, refuse_at
+from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.functions import definition_of
 from vkasync.frontend.host_calls import Site, ask, from_reply, tell
 from vkasync.frontend.primitives import _create
@@ -18,12 +18,11 @@ from vkasync.frontend.values import Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import TaskCode
+from vkasync.ir.writes import escaping, origins_of
 from vkasync.lang import functions, sync
 from vkasync.lang.task import Task, task
-from vkasync.passes.writes import escaping, origins_of
-from vkasync.shaders.tenancy import calls
-from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS
 
 Direction = Literal["in", "out", "neither"]
 _QUESTIONS = ("take", "reserve", "watch")
@@ -62,7 +61,16 @@ def _use_link(cx: Context, site: ChannelSite, values: list[Value], keywords: obj
         return from_reply(cx, site.item, record, offset)
     if site.awaits_reply:
         return Static(
-            Awaitable(lambda: Scalar(ask(cx, site, [], MOST_REPLY_WORDS if site.verb == "take" else 1)))
+            Awaitable(
+                lambda: Scalar(
+                    ask(
+                        cx,
+                        site,
+                        [],
+                        cx.unit.runtime.host_layout.MOST_REPLY_WORDS if site.verb == "take" else 1,
+                    )
+                )
+            )
         )
     tell(cx, site, [part for value in values for part in operands_of(value)])
     return NONE
@@ -88,7 +96,10 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
         port = _create(cx, ReferenceType(sync.Channel, link.kind), ir.u32(0), ir.u32(0))
         assert isinstance(port, Reference)
         given[link.parameter] = ports[link] = port
-        chosen = {"in": [calls.pump_in], "out": [calls.pump_out, calls.close_with_host]}.get(direction, [])
+        chosen = {
+            "in": [cx.unit.runtime.host_calls.pump_in],
+            "out": [cx.unit.runtime.host_calls.pump_out, cx.unit.runtime.host_calls.close_with_host],
+        }.get(direction, [])
         pumps += [cx.call(pump, port, Static(link)) for pump in chosen]
     cx.unrolled = outer
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from vkasync.ir.nodes import Op, Type
-from vkasync.ir.tasks import Register
-from vkasync.lang.types import SCALAR_TYPES
+from vkasync.ir.tasks import Registers as Registers
+from vkasync.lang.linked import placeholders
 
 
 @dataclass(frozen=True)
@@ -26,23 +25,16 @@ class Primitive:
         _device_only()
 
 
-@dataclass(frozen=True)
-class Linked:
-    """Stands for a value that is chosen when a program is linked."""
+@dataclass
+class TargetOptions:
+    """What the library knows of the device. The scheduler's options extend it."""
 
-    name: str
-
-
-def linked(name: str) -> Any:
-    return Linked(name)
+    width: int  # lanes in a subgroup
+    fused_fma: tuple[bool, ...] = (False, False)  # for f32 and f64: `Op.FMA` rounds once
+    exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
 
 
-class Registers:
-    """Subclasses annotate scalar attributes. Each is a `Register`, which device code reads and assigns."""
-
-    def __init__(self, prefix: str) -> None:
-        for name, kind in typing.get_type_hints(type(self)).items():
-            setattr(self, name, Register(f"{prefix}.{name}", SCALAR_TYPES[kind]))
+TARGET = placeholders(TargetOptions)
 
 
 def _device_only() -> NoReturn:

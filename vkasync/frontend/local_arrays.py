@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from vkasync.frontend import task_bodies
+from vkasync.frontend import host_arrays, task_bodies
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.context import FUNCTIONS, Context, NeedsAddress
 from vkasync.frontend.elements import cells_of, element_named, refuse_shape, view
@@ -20,7 +20,6 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Const, Op, Operand, Type
 from vkasync.ir.tasks import LANE, Discard
-from vkasync.lang import functions
 
 _MOST_WORDS_IN_REGISTERS = 64
 MOST_BYTES = 1 << 20
@@ -49,7 +48,7 @@ def new_site(cx: Context, cls: type[Site], name: str, element: Value, size: Valu
     return site
 
 
-@FUNCTIONS.on(functions.local)
+@FUNCTIONS.on(host_arrays.local)
 def _local(cx: Context, element: Value, size: Value) -> Value:
     per_lane = task_bodies.in_subgroup_task(cx)
     site = new_site(cx, _LaneSite if per_lane else Site, "va.local", element, size)

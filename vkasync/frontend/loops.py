@@ -17,10 +17,10 @@ from vkasync.frontend.targets import assign_to
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.unwinding import checkpoint, checkpoint_after_round, run_cleanups
 from vkasync.frontend.values import Tuple
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
 from vkasync.ir.tasks import RESUMED, Await
-from vkasync.passes import fuel
 
 
 class LoopBuilder:

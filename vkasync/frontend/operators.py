@@ -26,8 +26,8 @@ from vkasync.frontend.values import (
     type_of,
 )
 from vkasync.ir import nodes as ir
-from vkasync.ir.fold import fits, normalise
 from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.lang.scalars import fits, normalise
 from vkasync.lang.types import SCALAR_CLASSES
 
 _PYTHON: dict[type[ast.AST], Callable[..., Any]] = {

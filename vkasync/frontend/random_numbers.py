@@ -5,13 +5,13 @@ from __future__ import annotations
 from vkasync.frontend import intrinsics
 from vkasync.frontend.coerce import integer, machine_type, pick
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.library.philox import COUNTER_WORDS, FRACTION_BITS, KEY_WORDS, philox
 from vkasync.frontend.operators import cast
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Literal, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang import random
+from vkasync.lang.philox import COUNTER_WORDS, FRACTION_BITS, KEY_WORDS, philox
 
 
 def _halves(cx: Context, value: Scalar | Literal) -> list[Operand]:

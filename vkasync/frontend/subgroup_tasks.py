@@ -10,11 +10,11 @@ from vkasync.frontend.values import operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Stmt
 from vkasync.ir.tasks import LANE, TaskCode
-from vkasync.passes.collective_regions import Stretches
 
 
 def divide_into_stretches(cx: Context, task: TaskCode) -> None:
-    stretches, runtime = Stretches(task, width_of(cx)), cx.unit.runtime
+    runtime = cx.unit.runtime
+    stretches = runtime.divide_into_regions(task, width_of(cx))
     if not (words := stretches.home_words):
         return
     cx.unit.note_block(words)

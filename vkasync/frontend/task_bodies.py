@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import NoReturn, TypeVar, cast
+from typing import NoReturn, TypeVar
 
-from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding, refuse_at
+from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding
 from vkasync.frontend.values import Site, Value, arrays_in, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fail, Renew, Return
 
 _Result = TypeVar("_Result")
@@ -37,7 +38,7 @@ def refuse_outside_subgroup(span: Span) -> NoReturn:
 
 
 def width_of(cx: Context) -> int:
-    return cast(int, cx.unit.links["width"])
+    return cx.unit.options.width
 
 
 def require_addresses(values: list[Value]) -> None:

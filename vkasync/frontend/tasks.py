@@ -11,10 +11,9 @@ from vkasync.frontend import hints, variables
 from vkasync.frontend.awaits import Callee, child_call
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
-from vkasync.frontend.context import CALLABLES, Context, Unit, Unwinding, is_runtime_file
+from vkasync.frontend.context import CALLABLES, Context, Unit, Unwinding
 from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, namespace_of, run_body
 from vkasync.frontend.local_arrays import take_lane_blocks
-from vkasync.frontend.nesting import limit_nesting, refuse_nesting
 from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
@@ -30,8 +29,10 @@ from vkasync.frontend.values import (
     operands_of,
     variables_for,
 )
+from vkasync.ir.nesting import limit_nesting, refuse_nesting
 from vkasync.ir.nodes import Span, Type, Var
 from vkasync.ir.tasks import TaskCode
+from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 from vkasync.lang.task import Task
 
@@ -57,7 +58,9 @@ def _scope_of(task: Task[..., Any], node: FunctionNode, inference: Inference) ->
 def context_for(unit: Unit, task: Task[..., Any]) -> Context:
     """A context that stands at the task's `def`."""
     cx, code = context_class.get()(unit, in_task=True), task._function.__code__
-    cx.span = Span(code.co_filename, code.co_name, code.co_firstlineno)
+    cx.span = Span(
+        code.co_filename, code.co_name, code.co_firstlineno, privilege=privilege_of(task._function)
+    )
     node = definition_of(cx, task._function)
     cx.scope = _scope_of(task, node, Inference())
     cx.span = cx.span_of(node)
@@ -119,7 +122,7 @@ def instance_of(
                 "end the recursion with an `if` on the constant, or make it an ordinary parameter",
             )
         inner = context_for(unit, task)
-        code = TaskCode(task._function.__name__, inner.span, counted=not is_runtime_file(inner.span.file))
+        code = TaskCode(task._function.__name__, inner.span, counted=not inner.span.is_privileged)
         code.has_status = bool(within.inherited)
         scope = None if within.own_scope is None else Var("scope", Type.U32)
         code.parameters += [scope] if scope else []
@@ -170,9 +173,7 @@ def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords:
     lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
 
     def prepare() -> Callee:
-        within = (
-            Unwinding() if is_runtime_file(task._function.__code__.co_filename) else cx.unwinding.for_callee()
-        )
+        within = Unwinding() if privilege_of(task._function) else cx.unwinding.for_callee()
         scope = [] if within.own_scope is None else [within.own_scope]
         return Callee(instance_of(cx, task, constants, within), [*scope, *parts], signature.result)
 
@@ -198,5 +199,4 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
             if callee not in found:
                 found[callee] = None
                 pending.append(callee)
-    unit.links["subgroups"] = any(code.together for code in found)
     return list(found)

@@ -18,15 +18,15 @@ from typing import NoReturn
 from vkasync.frontend import variables
 from vkasync.frontend.branches import Junction, choose
 from vkasync.frontend.coerce import truth
-from vkasync.frontend.context import Context, NeedsCancellation, Region, Unreachable, is_runtime_file, pushed
+from vkasync.frontend.context import Context, NeedsCancellation, Region, Unreachable, pushed
 from vkasync.frontend.faults import abort
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Scalar
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 from vkasync.ir.tasks import CANCELLED, CLOSED, RESUMED, Await, Return
 from vkasync.lang.errors import ChannelClosed
-from vkasync.passes import fuel
 
 EXCEPTIONS: dict[int, type[BaseException]] = {CLOSED: ChannelClosed, CANCELLED: asyncio.CancelledError}
 _MESSAGES = {CLOSED: "the channel is closed", CANCELLED: "the awaited task was cancelled"}
@@ -92,7 +92,7 @@ def _always_awaits(body: Sequence[ast.stmt]) -> bool:
 
 def checkpoint_after_round(cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop) -> None:
     """Lets cancellation reach a loop that need not await."""
-    if cx.unwinding.cancel_scope is None or cx.unwinding.regions or is_runtime_file(cx.span.file):
+    if cx.unwinding.cancel_scope is None or cx.unwinding.regions or cx.span.is_privileged:
         return
     if any(isinstance(statement, Await) for statement in ir.walk(loop.body)):
         # Calls of the runtime, such as `event.set()`, are no checkpoints, and they hide preemptions.

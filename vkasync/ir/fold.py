@@ -4,21 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-import struct
 from collections.abc import Callable
 from typing import Any
 
 from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.lang.scalars import from_bytes, normalise, to_bytes
 
-_FORMATS = {
-    Type.I32: "<i",
-    Type.U32: "<I",
-    Type.I64: "<q",
-    Type.U64: "<Q",
-    Type.F16: "<e",
-    Type.F32: "<f",
-    Type.F64: "<d",
-}
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUB: operator.sub,
@@ -45,45 +36,8 @@ _ROUNDINGS: dict[Op, Callable[[float], int]] = {
 }
 
 
-def limits(kind: Type) -> tuple[int, int]:
-    """The least and the greatest value of an integer type."""
-    low = -(1 << kind.bits - 1) if kind.is_signed else 0
-    return low, low + (1 << kind.bits) - 1
-
-
-def fits(kind: Type, value: float) -> bool:
-    low, high = limits(kind)
-    return low <= value <= high
-
-
-def normalise(kind: Type, value: float) -> int | float:
-    """Wraps or rounds `value` into `kind`."""
-    if kind is Type.BOOL:
-        return int(bool(value))
-    if kind.is_integer:
-        low = limits(kind)[0]
-        return (int(value) - low) % (1 << kind.bits) + low
-    if isinstance(value, int) and kind is Type.F32 and (excess := value.bit_length() - 40) > 0:
-        # Keep a sticky bit, or going through a double would round twice.
-        value = (value >> excess | (value % (1 << excess) != 0)) << excess
-    try:
-        return from_bytes(kind, to_bytes(kind, float(value)))
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
-
-
 def constant(kind: Type, value: float) -> Const:
     return Const(kind, normalise(kind, value))
-
-
-def to_bytes(kind: Type, value: float) -> bytes:
-    """A value as frames hold it: in whole words, the low one first."""
-    return struct.pack(_FORMATS.get(kind, "<I"), value)
-
-
-def from_bytes(kind: Type, data: bytes) -> int | float:
-    value: int | float = struct.unpack(_FORMATS.get(kind, "<I"), data)[0]
-    return value
 
 
 def same(a: Operand, b: Operand) -> bool:

@@ -16,41 +16,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-
-class Type(Enum):
-    """A machine type. The values are NumPy's names. A `BOOL` in device memory is one byte."""
-
-    BOOL = "bool"
-    I32 = "int32"
-    U32 = "uint32"
-    I64 = "int64"
-    U64 = "uint64"
-    F32 = "float32"
-    F64 = "float64"
-    # Only ever the element of a LOAD or STORE.
-    I8 = "int8"
-    U8 = "uint8"
-    I16 = "int16"
-    U16 = "uint16"
-    F16 = "float16"
-
-    __hash__ = object.__hash__  # Enum's own is Python code, and every pass looks types up
-
-    def __init__(self, dtype: str) -> None:
-        self.is_float = dtype.startswith("float")
-        self.is_signed = dtype.startswith("int")
-        self.is_integer = "int" in dtype
-        self.bits = 8 if dtype == "bool" else int(dtype.lstrip("uintfloa"))
-
-    @property
-    def loaded(self) -> Type:
-        """The type of a variable that holds such an element."""
-        if self.bits >= 32 or self is Type.BOOL:
-            return self
-        return Type.F32 if self.is_float else Type.I32
-
-    def __str__(self) -> str:
-        return self.name.lower()
+from vkasync.lang.privilege import Privilege
+from vkasync.lang.scalars import Type as Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +29,16 @@ class Span:
     line: int
     columns: tuple[int, int] = (0, 0)
     caller: Span | None = None
+    privilege: Privilege = Privilege.USER
+
+    @property
+    def is_privileged(self) -> bool:
+        """Whether this is vkasync's own code, which errors and tracebacks leave out."""
+        return self.privilege is not Privilege.USER
+
+    @property
+    def in_scheduler(self) -> bool:
+        return self.privilege >= Privilege.SCHEDULER
 
 
 NOWHERE = Span("<vkasync>", "<generated>", 0)

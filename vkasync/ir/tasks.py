@@ -7,16 +7,26 @@ can be undefined. So a check adds no early exit, and loads on both sides of it c
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from vkasync.ir.nodes import FALSE, Buffer, Instr, Operand, Span, Stmt, Type, Var, copy, walk
+from vkasync.ir.nodes import FALSE, Buffer, Instr, Loop, Operand, Span, Stmt, Type, Var, copy, walk
+from vkasync.lang.types import SCALAR_TYPES
 
 
 class Register(Var):
     """A variable that belongs to the lane and not to a task, so no frame ever holds it."""
 
     __slots__ = ()
+
+
+class Registers:
+    """Subclasses annotate scalar attributes. Each is a `Register`, which device code reads and assigns."""
+
+    def __init__(self, prefix: str) -> None:
+        for name, kind in typing.get_type_hints(type(self)).items():
+            setattr(self, name, Register(f"{prefix}.{name}", SCALAR_TYPES[kind]))
 
 
 HEALTHY = Register("healthy", Type.BOOL)
@@ -163,6 +173,20 @@ class Escape(Stmt):
 
     values: tuple[Operand, ...]
     group: Operand | None = None
+
+
+@dataclass(eq=False, slots=True)
+class WrapIndex(Instr):
+    """`min(i, i + length)` in u32s, which counts a negative `i` from the end. It is `i` if that is below `length`."""
+
+
+@dataclass(eq=False, slots=True)
+class ItemLoop(Loop):
+    """A range task's loop. Its body holds the statements of these lists; `take` is empty if there is a filter."""
+
+    take: list[Stmt] = field(default_factory=list)  # the item at the cursor, which it moves on
+    run: list[Stmt] = field(default_factory=list)
+    total: list[Var] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

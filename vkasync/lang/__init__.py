@@ -1,1 +1,7 @@
 """What a task may name: types, `task`, primitives, vectors and errors. These are declarations only."""
+
+import time
+
+#: The package imports this module first, so a file that was last changed before
+#: this time holds the code that is running.
+LOADED_AT = time.time()

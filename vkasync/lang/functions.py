@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NoReturn, TypeVar, cast, overload
+from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
 
@@ -68,28 +68,8 @@ def static_range(*bounds: int) -> range:
     return range(*bounds)
 
 
-def local(element: type[_T], size: int) -> Array[_T]:
-    """A zeroed array of constant size that lives as long as its task."""
-    return cast(Array[_T], np.zeros(size, dtype(element)))
-
-
-def alloc(element: type[_T], size: int) -> Array[_T]:
-    """A zeroed array that lives until `free`, or until its submission ends."""
-    return local(element, size)
-
-
 def free(array: Any) -> None:
     """Gives back an array from `alloc`. Nothing may use it, or a view of it, afterwards."""
-
-
-def dtype(element: object) -> np.dtype[Any]:
-    """The dtype of a `va.Array[element]`. A tuple's or a NamedTuple's is structured, and aligned as in C."""
-    from vkasync.frontend import hints, types
-
-    try:
-        return types.dtype_of(hints.element_type(element, None, {}))
-    except hints.BadAnnotation as error:
-        raise TypeError(f"{error}; {error.remedy}") from None
 
 
 def bitcast(to: type[_Number], value: float) -> _Number:

@@ -28,11 +28,6 @@ class HostFunction(Generic[_P, _R]):
         result: Awaitable[_R] = self._function(*args, **kwargs)
         return result
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        from vkasync.lang.pickling import reduce_task
-
-        return reduce_task(self)
-
     def __repr__(self) -> str:
         return f"<host function {self._function.__qualname__}>"
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import collections
 import contextlib
+import copyreg
 import dis
 import importlib
 import inspect
@@ -23,7 +24,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from vkasync.lang import source
-from vkasync.lang.glsl import Glsl, GlslFunction
 from vkasync.lang.host import HostFunction
 from vkasync.lang.task import Scope, Task
 
@@ -69,6 +69,10 @@ def reduce_task(task: _Marked) -> str | tuple[Any, ...]:
     records = [packer.record(each) for each in packer.code]  # which grows meanwhile
     methods = [packer.method(each) for each in _functions_behind(packer.classes) if source.remember(each)]
     return _rebuild, (sys.implementation.cache_tag, records, methods)
+
+
+copyreg.pickle(Task, reduce_task)
+copyreg.pickle(HostFunction, reduce_task)
 
 
 def _is_importable(thing: Any) -> bool:
@@ -259,7 +263,7 @@ def _same(a: Any, b: Any) -> bool:
         return _same(list(a.items()), list(b.items()))
     if isinstance(a, tuple | list):
         return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, Glsl | GlslFunction):
+    if isinstance(a, source.MadeFromText):
         return _same(a.__reduce__()[1][:2], b.__reduce__()[1][:2])
     is_plain = isinstance(a, int | float | str | bytes | range | np.number | np.bool_)
     return (is_plain or typing.get_origin(a) is not None) and bool(a == b) and repr(a) == repr(b)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from vkasync.frontend.library.philox import COUNTER_WORDS, FRACTION_BITS, KEY_WORDS, WORD_MASK, philox
+from vkasync.lang.philox import COUNTER_WORDS, FRACTION_BITS, KEY_WORDS, WORD_MASK, philox
 from vkasync.lang.types import f32, u32
 
 _Words = int | tuple[int, ...]

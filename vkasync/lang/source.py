@@ -20,6 +20,10 @@ _lines: weakref.WeakKeyDictionary[FunctionType, list[str]] = weakref.WeakKeyDict
 _travelled: dict[CodeType, tuple[str, list[str], dict[str, object]]] = {}
 
 
+class MadeFromText:
+    """Source in another language. The first two arguments from its `__reduce__` say all that it holds."""
+
+
 def remember(function: FunctionType) -> list[str]:
     """Keeps the function's file as it is now, so that editing the file does not change a running program."""
     if function not in _lines:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from vkasync.frontend.intrinsics import Linked
-from vkasync.ir.tasks import LANE
+from vkasync.lang.linked import Linked
 from vkasync.lang.types import Array, i32, u32
 
 _T = TypeVar("_T")
@@ -67,8 +66,13 @@ class _Size(Linked):
         return "<va.subgroup.size: a number only inside a task; on the host, see Executor.subgroup_size>"
 
 
+class LaneIndex:
+    def __repr__(self) -> str:
+        return "<va.subgroup.lane: a number only inside a task>"
+
+
 _SIZE: Any = _Size("width")
-_LANE: Any = LANE
+_LANE: Any = LaneIndex()
 
 
 class Subgroup:

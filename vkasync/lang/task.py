@@ -42,11 +42,6 @@ class Task(Generic[_P, _R]):
         bound.apply_defaults()
         return Call(self, bound.arguments)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        from vkasync.lang.pickling import reduce_task
-
-        return reduce_task(self)
-
     def __repr__(self) -> str:
         return f"<task {self._function.__qualname__}>"
 

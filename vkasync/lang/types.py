@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeAlias, TypeVar, overload
 
-from vkasync.ir.fold import normalise
-from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import Type, normalise
 
 _T = TypeVar("_T")
 _Element = TypeVar("_Element", covariant=True)

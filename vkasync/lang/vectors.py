@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from vkasync.ir.fold import normalise
-from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import Type, normalise
 
 _Operand = tuple[float, ...] | float
 _V = TypeVar("_V", bound="Vector")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from vkasync.frontend.context import is_runtime_file
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Instr, Op, Stmt, Type
 from vkasync.passes.lockstep import together
 from vkasync.passes.machine import FUEL, TASKS, State
 from vkasync.passes.split import StateMachines
+from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.trace_layout import SHARE, Share
 
 _MOST_NAMES = 64  # each takes two of a lane's registers
@@ -20,19 +20,19 @@ _COUNTED = {
 
 
 def _name(state: State) -> str:
-    if is_runtime_file(state.span.file):
+    if state.span.is_privileged:
         return "<primitives>"
     return f"{state.span.function} {state.task}" if state.task.startswith("<") else state.task
 
 
-def instrument(machines: StateMachines, links: dict[str, object], *, traced: bool) -> tuple[str, ...]:
-    """Sets the links of `shaders.trace`, and gives the names in the order of their numbers."""
+def instrument(machines: StateMachines, options: SchedulerOptions, *, traced: bool) -> tuple[str, ...]:
+    """Sets the options of `shaders.trace`, and gives the names in the order of their numbers."""
     name_of = {state.number: _name(state) for state in machines.states}
     names = list(dict.fromkeys(name_of.values())) if traced else []
     if len(names) > _MOST_NAMES:
         names[_MOST_NAMES - 1 :] = ["<other tasks>"]
     counts = Buffer("counts", Type.U32, SHARE * len(names))
-    links |= {"traced_tasks": len(names), "traced_counts": counts}
+    options.traced_tasks, options.traced_counts = len(names), counts
     cases = [*((case.labels, case.body) for case in machines.cases), *machines.lockstep.cases]
     for labels, whole in cases if traced else ():
         name = name_of[labels[0]]

@@ -6,39 +6,47 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from vkasync import frontend
-from vkasync.device.interface import Traits
 from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
 from vkasync.frontend.captures import unchanged
-from vkasync.frontend.context import refuse_at
 from vkasync.frontend.types import parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Kernel, Type
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
+from vkasync.lang.privilege import Privilege
 from vkasync.lang.task import Task
 from vkasync.link.cache.kernels import DeferredKernel
 from vkasync.link.instrument import instrument
-from vkasync.link.state_table import block_words, state_links, state_table
-from vkasync.link.stepping import MOST_STEPS_PER_CHECK, loop_budget, may_regroup, stepping_links
-from vkasync.link.tuning import Tuning
-from vkasync.passes.batches import batch_loops
-from vkasync.passes.flat_ranges import flatten_ranges
-from vkasync.passes.lifetimes import keep_escaping_storage
-from vkasync.passes.machine import STATE_MASK, Stack, State
-from vkasync.passes.needless_checks import drop_needless_checks
-from vkasync.passes.range_joins import outline_range_joins
-from vkasync.passes.split import StateMachines
-from vkasync.passes.unrolling import unroll_short_loops
-from vkasync.passes.writes import written_addresses
-from vkasync.shaders import deque, heap, layout, state, sync, worker
+from vkasync.link.pipeline import lower_tasks
+from vkasync.link.state_table import block_words, describe_states, state_table
+from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
+from vkasync.link.traits import Traits
+from vkasync.passes.collective_regions import Stretches as Regions
+from vkasync.passes.machine import STATE_MASK, State
+from vkasync.shaders import allocations, deque, heap, layout, stack_spill, state, sync, worker
+from vkasync.shaders.options import SchedulerOptions
+from vkasync.shaders.tenancy import calls
+from vkasync.shaders.tenancy import layout as host_layout
+from vkasync.shaders.tuning import Tuning
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
-_MOST_SHARED_TABLE_WORDS = 280
-_HOOKS: Any = (heap.release_local, heap.clear_local, heap.address_of, state.read_constant, sync)
-RUNTIME = frontend.Runtime(heap.allocate_local, *_HOOKS)
+RUNTIME = frontend.Runtime(
+    allocate_local=heap.allocate_local,
+    release_local=heap.release_local,
+    clear_local=heap.clear_local,
+    local_address=heap.address_of,
+    read_constant=state.read_constant,
+    sync=sync,
+    allocations=allocations,
+    host_calls=calls,
+    host_layout=host_layout,
+    granule=layout.GRANULE,
+    divide_into_regions=Regions,
+)
 
 
 @dataclass(frozen=True)
@@ -91,22 +99,29 @@ class Program:
         return [read for read, _ in self.captures], [value for _, value in self.captures]
 
 
+def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
+    """With the fields that do not depend on the tasks."""
+    traits, width = options.traits, options.width
+    return SchedulerOptions(
+        width=width,
+        fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
+        exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
+        tuning=options.tuning,
+        tenants=options.shared,
+        has_clock=traits.clock_rate is not None,
+        ticks_per_second=traits.exact_clock_rate,
+        free_lists=Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
+        deque_ends=Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
+        shelf_pattern=Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
+    )
+
+
 def _compile(
     root: Task[..., Any], constants: dict[str, object], options: BuildOptions, **needs: Any
 ) -> tuple[frontend.Unit, list[TaskCode], frontend.Signature]:
-    traits, width = options.traits, options.width
-    unit = frontend.Unit(RUNTIME, options.checks, traits.float_atomic_add, **needs)
+    scheduler = _scheduler_options(options)
+    unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **needs)
     unit.huge_arrays = options.huge_arrays
-    unit.links = {
-        "width": width,
-        "tuning": options.tuning,
-        "tenants": options.shared,
-        "free_lists": Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
-        "deque_ends": Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
-        "fused_fma": tuple(bits in traits.fused_fma for bits in (32, 64)),
-        "exact_division": tuple(bits in traits.exact_division for bits in (32, 64)),
-        "ticks_per_second": traits.exact_clock_rate,
-    }
     try:
         tasks, signature = frontend.compile_tasks(unit, root, constants), frontend.signature_of(unit, root)
         if options.host_channels:
@@ -117,23 +132,17 @@ def _compile(
         return _compile(root, constants, options, **needs, cancels=True)
     except frontend.NeedsZeroChecks:
         return _compile(root, constants, options, **needs, zero_references=True)
-    return unit, tasks + outline_range_joins(tasks), signature
+    return unit, tasks, signature
 
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
-    stack = Stack()
     unit, tasks, signature = _compile(root, constants, options)
-    shared, gets_replies = bool(unit.links["tenants"]), any(site.awaits_reply for site in unit.host_sites)
-    keeps_storage = keep_escaping_storage(tasks)
-    written = written_addresses(tasks)
-    drop_needless_checks(tasks, width)
-    tasks = flatten_ranges(tasks)
-    batch_loops(tasks)
-    unroll_short_loops(tasks)
-    machines = StateMachines(tasks, stack)
+    scheduler = cast(SchedulerOptions, unit.options)
+    lowered = lower_tasks(tasks, width)
+    tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
     _check_sizes(machines.states, tasks[0])
-    traced_names = instrument(machines, unit.links, traced=options.traced)
+    traced_names = instrument(machines, scheduler, traced=options.traced)
 
     largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
     registers = max(len(stack.registers), *(each.inputs for each in machines.states))
@@ -143,34 +152,21 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = limit + headroom
 
-    table_words = (machines.states[-1].number + 1) * layout.ROW
-    waits = gets_replies or any(task.span.file.startswith(sync.__path__[0]) for task in tasks)
-    forks = waits or any(each.combine or each.next_in_join for each in machines.states)
-    step_cost = max(sum(case.cost for case in machines.cases), 1)
-    stepping, stepping_class = stepping_links(machines, limit, width, forks=forks)
-    unit.links |= {
-        **state_links(machines.states),
-        "stack": stack.buffer,
-        "forks": forks,
-        "waits": waits,
-        "ranges": any(task.combine for task in tasks),
-        "state_table": Buffer("states", Type.U32, table_words, shared=True)
-        if table_words <= _MOST_SHARED_TABLE_WORDS
-        else None,
-        "result_words": word_count(parts_of(signature.result)) if shared else None,
-        "gets_replies": gets_replies,
-        "step_cost": step_cost,
-        "steps_per_check": max(min(tuning.step_fuel // step_cost, MOST_STEPS_PER_CHECK), 1),
-        "stack_words": limit + headroom,
-        "stack_limit": limit,
-        "register_words": registers,
-        "has_clock": options.traits.clock_rate is not None,
-        "loop_budget": loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning),
-        **stepping,
-    }
+    scheduler.stack, scheduler.register_words = stack.buffer, registers
+    scheduler.stack_limit, scheduler.stack_words = limit, limit + headroom
+
+    scheduler.gets_replies = any(site.awaits_reply for site in unit.host_sites)
+    scheduler.waits = scheduler.gets_replies or any(task.span.privilege is Privilege.SYNC for task in tasks)
+    scheduler.forks = scheduler.waits or any(each.combine or each.next_in_join for each in machines.states)
+    scheduler.ranges = any(task.combine for task in tasks)
+    scheduler.subgroups = any(task.together for task in tasks)
+    scheduler.result_words = word_count(parts_of(signature.result)) if scheduler.tenants else 0
+    stepping_class = add_stepping(scheduler, machines)
+    describe_states(scheduler, machines.states)
+    scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
     return Program(
         kernel=DeferredKernel(unit, worker.main, width),
-        shared=shared,
+        shared=scheduler.tenants,
         signature=signature,
         states=machines.states,
         faults=machines.faults,
@@ -179,11 +175,11 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         stack_words=limit + headroom,
         size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stepping_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
-        forks=forks,
-        keeps_storage=keeps_storage,
+        forks=scheduler.forks,
+        keeps_storage=lowered.keeps_storage,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         wait_sites=list(unit.wait_sites),
-        written=tuple(parameter in written for parameter in tasks[0].parameters),
+        written=tuple(parameter in lowered.written for parameter in tasks[0].parameters),
         captures=tuple(unit.captures.values()),
         traced_names=traced_names,
         host_sites=tuple(unit.host_sites),

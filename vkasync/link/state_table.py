@@ -18,8 +18,10 @@ from vkasync.shaders.layout import (
     granules,
     offset_in_task,
 )
+from vkasync.shaders.options import SchedulerOptions
 
 _MOST_POOL_WORDS = 128  # in shared memory
+_MOST_SHARED_TABLE_WORDS = 280
 
 
 def _later(state: State) -> list[State]:
@@ -47,22 +49,23 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
     return GRANULE * (granules(own_words) + sum(granules(HEAD + child.inputs) for child in children))
 
 
-def state_links(states: Sequence[State]) -> dict[str, object]:
-    """What the scheduler knows of the states without reading the table."""
+def describe_states(options: SchedulerOptions, states: Sequence[State]) -> None:
+    """Sets what the scheduler knows of the states without reading the table."""
     pooled = {
         start.number: start.inputs
         for each in states
         if each.is_independent and (start := each.range_start) and start.inputs < _MOST_POOL_WORDS
     }
-    return {
-        "forking": tuple(each.number for each in states if each.combine or each.next_in_join),
-        "pooled": tuple(pooled),
-        "even": tuple(
-            {each.range_start.number: None for each in states if each.range_start and each.is_even}
-        ),
-        "pool_notes": Buffer("pool_notes", Type.U32, 1 + max(pooled.values(), default=0), shared=True),
-        "in_ranges": tuple(each.number for each in states if each.combine),
-    }
+    options.forking = tuple(each.number for each in states if each.combine or each.next_in_join)
+    options.in_ranges = tuple(each.number for each in states if each.combine)
+    options.pooled = tuple(pooled)
+    options.even = tuple(
+        {each.range_start.number: None for each in states if each.range_start and each.is_even}
+    )
+    options.pool_notes = Buffer("pool_notes", Type.U32, 1 + max(pooled.values(), default=0), shared=True)
+    table_words = (states[-1].number + 1) * ROW
+    fits = table_words <= _MOST_SHARED_TABLE_WORDS
+    options.state_table = Buffer("states", Type.U32, table_words, shared=True) if fits else None
 
 
 def state_table(states: Sequence[State]) -> bytes:

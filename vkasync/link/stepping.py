@@ -4,48 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from vkasync.frontend import Splice
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Buffer, Op, Stmt, Type
-from vkasync.ir.tasks import LANE, Register
+from vkasync.ir.nodes import Op, Stmt, Type
+from vkasync.ir.tasks import LANE
 from vkasync.link.state_table import block_words
-from vkasync.link.tuning import Tuning
-from vkasync.passes import fuel
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, together
 from vkasync.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.passes.split import Case, StateMachines
 from vkasync.shaders import layout, regrouping, stack_spill
+from vkasync.shaders.options import LoopBudget, SchedulerOptions, Stretches
+from vkasync.shaders.tuning import Tuning
 
 MOST_STEPS_PER_CHECK = 4
 _FEWEST_KINDS, _MOST_KINDS = 3, 16
 _WAIT_ARGUMENTS = 4  # see `sync.direct_handoff`
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
-
-
-@dataclass(frozen=True)
-class LoopBudget:
-    """Upper bounds of loop iterations, for a driver that caps them."""
-
-    per_round: int
-    per_step: int
-    total: int  # past this, one more round might reach the cap
-
-
-@dataclass(frozen=True, eq=False)
-class Stretches:
-    """What `shaders.subgroups` needs to know of the code that all lanes run together."""
-
-    run: Splice  # the stretch whose state is `together.state`
-    states: tuple[int, ...]
-    preemptible: tuple[int, ...]  # where those start that may be preempted
-    preempted: tuple[int, ...]  # and where they go on
-    inputs: tuple[Register, ...]  # of the latter
-    spill: Buffer
-    scratch: Buffer | None
-    size_class: int  # of a block that holds all lanes' spills and the scratch
 
 
 def _stretches_of(machines: StateMachines, width: int) -> Stretches:
@@ -83,21 +60,23 @@ def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
     return tuple(start.number for task, start in machines.starts.items() if task.is_lone_wait)
 
 
-def stepping_links(
-    machines: StateMachines, limit: int, width: int, *, forks: bool
-) -> tuple[dict[str, object], int]:
-    """Also gives the largest size class that the linked code allocates."""
-    stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if forks else []
-    links: dict[str, object] = {
-        "stretches": stretches,
-        "lone_waits": _lone_waits(machines),
-        "wait_arguments": tuple(machines.stack.registers[:_WAIT_ARGUMENTS]),
-        "kinds": len(kinds),
-        "shelf_pattern": Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
-        **{name: Splice(code) for name, code in _generated_code(machines, limit, kinds).items()},
-    }
+def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
+    """Sets the options that hold the tasks' code, and gives the largest size class that it allocates."""
+    width = options.width
+    stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if options.forks else []
+    options.stretches, options.kinds = stretches, len(kinds)
+    options.lone_waits = _lone_waits(machines)
+    options.wait_arguments = tuple(machines.stack.registers[:_WAIT_ARGUMENTS])
+    options.step_cost = max(sum(case.cost for case in machines.cases), 1)
+    options.steps_per_check = max(min(options.tuning.step_fuel // options.step_cost, MOST_STEPS_PER_CHECK), 1)
+    code = _generated_code(machines, options.stack_limit, kinds)
+    options.load_registers, options.store_registers = (
+        Splice(code["load_registers"]),
+        Splice(code["store_registers"]),
+    )
+    options.start_tasks, options.resume_tasks = Splice(code["start_tasks"]), Splice(code["resume_tasks"])
     shelf_class = layout.size_class(stack_spill.shelf_words(len(kinds), width)) if kinds else 0
-    return links, max(stretches.size_class, shelf_class)
+    return max(stretches.size_class, shelf_class)
 
 
 def _generated_code(

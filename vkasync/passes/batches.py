@@ -18,14 +18,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from vkasync.frontend.context import is_runtime_file
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return, TaskCode
-from vkasync.passes import fuel
+from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return, TaskCode, WrapIndex
 from vkasync.passes.cloning import Cloner, can_clone
-from vkasync.passes.needless_checks import WrapIndex
 from vkasync.passes.speculation import Speculation
 from vkasync.passes.structure import falls_through
 from vkasync.passes.unison import ALL_HEALTHY
@@ -75,7 +73,7 @@ def _is_candidate(loop: Loop) -> bool:
     ):
         return False
     return (
-        not is_runtime_file(loop.span.file)
+        not loop.span.is_privileged
         and can_clone(loop.body)
         and not any(isinstance(each, Loop) and each.trips not in range(_FEWEST_TRIPS) for each in inner)
         and not any(each.op in _MEETINGS for each in instructions)

@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import LANE, Await, Child, Return, TaskCode
 from vkasync.passes.frames import restore, size_of, words_in
 from vkasync.passes.lane_prints import defer_lane_prints
-from vkasync.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.passes.uniformity import (
     MEETINGS,
     Uniformity,

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from vkasync.frontend.context import is_runtime_file
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Block, Loop, Op, Stmt, Var
-from vkasync.ir.tasks import Await, Return, TaskCode
-from vkasync.passes import fuel
+from vkasync.ir.nodes import Block, Loop, Op, Stmt
+from vkasync.ir.tasks import Await, ItemLoop, Return, TaskCode
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.interleaving import interleaved
 from vkasync.passes.machine import TASKS
@@ -19,15 +17,6 @@ from vkasync.passes.termination import may_not_end
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _WORTH_A_LANE = 4096  # in fuel
 _DEEPEST_CALL = 8
-
-
-@dataclass(eq=False, slots=True)
-class ItemLoop(Loop):
-    """A range task's loop. Its body holds the statements of these lists; `take` is empty if there is a filter."""
-
-    take: list[Stmt] = field(default_factory=list)  # the item at the cursor, which it moves on
-    run: list[Stmt] = field(default_factory=list)
-    total: list[Var] = field(default_factory=list)
 
 
 def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
@@ -86,7 +75,7 @@ def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: i
         task = statement.children[0].task
         if task not in callees:
             callees[task] = False  # until it is known, so that recursion fails
-            is_users = not (task.combine or is_runtime_file(task.span.file))
+            is_users = not (task.combine or task.span.is_privileged)
             callees[task] = is_users and _makes_plain_calls(task.body, callees, depth + 1)
         if not callees[task]:
             return False

@@ -11,14 +11,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Block, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return
-from vkasync.passes import fuel
 from vkasync.passes.batches import straightened
 from vkasync.passes.cloning import Cloner, can_clone
-from vkasync.passes.liveness import inputs_of
 from vkasync.passes.machine import TASKS
 
 _MOST_FUEL = 640  # of all the items together

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
+from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
 from vkasync.ir.tasks import Child, Escape, Renew, Return, Storage, TaskCode, children_of
-from vkasync.passes.liveness import Liveness
 
 Origin = Storage | int | None  # the task's own storage, one of its parameters, or anything else
 

@@ -15,17 +15,16 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from vkasync.frontend.intrinsics import Registers
-from vkasync.frontend.nesting import limit_device_nesting
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
+from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, Fail, Fault, Return, TaskCode
+from vkasync.ir.tasks import HEALTHY, Fail, Fault, Registers, Return, TaskCode
 from vkasync.lang.types import u32
-from vkasync.passes import fuel
 from vkasync.passes.frames import receive, restore, size_of, words_in
 from vkasync.passes.lane_checks import merge_lane_checks
-from vkasync.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.passes.machine import CALLER, FAILED, STATE, TASKS, Stack, State
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.structure import falls_through, structure

@@ -14,10 +14,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vkasync.frontend.intrinsics import Registers
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Op, Operand, Span, Type, Var
-from vkasync.ir.tasks import Register
+from vkasync.ir.tasks import Register, Registers
 from vkasync.lang.types import u32
 
 IDLE = 0

@@ -13,10 +13,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync.frontend.context import is_runtime_file
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, LANE, Fail, Register, TaskCode
+from vkasync.ir.tasks import HEALTHY, LANE, Fail, Register, TaskCode, WrapIndex
 from vkasync.passes.structure import falls_through
 from vkasync.passes.unison import ALL_HEALTHY
 
@@ -26,11 +25,6 @@ _TRACKED = (Type.BOOL, Type.I32, Type.U32)
 _Bounds = tuple[int, int]
 _ANY = (0, _WORD - 1)
 _LOADED = {Type.U8: (0, 0xFF), Type.U16: (0, 0xFFFF)}
-
-
-@dataclass(eq=False, slots=True)
-class WrapIndex(Instr):
-    """`min(i, i + length)` in u32s, which counts a negative `i` from the end. It is `i` if that is below `length`."""
 
 
 @dataclass(eq=False, slots=True)
@@ -150,11 +144,7 @@ class _Reasoner:
     def _is_harmless(self, access: Instr) -> bool:
         """Whether it stays inside one of the task's own buffers, and changes nothing that another lane sees."""
         buffer = access.buffer
-        if (
-            buffer is None
-            or is_runtime_file(access.span.file)
-            or (buffer.shared and access.op is not Op.LOAD)
-        ):
+        if buffer is None or access.span.is_privileged or (buffer.shared and access.op is not Op.LOAD):
             return False
         return self._bounds(self._value(access.args[0]))[1] < buffer.length
 

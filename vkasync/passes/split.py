@@ -11,14 +11,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from vkasync.frontend.nesting import limit_device_nesting
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
+from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
-from vkasync.passes import fuel
 from vkasync.passes.frames import Frame, receive
-from vkasync.passes.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
 from vkasync.passes.machine import (
     CALLER,

@@ -11,18 +11,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import NoReturn
 
-from vkasync.frontend.context import is_runtime_file, refuse_at
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Var
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import HEALTHY, LANE, RESUMED, Await, Discard, Escape, Fail, Register, Return
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
 
 MEETINGS = ir.COLLECTIVES | {Op.SYNC_LANES}
-_SCHEDULER = str(Path(__file__).parents[1] / "shaders")
 _SCANS = frozenset({Op.PREFIX_SUM, Op.RANK})
 _UPDATES = ir.ATOMICS - {Op.ATOMIC_LOAD, Op.ATOMIC_STORE}
 _COPIES = frozenset({Op.COPY, Op.CONVERT, Op.BITCAST})
@@ -39,7 +37,7 @@ class Cause:
     why: str
 
     def passed_to(self, span: Span, name: str) -> Cause:
-        if is_runtime_file(span.file) or span == ir.NOWHERE:
+        if span.is_privileged or span == ir.NOWHERE:
             return self
         return replace(self, span=span, name=name)
 
@@ -58,13 +56,11 @@ def is_owners(statement: Stmt) -> bool:
         for each in (*statement.args, statement.target)
     ):
         return True
-    return statement.span.file.startswith(_SCHEDULER) and (
-        statement.op in ir.EFFECTS or bool(statement.buffer)
-    )
+    return statement.span.in_scheduler and (statement.op in ir.EFFECTS or bool(statement.buffer))
 
 
 def _line(span: Span) -> str:
-    while span.caller and is_runtime_file(span.file):
+    while span.caller and span.is_privileged:
         span = span.caller
     return f"line {span.line} of `{span.function}`"
 
@@ -212,7 +208,7 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
         span = getattr(statement, "span", span)
         if isinstance(statement, Instr) and statement.op in MEETINGS:
             yield statement, f"the call of va.subgroup on {_line(span)}"
-        elif isinstance(statement, Await) and not is_runtime_file(span.file):
+        elif isinstance(statement, Await) and not span.is_privileged:
             yield statement, f"the await, spawn, send or print on {_line(span)}"
         elif isinstance(statement, Return):
             yield statement, "the task's result"

@@ -10,15 +10,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vkasync.frontend.context import is_runtime_file
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Var
 from vkasync.ir.tasks import Register, TaskCode
-from vkasync.passes import fuel
 from vkasync.passes.batches import straightened
 from vkasync.passes.cloning import Cloner, can_clone
-from vkasync.passes.liveness import Liveness
 from vkasync.passes.structure import always_leaves, falls_through
 
 _MOST_FUEL = 96  # of all the copies together
@@ -61,7 +60,7 @@ def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
 
 def _is_short(loop: Loop) -> bool:
     return (
-        not is_runtime_file(loop.span.file)
+        not loop.span.is_privileged
         and fuel.is_preemptible(loop)
         and can_clone(loop.body)
         and falls_through(loop.body)

@@ -2,3 +2,7 @@
 
 `worker` is the main loop, and `docs/architecture.md` draws a task's life. `layout` alone also runs on the host.
 """
+
+from vkasync.lang.privilege import Privilege, mark_privileged
+
+mark_privileged(__name__, Privilege.SCHEDULER)

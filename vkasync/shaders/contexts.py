@@ -10,13 +10,14 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import linked, multiply_high, parameter, sync_lanes, words_at
+from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, words_at
 from vkasync.lang.functions import atomic_add, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, IDLE, cpu
 from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import (
     STACK_WORDS,
     WIDTH,
@@ -29,7 +30,7 @@ from vkasync.shaders.state import (
     worker,
 )
 
-REGISTER_WORDS: int = linked("register_words")
+REGISTER_WORDS = OPTIONS.register_words
 
 
 def ticket(counter: u32) -> u32:

@@ -10,14 +10,15 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, count_lanes, linked, rank_among, sync_lanes
+from vkasync.frontend.intrinsics import Registers, count_lanes, rank_among, sync_lanes
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, uniform
 
-ENDS: Any = linked("deque_ends")
+ENDS: Any = OPTIONS.deque_ends
 END_WORDS = 4  # for each lane: two queues of two ends
 
 

@@ -13,7 +13,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import acquire, linked, multiply_high, parameter, release, select, words_at
+from vkasync.frontend.intrinsics import acquire, multiply_high, parameter, release, select, words_at
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
@@ -29,11 +29,12 @@ from vkasync.shaders.layout import (
     Report,
     Setting,
 )
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
 from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, Term
 from vkasync.shaders.tenancy.tenant_accounts import TENANTS, guest, ledger, may_take, term, visit
 
-FREE_LISTS: Any = linked("free_lists")  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
+FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
 _LARGEST_BY_ADD = 4096
 _HOLE_PROBES = 8

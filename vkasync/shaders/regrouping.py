@@ -19,7 +19,6 @@ from vkasync.frontend.intrinsics import (
     first_lane,
     lane_max,
     lane_sum,
-    linked,
     multiply_high,
     rank_among,
     shuffle,
@@ -32,6 +31,7 @@ from vkasync.shaders import stack_spill, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, NO_KIND, Row
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import (
     STACK_LIMIT,
@@ -44,7 +44,7 @@ from vkasync.shaders.state import (
     worker,
 )
 
-KINDS: int = linked("kinds")  # 0 in a program that does not regroup
+KINDS = OPTIONS.kinds  # 0 in a program that does not regroup
 _MOST_CHEAP_STEPS = 8
 _MOST_WAITS = 4
 _CALM_ROUNDS = 3

@@ -5,13 +5,14 @@ further costs more than it gains, and parts lanes whose accesses are adjacent. S
 and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
 """
 
-from vkasync.frontend.intrinsics import Registers, any_lane, linked
+from vkasync.frontend.intrinsics import Registers, any_lane
 from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders import teams
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
 
-STEP_COST: int = linked("step_cost")  # of all the cases
+STEP_COST = OPTIONS.step_cost  # of all the cases
 _LARGE = 32  # grains for each lane
 
 

@@ -10,12 +10,13 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import any_lane, count_lanes, linked
+from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
 from vkasync.shaders import balance, joins, offers, regrouping, round_fuel, slices, subgroups, teams, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
 from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
@@ -24,11 +25,11 @@ from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
 # Generated for each program: moving the word registers from and to the stack, and the state switch.
 # That has two halves, so that a lane gets through a call and a return in one pass over the cases.
-load_registers: Any = linked("load_registers")
-store_registers: Any = linked("store_registers")
-start_tasks: Any = linked("start_tasks")
-resume_tasks: Any = linked("resume_tasks")
-STEPS_PER_CHECK: int = linked("steps_per_check")
+load_registers: Any = OPTIONS.load_registers
+store_registers: Any = OPTIONS.store_registers
+start_tasks: Any = OPTIONS.start_tasks
+resume_tasks: Any = OPTIONS.resume_tasks
+STEPS_PER_CHECK = OPTIONS.steps_per_check
 
 
 def _charges_by_clock() -> bool:

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, clock, lane_sum, linked
+from vkasync.frontend.intrinsics import Registers, clock, lane_sum
+from vkasync.ir.fuel import LEAST_PER_TURN
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_max, atomic_store
 from vkasync.lang.types import u32
-from vkasync.passes.fuel import LEAST_PER_TURN
 from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import LINE, REPORT, STOP, STOP_COPIES, UNLIMITED, Area, Report, Setting
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, setting, uniform, worker
 
-HAS_CLOCK: bool = linked("has_clock")
-LOOP_BUDGET: Any = linked("loop_budget")  # None unless the driver caps loops
+HAS_CLOCK = OPTIONS.has_clock
+LOOP_BUDGET: Any = OPTIONS.loop_budget  # None unless the driver caps loops
 ROUNDS_PER_REPORT = 4096
 _WORK_PER_ROUND = 16
 _FUEL_PER_WORK = 16

@@ -12,15 +12,16 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import linked, may_differ, words_at
+from vkasync.frontend.intrinsics import may_differ, words_at
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.heap import address_of, words_of
 from vkasync.shaders.layout import GRANULE, HALF, LOW_HALF, Row
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, stack_word
 
-PATTERN: Any = linked("shelf_pattern")
+PATTERN: Any = OPTIONS.shelf_pattern
 MOST_WORDS = 56  # of a stack with its inputs; the header has a bit for each
 _HEADER = 5
 _MASK_BITS, _DEPTH_BITS = 32, 8

@@ -2,24 +2,23 @@
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, linked, parameter, shuffle, words_at
+from vkasync.frontend.intrinsics import Registers, parameter, shuffle, words_at
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
+from vkasync.shaders.options import OPTIONS
 
-WIDTH: int = linked("width")
-TUNING: Any = linked("tuning")
-STACK: Any = linked("stack")
-STACK_WORDS: int = linked("stack_words")
-STACK_LIMIT: int = linked("stack_limit")  # see `machine`
-STATE_TABLE: Any = linked(
-    "state_table"
-)  # a copy in shared memory, which fences do not evict; None if too long
-FORKS: bool = linked("forks")  # the program has a join, a range or a wait; if not, there is nothing to share
-WAITS: bool = linked("waits")  # tasks can block or be spawned
-RANGES: bool = linked("ranges")
-IN_RANGES: Any = linked("in_ranges")  # the states of range tasks' frames
-FORKING: Any = linked("forking")  # the states whose frames can have children to start
+WIDTH = OPTIONS.width
+TUNING = OPTIONS.tuning
+STACK: Any = OPTIONS.stack
+STACK_WORDS = OPTIONS.stack_words
+STACK_LIMIT = OPTIONS.stack_limit  # see `machine`
+STATE_TABLE: Any = OPTIONS.state_table  # a copy in shared memory, which fences do not evict; None if too long
+FORKS = OPTIONS.forks  # the program has a join, a range or a wait; if not, there is nothing to share
+WAITS = OPTIONS.waits  # tasks can block or be spawned
+RANGES = OPTIONS.ranges
+IN_RANGES: Any = OPTIONS.in_ranges  # the states of range tasks' frames
+FORKING: Any = OPTIONS.forking  # the states whose frames can have children to start
 
 
 class Lane(Registers):

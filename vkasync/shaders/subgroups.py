@@ -15,7 +15,6 @@ from vkasync.frontend.intrinsics import (
     any_lane,
     count_lanes,
     first_lane,
-    linked,
     rank_among,
     shuffle,
     sync_lanes,
@@ -24,10 +23,11 @@ from vkasync.lang.types import u32
 from vkasync.passes.lockstep import LENGTH_SHIFT, together
 from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import allocate, free, words_of
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
 
-STRETCHES: Any = linked("stretches")  # see `executor.stepping`
-SUBGROUPS: bool = linked("subgroups")
+STRETCHES: Any = OPTIONS.stretches  # see `executor.stepping`
+SUBGROUPS = OPTIONS.subgroups
 
 
 class Rota(Registers):

@@ -20,7 +20,6 @@ from vkasync.frontend.intrinsics import (
     any_lane,
     count_lanes,
     first_lane,
-    linked,
     rank_among,
     shuffle,
     sync_lanes,
@@ -43,12 +42,13 @@ from vkasync.shaders.layout import (
     Row,
     Setting,
 )
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, setting, stack_word, uniform
 
-POOLED: Any = linked("pooled")  # the states in which such ranges start
-EVEN: Any = linked("even")  # and those where the items cost about the same
+POOLED: Any = OPTIONS.pooled  # the states in which such ranges start
+EVEN: Any = OPTIONS.even  # and those where the items cost about the same
 # In shared memory, the pool's state and then its inputs, so numbered as in a frame. NEXT is the last that was seen.
-NOTES: Any = linked("pool_notes")
+NOTES: Any = OPTIONS.pool_notes
 _STATE = 0
 _NEXT = HEAD - 1 + NEXT
 # The pool keeps this many chunks of the present size for each worker, so they shrink as it does,

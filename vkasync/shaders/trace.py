@@ -9,11 +9,12 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, clock, count_lanes, lane_sum, linked, shuffle, words_at
+from vkasync.frontend.intrinsics import Registers, clock, count_lanes, lane_sum, shuffle, words_at
 from vkasync.lang.functions import atomic_add, static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import YIELDING, cpu
 from vkasync.shaders.layout import TRACE, Area, Setting
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.slices import HAS_CLOCK, meter
 from vkasync.shaders.state import WAITS, WIDTH, area, lane, setting, uniform, worker
 from vkasync.shaders.trace_layout import (
@@ -32,8 +33,8 @@ from vkasync.shaders.trace_layout import (
     Totals,
 )
 
-TASKS: int = linked("traced_tasks")  # 0 unless the program is traced
-COUNTS: Any = linked("traced_counts")  # for each task, this lane's fuel and calls in this round
+TASKS = OPTIONS.traced_tasks  # 0 unless the program is traced
+COUNTS: Any = OPTIONS.traced_counts  # for each task, this lane's fuel and calls in this round
 _LONGEST_DISPATCH = 1 << 31
 
 

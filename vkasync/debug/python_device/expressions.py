@@ -16,8 +16,8 @@ from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.values import conform, from_parts
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
-from vkasync.ir.fold import normalise
 from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import normalise
 
 
 class _Link:

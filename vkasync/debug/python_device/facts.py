@@ -17,12 +17,13 @@ from typing import Any, ClassVar
 
 from vkasync.device.interface import MissingFeature
 from vkasync.frontend.awaits import Awaitable
-from vkasync.frontend.context import Context, Unit, is_runtime_file, pushed
+from vkasync.frontend.context import Context, Unit, pushed
 from vkasync.frontend.scope import Scope
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Value
 from vkasync.ir.nodes import NOWHERE, Span
 from vkasync.ir.tasks import Child
+from vkasync.lang.privilege import privilege_of
 from vkasync.lang.task import Task
 
 
@@ -99,7 +100,7 @@ class Watcher(GivenContext):
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
-        if scope not in self._tables and not is_runtime_file(scope.function.__code__.co_filename):
+        if scope not in self._tables and not privilege_of(scope.function):
             self._tables[scope] = self._table_for(scope), len(self.unrolled)
         with super().inside(scope):
             yield

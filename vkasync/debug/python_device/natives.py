@@ -11,6 +11,7 @@ from vkasync.debug.python_device import children, ports
 from vkasync.debug.python_device.host import CallOfHost
 from vkasync.debug.python_device.memory import Array, Block
 from vkasync.debug.python_device.scheduler import current
+from vkasync.frontend import host_arrays
 from vkasync.frontend.context import Table
 from vkasync.frontend.types import ArrayType
 from vkasync.lang import functions, sync
@@ -82,12 +83,12 @@ def _zeros(kind: ArrayType, size: int) -> Array:
     return Array(kind, 0, block.number, (size,))
 
 
-@NATIVES.on(functions.local)
+@NATIVES.on(host_arrays.local)
 def _local(site: Any, element: object, size: int) -> Array:
     return _zeros(site.fact.value.type, size)
 
 
-@NATIVES.on(functions.alloc)
+@NATIVES.on(host_arrays.alloc)
 def _alloc(site: Any, element: object, size: int) -> Array:
     run, kind = current.run, site.fact.value.type
     if size < 0:

@@ -7,12 +7,12 @@ from typing import Any
 
 from vkasync.debug.python_device.facts import Table, Watcher
 from vkasync.device.simulator import Simulator
+from vkasync.device.tuning import tuning_for
 from vkasync.executor.programs import constants_of
 from vkasync.executor.service.channels import HostChannel
 from vkasync.frontend.tasks import context_class
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import BuildOptions, Program, link
-from vkasync.link.tuning import tuning_for
 
 _MOST_PROGRAMS = 32
 _recent: dict[object, Watched] = {}

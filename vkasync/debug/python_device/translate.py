@@ -15,10 +15,10 @@ from vkasync.device.simulator import scalars
 from vkasync.device.simulator.operations import computation, literal
 from vkasync.executor.failures import _traceback
 from vkasync.ir import nodes as ir
-from vkasync.ir.fold import normalise
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, Discard, Fail, Fault, Return
 from vkasync.lang.errors import DeviceError
+from vkasync.lang.scalars import normalise
 from vkasync.passes.structure import structure
 
 _NAMES: dict[str, Any] = {

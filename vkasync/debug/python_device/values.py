@@ -25,8 +25,8 @@ from vkasync.frontend.values import (
     map_leaves,
     variables_for,
 )
-from vkasync.ir.fold import normalise, to_bytes
 from vkasync.ir.nodes import Const, Type, Var
+from vkasync.lang.scalars import normalise, to_bytes
 
 
 class NotThatConstant(Exception):

@@ -5,12 +5,13 @@ import os
 from collections.abc import Sequence
 from random import Random
 
-from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, Traits
+from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region
 from vkasync.device.simulator import cache, dispatch, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
 from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
 from vkasync.lang.errors import DeviceError
+from vkasync.link.traits import Traits
 
 INFO = DeviceInfo(
     name="simulator",

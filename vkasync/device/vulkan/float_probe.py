@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkasync.device.interface import Patch, Region
+from vkasync.device.interface import Device, Patch, Region
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Instr, Kernel, Op, Type, Var, u32
-
-if TYPE_CHECKING:
-    from vkasync.device.vulkan.device import VulkanDevice
 
 _SAMPLES = 2048  # dividing through a reciprocal gets about one in four wrong
 _EDGES = (0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -3.0)
@@ -25,7 +22,7 @@ class FloatFindings(NamedTuple):
     exact_division: frozenset[int]
 
 
-def probe_floats(device: VulkanDevice, kinds: Iterable[Type]) -> FloatFindings:
+def probe_floats(device: Device, kinds: Iterable[Type]) -> FloatFindings:
     found = {kind.bits: _probe(device, kind) for kind in kinds}
     return FloatFindings(
         frozenset(bits for bits, (fuses, _) in found.items() if fuses),
@@ -33,7 +30,7 @@ def probe_floats(device: VulkanDevice, kinds: Iterable[Type]) -> FloatFindings:
     )
 
 
-def _probe(device: VulkanDevice, kind: Type) -> tuple[bool, bool]:
+def _probe(device: Device, kind: Type) -> tuple[bool, bool]:
     a, b = _operands(kind)
     # Its square is 1 + 2 eps + eps ** 2, and only a fused FMA can see the last term.
     eps = np.finfo(a.dtype).eps

@@ -7,10 +7,11 @@ import threading
 from functools import cache
 from typing import Literal
 
-from vkasync.device.interface import DeviceInfo, Traits
+from vkasync.device.interface import DeviceInfo
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.lang.errors import DeviceError
+from vkasync.link.traits import Traits
 from vkasync.spirv_gen import Feature, Target
 
 _KINDS: dict[int, Literal["discrete", "integrated", "virtual", "cpu"]] = {

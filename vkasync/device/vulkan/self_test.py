@@ -5,14 +5,11 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from vkasync.device.interface import Region
+from vkasync.device.interface import Device, Region
 from vkasync.ir.nodes import TRUE, Break, If, Instr, Kernel, Loop, Op, Operand, Stmt, Type, Var, copy, u32
 from vkasync.lang.errors import DeviceError
-
-if TYPE_CHECKING:
-    from vkasync.device.vulkan.device import VulkanDevice
 
 _LONG_LOOP = 70_000  # just past the one cap that is known, 65,535
 _CLOCK_SECONDS = (0.002, 0.1)  # the least and the most to spend on the clock
@@ -38,7 +35,7 @@ class _Report(NamedTuple):
     clock: int
 
 
-def self_test(device: VulkanDevice, has_clock: bool) -> Findings:
+def self_test(device: Device, has_clock: bool) -> Findings:
     """Raises `DeviceError` unless a workgroup is one sound subgroup of the device's width."""
     width, layout = device.width, struct.Struct(f"{len(_Report._fields)}I")
     pipeline = device.build(_kernel(width, has_clock))

@@ -12,15 +12,15 @@ from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.glsl.control_flow import inline
 from vkasync.frontend.glsl.instructions import Invocation
 from vkasync.frontend.glsl.module import Datum, Function, Shape
+from vkasync.frontend.glsl.source import GlslFunction
 from vkasync.frontend.glsl.storage import Place
 from vkasync.frontend.types import NONE, LiteralType, TupleType, ValueType, widest
 from vkasync.frontend.values import Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
+from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Buffer, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import Return
-from vkasync.lang.glsl import GlslFunction
 from vkasync.lang.vectors import VECTORS
-from vkasync.passes.liveness import Liveness
 
 _VECTORS = {cls.__name__: cls for cls in VECTORS.values()}
 _PREFERENCE = (Type.BOOL, Type.I32, Type.U32, Type.I64, Type.U64, Type.F32, Type.F64)

@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from vkasync.frontend.glsl.glslang import Output
 from vkasync.frontend.glsl.opcodes import CORE, GLSL_STD_450
 from vkasync.ir import nodes as ir
-from vkasync.ir.fold import from_bytes
 from vkasync.ir.nodes import Const, Operand, Type
+from vkasync.lang.scalars import from_bytes
 
 _HEADER_WORDS = 5
 _PRIVATE = 6  # the storage class of plain globals

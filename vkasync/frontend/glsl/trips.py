@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from vkasync.frontend.glsl.module import Function, Instruction, Module
-from vkasync.ir.fold import fits
 from vkasync.ir.nodes import Const
+from vkasync.lang.scalars import fits
 
 _SIGNS = {"IAdd": 1, "ISub": -1}
 #: For each test, the direction in which the counter must go, and how far past the limit it stops.

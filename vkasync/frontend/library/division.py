@@ -7,7 +7,7 @@ residuals then tell which.
 import math
 from typing import Any
 
-from vkasync.frontend.intrinsics import bits_of, linked, raw_divide, raw_fma, raw_sqrt
+from vkasync.frontend.intrinsics import TARGET, bits_of, raw_divide, raw_fma, raw_sqrt
 from vkasync.frontend.library.double_word import residual
 from vkasync.frontend.library.representation import (
     as_compared,
@@ -21,7 +21,7 @@ from vkasync.frontend.library.representation import (
     times_sign,
 )
 
-EXACT_DIVISION: Any = linked("exact_division")
+EXACT_DIVISION: Any = TARGET.exact_division
 
 
 def is_moderate(x: Any) -> bool:

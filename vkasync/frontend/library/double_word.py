@@ -5,11 +5,11 @@ All of it assumes that nothing overflows, and that no error that matters underfl
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import as_unsigned, linked, raw_fma
+from vkasync.frontend.intrinsics import TARGET, as_unsigned, raw_fma
 from vkasync.frontend.library.representation import for_width, fraction_bits, word
 from vkasync.lang.functions import bitcast
 
-FUSED_FMA: Any = linked("fused_fma")
+FUSED_FMA: Any = TARGET.fused_fma
 
 
 def polynomial(x: Any, rows: Any) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 
 from vkasync.frontend import Splice
 from vkasync.ir.nodes import Span
-from vkasync.link.cache import LOADED_AT
+from vkasync.lang import LOADED_AT
 
 _PACKAGE = Path(__file__).parents[2]
 _FILE_CLOCK_SLACK = 0.05  # seconds

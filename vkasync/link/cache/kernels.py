@@ -12,15 +12,14 @@ from vkasync import frontend
 from vkasync.ir.nodes import Kernel, Stmt
 from vkasync.link.cache import store
 from vkasync.link.cache.fingerprint import fingerprint, is_package_unchanged, package_fingerprint
-from vkasync.passes.liveness import Liveness
-from vkasync.passes.structure import structure
+from vkasync.link.pipeline import lower_kernel
 from vkasync.spirv_gen import Feature, Module, Target, generate
 
 _COLLECTED_FROM_TASKS = (dict, list, set, bytearray)
 
 
 class DeferredKernel(Kernel):
-    """Its body is `main`, compiled with a unit's links and settings. It sees nothing else of that unit."""
+    """Its body is `main`, compiled with a unit's options and settings. It sees nothing else of that unit."""
 
     def __init__(self, unit: frontend.Unit, main: Callable[[], None], width: int) -> None:
         self.width = width
@@ -30,15 +29,13 @@ class DeferredKernel(Kernel):
         self._settings: dict[str, Any] = {
             name: value for name, value in values.items() if not isinstance(value, _COLLECTED_FROM_TASKS)
         }
-        self._settings["links"] = dict(unit.links)
         self._body: list[Stmt] | None = None
 
     @property
     def body(self) -> list[Stmt]:  # type: ignore[override]
         if self._body is None:
             unit = frontend.Unit(self._runtime, **self._settings)
-            body = structure(frontend.compile_procedure(unit, self._main))
-            Liveness(body, prune=True)
+            body = lower_kernel(frontend.compile_procedure(unit, self._main))
             assert not unit.constants, "the scheduler cannot use tables of constants"
             self._body = body
         return self._body

@@ -3,6 +3,9 @@
 An undecorated `async def` here is inlined where it is awaited. `docs/architecture.md` has the overview.
 """
 
+from vkasync.lang.privilege import Privilege, mark_privileged
 from vkasync.shaders.sync import groups, layout, ports, timers, waiting
+
+mark_privileged(__name__, Privilege.SYNC)
 
 __all__ = ["groups", "layout", "ports", "timers", "waiting"]

@@ -12,7 +12,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, atomic_cas_release, linked
+from vkasync.frontend.intrinsics import Registers, atomic_cas_release
 from vkasync.lang.functions import atomic_load, static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, RETURNING, STATE_MASK, cpu
@@ -20,13 +20,14 @@ from vkasync.shaders import trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.layout import GRANULE, HALF, HEAD, LOW_HALF, MOST_WHOLE_WORDS, WHOLE, Head, size_class
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import has_unstarted
 from vkasync.shaders.state import lane, set_stack_word, stack_word, worker
 from vkasync.shaders.sync.layout import DIRECT, EMPTY, LONE_RECEIVER, Kind, Port, Record
 from vkasync.shaders.sync.parking import woken
 
-LONE_WAITS: Any = linked("lone_waits")  # the states in which a wait for one item starts
-ARGUMENTS: Any = linked("wait_arguments")  # the registers with its record, port, kind and site
+LONE_WAITS: Any = OPTIONS.lone_waits  # the states in which a wait for one item starts
+ARGUMENTS: Any = OPTIONS.wait_arguments  # the registers with its record, port, kind and site
 _WORDS = MOST_WHOLE_WORDS
 _CLASS = size_class(_WORDS)
 

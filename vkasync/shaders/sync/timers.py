@@ -1,15 +1,16 @@
 """`va.sleep`. A sleeper holds no lane: it yields, and looks at the time whenever its turn comes."""
 
-from vkasync.frontend.intrinsics import clock, linked
+from vkasync.frontend.intrinsics import clock
 from vkasync.ir.tasks import CANCELLED
 from vkasync.lang.functions import yield_now
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.layout import DISPATCH, HOST_MICROSECONDS, Area
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import area
 from vkasync.shaders.sync.ports import has_fired
 
-TICKS_PER_SECOND: float | None = linked("ticks_per_second")  # of the device's clock, if that is known exactly
+TICKS_PER_SECOND = OPTIONS.ticks_per_second  # of the device's clock, if that is known exactly
 _COARSEST_TICK = 2e-6  # seconds
 _LONGEST_STRETCH = 1 << 30  # in ticks, well inside what a difference of two readings can tell
 

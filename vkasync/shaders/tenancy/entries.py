@@ -8,13 +8,14 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, acquire, linked, sync_lanes
+from vkasync.frontend.intrinsics import Registers, acquire, sync_lanes
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import contexts
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, GRANULE, HALF, Area, Row
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import FORKS, area, lane, row, set_stack_word, uniform, worker
 from vkasync.shaders.sync.parking import notify
 from vkasync.shaders.tenancy.layout import (
@@ -31,8 +32,8 @@ from vkasync.shaders.tenancy.layout import (
 )
 from vkasync.shaders.tenancy.tenant_accounts import open_account, term
 
-RESULT_WORDS: int = linked("result_words")
-GETS_REPLIES: bool = linked("gets_replies")
+RESULT_WORDS = OPTIONS.result_words
+GETS_REPLIES = OPTIONS.gets_replies
 NONE = 0xFFFFFFFF
 _ROUNDS_PER_LOOK = 32  # for those who are no doormen, so that not all poll one line
 

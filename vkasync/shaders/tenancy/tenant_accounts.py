@@ -8,15 +8,16 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, acquire, lane_sum, linked, release, sync_lanes, words_at
+from vkasync.frontend.intrinsics import Registers, acquire, lane_sum, release, sync_lanes, words_at
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import Area
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, uniform, worker
 from vkasync.shaders.tenancy.layout import ACCOUNTS, CAPPED, GRANULES_PER_LANE, NUMBER_SHIFT, TERMS, Term
 
-TENANTS: bool = linked("tenants")  # if not, the program has a dispatch to itself, and uses none of this
+TENANTS = OPTIONS.tenants  # if not, the program has a dispatch to itself, and uses none of this
 _UNCAPPED = 1 << 30
 
 

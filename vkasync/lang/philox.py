@@ -7,6 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from vkasync.lang.functions import static_range
+from vkasync.lang.privilege import Privilege, mark_privileged
+
+mark_privileged(__name__, Privilege.LIBRARY)
 
 KEY_WORDS, COUNTER_WORDS = 2, 4
 WORD_MASK = 0xFFFFFFFF

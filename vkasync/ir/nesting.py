@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NoReturn
 
-from vkasync.frontend.context import refuse_at
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Span, Stmt
+from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import TaskCode
 
 #: Lavapipe silently miscompiles past about 80 levels, and the scheduler takes some of them.

@@ -6,19 +6,18 @@ import hashlib
 import linecache
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from vkasync.frontend.glsl.glslang import Output
-    from vkasync.frontend.glsl.module import Function
+from vkasync.frontend.glsl import glslang, module
+from vkasync.frontend.glsl.glslang import Output
+from vkasync.frontend.glsl.module import Function
+from vkasync.lang.source import MadeFromText
 
 
-class Glsl:
+class Glsl(MadeFromText):
     """What `va.glsl` gives. Each function in the source is an attribute."""
 
     def __init__(self, source: str, filename: str, output: Output) -> None:
-        from vkasync.frontend.glsl import calls, glslang, module  # noqa: F401 (`calls` joins the front end)
-
         _show_in_tracebacks(source, filename)
         self._source, self._filename, self._output = source, filename, output
         self._module = module.Module(output)
@@ -47,7 +46,7 @@ class Glsl:
         return f"<GLSL functions {', '.join(self._functions)}>"
 
 
-class GlslFunction:
+class GlslFunction(MadeFromText):
     """All the overloads of one name."""
 
     def __init__(self, library: Glsl, name: str) -> None:
@@ -67,8 +66,6 @@ class GlslFunction:
 
 def glsl(source: str | os.PathLike[str]) -> Glsl:
     """Compiles GLSL functions with glslang. `source` is their text, or the `pathlib.Path` of a file."""
-    from vkasync.frontend.glsl import glslang
-
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"va.glsl takes GLSL text or a pathlib.Path, not {type(source).__name__}")
     if isinstance(source, str):

@@ -1,11 +1,8 @@
-"""The scheduler's constants for each kind of device, and when a dispatch must end."""
+"""The scheduler's constants for each kind of device."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-
-from vkasync.device.interface import Device, DeviceInfo, Traits
-from vkasync.shaders.layout import UNLIMITED
 
 MIB = 1 << 20
 
@@ -33,7 +30,7 @@ class Tuning:
 
 
 GPU = Tuning()
-_CPU = replace(
+CPU = replace(
     GPU,
     least_fuel=64,
     most_fuel=4096,
@@ -47,8 +44,8 @@ _CPU = replace(
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
-_SIMULATOR = replace(
-    _CPU,
+SIMULATOR = replace(
+    CPU,
     most_fuel=1024,
     bulk_fuel=2048,
     fuel_after_waking=256,
@@ -57,35 +54,3 @@ _SIMULATOR = replace(
     patience=160,
     first_heap_bytes=16 << 10,
 )
-
-
-def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
-    tuning = {"cpu": _CPU, "simulator": _SIMULATOR}.get(info.kind, GPU)
-    if traits.loop_cap is not None:
-        tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, relay_legs=1)
-    return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
-
-
-class Pace:
-    """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it."""
-
-    _MARGIN = 0.9
-    _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
-    _SIMULATED_LANE_RATE = 2e6
-
-    def __init__(self, device: Device, workers: int) -> None:
-        simulated = device.info.kind == "simulator"
-        # A seeded simulation must repeat, so it cannot go by the wall clock.
-        self._learns = device.traits.clock_rate is None and not simulated
-        guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
-        self._rate = device.traits.clock_rate or guess
-
-    def budget(self, seconds: float | None) -> int:
-        if seconds is None:
-            return UNLIMITED
-        return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
-
-    def observe(self, spent: int, seconds: float) -> None:
-        """Work varies in cost, so this aims at half of the slice, and speeds up with care."""
-        if self._learns and seconds > 0.002:
-            self._rate = min(spent / seconds / 2, self._rate * 4)

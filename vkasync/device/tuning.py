@@ -1,0 +1,42 @@
+"""The tuning that suits a device, and when a dispatch on it must end."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vkasync.device.interface import Device, DeviceInfo
+from vkasync.link.traits import Traits
+from vkasync.shaders.layout import UNLIMITED
+from vkasync.shaders.tuning import CPU, GPU, SIMULATOR, Tuning
+
+
+def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
+    tuning = {"cpu": CPU, "simulator": SIMULATOR}.get(info.kind, GPU)
+    if traits.loop_cap is not None:
+        tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, relay_legs=1)
+    return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
+
+
+class Pace:
+    """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it."""
+
+    _MARGIN = 0.9
+    _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
+    _SIMULATED_LANE_RATE = 2e6
+
+    def __init__(self, device: Device, workers: int) -> None:
+        simulated = device.info.kind == "simulator"
+        # A seeded simulation must repeat, so it cannot go by the wall clock.
+        self._learns = device.traits.clock_rate is None and not simulated
+        guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
+        self._rate = device.traits.clock_rate or guess
+
+    def budget(self, seconds: float | None) -> int:
+        if seconds is None:
+            return UNLIMITED
+        return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
+
+    def observe(self, spent: int, seconds: float) -> None:
+        """Work varies in cost, so this aims at half of the slice, and speeds up with care."""
+        if self._learns and seconds > 0.002:
+            self._rate = min(spent / seconds / 2, self._rate * 4)

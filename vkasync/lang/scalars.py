@@ -1,0 +1,91 @@
+"""The machine's scalar types, their ranges, and how a Python number is wrapped or rounded into one."""
+
+from __future__ import annotations
+
+import math
+import struct
+from enum import Enum
+
+
+class Type(Enum):
+    """A machine type. The values are NumPy's names. A `BOOL` in device memory is one byte."""
+
+    BOOL = "bool"
+    I32 = "int32"
+    U32 = "uint32"
+    I64 = "int64"
+    U64 = "uint64"
+    F32 = "float32"
+    F64 = "float64"
+    # Only ever the element of a LOAD or STORE.
+    I8 = "int8"
+    U8 = "uint8"
+    I16 = "int16"
+    U16 = "uint16"
+    F16 = "float16"
+
+    __hash__ = object.__hash__  # Enum's own is Python code, and every pass looks types up
+
+    def __init__(self, dtype: str) -> None:
+        self.is_float = dtype.startswith("float")
+        self.is_signed = dtype.startswith("int")
+        self.is_integer = "int" in dtype
+        self.bits = 8 if dtype == "bool" else int(dtype.lstrip("uintfloa"))
+
+    @property
+    def loaded(self) -> Type:
+        """The type of a variable that holds such an element."""
+        if self.bits >= 32 or self is Type.BOOL:
+            return self
+        return Type.F32 if self.is_float else Type.I32
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+_FORMATS = {
+    Type.I32: "<i",
+    Type.U32: "<I",
+    Type.I64: "<q",
+    Type.U64: "<Q",
+    Type.F16: "<e",
+    Type.F32: "<f",
+    Type.F64: "<d",
+}
+
+
+def limits(kind: Type) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    low = -(1 << kind.bits - 1) if kind.is_signed else 0
+    return low, low + (1 << kind.bits) - 1
+
+
+def fits(kind: Type, value: float) -> bool:
+    low, high = limits(kind)
+    return low <= value <= high
+
+
+def normalise(kind: Type, value: float) -> int | float:
+    """Wraps or rounds `value` into `kind`."""
+    if kind is Type.BOOL:
+        return int(bool(value))
+    if kind.is_integer:
+        low = limits(kind)[0]
+        return (int(value) - low) % (1 << kind.bits) + low
+    if isinstance(value, int) and kind is Type.F32 and (excess := value.bit_length() - 40) > 0:
+        # Keep a sticky bit, or going through a double would round twice.
+        value = (value >> excess | (value % (1 << excess) != 0)) << excess
+    try:
+        return from_bytes(kind, to_bytes(kind, float(value)))
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def to_bytes(kind: Type, value: float) -> bytes:
+    """A value as frames hold it: in whole words, the low one first."""
+    return struct.pack(_FORMATS.get(kind, "<I"), value)
+
+
+def from_bytes(kind: Type, data: bytes) -> int | float:
+    value: int | float = struct.unpack(_FORMATS.get(kind, "<I"), data)[0]
+    return value

@@ -1,0 +1,50 @@
+"""The passes over a program's tasks, in the order in which they run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from vkasync.ir.liveness import Liveness
+from vkasync.ir.nodes import Operand, Stmt
+from vkasync.ir.tasks import TaskCode
+from vkasync.ir.writes import written_addresses
+from vkasync.passes.batches import batch_loops
+from vkasync.passes.flat_ranges import flatten_ranges
+from vkasync.passes.lifetimes import keep_escaping_storage
+from vkasync.passes.machine import Stack
+from vkasync.passes.needless_checks import drop_needless_checks
+from vkasync.passes.range_joins import outline_range_joins
+from vkasync.passes.split import StateMachines
+from vkasync.passes.structure import structure
+from vkasync.passes.unrolling import unroll_short_loops
+
+
+@dataclass
+class Lowering:
+    """A program's tasks on their way through the passes, and what the passes have found."""
+
+    tasks: list[TaskCode]  # the root first
+    width: int
+    keeps_storage: bool = field(init=False)  # some blocks are freed only by the end of the run
+    written: set[Operand] = field(init=False)  # addresses of arrays that may change
+    machines: StateMachines = field(init=False)
+
+
+def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
+    program = Lowering(tasks, width)
+    program.tasks += outline_range_joins(program.tasks)
+    program.keeps_storage = keep_escaping_storage(program.tasks)
+    program.written = written_addresses(program.tasks)
+    drop_needless_checks(program.tasks, width)
+    program.tasks = flatten_ranges(program.tasks)
+    batch_loops(program.tasks)
+    unroll_short_loops(program.tasks)
+    program.machines = StateMachines(program.tasks, Stack())
+    return program
+
+
+def lower_kernel(body: list[Stmt]) -> list[Stmt]:
+    """The passes over a whole shader, which holds the scheduler and the tasks' state machines."""
+    body = structure(body)
+    Liveness(body, prune=True)
+    return body
