@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from vkasync.frontend import intrinsics
@@ -78,12 +79,23 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
     return value.obj
 
 
+def _exception(make: Callable[..., BaseException], arguments: Tuple, numbers: list[Any]) -> BaseException:
+    return make(*on_host(arguments, iter(numbers)))
+
+
+def _formatted(error: type[Exception], message: str, *numbers: object) -> Exception:
+    return error(message.format(*numbers))
+
+
 def fail(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
-    """Records a fault, for which the host raises `make(*arguments)`."""
+    """Records a fault, for which the host raises `make(*arguments)`.
+
+    A program is cached only if `pickle` can store `make`, so that should be no lambda.
+    """
     everything = Tuple(tuple(arguments))
     details = tuple(details_of(cx, everything))
     kinds = tuple(detail.type for detail in details)
-    cx.add(Fail(Fault(cx.span, kinds, lambda numbers: make(*on_host(everything, iter(numbers)))), details))
+    cx.add(Fail(Fault(cx.span, kinds, partial(_exception, make, everything)), details))
 
 
 def check(
@@ -92,7 +104,7 @@ def check(
     """Fails unless `ok`, with `shown` formatted into the message. `checks=False` drops it unless `always`."""
     if cx.checks or always:
         with cx.when(cx.op(Op.NOT, ok)):
-            fail(cx, lambda *numbers: error(message.format(*numbers)), [Scalar(each) for each in shown])
+            fail(cx, partial(_formatted, error, message), [Scalar(each) for each in shown])
 
 
 def while_healthy(cx: Context) -> AbstractContextManager[None]:
