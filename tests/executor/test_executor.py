@@ -13,7 +13,7 @@ import pytest
 import vkasync as va
 from examples.fib import fib
 from vkasync.executor import executor as executor_module
-from vkasync.executor.run import Run
+from vkasync.executor.service.flights import Flight as Run
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
 HANG_SECONDS = 120
@@ -41,13 +41,13 @@ def ex():
 
 @pytest.fixture
 def run_started(monkeypatch):
-    started, finish = threading.Event(), Run.finish
+    started, finish = threading.Event(), Run.launch
 
-    def announced(run, timeout):
+    def announced(*given, **named):
         started.set()
-        return finish(run, timeout)
+        return finish(*given, **named)
 
-    monkeypatch.setattr(Run, "finish", announced)
+    monkeypatch.setattr(Run, "launch", announced)
     return started
 
 

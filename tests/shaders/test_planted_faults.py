@@ -39,7 +39,7 @@ def main_after_all_have_started():
     real_main()
 
 
-def the_next_worker(is_idle):
+def the_next_worker():
     return (state.worker.index + 1) % setting(Setting.WORKERS)
 
 

@@ -15,22 +15,19 @@ from vkasync.debug.tracing.tracer import tracer_for
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import is_python, open_device
 from vkasync.device.tuning import tuning_for
-from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, array_from, new_array
 from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
 from vkasync.executor.programs import Programs, require_call, require_flag
-from vkasync.executor.run import Engine, Run, Stats
+from vkasync.executor.run import Engine, Stats
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.service.claims import Claims
 from vkasync.executor.service.columns import table_of
 from vkasync.executor.service.desk import Desk
 from vkasync.executor.service.futures import Future
-from vkasync.executor.transfers import Transfers
-from vkasync.executor.workspace import Crew, LoadedProgram, Workspace
-from vkasync.lang.errors import DeviceError
+from vkasync.executor.workspace import Crew
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import BuildOptions
 
@@ -88,11 +85,8 @@ class Executor:
         self._programs = Programs(opened, options, crew)
         heap = FrameHeap(opened, tuning.first_heap_bytes, memory)
         seconds = slice_ms and slice_ms / 1000
-        self._engine = Engine(
-            self._connection, opened, heap, Workspace(opened), tuning.patience, seconds, Stats(), tracer
-        )
+        self._engine = Engine(self._connection, opened, heap, seconds, Stats(), tracer)
         self._claims = Claims()
-        self._alone, self._is_running_alone = threading.RLock(), False
         self._desk: Desk | None = None  # opened by the first submission
         self._is_resident = resident and self._open_desk(resident=True).driver.service.is_resident
 
@@ -129,72 +123,8 @@ class Executor:
             call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
         if timeout is not None and self._engine.slice_seconds is None:
             raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
-        result: _R
-        if self._is_resident:
-            result = self._open_desk().run(call, timeout)
-            return result
-        self._connection.require_usable()
-        try:
-            if self._alone.acquire(blocking=False) and (
-                self._is_running_alone or not self._has_submissions()
-            ):
-                if self._is_running_alone:
-                    raise DeviceError("a signal handler or finalizer started a run in the middle of another")
-                loaded, arguments = self._programs.for_lone_run(call, self._connection)
-                if not loaded.program.shared:
-                    result = self._run_alone(call, loaded, arguments, timeout)
-                    return result
-        finally:
-            try:
-                self._alone.release()
-            except RuntimeError:  # not acquired; a flag could be missed by an interrupt
-                pass
-        result = self._open_desk().run(call, timeout)
+        result: _R = self._open_desk().run(call, timeout)
         return result
-
-    def _has_submissions(self) -> bool:
-        return self._desk is not None and self._desk.driver.has_open_jobs
-
-    def _run_alone(
-        self, call: Call[Any], loaded: LoadedProgram, arguments: bytes | None, timeout: float | None
-    ) -> Any:
-        """With a dispatch to itself, it needs none of the code that keeps submissions apart."""
-        engine = self._engine
-        try:
-            self._is_running_alone = True
-            loaded.load(self._connection)
-            if arguments is None:
-                return self._run_with_transfers(call, loaded, timeout)
-            with self._connection.turn():
-                self._connection.require_open()
-                lone = Run(engine, loaded, arguments, [])
-            return loaded.codec.decode(lone.finish(timeout))
-        except BaseException as error:
-            engine.stats.live_frames = 0  # the next run starts with an empty heap
-            if isinstance(error, MemoryError):
-                engine.heap.release()
-            raise
-        finally:
-            self._is_running_alone = False
-            if engine.tracer:
-                engine.tracer.flush()
-
-    def _run_with_transfers(self, call: Call[Any], loaded: LoadedProgram, timeout: float | None) -> Any:
-        turn, transfers = self._connection.turn(), Transfers(self._connection)
-        claimed: list[Any] = []
-        try:
-            with turn:
-                arguments = marshal.encode_arguments(call, loaded.program, transfers)
-                self._claims.take(transfers.written(), claimed)
-                lone = Run(self._engine, loaded, arguments, transfers.upload())
-            words = lone.finish(timeout)
-            with turn:
-                transfers.download()
-                transfers.heap = self._engine.heap.segments
-                return marshal.decode_result(words, loaded.program, transfers)
-        finally:
-            self._claims.give_back(claimed)
-            transfers.close()
 
     def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
         """Reads the call's arguments now, and runs it beside whatever else is running.

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from vkasync.device.interface import Device
-from vkasync.executor.connection import Connection
 from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.transfers import bytes_on_device
@@ -97,71 +96,39 @@ class Programs:
 
     def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
         self._device, self._options, self._crew = device, options, crew
-        self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool, bool], LoadedProgram] = OrderedDict()
+        self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool], LoadedProgram] = OrderedDict()
         self._lock = threading.RLock()
         self._shared_tasks: weakref.WeakSet[Task[..., Any]] = weakref.WeakSet()
         #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
         self.quick: dict[Task[..., Any], LoadedProgram] = {}
-        # Each with its constants.
-        self._last_alone: dict[Task[..., Any], tuple[LoadedProgram, dict[str, object]]] = {}
 
-    def for_lone_run(self, call: Call[Any], connection: Connection) -> tuple[LoadedProgram, bytes | None]:
-        """Also gives the arguments, if the task's last lone program serves and its `Codec` takes them."""
-        if last := self._last_alone.get(call._task):
-            (loaded, constants), given = last, call._arguments
-            if all(type(given[name]) is int and given[name] == value for name, value in constants.items()):
-                if (arguments := loaded.encode_quickly(call, connection)) is not None:
-                    return loaded, arguments
-        return self.for_call(call), None
-
-    def for_call(
-        self, call: Call[Any], *, shared: bool = False, others: Iterable[object] = ()
-    ) -> LoadedProgram:
-        """It may not be loaded yet. `others` are further arguments that it must be able to take.
-
-        If `shared` is not asked for, the shared variant still serves where that saves compiling.
-        """
+    def for_call(self, call: Call[Any], *, others: Iterable[object] = ()) -> LoadedProgram:
+        """It may not be loaded yet. `others` are further arguments that it must be able to take."""
         constants = constants_of(call)
         huge_arrays = any(map(_holds_huge_array, (*call._arguments.values(), *others)))
         host_channels = any(type(value) is HostChannel for value in call._arguments.values())
         kind = (call._task, repr(constants), huge_arrays, host_channels)
-        for variant in (shared, True):
-            loaded = self._known.get((*kind, variant))
-            if loaded is not None and loaded.program.is_current():
-                break
-        else:
-            options = replace(
-                self._options,
-                huge_arrays=huge_arrays,
-                host_channels=host_channels,
-                shared=shared or host_channels,
-            )
+        loaded = self._known.get(kind)
+        if loaded is None or not loaded.program.is_current():
+            options = replace(self._options, huge_arrays=huge_arrays, host_channels=host_channels)
             loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
-        loaded = self._keep((*kind, loaded.program.shared), loaded)
-        is_plain = loaded.codec.covers and all(type(value) is int for value in constants.values())
-        if is_plain and not (loaded.program.shared or huge_arrays):
-            self._last_alone[call._task] = loaded, constants
-        return loaded
+        return self._keep(kind, loaded)
 
     def knows(self, task: Task[..., Any]) -> bool:
         """Whether it has had a shared program."""
         return task in self._shared_tasks
 
-    def _keep(
-        self, key: tuple[Task[..., Any], str, bool, bool, bool], loaded: LoadedProgram
-    ) -> LoadedProgram:
+    def _keep(self, key: tuple[Task[..., Any], str, bool, bool], loaded: LoadedProgram) -> LoadedProgram:
         with self._lock:
             known = self._known.get(key, loaded)
             if known is not loaded and known.program.is_current():  # another thread was quicker
                 loaded = known
             self._known[key] = loaded
             self._known.move_to_end(key)
-            if loaded.program.shared:
-                self._shared_tasks.add(key[0])
-            if loaded.program.shared and loaded.codec.applies:
+            self._shared_tasks.add(key[0])
+            if loaded.codec.applies:
                 self.quick[key[0]] = loaded
             if len(self._known) > _MOST_PROGRAMS:
                 (forgotten, *_), _ = self._known.popitem(last=False)
                 self.quick.pop(forgotten, None)
-                self._last_alone.pop(forgotten, None)
         return loaded

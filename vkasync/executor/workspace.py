@@ -7,14 +7,14 @@ import weakref
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync.device.interface import Device, Memory, Pipeline, Region
+from vkasync.device.interface import Device, Memory, Pipeline
 from vkasync.device.tuning import Pace
 from vkasync.executor.codec import Codec
 from vkasync.executor.connection import Connection
 from vkasync.lang.task import Call
 from vkasync.link.program import Program
 from vkasync.shaders.heap import SHARED_WORDS
-from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, RESULT, SAVED_STACK, Area
+from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, SAVED_STACK, Area
 from vkasync.shaders.tuning import MIB
 
 _MOST_CONTEXT_BYTES = 512 * MIB
@@ -32,8 +32,6 @@ class Crew:
     memory: int
 
     def workers(self, program: Program, width: int) -> int:
-        if not (program.forks or program.shared):
-            return 1
         # Every lane may ask for the largest block at once, and that should not use up the memory.
         burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
         return self.asked or min(self.filling, self.memory // (2 * burst))
@@ -58,7 +56,6 @@ class LoadedProgram:
 
         lanes = self.workers * device.width
         sizes = {
-            Area.CONTROL: RESULT + program.result_words,
             Area.HINTS: self.workers,
             Area.OFFERS: lanes,
             Area.DEPOT: DEPOT_CELLS * program.size_classes,
@@ -106,21 +103,3 @@ class LoadedProgram:
         addresses[Area.CONSTANTS] = self._tables.address + len(self.program.state_table)
         in_order = [addresses[area] for area in Area if area is not Area.SEGMENTS] + segments
         return [word for address in in_order for word in (address & 0xFFFFFFFF, address >> 32)]
-
-
-class Workspace:
-    """One allocation, which the executor's programs use in turn."""
-
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.memory: Memory = device.allocate(0)
-
-    def fit(self, loaded: LoadedProgram) -> None:
-        if self.memory.nbytes < loaded.workspace_bytes:
-            larger = self._device.allocate(loaded.workspace_bytes)
-            self.memory.free()
-            self.memory = larger
-
-    def to_zero(self, loaded: LoadedProgram, *, new_run: bool) -> Region:
-        """The control area, and for a new run all that follows it up to the contexts."""
-        return Region(self.memory, 0, loaded.offsets[Area.CONTEXTS if new_run else Area.HINTS])

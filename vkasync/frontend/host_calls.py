@@ -30,10 +30,6 @@ from vkasync.lang.host import HostFunction
 failures: dict[int, BaseException] = {}
 
 
-class NeedsHost(Exception):
-    """Only a shared program can talk to the host, so it is compiled again as one."""
-
-
 @dataclass(frozen=True, eq=False)
 class Site:
     """A place that sends messages. Its topic follows from its position in `Unit.host_sites`."""
@@ -50,8 +46,6 @@ class CallSite(Site):
 
 
 def _topic(cx: Context, site: Site) -> int:
-    if getattr(cx.unit.options, "tenants", None) is False:
-        raise NeedsHost
     cx.unit.host_sites.append(site)
     return int(cx.unit.runtime.host_layout.Topic.FIRST_SITE) + len(cx.unit.host_sites) - 1
 

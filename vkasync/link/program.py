@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
@@ -58,13 +58,11 @@ class BuildOptions:
     huge_arrays: bool = False
     traced: bool = False
     host_channels: bool = False  # the root's channels are the host's
-    shared: bool = False  # for many submissions at once; a program that talks to the host always is
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
     kernel: Kernel
-    shared: bool
     signature: frontend.Signature
     states: list[State]  # the first is where the root task starts
     faults: list[Fault]
@@ -107,7 +105,6 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
         exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
         tuning=options.tuning,
-        tenants=options.shared,
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,
         free_lists=Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
@@ -126,8 +123,6 @@ def _compile(
         tasks, signature = frontend.compile_tasks(unit, root, constants), frontend.signature_of(unit, root)
         if options.host_channels:
             tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
-    except host_calls.NeedsHost:
-        return _compile(root, constants, replace(options, shared=True), **needs)
     except frontend.NeedsCancellation:
         return _compile(root, constants, options, **needs, cancels=True)
     except frontend.NeedsZeroChecks:
@@ -160,13 +155,12 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     scheduler.forks = scheduler.waits or any(each.combine or each.next_in_join for each in machines.states)
     scheduler.ranges = any(task.combine for task in tasks)
     scheduler.subgroups = any(task.together for task in tasks)
-    scheduler.result_words = word_count(parts_of(signature.result)) if scheduler.tenants else 0
+    scheduler.result_words = word_count(parts_of(signature.result))
     stepping_class = add_stepping(scheduler, machines)
     describe_states(scheduler, machines.states)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
     return Program(
         kernel=DeferredKernel(unit, worker.main, width),
-        shared=scheduler.tenants,
         signature=signature,
         states=machines.states,
         faults=machines.faults,

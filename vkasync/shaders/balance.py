@@ -41,7 +41,6 @@ from vkasync.shaders.state import (
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import woken
-from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 _SLOWER_WITHOUT_ROOM = 256
 
@@ -180,11 +179,7 @@ def _steal() -> None:
     idle = count_lanes(is_hungry())
     if idle == 0 or (2 * idle < WIDTH and not worker.offering):
         return
-    victim = (
-        worker.index
-        if worker.offering
-        else offers.find_victim(idle == WIDTH and regrouping.handle() == 0 and not TENANTS)
-    )
+    victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
         return
     meant_for_workers = RANGES and offers.peek(victim) & offers.ALONE != 0

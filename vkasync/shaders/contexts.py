@@ -1,22 +1,19 @@
 """Carrying work over from one dispatch to the next.
 
-A worker that leaves with work saves all of it as a context, which needs no allocation and so cannot fail. Any
-idle worker of the next dispatch adopts it, oldest first; the end of a dispatch orders the two.
-
-Invariants:
-- A worker steals only after it has adopted a context or seen that none is left. So there are never more
-  contexts than workers, and in a ring of twice that many, those being saved miss those being adopted.
+A worker that leaves with work saves all of it as a context, which needs no allocation and so cannot fail. The
+host gives the context to a later dispatch as an entry, and any idle worker restores it. The end of the first
+dispatch orders the two.
 """
 
 from typing import Any
 
 from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, words_at
-from vkasync.lang.functions import atomic_add, atomic_store
+from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FAILED, IDLE, cpu
+from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.layout import CLAIMED, REPORT, SAVED_STACK, SAVED_TURNS, Area, Report, Saved, Setting
+from vkasync.shaders.layout import SAVED_STACK, SAVED_TURNS, Area, Saved
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import (
     STACK_WORDS,
@@ -24,7 +21,6 @@ from vkasync.shaders.state import (
     area,
     lane,
     set_stack_word,
-    setting,
     stack_word,
     uniform,
     worker,
@@ -37,10 +33,6 @@ def ticket(counter: u32) -> u32:
     return uniform(atomic_add(area(Area.CONTROL), counter, 1) if cpu.lane == 0 else 0)
 
 
-def _in_ring(position: u32) -> u32:
-    return (setting(Setting.FIRST_CONTEXT) + position) % (2 * setting(Setting.WORKERS))
-
-
 def _column(context: u32) -> Any:
     """This lane's part of a context: word n is at index n * WIDTH."""
     size = u32(4 * WIDTH * (SAVED_STACK + STACK_WORDS))
@@ -51,13 +43,6 @@ def _column(context: u32) -> Any:
 
 def _used_stack() -> range:
     return range(lane.bottom, lane.bottom if cpu.state == IDLE else cpu.top + REGISTER_WORDS)
-
-
-def save(offer: u32) -> None:
-    context = _in_ring(setting(Setting.WAITING_CONTEXTS) + ticket(REPORT + Report.SAVED))
-    store(context, offer)
-    if cpu.state == FAILED:
-        atomic_store(area(Area.CONTROL), REPORT + Report.FAULT, 1 + context * WIDTH + cpu.lane)
 
 
 def store(context: u32, offer: u32) -> None:
@@ -83,18 +68,6 @@ def store(context: u32, offer: u32) -> None:
         words[word * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
-
-
-def adopt() -> u32:
-    """For a worker with no work at all. Gives what this lane's offer cell now holds."""
-    drawn = ticket(CLAIMED)
-    worker.may_adopt = drawn + 1 < setting(Setting.WAITING_CONTEXTS)
-    if drawn >= setting(Setting.WAITING_CONTEXTS):
-        return 0
-    if setting(Setting.ROOT) != 0:
-        lane.incoming = setting(Setting.ROOT) if cpu.lane == 0 else 0
-        return 0
-    return restore(_in_ring(drawn), setting(Setting.WAITING_CONTEXTS))
 
 
 def restore(context: u32, busy: u32) -> u32:

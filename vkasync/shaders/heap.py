@@ -19,7 +19,6 @@ from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import (
-    CURSOR,
     DEPOT_CELLS,
     GRANULE,
     LIST_WORDS,
@@ -31,8 +30,8 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
-from vkasync.shaders.tenancy.layout import FIRST_HOLE, FLAGS, Term
-from vkasync.shaders.tenancy.tenant_accounts import TENANTS, guest, ledger, may_take, term, visit
+from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, Term
+from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
@@ -110,12 +109,10 @@ def _random_cell(size_class: u32) -> u32:
 
 def allocate(size_class: u32, needed: bool) -> u32:
     """A block's handle, or 0."""
-    if not TENANTS:
-        return _allocate(size_class, needed)
     block = _allocate(size_class, needed) if may_take(1 << size_class, needed) else 0
     if block != 0:
-        _note_owner(block, guest.tenant & ~u32(FLAGS) | size_class)
-        visit.granules += int(1 << size_class)
+        _note_owner(block, served.tenant & ~u32(FLAGS) | size_class)
+        usage.granules += int(1 << size_class)
     return block
 
 
@@ -126,7 +123,7 @@ def _note_owner(block: u32, owner: u32) -> None:
 def _allocate(size_class: u32, needed: bool) -> u32:
     block, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     if block == 0:
-        cursor, size = atomic_load(area(Area.CONTROL), CURSOR), 1 << size_class
+        cursor, size = atomic_load(ledger(), CURSOR), 1 << size_class
         block = _next_list(size_class, size_class >= _LARGE or cursor + size > setting(Setting.HEAP_END))
         if block == 0:
             return _from_segment(cursor, size, needed)
@@ -157,9 +154,9 @@ def _next_list(size_class: u32, thorough: bool) -> u32:
 
 
 def has_room_to_share() -> bool:
-    if TENANTS and guest.room <= guest.kept:
+    if served.room <= served.kept:
         return False
-    return atomic_load(area(Area.CONTROL), CURSOR) <= setting(Setting.SHARING_END)
+    return atomic_load(ledger(), CURSOR) <= setting(Setting.SHARING_END)
 
 
 def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
@@ -167,17 +164,16 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
     if cursor + size <= end:
         # These order nothing: the block was never used. Many large adds at once could wrap the cursor.
         if size <= _LARGEST_BY_ADD:
-            block: u32 = atomic_add(area(Area.CONTROL), CURSOR, size)
-        elif (block := atomic_cas(area(Area.CONTROL), CURSOR, cursor, cursor + size)) != cursor:
+            block: u32 = atomic_add(ledger(), CURSOR, size)
+        elif (block := atomic_cas(ledger(), CURSOR, cursor, cursor + size)) != cursor:
             return 0
         if block + size <= setting(Setting.HEAP_END):
             lane.blocks += 1
             return block
     if needed or end == setting(Setting.HEAP_END):
-        if TENANTS:
-            if (block := _from_hole(size)) != _NO_HOLE:
-                return block
-            visit.short = size if needed else visit.short
+        if (block := _from_hole(size)) != _NO_HOLE:
+            return block
+        usage.short = size if needed else usage.short
         atomic_max(area(Area.CONTROL), REPORT + Report.SHORT, size)
         lane.stopping = True
     return 0
@@ -198,9 +194,8 @@ def _from_hole(size: u32) -> u32:
 
 
 def free(block: u32, size_class: u32) -> None:
-    if TENANTS:
-        _note_owner(block, 0)
-        visit.granules -= int(1 << size_class)
+    _note_owner(block, 0)
+    usage.granules -= int(1 << size_class)
     rest, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
     is_full = length >= u32(1 << _LARGE) >> min(max(size_class, 1), _LARGE)
     if is_full or size_class >= _LARGE:

@@ -7,7 +7,6 @@ Invariants:
 """
 
 from vkasync.frontend.intrinsics import acquire, atomic_add_release
-from vkasync.lang.functions import atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders.heap import free, words_of
@@ -18,34 +17,27 @@ from vkasync.shaders.layout import (
     HEAD,
     LOW_HALF,
     PENDING,
-    REPORT,
     WHOLE,
-    Area,
     Head,
-    Report,
 )
-from vkasync.shaders.state import WAITS, area, lane, set_stack_word, stack_word
+from vkasync.shaders.state import WAITS, lane, set_stack_word, stack_word
 from vkasync.shaders.tenancy.outbox import post_result
-from vkasync.shaders.tenancy.tenant_accounts import TENANTS
 
 
 def deliver_result() -> None:
     """For a lane that is `RETURNING`. Leaves it idle, perhaps with the parent incoming."""
     parent, place = lane.parent, lane.place
-    if TENANTS and parent == 0:
+    if parent == 0:
         post_result(place >> HALF)
         cpu.state, lane.parking = IDLE, False
         return
-    words = words_of(parent) if TENANTS or parent != 0 else area(Area.CONTROL)
+    words = words_of(parent)
     for word in range((place & ~u32(CONTENDED)) >> HALF):
         words[(place & LOW_HALF) + word] = stack_word(cpu.top + word)
     cpu.state, lane.parking = IDLE, False
     if WAITS and parent == DETACHED:
         return
-    if not TENANTS and parent == 0:
-        atomic_store(words, REPORT + Report.FINISHED, 1)  # for the host, after the dispatch
-        lane.stopping = True
-    elif place & CONTENDED:
+    if place & CONTENDED:
         if atomic_add_release(words, PENDING, 0xFFFFFFFF) == 1:
             acquire()  # pairs with that release in every other child
             lane.incoming = parent

@@ -23,7 +23,9 @@ class Area(FromZero):
     OFFERS = auto()  # a cell for each lane
     DEPOT = auto()  # DEPOT_CELLS for each size class
     FREE_LISTS = auto()  # LIST_WORDS for each lane and size class
-    CONTEXTS = auto()  # a ring of twice as many contexts as workers
+    CONTEXTS = auto()
+    OUTBOX = auto()  # messages to the host; see `tenancy.outbox`
+    LEDGER = auto()  # what all dispatches share of the heap; see `tenancy.layout`
     SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
 
 
@@ -36,32 +38,25 @@ class Setting(FromZero):
 
     WORKERS = auto()
     BUDGET = auto()  # of clock ticks or work after which the dispatch ends; UNLIMITED for none
-    PATIENCE = auto()  # rounds for which an idle worker stays
     HEAP_END = auto()  # a handle
     SHARING_END = auto()  # a handle; past it, memory goes only to what cannot do without
-    ROOT = auto()  # in a run's first dispatch, the handle of its first task, which stands for a context
-    FIRST_CONTEXT = auto()
-    WAITING_CONTEXTS = auto()
 
 
 UNLIMITED = 0xFFFFFFFF
 
-# The control area. The host zeroes it before each dispatch, writes from NONCE to CURSOR, and reads from CURSOR on.
+# The control area. The host writes all of it before each dispatch, and what it has no value for is zero.
 STOP_COPIES = 16  # so that idle workers do not all poll one line
 STOP = 0
 TRACE = STOP + STOP_COPIES * LINE  # an address and a number of rows; see `trace_layout`
 NONCE = TRACE + LINE  # differs from run to run
 DISPATCH = NONCE + 1  # a serial number
 HOST_MICROSECONDS = NONCE + 2  # the host's time just before it
-CURSOR = NONCE + LINE  # the handle of the next unused granule
-CLAIMED = CURSOR + LINE  # tickets drawn for waiting contexts
+CLAIMED = NONCE + LINE  # tickets drawn for entries
 REPORT = CLAIMED + LINE
-RESULT = REPORT + LINE
+TENANCY = REPORT + LINE  # `tenancy.layout` has the rest
 
 
 class Report(FromZero):
-    FINISHED = auto()
-    FAULT = auto()  # 1 + context * width + lane, of a lane that failed
     SHORT = auto()  # the most granules that an allocation lacked
     LOOPS_CUT = auto()
     SPENT = auto()  # of the budget
@@ -70,6 +65,10 @@ class Report(FromZero):
     TASKS_HIGH = auto()
     STEALS = auto()
     BLOCKS = auto()  # allocated less freed, wrapping
+    # The last worker copies these from where they are counted.
+    TICKETS = auto()
+    LATE_TAKEN = auto()
+    CURSOR = auto()
 
 
 # The heap is segments that never move. A handle is a segment's number above a granule's; 0 is none.

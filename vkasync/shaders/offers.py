@@ -4,7 +4,7 @@ Invariants:
 - Only the owner fills cells, and only when it has seen them all empty. Anyone empties one, by an exchange, and
   then owns its task. So there is no moment at which a stalled worker keeps another from going on.
 - Hints only guide thieves. A worker takes back its own offer before it idles or leaves, so none is lost.
-- In a shared program a hint is the tenant, and so is `Head.OLDER` of an offered task. A victim may change its
+- A hint is the tenant, and so is `Head.OLDER` of an offered task. A victim may change its
   tenant between a thief's look and its exchange. The thief then ends the dispatch and gives the stray to the host.
 """
 
@@ -12,11 +12,10 @@ from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, multiply_
 from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
-from vkasync.shaders import slices
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Area, Head, Setting
-from vkasync.shaders.state import FORKS, TUNING, WIDTH, area, lane, next_random, setting, uniform, worker
-from vkasync.shaders.tenancy.tenant_accounts import TENANTS, guest, is_ours, visit
+from vkasync.shaders.state import FORKS, WIDTH, area, lane, next_random, setting, uniform, worker
+from vkasync.shaders.tenancy.tenant_accounts import is_ours, served, usage
 
 NOBODY = 0xFFFFFFFF
 ALONE = 1 << 31  # in a cell: its task is meant for a whole worker, so a thief takes no other
@@ -29,8 +28,7 @@ def own_cell() -> u32:
 def publish(task: u32) -> None:
     """Offers each lane's task; 0 is none."""
     if task != 0:
-        if TENANTS:
-            words_of(task & ~u32(ALONE))[Head.OLDER] = guest.tenant
+        words_of(task & ~u32(ALONE))[Head.OLDER] = served.tenant
         release()  # pairs with the acquire in `take`
         atomic_store(area(Area.OFFERS), worker.index * WIDTH + cpu.lane, task)
     worker.offering = any_lane(task != 0)
@@ -39,7 +37,7 @@ def publish(task: u32) -> None:
 def advertise() -> None:
     """Repeated while the offer stands, because a late thief may have cleared the hint."""
     if worker.offering and cpu.lane == 0:
-        atomic_store(area(Area.HINTS), worker.index, guest.tenant if TENANTS else 1)
+        atomic_store(area(Area.HINTS), worker.index, served.tenant)
 
 
 def stop_advertising() -> None:
@@ -47,19 +45,12 @@ def stop_advertising() -> None:
         atomic_store(area(Area.HINTS), worker.index, 0)
 
 
-def find_victim(is_idle: bool) -> u32:
-    """A worker that may have an offer for this one, or NOBODY.
-
-    An idle worker looks several times: its empty rounds would slow the busy workers on its multiprocessor.
-    """
-    if TENANTS and guest.lead != 0:
-        lead, guest.lead = guest.lead, 0
+def find_victim() -> u32:
+    """A worker that may have an offer for this one, or NOBODY."""
+    if served.lead != 0:
+        lead, served.lead = served.lead, 0
         return lead - 1
-    for _ in range(u32(TUNING.idle_looks) if is_idle else 1):
-        stop, victim = slices.stop_flag() if is_idle else 0, scout(0)[0]
-        if (victim != NOBODY) | any_lane(stop != 0):
-            return victim
-    return NOBODY
+    return scout(0)[0]
 
 
 def scout(welcome: u32) -> tuple[u32, u32]:
@@ -69,7 +60,7 @@ def scout(welcome: u32) -> tuple[u32, u32]:
     victim = multiply_high(uniform(lane.random), workers) + cpu.lane
     victim -= workers if victim >= workers else 0
     hint = atomic_load(area(Area.HINTS), victim) if victim < workers else 0
-    hinted = hint != 0 and (not TENANTS or is_ours(hint) | (hint & welcome != 0))
+    hinted = hint != 0 and is_ours(hint) | (hint & welcome != 0)
     if not any_lane(hinted):
         return NOBODY, 0
     first = first_lane(hinted)
@@ -90,6 +81,6 @@ def take(victim: u32, wanted: bool, whole: bool = True) -> u32:
         task = atomic_exchange(area(Area.OFFERS), victim * WIDTH + cpu.lane, 0)
         if task != 0:
             acquire()  # pairs with the release in `publish`
-            if TENANTS and not is_ours(words_of(task & ~u32(ALONE))[Head.OLDER]):
-                visit.stray, task, lane.stopping = task & ~u32(ALONE), 0, True
+            if not is_ours(words_of(task & ~u32(ALONE))[Head.OLDER]):
+                usage.stray, task, lane.stopping = task & ~u32(ALONE), 0, True
     return task

@@ -43,7 +43,6 @@ class Stretches:
 class SchedulerOptions(TargetOptions):
     # Known before the tasks are compiled.
     tuning: Tuning
-    tenants: bool  # the program serves many submissions at once
     has_clock: bool
     ticks_per_second: float | None  # of the device's clock, if that is known exactly
     free_lists: Buffer

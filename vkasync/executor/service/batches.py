@@ -23,12 +23,12 @@ from vkasync.shaders.tenancy.layout import (
     PAYLOAD,
     PAYLOAD_WORDS,
     YOUNG,
+    Action,
     Entry,
-    Errand,
 )
 
 _MOST_PATCHES = 1024
-_START, _RESUME, _WAKE = int(Errand.START), int(Errand.RESUME), int(Errand.WAKE)
+_START, _RESUME, _WAKE = int(Action.START), int(Action.RESUME), int(Action.WAKE)
 
 
 class Batch:
@@ -51,10 +51,10 @@ class Batch:
         self._width, self._sent = width, (0, 0)
         self._entries: list[bytes] = []
         self._payload: list[bytes] = []
-        self._pieces: list[tuple[Job, int, int, int, Any]] = []  # the errand, which entries, and their source
+        self._pieces: list[tuple[Job, int, int, int, Any]] = []  # the action, which entries, and their source
 
-    def _add(self, job: Job, errand: int, count: int, source: Any, entries: bytes, payload: bytes) -> int:
-        self._pieces.append((job, errand, self.count, count, source))
+    def _add(self, job: Job, action: int, count: int, source: Any, entries: bytes, payload: bytes) -> int:
+        self._pieces.append((job, action, self.count, count, source))
         self._entries.append(entries)
         self._payload.append(payload)
         self.count += count
@@ -111,11 +111,11 @@ class Batch:
     def add_notes(self, job: Job, most: int, flags: int) -> int:
         added = 0
         while isinstance(job.notes, deque) and job.notes and added < most and self.count < MOST_ENTRIES:
-            tenant, errand, _ = job.notes[0]
-            alike = itertools.takewhile(lambda note: note[:2] == (tenant, errand), job.notes)  # noqa: B023
+            tenant, action, _ = job.notes[0]
+            alike = itertools.takewhile(lambda note: note[:2] == (tenant, action), job.notes)  # noqa: B023
             notes = list(itertools.islice(alike, self._width))
             payload = b"".join([note.words for note in notes])
-            if errand == _WAKE:
+            if action == _WAKE:
                 offsets = itertools.accumulate(
                     (len(note.words) // 4 for note in notes[:-1]), initial=len(notes)
                 )
@@ -125,8 +125,8 @@ class Batch:
             for _ in notes:
                 job.notes.popleft()
             tenant = tenant & ~(OPEN | YOUNG) | flags
-            entry = ENTRY_FORMAT.pack(tenant, errand | len(notes) << COUNT_SHIFT, self._payload_words, 0)
-            added += self._add(job, errand, 1, notes, entry, payload)
+            entry = ENTRY_FORMAT.pack(tenant, action | len(notes) << COUNT_SHIFT, self._payload_words, 0)
+            added += self._add(job, action, 1, notes, entry, payload)
         return added
 
     @property
@@ -145,13 +145,13 @@ class Batch:
     def settle(self, first_late: int, drawn: int, drawn_late: int) -> list[Rows]:
         """Gives the jobs back what was not drawn. The result is the contexts that were, and so are spare."""
         spent = []
-        for job, errand, start, count, source in reversed(self._pieces):
+        for job, action, start, count, source in reversed(self._pieces):
             taken = (first_late + drawn_late if start >= first_late else drawn) - start
             taken = count if taken >= count else max(taken, 0)
             self.jobs[job] += taken
-            if errand == _START:
+            if action == _START:
                 job.started -= count - taken
-            elif errand == _RESUME:
+            elif action == _RESUME:
                 spent.append(source[:taken])
                 job.contexts = np.concatenate([source[taken:], job.contexts])
             elif not taken and isinstance(job.notes, deque):

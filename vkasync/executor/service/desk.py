@@ -73,7 +73,7 @@ class Desk:
         return job.future
 
     def _job_for(self, call: Call[Any], venue: Venue) -> Job:
-        found = self._programs.for_call(call, shared=True)
+        found = self._programs.for_call(call)
         channels = _channels_in(call, found.program)
 
         def make(transfers: Transfers) -> Job:
@@ -119,7 +119,7 @@ class Desk:
         return self._finish(Job(loaded, arguments, call, Future()), timeout)
 
     def _finish(self, job: Job, timeout: float | None, *, is_running: bool = False) -> Any:
-        future, loaded = job.future, job.loaded
+        future, loaded, job.is_run = job.future, job.loaded, True
         try:
             if not is_running:
                 self.driver.hand_in(job)
@@ -150,7 +150,7 @@ class Desk:
             name for name, kind in signature(table.task).parameters.items() if not columns.is_plain(kind)
         ]
         others = [value for name in arrays for value in table.columns.get(name, ())]
-        loaded = self._programs.for_call(table.call(0), shared=True, others=others)
+        loaded = self._programs.for_call(table.call(0), others=others)
 
         def make(transfers: Transfers) -> Map:
             return Map(loaded, columns.encode_arguments(table, loaded.program, transfers), table, Future())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import time
 
 from vkasync.executor.run import SHARED_SLICE, WORD_MASK, Engine, control_words, new_nonce
@@ -12,14 +11,12 @@ from vkasync.executor.service.mailbox import Mailbox
 from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.stations import Station
-from vkasync.shaders.layout import CURSOR, DISPATCH, HOST_MICROSECONDS, NONCE, Setting
+from vkasync.shaders.layout import DISPATCH, HOST_MICROSECONDS, NONCE
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     ENTRIES,
     LATE_TAKEN,
     NONCE_STEP,
-    OUTBOX_HIGH,
-    OUTBOX_LOW,
     SPARE,
     TERMS,
     Term,
@@ -32,20 +29,8 @@ _LONGEST_STAY = 2.0
 _WORKERS_PER_DOORMAN = 32
 _LEAST_RESIDENT_WORKERS = 64
 _JOBS_PER_SLICE = 256  # the host's part grows with the jobs, so beyond this the slice does too
-_GIVEN = (
-    Setting.WORKERS,
-    Setting.BUDGET,
-    Setting.PATIENCE,
-    Setting.HEAP_END,
-    Setting.SHARING_END,
-    OUTBOX_LOW,
-    OUTBOX_HIGH,
-)
-_in_order = operator.itemgetter(*(_GIVEN.index(each) if each in _GIVEN else len(_GIVEN) for each in Setting))
 _CONTROL = control_words(
-    [NONCE, DISPATCH, HOST_MICROSECONDS, CURSOR, *range(TERMS, TERMS + Term.LEDGER_HIGH), BUSY],
-    range(ENTRIES),
-    address=TERMS + Term.LEDGER_LOW,
+    [NONCE, DISPATCH, HOST_MICROSECONDS, *range(TERMS, TERMS + len(Term)), BUSY], range(ENTRIES)
 )
 _serials = itertools.count()
 NONCE_OF_ALL = new_nonce()
@@ -93,28 +78,34 @@ class Flight:
             late > 0 and mailbox.word(LATE_TAKEN) < late
         )
 
-    def launch(self, engine: Engine, heap: SharedHeap, mailbox: Mailbox, *, resident: bool) -> None:
+    def launch(
+        self, engine: Engine, heap: SharedHeap, mailbox: Mailbox, *, resident: bool, is_alone: bool = False
+    ) -> None:
         """The mailbox has been fitted."""
         station, batch, loaded = self.station, self.batch, self.station.loaded
         seconds = SHARED_SLICE * (1 + len(batch.jobs) // _JOBS_PER_SLICE)
         workers, doormen, linger = loaded.workers, 0, 0
         if not loaded.program.forks:
             workers = min(workers, max(batch.count, _LEAST_RESIDENT_WORKERS * self.lingers))
+        if (
+            len(batch.jobs) == 1
+            and is_alone
+            and next(iter(batch.jobs)).is_run
+            and not loaded.program.needs_host_time
+        ):
+            seconds = 25 * SHARED_SLICE
         if self.lingers:
             seconds, linger = _LONGEST_STAY, max(loaded.pace.budget(_LINGER), 1)
             doormen = 0 if engine.device.info.kind == "cpu" else workers // _WORKERS_PER_DOORMAN
         mailbox.write(SPARE, station.spare(workers))
         batch.send(mailbox)
-        news = NONCE_OF_ALL, next(_serials) & WORD_MASK, int(self.started * 1e6) & WORD_MASK, heap.cursor
-        terms = batch.count, linger, doormen, mailbox.room, mailbox.saved_at, heap.holes, heap.ledger.address
+        news = NONCE_OF_ALL, next(_serials) & WORD_MASK, int(self.started * 1e6) & WORD_MASK
+        terms = batch.count, linger, doormen, mailbox.room, mailbox.saved_at, heap.holes, workers
         mailbox.write(0, _CONTROL.pack(*news, *terms, batch.count))
 
         budget = loaded.pace.budget(min(seconds, engine.slice_seconds or seconds))
-        high, low = divmod(mailbox.outbox.address, 1 << 32)
-        settings = _in_order(
-            (loaded.workers, budget, engine.patience, heap.end, heap.sharing_end, low, high, 0)
-        )
+        settings = loaded.workers, budget, heap.end, heap.sharing_end
         clear = [] if station.era == heap.era else [station.scheduler_memory()]
-        parameters = [*station.address_words(mailbox.control, heap), *settings]
+        parameters = [*station.address_words(mailbox.control, mailbox.outbox, heap), *settings]
         mailbox.launch(loaded, workers, parameters, clear, batch.patches, resident=resident)
         station.era, engine.is_contested = heap.era, True

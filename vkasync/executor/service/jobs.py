@@ -21,7 +21,7 @@ from vkasync.executor.transfers import Transfers
 from vkasync.executor.workspace import LoadedProgram
 from vkasync.frontend.host_calls import holds
 from vkasync.frontend.types import ArrayType
-from vkasync.shaders.tenancy.layout import CAPPED, ENTRY, NUMBER_SHIFT, Entry, Errand
+from vkasync.shaders.tenancy.layout import CAPPED, ENTRY, NUMBER_SHIFT, Action, Entry
 
 if TYPE_CHECKING:
     from vkasync.executor.service.futures import Future
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 Rows = NDArray[np.uint32]  # of entries
 NO_ROWS: Rows = np.zeros((0, ENTRY), np.uint32)
-_START = int(Errand.START)
+_START = int(Action.START)
 ENTRY_FORMAT = struct.Struct(f"<{ENTRY}I")
 
 
@@ -38,7 +38,7 @@ class Note(NamedTuple):
     """A task for a worker to run, or a reply to wake one with."""
 
     tenant: int
-    errand: Errand
+    action: Action
     words: bytes
 
 
@@ -55,6 +55,7 @@ class Job:
     first = 0  # the number of its first submission, once it is admitted
     serial = 0  # in the order of arrival
     is_plain = False  # it may go by `express`
+    is_run = False  # its caller waits for it
     started = 0
     weight = 1.0
     cap = 0  # in granules
@@ -140,7 +141,7 @@ class Map(Job):
     def starts(self, count: int, place: int, flags: int) -> tuple[bytes, bytes]:
         items, entries = np.arange(count), np.zeros((count, ENTRY), "<u4")
         entries[:, Entry.TENANT] = items + (self.first + self.started) << NUMBER_SHIFT | flags
-        entries[:, Entry.ERRAND], entries[:, Entry.PLACE] = Errand.START, place + items * self.rows.shape[1]
+        entries[:, Entry.ACTION], entries[:, Entry.PLACE] = Action.START, place + items * self.rows.shape[1]
         return entries.tobytes(), self.rows[self.started : self.started + count].tobytes()
 
     def is_live(self, number: int) -> bool:

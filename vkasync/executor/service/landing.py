@@ -24,8 +24,8 @@ from vkasync.shaders.tenancy.layout import (
     MESSAGE,
     NUMBER_SHIFT,
     OVERDRAWN,
+    Action,
     Entry,
-    Errand,
     Message,
 )
 
@@ -38,15 +38,13 @@ _SAVED, _SHORT, _SPENT, _LOOPS_CUT = Report.SAVED, Report.SHORT, Report.SPENT, R
 
 def land(service: Service, flight: Flight) -> None:
     mailbox, station, batch, loaded = service.mailbox, flight.station, flight.batch, flight.station.loaded
-    cursor, tickets, report = mailbox.report()
+    _, tickets, report = mailbox.report()
     if report[_LOOPS_CUT]:
         raise loops_cut(service.engine.device)
     seconds, loaded.has_run = time.perf_counter() - flight.started, True
     loaded.pace.observe(report[_SPENT], seconds)
     if station.weights:
         station.progress += min(seconds, _MOST_CHARGED) / max(station.weights)
-    service.heap.advance(cursor)
-    count_dispatch(service.stats, report, service.heap.used_bytes)
 
     saved, short = report[_SAVED], report[_SHORT]
     station.fill(saved)
@@ -59,6 +57,8 @@ def land(service: Service, flight: Flight) -> None:
     if service.roster.maps:
         _take_results(service, station)
     service.read_letters()
+    service.heap.advance(int.from_bytes(mailbox.end[-4:], "little"))
+    count_dispatch(service.stats, report, service.heap.used_bytes)
     mailbox.empty()
 
     if saved:
@@ -94,8 +94,8 @@ def _take_results(service: Service, station: Station) -> None:
 def _take_contexts(service: Service, station: Station, rows: Rows) -> None:
     """Gives each to its job, and fails those in trouble."""
     rows = rows[np.argsort(rows[:, Entry.TENANT] >> NUMBER_SHIFT, kind="stable")]
-    numbers, news = (rows[:, Entry.TENANT] >> NUMBER_SHIFT).tolist(), rows[:, Entry.ERRAND].copy()
-    rows[:, Entry.ERRAND] = Errand.RESUME
+    numbers, news = (rows[:, Entry.TENANT] >> NUMBER_SHIFT).tolist(), rows[:, Entry.ACTION].copy()
+    rows[:, Entry.ACTION] = Action.RESUME
     for index in np.flatnonzero(news >= OVERDRAWN).tolist():
         context, failed_lane = int(rows[index, Entry.PLACE]), int(news[index]) >> COUNT_SHIFT
         service.fail(

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from vkasync.debug.tracing.tracer import Tracer
 from vkasync.device.interface import Device, MappingDevice, Memory, Patch, Region, Window
 from vkasync.executor.workspace import LoadedProgram
-from vkasync.shaders.layout import CLAIMED, CURSOR, HALF, LINE, LOW_HALF, REPORT, STOP, STOP_COPIES, Report
+from vkasync.shaders.layout import CLAIMED, HALF, LINE, LOW_HALF, REPORT, STOP, STOP_COPIES, Report
 from vkasync.shaders.tenancy.layout import (
     ENTRY,
     LATE_GIVEN,
@@ -45,7 +45,8 @@ class Mailbox(ABC):
     control: Memory
     outbox: Memory
     is_mapped: bool
-    _control_words: memoryview  # at least from CURSOR to LATE_GIVEN; `_first_word` is where it starts
+    end = b""
+    _control_words: memoryview  # at least from CLAIMED to LATE_GIVEN; `_first_word` is where it starts
     _first_word = 0
     _letters: memoryview
     is_stopped = False  # the running dispatch has been asked to end
@@ -108,7 +109,7 @@ class Mailbox(ABC):
         """The heap's cursor, the tickets drawn and the `Report`. Each read of mapped device memory is a round trip."""
         start = 4 * (REPORT - self._first_word)
         report = _REPORT.unpack(self._control_words[start : start + _REPORT.size].tobytes())
-        return self.word(CURSOR), self.word(CLAIMED), report
+        return 0, self.word(CLAIMED), report
 
     def has_letter(self) -> bool:
         return _WORD.unpack_from(self._letters, self._unread)[0] != 0  # type: ignore[no-any-return]
@@ -207,7 +208,7 @@ def _let_it_end() -> None:
 
 class CopiedMailbox(Mailbox):
     is_mapped = False
-    _first_word = CURSOR
+    _first_word = CLAIMED
 
     def __init__(self, device: Device, tracer: Tracer | None) -> None:
         super().__init__(device)
@@ -239,7 +240,7 @@ class CopiedMailbox(Mailbox):
         dispatch, patches, self._patches = self._device.dispatch, patches + self._patches, []
         if self._tracer:
             dispatch = partial(self._tracer.dispatch, loaded.program.traced_names, self.control)
-        fetch = Region(self.control, 4 * CURSOR, 4 * (LATE_GIVEN - CURSOR))
+        fetch = Region(self.control, 4 * CLAIMED, 4 * (LATE_GIVEN - CLAIMED))
         fetched = dispatch(loaded.pipeline, workers, parameters, clear=clear, patches=patches, fetch=fetch)
         self._control_words = memoryview(fetched)
         self._letters = memoryview(self._read(0, self.word(POSTED)) + bytes(_HEAD.size))

@@ -18,7 +18,7 @@ from vkasync.executor.service.mailbox import Letter
 from vkasync.frontend import host_calls
 from vkasync.frontend.host_channels import ChannelSite
 from vkasync.frontend.printing import PrintSite
-from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Errand, Topic
+from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Action, Topic
 
 if TYPE_CHECKING:
     from vkasync.executor.service.driver import Driver
@@ -85,7 +85,7 @@ class Requests:
 
     def _reply(self, letter: _Letter, words: bytes) -> None:
         self._job.add_note(
-            Note(letter.tenant, Errand.WAKE, _REPLY.pack(letter.record, len(words) // 4) + words)
+            Note(letter.tenant, Action.WAKE, _REPLY.pack(letter.record, len(words) // 4) + words)
         )
         self._service.enqueue(self._job)
 

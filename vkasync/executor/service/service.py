@@ -28,7 +28,7 @@ from vkasync.executor.service.roster import Roster
 from vkasync.executor.service.shared_heap import SharedHeap
 from vkasync.executor.service.shortages import Shortages
 from vkasync.executor.service.stations import Station, Stations
-from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, OPEN, Errand, Topic
+from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, OPEN, Action, Topic
 
 _RESULT, _STRAY = int(Topic.RESULT), int(Topic.STRAY)
 
@@ -179,7 +179,13 @@ class Service:
         )
         self.mailbox.fit(loaded)
         self.flight = Flight(station, batch, lingers=lingers, newest_number=self._newest_number)
-        self.flight.launch(self.engine, self.heap, self.mailbox, resident=self.is_resident)
+        self.flight.launch(
+            self.engine,
+            self.heap,
+            self.mailbox,
+            resident=self.is_resident,
+            is_alone=len(self.roster.jobs) == 1,
+        )
 
     def _admit_waiting(self) -> None:
         roster = self.roster
@@ -206,10 +212,12 @@ class Service:
         number = tenant >> NUMBER_SHIFT
         if topic == _RESULT:
             self.finish(number, words)
+        elif topic == Topic.END:
+            self.mailbox.end = words
         elif (job := self.roster.find(number)) is None or not job.is_live(number):
             self.heap.has_garbage = True
         elif topic == _STRAY:
-            job.add_note(Note(tenant, Errand.RUN, record.to_bytes(4, "little")))
+            job.add_note(Note(tenant, Action.RUN, record.to_bytes(4, "little")))
         else:
             assert job.requests is not None
             job.requests.take(letter)

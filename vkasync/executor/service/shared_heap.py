@@ -92,6 +92,10 @@ class SharedHeap(FrameHeap):
         self._device.clear(self._segments[-1])
         self.cursor, self._end = self._spans()[-1]
         self._gaps = np.append(self._gaps, self._end - self.cursor)
+        self._write_cursor()
+
+    def _write_cursor(self) -> None:
+        self._device.write(self.ledger, 0, memoryview(self.cursor.to_bytes(4, "little")))
 
     def release(self) -> None:
         super().release()
@@ -117,6 +121,7 @@ class SharedHeap(FrameHeap):
     def _start_era(self, live: int, gaps: Numbers) -> None:
         self._taken, self._gaps, self.holes = live, gaps, max(len(gaps) - 1, 0)
         self.era, self.has_garbage, self.shares = self.era + 1, False, True
+        self._write_cursor()
 
     def collect(self, is_live: Callable[[Numbers], NDArray[np.bool_]]) -> Census:
         starts, ends, owners, sizes = (list[Any]() for _ in range(4))

@@ -48,9 +48,10 @@ class Station:
     def scheduler_memory(self) -> Region:
         return Region(self._workspace, 0, self._workspace.nbytes)
 
-    def address_words(self, control: Memory, heap: SharedHeap) -> list[int]:
-        if self._addresses[0] != (sources := (self._contexts, *heap.segments)):
+    def address_words(self, control: Memory, outbox: Memory, heap: SharedHeap) -> list[int]:
+        if self._addresses[0] != (sources := (self._contexts, outbox, *heap.segments)):
             places = {Area.CONTROL: control.address, Area.CONTEXTS: self._contexts.address}
+            places |= {Area.OUTBOX: outbox.address, Area.LEDGER: heap.ledger.address}
             self._addresses = sources, self.loaded.address_words(self._workspace, heap.addresses(), places)
         return self._addresses[1]
 

@@ -20,14 +20,14 @@ from vkasync.shaders.sync.layout import Record
 from vkasync.shaders.sync.parking import park
 from vkasync.shaders.tenancy import outbox
 from vkasync.shaders.tenancy.layout import Topic
-from vkasync.shaders.tenancy.tenant_accounts import guest
+from vkasync.shaders.tenancy.tenant_accounts import served
 
 
 def tell(topic: u32, record: u32, words: Any) -> None:
     while not outbox.admits(u32(len(words))):
         cpu.fuel = 0  # suspends until the next dispatch
     release()  # the host may read this task's arrays, and pairs it with the acquire in `entries`
-    outbox.post(topic, guest.tenant, record, words)
+    outbox.post(topic, served.tenant, record, words)
 
 
 def ask(topic: u32, record: u32, words: Any) -> None:

@@ -19,15 +19,15 @@ from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import FORKS, area, lane, row, set_stack_word, uniform, worker
 from vkasync.shaders.sync.parking import notify
 from vkasync.shaders.tenancy.layout import (
+    ACTION_MASK,
     BUSY,
     COUNT_SHIFT,
     ENTRIES,
     ENTRY,
-    ERRAND_MASK,
     LATE_GIVEN,
     LATE_TAKEN,
     PAYLOAD,
-    Errand,
+    Action,
     Term,
 )
 from vkasync.shaders.tenancy.tenant_accounts import open_account, term
@@ -35,33 +35,33 @@ from vkasync.shaders.tenancy.tenant_accounts import open_account, term
 RESULT_WORDS = OPTIONS.result_words
 GETS_REPLIES = OPTIONS.gets_replies
 NONE = 0xFFFFFFFF
-_ROUNDS_PER_LOOK = 32  # for those who are no doormen, so that not all poll one line
+_ROUNDS_PER_LOOK = 32  # for those who are not reserved, so that not all poll one line
 
 
-class Door(Registers):
-    is_mine: bool  # this worker is a doorman
+class Inbox(Registers):
+    is_reserved: bool  # this worker keeps itself free for late entries
     batch: u32
     taken: u32  # what LATE_TAKEN was when it last looked
 
 
-door = Door("door")
+inbox = Inbox("inbox")
 
 
 def begin() -> None:
-    """Doormen have the lowest indices, as those run even where not all workers fit. Worker 0 is never one."""
-    door.batch, door.taken = uniform(term(Term.BATCH)), 0
-    door.is_mine = not FORKS or worker.index - 1 < uniform(term(Term.DOORMEN))
-    worker.may_adopt = not (FORKS and door.is_mine)
+    """Reserved workers have the lowest indices, as those run even where not all workers fit. Worker 0 is never one."""
+    inbox.batch, inbox.taken = uniform(term(Term.BATCH)), 0
+    inbox.is_reserved = not FORKS or worker.index - 1 < uniform(term(Term.RESERVED))
+    worker.may_adopt = not (FORKS and inbox.is_reserved)
 
 
 def draw() -> u32:
     """The number of an entry that is now this worker's, or NONE."""
     if worker.may_adopt:
         ticket = contexts.ticket(CLAIMED)
-        if ticket < door.batch:
+        if ticket < inbox.batch:
             return ticket
         worker.may_adopt = False
-    looks = door.is_mine or (worker.round + worker.index) % _ROUNDS_PER_LOOK == 0
+    looks = inbox.is_reserved or (worker.round + worker.index) % _ROUNDS_PER_LOOK == 0
     return _draw_late() if looks else NONE
 
 
@@ -70,34 +70,34 @@ def _draw_late() -> u32:
     taken, given = atomic_load(control, LATE_TAKEN), atomic_load(control, LATE_GIVEN)
     if cpu.lane == 0 and taken < given:
         won = atomic_cas(control, LATE_TAKEN, taken, taken + 1) == taken
-    door.taken = uniform(taken)
+    inbox.taken = uniform(taken)
     if uniform(u32(won)) == 0:
         return NONE
     if cpu.lane == 0:
         atomic_add(control, BUSY, 1)
     acquire()  # drops what this worker has cached; the host wrote the entry before LATE_GIVEN
     sync_lanes()
-    return door.batch + door.taken
+    return inbox.batch + inbox.taken
 
 
 def read(entry: u32) -> tuple[u32, u32, u32, u32]:
     """Its fields, in the order of `Entry`. The loads are in flight together."""
     control, at = area(Area.CONTROL), ENTRIES + entry * ENTRY
-    tenant, errand, place, amount = control[at], control[at + 1], control[at + 2], control[at + 3]
-    return uniform(tenant), uniform(errand), uniform(place), uniform(amount)
+    tenant, action, place, amount = control[at], control[at + 1], control[at + 2], control[at + 3]
+    return uniform(tenant), uniform(action), uniform(place), uniform(amount)
 
 
-def take_up(errand: u32, place: u32, amount: u32) -> u32:
+def take_up(action: u32, place: u32, amount: u32) -> u32:
     """Gives what this lane's offer cell now holds."""
     control = area(Area.CONTROL)
-    kind, has_one = errand & ERRAND_MASK, cpu.lane < errand >> COUNT_SHIFT
-    if kind == Errand.RESUME:
+    kind, has_one = action & ACTION_MASK, cpu.lane < action >> COUNT_SHIFT
+    if kind == Action.RESUME:
         return contexts.restore(place, amount)
-    if kind == Errand.START:
+    if kind == Action.START:
         open_account(amount)
         if cpu.lane == 0:
             _start(control, PAYLOAD + place)
-    elif has_one and kind == Errand.RUN:
+    elif has_one and kind == Action.RUN:
         lane.incoming = control[PAYLOAD + place + cpu.lane]
     elif GETS_REPLIES and has_one:
         _wake(control, PAYLOAD + place + control[PAYLOAD + place + cpu.lane])

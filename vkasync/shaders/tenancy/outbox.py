@@ -10,27 +10,27 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import bit_count32, release, words_at
+from vkasync.frontend.intrinsics import bit_count32, release
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
-from vkasync.shaders.layout import HALF, Area
-from vkasync.shaders.state import area, lane, setting, stack_word
+from vkasync.shaders.layout import HALF, REPORT, Area, Report
+from vkasync.shaders.state import area, lane, stack_word
 from vkasync.shaders.tenancy.layout import (
     ADMITTED,
     MESSAGE,
-    OUTBOX_HIGH,
-    OUTBOX_LOW,
     POSTED,
     Message,
     Term,
     Topic,
 )
-from vkasync.shaders.tenancy.tenant_accounts import guest, term
+from vkasync.shaders.tenancy.tenant_accounts import served, term
+
+_REPORT_WORDS = len(Report)
 
 
 def words() -> Any:
-    return words_at(setting(OUTBOX_LOW), setting(OUTBOX_HIGH))
+    return area(Area.OUTBOX)
 
 
 def admits(count: u32) -> bool:
@@ -61,13 +61,21 @@ def post(topic: u32, tenant: u32, record: u32, values: Any) -> None:
     _seal(start, (topic | len(values) << HALF, tenant, record), bits)
 
 
-def post_result(count: u32) -> None:
-    """Its words lie above the top of the stack."""
-    release()  # a later submission may use its arrays; pairs with the acquire in `entries`
+def _post_many(topic: u32, tenant: u32, count: u32, word_at: Any) -> None:
     start, bits = _reserve(count), u32(0)
     for offset in range(count):
-        word = stack_word(cpu.top + offset)
+        word = word_at(offset)
         words()[start + MESSAGE + offset] = word
         bits += bit_count32(word)
-    _seal(start, (Topic.RESULT | count << HALF, guest.tenant, u32(0)), bits)
+    _seal(start, (topic | count << HALF, tenant, u32(0)), bits)
+
+
+def post_result(count: u32) -> None:
+    """Its words lie above the top of the stack."""
+    release()  # the host or a later submission may use its arrays; pairs with the acquire in `entries`
+    _post_many(Topic.RESULT, served.tenant, count, lambda offset: stack_word(cpu.top + offset))
     admits(count)
+
+
+def post_report() -> None:
+    _post_many(Topic.END, u32(0), u32(_REPORT_WORDS), lambda offset: area(Area.CONTROL)[REPORT + offset])

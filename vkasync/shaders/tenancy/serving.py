@@ -1,4 +1,4 @@
-"""The main loop of a worker in a shared program.
+"""The main loop of a worker.
 
 Invariants:
 - A worker changes its tenant only while it has no task and no offer.
@@ -6,22 +6,33 @@ Invariants:
 - BUSY only tells when the dispatch may as well end. Ending early loses nothing.
 """
 
-from vkasync.frontend.intrinsics import Registers, any_lane, first_lane, shuffle, sync_lanes
+from vkasync.frontend.intrinsics import (
+    Registers,
+    acquire,
+    any_lane,
+    atomic_add_release,
+    first_lane,
+    shuffle,
+    sync_lanes,
+)
 from vkasync.lang.functions import atomic_add, atomic_load
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import balance, contexts, offers, rounds, slices, trace
 from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import NONCE, REPORT, Area, Head, Report, Setting
+from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report
 from vkasync.shaders.slices import LOOP_BUDGET, meter
-from vkasync.shaders.state import FORKS, STACK_WORDS, WAITS, area, lane, setting, uniform, worker
+from vkasync.shaders.state import FORKS, STACK_WORDS, TUNING, WAITS, area, lane, uniform, worker
 from vkasync.shaders.tenancy import entries, outbox
-from vkasync.shaders.tenancy.entries import door
+from vkasync.shaders.tenancy.entries import inbox
 from vkasync.shaders.tenancy.layout import (
     BUSY,
     COUNT_SHIFT,
+    CURSOR,
+    DEPARTED,
     ENTRY,
     HUNGRY,
+    LATE_TAKEN,
     MOST_REPLY_WORDS,
     NONCE_STEP,
     NUMBER_SHIFT,
@@ -29,30 +40,30 @@ from vkasync.shaders.tenancy.layout import (
     OVERDRAWN,
     SPARE,
     YOUNG,
-    Errand,
+    Action,
     Term,
     Topic,
 )
-from vkasync.shaders.tenancy.tenant_accounts import guest, may_join, settle_account, term, visit
+from vkasync.shaders.tenancy.tenant_accounts import ledger, may_join, served, settle_account, term, usage
 
 _MINUS_ONE = 0xFFFFFFFF
 
 
-class Shift(Registers):
+class Activity(Registers):
     engaged: bool  # it counts in BUSY
     linger: u32
-    taken: u32  # `door.taken` when the dispatch last seemed to have work,
+    taken: u32  # `inbox.taken` when the dispatch last seemed to have work,
     quiet_since: u32  # and what it had spent by then
 
 
-shift = Shift("shift")
+activity = Activity("activity")
 
 
 def serve() -> None:
     entries.begin()
-    guest.tenant, guest.lead, guest.room, guest.kept = 0, 0, 0, 0
-    visit.granules, visit.short, visit.overdrawn, visit.stray = 0, 0, False, 0
-    shift.engaged, shift.linger, shift.taken, shift.quiet_since = (
+    served.tenant, served.lead, served.room, served.kept = 0, 0, 0, 0
+    usage.granules, usage.short, usage.overdrawn, usage.stray = 0, 0, False, 0
+    activity.engaged, activity.linger, activity.taken, activity.quiet_since = (
         False,
         uniform(term(Term.LINGER)),
         0,
@@ -61,9 +72,9 @@ def serve() -> None:
     # One worker always plays a round, so that a host that keeps stopping dispatches cannot stop the work.
     stopping, cell = any_lane(slices.stop_flag() != 0) and worker.index != 0, u32(0)
     while not stopping:
-        if not shift.engaged:
+        if not activity.engaged:
             cell = _look_for_work()
-        if shift.engaged:
+        if activity.engaged:
             cell, stopping = rounds.play(cell)
             stopping |= _after_round()
         else:
@@ -79,25 +90,35 @@ def serve() -> None:
 def _look_for_work() -> u32:
     """Gives what this lane's offer cell now holds."""
     entry, tenant, victim = entries.draw(), u32(0), u32(offers.NOBODY)
-    errand, place, amount = u32(0), u32(0), u32(0)
+    action, place, amount = u32(0), u32(0), u32(0)
     if entry != entries.NONE:
-        tenant, errand, place, amount = entries.read(entry)
+        tenant, action, place, amount = entries.read(entry)
     elif FORKS:
-        victim, tenant = offers.scout(YOUNG if door.is_mine else OPEN)
+        victim, tenant = _scout()
         tenant = tenant if may_join(tenant) else 0
         if tenant != 0 and cpu.lane == 0:
             atomic_add(area(Area.CONTROL), BUSY, 1)
     if tenant == 0:
         return 0
     rounds.forget_work()
-    guest.tenant, guest.lead, shift.engaged, worker.idle_rounds = tenant, victim + 1, True, 0
+    served.tenant, served.lead, activity.engaged, worker.idle_rounds = tenant, victim + 1, True, 0
     if WAITS:
         worker.nonce = area(Area.CONTROL)[NONCE] ^ (tenant >> NUMBER_SHIFT) * NONCE_STEP >> 1
     if LOOP_BUDGET is not None:
         meter.turns += 3 * STACK_WORDS + (MOST_REPLY_WORDS if entries.GETS_REPLIES else 0)
-    cell = entries.take_up(errand, place, amount) if entry != entries.NONE else 0
+    cell = entries.take_up(action, place, amount) if entry != entries.NONE else 0
     settle_account()
     return cell
+
+
+def _scout() -> tuple[u32, u32]:
+    """As `offers.scout`. It looks several times, as empty rounds would slow the busy workers on its multiprocessor."""
+    looks = 1 if inbox.is_reserved else u32(TUNING.idle_looks)
+    while True:
+        stop, (victim, tenant) = slices.stop_flag(), offers.scout(YOUNG if inbox.is_reserved else OPEN)
+        looks -= 1
+        if (tenant != 0) | (looks == 0) | any_lane(stop != 0):
+            return victim, tenant
 
 
 def _after_round() -> bool:
@@ -105,44 +126,58 @@ def _after_round() -> bool:
     settle_account()
     if worker.round % slices.ROUNDS_PER_REPORT == 0:
         slices.report_tasks()
-    lane.stopping |= visit.overdrawn | (cpu.state == FAILED)
+    lane.stopping |= usage.overdrawn | (cpu.state == FAILED)
     if rounds.has_work():
         return False
-    shift.engaged, shift.quiet_since = False, meter.spent
+    activity.engaged, activity.quiet_since = False, meter.spent
     offers.stop_advertising()
     was_last = uniform(atomic_add(area(Area.CONTROL), BUSY, _MINUS_ONE) if cpu.lane == 0 else 0) == 1
-    lane.stopping |= was_last & (shift.linger == 0)
-    return was_last & (shift.linger == 0)
+    lane.stopping |= was_last & (activity.linger == 0)
+    return was_last & (activity.linger == 0)
 
 
 def _has_waited_enough() -> bool:
     worker.idle_rounds += 1
-    if shift.linger == 0:
-        return not FORKS or worker.idle_rounds > setting(Setting.PATIENCE)
-    if meter.spent - shift.quiet_since >= shift.linger // 2:
-        is_quiet = door.taken == shift.taken and any_lane(atomic_load(area(Area.CONTROL), BUSY) == 0)
+    if activity.linger == 0:
+        return not FORKS or worker.idle_rounds > TUNING.patience
+    if meter.spent - activity.quiet_since >= activity.linger // 2:
+        is_quiet = inbox.taken == activity.taken and any_lane(atomic_load(area(Area.CONTROL), BUSY) == 0)
         lane.stopping |= is_quiet
-        shift.taken, shift.quiet_since = door.taken, meter.spent
+        activity.taken, activity.quiet_since = inbox.taken, meter.spent
     return False
 
 
 def leave(offer: u32) -> None:
     """`offer` is what this lane has taken back from its cell."""
     offers.stop_advertising()
-    if visit.stray != 0:
-        outbox.post(Topic.STRAY, words_of(visit.stray)[Head.OLDER], visit.stray, ())
-    failed, is_overdrawn = cpu.state == FAILED, any_lane(visit.overdrawn)
+    if usage.stray != 0:
+        outbox.post(Topic.STRAY, words_of(usage.stray)[Head.OLDER], usage.stray, ())
+    failed, is_overdrawn = cpu.state == FAILED, any_lane(usage.overdrawn)
     if not (rounds.has_work() | is_overdrawn):
         return
     sync_lanes()
     ticket = contexts.ticket(REPORT + Report.SAVED)
     context = uniform(area(Area.CONTROL)[SPARE + ticket])
     contexts.store(context, offer)
-    news = Errand.RESUME | (HUNGRY if worker.offering | (balance.queued() != 0) else u32(0))
+    news = Action.RESUME | (HUNGRY if worker.offering | (balance.queued() != 0) else u32(0))
     news |= OVERDRAWN if is_overdrawn else 0
     if any_lane(failed):
         news |= 1 + first_lane(failed) << COUNT_SHIFT
-    short = shuffle(visit.short, first_lane(visit.short != 0)) if any_lane(visit.short != 0) else 0
+    short = shuffle(usage.short, first_lane(usage.short != 0)) if any_lane(usage.short != 0) else 0
     if cpu.lane == 0:
-        for offset, word in enumerate((guest.tenant, news, context, short)):  # an `Entry`
+        for offset, word in enumerate((served.tenant, news, context, short)):  # an `Entry`
             outbox.words()[term(Term.SAVED_AT) + ticket * ENTRY + u32(offset)] = word
+
+
+def sign_off() -> None:
+    """The last worker to leave posts the report, which reaches the host well before the driver's fence does."""
+    control = area(Area.CONTROL)
+    sync_lanes()
+    if cpu.lane == 0 and atomic_add_release(control, DEPARTED, 1) + 1 == term(Term.WORKGROUPS):
+        acquire()  # pairs with that release in every other worker
+        control[REPORT + Report.TICKETS], control[REPORT + Report.LATE_TAKEN] = (
+            control[CLAIMED],
+            control[LATE_TAKEN],
+        )
+        control[REPORT + Report.CURSOR] = atomic_load(ledger(), CURSOR)
+        outbox.post_report()

@@ -8,20 +8,25 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, acquire, lane_sum, release, sync_lanes, words_at
+from vkasync.frontend.intrinsics import Registers, acquire, lane_sum, release, sync_lanes
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import Area
-from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, uniform, worker
-from vkasync.shaders.tenancy.layout import ACCOUNTS, CAPPED, GRANULES_PER_LANE, NUMBER_SHIFT, TERMS, Term
+from vkasync.shaders.tenancy.layout import (
+    ACCOUNTS,
+    CAPPED,
+    FIRST_ACCOUNT,
+    GRANULES_PER_LANE,
+    NUMBER_SHIFT,
+    TERMS,
+)
 
-TENANTS = OPTIONS.tenants  # if not, the program has a dispatch to itself, and uses none of this
 _UNCAPPED = 1 << 30
 
 
-class Guest(Registers):
+class Served(Registers):
     """The same in all lanes."""
 
     tenant: u32
@@ -30,7 +35,7 @@ class Guest(Registers):
     lead: u32  # 1 + the worker whose offer this one has come for
 
 
-class Visit(Registers):
+class Usage(Registers):
     """For each lane."""
 
     granules: int  # taken less freed in this round
@@ -39,7 +44,7 @@ class Visit(Registers):
     stray: u32  # a task of another tenant's; see `offers`
 
 
-guest, visit = Guest("guest"), Visit("visit")
+served, usage = Served("served"), Usage("usage")
 
 
 def term(which: u32) -> u32:
@@ -47,21 +52,21 @@ def term(which: u32) -> u32:
 
 
 def ledger() -> Any:
-    return words_at(term(Term.LEDGER_LOW), term(Term.LEDGER_HIGH))
+    return area(Area.LEDGER)
 
 
 def is_ours(tenant: u32) -> bool:
-    return (tenant ^ guest.tenant) >> NUMBER_SHIFT == 0
+    return (tenant ^ served.tenant) >> NUMBER_SHIFT == 0
 
 
 def _account(tenant: u32) -> u32:
-    return (tenant >> NUMBER_SHIFT) % ACCOUNTS * 2
+    return FIRST_ACCOUNT + (tenant >> NUMBER_SHIFT) % ACCOUNTS * 2
 
 
 def open_account(cap: u32) -> None:
-    if guest.tenant & CAPPED:
+    if served.tenant & CAPPED:
         if cpu.lane < 2:
-            atomic_store(ledger(), _account(guest.tenant) + cpu.lane, cap >> cpu.lane)
+            atomic_store(ledger(), _account(served.tenant) + cpu.lane, cap >> cpu.lane)
         sync_lanes()
         release()  # pairs with the acquire in `may_join`, through this worker's hint
 
@@ -80,19 +85,21 @@ def may_join(tenant: u32) -> bool:
 
 
 def settle_account() -> None:
-    guest.room, guest.kept = _UNCAPPED, 0
-    if guest.tenant & CAPPED:
-        taken = uniform(lane_sum(u32(visit.granules)))
-        guest.room = int(
-            uniform(atomic_add(ledger(), _account(guest.tenant), 0 - taken) if cpu.lane == 0 else 0) - taken
+    served.room, served.kept = _UNCAPPED, 0
+    if served.tenant & CAPPED:
+        taken = uniform(lane_sum(u32(usage.granules)))
+        served.room = int(
+            uniform(atomic_add(ledger(), _account(served.tenant), 0 - taken) if cpu.lane == 0 else 0) - taken
         )
-        guest.kept = int(uniform(atomic_load(ledger(), _account(guest.tenant) + 1)))
-        visit.overdrawn |= (int(taken) > 0) & (guest.room < 0)
-    visit.granules = 0
+        served.kept = int(uniform(atomic_load(ledger(), _account(served.tenant) + 1)))
+        usage.overdrawn |= (int(taken) > 0) & (served.room < 0)
+    usage.granules = 0
 
 
 def may_take(granules: u32, needed: bool) -> bool:
     """For sharing, which all lanes may do at once, each has a part of the room."""
-    allowed = visit.granules + int(granules) <= (guest.room if needed else (guest.room - guest.kept) // WIDTH)
-    visit.overdrawn |= needed & (not allowed)
+    allowed = usage.granules + int(granules) <= (
+        served.room if needed else (served.room - served.kept) // WIDTH
+    )
+    usage.overdrawn |= needed & (not allowed)
     return allowed
