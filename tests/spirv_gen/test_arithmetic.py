@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.hand_built import Program
-from vkasync.ir.nodes import Const, Op, Type, u32
+from vkasync.ir.nodes import OVERFLOWS, Const, Op, Type, u32
+from vkasync.lang.scalars import limits
 
 INTEGERS = [Type.I32, Type.U32, Type.I64, Type.U64]
 FLOATS = [Type.F32, Type.F64]
@@ -112,10 +113,26 @@ def test_integers(program, kind):
         divisor = program.input(divisors)
         program.expect(Op.DIV, program.op(Op.DIV, x, divisor), a // divisors)
         program.expect(Op.REM, program.op(Op.REM, x, divisor), a % divisors)
+    high = (a.astype(object) * b.astype(object) >> kind.bits).astype(a.dtype)
+    program.expect(Op.MUL_HIGH, program.op(Op.MUL_HIGH, x, y), high)
     if kind is Type.U32:
-        program.expect(Op.MUL_HIGH, program.op(Op.MUL_HIGH, x, y), a.astype(np.uint64) * b >> np.uint64(32))
         program.expect(Op.BIT_COUNT, program.op(Op.BIT_COUNT, x), [n.bit_count() for n in a.tolist()])
         program.expect(Op.BIT_LENGTH, program.op(Op.BIT_LENGTH, x), [n.bit_length() for n in a.tolist()])
+    program.check()
+
+
+@pytest.mark.parametrize("kind", [Type.I32, Type.I64], ids=str)
+def test_overflow(program, kind):
+    a, b = pairs(kind)
+    (least, most), x, y = limits(kind), program.input(a), program.input(b)
+    a, b = a.astype(object), b.astype(object)
+    cases = [(x, y, a, b)]
+    for known in (least, -3, -1, 2, 3, most):
+        cases += [(x, Const(kind, known), a, known), (Const(kind, known), x, known, a)]
+    for op, tested in OVERFLOWS.items():
+        for index, (left, right, *values) in enumerate(cases):
+            exact = RING[tested](*values)
+            program.expect((op, index), program.test(op, left, right), (exact < least) | (exact > most))
     program.check()
 
 

@@ -17,6 +17,7 @@ from vkasync.frontend.values import Site, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
+from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Storage, TaskCode, WaitSite
 from vkasync.lang.privilege import privilege_of
@@ -117,6 +118,7 @@ class Unit:
     huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
     cancels: bool = False  # spawned tasks have cancel scopes
     zero_references: bool = False
+    widths: Widths = field(default_factory=Widths)
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set
@@ -207,6 +209,14 @@ class Context(Builder):
     def checks(self) -> bool:
         return self.in_task and self.unit.checks and not self.span.in_scheduler
 
+    @property
+    def float_type(self) -> Type:
+        """What Python's `float` is here."""
+        return Type.F64 if self.unit.widths.double and not self.span.is_privileged else Type.F32
+
+    def note_store(self, value: Value) -> None:
+        """Called with what an assignment is about to store in an array, for `device="python"` to watch."""
+
     def heap_sites(self) -> list[Site]:
         """The task's local arrays so far that have an address, and so could be behind any reference."""
         return [site for site in self.locals.created if site in self.locals.in_heap]
@@ -237,10 +247,13 @@ class Context(Builder):
         finally:
             self.scope = outer
 
-    def evaluate(self, node: ast.expr) -> Value:
+    def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
+        """With `deferring`, the value may be signed arithmetic that has yet to be computed; see `terms`."""
         outer, self.span = self.span, self.span_of(node)
         try:
             value: Value = EXPRESSIONS.get(type(node), EXPRESSIONS[ast.AST])(self, node)
+            if not deferring and isinstance(value, Static) and type(value.obj) in EXPRESSIONS:
+                value = EXPRESSIONS[type(value.obj)](self, value)
             return value
         finally:
             self.span = outer

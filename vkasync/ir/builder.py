@@ -9,7 +9,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant, fold
 from vkasync.ir.nodes import Buffer, Const, Instr, Op, Operand, Span, Stmt, Type, Var
 
-_GIVES_BOOL = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.ANY})
+_GIVES_BOOL = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.ANY, *ir.OVERFLOWS})
 _MOST_UNROLLED = 4
 
 

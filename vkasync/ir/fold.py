@@ -7,15 +7,14 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from vkasync.ir.nodes import Const, Op, Operand, Type
-from vkasync.lang.scalars import from_bytes, normalise, to_bytes
+from vkasync.ir.nodes import OVERFLOWS, Const, Op, Operand, Type
+from vkasync.lang.scalars import fits, from_bytes, normalise, to_bytes
 
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.ADD: operator.add,
     Op.SUB: operator.sub,
     Op.MUL: operator.mul,
     Op.NEG: operator.neg,
-    Op.MUL_HIGH: lambda a, b: a * b >> 32,
     Op.MIN: min,
     Op.MAX: max,
     Op.AND: operator.and_,
@@ -29,6 +28,7 @@ _ARITHMETIC: dict[Op, Callable[..., Any]] = {
     Op.LE: operator.le,
     Op.ABS: abs,
 }
+_COMMUTATIVE = (Op.ADD, Op.MUL, Op.MUL_HIGH, Op.AND, Op.OR, Op.XOR, Op.ADD_OVERFLOWS, Op.MUL_OVERFLOWS)
 _ROUNDINGS: dict[Op, Callable[[float], int]] = {
     Op.FLOOR: math.floor,
     Op.TRUNC: math.trunc,
@@ -72,6 +72,10 @@ def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
             return _ARITHMETIC[op](*values)
         case _ if op in _ROUNDINGS:
             return math.copysign(_ROUNDINGS[op](first), first) if math.isfinite(first) else first
+        case _ if op in OVERFLOWS:
+            return not fits(args[0].type, _ARITHMETIC[OVERFLOWS[op]](*values))
+        case Op.MUL_HIGH:
+            return first * last >> kind.bits
         case Op.NOT:
             return not first if kind is Type.BOOL else ~first
         case Op.DIV if last:
@@ -90,10 +94,12 @@ def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
 
 
 def _identity(op: Op, kind: Type, left: Operand, right: Operand) -> Operand | None:
-    if op in (Op.ADD, Op.MUL, Op.MUL_HIGH, Op.AND, Op.OR, Op.XOR) and isinstance(left, Const):
+    if op in _COMMUTATIVE and isinstance(left, Const):
         left, right = right, left
     if not isinstance(right, Const):
         return None
+    if op in OVERFLOWS and (right.value == 0 or (right.value == 1 and op is Op.MUL_OVERFLOWS)):
+        return Const(kind, 0)
     if right.value == 0:
         if op in (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR):
             return left

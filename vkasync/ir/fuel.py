@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Loop, Op, Stmt
+from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Await
 
 LEAST_PER_TURN = 4
@@ -16,6 +17,8 @@ LEAST_PER_STEP = 16
 _LONGEST_UNBROKEN = 1024
 _MEMORY_ACCESS = 8
 _COSTLY = 512
+# Overflow checks count as nothing, so that the passes treat a loop alike with them and without.
+_FREE = frozenset({Op.COPY, *ir.OVERFLOWS})
 
 
 def suspends_in_every_round(statement: Stmt) -> bool:
@@ -40,12 +43,12 @@ def _instructions(body: list[Stmt]) -> int:
     total = 0
     for statement in body:
         if isinstance(statement, ir.Instr):
-            total += _MEMORY_ACCESS if statement.element else statement.op is not Op.COPY
+            total += _MEMORY_ACCESS if statement.element else statement.op not in _FREE
         elif isinstance(statement, Loop):
             inner = _instructions(statement.body)
             unbroken = (statement.trips or 0) * inner
             total += unbroken if 0 < unbroken <= _LONGEST_UNBROKEN else inner
-        else:
+        elif not is_overflow_check(statement):
             total += 1 + sum(map(_instructions, statement.bodies()))
     return total
 

@@ -89,7 +89,7 @@ class Op(Enum):
     NEG = auto()
     DIV = auto()  # floats: as exact as the driver is; integers: unsigned only, undefined for a zero divisor
     REM = auto()  # unsigned only; undefined for a zero divisor
-    MUL_HIGH = auto()  # the upper half of a u32 product
+    MUL_HIGH = auto()  # the upper half of the whole product of two integers
     MIN = auto()  # integers only
     MAX = auto()  # integers only
 
@@ -109,6 +109,9 @@ class Op(Enum):
     LT = auto()
     LE = auto()
     MAY_DIFFER = auto()  # NE of two u32s that may be undefined, in which case either answer will do
+    ADD_OVERFLOWS = auto()  # of signed integers, like the next two: whether ADD would wrap
+    SUB_OVERFLOWS = auto()
+    MUL_OVERFLOWS = auto()
 
     # Between any two number types. Integers extend by the source's sign and wrap. A float truncates towards
     # zero, and is undefined if the target cannot hold the result.
@@ -182,6 +185,8 @@ class Op(Enum):
 
 
 COLLECTIVES = frozenset(op for op in Op if Op.ANY.value <= op.value <= Op.LANE_MAX.value)
+#: Each test of overflow, with the operation that it tests.
+OVERFLOWS = {Op.ADD_OVERFLOWS: Op.ADD, Op.SUB_OVERFLOWS: Op.SUB, Op.MUL_OVERFLOWS: Op.MUL}
 ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
 SWAPS = frozenset({Op.ATOMIC_CAS, Op.ATOMIC_CAS_RELEASE})
 RELEASING = frozenset({Op.ATOMIC_ADD_RELEASE, Op.ATOMIC_CAS_RELEASE})

@@ -110,6 +110,7 @@ class Fault:
     span: Span
     details: tuple[Type, ...]
     make: Callable[[list[int | float]], BaseException]
+    is_overflow: bool = False  # see `overflow.is_overflow_check`
 
 
 @dataclass(eq=False, slots=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vkasync.ir.nodes import Instr, Op, Type
+from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Type
+from vkasync.lang.scalars import limits, normalise
 from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.rounding import round_by_addition
@@ -103,9 +104,58 @@ def _select(out: Builder, instr: Instr, operands: list[int]) -> int:
     return out.compute(spec.OpSelect, out.scalar(target_type(instr)), *operands)
 
 
+def _high_half(out: Builder, kind: Type, operands: list[int]) -> int:
+    opcode, half = spec.OpSMulExtended if kind.is_signed else spec.OpUMulExtended, out.scalar(kind)
+    halves = out.compute(opcode, out.type(spec.OpTypeStruct, half, half), *operands)
+    return out.compute(spec.OpCompositeExtract, half, halves, 1)
+
+
 def _multiply_high(out: Builder, instr: Instr, operands: list[int]) -> int:
-    halves = out.compute(spec.OpUMulExtended, out.type(spec.OpTypeStruct, out.u32, out.u32), *operands)
-    return out.compute(spec.OpCompositeExtract, out.u32, halves, 1)
+    return _high_half(out, target_type(instr), operands)
+
+
+def _overflows(out: Builder, instr: Instr, operands: list[int]) -> int:
+    kind, (a, b) = instr.args[0].type, operands
+    number, flag = out.scalar(kind), out.scalar(Type.BOOL)
+    for position, arg in enumerate(instr.args):
+        if isinstance(arg, Const) and arg.value:
+            safe = _safe_beside(instr.op, kind, int(arg.value), is_first=position == 0)
+            return _is_outside(out, kind, operands[1 - position], *safe)
+    if instr.op is Op.MUL_OVERFLOWS:
+        low, last_bit = out.compute(spec.OpIMul, number, a, b), out.word(kind.bits - 1)
+        sign = out.compute(
+            spec.OpShiftRightArithmetic, number, low, disguise.shift_count(out, kind, last_bit)
+        )
+        return out.compute(spec.OpINotEqual, flag, _high_half(out, kind, operands), sign)
+    # A sum is below `a` exactly if `b` is negative, and a difference is above it, unless it has wrapped.
+    is_sum = instr.op is Op.ADD_OVERFLOWS
+    result = out.compute(spec.OpIAdd if is_sum else spec.OpISub, number, a, b)
+    moved = out.compute(spec.OpSLessThan, flag, *((result, a) if is_sum else (a, result)))
+    is_negative = out.compute(spec.OpSLessThan, flag, b, out.constant(kind, 0))
+    return out.compute(spec.OpLogicalNotEqual, flag, moved, is_negative)
+
+
+def _safe_beside(op: Op, kind: Type, known: int, *, is_first: bool) -> tuple[int, int]:
+    """The least and the greatest other operand with which the result fits."""
+    least, most = limits(kind)
+    if op is Op.MUL_OVERFLOWS:
+        below, above = (least, most) if known > 0 else (most, least)
+        low, high = -(-below // known), above // known
+    elif op is Op.ADD_OVERFLOWS:
+        low, high = least - known, most - known
+    else:
+        low, high = (known - most, known - least) if is_first else (least + known, most + known)
+    return max(low, least), min(high, most)
+
+
+def _is_outside(out: Builder, kind: Type, value: int, low: int, high: int) -> int:
+    flag, (least, most) = out.scalar(Type.BOOL), limits(kind)
+    if low == least:
+        return out.compute(spec.OpSLessThan, flag, out.constant(kind, high), value)
+    if high == most:
+        return out.compute(spec.OpSLessThan, flag, value, out.constant(kind, low))
+    offset = out.compute(spec.OpISub, out.scalar(kind), value, out.constant(kind, low))
+    return out.compute(spec.OpULessThan, flag, out.constant(kind, normalise(kind, high - low)), offset)
 
 
 def _bit_length(out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -143,6 +193,7 @@ ARITHMETIC: dict[Op, Writer] = {
     Op.DIV: _plain(spec.OpUDiv, floats=spec.OpFDiv),
     Op.REM: _plain(spec.OpUMod),
     Op.MUL_HIGH: _multiply_high,
+    **dict.fromkeys(OVERFLOWS, _overflows),
     Op.MIN: _library(Glsl.SMin, unsigned=Glsl.UMin),
     Op.MAX: _library(Glsl.SMax, unsigned=Glsl.UMax),
     Op.AND: _plain(spec.OpBitwiseAnd, bools=spec.OpLogicalAnd),

@@ -54,6 +54,7 @@ OpUDiv = 134
 OpFDiv = 136
 OpUMod = 137
 OpUMulExtended = 151
+OpSMulExtended = 152
 OpLogicalEqual = 164
 OpLogicalNotEqual = 165
 OpLogicalOr = 166

@@ -42,6 +42,7 @@ class Fact:
     table: Table
     span: Span = NOWHERE
     value: Value | None = None
+    stored: Value | None = None  # of an assignment's target in an array: what is assigned
     is_capture: bool = False
     callees: dict[object, Table] = field(default_factory=dict)  # by function; by node for those inside one
     # Of something to await, these describe the place where it is awaited.
@@ -72,8 +73,8 @@ class Table:
 
 
 class GivenContext(Context):
-    def evaluate(self, node: ast.expr) -> Value:
-        return node.given if isinstance(node, Given) else super().evaluate(node)
+    def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
+        return node.given if isinstance(node, Given) else super().evaluate(node, deferring=deferring)
 
 
 class Watcher(GivenContext):
@@ -128,25 +129,28 @@ class Watcher(GivenContext):
             else:
                 yield
 
-    def evaluate(self, node: ast.expr) -> Value:
+    def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
         if isinstance(node, Given) or self.scope not in self._tables:
-            return super().evaluate(node)
+            return super().evaluate(node, deferring=deferring)
         if not isinstance(node, ast.BinOp):
-            return self._note(node, node)
+            return self._note(node, node, deferring)
         chain = [node]  # the front end would take it whole
         while isinstance(first := chain[-1].left, ast.BinOp):
             chain.append(first)
-        value = self.evaluate(first)
+        value = self.evaluate(first, deferring=True)
         for link in reversed(chain):
-            value = self._note(
-                link, ast.copy_location(ast.BinOp(Given(value, link), link.op, link.right), link)
-            )
+            step = ast.copy_location(ast.BinOp(Given(value, link), link.op, link.right), link)
+            value = self._note(link, step, deferring or link is not node)
         return value
 
-    def _note(self, node: ast.expr, evaluated: ast.expr) -> Value:
+    def note_store(self, value: Value) -> None:
+        if self.scope in self._tables:
+            self._open[-1].stored = value
+
+    def _note(self, node: ast.expr, evaluated: ast.expr, deferring: bool) -> Value:
         fact = self._fact_at(node)
         with pushed(self._open, fact):
-            value = fact.value = super().evaluate(evaluated)
+            value = fact.value = super().evaluate(evaluated, deferring=deferring)
         if isinstance(node, ast.Name):
             fact.is_capture = not _is_variable(self.scope, node.id)
         elif isinstance(node, ast.Attribute):

@@ -8,7 +8,7 @@ data, the template applies an operator to every operand, which is what makes `Po
 import math
 
 from vkasync.device.simulator.scalars import TO_BITS, WORD, limits
-from vkasync.ir.nodes import Const, Instr, Op, Type
+from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Type
 
 #: CPython's fast paths take integers up to this, so testing against it beats wrapping every result.
 _SMALL = (1 << 30) - 1
@@ -23,7 +23,6 @@ _NEVER_OVERFLOWING = {
     Op.REM: "{a} % {b}",
     Op.MIN: "{a} if {a} < {b} else {b}",
     Op.MAX: "{b} if {a} < {b} else {a}",
-    Op.MUL_HIGH: "{a} * {b} >> 32",
     Op.BIT_COUNT: "(+{a}).bit_count()",
     Op.BIT_LENGTH: "(+{a}).bit_length()",
     Op.MAY_DIFFER: "type({a}) is Poison or type({b}) is Poison or {a} != {b}",
@@ -66,7 +65,11 @@ def computation(instr: Instr) -> list[str]:
         return _assign(test)
     if op in _REAL_FUNCTIONS:
         return _rounded(_REAL_FUNCTIONS[op] + "({a})", kind)
+    if op in OVERFLOWS:
+        return _assign(f"not {limits(source)[0]} <= {_ARITHMETIC[OVERFLOWS[op]]} <= {limits(source)[1]}")
     match op:
+        case Op.MUL_HIGH:
+            return _assign(f"{{a}} * {{b}} >> {kind.bits}")
         case Op.SELECT if all(isinstance(arm, Const) for arm in instr.args[1:]):
             if isinstance(instr.args[0], Const):
                 return _assign("{b} if {a} else {c}")
