@@ -17,16 +17,15 @@ from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.transfers import bytes_on_device
 from vkasync.executor.workspace import Crew, LoadedProgram
-from vkasync.frontend import Signature, Unit, signature_of
+from vkasync.frontend.signatures import signature as signature
 from vkasync.lang.task import Call, Task
-from vkasync.link.program import RUNTIME, BuildOptions, Program, link
+from vkasync.link.program import BuildOptions, Program, link
 
 _MOST_PROGRAMS = 256
 _HUGE_BYTES = 1 << 31
 _MOST_LINKED = 32
 _linked: OrderedDict[tuple[object, str, BuildOptions], Program] = OrderedDict()
 _linked_lock = threading.Lock()
-_signatures: weakref.WeakKeyDictionary[Task[..., Any], Signature] = weakref.WeakKeyDictionary()
 
 
 def _renew_lock() -> None:
@@ -54,13 +53,6 @@ def require_call(call: object) -> Call[Any]:
         call.close()  # type: ignore[attr-defined]
         raise TypeError(f"`{call.cr_code.co_name}` is an `async def` but not a task; put @va.task on it")
     raise TypeError(f"expected a call of a @va.task function, not {type(call).__name__}")
-
-
-def signature(task: Task[..., Any]) -> Signature:
-    found = _signatures.get(task)
-    if found is None:
-        found = _signatures[task] = signature_of(Unit(RUNTIME, False, frozenset()), task)
-    return found
 
 
 def constants_of(call: Call[Any]) -> dict[str, object]:

@@ -70,7 +70,7 @@ class LoadedProgram:
 
     def encode_quickly(self, call: Call[Any], connection: Connection) -> bytes | None:
         """None if the call needs a closer look."""
-        is_current = not self.program.captures or self.program.is_current()
+        is_current = self.program.is_current()
         return self.codec.encode(call._arguments, connection) if is_current else None
 
     def load(self, connection: Connection) -> None:

@@ -8,7 +8,8 @@ from vkasync.frontend.context import CALLABLES, Context, NeedsCancellation, Need
 from vkasync.frontend.functions import definition_of
 from vkasync.frontend.glsl import calls  # noqa: F401
 from vkasync.frontend.scope import Inference, Scope, names_in
-from vkasync.frontend.tasks import Signature, compile_tasks, signature_of
+from vkasync.frontend.signatures import Signature
+from vkasync.frontend.tasks import compile_tasks, signature_of
 from vkasync.frontend.types import NONE, Static
 from vkasync.ir.nodes import Stmt
 from vkasync.lang.privilege import Privilege, mark_privileged

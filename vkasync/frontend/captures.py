@@ -1,16 +1,15 @@
-"""Host values as compile-time constants, and noticing when they change."""
+"""Host values as compile-time constants."""
 
 from __future__ import annotations
 
-import builtins
 import enum
-from collections.abc import Callable, Hashable, Iterable
-from types import FunctionType
+from types import FunctionType, ModuleType, NoneType
 
 import numpy as np
 
-from vkasync.frontend import hints
+from vkasync.frontend import hints, reads
 from vkasync.frontend.context import Context
+from vkasync.frontend.reads import MISSING as MISSING
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Array, Member, Scalar, Tuple, Value, boolean, literal
 from vkasync.ir import nodes as ir
@@ -18,9 +17,8 @@ from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
 from vkasync.ir.tasks import LANE, Register
 from vkasync.lang.linked import Linked
+from vkasync.lang.privilege import is_own_function, is_own_module
 from vkasync.lang.subgroup import LaneIndex
-
-MISSING = object()
 
 
 def from_host(cx: Context, obj: object) -> Value:
@@ -59,34 +57,24 @@ def from_host(cx: Context, obj: object) -> Value:
             return Scalar(cx.snapshot(obj))
         case Buffer():
             return Array(obj.element, ir.u32(0), ir.u32(0), (Const(Type.I32, obj.length),), obj)
+    if not isinstance(obj, str | type | NoneType) and (
+        hasattr(type(obj), "__bool__") or hasattr(type(obj), "__len__")
+    ):
+        reads.read(reads.truth, obj, "<truth>")  # a task may test it
     return Static(obj)
-
-
-def _capture(cx: Context, key: Hashable, read: Callable[[], object]) -> object:
-    value = read()
-    if not cx.span.is_privileged:
-        cx.unit.captures[key] = (read, value)
-    return value
 
 
 def capture_name(cx: Context, function: FunctionType, name: str) -> object:
     """The closure value, global or built-in of that name, or MISSING."""
-    cell, names = hints.closure_of(function).get(name), function.__globals__
-
-    def read() -> object:
-        if cell is None:
-            return names[name] if name in names else getattr(builtins, name, MISSING)
-        try:
-            return cell.cell_contents
-        except ValueError:
-            return MISSING
-
-    return _capture(cx, (id(names if cell is None else cell), name), read)
+    return reads.variable(function, name)
 
 
 def capture_attribute(cx: Context, owner: object, name: str) -> object:
+    """Or MISSING."""
     try:
-        return _capture(cx, (id(owner), name), lambda: getattr(owner, name, MISSING))
+        if _is_fixed(cx, owner):
+            return getattr(owner, name, MISSING)
+        return reads.attribute(owner, name)
     except RecursionError:
         raise
     except Exception as error:
@@ -95,20 +83,9 @@ def capture_attribute(cx: Context, owner: object, name: str) -> object:
         )
 
 
-def unchanged(captures: Iterable[tuple[Callable[[], object], object]]) -> bool:
-    try:
-        return all(_equivalent(read(), value) for read, value in captures)
-    except Exception:  # compiling again will report it
-        return False
-
-
-def _equivalent(a: object, b: object) -> bool:
-    if a is b:
-        return True
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_equivalent, a, b))
-    if isinstance(a, float | np.floating):
-        return repr(a) == repr(b)
-    return (isinstance(a, int | np.integer | str | range) or callable(a)) and a == b
+def _is_fixed(cx: Context, owner: object) -> bool:
+    """Whether the object is one of vkasync's own, whose attributes never change."""
+    if isinstance(owner, type):
+        return is_own_module(owner.__module__)
+    is_ours = isinstance(owner, ModuleType) or is_own_module(type(owner).__module__)
+    return is_ours and is_own_function(cx.scope.function)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -11,7 +10,8 @@ from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
 
-from vkasync.frontend import advice, hints, variables
+from vkasync.frontend import advice, hints, reads, variables
+from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.branches import join_values
 from vkasync.frontend.captures import from_host
@@ -140,6 +140,7 @@ def _call_method(cx: Context, method: MethodType, values: list[Value], keywords:
 
 def definition_of(cx: Context, function: FunctionType) -> FunctionNode:
     if function not in cx.unit.definitions:
+        reads.note_function(function)
         cx.unit.definitions[function] = source.definition(function)
     node = cx.unit.definitions[function]
     if node is None:
@@ -220,15 +221,6 @@ def _hint(function: FunctionType, scope: Scope, node: ast.expr | None, name: str
         return None
 
 
-def namespace_of(function: FunctionType) -> dict[str, Any]:
-    """The function's closure values, for annotations that are strings."""
-    found = {}
-    for name, cell in hints.closure_of(function).items():
-        with contextlib.suppress(ValueError):
-            found[name] = cell.cell_contents
-    return found
-
-
 def inference_for(cx: Context, node: Hashable, values: Sequence[Value], parent: Scope | None) -> Inference:
     """Calls with the same types and constants share what was learnt, so nested calls do not multiply passes."""
     if parent is not None:
@@ -269,7 +261,7 @@ def inline(
         cx.refuse(
             f"`{name}` calls itself, which a plain function cannot", "make it an `async def` with @va.task"
         )
-    namespace = parent.namespace if parent else cx.scope.namespace | namespace_of(function)
+    namespace = parent.namespace if parent else namespace_of(function, cx.scope.namespace)
     outline = Scope(function, node, name, cx.span, Inference(), names_in(node), namespace, parent)
     for parameter in parameters_of(node):
         hint = _hint(function, outline, parameter.annotation, parameter.arg)

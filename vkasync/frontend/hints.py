@@ -5,13 +5,14 @@ from __future__ import annotations
 import enum
 import inspect
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Annotated, Any
 
 import numpy as np
 
-from vkasync.frontend import advice
+from vkasync.frontend import advice, reads
+from vkasync.frontend.annotations import Namespace, evaluate_text
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
@@ -24,6 +25,7 @@ from vkasync.frontend.types import (
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
+from vkasync.lang.privilege import is_own_module
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
 from vkasync.lang.vectors import Vector
@@ -60,16 +62,12 @@ def is_const(annotation: object) -> bool:
     return typing.get_origin(annotation) is Annotated and CONST_MARK in typing.get_args(annotation)[1:]
 
 
-def closure_of(function: FunctionType) -> dict[str, Any]:
-    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-
-
-def evaluate(annotation: object, function: FunctionType | None, namespace: Mapping[str, Any]) -> object:
+def evaluate(annotation: object, function: FunctionType | None, namespace: Namespace) -> object:
     """Evaluates an annotation that was left as a string, also one that was quoted twice."""
     while isinstance(annotation, str | typing.ForwardRef):
         text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
         try:
-            annotation = eval(text, function.__globals__ if function else {}, namespace)
+            annotation = evaluate_text(text, function, namespace)
         except Exception as error:
             raise BadAnnotation(
                 f"cannot evaluate the annotation {text!r}: {error}",
@@ -79,7 +77,7 @@ def evaluate(annotation: object, function: FunctionType | None, namespace: Mappi
 
 
 def resolve(
-    annotation: object, function: FunctionType, namespace: Mapping[str, Any], within: tuple[type, ...] = ()
+    annotation: object, function: FunctionType, namespace: Namespace, within: tuple[type, ...] = ()
 ) -> ValueType:
     """The type for an annotation written in or on `function`."""
     annotation = evaluate(annotation, function, namespace)
@@ -124,7 +122,7 @@ def resolve(
 def element_type(
     annotation: object,
     function: FunctionType | None,
-    namespace: Mapping[str, Any],
+    namespace: Namespace,
     within: tuple[type, ...] = (),
 ) -> Element:
     annotation = evaluate(annotation, function, namespace)
@@ -170,8 +168,8 @@ def check_struct(cls: type) -> None:
 
 
 def _fields_of(
-    cls: type, namespace: Mapping[str, Any], within: tuple[type, ...]
-) -> tuple[tuple[object, ...], Mapping[str, Any]]:
+    cls: type, namespace: Namespace, within: tuple[type, ...]
+) -> tuple[tuple[object, ...], Namespace]:
     """The fields' annotations, and the names that they can use."""
     check_struct(cls)
     if cls in within:
@@ -180,8 +178,11 @@ def _fields_of(
     fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
-    names = {**getattr(inspect.getmodule(cls), "__dict__", {}), **namespace}
-    return tuple(declared[name] for name in fields), names
+    if not is_own_module(cls.__module__):
+        for part in ("_fields", "_field_defaults"):  # reloading a class in place replaces them
+            reads.attribute(cls, part)
+    module = inspect.getmodule(cls)
+    return tuple(declared[name] for name in fields), (*namespace, *([vars(module)] if module else ()))
 
 
 def _name(annotation: object) -> str:

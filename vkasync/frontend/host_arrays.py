@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 def dtype(element: object) -> np.dtype[Any]:
     """The dtype of a `va.Array[element]`. A tuple's or a NamedTuple's is structured, and aligned as in C."""
     try:
-        return types.dtype_of(hints.element_type(element, None, {}))
+        return types.dtype_of(hints.element_type(element, None, ()))
     except hints.BadAnnotation as error:
         raise TypeError(f"{error}; {error.remedy}") from None
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from vkasync.frontend import hints, unwinding
+from vkasync.frontend import hints, reads, unwinding
+from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Callee, awaitable, call_runtime, child_call, outline, runtime_word
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import CALLABLES, Context, Unwinding
 from vkasync.frontend.faults import abort, while_healthy
-from vkasync.frontend.functions import namespace_of
 from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.types import NONE, ArrayType, ReferenceType, Static, TupleType, ValueType, parts_of
@@ -28,6 +28,10 @@ from vkasync.lang.host import HostFunction
 
 #: What host functions have raised, by the first word of the reply, until the task that waited fails with it.
 failures: dict[int, BaseException] = {}
+
+
+def _take_failure(number: int) -> BaseException:
+    return failures.pop(number)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +106,7 @@ def _declared(cx: Context, function: HostFunction[..., Any], what: str, annotati
             f"{what} of the host function `{name}` has no type", "annotate it, as in `x: int` or `-> None`"
         )
     try:
-        kind = hints.resolve(annotation, inner, function._namespace | namespace_of(inner))
+        kind = hints.resolve(annotation, inner, namespace_of(inner, names=function._namespace))
     except hints.BadAnnotation as error:
         cx.refuse(f"{what} of the host function `{name}`: {error}", error.remedy)
     if holds(kind, ReferenceType):
@@ -113,6 +117,7 @@ def _declared(cx: Context, function: HostFunction[..., Any], what: str, annotati
 
 
 def _site_of(cx: Context, function: HostFunction[..., Any]) -> CallSite:
+    reads.note_function(inspect.unwrap(function._function))
     name, signature = function._function.__name__, function._signature
     if any(each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) for each in signature.parameters.values()):
         cx.refuse(
@@ -155,7 +160,7 @@ def _call_host(
         record = ask(cx, site, parts, 1 + word_count(parts_of(site.result)))
         failure = from_reply(cx, ir.Type.U32, record, ir.u32(0))
         has_failed = cx.op(Op.NE, operands_of(failure)[0], 0)
-        unwinding.throw_if(cx, has_failed, lambda: abort(cx, failures.pop, [failure]))
+        unwinding.throw_if(cx, has_failed, lambda: abort(cx, _take_failure, [failure]))
         unwinding.checkpoint(cx)
         return from_reply(cx, site.result, record, ir.u32(1))
 

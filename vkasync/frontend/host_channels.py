@@ -9,10 +9,10 @@ from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import CALLABLES, Context, Unit
-from vkasync.frontend.functions import definition_of
 from vkasync.frontend.host_calls import Site, ask, from_reply, tell
 from vkasync.frontend.primitives import _create
-from vkasync.frontend.tasks import Signature, compile_tasks, context_for, signature_of
+from vkasync.frontend.signatures import Signature
+from vkasync.frontend.tasks import compile_tasks, signature_of
 from vkasync.frontend.types import NONE, ReferenceType, Static, TupleType, ValueType, parts_of
 from vkasync.frontend.values import Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
@@ -166,7 +166,6 @@ def with_pumps(
     async def host_channels(arguments: Any) -> Any:
         return run_root(arguments)
 
-    node = definition_of(context_for(unit, host_channels), host_channels._function)
     parameters = TupleType(tuple(others.values()))
-    unit.signatures[host_channels] = Signature(node, {"arguments": parameters}, frozenset(), signature.result)
+    unit.signatures[host_channels] = Signature({"arguments": parameters}, frozenset(), signature.result)
     return compile_tasks(unit, host_channels, {}), replace(signature, parameters=rest)

@@ -16,8 +16,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from vkasync.frontend.annotations import Namespace
 from vkasync.frontend.types import ValueType
 from vkasync.frontend.values import Value
 from vkasync.ir.nodes import Block, Span, Stmt, Var
@@ -74,7 +75,7 @@ class Scope:
     caller: Span | None
     inference: Inference
     names: Names
-    namespace: dict[str, Any] = field(default_factory=dict)  # more names for annotations
+    namespace: Namespace = ()  # more names for annotations
     parent: Scope | None = None  # the enclosing function, for a lambda, nested def or generator
     flow: Flow | None = field(default_factory=dict)
     slots: dict[str, list[Var]] = field(default_factory=dict)

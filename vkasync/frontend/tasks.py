@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
-from vkasync.frontend import hints, variables
+from vkasync.frontend import variables
+from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Callee, child_call
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import CALLABLES, Context, Unit, Unwinding
-from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, namespace_of, run_body
+from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.local_arrays import take_lane_blocks
-from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.frontend.scope import Inference, Scope, names_in
+from vkasync.frontend.signatures import Signature, read_signature
 from vkasync.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
-from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.types import Static, ValueType
 from vkasync.frontend.values import (
     Literal,
@@ -41,17 +40,9 @@ _MOST_VARIANTS = 512
 context_class: ContextVar[type[Context]] = ContextVar("context_class", default=Context)
 
 
-@dataclass(frozen=True)
-class Signature:
-    node: FunctionNode
-    parameters: dict[str, ValueType]
-    constants: frozenset[str]  # the `va.Const` parameters
-    result: ValueType
-
-
 def _scope_of(task: Task[..., Any], node: FunctionNode, inference: Inference) -> Scope:
     function = task._function
-    namespace = task._namespace | namespace_of(function)
+    namespace = namespace_of(function, names=task._namespace)
     return Scope(function, node, function.__name__, None, inference, names_in(node), namespace, is_task=True)
 
 
@@ -69,29 +60,9 @@ def context_for(unit: Unit, task: Task[..., Any]) -> Context:
 
 def signature_of(unit: Unit, task: Task[..., Any]) -> Signature:
     if task not in unit.signatures:
-        unit.signatures[task] = _read_signature(context_for(unit, task), task)
+        unit.signatures[task] = read_signature(task)
     signature: Signature = unit.signatures[task]
     return signature
-
-
-def _read_signature(cx: Context, task: Task[..., Any]) -> Signature:
-    node, written = cx.scope.node, task._function.__annotations__
-    assert isinstance(node, ast.AsyncFunctionDef)
-    if starred := node.args.vararg or node.args.kwarg:
-        cx.refuse("a task takes a fixed number of arguments", "name each, or pass a tuple", starred)
-    parameters, constants = {}, set()
-    for parameter in parameters_of(node):
-        name = parameter.arg
-        if parameter.annotation is None:
-            cx.refuse(f"the parameter `{name}` has no type", f"annotate it, as in `{name}: int`", parameter)
-        with cx.at(parameter.annotation):
-            parameters[name] = annotated_type(cx, written[name])
-        if hints.is_const(hints.evaluate(written[name], task._function, cx.scope.namespace)):
-            constants.add(name)
-    if node.returns is None:
-        cx.refuse(f"the result of `{node.name}` has no type", "annotate it, as in `-> int` or `-> None`")
-    with cx.at(node.returns):
-        return Signature(node, parameters, frozenset(constants), annotated_type(cx, written["return"]))
 
 
 def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) -> Value:
@@ -141,17 +112,17 @@ def _build(
             parts = variables_for(kind, name)
             code.parameters += parts
             arguments[name] = assemble(kind, iter(parts))
-    inference = Inference()
+    inference, node = Inference(), definition_of(cx, task._function)
 
     def new_scope() -> Scope:
-        scope = _scope_of(task, signature.node, inference)
+        scope = _scope_of(task, node, inference)
         scope.result = signature.result
         return scope
 
     def build() -> None:
         take_lane_blocks(cx)
         bind_parameters(cx, arguments)
-        run_body(cx, signature.node)
+        run_body(cx, node)
 
     subgroup = task._scope == "subgroup"
     code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
@@ -163,7 +134,7 @@ def _build(
 @CALLABLES.on(Task)
 def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords: dict[str, Value]) -> Value:
     signature, name = signature_of(cx.unit, task), task._function.__name__
-    given = bind_arguments(cx, task._function, signature.node, values, keywords)
+    given = bind_arguments(cx, task._function, definition_of(cx, task._function), values, keywords)
     constants = {each: given.pop(each) for each in sorted(signature.constants)}
     arguments = [
         coerce(cx, v, signature.parameters[each], f"`{each}` of `{name}`") for each, v in given.items()

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
-from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from vkasync.lang.task import _for_annotations
+from vkasync.lang.task import Marked, _for_annotations
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
 _T = TypeVar("_T")
 
 
-class HostFunction(Generic[_P, _R]):
+class HostFunction(Marked, Generic[_P, _R]):
     """A Python function that tasks can await. On the host it is called as it always was."""
 
-    def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
-        functools.update_wrapper(self, function)
-        self._function, self._signature = function, inspect.signature(function)
-        self._namespace = namespace  # for annotations that are strings
+    _follows_wrapped = True
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> Awaitable[_R]:
         result: Awaitable[_R] = self._function(*args, **kwargs)

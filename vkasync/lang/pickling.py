@@ -242,7 +242,7 @@ def _fill(code: _Code, record: _Record, built: list[_Code]) -> None:
         if name in record.closure:
             cell.cell_contents = _unpack(record.closure[name], built)
     if not isinstance(code, FunctionType):
-        code._namespace, code._signature = _unpack_each(record.namespace, built), inspect.signature(function)
+        code._namespace = _unpack_each(record.namespace, built)
 
 
 def _unpack(value: Any, built: list[_Code]) -> Any:

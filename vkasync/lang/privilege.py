@@ -27,6 +27,17 @@ def privilege_of(function: FunctionType) -> Privilege:
     return _of_module(function.__globals__.get("__name__") or "")
 
 
+def is_own_function(function: FunctionType) -> bool:
+    return is_own_module(function.__globals__.get("__name__") or "")
+
+
+@functools.cache
+def is_own_module(module: str) -> bool:
+    """Whether it is part of the language or its implementation, and so never changes. The suite's cases are not."""
+    package, _, rest = module.partition(".")
+    return package == "vkasync" and not rest.startswith(("conformance", "cli"))
+
+
 @functools.cache
 def _of_module(module: str) -> Privilege:
     while module and module not in _marked:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import re
 import sys
 from collections.abc import Callable, Coroutine, Generator
@@ -16,25 +17,48 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
 _T = TypeVar("_T")
 Scope = Literal["lane", "subgroup"]
+_STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
-class Task(Generic[_P, _R]):
+class Marked:
+    """A function that `@va.task` or `@va.host` has wrapped."""
+
+    _follows_wrapped = False
+
+    def __init__(self, function: FunctionType, namespace: dict[str, Any]) -> None:
+        functools.update_wrapper(self, function)  # type: ignore[arg-type]
+        self._function = function
+        self._namespace = namespace  # for annotations that are strings
+        self._known_signature: tuple[list[object], inspect.Signature] | None = None
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        """It follows the function when that is patched in place."""
+        function = inspect.unwrap(self._function) if self._follows_wrapped else self._function
+        parts = [function.__code__, function.__defaults__, *function.__annotations__.values()]
+        parts += (function.__kwdefaults__ or {}).values()
+        known = self._known_signature
+        if known is None or len(known[0]) != len(parts) or not all(map(operator.is_, known[0], parts)):
+            signature = inspect.signature(self._function, follow_wrapped=self._follows_wrapped)
+            known = self._known_signature = parts, signature
+        return known[1]
+
+
+class Task(Marked, Generic[_P, _R]):
     """An `async def` that runs on a device. Calling it runs nothing and gives a `Call`."""
 
     def __init__(self, function: FunctionType, namespace: dict[str, Any], scope: Scope = "lane") -> None:
-        functools.update_wrapper(self, function)
-        self._function = function
+        super().__init__(function, namespace)
         self._scope = scope
-        self._signature = inspect.signature(function, follow_wrapped=False)
-        code = function.__code__
-        takes_all_by_position = code.co_argcount == len(self._signature.parameters)
-        self._positions = tuple(self._signature.parameters) if takes_all_by_position else None
-        self._namespace = namespace  # for annotations that are strings
-        source.remember(function)
+        self._declared: Any = None  # kept by `frontend.signatures`
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> Call[_R]:
-        if not kwargs and self._positions is not None and len(args) == len(self._positions):
-            return Call(self, dict(zip(self._positions, args, strict=True)))  # `bind` is slow
+        code = self._function.__code__
+        if (
+            not (kwargs or code.co_kwonlyargcount or code.co_flags & _STARRED)
+            and len(args) == code.co_argcount
+        ):
+            return Call(self, dict(zip(code.co_varnames, args, strict=False)))  # `bind` is slow
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -79,7 +103,10 @@ def task(function: Any = None, *, scope: Scope = "lane") -> Any:
             f"@va.task goes on an `async def` without `yield`, not on {function!r}. "
             "A plain `def` that a task calls needs no decorator."
         )
+    source.keep_imported_files()
     caller = sys._getframe(1)
+    is_imported = caller.f_code.co_name == "<module>" and caller.f_globals is function.__globals__
+    source.remember(function, is_imported=is_imported)
     names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
     return Task(function, _for_annotations(function, names), scope)
 
@@ -89,8 +116,7 @@ def _for_annotations(function: FunctionType, names: dict[str, Any]) -> dict[str,
     if not names:
         return {}
     code = function.__code__
-    last = max((line for _, line, _, _ in code.co_positions() if line), default=0)
-    text = "".join(source.remember(function)[code.co_firstlineno - 1 : last])
+    text = "".join(source.own_lines(function))
     mentioned = set(re.findall(r"\w+", text)).difference(code.co_varnames, code.co_cellvars)
     return {
         name: value

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, cast
 
 from vkasync import frontend
 from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
-from vkasync.frontend.captures import unchanged
+from vkasync.frontend.reads import Reads, recording
 from vkasync.frontend.types import parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Kernel, Type
@@ -76,7 +75,7 @@ class Program:
     needs_host_time: bool
     wait_sites: list[WaitSite]
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
-    captures: tuple[tuple[Callable[[], object], object], ...]
+    reads: Reads
     traced_names: tuple[str, ...]
     host_sites: tuple[Any, ...]
 
@@ -85,16 +84,8 @@ class Program:
         return word_count(parts_of(self.signature.result))
 
     def is_current(self) -> bool:
-        """Whether every global and closure value that it was compiled with still has that value."""
-        reads, values = self._captured
-        try:
-            return all(map(operator.is_, map(operator.call, reads), values)) or unchanged(self.captures)
-        except Exception:  # compiling again will report it
-            return False
-
-    @cached_property
-    def _captured(self) -> tuple[list[Callable[[], object]], list[object]]:
-        return [read for read, _ in self.captures], [value for _, value in self.captures]
+        """Whether every function and value that it was compiled from is still the same."""
+        return self.reads.are_current()
 
 
 def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
@@ -132,7 +123,8 @@ def _compile(
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     width, tuning = options.width, options.tuning
-    unit, tasks, signature = _compile(root, constants, options)
+    with recording() as reads:
+        unit, tasks, signature = _compile(root, constants, options)
     scheduler = cast(SchedulerOptions, unit.options)
     lowered = lower_tasks(tasks, width)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
@@ -174,7 +166,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         wait_sites=list(unit.wait_sites),
         written=tuple(parameter in lowered.written for parameter in tasks[0].parameters),
-        captures=tuple(unit.captures.values()),
+        reads=reads,
         traced_names=traced_names,
         host_sites=tuple(unit.host_sites),
     )

@@ -38,7 +38,7 @@ class _OperationContext(GivenContext):
 
     def __init__(self, fact: Fact, enter: Entrance) -> None:
         unit, scope = fact.table.unit, fact.table.scope
-        super().__init__(replace(unit, checks=True, captures={}), in_task=True)
+        super().__init__(replace(unit, checks=True), in_task=True)
         self.scope = Scope(
             scope.function, scope.node, scope.name, None, Inference(), scope.names, scope.namespace
         )

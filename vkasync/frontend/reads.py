@@ -1,0 +1,148 @@
+"""Records what a translation reads from Python objects that can change, so that no change goes unnoticed.
+
+Invariant: the front end learns about a user's object only through `read`, or from what `link.cache.description`
+says of a value that `read` gave.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property, partial
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vkasync.lang.privilege import is_own_function
+
+MISSING: Any = object()
+#: It takes the owner, the name, and what to give if there is no such thing.
+Accessor = Callable[[Any, Any, Any], Any]
+#: Values that stand in for the present ones, by the `id` of the owner and the name.
+pinned: ContextVar[Mapping[tuple[int, Hashable], object] | None] = ContextVar("pinned", default=None)
+
+
+class Read(NamedTuple):
+    accessor: Accessor
+    owner: object
+    name: Hashable
+    value: object
+
+
+class Reads:
+    """What one translation read, in order."""
+
+    def __init__(self) -> None:
+        self.log: dict[tuple[int, Hashable], Read] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self.log)
+
+    def read(self, accessor: Accessor, owner: object, name: Hashable) -> Any:
+        """A second read gives the first value, so a translation sees one state whatever other threads do."""
+        if (known := self.log.get(key := (id(owner), name))) is None:
+            known = self.log[key] = Read(accessor, owner, name, _fetch(accessor, owner, name))
+        return known.value
+
+    def are_current(self) -> bool:
+        """Whether each would give the same value now. This runs for every call, once recording has ended."""
+        fetches, values = self._columns
+        try:
+            if pinned.get() is None and all(map(operator.is_, map(operator.call, fetches), values)):
+                return True
+            return all(equivalent(_fetch(*each[:3]), each.value) for each in self.log.values())
+        except Exception:  # compiling again will report it
+            return False
+
+    @cached_property
+    def _columns(self) -> tuple[list[Callable[[], object]], list[object]]:
+        reads = self.log.values()
+        return [partial(each.accessor, each.owner, each.name, MISSING) for each in reads], [
+            each.value for each in reads
+        ]
+
+
+_recording: ContextVar[Reads | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[Reads]:
+    token = _recording.set(reads := Reads())
+    try:
+        yield reads
+    finally:
+        _recording.reset(token)
+
+
+def _fetch(accessor: Accessor, owner: object, name: Hashable) -> Any:
+    if (values := pinned.get()) and (id(owner), name) in values:
+        return values[id(owner), name]
+    return accessor(owner, name, MISSING)
+
+
+def read(accessor: Accessor, owner: object, name: Hashable) -> Any:
+    reads = _recording.get()
+    return _fetch(accessor, owner, name) if reads is None else reads.read(accessor, owner, name)
+
+
+def attribute(owner: object, name: str) -> Any:
+    return read(getattr, owner, name)
+
+
+def item(owner: dict[str, Any], name: str) -> Any:
+    return read(dict.get, owner, name)
+
+
+def cell_contents(cell: CellType, name: str, default: object) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return default
+
+
+def truth(owner: object, name: str, default: object) -> object:
+    try:
+        return bool(owner)
+    except Exception:  # a task that tests it fails to compile
+        return default
+
+
+def variable(function: FunctionType, name: str) -> Any:
+    """The function's closure value, global or built-in of that name, or MISSING."""
+    free, is_fixed = function.__code__.co_freevars, is_own_function(function)
+    if name in free:
+        cell = (function.__closure__ or ())[free.index(name)]
+        return cell_contents(cell, name, MISSING) if is_fixed else read(cell_contents, cell, "cell_contents")
+    if is_fixed:
+        found = function.__globals__.get(name, MISSING)
+        return getattr(builtins, name, MISSING) if found is MISSING else found
+    found = item(function.__globals__, name)
+    return attribute(builtins, name) if found is MISSING else found
+
+
+def note_function(function: FunctionType) -> None:
+    """Reads the parts of a function that can be replaced in place, as IPython's %autoreload does."""
+    if is_own_function(function):
+        return
+    code = attribute(function, "__code__")
+    attribute(function, "__defaults__")
+    for table in ("__annotations__", "__kwdefaults__") if code.co_kwonlyargcount else ("__annotations__",):
+        for name in (values := attribute(function, table)) or ():
+            item(values, name)
+
+
+def equivalent(a: object, b: object) -> bool:
+    """Stricter than `==`, for which 1 is 1.0 and 0.0 is -0.0."""
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(equivalent, a, b))
+    if isinstance(a, float | np.floating):
+        return repr(a) == repr(b)
+    return (isinstance(a, int | np.integer | str | range) or callable(a)) and a == b
