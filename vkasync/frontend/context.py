@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NoReturn, TypeVar
 
+from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
 from vkasync.frontend.scope import Flow, Inference, Scope
 from vkasync.frontend.types import Static
@@ -19,7 +20,7 @@ from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
 from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
-from vkasync.ir.tasks import Storage, TaskCode, WaitSite
+from vkasync.ir.tasks import Fault, Storage, TaskCode, WaitSite
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
@@ -59,6 +60,7 @@ STATEMENTS = Table()  # by node class: (cx, node) -> None
 FUNCTIONS = Table()  # by the function called: (cx, *values) -> Value
 SYNTAX = Table()  # the same, for functions that take their arguments unevaluated: (cx, *nodes) -> Value
 CALLABLES = Table()  # by the class of the object called: (cx, object, values, keywords) -> Value
+ATTRIBUTES = Table()  # by the class of a `Static`'s object: (cx, object, name) -> Value
 
 
 class Unreachable(Exception):
@@ -117,6 +119,11 @@ class Unit:
     port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`
     huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
     cancels: bool = False  # spawned tasks have cancel scopes
+    exceptions: ExceptionFacts = field(default_factory=ExceptionFacts)
+    faults: list[Fault] = field(default_factory=list)  # those whose numbers travel in variables
+    storing_task: TaskCode | None = None  # see `exception_records`
+    stored_words: int = -1  # the most that an exception in memory has; -1 if none ever is
+    cancels_on_failure: bool = False  # some task cancels its scope when it fails
     zero_references: bool = False
     widths: Widths = field(default_factory=Widths)
     sleeps: bool = False

@@ -10,8 +10,9 @@ from __future__ import annotations
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
-from vkasync.ir.nodes import FALSE, Buffer, Instr, Loop, Operand, Span, Stmt, Type, Var, copy, walk
+from vkasync.ir.nodes import FALSE, Block, Buffer, Instr, Loop, Operand, Span, Stmt, Type, Var, copy, walk
 from vkasync.lang.types import SCALAR_TYPES
 
 
@@ -33,8 +34,11 @@ HEALTHY = Register("healthy", Type.BOOL)
 RESUMED = Register("resumed", Type.BOOL)  # set on coming back from a preemption, in tasks that read it
 LANE = Register("lane", Type.I32)  # `va.subgroup.lane`
 
-# The exceptions that tasks can catch, as statuses and as bits.
+# How a wait can end, other than well. CANCELLED is also the status of a task that its scope has cancelled.
 CLOSED, CANCELLED = 1, 2
+# The first word of a failure is its fault's number. If it unwinds, the count of its words and UNWINDS are above that.
+COUNT_SHIFT = 20
+UNWINDS = 1 << 31
 
 
 @dataclass(eq=False)
@@ -60,6 +64,8 @@ class TaskCode:
         False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`
     )
     lanes: int = 1  # that run it
+    stores_exceptions: bool = False  # it takes the place of any task whose `Fault` unwinds
+    faults: list[Fault] = field(default_factory=list)  # of the root: those that the front end has numbered
 
     @property
     def together(self) -> bool:
@@ -105,12 +111,23 @@ class Return(Stmt):
 
 @dataclass(frozen=True)
 class Fault:
-    """A place where a task can fail, and how the host makes the exception from the details' values."""
+    """A place where a task can fail, and how the host makes the exception from the details' values.
+
+    Without `make`, it passes on the stored exception that its first detail names.
+    """
 
     span: Span
     details: tuple[Type, ...]
-    make: Callable[[list[int | float]], BaseException]
-    is_overflow: bool = False  # see `overflow.is_overflow_check`
+    make: Callable[[list[Any]], BaseException] | None
+    statuses: tuple[int, ...] = ()  # the details that name stored exceptions, which `make` is given instead
+    # A caller can catch it. The details then start with the scope to cancel, or 0, and the exception's mask.
+    unwinds: bool = False
+    is_relayed: bool = False  # it stands for another fault, whose number comes before all other details
+
+
+@dataclass(eq=False, slots=True)
+class Throw(Block):
+    """Says which exception the `Exit` that follows takes to a handler in the same task."""
 
 
 @dataclass(eq=False, slots=True)
