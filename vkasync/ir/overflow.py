@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vkasync.ir.nodes import FALSE, If, Instr, Operand, Span, Stmt
-from vkasync.ir.tasks import Fail
+from vkasync.ir.tasks import Fail, Fault
 
 #: A place in the source, whichever call it was inlined through: its file, line and columns.
 Position = tuple[str, int, tuple[int, int]]
@@ -49,9 +49,12 @@ class Overflowed(Instr):
     result: Operand = FALSE
 
 
+class OverflowFault(Fault):
+    """That of a check which guards no access to memory, so that loads may pass it."""
+
+
 def is_overflow_check(statement: Stmt) -> bool:
-    """Such a check guards no access to memory, so loads may pass it."""
     match statement:
         case If(then=[*_, Fail(fault)], otherwise=[]):
-            return fault.is_overflow
+            return isinstance(fault, OverflowFault)
     return False
