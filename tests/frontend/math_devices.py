@@ -80,6 +80,7 @@ def run(call, profile="native", bits=64, **options):
     link, is_poorest = programs.link, profile in ("poorest", "uneven")
 
     def checked_link(task, constants, built):
+        built = replace(built, traits=replace(built.traits, target=None))  # so that the program keeps its IR
         if profile != "native":
             fused = frozenset() if is_poorest else built.traits.fused_fma
             built = replace(built, traits=replace(built.traits, fused_fma=fused, exact_division=frozenset()))

@@ -7,14 +7,16 @@ import subprocess
 import sys
 from collections import OrderedDict
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import vkasync as va
 from vkasync.executor import programs
 from vkasync.executor.compile import link_for, portable_options
-from vkasync.ir import nodes as ir
-from vkasync.link.cache import fingerprint, kernels, store
+from vkasync.link import program
+from vkasync.link.cache import store
 from vkasync.spirv_gen import Target
 
 
@@ -33,54 +35,169 @@ def scaling(factor, adjust=lambda x: x):
     return scale(0, 0)
 
 
-def key_of(call, width=32, checks=True, target=Target()):  # noqa: B008
-    return link_for(call, portable_options(width, checks)).kernel.key(target)
+@pytest.fixture
+def builds(monkeypatch):
+    """The programs that were not found. Their scheduler is left out, since it is most of the time."""
+    made, build = [], program._build
+    monkeypatch.setattr(program, "_scheduler", lambda *args: [])
+    monkeypatch.setattr(program, "_build", lambda *args: made.append(build(*args)) or made[-1])
+    return made
 
 
-def test_keys_follow_everything_that_changes_the_code():
+def linked(call, width=32, checks=True, target=Target()):  # noqa: B008
+    return link_for(call, portable_options(width, checks, target))
+
+
+def test_keys_follow_everything_that_changes_the_code(builds):
     @va.task
     async def swapped(x: float, y: float) -> float:
         return y * 2.0 - x
 
     @va.task
-    async def waiting(x: float, y: float) -> float:
-        channel = va.Channel[float](1)
-        await channel.send(x)
-        return await channel.recv()
+    async def sized(n: va.Const[int]) -> int:
+        return n
 
-    keys = [
-        *(key_of(scaling(factor)) for factor in (2.0, 3.0, 0.0, -0.0, math.inf, math.nan)),
-        key_of(scaling(2.0, lambda x: -x)),
-        key_of(scaling(2.0), width=16),
-        key_of(scaling(2.0), checks=False),
-        key_of(scaling(2.0), target=Target(preserves_denormals=frozenset({32}))),
-        key_of(swapped(0, 0)),
-        key_of(waiting(0, 0)),
-    ]
-    assert None not in keys
-    assert len(set(keys)) == len(keys)
-    assert key_of(scaling(2.0)) == keys[0]
-
-
-def test_a_fingerprint_tells_variables_of_one_name_apart():
-    def twice(is_same):
-        x, other = ir.Var("x", ir.Type.I32), ir.Var("x", ir.Type.I32)
-        return fingerprint.fingerprint([other, ir.Instr(ir.Op.ADD, x, (x, x if is_same else other))])
-
-    assert twice(True) == twice(True) != twice(False)
+    for _ in range(2):
+        for factor in (2, 3, 2.0, True, va.f32(2), np.float32(2)):
+            linked(scaling(factor))
+        linked(scaling(2, lambda x: -x))
+        linked(scaling(2, lambda x: +x))
+        linked(scaling(2, math.sin))
+        linked(scaling(2, math.cos))
+        linked(scaling(2), width=16)
+        linked(scaling(2), checks=False)
+        linked(scaling(2), target=Target(preserves_denormals=frozenset({32})))
+        linked(swapped(0, 0))
+        linked(sized(1))
+        linked(sized(2))
+        assert len(builds) == 16
 
 
-def test_what_cannot_be_described_has_no_fingerprint():
-    assert fingerprint.fingerprint({"link": object()}) is None
-    assert fingerprint.fingerprint({"link": scaling}) is None
+MODULE = """
+import enum, types
+from typing import NamedTuple
+import vkasync as va
+
+LIMIT, TABLE, Real = 10, (1, (2, 0.0)), va.f32
+settings = types.SimpleNamespace(inner=types.SimpleNamespace(depth=3))
+
+class Flag:
+    def __bool__(self):
+        return True
+
+class Mode(enum.Enum):
+    A = 1
+    B = 2
+
+class Point(NamedTuple):
+    x: "Real"
+    y: int = 7
+    SCALE = 2
+
+    def doubled(self):
+        return self.y * self.SCALE
+
+class Trouble(Exception):
+    pass
+
+def first(x, k=4, *, j=5):
+    kept: va.i32 = x
+    return kept + k + j
+
+def make(offset):
+    return lambda x: x + offset
+
+flag, shifted, chosen, other = Flag(), make(6), first, first
+
+@va.host
+def ask(x: int, extra: int = 8) -> int:
+    return x + extra
+
+@va.task
+async def child(n: int) -> "Real":
+    return n // LIMIT
+
+@va.task
+async def root(point: Point, mode: Mode) -> Point:
+    total = TABLE[1][0] + settings.inner.depth + shifted(1) + chosen(2) + mode.value + abs(point.doubled())
+    if flag and chosen is other:
+        total += await ask(total)
+    print(mode, point)
+    return Point(await child(total) + TABLE[1][1])
+"""
+EDITS = [
+    ("= 10,", "= 11,"),
+    ("(2, 0.0)", "(2, -0.0)"),
+    ("0.0)), va.f32", "0.0)), va.f64"),
+    ("depth=3", "depth=4"),
+    ("return True", "return False"),
+    ("B = 2", "B = 3"),
+    ("B = 2", "B = 2; C = 3"),
+    ("y: int = 7", "y: int = 8"),
+    ("SCALE = 2", "SCALE = 3"),
+    ("self.y *", "self.y +"),
+    ("k=4", "k=K"),
+    ("j=5", "j=K"),
+    ("kept: va.i32", "kept: int   "),
+    ("make(6)", "make(7)"),
+    ("first, first", "first, make"),
+    ("extra: int = 8", "extra: int = 9"),
+    ("import enum, types", "import enum, types; abs = lambda x: x"),
+    ("@va.task\nasync def child", "@va.task(scope='subgroup')\nasync def child"),
+]
+
+
+def load(tmp_path, text, **names):
+    """As another process would import it."""
+    (file := tmp_path / f"module{len(list(tmp_path.iterdir()))}.py").write_text(text)
+    names["__name__"] = "loaded"
+    exec(compile(text, str(file), "exec"), names)
+    return SimpleNamespace(**names, file=str(file))
+
+
+def test_no_change_to_what_was_read_is_missed(builds, tmp_path):
+    linked(load(tmp_path, MODULE).root(None, None))
+    for count, (old, new) in enumerate(EDITS, 2):
+        assert old in MODULE
+        for _ in range(2):
+            linked(load(tmp_path, MODULE.replace(old, new), K=0).root(None, None))
+            assert len(builds) == count, new
+    for old in ("k=4", "j=5"):  # the same text, with another default
+        linked(load(tmp_path, MODULE.replace(old, f"{old[0]}=K"), K=1).root(None, None))
+    assert len(builds) == len(EDITS) + 3
+
+
+def test_a_hit_refers_to_this_process_and_to_the_present_lines(builds, tmp_path):
+    first = linked(load(tmp_path, MODULE).root(None, None))
+    module = load(tmp_path, "UNUSED = 1\n\n" + MODULE)
+    later = linked(module.root(None, None))
+    assert builds == [first]
+    assert later.signature.result.cls is module.Point
+    assert later.host_sites[0].function is module.ask
+    places = [[(each.span.file, each.span.line) for each in found.states] for found in (first, later)]
+    own = [(old, new) for old, new in zip(*places, strict=True) if old[0].startswith(str(tmp_path))]
+    assert own and all(new == (module.file, old[1] + 2) for old, new in own)
+    assert later.is_current()
+    module.settings.inner.depth = 0
+    assert not later.is_current()
+
+
+def test_what_cannot_be_checked_is_a_miss(builds):
+    @va.task
+    async def computed(x: "[float, int][0]") -> float:
+        return x
+
+    for count in (1, 2):
+        linked(computed(0))
+        assert len(builds) == count
 
 
 def test_a_hit_is_the_same_module_and_damage_is_rebuilt(folder, monkeypatch):
-    built, generate = [], kernels.generate
-    monkeypatch.setattr(kernels, "generate", lambda *args: built.append(args) or generate(*args))
+    built, generate = [], program.generate
+    monkeypatch.setattr(program, "generate", lambda *args: built.append(args) or generate(*args))
     first = va.compile(scaling(2.0))
     assert (va.compile(scaling(2.0)), len(built)) == (first, 1)
-    (entry,) = folder.iterdir()
+    entry = max(folder.iterdir(), key=lambda each: each.stat().st_size)
     whole = entry.read_bytes()
     entry.write_bytes(whole[:-8] + bytes(8))
     assert (va.compile(scaling(2.0)), len(built)) == (first, 2)
@@ -98,7 +215,7 @@ def test_a_device_runs_what_was_cached(needs_vulkan, monkeypatch):
             return executor.run(ratio(n))
 
     assert run(2) == 42
-    monkeypatch.setattr(kernels.DeferredKernel, "body", None)
+    monkeypatch.setattr(program, "_build", None)
     assert run(4) == 21
     with pytest.raises(ZeroDivisionError):
         run(0)
@@ -145,7 +262,7 @@ def test_an_unusable_folder_or_none_is_no_error(folder, monkeypatch):
 
 SCRIPT = """
 import os, pathlib, vkasync as va
-from vkasync.link.cache import kernels
+from vkasync.link import program
 
 @va.task
 async def ratio(n: int) -> int:
@@ -154,8 +271,8 @@ async def ratio(n: int) -> int:
 if "EDIT" in os.environ:
     with open(pathlib.Path(va.__file__).with_name("shaders") / "worker.py", "a") as file:
         file.write("# edited")
-generate = kernels.generate
-kernels.generate = lambda *args: print("built", end=" ") or generate(*args)
+generate = program.generate
+program.generate = lambda *args: print("built", end=" ") or generate(*args)
 print("line", va.compile(ratio).states[0].lineno)
 """
 

@@ -13,7 +13,7 @@ import pytest
 import vkasync as va
 from vkasync.ir import nodes as ir
 from vkasync.ir.tasks import Fail, WrapIndex
-from vkasync.link import program
+from vkasync.link import pipeline
 
 LOOPS, RUNS, CELLS = 8, 25, 256
 HEADS = [
@@ -118,9 +118,10 @@ def test_random_loops(seed, tmp_path):
 
 
 def compiled_body(task, monkeypatch):
-    bodies, split = [], program.StateMachines
+    bodies, split = [], pipeline.StateMachines
+    monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
     monkeypatch.setattr(
-        program,
+        pipeline,
         "StateMachines",
         lambda tasks, *rest: (bodies.extend(ir.walk(tasks[0].body)), split(tasks, *rest))[1],
     )

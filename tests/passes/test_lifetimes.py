@@ -5,7 +5,7 @@ import pytest
 import vkasync as va
 from tests.random_programs.comparison import load
 from vkasync.conformance import catalogue
-from vkasync.link import program
+from vkasync.link import pipeline
 from vkasync.passes.lifetimes import keep_escaping_storage
 
 PRELUDE = """\
@@ -72,7 +72,8 @@ def keeps_storage(monkeypatch):
             va.compile(task)
         return decided.value.args[0]
 
-    monkeypatch.setattr(program, "keep_escaping_storage", decide)
+    monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
+    monkeypatch.setattr(pipeline, "keep_escaping_storage", decide)
     return build
 
 

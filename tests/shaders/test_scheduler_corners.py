@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
-from vkasync.shaders import tuning
+from vkasync.device import tuning
 
 
 @va.task
@@ -131,7 +131,7 @@ async def unequal_pairs(delay: int) -> int:
 
 def test_a_directly_parked_receiver_whose_caller_has_left_the_stack(monkeypatch):
     monkeypatch.setattr(
-        tuning, "_SIMULATOR", replace(tuning._SIMULATOR, least_fuel=1, quantum=4, stack_words=16)
+        tuning, "SIMULATOR", replace(tuning.SIMULATOR, least_fuel=1, quantum=4, stack_words=16)
     )
     for seed in range(13):
         with va.Executor("simulator", 4, 1 + seed % 3, seed=seed) as executor:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +21,7 @@ from vkasync.conformance.compiling import Compiler
 from vkasync.device.selection import choose_device, list_devices, offered_width, resolve_width
 from vkasync.executor.compile import Compiled, compiled_from, link_for, portable_options, require_width
 from vkasync.executor.programs import signature
+from vkasync.ir.nodes import Kernel
 from vkasync.ir.printer import format_body
 from vkasync.lang.errors import CompileError
 from vkasync.lang.task import Call, Task
@@ -64,8 +66,9 @@ def _run(options: argparse.Namespace) -> int:
         )
     call = _with_constants(_find_task(options.task), dict(options.const))
     compiler, width = _compiler(options.device, resolve_width(options.subgroup_size))
+    build = compiler.options if compiler else portable_options(width)
     try:
-        program = link_for(call, compiler.options if compiler else portable_options(width))
+        program = link_for(call, replace(build, traits=replace(build.traits, target=None)))  # to keep the IR
     except (CompileError, TypeError, OverflowError) as error:
         print("".join(traceback.format_exception_only(error)), end="", file=sys.stderr)
         return 1
@@ -78,7 +81,7 @@ def _run(options: argparse.Namespace) -> int:
     print(f"\nLargest frame: {compiled.frame_bytes:,} bytes")
     print(f"SPIR-V: {len(compiled.spirv):,} bytes, with the scheduler", flush=True)
     print(*_statistics(compiler, program), sep="\n")
-    if options.ir:
+    if options.ir and isinstance(program.kernel, Kernel):
         print(f"\n{format_body(program.kernel.body)}")
     if options.spirv:
         print(f"\n{_disassembly(compiled.spirv)}", end="")

@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
-from vkasync.ir.nodes import Kernel
 from vkasync.lang.errors import DeviceError
+from vkasync.link.kernels import AnyKernel
 from vkasync.link.traits import Traits
 
 
@@ -93,7 +93,7 @@ class Device(Protocol):
     def clear(self, memory: Memory) -> None:
         """Zeroes all of it."""
 
-    def build(self, kernel: Kernel) -> Pipeline:
+    def build(self, kernel: AnyKernel) -> Pipeline:
         """Raises `MissingFeature` if the kernel needs one that the device lacks."""
 
     def dispatch(

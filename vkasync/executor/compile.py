@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vkasync.executor.programs import constants_of, require_call, require_flag, signature
 from vkasync.lang.task import Call, Task
-from vkasync.link.cache.kernels import module_for
+from vkasync.link.kernels import module_for
 from vkasync.link.program import BuildOptions, Program, link
 from vkasync.link.traits import Traits
 from vkasync.shaders.tuning import GPU
@@ -46,7 +46,7 @@ class Compiled:
 
 def compile(task: Task[..., Any] | Call[Any], subgroup_size: int = 32, *, checks: bool = True) -> Compiled:
     """Compiles a task and all that it calls. For one with `va.Const` parameters, give a call of it."""
-    options = portable_options(require_width(subgroup_size), require_flag("checks", checks))
+    options = portable_options(require_width(subgroup_size), require_flag("checks", checks), Target())
     call = Call(task, _default_constants(task)) if isinstance(task, Task) else require_call(task)
     return compiled_from(link_for(call, options), Target())
 
@@ -59,8 +59,8 @@ def require_width(size: int) -> int:
     return int(size)
 
 
-def portable_options(width: int, checks: bool = True) -> BuildOptions:
-    return BuildOptions(width, _PORTABLE, GPU, checks)
+def portable_options(width: int, checks: bool = True, target: Target | None = None) -> BuildOptions:
+    return BuildOptions(width, replace(_PORTABLE, target=target), GPU, checks)
 
 
 def link_for(call: Call[Any], options: BuildOptions) -> Program:

@@ -49,6 +49,10 @@ def evaluate_text(text: str, function: FunctionType | None, namespace: Namespace
                 return getattr(owner, node.attr) if found is MISSING else found
             case ast.Tuple() if not any(isinstance(each, ast.Starred) for each in node.elts):
                 return tuple(map(value_of, node.elts))
+            case ast.List():
+                return list(map(value_of, node.elts))
+            case ast.BinOp(op=ast.BitOr()):
+                return value_of(node.left) | value_of(node.right)
             case ast.Subscript() if _is_generic(generic := value_of(node.value)):
                 return generic[value_of(node.slice)]
         # This can run any code, so the whole of it is evaluated again to see whether it has changed.

@@ -39,9 +39,6 @@ class Reads:
     def __init__(self) -> None:
         self.log: dict[tuple[int, Hashable], Read] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self.log)
-
     def read(self, accessor: Accessor, owner: object, name: Hashable) -> Any:
         """A second read gives the first value, so a translation sees one state whatever other threads do."""
         if (known := self.log.get(key := (id(owner), name))) is None:

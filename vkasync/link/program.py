@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from types import FunctionType
 from typing import Any, cast
 
 from vkasync import frontend
 from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
+from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
 from vkasync.frontend.reads import Reads, recording
 from vkasync.frontend.types import parts_of
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Buffer, Kernel, Type
+from vkasync.ir.nodes import Buffer, Stmt, Type
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.task import Task
-from vkasync.link.cache.kernels import DeferredKernel
+from vkasync.link.cache.programs import cached
 from vkasync.link.instrument import instrument
-from vkasync.link.pipeline import lower_tasks
+from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
+from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.traits import Traits
@@ -30,6 +33,7 @@ from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tenancy import calls
 from vkasync.shaders.tenancy import layout as host_layout
 from vkasync.shaders.tuning import Tuning
+from vkasync.spirv_gen import generate
 
 _MOST_FRAME_WORDS = 4096
 _LEAST_STACK_LIMIT = 16
@@ -61,7 +65,9 @@ class BuildOptions:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    kernel: Kernel
+    """All that an executor needs to run a task. The cache pickles it, so every field must be plain data."""
+
+    kernel: AnyKernel  # SPIR-V if the traits name a target
     signature: frontend.Signature
     states: list[State]  # the first is where the root task starts
     faults: list[Fault]
@@ -73,6 +79,7 @@ class Program:
     forks: bool  # if not, one lane runs it all
     keeps_storage: bool  # some blocks are freed only by the end of the run
     needs_host_time: bool
+    cleans_up: bool  # it has code that must run when it is cancelled
     wait_sites: list[WaitSite]
     written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
     reads: Reads
@@ -105,26 +112,53 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
 
 
 def _compile(
-    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, **needs: Any
+    root: Task[..., Any], constants: dict[str, object], options: BuildOptions
 ) -> tuple[frontend.Unit, list[TaskCode], frontend.Signature]:
-    scheduler = _scheduler_options(options)
-    unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **needs)
-    unit.huge_arrays = options.huge_arrays
-    try:
-        tasks, signature = frontend.compile_tasks(unit, root, constants), frontend.signature_of(unit, root)
-        if options.host_channels:
-            tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
-    except frontend.NeedsCancellation:
-        return _compile(root, constants, options, **needs, cancels=True)
-    except frontend.NeedsZeroChecks:
-        return _compile(root, constants, options, **needs, zero_references=True)
-    return unit, tasks, signature
+    """Translates the tasks, again whenever a fact about the whole program turns out to be otherwise."""
+    known: dict[str, Any] = {"exceptions": ExceptionFacts(), "huge_arrays": options.huge_arrays}
+    while True:
+        scheduler = _scheduler_options(options)
+        unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **known)
+        try:
+            tasks, signature = (
+                frontend.compile_tasks(unit, root, constants),
+                frontend.signature_of(unit, root),
+            )
+            if options.host_channels:
+                tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
+            unit.exceptions.confirm()
+        except Relearn:
+            pass
+        except frontend.NeedsCancellation:
+            known["cancels"] = True
+        except frontend.NeedsZeroChecks:
+            known["zero_references"] = True
+        else:
+            return unit, tasks, signature
 
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
-    width, tuning = options.width, options.tuning
-    with recording() as reads:
-        unit, tasks, signature = _compile(root, constants, options)
+    if options.traits.target is None:  # the simulator needs the IR, which takes as long to load as to make
+        with recording() as reads:
+            return _build(root, constants, options, reads)
+    # These two can differ between processes, and a program only needs to know whether there is a clock.
+    traits = replace(options.traits, clock_rate=options.traits.clock_rate and 1.0, memory_bytes=0)
+    options = replace(options, traits=traits)
+    return cached(root, (options, *constants.items()), partial(_build, root, constants, options))
+
+
+def _scheduler(options: SchedulerOptions, huge_arrays: bool) -> list[Stmt]:
+    unit = frontend.Unit(RUNTIME, False, frozenset(), options, huge_arrays=huge_arrays)
+    body = lower_kernel(frontend.compile_procedure(unit, cast(FunctionType, worker.main)))
+    assert not unit.constants, "the scheduler cannot use tables of constants"
+    return body
+
+
+def _build(
+    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, reads: Reads
+) -> Program:
+    width, tuning, target = options.width, options.tuning, options.traits.target
+    unit, tasks, signature = _compile(root, constants, options)
     scheduler = cast(SchedulerOptions, unit.options)
     lowered = lower_tasks(tasks, width)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
@@ -151,8 +185,9 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     stepping_class = add_stepping(scheduler, machines)
     describe_states(scheduler, machines.states)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
+    kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
     return Program(
-        kernel=DeferredKernel(unit, worker.main, width),
+        kernel=kernel if target is None else CompiledKernel(width, generate(kernel, target)),
         signature=signature,
         states=machines.states,
         faults=machines.faults,
@@ -164,6 +199,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
+        cleans_up=Feature.CLEANS_UP in unit.exceptions.features,
         wait_sites=list(unit.wait_sites),
         written=tuple(parameter in lowered.written for parameter in tasks[0].parameters),
         reads=reads,

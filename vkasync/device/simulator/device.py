@@ -11,6 +11,7 @@ from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
 from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
 from vkasync.lang.errors import DeviceError
+from vkasync.link.kernels import AnyKernel
 from vkasync.link.traits import Traits
 
 INFO = DeviceInfo(
@@ -76,10 +77,11 @@ class Simulator:
     def clear(self, memory: Memory) -> None:
         self._own(memory).clear()
 
-    def build(self, kernel: Kernel) -> Pipeline:
+    def build(self, kernel: AnyKernel) -> Pipeline:
         self._check_usable()
         if kernel.width != self.width:
             raise DeviceError(f"the kernel is for width {kernel.width}, and the simulator has {self.width}")
+        assert isinstance(kernel, Kernel), "its traits name no target"
         program = cache.program_for(kernel, pause_anywhere=self._seed is not None)
         needed = sum(buffer.length * buffer.element.bits // 8 for buffer in program.shared_buffers)
         if needed > _TRAITS.shared_bytes:

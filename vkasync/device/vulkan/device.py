@@ -29,8 +29,9 @@ from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.device.vulkan.self_test import Findings, self_test
 from vkasync.device.vulkan.staging import FIRST_CHUNK_BYTES, Staging
-from vkasync.ir.nodes import MAX_PARAMETERS, Kernel, Type
+from vkasync.ir.nodes import MAX_PARAMETERS, Type
 from vkasync.lang.errors import DeviceError
+from vkasync.link.kernels import AnyKernel
 from vkasync.spirv_gen import Feature
 
 _MAX_INLINE_BYTES = 64 << 10
@@ -162,7 +163,7 @@ class VulkanDevice:
         self._queue.zero(buffer, start, memory.nbytes + -memory.nbytes % 4)  # places are whole words
         self._queue.run()
 
-    def build(self, kernel: Kernel) -> Pipeline:
+    def build(self, kernel: AnyKernel) -> Pipeline:
         if kernel.width != self.width:
             raise ValueError(f"the kernel has width {kernel.width}, and the device {self.width}")
         api.refuse_if_forked()

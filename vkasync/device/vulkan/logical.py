@@ -10,9 +10,9 @@ from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
 from vkasync.device.vulkan.pipeline_cache import pipeline_cache
-from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
+from vkasync.ir.nodes import MAX_PARAMETERS
 from vkasync.lang.errors import DeviceError
-from vkasync.link.cache.kernels import module_for
+from vkasync.link.kernels import AnyKernel, module_for
 from vkasync.spirv_gen import Module
 
 
@@ -29,7 +29,7 @@ class LogicalDevice:
             lib.vkCreatePipelineLayout, "VkPipelineLayout", "make a layout", self.handle, layout
         )
 
-    def create_pipeline(self, kernel: Kernel, flags: int = 0) -> CData:
+    def create_pipeline(self, kernel: AnyKernel, flags: int = 0) -> CData:
         module = module_for(kernel, self.physical.target)
         self._check_needs(module)
         code = ffi.from_buffer("uint32_t[]", module.spirv)

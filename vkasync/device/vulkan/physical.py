@@ -146,6 +146,7 @@ class PhysicalDevice:
         # Vulkan gives the shader clock no unit, but it is usually the clock of timestamps.
         stated = 1e9 / (self._timestamp_nanoseconds or 1)
         return Traits(
+            target=self.target,
             exact_clock_rate=stated if clock_rate and 0.6 * stated <= clock_rate <= stated else None,
             compute_units=self.compute_units,
             shared_bytes=self.shared_bytes,

@@ -8,7 +8,7 @@ from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.logical import LogicalDevice
 from vkasync.device.vulkan.physical import PhysicalDevice
-from vkasync.ir.nodes import Kernel
+from vkasync.link.kernels import AnyKernel
 
 _VALUE_FIELDS = ("b32", "i64", "u64", "f64")  # by VkPipelineExecutableStatisticFormatKHR
 
@@ -18,7 +18,7 @@ class ReportingDevice(LogicalDevice):
         super().__init__(physical)
         self._can_report = "pipelineExecutableInfo" in physical.feature_names
 
-    def measure(self, kernel: Kernel) -> dict[str, float]:
+    def measure(self, kernel: AnyKernel) -> dict[str, float]:
         """Builds the kernel. The answer is empty where the driver keeps no statistics."""
         flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if self._can_report else 0
         pipeline = self.create_pipeline(kernel, flags)

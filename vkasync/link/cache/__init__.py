@@ -1,5 +1,5 @@
-"""The disk cache of SPIR-V and of drivers' pipelines.
+"""The disk cache of programs and of drivers' pipelines.
 
-A stale hit would be a wrong answer, so no key is made from what a program's source is thought to depend on. The
-front end always runs, and the key is made from the code that it produced.
+A stale hit would be a wrong answer, so no key is made from what a program is thought to depend on. It is made from
+what its translation did read (`frontend.reads`), and whatever cannot be checked means a miss.
 """
