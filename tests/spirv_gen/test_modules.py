@@ -23,8 +23,8 @@ from vkasync.ir.nodes import (
     u32,
     zero,
 )
+from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import Feature, Target, generate
-from vkasync.spirv_gen.variables import stored_variables
 
 NUMBERS = [Type.I32, Type.U32, Type.I64, Type.U64, Type.F32, Type.F64]
 NOWHERE_IN_MEMORY = (u32(0), u32(0), u32(0))

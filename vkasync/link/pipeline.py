@@ -14,6 +14,7 @@ from vkasync.passes.lifetimes import keep_escaping_storage
 from vkasync.passes.machine import Stack
 from vkasync.passes.needless_checks import drop_needless_checks
 from vkasync.passes.range_joins import outline_range_joins
+from vkasync.passes.simplify import simplify
 from vkasync.passes.split import StateMachines
 from vkasync.passes.structure import structure
 from vkasync.passes.unrolling import unroll_short_loops
@@ -39,6 +40,7 @@ def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     program.tasks = flatten_ranges(program.tasks)
     batch_loops(program.tasks)
     unroll_short_loops(program.tasks)
+    program.tasks = simplify(program.tasks)
     program.machines = StateMachines(program.tasks, Stack())
     return program
 

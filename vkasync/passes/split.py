@@ -1,13 +1,12 @@
 """Splits tasks into the cases of a switch on the resume state (see `machine`).
 
 Each of a task's `pieces` is one case. A suspension inside a piece, preemption included, adds a label to it, which
-`reentry` lets resume there. A frame saves only what is live across its own suspension.
+`reentry` lets resume there. A frame saves what is live across its suspension, and little else; see `shared_frames`.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -25,7 +24,6 @@ from vkasync.passes.machine import (
     FAILED,
     FIRST_STATE,
     FUEL,
-    IDLE,
     STATE,
     TASKS,
     TOP,
@@ -35,7 +33,12 @@ from vkasync.passes.machine import (
 )
 from vkasync.passes.pieces import first_piece, is_range, is_tail
 from vkasync.passes.reentry import Entry, add_guards
+from vkasync.passes.shared_frames import FrameFamily, Suspension, frame_families
 from vkasync.passes.structure import falls_through, structure
+
+# A frame may save so many words that it does not need, in order to share code. Awaiting frames fill the stack,
+# whereas a lane has at most one preempted frame.
+_SPARE_WORDS_AT_AWAIT, _SPARE_WORDS_AT_PREEMPTION = 3, 12
 
 
 @dataclass(frozen=True)
@@ -79,10 +82,12 @@ def _words(operands: Sequence[Operand]) -> int:
 
 @dataclass(frozen=True)
 class _Landing:
-    """A way into a piece: `arrive` builds the code that takes up the frame and the registers."""
+    """A way into a piece. `arrive` builds the code that takes up the inputs, once the frame has been popped."""
 
     state: State
     arrive: Callable[[], None]
+    frame: Frame | None = None
+    family: FrameFamily | None = None  # that pops the frame, if this landing has no code of its own for that
 
 
 class _TaskSplitter(Builder):
@@ -109,7 +114,8 @@ class _TaskSplitter(Builder):
         """Adds the case for one piece, and queues those that follow it."""
         self.end, self.landings = Block(), [first]
         self.fault_words: list[Var] = []
-        self.shared_pushes = self._shared_pushes()
+        self.families = frame_families(self._suspensions(statements))
+        self.shared = {each: (frame, family) for family in self.families for each, frame in family.members()}
         self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
         cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
         is_costly = self.task.counted and fuel.is_costly(statements)
@@ -122,12 +128,11 @@ class _TaskSplitter(Builder):
         self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
         self.assign(HEALTHY, ir.TRUE)
         top, caller = self.snapshot(TOP), self.snapshot(CALLER)
-        for state in self.shared_pushes.values():
-            self.assign(state, ir.u32(IDLE))
+        for family in self.families:
+            self.assign(family.pending, ir.u32(0))
         self.add(self.end)
-        for frame, state in self.shared_pushes.items():
-            with self.when(self.op(Op.NE, state, IDLE)):
-                frame.push(self, self.stack, state)
+        for family in self.families:
+            family.push(self, self.stack)
         if self.fault_words:
             with self.when(self.op(Op.NOT, HEALTHY)):
                 self.assign(TOP, top)
@@ -143,25 +148,50 @@ class _TaskSplitter(Builder):
             Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)
         )
 
-    def _shared_pushes(self) -> dict[Frame, Var]:
-        """Where branches end in calls that save the same, their lanes push together. Gives each frame's state."""
-        frames = Counter(
-            self._frame(self.live.across[each]) for each in self.sequels if len(each.children) == 1
-        )
-        return {frame: Var("resumes", Type.U32) for frame, count in frames.items() if count > 1}
+    def _suspensions(self, statements: list[Stmt]) -> list[Suspension]:
+        """Those that may share code. A join's frame has slots, and a tail call has no frame."""
+        found = []
+        for body in ir.bodies_in(statements):
+            for index, each in enumerate(body):
+                if isinstance(each, Await) and len(each.children) <= 1 and not is_tail(body, index):
+                    # Another case pops the frame of a sequel, so it has little to gain from spare words.
+                    spare = 0 if each in self.sequels else _SPARE_WORDS_AT_AWAIT
+                    found.append(Suspension(each, self._frame(self.live.across[each]).saved, spare))
+                elif isinstance(each, Loop) and fuel.is_preemptible(each):
+                    live = self._frame(self.live.at_head[each]).saved
+                    found.append(Suspension(each, live, _SPARE_WORDS_AT_PREEMPTION))
+        return found
 
     def _arrive(self) -> None:
         if len(self.landings) == 1:
-            self.landings[0].arrive()
+            self._land(self.landings[0])
             return
+        for family in self.families:
+            size: Operand = ir.u32(0)
+            for landing in self.landings:
+                if landing.family is family:
+                    is_here = self.op(Op.EQ, STATE, landing.state.number)
+                    size = self.select(is_here, ir.u32(landing.state.frame), size)
+            family.pop(self, self.stack, size)
         resume = Var("resume", Type.U32)
         add_guards(self.end.body, resume)
         switch = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
         self.add(switch)
         for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):
             with self.into(body):
-                landing.arrive()
+                self._land(landing)
                 self.assign(resume, ir.u32(number))
+
+    def _land(self, landing: _Landing) -> None:
+        if landing.frame and landing.family not in self.families:
+            landing.frame.pop(self, self.stack)
+        landing.arrive()
+
+    def _push(self, frame: Frame, family: FrameFamily | None, state: State) -> None:
+        if family:
+            family.ask_for_push(self, frame, state.number)
+        else:
+            frame.push(self, self.stack, ir.u32(state.number))
 
     def _lower(self, body: list[Stmt]) -> None:
         for index, statement in enumerate(body):
@@ -232,7 +262,7 @@ class _TaskSplitter(Builder):
         children = statement.children
         pairs = list(itertools.pairwise(children))
         slots = [max(_words(earlier.results), _words(later.arguments)) for earlier, later in pairs]
-        frame = self._frame(self.live.across[statement], slots)
+        frame, family = self.shared.get(statement) or (self._frame(self.live.across[statement], slots), None)
         results = [child.results for child in children] or [()]
         states = [self._resume_state(statement.span, frame, each) for each in results]
         for index, (earlier, later) in enumerate(pairs):
@@ -240,22 +270,18 @@ class _TaskSplitter(Builder):
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
             state.traced = statement.traced and not is_range(statement)
-        if frame in self.shared_pushes:
-            self.assign(self.shared_pushes[frame], ir.u32(states[0].number))
-        else:
-            frame.push(self, self.stack, ir.u32(states[0].number))
+        self._push(frame, family, states[0])
         if children:
             self._call(children[0])
         else:
             self._go_to(YIELDING, ())
 
         def arrive() -> None:
-            frame.pop(self, self.stack)
             for index, variables in enumerate(results[:-1]):
                 receive(self, variables, self.stack.read(self, frame.slot(index), _words(variables)))
             receive(self, results[-1], self._registers(results[-1]))
 
-        return _Landing(states[-1], arrive)
+        return _Landing(states[-1], arrive, frame, family)
 
     def _next_in_join(self, state: State, following: State, slot: int, earlier: Child, later: Child) -> None:
         """Adds the case that swaps one child's result for the next one's arguments."""
@@ -272,20 +298,19 @@ class _TaskSplitter(Builder):
         )
 
     def _preemptible(self, loop: Loop) -> None:
-        frame, cost = self._frame(self.live.at_head[loop]), fuel.cost(loop.body)
-        state = self._resume_state(loop.span, frame)
+        frame, family = self.shared.get(loop) or (self._frame(self.live.at_head[loop]), None)
+        state, cost = self._resume_state(loop.span, frame), fuel.cost(loop.body)
 
         def arrive() -> None:
-            frame.pop(self, self.stack)
             if RESUMED in self.order:
                 self.assign(RESUMED, ir.TRUE)
 
-        self._enter_here(_Landing(state, arrive))
+        self._enter_here(_Landing(state, arrive, frame, family))
         self._lower_in_place(loop.body)
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
             with self.when(self.op(Op.LE, FUEL, 0)):
-                frame.push(self, self.stack, ir.u32(state.number))
+                self._push(frame, family, state)
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))
         self.add(loop)

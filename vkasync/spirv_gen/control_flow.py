@@ -8,13 +8,13 @@ Invariants:
 from __future__ import annotations
 
 from vkasync.ir.nodes import ATOMICS, Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var, walk
+from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import disguise, spec
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.invocation import Invocation
 from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Module, Target
-from vkasync.spirv_gen.variables import stored_variables
 
 _DO_NOT_UNROLL = 2
 _NO_HINTS = 0

@@ -1,4 +1,4 @@
-"""Decides which variables need storage. The rest become SSA ids."""
+"""Tells variables that need storage from temporaries, which are assigned once before all their uses."""
 
 from __future__ import annotations
 
