@@ -181,6 +181,10 @@ class Op(Enum):
     LANE = auto()
     WORKGROUP = auto()
     PARAMETER = auto()  # (constant index): a word of the dispatch's parameters
+    # (handle, constant index): the words of an address in segmented memory. The parameters from that index on hold
+    # the addresses of four segments. Above `SEGMENT_SHIFT` a handle picks one; below, it counts 32 bytes at a time.
+    SEGMENT_LOW = auto()
+    SEGMENT_HIGH = auto()
     CLOCK = auto()  # the low word of a device-wide clock with an unknown, steady rate
 
 
@@ -193,6 +197,7 @@ RELEASING = frozenset({Op.ATOMIC_ADD_RELEASE, Op.ATOMIC_CAS_RELEASE})
 #: Operations that matter even when nobody reads their target.
 EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES}
 MAX_PARAMETERS = 32
+SEGMENT_SHIFT = 27
 
 
 class Stmt:

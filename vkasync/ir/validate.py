@@ -84,6 +84,7 @@ _SIGNATURES: dict[Op, tuple[str, Collection[Type]]] = {
         ([Op.LANE_MIN, Op.LANE_MAX], "T>T", (Type.I32, Type.U32)),
         ([Op.LANE, Op.WORKGROUP, Op.CLOCK], ">u", ()),
         ([Op.PARAMETER], "u>u", ()),
+        ([Op.SEGMENT_LOW, Op.SEGMENT_HIGH], "uu>u", ()),
     ]
     for op in ops
 }
@@ -181,10 +182,10 @@ def _check_computation(instr: Instr) -> None:
             choices = (value.type,)
     if instr.op is Op.BITCAST:
         _require(values[0].type.bits == values[1].type.bits, "a bitcast keeps the width")
-    if instr.op is Op.PARAMETER:
-        index = instr.args[0]
-        in_range = isinstance(index, Const) and index.value < MAX_PARAMETERS
-        _require(in_range, f"the index must be a constant below {MAX_PARAMETERS}")
+    if instr.op in (Op.PARAMETER, Op.SEGMENT_LOW, Op.SEGMENT_HIGH):
+        index, limit = instr.args[-1], MAX_PARAMETERS - (0 if instr.op is Op.PARAMETER else 7)
+        in_range = isinstance(index, Const) and index.value < limit
+        _require(in_range, f"the index must be a constant below {limit}")
 
 
 def _check_access(instr: Instr) -> None:

@@ -13,7 +13,15 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import acquire, multiply_high, parameter, release, select, words_at
+from vkasync.frontend.intrinsics import (
+    acquire,
+    multiply_high,
+    parameter,
+    release,
+    segment_high,
+    segment_low,
+    words_at,
+)
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
@@ -35,6 +43,7 @@ from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, te
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
+_SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
 _LARGEST_BY_ADD = 4096
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
@@ -83,23 +92,11 @@ def _set(size_class: u32, field: u32, value: u32) -> None:
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
-    """This is inlined hundreds of times, so it is written to compile quickly."""
-    odd, upper = handle & 1 << SEGMENT_SHIFT != 0, handle >= 2 << SEGMENT_SHIFT
-    offset = handle * (4 * GRANULE)  # the segment's number overflows
-    low = _of_four_segments(2 * Area.SEGMENTS, odd, upper) + offset
-    return low, _of_four_segments(2 * Area.SEGMENTS + 1, odd, upper) + u32(low < offset)
-
-
-def _of_four_segments(word: u32, odd: bool, upper: bool) -> u32:
-    return select(
-        upper,
-        select(odd, parameter(word + 6), parameter(word + 4)),
-        select(odd, parameter(word + 2), parameter(word)),
-    )
+    return segment_low(handle, _SEGMENTS), segment_high(handle, _SEGMENTS)
 
 
 def words_of(handle: u32) -> Any:
-    return words_at(*address_of(handle))
+    return words_at(segment_low(handle, _SEGMENTS), segment_high(handle, _SEGMENTS))
 
 
 def _random_cell(size_class: u32) -> u32:

@@ -70,7 +70,9 @@ class Builder:
         self._decorations: list[int] = []
         self._declarations: list[int] = []
         self._locals: list[int] = []
+        self._prologue: list[int] = []
         self._code: list[int] = []
+        self._in_block: dict[tuple[int, ...], int] = {}
         self._interface: list[int] = []
         self._declared: dict[tuple[int, ...], int] = {}
         self._scalars: dict[Type, int] = {}
@@ -91,6 +93,23 @@ class Builder:
         result = self._last_id = self._last_id + 1
         self._code += (len(operands) + 3 << 16 | opcode, result_type, result, *operands)
         return result
+
+    def reuse(self, *instruction: int) -> int:
+        """As `compute`, but gives the result of the same instruction if the block has one already."""
+        result = self._in_block.get(instruction)
+        if result is None:
+            result = self._in_block[instruction] = self.compute(*instruction)
+        return result
+
+    def compute_at_entry(self, opcode: int, result_type: int, *operands: int) -> int:
+        """As `compute`, at the start of the function, so that every block can use the result."""
+        result = self.new_id()
+        self._prologue += _encode(opcode, result_type, result, *operands)
+        return result
+
+    def start_block(self, label: int) -> None:
+        self.emit(spec.OpLabel, label)
+        self._in_block.clear()
 
     def glsl(self, function: int, result_type: int, *operands: int) -> int:
         return self.compute(spec.OpExtInst, result_type, self._glsl, function, *operands)
@@ -163,8 +182,8 @@ class Builder:
     def join_words(self, result_type: int, low: int, high: int, *, is_pointer: bool = False) -> int:
         """A 64-bit number, or a pointer to device memory, from its halves."""
         if not self.target.avoids_packing:
-            pair = self.compute(spec.OpCompositeConstruct, self.words(2), low, high)
-            return self.compute(spec.OpBitcast, result_type, pair)
+            pair = self.reuse(spec.OpCompositeConstruct, self.words(2), low, high)
+            return self.reuse(spec.OpBitcast, result_type, pair)
         u64 = self.scalar(Type.U64)
         upper = self.compute(
             spec.OpShiftLeftLogical, u64, self.compute(spec.OpUConvert, u64, high), self.word(32)
@@ -216,6 +235,7 @@ class Builder:
             _encode(spec.OpFunction, void, main, 0, signature),
             _encode(spec.OpLabel, entry),
             self._locals,
+            self._prologue,
             self._code,
             _encode(spec.OpFunctionEnd),
         ):

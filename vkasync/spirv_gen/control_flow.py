@@ -116,7 +116,7 @@ class KernelWriter:
         return reached
 
     def _label(self, label: int) -> None:
-        self._out.emit(spec.OpLabel, label)
+        self._out.start_block(label)
         self._current.clear()
 
     def _read(self, operand: Operand) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from vkasync.ir.nodes import MAX_PARAMETERS, Const, Instr, Op, Type, u32
+from vkasync.ir.nodes import MAX_PARAMETERS, SEGMENT_SHIFT, Const, Instr, Op, Operand, Type, u32
 from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
@@ -27,6 +27,7 @@ _REDUCTIONS = {
 class Invocation:
     def __init__(self, out: Builder) -> None:
         self._out = out
+        self._parameters: dict[int, int] = {}
 
     def writers(self) -> dict[Op, Writer]:
         return {
@@ -41,6 +42,8 @@ class Invocation:
             Op.LANE: self._lane,
             Op.WORKGROUP: self._workgroup,
             Op.PARAMETER: self._parameter,
+            Op.SEGMENT_LOW: self._segment_word,
+            Op.SEGMENT_HIGH: self._segment_word,
             Op.CLOCK: _clock,
         }
 
@@ -52,13 +55,45 @@ class Invocation:
         return out.compute(spec.OpCompositeExtract, out.u32, position, 0)
 
     def _parameter(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        to_word = out.pointer(StorageClass.PushConstant, out.u32)
-        pointer = out.compute(spec.OpAccessChain, to_word, self._push_constants, out.word(0), *operands)
-        return out.compute(spec.OpLoad, out.u32, pointer)
+        return self._load_parameter(_known(instr.args[0]))
+
+    def _load_parameter(self, index: int) -> int:
+        out = self._out
+        if index not in self._parameters:
+            to_word = out.pointer(StorageClass.PushConstant, out.u32)
+            path = (self._push_constants, out.word(0), out.word(index))
+            pointer = out.compute_at_entry(spec.OpAccessChain, to_word, *path)
+            self._parameters[index] = out.compute_at_entry(spec.OpLoad, out.u32, pointer)
+        return self._parameters[index]
+
+    def _segment_word(self, out: Builder, instr: Instr, operands: list[int]) -> int:
+        """It selects among the parameters, because lanes may not index them with different numbers."""
+        handle, first, truth = operands[0], _known(instr.args[1]), out.scalar(Type.BOOL)
+        odd_bit = out.reuse(spec.OpBitwiseAnd, out.u32, handle, out.word(1 << SEGMENT_SHIFT))
+        is_odd = out.reuse(spec.OpINotEqual, truth, odd_bit, out.word(0))
+        is_upper = out.reuse(spec.OpULessThanEqual, truth, out.word(2 << SEGMENT_SHIFT), handle)
+
+        def of_segment(word: int) -> int:
+            a, b, c, d = (self._load_parameter(first + 2 * segment + word) for segment in range(4))
+            upper, lower = (out.reuse(spec.OpSelect, out.u32, is_odd, *pair) for pair in ((d, c), (b, a)))
+            return out.reuse(spec.OpSelect, out.u32, is_upper, upper, lower)
+
+        offset = out.reuse(spec.OpShiftLeftLogical, out.u32, handle, out.word(32 - SEGMENT_SHIFT))
+        low = out.reuse(spec.OpIAdd, out.u32, of_segment(0), offset)
+        if instr.op is Op.SEGMENT_LOW:
+            return low
+        has_wrapped = out.reuse(spec.OpULessThan, truth, low, offset)
+        carry = out.reuse(spec.OpSelect, out.u32, has_wrapped, out.word(1), out.word(0))
+        return out.reuse(spec.OpIAdd, out.u32, of_segment(1), carry)
 
     @cached_property
     def _push_constants(self) -> int:
         return self._out.variable(StorageClass.PushConstant, self._out.array_block(Type.U32, MAX_PARAMETERS))
+
+
+def _known(operand: Operand) -> int:
+    assert isinstance(operand, Const)
+    return int(operand.value)
 
 
 def _collective(out: Builder, capability: int, opcode: int, result_type: int, *operands: int) -> int:
@@ -74,16 +109,35 @@ def _any(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
+    if out.target.sums_votes:
+        return _from_sum(out, instr, operands[0])
     capability = Capability.GroupNonUniformBallot
     ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), operands[0])
     if instr.op is Op.BALLOT:
-        word = instr.args[1]
-        assert isinstance(word, Const)
-        return out.compute(spec.OpCompositeExtract, out.u32, ballot, int(word.value))
+        return out.compute(spec.OpCompositeExtract, out.u32, ballot, _known(instr.args[1]))
     if instr.op is Op.FIRST:
         return _collective(out, capability, spec.OpGroupNonUniformBallotFindLSB, out.u32, ballot)
     lanes = GroupOperation.ExclusiveScan if instr.op is Op.RANK else GroupOperation.Reduce
     return _collective(out, capability, spec.OpGroupNonUniformBallotBitCount, out.u32, lanes, ballot)
+
+
+def _from_sum(out: Builder, instr: Instr, vote: int) -> int:
+    """As `_from_ballot`. Each lane that votes adds 1 or, where it matters which lanes did, its own bit."""
+    one = weight = out.word(1)
+    if instr.op not in (Op.ANY, Op.COUNT):
+        lane = out.load_built_in(BuiltIn.SubgroupLocalInvocationId, out.u32)
+        weight = out.compute(spec.OpShiftLeftLogical, out.u32, one, lane)
+    own = out.compute(spec.OpSelect, out.u32, vote, weight, out.word(0))
+    capability = Capability.GroupNonUniformArithmetic
+    total = _collective(out, capability, spec.OpGroupNonUniformIAdd, out.u32, GroupOperation.Reduce, own)
+    if instr.op is Op.RANK:
+        lower = out.compute(spec.OpISub, out.u32, weight, one)
+    elif instr.op is Op.FIRST:
+        lower = out.compute(spec.OpISub, out.u32, total, one)
+        total = out.compute(spec.OpNot, out.u32, total)
+    else:
+        return out.word(0) if instr.op is Op.BALLOT and _known(instr.args[1]) else total
+    return out.compute(spec.OpBitCount, out.u32, out.compute(spec.OpBitwiseAnd, out.u32, total, lower))
 
 
 def _shuffle(out: Builder, instr: Instr, operands: list[int]) -> int:

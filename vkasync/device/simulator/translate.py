@@ -29,10 +29,14 @@ from vkasync.ir.nodes import Op
 
 _MAX_INDENT = 60
 _MAX_LOOPS = 16
+_SEGMENT = f"{{b}} + ({{a}} >> {ir.SEGMENT_SHIFT - 1} & 6)"  # the index of its address in the parameters
+_LOW_SUM = f"(parameters[{_SEGMENT}] + ({{a}} << {32 - ir.SEGMENT_SHIFT} & 0xFFFFFFFF))"
 _INQUIRIES = {
     Op.LANE: "lane",
     Op.WORKGROUP: "group.number",
     Op.PARAMETER: "parameters[{a}]",
+    Op.SEGMENT_LOW: f"{_LOW_SUM} & 0xFFFFFFFF",
+    Op.SEGMENT_HIGH: f"parameters[{_SEGMENT} + 1] + ({_LOW_SUM} >> 32)",
     Op.CLOCK: "memory.read_clock()",
 }
 _ANSWERS = {
