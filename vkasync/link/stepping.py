@@ -15,7 +15,7 @@ from vkasync.link.state_table import block_words
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, together
 from vkasync.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.passes.split import Case, StateMachines
-from vkasync.shaders import layout, regrouping, stack_spill
+from vkasync.shaders import heap, layout, regrouping, stack_spill
 from vkasync.shaders.options import LoopBudget, SchedulerOptions, Stretches
 from vkasync.shaders.tuning import Tuning
 
@@ -60,11 +60,17 @@ def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
     return tuple(start.number for task, start in machines.starts.items() if task.is_lone_wait)
 
 
+def _releases_blocks(machines: StateMachines) -> bool:
+    register = vars(heap.released)["block"]
+    return any(register in each.writes() for case in machines.cases for each in ir.walk(case.body))
+
+
 def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
     """Sets the options that hold the tasks' code, and gives the largest size class that it allocates."""
     width = options.width
     stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if options.forks else []
     options.stretches, options.kinds = stretches, len(kinds)
+    options.releases = _releases_blocks(machines)
     options.lone_waits = _lone_waits(machines)
     options.wait_arguments = tuple(machines.stack.registers[:_WAIT_ARGUMENTS])
     options.step_cost = max(sum(case.cost for case in machines.cases), 1)
@@ -117,7 +123,7 @@ def loop_budget(
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_round += 2 * stack_spill.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
-    per_step = 1 + sum(case.turns for case in machines.cases)
+    per_step = 1 + _releases_blocks(machines) + sum(case.turns for case in machines.cases)
     if _lone_waits(machines):
         per_step += layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS
     if (lockstep := machines.lockstep).cases:

@@ -14,6 +14,7 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import (
+    Registers,
     acquire,
     multiply_high,
     parameter,
@@ -22,6 +23,7 @@ from vkasync.frontend.intrinsics import (
     segment_low,
     words_at,
 )
+from vkasync.ir.tasks import HEALTHY
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
@@ -48,8 +50,18 @@ _LARGEST_BY_ADD = 4096
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
 _LARGE = 5  # from this class on, a list is one block
-_FIRST, _COUNT, _SPARE = range(LIST_WORDS)
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
+_MORE = 1 << 31
+
+
+class Released(Registers):
+    """The newest block that tasks have released. It starts with these two values for the one before it."""
+
+    block: u32
+    size_class: u32  # with _MORE if there is one before it
+
+
+released = Released("released")
 
 
 def _kept_at(word: u32) -> u32:
@@ -65,6 +77,7 @@ def _saved_lists() -> Any:
 
 
 def open_heap() -> None:
+    released.block, released.size_class = 0, 0
     saved = _saved_lists()
     for word in range(u32(SHARED_WORDS)):
         FREE_LISTS[word * WIDTH + cpu.lane] = saved[word * WIDTH]
@@ -76,19 +89,25 @@ def close_heap() -> None:
         saved[word * WIDTH] = FREE_LISTS[word * WIDTH + cpu.lane]
 
 
-def _get(size_class: u32, field: u32) -> u32:
-    word = size_class * LIST_WORDS + field
-    return (
-        FREE_LISTS[word * WIDTH + cpu.lane] if word < SHARED_WORDS else area(Area.FREE_LISTS)[_kept_at(word)]
-    )
-
-
-def _set(size_class: u32, field: u32, value: u32) -> None:
-    word = size_class * LIST_WORDS + field
+def _own_list(size_class: u32) -> tuple[u32, u32, u32]:
+    """This lane's first free block, the length of its list, and the chain of lists that it keeps spare."""
+    word = size_class * LIST_WORDS
     if word < SHARED_WORDS:
-        FREE_LISTS[word * WIDTH + cpu.lane] = value
+        at = word * WIDTH + cpu.lane
+        return FREE_LISTS[at], FREE_LISTS[at + WIDTH], FREE_LISTS[at + 2 * WIDTH]
+    lists = area(Area.FREE_LISTS)
+    return lists[_kept_at(word)], lists[_kept_at(word + 1)], lists[_kept_at(word + 2)]
+
+
+def _set_own_list(size_class: u32, *values: u32) -> None:
+    """Sets as many of the values that `_own_list` gives as there are `values`."""
+    word = size_class * LIST_WORDS
+    if word < SHARED_WORDS:
+        for field, value in enumerate(values):
+            FREE_LISTS[(word + field) * WIDTH + cpu.lane] = value
     else:
-        area(Area.FREE_LISTS)[_kept_at(word)] = value
+        for field, value in enumerate(values):
+            area(Area.FREE_LISTS)[_kept_at(word + field)] = value
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
@@ -110,44 +129,50 @@ def allocate(size_class: u32, needed: bool) -> u32:
     if block != 0:
         _note_owner(block, served.tenant & ~u32(FLAGS) | size_class)
         usage.granules += int(1 << size_class)
+        lane.blocks += 1
     return block
+
+
+def owner_table(block: u32) -> tuple[Any, u32]:
+    """The array and the index of the word that names the block's owner; see `tenant_accounts`."""
+    return words_of(block >> SEGMENT_SHIFT << SEGMENT_SHIFT), block % (1 << SEGMENT_SHIFT)
 
 
 def _note_owner(block: u32, owner: u32) -> None:
-    words_of(block >> SEGMENT_SHIFT << SEGMENT_SHIFT)[block % (1 << SEGMENT_SHIFT)] = owner
+    table, index = owner_table(block)
+    table[index] = owner
 
 
 def _allocate(size_class: u32, needed: bool) -> u32:
-    block, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
+    block, length, spare = _own_list(size_class)
     if block == 0:
         cursor, size = atomic_load(ledger(), CURSOR), 1 << size_class
-        block = _next_list(size_class, size_class >= _LARGE or cursor + size > setting(Setting.HEAP_END))
+        is_thorough = (size_class >= _LARGE) | (cursor + size > setting(Setting.HEAP_END))
+        block, spare = _next_list(size_class, spare, is_thorough)
         if block == 0:
             return _from_segment(cursor, size, needed)
         length = words_of(block)[_LENGTH]
-    _set(size_class, _FIRST, words_of(block)[_LINK])
-    _set(size_class, _COUNT, length - 1)
-    lane.blocks += 1
+    _set_own_list(size_class, words_of(block)[_LINK], length - 1, spare)
     return block
 
 
-def _next_list(size_class: u32, thorough: bool) -> u32:
-    depot, cell, chain = area(Area.DEPOT), _random_cell(size_class), _get(size_class, _SPARE)
-    from_depot = chain == 0
+def _next_list(size_class: u32, spare: u32, is_thorough: bool) -> tuple[u32, u32]:
+    """Takes a list from the spare chain, or else from the depot. Gives it, or 0, and the new spare chain."""
+    depot, cell, chain = area(Area.DEPOT), _random_cell(size_class), spare
     for probe in range(u32(DEPOT_CELLS)):
         if chain == 0 and atomic_load(depot, cell ^ probe) != 0:
             chain = atomic_exchange(depot, cell ^ probe, 0)
-        if chain != 0 or not thorough:
+        if (chain != 0) | (not is_thorough):
             cell ^= probe
             break
+    rest = u32(0)
     if chain != 0:
         acquire()  # pairs with the release in `free`, and with the one below
         rest = words_of(chain)[_NEXT_LIST]
-        if rest != 0 and from_depot:
+        if (rest != 0) & (spare == 0):
             release()
             rest = atomic_exchange(depot, cell, rest)  # what was pushed meanwhile, if anything
-        _set(size_class, _SPARE, rest)
-    return chain
+    return chain, rest
 
 
 def has_room_to_share() -> bool:
@@ -165,7 +190,6 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
         elif (block := atomic_cas(ledger(), CURSOR, cursor, cursor + size)) != cursor:
             return 0
         if block + size <= setting(Setting.HEAP_END):
-            lane.blocks += 1
             return block
     if needed or end == setting(Setting.HEAP_END):
         if (block := _from_hole(size)) != _NO_HOLE:
@@ -185,7 +209,6 @@ def _from_hole(size: u32) -> u32:
         cursor: u32 = atomic_load(ledger(), hole)
         if cursor + size <= ledger()[hole + 1]:
             won = atomic_cas(ledger(), hole, cursor, cursor + size) == cursor  # orders nothing, as above
-            lane.blocks += u32(won)
             return cursor if won else 0
     return _NO_HOLE
 
@@ -193,9 +216,9 @@ def _from_hole(size: u32) -> u32:
 def free(block: u32, size_class: u32) -> None:
     _note_owner(block, 0)
     usage.granules -= int(1 << size_class)
-    rest, length = _get(size_class, _FIRST), _get(size_class, _COUNT)
+    rest, length, _ = _own_list(size_class)
     is_full = length >= u32(1 << _LARGE) >> min(max(size_class, 1), _LARGE)
-    if is_full or size_class >= _LARGE:
+    if is_full | (size_class >= _LARGE):
         cell = _random_cell(size_class)
         chain = atomic_load(area(Area.DEPOT), cell)
         # A large block stays on its lane, where nobody else can reach it, only if the depot has others.
@@ -209,9 +232,26 @@ def free(block: u32, size_class: u32) -> None:
                 block, rest, length = block if is_full else 0, 0, 0
     if block != 0:
         words_of(block)[_LINK] = rest
-        _set(size_class, _FIRST, block)
-        _set(size_class, _COUNT, length + 1)
+        _set_own_list(size_class, block, length + 1)
     lane.blocks -= 1
+
+
+def release_block(block: u32, size_class: u32) -> None:
+    """`free` for tasks. They free blocks in many places, so all those share the one `free` in `free_released`."""
+    if HEALTHY:  # a task that has failed writes no memory, so it could not link the block
+        words = words_of(block)
+        words[0], words[1] = released.block, released.size_class
+        released.block, released.size_class = block, size_class | (_MORE if released.block != 0 else 0)
+
+
+def free_released() -> None:
+    """The scheduler calls this after each step."""
+    while OPTIONS.releases and released.block != 0:
+        block, size_class, released.block = released.block, released.size_class, 0
+        if size_class & _MORE:
+            words = words_of(block)
+            released.block, released.size_class = words[0], words[1]
+        free(block, size_class & ~u32(_MORE))
 
 
 def class_of(words: u32) -> u32:
@@ -229,7 +269,7 @@ async def allocate_local(words: u32) -> u32:
 
 
 def release_local(block: u32, words: u32) -> None:
-    free(block, class_of(words))
+    release_block(block, class_of(words))
 
 
 def clear_local(block: u32, words: u32) -> None:

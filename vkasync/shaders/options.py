@@ -56,6 +56,7 @@ class SchedulerOptions(TargetOptions):
     waits: bool = field(init=False)  # tasks can block or be spawned
     ranges: bool = field(init=False)
     subgroups: bool = field(init=False)  # there are subgroup tasks
+    releases: bool = field(init=False)  # tasks free heap blocks
     gets_replies: bool = field(init=False)  # tasks await the host
     result_words: int = field(init=False)  # of the root task
 

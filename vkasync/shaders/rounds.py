@@ -13,7 +13,7 @@ from typing import Any
 from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, joins, offers, regrouping, round_fuel, slices, subgroups, teams, trace
+from vkasync.shaders import balance, heap, joins, offers, regrouping, round_fuel, slices, subgroups, teams, trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.options import OPTIONS
@@ -202,6 +202,7 @@ def _run_tasks() -> u32:
             start_tasks()
             direct_handoff.try_park()
             resume_tasks()
+            heap.free_released()
         if subgroups.SUBGROUPS and round_fuel.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
             break
