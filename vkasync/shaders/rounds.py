@@ -13,7 +13,18 @@ from typing import Any
 from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
-from vkasync.shaders import balance, heap, joins, offers, regrouping, round_fuel, slices, subgroups, teams, trace
+from vkasync.shaders import (
+    balance,
+    heap,
+    joins,
+    offers,
+    regrouping,
+    round_fuel,
+    slices,
+    subgroups,
+    teams,
+    trace,
+)
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.fanning import fan
 from vkasync.shaders.options import OPTIONS
