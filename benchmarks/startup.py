@@ -1,54 +1,45 @@
-"""How long a new process takes to its first result, and how long large programs take to compile.
+"""How long a new process takes to its first result, with empty caches and with full ones.
 
-Run it with `python -m benchmarks.startup`. Every figure comes from a process of its own.
+Run it with `python -m benchmarks.startup`. Every figure comes from a process of its own, and counts from after the
+import and the opening of the device. Each program has caches of its own, the driver's too.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-_TIMER = """\
-import json, time
-import numpy
-laps, last = {{}}, time.{clock}()
-def lap(name):
-    global last
-    laps[name], last = time.{clock}() - last, time.{clock}()
+_SCRIPT = """\
+import time
 import vkasync as va
-lap("import")
-{body}
-print(json.dumps(laps))
-"""
-_FIRST_RESULT = """
 {tasks}
-executor = va.Executor()
-lap("open")
-assert executor.run(main(10)) == 55
-lap("run")
+{before}
+start = time.{clock}()
+{timed}
+print(time.{clock}() - start)
 """
-_PROGRAMS = {
-    "joins": """
+_FIB = """
 @va.task
 async def main(n: int) -> int:
     if n < 2:
         return n
     a, b = await va.join(main(n - 1), main(n - 2))
     return a + b
-""",
-    "channel": """
+"""
+_PRODUCER = """
 @va.task
 async def produce(channel: va.Channel[int], n: int) -> None:
     for i in range(n + 1):
         await channel.send(i)
     channel.close()
-
+"""
+_CHANNEL = """
 @va.task
 async def main(n: int) -> int:
     channel, total = va.Channel[int](4), 0
@@ -57,7 +48,23 @@ async def main(n: int) -> int:
         async for item in channel:
             total += item
     return total
-""",
+"""
+_SELECT = """
+@va.task
+async def main(n: int) -> int:
+    wanted, silent, total = va.Channel[int](4), va.Channel[int](4), 0
+    async with va.TaskGroup() as group:
+        group.spawn(produce(wanted, 1000))
+        for _ in range(n + 1):
+            _, item = await va.select(wanted.recv(), silent.recv())
+            total += item
+        group.cancel()
+    return total
+"""
+PROGRAMS = {
+    "fib": _FIB,
+    "a channel and a group": _PRODUCER + _CHANNEL,
+    "select and cancel": _PRODUCER + _SELECT,
 }
 _ONE_OF_MANY = """
 @va.task
@@ -72,52 +79,63 @@ async def task{own}(data: va.Array[int], n: int) -> int:
 """
 
 
-def _measure(folder: Path, body: str, clock: str, **settings: str) -> dict[str, float]:
-    script = folder / "script.py"
-    script.write_text(_TIMER.format(clock=clock, body=body))
+def many_tasks(count: int) -> str:
+    """Each calls two others."""
+    return "".join(
+        _ONE_OF_MANY.format(own=n, left=(2 * n + 1) % count, right=(2 * n + 2) % count) for n in range(count)
+    )
+
+
+def _seconds(script: str, checkout: Path, folder: Path) -> float:
+    """Runs the script with that checkout's vkasync, and with the caches in `folder`."""
+    folder.mkdir(exist_ok=True)
+    (folder / "script.py").write_text(script)
     environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path]),
-        # An installed package has its bytecode, which a checkout may lack.
-        "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
-        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPATH": os.pathsep.join([str(checkout), *sys.path]),
         "VKASYNC_CACHE_DIR": str(folder / "cache"),
         "MESA_SHADER_CACHE_DIR": str(folder),
         "__GL_SHADER_DISK_CACHE_PATH": str(folder),
     }
-    command = [sys.executable, "-W", "ignore", str(script)]
-    output = subprocess.run(command, env=environment | settings, stdout=subprocess.PIPE, check=True).stdout
-    laps: dict[str, float] = json.loads(output.splitlines()[-1])
-    return laps
+    command = [sys.executable, "-W", "ignore", str(folder / "script.py")]
+    return float(
+        subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split()[-1]
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; by default, wall time")
-    parser.add_argument("--repeats", type=int, default=5, help="later processes, whose median is shown")
-    parser.add_argument("--tasks", type=int, nargs="*", default=[50, 500], help="sizes of the large programs")
+    parser.add_argument("--repeats", type=int, default=3, help="later processes, whose median is shown")
+    parser.add_argument("--tasks", type=int, nargs="*", default=[500], help="sizes of the large programs")
+    parser.add_argument(
+        "--jobs", type=int, default=max((os.cpu_count() or 1) // 4, 1), help="programs at once"
+    )
+    parser.add_argument("--against", type=Path, help="another checkout, to measure in the same run")
     options = parser.parse_args()
     clock = "process_time" if options.cpu_time else "perf_counter"
-    with tempfile.TemporaryDirectory(prefix="vkasync-startup-") as name:
-        folder = Path(name)
-        _measure(folder, "va.Executor()", clock)
-        print("Seconds after importing NumPy. The total leaves out opening the device.")
-        print(f"{'':24}{'import':>8}{'open':>8}{'run':>8}{'total':>8}")
-        for program, tasks in _PROGRAMS.items():
-            runs = [
-                _measure(folder, _FIRST_RESULT.format(tasks=tasks), clock) for _ in range(1 + options.repeats)
-            ]
-            for label, some in (("first", runs[:1]), ("later", runs[1:])):
-                laps = {lap: statistics.median(each[lap] for each in some) for lap in some[0]}
-                figures = "".join(f"{each:8.3f}" for each in (*laps.values(), laps["import"] + laps["run"]))
-                print(f"{f'{program}, {label} process':24}{figures}", flush=True)
-        for count in options.tasks:
-            body = "".join(
-                _ONE_OF_MANY.format(own=n, left=(2 * n + 1) % count, right=(2 * n + 2) % count)
-                for n in range(count)
+    run = {"before": "executor = va.Executor()", "timed": "assert executor.run(main(10)) == 55"}
+    scripts = {name: _SCRIPT.format(tasks=tasks, clock=clock, **run) for name, tasks in PROGRAMS.items()}
+    for count in options.tasks:
+        script = _SCRIPT.format(tasks=many_tasks(count), clock=clock, before="", timed="va.compile(task0)")
+        scripts[f"{count} tasks to SPIR-V"] = script
+    checkouts = {"": Path(__file__).parents[1]} | ({" (other)": options.against} if options.against else {})
+    rows = [
+        (name + label, script, path) for name, script in scripts.items() for label, path in checkouts.items()
+    ]
+
+    with tempfile.TemporaryDirectory(prefix="vkasync-startup-") as scratch:
+
+        def measure(number: int) -> str:
+            name, script, checkout = rows[number]
+            first, *later = (
+                _seconds(script, checkout, Path(scratch, str(number))) for _ in range(1 + options.repeats)
             )
-            body += 'lap("define")\nva.compile(task0)\nlap("compile")'
-            first, later = (_measure(folder, body, clock)["compile"] for _ in range(2))
-            print(f"{count} tasks to SPIR-V: {first:.2f} s, and {later:.2f} s in a later process", flush=True)
+            return f"{name:32}{first:10.2f}{statistics.median(later):10.3f}"
+
+        print(f"{'Seconds in the':32}{'first':>10}{'later':>10} process")
+        with ThreadPoolExecutor(options.jobs) as pool:
+            for line in pool.map(measure, range(len(rows))):
+                print(line, flush=True)
 
 
 if __name__ == "__main__":

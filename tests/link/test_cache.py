@@ -215,7 +215,7 @@ def test_a_device_runs_what_was_cached(needs_vulkan, monkeypatch):
             return executor.run(ratio(n))
 
     assert run(2) == 42
-    monkeypatch.setattr(program, "_build", None)
+    monkeypatch.setattr(program, "_build", lambda *args: pytest.fail("it was built again"))
     assert run(4) == 21
     with pytest.raises(ZeroDivisionError):
         run(0)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Stmt, Var
+from vkasync.ir.nodes import Block, Buffer, Const, Instr, Loop, Op, Stmt, Var
 from vkasync.ir.tasks import Await, Discard, Escape, Register, Renew, Return
 
 Live = set[Var | Buffer]
+_LOAD = Op.LOAD  # looking a member up in its enum is slow
 
 
 class Liveness:
@@ -18,45 +19,65 @@ class Liveness:
         self.before: dict[Block, Live] = {}  # only for the subclasses of `Block`
         self.after: dict[Block, Live] = {}
         self._after_loop: list[Live] = []
-        self._prune, self._changed = False, True
+        self._kept: list[
+            tuple[list[Stmt], list[Stmt]]
+        ] = []  # each list that can be pruned, and the rest reversed
+        self._changed = True
         while self._changed:
             self._changed = False
+            self._kept.clear()
             self.at_start, _ = self._scan(body, set())
-        if prune:
-            self._prune = True
-            self._scan(body, set())
+        for statements, kept in self._kept if prune else ():
+            statements[:] = reversed(kept)
 
     def _scan(self, body: list[Stmt], live: Live) -> tuple[Live, bool]:
-        """Takes `live` from the end of `body` to its start. Also says whether `body` does anything."""
+        """Takes `live`, which it may change, from the end of `body` to its start. Also says if `body` does anything.
+
+        Much of a compile is spent in this loop, so it treats the most common statements itself.
+        """
         kept: list[Stmt] = []
+        has_marks = False
         for statement in reversed(body):
             if isinstance(statement, Instr):
-                target = statement.target
-                if not (target in live or statement.op in ir.EFFECTS or isinstance(target, Register)):
+                if (target := statement.target) in live:
+                    live.remove(target)
+                elif statement.op not in ir.EFFECTS and type(target) is not Register:
                     continue
-                if statement.op is Op.LOAD and statement.buffer is not None:
+                if statement.buffer is not None and statement.op is _LOAD:
                     live.add(statement.buffer)
+                operands = statement.args
+            elif isinstance(statement, ir.If):
+                then, matters = self._scan(statement.then, live.copy())
+                if statement.otherwise:
+                    live, other_matters = self._scan(statement.otherwise, live)
+                    matters |= other_matters
+                live |= then
+                if not matters:
+                    continue
+                operands = (statement.condition,)
             else:
                 live, matters = self._control(statement, live)
                 if not matters:
                     continue
-            live.difference_update(statement.writes())
-            live.update(operand for operand in statement.reads() if type(operand) is Var)
+                live.difference_update(statement.writes())
+                operands = statement.reads()
+                if isinstance(statement, Discard | Renew | Escape):  # only analyses need these
+                    live.update(operand for operand in operands if type(operand) is Var)
+                    has_marks = True
+                    continue
+            for operand in operands:
+                if type(operand) is Var:
+                    live.add(operand)
             kept.append(statement)
-        if self._prune:
-            body[:] = (
-                statement
-                for statement in reversed(kept)
-                if not isinstance(statement, Discard | Renew | Escape)
-            )
-        return live, bool(kept)
+        if len(kept) < len(body):
+            self._kept.append((body, kept))
+        return live, has_marks or bool(kept)
 
     def _control(self, statement: Stmt, live: Live) -> tuple[Live, bool]:
         match statement:
-            case ir.If() | ir.Switch():
+            case ir.Switch():
                 scans = [self._scan(inner, set(live)) for inner in statement.bodies()]
-                skipped = live if isinstance(statement, ir.Switch) else set()
-                return skipped.union(*(before for before, _ in scans)), any(matters for _, matters in scans)
+                return live.union(*(before for before, _ in scans)), any(matters for _, matters in scans)
             case Block():
                 self.after[statement] = set(live)
                 live, matters = self._scan(statement.body, live)
@@ -87,13 +108,17 @@ def in_order(body: list[Stmt]) -> dict[Var | Buffer, int]:
     """Numbers variables and buffers by their first mention, so that layouts do not depend on hashing."""
     order: dict[Var | Buffer, int] = {}
     for statement in ir.walk(body):
-        for mentioned in (*statement.reads(), *statement.writes(), getattr(statement, "buffer", None)):
-            if isinstance(mentioned, Var | Buffer):
-                order.setdefault(mentioned, len(order))
+        if isinstance(statement, Instr):
+            mentioned = (*statement.args, statement.target, statement.buffer)
+        else:
+            mentioned = (*statement.reads(), *statement.writes(), getattr(statement, "buffer", None))
+        for each in mentioned:
+            if each is not None and not isinstance(each, Const) and each not in order:
+                order[each] = len(order)
     return order
 
 
-def inputs_of(body: list[Stmt]) -> list[Var]:
+def inputs_of(body: list[Stmt], *, prune: bool = False) -> list[Var]:
     """The variables that `body` may read before it assigns them."""
-    live = Liveness(body).at_start
+    live = Liveness(body, prune=prune).at_start
     return [each for each in in_order(body) if each in live and isinstance(each, Var)] if live else []

@@ -7,7 +7,7 @@ silently miscompiles deep nesting.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
@@ -15,10 +15,10 @@ from vkasync.ir.nodes import Block, Exit, If, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import Return
 
 _DEEPEST_FOLD = 12
+_JUMPS = (Exit, ir.Break, Return)
 
 
-@dataclass(frozen=True)
-class _Place:
+class _Place(NamedTuple):
     ends: frozenset[Block] = frozenset()  # falling off this list leaves these
     breaks: frozenset[Block] = frozenset()  # a Break leaves these
     in_loop: frozenset[Block] | None = None  # the blocks opened within the innermost loop, if there is one
@@ -30,7 +30,7 @@ def falls_through(body: list[Stmt]) -> bool:
     last = body[-1] if body else None
     if isinstance(last, If):
         return falls_through(last.then) or falls_through(last.otherwise)
-    return not isinstance(last, Exit | ir.Break | Return)
+    return not isinstance(last, _JUMPS)
 
 
 def always_leaves(branch: list[Stmt], loop: Loop) -> bool:
@@ -65,12 +65,13 @@ class _Structurer:
             rest = body[index + 1 :] if falls_through([statement]) else []
             if rest and (folded := self._fold(statement, rest, place)):
                 statement, rest = folded, []
-            code, flagged = self._statement(statement, replace(place, ends=frozenset()) if rest else place)
+            code, flagged = self._statement(statement, _Place(frozenset(), *place[1:]) if rest else place)
             out += code
-            raised |= dict.fromkeys(flagged)
+            if flagged:
+                raised |= dict.fromkeys(flagged)
+                skipping += (block for block in flagged if not self._leaves_loop(block, place))
             if not rest:
                 break
-            skipping += (block for block in flagged if not self._leaves_loop(block, place))
         return result, list(raised)
 
     def _fold(self, statement: Stmt, rest: list[Stmt], place: _Place) -> If | None:
@@ -97,7 +98,7 @@ class _Structurer:
         return [*builder.out, If(raised, then, otherwise)]
 
     def _statement(self, statement: Stmt, place: _Place) -> tuple[list[Stmt], list[Block]]:
-        inner = replace(place, depth=place.depth + 1)
+        inner = _Place(place.ends, place.breaks, place.in_loop, place.depth + 1)
         match statement:
             case Exit(block):
                 if block in place.ends:
@@ -112,14 +113,15 @@ class _Structurer:
             case Block():
                 opened = None if place.in_loop is None else place.in_loop | {statement}
                 code, flagged = self.statements(
-                    statement.body, replace(place, ends=place.ends | {statement}, in_loop=opened)
+                    statement.body, _Place(place.ends | {statement}, place.breaks, opened, place.depth)
                 )
                 if statement in flagged:
                     code.insert(0, ir.copy(self.flags[statement], ir.FALSE))
                 return code, [block for block in flagged if block is not statement]
             case If():
-                (then, first), (otherwise, second) = (
-                    self.statements(each, inner) for each in statement.bodies()
+                then, first = self.statements(statement.then, inner)
+                otherwise, second = (
+                    self.statements(statement.otherwise, inner) if statement.otherwise else ([], [])
                 )
                 return [If(statement.condition, then, otherwise)] if then or otherwise else [], first + second
             case ir.Switch():
