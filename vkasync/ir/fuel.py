@@ -1,8 +1,9 @@
-"""What code costs, in fuel: about one unit an instruction.
+"""Estimates what code costs in fuel, of which an instruction uses about one unit.
 
-A loop is preemptible unless it is short and constant or suspends in every round. Every loop iteration that a
-lane causes, in a branch not taken too, is paid for with at least `LEAST_PER_TURN`; drivers that cap a
-dispatch's iterations rely on that.
+A loop is preemptible unless it has a small constant count or suspends in every iteration.
+
+Invariant: every loop iteration costs at least `LEAST_PER_TURN`, even in a branch that the lane does not take. On a
+driver that caps the loop iterations of a dispatch, the scheduler relies on that to stop in time.
 """
 
 from __future__ import annotations
@@ -36,7 +37,8 @@ def is_preemptible(loop: Loop) -> bool:
 def _rounds(loop: Loop) -> int:
     if is_preemptible(loop):
         return 1
-    return 2 if loop.trips is None else loop.trips + 1  # one that suspends: to its end, then to the await
+    # A loop that suspends runs from its await to its end, and then from its start to the await.
+    return 2 if loop.trips is None else loop.trips + 1
 
 
 def _instructions(body: list[Stmt]) -> int:
@@ -54,7 +56,7 @@ def _instructions(body: list[Stmt]) -> int:
 
 
 def is_costly(body: list[Stmt]) -> bool:
-    """Whether one pass over `body` may take long enough to be worth sharing with lanes in the same state."""
+    """Whether one pass over `body` may take so long that it pays to gather lanes that are in the same state."""
     return _longest_path(body) >= _COSTLY
 
 
@@ -71,7 +73,7 @@ def _longest_path(body: list[Stmt]) -> int:
 
 
 def turns(body: list[Stmt]) -> int:
-    """The most loop iterations in one pass over `body`, apart from those that pay for themselves."""
+    """The most loop iterations in one pass over `body`. A preemptible loop counts once, as it spends fuel itself."""
     total = 0
     for statement in body:
         inner = sum(map(turns, statement.bodies()))

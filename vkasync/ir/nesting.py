@@ -37,5 +37,5 @@ def limit_nesting(task: TaskCode) -> None:
 
 
 def limit_device_nesting(body: list[Stmt], span: Span) -> None:
-    """For a task's code after its blocks have become guards."""
+    """Checks a task's code after `passes.structure` has turned its blocks into branches."""
     _limit(body, _DEEPEST_ON_DEVICE, span)

@@ -69,7 +69,7 @@ class TaskCode:
 
     @property
     def together(self) -> bool:
-        """Whether it is a stretch: all lanes run it, for the one that called it. See `passes.stretches`."""
+        """Whether it is a collective region, which all lanes run for the lane that called it."""
         return self.lanes > 1
 
     def callees(self) -> list[TaskCode]:

@@ -1,6 +1,6 @@
-"""Checks a `Kernel` against the invariants and operand types that `ir` states.
+"""Checks a `Kernel` against the invariants and operand types that `nodes` states.
 
-What depends on values (ranges, divisors, uniformity, reading before assigning) is left to the simulator.
+Rules that depend on values (ranges, divisors, uniformity, reading before assigning) are left to the simulator.
 """
 
 from __future__ import annotations

@@ -22,13 +22,13 @@ def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
 
 
 def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:
-    """What goes through memory, to anyone."""
+    """The values that are put into memory, where any task may find them."""
     escapes = (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Escape))
     return [value for each in escapes if each.group is None for value in each.values]
 
 
 def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Operand]:
-    """Those, and every variable from which one may derive other than through memory."""
+    """The operands, and every variable from which one of them may be computed. Memory is not followed."""
     sources: dict[Operand, list[Operand]] = defaultdict(list)
     pending = list(operands)
     returns = {
@@ -40,7 +40,7 @@ def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Op
             sources[target].append(value)
 
     for task in tasks:
-        if task.combine is not None:  # it is fed totals, and its result stands for the range's
+        if task.combine is not None:  # it takes the range's totals, and its result can be the range's
             returns[task] += returns[task.combine]
             for total in returns[task]:
                 connect(task.combine.parameters, total * 2)

@@ -1,4 +1,4 @@
-"""Makes each case of the state switch count its fuel and its calls under its task's name."""
+"""For a traced program, makes each case of the state switch count its fuel and its calls under its task's name."""
 
 from __future__ import annotations
 

@@ -38,6 +38,7 @@ def block_words(state: State) -> int:
 
 
 def _shared_words(state: State) -> int:
+    """The size of the heap block for a frame in this state together with its unstarted children."""
     if state.combine and state.range_start:
         return _with_children(HEAD + state.combine.inputs, [state.range_start])
     *before, final = _later(state)

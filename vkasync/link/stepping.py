@@ -1,4 +1,4 @@
-"""The code with which a worker steps its lanes through the state switch, and how many loops that can take."""
+"""Builds the switches with which a worker runs the tasks' cases, and bounds the loop iterations that they take."""
 
 from __future__ import annotations
 
@@ -45,7 +45,9 @@ def _stretches_of(machines: StateMachines, width: int) -> Stretches:
 
 
 def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
-    """The costly cases by kind, if regrouping can gain anything; see `shaders.regrouping`."""
+    """Divides the costly cases into the kinds by which `shaders.regrouping` sorts lanes. Gives none if that cannot
+    pay.
+    """
     costly = [case for case in machines.cases if case.is_costly]
     if len(costly) < _FEWEST_KINDS or width < _MOST_KINDS:
         return []
@@ -118,6 +120,7 @@ def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
 def loop_budget(
     machines: StateMachines, stack_words: int, width: int, cap: int | None, tuning: Tuning
 ) -> LoopBudget | None:
+    """For a driver that caps loop iterations: the most that each part of a worker's loop can take."""
     if cap is None:
         return None
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16

@@ -13,10 +13,10 @@ from vkasync.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 
 @dataclass(frozen=True)
 class Frame:
-    """A header word, what is saved, and then a join's slots. Each suspension has its own layout."""
+    """The layout of one suspension's frame: a header word, the saved values, and then a join's slots."""
 
     saved: tuple[Var | Buffer, ...]
-    slots: tuple[int, ...] = ()  # their sizes
+    slots: tuple[int, ...] = ()  # the size of each, in words
 
     @property
     def saved_words(self) -> int:
@@ -36,7 +36,7 @@ class Frame:
         builder.assign(CALLER, state)
 
     def pop(self, builder: Builder, stack: Stack) -> None:
-        """The slots stay readable until the next push."""
+        """Restores the saved values. The slots can still be read until the next push."""
         builder.assign(TOP, builder.op(Op.SUB, TOP, self.size))
         words = iter(stack.read(builder, 0, 1 + self.saved_words))
         builder.assign(CALLER, builder.op(Op.AND, next(words), STATE_MASK))
@@ -69,6 +69,7 @@ def restore(builder: Builder, saved: Sequence[Var | Buffer], words: Iterator[Ope
 
 
 def receive(builder: Builder, variables: Sequence[Var], words: Sequence[Operand]) -> None:
+    """Assigns the variables from the words that encode them."""
     remaining = iter(words)
     for variable in variables:
         builder.assign(variable, builder.from_words(variable.type, remaining))

@@ -1,10 +1,11 @@
-"""Runs several short items of a range at a time, statement by statement, so that their loads are in flight together.
+"""Runs several short items of a range at a time, statement by statement, so that their loads overlap.
 
-Items are concurrent, so any interleaving is right. Until the first of them has had an effect, a check that fails
-only leaves this loop: the range's own loop then comes to the same item, and reports the fault.
+The items of a range are concurrent, so any interleaving of them is right. As long as no item of a batch has had an
+effect, a failed check just leaves the interleaved loop. The range's own loop then comes to the same item, and
+reports the fault.
 
-A round of the loop finishes one batch and loads the next. NVIDIA would otherwise move each load down to its use,
-to save registers, and so wait for them one after another.
+The loop is software-pipelined: each iteration finishes one batch and loads the next. Otherwise NVIDIA's compiler
+moves each load down to its use, to save registers, and the loads are waited for one after another.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ _MOST_TOGETHER = 8
 
 
 def interleaved(item: list[Stmt], cursor: Sequence[Var], total: list[Var], span: Span) -> list[Stmt]:
-    """A loop to stand before the range's own, which leaves it only the last few items; or nothing."""
+    """Gives a loop to put before the range's own, which then runs only the last few items. It may give nothing."""
     item, (position, end, stride) = list(straightened(item)), cursor
     inner = list(ir.walk(item))
     together = 1 << (min(_MOST_FUEL // fuel.cost(item), _MOST_TOGETHER) | 1).bit_length() - 1
@@ -66,17 +67,18 @@ class _Weave(Builder):
         super().__init__(span)
         self.done, self.tallies = Block(), list[Stmt]()
         self.gives_up: Operand = ir.FALSE
-        self.loaded = 0  # statements up to the last that loads or gives up, before any has an effect
+        self.loaded = 0  # the length of the first stage, which loads and checks but has no effect
         self._total, self._is_committed, self._may_have_failed = total, False, False
 
     def decide(self) -> None:
+        """Leaves the loop if one of the checks so far has failed."""
         with self.when(self.gives_up):
             self.add(ir.Exit(self.done))
         self.loaded = self.loaded if self.gives_up is ir.FALSE else len(self.out)
         self.gives_up = ir.FALSE
 
     def take(self, step: list[Stmt]) -> None:
-        """One step of each item."""
+        """Adds the same step of every item."""
         inner = list(ir.walk(step))
         if any(TASKS in each.writes() for each in step):
             self.tallies += step
@@ -112,7 +114,10 @@ def _is_check(statement: Stmt) -> bool:
 
 
 def _steps(item: list[Stmt], total: list[Var]) -> Iterator[list[Stmt]]:
-    """Cuts an item where another may come between: not from reading what they share to writing it."""
+    """Cuts an item into steps, between which other items may run.
+
+    No cut falls between a read and a write of what the items share, which is the total and the count of tasks.
+    """
     step: list[Stmt] = []
     holds_count = holds_total = False
     for statement in item:

@@ -1,8 +1,9 @@
-"""Merges the index checks of unrolled accesses in a stretch, where each index is the lane's plus a constant.
+"""Merges the bounds checks of unrolled accesses in a collective region, where each index is the lane plus a
+constant.
 
-One test of the highest index for each length stands before the first of them, and the checks run only if it
-fails. So the fault is the same, though stores just before it may not happen. The accesses then share one guard,
-and they start from the lane's own address, so that their indices are constants and need no register.
+Before the first access, one test compares the highest index with each length. The original checks run only if that
+test fails, so the same fault is reported, although stores just before it may be skipped. The accesses then share
+one guard. They also start from the lane's own address, so that their indices are constants and need no register.
 """
 
 from __future__ import annotations
@@ -40,8 +41,10 @@ class _Less(NamedTuple):
 
 @dataclass
 class _Group:
-    checks: list[tuple[ir.If, _Less, list[_Sum]]] = field(default_factory=list)  # with the fault's details
-    written: set[Var] = field(default_factory=set)  # since the first
+    checks: list[tuple[ir.If, _Less, list[_Sum]]] = field(
+        default_factory=list
+    )  # each with its test and details
+    written: set[Var] = field(default_factory=set)  # the variables assigned since the first check
 
 
 def merge_lane_checks(body: list[Stmt], width: int) -> None:
@@ -110,7 +113,10 @@ class _Merger(Builder):
         return None
 
     def _rebase(self, statement: Stmt) -> None:
-        """NVIDIA would add the constant in 32 bits, and so could not fold it into the access."""
+        """Moves the lane's part of an index into the address.
+
+        Otherwise NVIDIA's compiler adds the constant part in 32 bits, and so cannot fold it into the instruction.
+        """
         match statement:
             case ir.If(then=[Instr(element=Type() as element) as access]) if _is_access(statement):
                 pass

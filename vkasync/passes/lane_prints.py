@@ -1,7 +1,7 @@
-"""Lets single lanes of a subgroup task `print`, though only its owner can send a line.
+"""Lets any lane of a subgroup task `print`, although only the lane that owns the task can talk to the host.
 
-Such a lane notes its values. Where the lanes next meet, the task prints what each has noted. A loop that they run
-apart could note any number of lines, so a `print` there is left for `uniformity` to refuse.
+A lane that comes to a `print` notes its arguments. Where the lanes next reconverge, the owner prints what each lane
+has noted. In a divergent loop a lane could note any number of lines, so `uniformity` refuses a `print` there.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from vkasync.ir.nodes import Loop, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import Await
 from vkasync.passes.uniformity import Uniformity
 
-_Note = tuple[Await, list[Var]]  # whether the lane printed, and then the arguments
+_Note = tuple[Await, list[Var]]  # the variables hold whether the lane printed, and then the arguments
 
 
 def defer_lane_prints(body: list[Stmt], width: int) -> None:

@@ -1,12 +1,14 @@
-"""The machine that a lane runs its tasks on. Generated code and the scheduler meet here.
+"""The abstract machine on which a lane runs tasks. It is the calling convention between tasks and the scheduler.
 
-- `state` says what runs next. Its inputs, a task's arguments or a child's result, are in the word registers.
-- A suspended task has a frame on the lane's stack. The frame's first word is its size, shifted by
-  `SIZE_SHIFT`, above the state of the frame beneath it; `caller` is the state of the top frame.
-- A task returns by setting `state` to `caller`. Beneath the bottom frame lies `RETURNING`.
-- So `state == caller` exactly when the top frame is what runs next. Preemption makes use of that: it pushes a
-  frame and sets both to its state.
-- No frame starts above `limit`: a lane there may resume its top frame, but not start a task.
+- The register `state` says which code runs next. That code's inputs, which are a task's arguments or a child's
+  result, are in the word registers.
+- A suspended task has a frame on the lane's stack. The frame's first word holds its size, shifted left by
+  `SIZE_SHIFT`, and the state of the frame beneath it. The register `caller` holds the state of the top frame.
+- A task returns by setting `state` to `caller`. The state beneath the bottom frame is `RETURNING`.
+- So `state == caller` exactly when the top frame is resumed next. A preempted task makes use of that: it pushes a
+  frame, and sets both registers to that frame's state.
+- No frame starts above the stack's limit. A lane whose stack has reached it may resume its top frame, but may not
+  start a task.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Where `split` cuts a task: at each await that stands at its top level, or in a branch that returns."""
+"""Decides where `split` cuts a task into pieces, each of which becomes one case of the state switch.
+
+A task is cut at each await that stands at its top level, or in a branch that returns. Any other await stays inside
+its piece.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from vkasync.passes.structure import falls_through
 
 
 def first_piece(body: list[Stmt]) -> tuple[list[Stmt], dict[Await, list[Stmt]]]:
-    """Also gives the code that follows each await at which it ends. It takes `body` apart."""
+    """Gives the first piece, and the code that follows each await at which it ends. This takes `body` apart."""
     piece = list(_hoisted(body))
     return piece, _cut_sequels(piece)
 
@@ -25,7 +29,10 @@ def _is_own_stretch(statement: Await) -> bool:
 
 
 def is_tail(body: list[Stmt], index: int) -> bool:
-    """A range or a stretch can take its caller's place: it names the same function in a traceback."""
+    """Whether the statement is a tail call, which needs no frame.
+
+    Only a range or a collective region can be one, because a traceback shows those under their caller's name.
+    """
     statement, following = body[index], body[index + 1 : index + 2]
     return (
         isinstance(statement, Await)
@@ -48,7 +55,7 @@ def _cut_sequels(piece: list[Stmt]) -> dict[Await, list[Stmt]]:
 
 
 def _only_returns(body: list[Stmt]) -> bool:
-    """Whether control leaves it in no other way."""
+    """Whether control can leave `body` only by returning."""
     if falls_through(body):
         return False
     inside = set(ir.walk(body))

@@ -1,4 +1,4 @@
-"""32-bit integer values as polynomials of others, modulo 2**32, so that the gap between two can be told."""
+"""Describes 32-bit integers as polynomials of other values, modulo 2**32, to find the distance between two."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Polynomial:
 
     @property
     def constant(self) -> int:
-        """The term with no factors, from -2**31 on."""
+        """The term with no factors, as a signed 32-bit number."""
         return (dict(self.terms).get((), 0) + WORD // 2) % WORD - WORD // 2
 
     @property
@@ -49,7 +49,7 @@ def number(value: int) -> Polynomial:
 
 
 class Polynomials:
-    """Those of variables that are assigned once."""
+    """Finds the polynomials of variables that are assigned only once."""
 
     def __init__(self) -> None:
         self.factors: list[Operand] = []

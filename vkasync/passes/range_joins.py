@@ -1,4 +1,7 @@
-"""Moves joins out of range tasks: the scheduler can share a frame's items or its children, but not both."""
+"""Moves each join in a range task into a task of its own.
+
+The scheduler can give away a frame's remaining items or its unstarted children, but no frame may have both.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from vkasync.ir.tasks import Await, Child, Return, TaskCode
 
 
 def outline_range_joins(tasks: Sequence[TaskCode]) -> list[TaskCode]:
-    """Gives the tasks that it made."""
+    """Gives the new tasks."""
     made = []
     for statement in (statement for task in tasks if task.combine for statement in ir.walk(task.body)):
         if isinstance(statement, Await) and len(statement.children) > 1:

@@ -7,23 +7,26 @@ from vkasync.ir.nodes import Const, Instr, Loop, Op, Operand, Stmt, Var
 from vkasync.passes.batches import straightened
 from vkasync.passes.structure import always_leaves
 
-_Count = tuple[Operand, int]  # a value at the start of the round, and what has been added to it
-_Bound = tuple[Operand, int]  # a counter that is within its bound, and the step that takes it there
+_Count = tuple[Operand, int]  # a value at the start of the iteration, and what has been added to it since
+_Bound = tuple[Operand, int]  # a counter that has not reached its bound, and the step that moves it closer
 
 
 def may_not_end(body: list[Stmt]) -> bool:
     return any(
-        isinstance(each, Loop) and each.trips is None and not _Round(each).ends() for each in ir.walk(body)
+        isinstance(each, Loop) and each.trips is None and not _Iteration(each).ends()
+        for each in ir.walk(body)
     )
 
 
-class _Round:
+class _Iteration:
+    """Follows the loop's body once, to learn which counters it tests and how it changes them."""
+
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._changing = {variable for each in ir.walk(loop.body) for variable in each.writes()}
         self._counts: dict[Operand, _Count | None] = {}
-        self._implied: dict[Operand, set[_Bound]] = {}  # by a bool that is true
-        self._held: set[_Bound] = set()  # in a round that does not leave
+        self._implied: dict[Operand, set[_Bound]] = {}  # what follows from each bool's being true
+        self._held: set[_Bound] = set()  # what holds in any iteration that stays in the loop
         self._follow(loop.body)
 
     def ends(self) -> bool:
@@ -49,7 +52,7 @@ class _Round:
         implied = self._implied.get(statement.condition, set()) if isinstance(statement, ir.If) else set()
         for variable in (variable for each in ir.walk([statement]) for variable in each.writes()):
             self._set(variable, None, set())
-        match statement:  # `a and b`
+        match statement:  # this is how the front end compiles `a and b`
             case ir.If(condition, otherwise=[Instr(Op.COPY, Var() as both, (first,))]) if first is condition:
                 self._set(both, None, implied)
 

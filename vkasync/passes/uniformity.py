@@ -1,10 +1,12 @@
-"""Finds what differs between the lanes of a subgroup task, and refuses what must not.
+"""Finds the values that differ between the lanes of a subgroup task, and refuses those that must not.
 
-A value varies if it comes from the lane's index, a scan or an atomic update, from a value that varies, or if it
-is assigned where the lanes have parted. They part at a branch on a value that varies. They meet again at its
-end or, if some have left a block meanwhile, at that block's end; a loop that they leave apart is parted as a whole.
+A value varies if it is computed from the lane's index, a scan, an atomic update or another value that varies, or if
+it is assigned where the lanes have diverged. Lanes diverge at a branch on a value that varies, and reconverge at
+its end. If some of them jump out of a block meanwhile, they reconverge at the end of that block. A loop that lanes
+leave at different times is divergent as a whole.
 
-Once it is settled, each variable either always varies or never does: those that did both have a twin.
+After `settle`, each variable either always varies or never does. One that did both has been split into two, and the
+varying one is called its twin.
 """
 
 from __future__ import annotations
@@ -29,7 +31,7 @@ _MAKE_UNIFORM = "make it the same in all lanes with va.subgroup.any, all, sum, m
 
 @dataclass(frozen=True)
 class Cause:
-    """Where something came to vary, and the origin of that."""
+    """Why a value varies, for error messages: the variable that took it last, and where it first arose."""
 
     span: Span
     name: str
@@ -43,12 +45,12 @@ class Cause:
 
 
 def is_interruption(statement: Stmt) -> bool:
-    """Whether it looks for cancellation, which all lanes do together when its loop is preempted."""
+    """Whether the statement is a loop's test for cancellation, which all lanes run together after a preemption."""
     return isinstance(statement, ir.If) and statement.condition is RESUMED
 
 
 def is_owners(statement: Stmt) -> bool:
-    """Whether it happens once, for the whole task. This does not look inside it."""
+    """Whether only the lane that owns the task runs the statement. The statements inside it are not considered."""
     if not isinstance(statement, Instr):
         return not isinstance(statement, ir.If | Loop | Block | ir.Exit | Fail | Discard | End)
     if any(
@@ -108,7 +110,10 @@ class Uniformity:
         return next((cause for each in operands if (cause := self._cause_of(statement, each))), None)
 
     def _spread(self, body: list[Stmt], around: Cause | None, left: dict[Block, Cause]) -> None:
-        """`left` are the blocks that some lanes have left, and wait at the end of."""
+        """Marks what varies in `body`. `around` is why the lanes have diverged, if they have.
+
+        `left` holds the blocks that some lanes have jumped out of, and at whose end they wait.
+        """
         for statement in body:
             if is_interruption(statement):
                 continue
@@ -201,7 +206,7 @@ class Uniformity:
 
 
 def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
-    """Each with a description. Awaits come early, as they say most about what the user wrote."""
+    """The statements that all lanes must reach together, each with a description for an error message."""
     statements = list(outside_interruptions(body))
     span = ir.NOWHERE
     for statement in statements:

@@ -1,11 +1,11 @@
-"""Prepares the code of a stretch for all lanes at once.
+"""Prepares the code of a collective region for being run by all lanes at once.
 
-- A store that is the same in all lanes happens once, between two syncs, so uniform code means what it would
-  on one lane. An atomic load that is the same in all lanes gives them one answer.
-- A lane's fault must not change a uniform value. So uniform accesses go by `ALL_HEALTHY`, which only a fault
-  of all lanes clears.
-- A loop that lanes run apart becomes a `LaneLoop`. The nearest statement around it that they begin and end
-  together is put in a `Parting`.
+- A store that is the same in all lanes is made by one lane, between two barriers. An atomic load that is the same
+  in all lanes gives them all one answer. So uniform code means what it would mean on a single lane.
+- A fault in one lane must not change a uniform value. So uniform accesses are guarded by `ALL_HEALTHY`, which is
+  cleared only by a fault that all lanes have.
+- A loop in which the lanes diverge becomes a `LaneLoop`. The nearest statement around it that all lanes enter and
+  leave together is wrapped in a `Parting`.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ ALL_HEALTHY = Register("all_healthy", Type.BOOL)
 
 @dataclass(eq=False, slots=True)
 class LaneLoop(Loop):
-    pass
+    """A loop that each lane may repeat a different number of times."""
 
 
 @dataclass(eq=False, slots=True)
 class Parting(Block):
-    pass
+    """A block that all lanes enter and leave together, and that holds a `LaneLoop`. It can be preempted at its end."""
 
 
 def in_unison(body: list[Stmt], uniformity: Uniformity) -> list[Stmt]:

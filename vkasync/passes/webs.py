@@ -1,7 +1,8 @@
-"""Tells apart the unrelated values that one variable holds in turn.
+"""Tells apart the unrelated values that one variable holds at different times, much as SSA form would.
 
-A web is the assignments and reads of a variable that values flow between. A named variable's webs are also
-cut, as if it were copied, on each way into, round and out of a branch, loop or block that assigns it.
+A web is a set of assignments and reads of one variable that are connected by the flow of values. The webs of a
+named variable are also cut wherever control enters, repeats or leaves a statement that assigns it, as if the
+variable were copied there. That lets `uniformity` keep a variable uniform outside a branch in which it varies.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ class Role(Enum):
     INSIDE = auto()
 
 
-Web = tuple[Stmt, Var, Role]  # any one mention stands for its web
+Web = tuple[Stmt, Var, Role]  # a web is named by any one of its reads or assignments
 _Live = dict[Var, Web]
 
 
@@ -36,7 +37,7 @@ class End(Stmt):
 
 
 class Webs:
-    """Adds `End`s to the code, which the caller takes out."""
+    """The webs of some code. Finding them adds `End` statements to it, which the caller must remove."""
 
     def __init__(self, body: list[Stmt]) -> None:
         self.cuts: dict[Stmt, list[Var]] = {}
@@ -74,7 +75,7 @@ class Webs:
         return live
 
     def _scan(self, body: list[Stmt], live: _Live) -> _Live:
-        """Takes `live`, each variable with a read that may come, from the end of `body` to its start."""
+        """Scans `body` backwards. `live` maps each variable that may still be read to the web of that read."""
         for statement in reversed(body):
             if not isinstance(statement, ir.Instr):
                 live = self._control(statement, live)
