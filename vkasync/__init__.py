@@ -58,6 +58,7 @@ from vkasync.lang.sync import (
     locks,
     select,
     sleep,
+    timeout,
 )
 from vkasync.lang.task import Call, Task, task
 from vkasync.lang.types import (
@@ -161,6 +162,7 @@ __all__ = [
     "subgroup",
     "sum",
     "task",
+    "timeout",
     "u8",
     "u16",
     "u32",

@@ -112,7 +112,7 @@ def test_a_failure_has_every_frame_and_changes_nothing(ex, capsys):
     frames = [frame for frame in traceback.extract_tb(caught.tb) if frame.name == "descend"]
     assert (len(frames), frames[-1].line) == (1000, "return a[len(a)]")
     assert not a.any()
-    assert capsys.readouterr().out == ""
+    assert capsys.readouterr().out == "cleaning up\n" * 2000
 
 
 def spin(flag):

@@ -5,21 +5,28 @@ from __future__ import annotations
 import ast
 import dis
 import struct
-from collections.abc import Iterator, Sequence
+from asyncio import CancelledError
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from types import FrameType, TracebackType
+from typing import Any
 
 import numpy as np
 
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
-from vkasync.ir.nodes import Span
+from vkasync.frontend.host_calls import failures, raised_on_host
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Span, Type
+from vkasync.ir.tasks import CANCELLED, Fault
 from vkasync.link.program import Program
 from vkasync.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
 from vkasync.shaders.layout import DETACHED, HEAD, LOW_HALF, SAVED_STACK, Head, Saved
+from vkasync.shaders.sync.exceptions import FAILURE, MOST_FRAMES, WORDS, Stored
 
-_MOST_FRAMES = 1000  # the innermost are kept
+_LONGEST_CHAIN = 100  # of causes and contexts
 
 
 def read_region(device: Device, region: Region) -> bytearray:
@@ -29,26 +36,81 @@ def read_region(device: Device, region: Region) -> bytearray:
 
 
 def exception_of(
-    device: Device, program: Program, heap: FrameHeap, context: Region, lane: int
+    device: Device,
+    program: Program,
+    heap: FrameHeap,
+    context: Region,
+    lane: int,
+    host_errors: Mapping[int, BaseException] = failures,
 ) -> BaseException:
-    column = np.frombuffer(read_region(device, context), "<u4")[lane :: device.width]
-    words: list[int] = column.tolist()
+    """`host_errors` has what the submission's host functions have raised, by the keys in their replies."""
+    words: list[int] = np.frombuffer(read_region(device, context), "<u4")[lane :: device.width].tolist()
     stack, top = words[SAVED_STACK:], words[Saved.TOP]
-    fault = program.faults[stack[top]]
-    try:
-        error = fault.make(list(numbers_in(column[SAVED_STACK + top + 1 :].tobytes(), fault.details)))
-    except Exception as failure:  # as in Python, when an exception's own arguments are wrong
-        error = failure.with_traceback(None)
-
     waiting = [*_on_stack(stack, words[Saved.BOTTOM], top, words[Saved.CALLER])]
-    waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), _MOST_FRAMES)
+    waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), MOST_FRAMES)
     states = [program.states[number - FIRST_STATE] for number in waiting]
-    spans = [fault.span, *(state.span for state in states if state.traced)]
-    if (
-        error.__traceback__ is not None
-    ):  # from a host function, whose call is a task of its own at the same line
-        del spans[0]
-    return error.with_traceback(_traceback(spans, error.__traceback__))
+    decoder = _Decoder(device, program, heap, host_errors)
+    return decoder.exception(stack[top], stack[top + 1 :], [state.span for state in states if state.traced])
+
+
+@dataclass
+class _Decoder:
+    """Follows the records of `shaders.sync.exceptions`."""
+
+    device: Device
+    program: Program
+    heap: FrameHeap
+    host_errors: Mapping[int, BaseException]
+    made: dict[int, BaseException] = field(default_factory=dict)  # by status
+    depth: int = 0
+
+    def exception(self, number: int, words: list[int], callers: Sequence[Span] = ()) -> BaseException:
+        spans, fault = list(reversed(callers)), self.program.faults[number]
+        while fault.make is None and words[0] != CANCELLED:
+            spans.append(fault.span)
+            number, words = self._record(words[0])
+            fault = self.program.faults[number]
+        try:
+            error = self._make(fault, words)
+        except Exception as failure:  # as in Python, when an exception's own arguments are wrong
+            error = failure.with_traceback(None)
+        return error.with_traceback(_traceback([fault.span, *reversed(spans)], error.__traceback__))
+
+    def _make(self, fault: Fault, words: list[int]) -> BaseException:
+        if fault.make is None:
+            return CancelledError()
+        numbers: list[Any] = list(numbers_in(struct.pack(f"<{len(words)}I", *words), _stored_details(fault)))
+        if fault.make is raised_on_host:
+            return self.host_errors[numbers[-1]]
+        for index in fault.statuses:
+            numbers[index] = self._related(numbers[index])
+        return fault.make(numbers)
+
+    def _related(self, status: int) -> BaseException | None:
+        """A cause, a context or an argument of the exception."""
+        if status == CANCELLED:
+            return CancelledError()
+        if status not in self.made and self.depth < _LONGEST_CHAIN:
+            self.depth += 1
+            self.made[status] = self.exception(*self._record(status))
+            self.depth -= 1
+        return self.made.get(status)
+
+    def _record(self, status: int) -> tuple[int, list[int]]:
+        """Its fault's number and its words."""
+        number = self._words(status, WORDS)[Stored.NUMBER]
+        return number, self._words(status, WORDS + word_count(_stored_details(self.program.faults[number])))[
+            WORDS:
+        ]
+
+    def _words(self, status: int, count: int) -> list[int]:
+        data = read_region(self.device, self.heap.region(status & ~FAILURE, 4 * count))
+        return list(struct.unpack(f"<{count}I", data))
+
+
+def _stored_details(fault: Fault) -> tuple[Type, ...]:
+    """Those that follow the scope and the mask."""
+    return fault.details[2:] if fault.unwinds else fault.details
 
 
 def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:

@@ -4,7 +4,7 @@ from types import FunctionType
 
 # Importing these fills the tables in `context`.
 from vkasync.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
-from vkasync.frontend.context import CALLABLES, Context, NeedsCancellation, NeedsZeroChecks, Runtime, Unit
+from vkasync.frontend.context import CALLABLES, Context, NeedsZeroChecks, Runtime, Unit
 from vkasync.frontend.functions import definition_of
 from vkasync.frontend.glsl import calls  # noqa: F401
 from vkasync.frontend.scope import Inference, Scope, names_in
@@ -17,7 +17,6 @@ from vkasync.lang.privilege import Privilege, mark_privileged
 mark_privileged(__name__, Privilege.LIBRARY)
 
 __all__ = [
-    "NeedsCancellation",
     "NeedsZeroChecks",
     "Runtime",
     "Signature",

@@ -14,6 +14,7 @@ from vkasync.frontend.loops import LoopBuilder
 from vkasync.frontend.primitives import receive_case
 from vkasync.frontend.references import require_object
 from vkasync.frontend.targets import assign_to
+from vkasync.frontend.timeouts import Timeout, in_timeout
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Reference, Value
 from vkasync.frontend.waits import failures_of, wait_for
@@ -47,12 +48,16 @@ def _enter(cx: Context, items: Sequence[ast.withitem], block: Sequence[ast.stmt]
     with cx.located(span):
         if isinstance(manager, Static) and isinstance(manager.obj, NewGroup):
             in_group(cx, body)
+        elif isinstance(manager, Static) and isinstance(manager.obj, Timeout):
+            if item.optional_vars is not None:
+                cx.refuse("a timeout has no value", "leave out `as`, and catch TimeoutError")
+            in_timeout(cx, manager.obj, lambda: body(NONE))
         elif isinstance(manager, Reference) and issubclass(manager.type.cls, sync.Semaphore):
             require_object(cx, manager)
             awaitable(cx, cx.call(sync.Semaphore.acquire, manager)).run()
             unwinding.always(cx, lambda: body(NONE), release)
         else:
-            cx.refuse(*misuse(manager, "a lock, a semaphore or a new va.TaskGroup()"))
+            cx.refuse(*misuse(manager, "a lock, a semaphore, a new va.TaskGroup() or va.timeout(...)"))
 
 
 @STATEMENTS.on(ast.AsyncFor)
@@ -66,7 +71,7 @@ def _async_for(cx: Context, node: ast.AsyncFor) -> None:
     def receive() -> None:
         status, (place,), _ = wait_for(cx, [case])
         loop.go_on_if(cx.op(Op.NE, status, CLOSED))
-        unwinding.raise_status(cx, status, failures_of(cx, []))
+        unwinding.raise_outcome(cx, status, failures_of(cx, []))
         assign_to(cx, node.target, case.read(place))
 
     loop.repeat(None, receive)

@@ -5,16 +5,20 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vkasync.frontend import unwinding
 from vkasync.frontend.branches import Path, choose, first_of, join_values
 from vkasync.frontend.coerce import coerce, operand
-from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable, Unwinding
+from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
+from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.references import require_object
+from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.task_bodies import build_task_body, end_task
+from vkasync.frontend.throwing import HIDDEN, may_fail, pass_on
 from vkasync.frontend.types import NONE, Static, ValueType, settled
 from vkasync.frontend.values import (
     Array,
@@ -24,6 +28,7 @@ from vkasync.frontend.values import (
     Tuple,
     Value,
     assemble,
+    boolean,
     map_leaves,
     type_of,
     variables_for,
@@ -75,8 +80,13 @@ def child_call(
     prepare: Callable[[], Callee],
     finish: Callable[[Value], Value] = lambda value: value,
     lent: Collection[Site] | None = None,
+    *,
+    forks: bool = False,
 ) -> Awaitable:
-    """`lent` are the local arrays that the child can see, and so give back; by default all."""
+    """`lent` are the local arrays that the child can see, and so give back; by default all.
+
+    A child that `forks` is a range task, whose items cancel one another when one fails.
+    """
     span = cx.span
 
     def from_any_local(leaf: Value) -> Value:
@@ -93,21 +103,58 @@ def child_call(
         return Child(task, tuple(arguments), (*status, *results)), lambda: finish(value)
 
     def run() -> Value:
-        child, value = start()
-        _suspend(cx, [child], span)
+        with _scope_for_siblings(cx, is_wanted=forks) as scope:
+            child, value = start()
+        _suspend(cx, [child], span, scope)
         return value()
 
-    return Awaitable(run, start)
+    # As one child of a join, a range shares the join's scope, unless clean-up code could tell.
+    is_apart = forks and cx.unit.exceptions.has(Feature.WAITS_IN_CLEAN_UP)
+    return Awaitable(run, None if is_apart else start)
 
 
-def _suspend(cx: Context, children: list[Child], span: Span) -> None:
+@contextmanager
+def _scope_for_siblings(cx: Context, *, is_wanted: bool) -> Iterator[Var | None]:
+    """Children that are started inside cancel one another when one fails. Gives the scope, if that takes a new one."""
+    can_share = cx.unwinding.here.fails_fast and not cx.unit.exceptions.has(Feature.WAITS_IN_CLEAN_UP)
+    if not is_wanted or can_share or not may_fail(cx):
+        yield None
+        return
+    with cx.unwinding.within(cx.unwinding.in_scope(scope := Var("scope", Type.U32))):
+        yield scope
+
+
+def open_scope(cx: Context) -> tuple[Operand, Callable[[], object]]:
+    """A cancel scope within the present one. Also gives what must be compiled where it ends."""
+    facts, scopes, outer = cx.unit.exceptions, cx.unit.runtime.sync.scopes, cx.unwinding.cancel_scope
+    cx.unit.note_block(scopes.WORDS)
+    if outer is not None:
+        facts.note(Feature.WATCHES_SCOPES)
+    if not facts.has(Feature.WATCHES_SCOPES):
+        flag = runtime_word(cx, scopes.create)
+        return flag, lambda: call_runtime(cx, scopes.free, flag, boolean(False))
+    cx.unit.note_block(cx.unit.runtime.sync.ports.BRANCH_WORDS)
+    is_nested = boolean(outer is not None)
+    scope = runtime_word(cx, scopes.open_watched, outer or 0, is_nested)
+    return scope, lambda: call_runtime(cx, scopes.close_watched, scope, is_nested)
+
+
+def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) -> None:
+    statement = Await(children, span)
     statuses: list[Operand] = [child.results[0] for child in children if child.task.has_status]
-    if statuses:
-        unwinding.checkpoint(cx)
-    cx.add(Await(children, span))
-    if statuses:
-        worst = functools.reduce(lambda a, b: cx.op(Op.MAX, a, b), statuses)
-        unwinding.raise_status(cx, worst, cx.unwinding.catchable)
+    if not statuses:
+        cx.add(statement)
+        return
+    unwinding.checkpoint(cx)
+    opened, close = open_scope(cx) if scope else (None, lambda: None)
+    cx.out += [ir.copy(scope, opened), statement] if scope and opened else [statement]
+    close()
+    # A failure's status is greater than that of the siblings that it has cancelled.
+    worst = functools.reduce(lambda a, b: cx.op(Op.MAX, a, b), statuses)
+    is_range = (
+        len(children) == 1 and children[0].task.combine is not None
+    )  # whose own frame shows this function
+    unwinding.throw_if(cx, cx.op(Op.NE, worst, 0), lambda: pass_on(cx, worst, HIDDEN if is_range else span))
 
 
 def call_runtime(cx: Context, function: object, *arguments: Value | Operand | int) -> Value:
@@ -187,9 +234,10 @@ def _join(cx: Context, *values: Value) -> Value:
     calls, span = [awaitable(cx, value) for value in values], cx.span
 
     def run() -> Value:
-        started = [_as_one_child(cx, call) for call in calls]
+        with _scope_for_siblings(cx, is_wanted=len(calls) > 1) as scope:
+            started = [_as_one_child(cx, call) for call in calls]
         if started:
-            _suspend(cx, [child for child, _ in started], span)
+            _suspend(cx, [child for child, _ in started], span, scope)
         return Tuple(tuple(value() for _, value in started))
 
     return Static(Awaitable(run))

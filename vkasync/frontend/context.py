@@ -12,10 +12,10 @@ from typing import Any, NoReturn, TypeVar
 
 from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
-from vkasync.frontend.scope import Flow, Inference, Scope
+from vkasync.frontend.regions import Unwinding
+from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Site, Value
-from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
 from vkasync.ir.overflow import Widths
@@ -74,10 +74,6 @@ class NeedsAddress(Exception):
         self.sites = sites
 
 
-class NeedsCancellation(Exception):
-    """Something in the program cancels. All of it is compiled again, with `Unit.cancels`."""
-
-
 class NeedsZeroChecks(Exception):
     """A select can give a reference to nothing. The program is compiled again, with `Unit.zero_references`."""
 
@@ -118,7 +114,6 @@ class Unit:
     host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
     port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`
     huge_arrays: bool = False  # an element may lie 2 GiB or more into its array
-    cancels: bool = False  # spawned tasks have cancel scopes
     exceptions: ExceptionFacts = field(default_factory=ExceptionFacts)
     faults: list[Fault] = field(default_factory=list)  # those whose numbers travel in variables
     storing_task: TaskCode | None = None  # see `exception_records`
@@ -149,41 +144,6 @@ class Owned:
     @property
     def variables(self) -> tuple[Var, ...]:
         return self.handle, self.count, self.storage.kept
-
-
-@dataclass
-class Region:
-    """The body of a `try` or `async with`. An exception sets `status` and leaves `block`."""
-
-    scope: Scope
-    catches: int
-    on_jump: Callable[[], object] | None
-    shields: int  # `Unwinding.shields` around it
-    block: ir.Block = field(default_factory=ir.Block)
-    status: Var = field(default_factory=lambda: Var("status", Type.U32))
-    flows: list[Flow] = field(default_factory=list)
-
-
-@dataclass
-class Unwinding:
-    """What exceptions and cancellation mean at the present point of a task."""
-
-    inherited: int = 0  # the exceptions that its callers can catch
-    own_scope: Operand | None = None
-    regions: list[Region] = field(default_factory=list)
-    shields: int = 0
-    handling: list[tuple[Operand, int]] = field(default_factory=list)  # status and kinds, for a bare `raise`
-
-    @property
-    def catchable(self) -> int:
-        return functools.reduce(int.__or__, (region.catches for region in self.regions), self.inherited)
-
-    @property
-    def cancel_scope(self) -> Operand | None:
-        return None if self.shields else self.own_scope
-
-    def for_callee(self) -> Unwinding:
-        return Unwinding(self.catchable, self.cancel_scope)
 
 
 @dataclass

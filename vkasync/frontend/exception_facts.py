@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
@@ -62,7 +62,7 @@ class ExceptionFacts:
     constructions: dict[Construction, None] = field(default_factory=dict)
     _answers: dict[tuple[Any, ...], object] = field(default_factory=dict)
 
-    def ask(self, question: Callable[..., _Answer], *arguments: Hashable) -> _Answer:
+    def ask(self, question: Callable[..., _Answer], *arguments: object) -> _Answer:
         """Gives `question(self, *arguments)`, and notes that the translation relies on it."""
         answer = question(self, *arguments)
         self._answers.setdefault((question, *arguments), answer)

@@ -1,22 +1,25 @@
-"""`raise`, and the checks that the compiler adds."""
+"""New exceptions, and the checks that the compiler adds."""
 
 from __future__ import annotations
 
 import ast
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from vkasync.frontend import intrinsics
+from vkasync.frontend import intrinsics, throwing
 from vkasync.frontend.coerce import snapshot, truth
-from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
+from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context
+from vkasync.frontend.exception_facts import HAS_FIELDS, ExceptionFacts, Feature
+from vkasync.frontend.exception_fields import field_words
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Array, Literal, Member, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
-from vkasync.ir.tasks import HEALTHY, Fail, Fault, Return
+from vkasync.ir.tasks import HEALTHY, Fail, Fault
 
 _CONVERSIONS: dict[int, Callable[[object], object]] = {-1: lambda v: v, 114: repr, 115: str, 97: ascii}
 
@@ -31,6 +34,15 @@ class Text:
     single_use = True
 
 
+@dataclass(frozen=True, eq=False)
+class StoredException:
+    """What `except ... as` binds."""
+
+    status: Operand
+    described = "an exception"
+    remedy = "raise it, or read the numbers in its `args` or attributes"
+
+
 @EXPRESSIONS.on(ast.JoinedStr)
 def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
     pieces = []
@@ -43,15 +55,36 @@ def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
     return Static(Text(tuple(pieces)))
 
 
-def details_of(cx: Context, value: Value, refusal: str = "an exception cannot hold") -> list[Operand]:
+def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
     """The numbers from which `on_host` can make the value."""
+    if _exceptions_in(value):
+        cx.refuse(f"{refusal} an exception", "give the numbers in its `args`, or raise it")
+    return _details_of(cx, value, refusal)
+
+
+def _exceptions_in(value: Value) -> list[Operand]:
     match value:
+        case Static(StoredException(status)):
+            return [status]
+        case Static(Text(pieces)):
+            return [status for shown, _, spec in pieces for status in _exceptions_in(Tuple((shown, spec)))]
+    return (
+        [status for item in value.items for status in _exceptions_in(item)]
+        if isinstance(value, Tuple)
+        else []
+    )
+
+
+def _details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
+    match value:
+        case Static(StoredException(status)):
+            return [status]
         case Static(Text(pieces)):
             return [
-                part for shown, _, spec in pieces for part in details_of(cx, Tuple((shown, spec)), refusal)
+                part for shown, _, spec in pieces for part in _details_of(cx, Tuple((shown, spec)), refusal)
             ]
         case Tuple():
-            return [part for item in value.items for part in details_of(cx, item, refusal)]
+            return [part for item in value.items for part in _details_of(cx, item, refusal)]
         case Reference():
             cx.refuse(f"{refusal} a {value.type}", "give a number that tells which it is")
         case Array():
@@ -61,6 +94,8 @@ def details_of(cx: Context, value: Value, refusal: str = "an exception cannot ho
 
 def on_host(value: Value, numbers: Iterator[Any]) -> Any:
     match value:
+        case Static(StoredException()):
+            return next(numbers)
         case Static(Text(pieces)):
             return "".join(
                 format(_CONVERSIONS[conversion](on_host(shown, numbers)), on_host(spec, numbers))
@@ -79,32 +114,64 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
     return value.obj
 
 
-def _exception(make: Callable[..., BaseException], arguments: Tuple, numbers: list[Any]) -> BaseException:
-    return make(*on_host(arguments, iter(numbers)))
+def _exception(make: Callable[..., BaseException], arguments: Tuple, skipped: int, numbers: list[Any]) -> Any:
+    return make(*on_host(arguments, iter(numbers[skipped:])))
 
 
 def _formatted(error: type[Exception], message: str, *numbers: object) -> Exception:
     return error(message.format(*numbers))
 
 
-def fail(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
-    """Records a fault, for which the host raises `make(*arguments)`.
+def fault_for(
+    cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value], first: Sequence[Operand] = ()
+) -> tuple[Fault, tuple[Operand, ...]]:
+    """A fault for which the host raises `make(*arguments)`, and its details, which start with `first`.
 
     A program is cached only if `pickle` can store `make`, so that should be no lambda.
     """
     everything = Tuple(tuple(arguments))
-    details = tuple(details_of(cx, everything))
-    kinds = tuple(detail.type for detail in details)
-    cx.add(Fail(Fault(cx.span, kinds, partial(_exception, make, everything)), details))
+    details = (*first, *_details_of(cx, everything, "an exception cannot hold"))
+    statuses = tuple(index for index, each in enumerate(details) if each in _exceptions_in(everything))
+    kinds, make = tuple(each.type for each in details), partial(_exception, make, everything, len(first))
+    return Fault(cx.span, kinds, make, statuses), details
+
+
+def fail(cx: Context, cls: type[BaseException], arguments: Sequence[Value]) -> None:
+    """Raises `cls(*arguments)`. The task may run on, harmlessly."""
+    fail_with(cx, cls, cls, arguments, partial(field_words, cx, cls, tuple(arguments), ()))
+
+
+def fail_with(
+    cx: Context,
+    cls: type[BaseException],
+    make: Callable[..., BaseException],
+    arguments: Sequence[Value],
+    build_fields: Callable[[], Sequence[Operand]] = tuple,
+) -> None:
+    """Raises `make(*arguments)`, which is of that class."""
+    facts = cx.unit.exceptions
+    if not facts.mask_of(cls) & cx.unwinding.catchable:
+        cx.add(Fail(*fault_for(cx, make, arguments)))
+        return
+    fields = build_fields()
+    fault, details = fault_for(cx, make, arguments, fields)
+    throwing.start(cx, fault, mask_for(cx, cls, fields), details)
+
+
+def mask_for(cx: Context, cls: type[BaseException], fields: Sequence[Operand]) -> int:
+    facts = cx.unit.exceptions
+    if issubclass(cls, asyncio.CancelledError):
+        facts.note(Feature.RAISES_CANCELLATION)
+    return facts.ask(ExceptionFacts.mask_of, cls) | (HAS_FIELDS if fields else 0)
 
 
 def check(
     cx: Context, ok: Operand, error: type[Exception], message: str, *shown: Operand, always: bool = False
 ) -> None:
     """Fails unless `ok`, with `shown` formatted into the message. `checks=False` drops it unless `always`."""
-    if cx.checks or always:
+    if (cx.checks or always) and ok != ir.TRUE:
         with cx.when(cx.op(Op.NOT, ok)):
-            fail(cx, partial(_formatted, error, message), [Scalar(each) for each in shown])
+            fail_with(cx, error, partial(_formatted, error, message), [Scalar(each) for each in shown])
 
 
 def while_healthy(cx: Context) -> AbstractContextManager[None]:
@@ -117,7 +184,6 @@ def _require(cx: Context, condition: Value, error: Any, message: Any) -> Value:
     return NONE
 
 
-def abort(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
-    fail(cx, make, arguments)
-    cx.add(Return(()))
-    raise Unreachable
+def abort(cx: Context, cls: type[BaseException], arguments: Sequence[Value]) -> NoReturn:
+    fail(cx, cls, arguments)
+    throwing.end_path(cx)

@@ -11,11 +11,12 @@ from vkasync.frontend.awaits import Awaitable, Callee, awaitable, child_call, ou
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import coerce, common_type, misuse, number, snapshot
 from vkasync.frontend.conditions import condition
-from vkasync.frontend.context import SYNTAX, Context, Unreachable, Unwinding
+from vkasync.frontend.context import SYNTAX, Context, Unreachable
 from vkasync.frontend.faults import check
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.loops import iterable_at
 from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.targets import assign_to
 from vkasync.frontend.task_bodies import build_task_body, end_task
@@ -34,7 +35,7 @@ from vkasync.frontend.vectors import is_vector
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Await, ItemLoop, TaskCode
+from vkasync.ir.tasks import Await, ItemLoop, Return, TaskCode
 from vkasync.lang import functions
 
 _Generator = ast.GeneratorExp | ast.ListComp
@@ -118,7 +119,7 @@ def _over(
             outer.reached.pop(name, None)
         return callee
 
-    return child_call(cx, prepare, finish)
+    return child_call(cx, prepare, finish, forks=True)
 
 
 class _RangeTask:
@@ -209,7 +210,8 @@ class _RangeTask:
 
         def combine() -> Value:
             if catchable:
-                unwinding.raise_status(cx, cx.op(Op.MAX, *statuses), catchable)
+                worst = cx.op(Op.MAX, *statuses)
+                cx.add(ir.If(cx.op(Op.NE, worst, 0), [Return((worst,))]))
             return self.monoid.add(assemble(kind, iter(left)), assemble(kind, iter(right)))
 
         task, _ = outline(cx, "<combine>", combine, lambda: Unwinding(catchable))

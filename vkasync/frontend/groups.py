@@ -1,27 +1,41 @@
-"""Task groups, handles, `va.select` and `va.sleep`."""
+"""Task groups, handles and `va.select`."""
 
 from __future__ import annotations
 
 import functools
+from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from vkasync.frontend import unwinding
-from vkasync.frontend.awaits import Awaitable, Case, awaitable, call_runtime, outline, runtime_word
+from vkasync.frontend import throwing, unwinding
+from vkasync.frontend.awaits import (
+    Awaitable,
+    Case,
+    awaitable,
+    call_runtime,
+    open_scope,
+    outline,
+    runtime_word,
+)
 from vkasync.frontend.branches import Path, choose, first_of
-from vkasync.frontend.coerce import coerce, mixing_remedy, number, operand
-from vkasync.frontend.context import FUNCTIONS, Context, Unwinding, pushed
-from vkasync.frontend.faults import check
+from vkasync.frontend.coerce import coerce, mixing_remedy
+from vkasync.frontend.context import FUNCTIONS, Context, pushed
+from vkasync.frontend.exception_facts import EVERYTHING, ExceptionFacts, Feature
+from vkasync.frontend.exception_records import store
+from vkasync.frontend.faults import abort, check
 from vkasync.frontend.primitives import own_reference
 from vkasync.frontend.references import zero_of
+from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
+from vkasync.frontend.throwing import HIDDEN
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of, settled, widest
 from vkasync.frontend.values import Reference, Scalar, Tuple, Value, boolean, operands_of, type_of
 from vkasync.frontend.waits import as_words, blocking, failures_of, from_words, wait_for, wait_site
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Const, Op, Operand, Type, Var
-from vkasync.ir.tasks import CANCELLED, CLOSED, Child, Escape, StartState
+from vkasync.ir.nodes import Const, Op, Operand, Span, Type, Var
+from vkasync.ir.tasks import CANCELLED, Child, Escape, Fault, StartState
 from vkasync.lang import sync as _sync
 
 
@@ -37,56 +51,123 @@ def _new_group(cx: Context) -> Value:
     return Static(NewGroup())
 
 
-def in_group(cx: Context, body: Callable[[Reference], object], *, is_race: bool = False) -> None:
-    """Compiles `body` as a group's block. A race cancels what is left at its end, and is no checkpoint itself."""
-    sync, kind, span = cx.unit.runtime.sync, ReferenceType(_sync.TaskGroup), cx.span
+class Ending(NamedTuple):
+    """How a group's block has ended, once all its tasks have."""
+
+    failure: Operand  # the status of a task that failed, or 0
+    thrown: Thrown | None  # what left the block
+
+
+def run_group(
+    cx: Context,
+    body: Callable[[Reference], object],
+    finish: Callable[[Ending], object],
+    *,
+    is_race: bool,
+    interrupts: bool,
+    is_interruptible: bool = False,
+) -> None:
+    """Compiles `body` as a group's block, and `finish` at each way out.
+
+    A race cancels what is left at its end. If a failing task `interrupts`, the block has a cancel scope of its own.
+    """
+    sync, facts, span = cx.unit.runtime.sync, cx.unit.exceptions, cx.span
+    if is_race or interrupts:
+        facts.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
     cx.unit.note_block(sync.ports.BRANCH_WORDS)
+    kind, cancels, outer = (
+        ReferenceType(_sync.TaskGroup),
+        facts.has(Feature.CANCELS),
+        cx.unwinding.cancel_scope,
+    )
     group, block = own_reference(
         cx,
         kind,
         lambda _: runtime_word(cx, sync.groups.new_group),
-        lambda block: call_runtime(cx, sync.groups.free_group, block.handle, boolean(cx.unit.cancels)),
+        lambda block: call_runtime(cx, sync.scopes.free, block.handle, boolean(cancels)),
     )
-    outer = cx.unwinding.cancel_scope
-    if outer is not None:
-        call_runtime(cx, sync.groups.enter_scope, group, outer)
-    reference = Reference(kind, (group,))
+    scope, close_scope = open_scope(cx) if interrupts else (outer, lambda: None)
+    if scope is not None:
+        facts.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
+        call_runtime(cx, sync.groups.attach, group, scope, boolean(interrupts))
 
-    def close(*, cancel: bool) -> None:
+    def run() -> None:
+        with unwinding.delaying(cx, may_stop=False):
+            with cx.unwinding.within(cx.unwinding.in_scope(scope) if interrupts else cx.unwinding.here):
+                body(Reference(kind, (group,)))
+
+    def end(thrown: Thrown | None = None, masks: object = None) -> None:
+        if thrown:
+            facts.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
         with cx.located(span):
-            if cancel:
-                _cancel(cx, reference)
-            call_runtime(cx, sync.groups.await_children, group, wait_site(cx, "the tasks of its group"))
-            if outer is not None:
-                call_runtime(cx, sync.groups.leave_scope, group)
-
-    def leave() -> None:
-        close(cancel=is_race)
-        if not is_race:
-            unwinding.checkpoint(cx)
-
-    def unwind(status: Operand) -> None:
-        close(cancel=True)
-        unwinding.throw(cx, status)
+            site, cancel = wait_site(cx, "the tasks of its group"), boolean(is_race or thrown is not None)
+            failure = runtime_word(
+                cx, sync.groups.end, group, site, cancel, boolean(cancels), boolean(bool(scope))
+            )
+            close_scope()
+            finish(Ending(failure, thrown))
 
     with pushed(cx.locals.open_groups, block.storage):
-        unwinding.protect(cx, lambda: body(reference), on_exception=unwind, on_success=leave, on_jump=leave)
+        catches = CANCELLED if is_race or interrupts else 0
+        unwinding.protect(
+            cx,
+            run,
+            on_exception=end,
+            on_success=end,
+            on_jump=end,
+            catches=catches,
+            is_interruptible=is_interruptible,
+        )
+
+
+def _stored(cx: Context, status: Operand, span: Span) -> Thrown:
+    return Thrown(throwing.numbered(cx, Fault(span, (Type.U32,), None)), ir.u32(0), (status,))
+
+
+def _caught_around_groups(facts: ExceptionFacts) -> int:
+    bits = facts.caught_around_groups
+    return EVERYTHING if bits & EVERYTHING else bits & ~CANCELLED
+
+
+def _raise_ending(cx: Context, ending: Ending, *, can_fail: bool) -> None:
+    """A task's failure comes first, as what left the block may be only its consequence."""
+    if can_fail:
+        has_failed = cx.op(Op.NE, ending.failure, 0)
+        unwinding.throw_if(
+            cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, ending.failure, HIDDEN))
+        )
+    if ending.thrown:
+        throwing.throw(cx, ending.thrown)
+
+
+def in_group(cx: Context, body: Callable[[Reference], object]) -> None:
+    facts = cx.unit.exceptions
+    facts.caught_around_groups |= cx.unwinding.catchable
+    can_fail = bool(facts.ask(_caught_around_groups))
+
+    def finish(ending: Ending) -> None:
+        _raise_ending(cx, ending, can_fail=can_fail)
+        unwinding.checkpoint(cx)
+
+    run_group(cx, body, finish, is_race=False, interrupts=can_fail)
 
 
 @FUNCTIONS.on(_sync.TaskGroup.cancel, _sync.Handle.cancel)
 def _cancel(cx: Context, scope: Reference) -> Value:
-    unwinding.require_cancellation(cx)
+    cx.unit.exceptions.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
     return call_runtime(cx, cx.unit.runtime.sync.ports.close, scope.handle, boolean(True))
 
 
 @FUNCTIONS.on(_sync.TaskGroup.spawn)
 def _spawn(cx: Context, group: Reference, call: Value) -> Value:
-    return spawn(cx, group, awaitable(cx, call), with_handle=cx.span != cx.unused)
+    passes_on = cx.unit.exceptions.ask(_caught_around_groups)
+    return spawn(cx, group, awaitable(cx, call), passes_on, with_handle=cx.span != cx.unused)
 
 
-def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, passes_on: int = 0) -> Value:
-    """The new task's handle takes the exceptions in `passes_on`, beside cancellation; others are faults."""
-    sync, cancels = cx.unit.runtime.sync, cx.unit.cancels
+def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, with_handle: bool) -> Value:
+    """Exceptions of the classes in `passes_on` fail the group. Others end the submission."""
+    sync, facts = cx.unit.runtime.sync, cx.unit.exceptions
+    cancels = facts.has(Feature.CANCELS)
     handle, results = Var("handle", Type.U32), list[ValueType]()
 
     def run() -> None:
@@ -99,22 +180,34 @@ def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, 
             cx.add(Escape(tuple(operands_of(value))))
             call_runtime(cx, sync.groups.set_outcome, handle, 0, as_words(cx, operands_of(value)))
 
-    def note(status: Operand) -> None:
+    def note(thrown: Thrown, masks: object) -> None:
+        status = Var("status", Type.U32)
+        cx.assign(status, ir.u32(CANCELLED))
+        if passes_on:
+            with cx.when(cx.op(Op.NOT, unwinding.matches(cx, thrown, CANCELLED))):
+                cx.assign(status, store(cx, thrown))
+                call_runtime(cx, sync.groups.fail, group.handle, status)
         if with_handle:
             call_runtime(cx, sync.groups.set_outcome, handle, status, Tuple(()))
 
     def live() -> Value:
         if with_handle and cancels:
-            call_runtime(cx, sync.groups.enter_scope, handle, group.handle)
-        unwinding.protect(cx, run, on_exception=note, catches=passes_on | (CANCELLED if cancels else 0))
+            call_runtime(cx, sync.scopes.enter, handle, group.handle)
+        with cx.unwinding.within(cx.unwinding.here._replace(fails_fast=fails_fast)):
+            unwinding.protect(cx, run, on_exception=note, catches=passes_on | (CANCELLED if cancels else 0))
         if with_handle and cancels:
-            call_runtime(cx, sync.groups.leave_scope, handle)
+            call_runtime(cx, sync.scopes.leave, handle)
         if with_handle:
             call_runtime(cx, sync.groups.announce, handle)
         return call_runtime(cx, sync.groups.depart, group.handle)
 
     scope = (handle if with_handle else group.handle) if cancels else None
+    # A `CancelledError` is the one exception that ends a task without cancelling its group.
+    fails_fast = cancels and (with_handle or not facts.has(Feature.RAISES_CANCELLATION))
     task, _ = outline(cx, "<spawn>", live, lambda: Unwinding(0, scope))
+    admitted = runtime_word(cx, sync.groups.admit, group.handle)
+    message = "this task group has ended, so nothing can be spawned into it"
+    check(cx, admitted, RuntimeError, message, always=True)
     kind = ReferenceType(_sync.Handle, results[-1] if results else NONE)
     if with_handle:
         words = sync.groups.handle_words(word_count(parts_of(kind.item)))
@@ -127,14 +220,6 @@ def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, 
         )
         cx.assign(handle, made)
 
-    admitted = runtime_word(cx, sync.groups.admit, group.handle)
-    check(
-        cx,
-        admitted,
-        RuntimeError,
-        "this task group has ended, so nothing can be spawned into it",
-        always=True,
-    )
     lent = tuple(each for each in task.parameters if each not in (handle, group.handle))
     cx.add(Escape(lent, group.handle))
     words = sync.groups.task_words(word_count(each.type for each in task.parameters))
@@ -145,12 +230,24 @@ def spawn(cx: Context, group: Reference, call: Awaitable, *, with_handle: bool, 
     return Reference(kind, (handle,)) if with_handle else NONE
 
 
-def _handle_case(cx: Context, handle: Reference, passed_on: int = 0) -> Case:
-    sync = cx.unit.runtime.sync
+def _handle_case(cx: Context, handle: Reference, *, is_branch: bool = False) -> Case:
+    """A branch of a select leaves its failure to the select's group, and is cancelled only with the select."""
+    sync, facts = cx.unit.runtime.sync, cx.unit.exceptions
 
     def read(node: Operand) -> Value:
         status = runtime_word(cx, sync.groups.status_of, handle.handle)
-        unwinding.raise_status(cx, status, passed_on | (CANCELLED if cx.unit.cancels else 0))
+        if is_branch and not facts.has(Feature.RAISES_CANCELLATION):
+            unwinding.throw_if(cx, cx.op(Op.NE, status, 0), lambda: throwing.throw(cx, BY_SCOPE))
+        elif facts.has(Feature.CANCELS):
+            message = Static("the awaited task was cancelled")
+            unwinding.throw_if(
+                cx, cx.op(Op.EQ, status, CANCELLED), lambda: abort(cx, CancelledError, [message])
+            )
+            if is_branch or facts.ask(_caught_around_groups):
+                has_failed = cx.op(Op.NE, status, 0)
+                unwinding.throw_if(
+                    cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, status, cx.span))
+                )
         return from_words(cx, handle.type.item, sync.groups.result_word, handle.handle)
 
     return Case(
@@ -173,38 +270,23 @@ def _cancelled(cx: Context, handle: Reference) -> Value:
     return call_runtime(cx, cx.unit.runtime.sync.groups.was_cancelled, handle.handle)
 
 
-@FUNCTIONS.on(_sync.sleep)
-def _sleep(cx: Context, seconds: Value) -> Value:
-    duration = operand(cx, number(cx, seconds), Type.F32)
-    cx.unit.sleeps = True
-
-    def run() -> Value:
-        scope = cx.unwinding.cancel_scope
-        sleep = cx.unit.runtime.sync.timers.sleep
-        status = runtime_word(cx, sleep, duration, scope or ir.u32(0), boolean(scope is not None))
-        unwinding.raise_status(cx, status, failures_of(cx, []))
-        return NONE
-
-    return Static(Awaitable(run))
-
-
 @FUNCTIONS.on(_sync.select)
 def _select(cx: Context, *values: Value) -> Value:
     if not values:
         cx.refuse("va.select needs a branch", "give it what to wait for")
     branches, span, outcomes = [awaitable(cx, value) for value in values], cx.span, list[Value]()
 
-    def race(group: Reference) -> None:
-        cases, outer, passed_on = [], cx.unrolled, cx.unwinding.catchable & CLOSED
+    def race(passes_on: int, group: Reference) -> None:
+        cases, outer = [], cx.unrolled
         for index, branch in enumerate(branches):
             if branch.case is not None:
                 cases.append(branch.case)
                 continue
             cx.unrolled = (*outer, index)  # gives each handle its own storage
-            handle = spawn(cx, group, branch, with_handle=True, passes_on=passed_on)
+            handle = spawn(cx, group, branch, passes_on, with_handle=True)
             cx.unrolled = outer
             assert isinstance(handle, Reference)
-            cases.append(_handle_case(cx, handle, passed_on))
+            cases.append(_handle_case(cx, handle, is_branch=True))
         outcomes.append(_first_of(cx, cases))
 
     def run() -> Value:
@@ -212,8 +294,9 @@ def _select(cx: Context, *values: Value) -> Value:
             cases = [branch.case for branch in branches if branch.case is not None]
             if len(cases) == len(branches):
                 return _first_of(cx, cases)
-            unwinding.require_cancellation(cx)
-            in_group(cx, race, is_race=True)
+            passes_on = cx.unwinding.catchable & ~CANCELLED
+            finish = functools.partial(_raise_ending, cx, can_fail=bool(passes_on))
+            run_group(cx, functools.partial(race, passes_on), finish, is_race=True, interrupts=False)
             return outcomes[-1]
 
     return Static(Awaitable(run))
@@ -227,7 +310,7 @@ def _first_of(cx: Context, cases: list[Case]) -> Value:
             f"the branches of va.select give both {kind} and {other}", mixing_remedy(kind, other)
         )
     status, nodes, winner = wait_for(cx, cases)
-    unwinding.raise_status(cx, status, failures_of(cx, cases))
+    unwinding.raise_outcome(cx, status, failures_of(cx, cases))
 
     def outcome(index: int) -> Value:
         value = cases[index].read(nodes[index])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vkasync.frontend import hints, reads, unwinding
@@ -12,26 +12,31 @@ from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Callee, awaitable, call_runtime, child_call, outline, runtime_word
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
-from vkasync.frontend.context import CALLABLES, Context, Unwinding
-from vkasync.frontend.faults import abort, while_healthy
+from vkasync.frontend.context import CALLABLES, Context
+from vkasync.frontend.exception_facts import EVERYTHING, HAS_FIELDS, ExceptionFacts
+from vkasync.frontend.exception_fields import Slot, slots_of
+from vkasync.frontend.faults import while_healthy
 from vkasync.frontend.local_arrays import take_block
+from vkasync.frontend.regions import Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
+from vkasync.frontend.throwing import HIDDEN, give_up, may_fail, numbered
 from vkasync.frontend.types import NONE, ArrayType, ReferenceType, Static, TupleType, ValueType, parts_of
 from vkasync.frontend.values import Scalar, Tuple, Value, arrays_in, assemble, operands_of
 from vkasync.frontend.waits import as_words
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Op, Operand
-from vkasync.ir.tasks import Escape
+from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.ir.tasks import Escape, Fault
 from vkasync.lang import functions, sync
 from vkasync.lang.host import HostFunction
 
-#: What host functions have raised, by the first word of the reply, until the task that waited fails with it.
+#: What host functions have raised, by the first word of the reply.
 failures: dict[int, BaseException] = {}
 
 
-def _take_failure(number: int) -> BaseException:
-    return failures.pop(number)
+def raised_on_host(numbers: list[Any]) -> BaseException:
+    """Marks the fault of a host function. The host knows the exception by the key in its last detail."""
+    raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +51,15 @@ class CallSite(Site):
     function: HostFunction[..., Any]
     parameters: TupleType  # in the order of its signature
     result: ValueType
+    caught: tuple[type[BaseException], ...] = ()  # the program's; see `exception_facts`
+    slots: tuple[Slot, ...] = ()
     awaits_reply = True
+
+    def failure_reply(self, key: int, error: BaseException) -> list[int]:
+        """The words that tell the task what the function has raised: the key, the mask and the fields."""
+        mask = sum(1 << bit for bit, cls in enumerate(self.caught) if isinstance(error, cls))
+        fields = [word for slot in self.slots for word in slot.words_for(error)]
+        return [key, mask | (HAS_FIELDS if fields else 0), *fields] if self.caught else [key]
 
 
 def _topic(cx: Context, site: Site) -> int:
@@ -78,7 +91,13 @@ def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) ->
             lambda: Unwinding(0, scope),
         )
         watching = Static(child_call(cx, lambda: Callee(watcher, watcher.parameters, NONE)))
-        waiting = cx.call(cx.unit.runtime.host_calls.announce_reply, Scalar(record), replied)
+        waiter, _ = outline(
+            cx,
+            "<host>",
+            lambda: call_runtime(cx, cx.unit.runtime.host_calls.announce_reply, record, replied),
+            Unwinding,
+        )
+        waiting = Static(child_call(cx, lambda: Callee(waiter, waiter.parameters, NONE)))
         awaitable(cx, cx.call(functions.join, waiting, watching)).run()
     return record
 
@@ -136,6 +155,10 @@ def _site_of(cx: Context, function: HostFunction[..., Any]) -> CallSite:
     return CallSite(function, TupleType(tuple(kinds)), result)
 
 
+def _caught(facts: ExceptionFacts) -> tuple[type[BaseException], ...]:
+    return tuple(facts.caught)
+
+
 @CALLABLES.on(HostFunction)
 def _call_host(
     cx: Context, function: HostFunction[..., Any], values: list[Value], keywords: dict[str, Value]
@@ -157,10 +180,22 @@ def _call_host(
     parts = [part for value in arguments for part in operands_of(value)]
 
     def call() -> Value:
-        record = ask(cx, site, parts, 1 + word_count(parts_of(site.result)))
-        failure = from_reply(cx, ir.Type.U32, record, ir.u32(0))
-        has_failed = cx.op(Op.NE, operands_of(failure)[0], 0)
-        unwinding.throw_if(cx, has_failed, lambda: abort(cx, _take_failure, [failure]))
+        facts = cx.unit.exceptions
+        here = replace(site, caught=facts.ask(_caught), slots=facts.ask(slots_of)) if may_fail(cx) else site
+        failure_words = len(here.failure_reply(0, Exception()))
+        record = ask(cx, here, parts, max(1 + word_count(parts_of(site.result)), failure_words))
+
+        def reply(start: int, stop: int) -> list[Operand]:
+            return operands_of(from_reply(cx, TupleType((Type.U32,) * (stop - start)), record, ir.u32(start)))
+
+        def fail() -> None:
+            mask, *fields = reply(1, failure_words) or [ir.u32(EVERYTHING)]
+            fault = Fault(HIDDEN, (Type.U32,) * (len(fields) + 1), raised_on_host)
+            thrown = Thrown(numbered(cx, fault), mask, (*fields, key))
+            (unwinding.throw_any if here.caught else give_up)(cx, thrown)
+
+        (key,) = reply(0, 1)
+        unwinding.throw_if(cx, cx.op(Op.NE, key, 0), fail)
         unwinding.checkpoint(cx)
         return from_reply(cx, site.result, record, ir.u32(1))
 

@@ -9,6 +9,7 @@ from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import CALLABLES, Context, Unit
+from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.host_calls import Site, ask, from_reply, tell
 from vkasync.frontend.primitives import _create
 from vkasync.frontend.signatures import Signature
@@ -109,7 +110,7 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
         by_name = {
             name: given[name] for name, each in declared.items() if each.kind is not each.POSITIONAL_ONLY
         }
-        result = awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run()
+        result = run_first_task(cx, awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run)
         for link, port in ports.items():
             was_closed = call_runtime(cx, cx.unit.runtime.sync.ports.is_closed, port.handle)
             tell(cx, link.stop_pumps, operands_of(was_closed))
@@ -124,9 +125,9 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
 
 
 def _directions(unit: Unit, tasks: list[TaskCode], signature: Signature) -> dict[_Link, Direction]:
-    sent, received = (
+    sent, received, polled = (
         origins_of([port for used, port in unit.port_uses if used == kind], tasks)
-        for kind in ("SEND", "RECEIVE")
+        for kind in ("SEND", "RECEIVE", "POLL")
     )
     passed_on, parameters = origins_of(escaping(tasks), tasks), iter(tasks[0].parameters)
     found: dict[_Link, Direction] = {}
@@ -139,6 +140,13 @@ def _directions(unit: Unit, tasks: list[TaskCode], signature: Signature) -> dict
         if parts[0] in passed_on:
             remedy = "pass it only as an argument"
             refuse_at(tasks[0].span, f"the host channel `{name}` is sent, or given by a spawned task", remedy)
+        if parts[0] in polled:
+            remedy = (
+                "use `await` with `send`, or va.select, or pass its items through a channel of the task's own"
+            )
+            refuse_at(
+                tasks[0].span, f"the host channel `{name}` has no `try_send` or `len` in a task", remedy
+            )
         if parts[0] in sent and parts[0] in received:
             remedy = "make one host channel for each direction"
             refuse_at(tasks[0].span, f"tasks both send to and receive from the host channel `{name}`", remedy)

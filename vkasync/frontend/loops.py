@@ -15,12 +15,10 @@ from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.scope import Flow, LoopLabels, bound_names
 from vkasync.frontend.targets import assign_to
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.unwinding import checkpoint, checkpoint_after_round, run_cleanups
+from vkasync.frontend.unwinding import checkpoint_after_round, run_cleanups
 from vkasync.frontend.values import Tuple
-from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
-from vkasync.ir.tasks import RESUMED, Await
 
 
 class LoopBuilder:
@@ -62,19 +60,12 @@ class LoopBuilder:
         head, created = variables.enter_loop(cx, bound_names([header, *node.body])), len(cx.locals.created)
         with cx.into(loop.body):
             self.one_round(*steps)
-            cx.attempt(lambda: self._checkpoint(loop))
+            cx.attempt(lambda: checkpoint_after_round(cx, node, loop, in_subgroup=in_subgroup_task(cx)))
         if cx.scope.flow is not None:
             variables.close_loop(cx, head, created)
             if trips:  # it runs out only after a round, so what a round assigns is assigned
                 self.run_outs = [cx.scope.flow | flow for flow in self.run_outs]
         cx.scope.flow = None
-
-    def _checkpoint(self, loop: ir.Loop) -> None:
-        cx = self.cx
-        if not in_subgroup_task(cx) or any(isinstance(each, Await) for each in ir.walk(loop.body)):
-            checkpoint_after_round(cx, self.node, loop)
-        elif cx.unwinding.cancel_scope is not None and not cx.unwinding.regions and fuel.is_preemptible(loop):
-            choose(cx, RESUMED, lambda: checkpoint(cx), lambda: None)  # see `uniformity.is_interruption`
 
     def finish(self) -> None:
         cx, scope = self.cx, self.cx.scope

@@ -13,14 +13,16 @@ from vkasync.frontend.awaits import Case, call_runtime, runtime_word
 from vkasync.frontend.coerce import coerce, misuse
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
 from vkasync.frontend.faults import check
+from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of
-from vkasync.frontend.values import Reference, Value, boolean, literal, operands_of
+from vkasync.frontend.unwinding import raise_outcome
+from vkasync.frontend.values import Reference, Scalar, Tuple, Value, boolean, literal, operands_of
 from vkasync.frontend.waits import as_words, blocking, from_words
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type
-from vkasync.ir.tasks import Escape
+from vkasync.ir.tasks import CLOSED, Escape
 from vkasync.lang import sync as _sync
 from vkasync.lang.errors import OutOfFrames
 
@@ -165,13 +167,36 @@ def _reader(cx: Context, kind: ValueType) -> Callable[[Operand], Value]:
     return functools.partial(from_words, cx, kind, cx.unit.runtime.sync.waiting.item_word)
 
 
-@FUNCTIONS.on(_sync.Channel.send)
-def _send(cx: Context, channel: Reference, item: Value) -> Value:
+def _item_words(cx: Context, channel: Reference, item: Value) -> Tuple:
     item = coerce(cx, item, channel.type.item, "an item of this channel")
     task_bodies.require_addresses([item])
     cx.add(Escape(tuple(operands_of(item))))
-    words = as_words(cx, operands_of(item))
+    return as_words(cx, operands_of(item))
+
+
+@FUNCTIONS.on(_sync.Channel.send)
+def _send(cx: Context, channel: Reference, item: Value) -> Value:
+    words = _item_words(cx, channel, item)
     return blocking(cx, Case("SEND", channel.handle, "room in a channel", item=words, may_close=True))
+
+
+@FUNCTIONS.on(_sync.Channel.try_send)
+def _try_send(cx: Context, channel: Reference, item: Value) -> Value:
+    sync, words = cx.unit.runtime.sync, _item_words(cx, channel, item)
+    cx.unit.port_uses.append(("POLL", channel.handle))
+    _, size = sync.layout.record_size(len(words.items), 1)
+    record = take_block(cx, ("record", size), size)
+    node = cx.op(Op.ADD, record, 1)
+    call_runtime(cx, sync.waiting.set_case, record, node, sync.layout.Kind.SEND, channel.handle, words)
+    outcome = runtime_word(cx, sync.polling.try_transfer, channel.handle, node, boolean(True))
+    raise_outcome(cx, outcome, CLOSED)
+    return Scalar(cx.op(Op.NE, outcome, 0))
+
+
+@FUNCTIONS.on(_sync.Channel.__len__)
+def _length(cx: Context, channel: Reference) -> Value:
+    cx.unit.port_uses.append(("POLL", channel.handle))
+    return Scalar(cx.convert(runtime_word(cx, cx.unit.runtime.sync.polling.count, channel.handle), Type.I32))
 
 
 def receive_case(cx: Context, channel: Reference) -> Case:
@@ -208,7 +233,7 @@ def _release(cx: Context, lock: Reference) -> Value:
 
 @FUNCTIONS.on(_sync.Semaphore.locked)
 def _locked(cx: Context, lock: Reference) -> Value:
-    return call_runtime(cx, cx.unit.runtime.sync.waiting.is_empty, lock.handle)
+    return Scalar(cx.op(Op.EQ, runtime_word(cx, cx.unit.runtime.sync.polling.count, lock.handle), 0))
 
 
 @FUNCTIONS.on(_sync.Event.wait)

@@ -8,8 +8,9 @@ from typing import Any
 
 from vkasync.frontend import faults, unwinding
 from vkasync.frontend.awaits import Callee, child_call, outline
-from vkasync.frontend.context import FUNCTIONS, Context, Unwinding
+from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.host_calls import Site, tell
+from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Tuple, Value
 from vkasync.ir.nodes import Type

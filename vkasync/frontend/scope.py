@@ -111,7 +111,7 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
-        elif isinstance(node, ast.FunctionDef | ast.MatchAs) and node.name:
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.ExceptHandler) and node.name:
             yield node.name
 
 

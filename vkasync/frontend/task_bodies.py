@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import NoReturn, TypeVar
 
-from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned, Unwinding
+from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned
+from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.values import Site, Value, arrays_in, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.refusals import refuse_at
-from vkasync.ir.tasks import Fail, Renew, Return
+from vkasync.ir.tasks import Fail, Fault, Renew, Return
 
 _Result = TypeVar("_Result")
 
@@ -119,7 +120,8 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     """Leads every way out through the code that frees what the task owns.
 
     In a subgroup task, lanes that raise go on instead, harmlessly, since the others may need them; and lanes
-    that return only zeros assign nothing, so that they may do so apart.
+    that return only zeros assign nothing, so that they may do so apart. Otherwise an exception that a caller
+    can catch is raised only after that code, which could do nothing for a task that has failed.
     """
     subgroup = in_subgroup_task(cx)
     if not cx.locals.owned and not subgroup:
@@ -128,11 +130,28 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     results = [
         Var("result", value.type) for value in max((each.values for each in returns), key=len, default=())
     ]
+    way, postponed = Var("way", Type.U32), list[Stmt]()
+    held: dict[tuple[int, Type], Var] = {}  # the details of whichever fault is postponed
+
+    def postpone(details: tuple[Operand, ...], fault: Fault) -> Stmt:
+        kept = {
+            at: held.setdefault((at, each.type), Var("exception", each.type))
+            for at, each in enumerate(details)
+            if isinstance(each, Var)
+        }
+        postponed.append(Fail(fault, tuple(kept.get(at, each) for at, each in enumerate(details))))
+        return ir.Block(
+            [*(ir.copy(kept[at], details[at]) for at in kept), ir.copy(way, ir.u32(len(postponed)))]
+        )
+
     for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
         for index, statement in reversed(list(enumerate(statements))):
-            if isinstance(statement, Return) and subgroup and index and _raises(*statements[index - 1 :]):
+            fault = _raised_before(statements, index)
+            if fault and subgroup and (fault.make or fault.is_relayed):
                 del statements[index]
             elif isinstance(statement, Return):
+                if fault and fault.unwinds:
+                    statements[index - 1] = postpone(statements[index - 1].reads(), fault)
                 values = [
                     *statement.values,
                     *(ir.zero(each.type) for each in results[len(statement.values) :]),
@@ -141,6 +160,7 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
                 needed = (each for each in copies if not (subgroup and _is_zero(each.args[0])))
                 statements[index:] = [*needed, ir.Exit(block)]
     whole: list[Stmt] = [ir.copy(each, ir.zero(each.type)) for each in results if subgroup]
+    whole += [ir.copy(each, ir.zero(each.type)) for each in held.values()]
     with cx.into(whole):
         for each in cx.locals.owned.values():
             whole += [
@@ -148,15 +168,23 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
                 ir.copy(each.handle, ir.u32(0)),
                 ir.copy(each.count, ir.u32(0)),
             ]
-        cx.add(block)
+        cx.out += [ir.copy(way, ir.u32(0)), block] if postponed else [block]
         for each in cx.locals.owned.values():
             release(cx, each)
+        for number, failure in enumerate(postponed, 1):
+            cx.add(ir.If(cx.op(Op.EQ, way, number), [failure] if subgroup else [failure, Return(())]))
         cx.add(Return(tuple(results)))
     return whole
 
 
-def _raises(before: Stmt, end: Stmt, *_: Stmt) -> bool:
-    return isinstance(before, Fail) and not end.reads()
+def _raised_before(statements: list[Stmt], index: int) -> Fault | None:
+    """The fault for which the statement ends the task, if it does."""
+    before, end = statements[index - 1], statements[index]
+    return (
+        before.fault
+        if index and isinstance(before, Fail) and isinstance(end, Return) and not end.values
+        else None
+    )
 
 
 def _is_zero(value: Operand) -> bool:

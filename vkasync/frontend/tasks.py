@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import variables
 from vkasync.frontend.annotations import namespace_of
-from vkasync.frontend.awaits import Callee, child_call
+from vkasync.frontend.awaits import Callee, child_call, outline
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
-from vkasync.frontend.context import CALLABLES, Context, Unit, Unwinding
+from vkasync.frontend.context import CALLABLES, Context, Unit
+from vkasync.frontend.exception_facts import Feature
+from vkasync.frontend.exception_records import build_storing_task
+from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.local_arrays import take_lane_blocks
+from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import Signature, read_signature
 from vkasync.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
+from vkasync.frontend.throwing import HIDDEN
 from vkasync.frontend.types import Static, ValueType
 from vkasync.frontend.values import (
     Literal,
@@ -29,9 +36,9 @@ from vkasync.frontend.values import (
     variables_for,
 )
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
-from vkasync.ir.nodes import Span, Type, Var
+from vkasync.ir.nodes import Operand, Span, Type, Var
 from vkasync.ir.tasks import TaskCode
-from vkasync.lang.privilege import privilege_of
+from vkasync.lang.privilege import Privilege, privilege_of
 from vkasync.lang.source import FunctionNode
 from vkasync.lang.task import Task
 
@@ -85,7 +92,8 @@ def instance_of(
         name: _constant_argument(cx, name, value, signature.parameters[name])
         for name, value in constants.items()
     }
-    key = (task, repr([within.inherited, within.own_scope is None, *(fixed[name] for name in sorted(fixed))]))
+    caller = (within.inherited, within.own_scope is None, within.cancels_on_failure)
+    key = (task, repr([caller, *(fixed[name] for name in sorted(fixed))]))
     if key not in unit.tasks:
         if fixed and sum(other is task for other, _ in unit.tasks) >= _MOST_VARIANTS:
             cx.refuse(
@@ -97,7 +105,7 @@ def instance_of(
         code.has_status = bool(within.inherited)
         scope = None if within.own_scope is None else Var("scope", Type.U32)
         code.parameters += [scope] if scope else []
-        inner.unwinding = Unwinding(within.inherited, scope)
+        inner.unwinding = Unwinding(within.inherited, scope, within.cancels_on_failure)
         unit.tasks[key] = code
         unit.unbuilt[code] = lambda: _build(inner, task, signature, fixed, code)
     return unit.tasks[key]
@@ -143,20 +151,46 @@ def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords:
     parts = [part for argument in arguments for part in operands_of(argument)]
     lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
 
-    def prepare() -> Callee:
-        within = Unwinding() if privilege_of(task._function) else cx.unwinding.for_callee()
-        scope = [] if within.own_scope is None else [within.own_scope]
-        return Callee(instance_of(cx, task, constants, within), [*scope, *parts], signature.result)
+    return Static(child_call(cx, lambda: _callee(cx, task, constants, parts), lent=lent))
 
-    return Static(child_call(cx, prepare, lent=lent))
+
+def _callee(
+    cx: Context, task: Task[..., Any], constants: dict[str, Value], parts: Sequence[Operand]
+) -> Callee:
+    within = Unwinding() if privilege_of(task._function) else cx.unwinding.for_callee()
+    scope = [] if within.own_scope is None else [within.own_scope]
+    return Callee(
+        instance_of(cx, task, constants, within), [*scope, *parts], signature_of(cx.unit, task).result
+    )
+
+
+def _first_task(cx: Context, root: Task[..., Any], constants: dict[str, Value]) -> TaskCode:
+    if privilege_of(root._function) or not cx.unit.exceptions.has(Feature.CLEANS_UP):
+        return instance_of(cx, root, constants, Unwinding())
+    kinds = signature_of(cx.unit, root).parameters
+    parts = [part for name in kinds if name not in constants for part in variables_for(kinds[name], name)]
+    with cx.located(HIDDEN):
+        call = child_call(cx, lambda: _callee(cx, root, constants, parts))
+    code, _ = outline(cx, root._function.__name__, lambda: run_first_task(cx, call.run), Unwinding)
+    code.parameters, code.span = parts, replace(code.span, privilege=Privilege.LIBRARY)
+    return code
 
 
 def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
     """The root and every task that it can reach, the root first."""
     cx = context_for(unit, root)
     fixed = {name: from_host(cx, value) for name, value in constants.items()}
-    found = {instance_of(cx, root, fixed, Unwinding()): None}
-    pending = list(found)
+    found: dict[TaskCode, None] = {}
+    _build_all(unit, first := _first_task(cx, root, fixed), found)
+    if storing_task := build_storing_task(cx):
+        _build_all(unit, storing_task, found)
+    first.faults = unit.faults
+    unit.exceptions.note(Feature.ALL_SEEN)
+    return list(found)
+
+
+def _build_all(unit: Unit, start: TaskCode, found: dict[TaskCode, None]) -> None:
+    found[start], pending = None, [start]
     while pending:
         code = pending.pop()
         if build := unit.unbuilt.pop(code, None):
@@ -170,4 +204,3 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
             if callee not in found:
                 found[callee] = None
                 pending.append(callee)
-    return list(found)

@@ -1,59 +1,27 @@
-"""The two exceptions that tasks can catch, `ChannelClosed` and `CancelledError`, and where cancellation arrives.
-
-Invariants:
-- A task is compiled once for each set of exceptions that its callers can catch, and with or without a cancel
-  scope. An exception that nobody can catch is a fault, so a program that catches nothing has none of this.
-- A task whose callers can catch something returns a status before its result, which means nothing unless the
-  status is 0.
-"""
+"""Regions that catch exceptions or clean up, and the places where cancellation arrives."""
 
 from __future__ import annotations
 
 import ast
-import asyncio
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NoReturn
+from contextlib import AbstractContextManager, contextmanager
 
 from vkasync.frontend import variables
 from vkasync.frontend.branches import Junction, choose
-from vkasync.frontend.coerce import truth
-from vkasync.frontend.context import Context, NeedsCancellation, Region, Unreachable, pushed
+from vkasync.frontend.coerce import operand, truth
+from vkasync.frontend.context import Context, pushed
+from vkasync.frontend.exception_facts import EVERYTHING, Feature
 from vkasync.frontend.faults import abort
+from vkasync.frontend.regions import BY_SCOPE, Handled, Region, Thrown, known_mask
+from vkasync.frontend.throwing import give_up, throw
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Scalar
 from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Op, Operand
-from vkasync.ir.tasks import CANCELLED, CLOSED, RESUMED, Await, Return
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
+from vkasync.ir.tasks import CANCELLED, CLOSED, RESUMED, Await
 from vkasync.lang.errors import ChannelClosed
-
-EXCEPTIONS: dict[int, type[BaseException]] = {CLOSED: ChannelClosed, CANCELLED: asyncio.CancelledError}
-_MESSAGES = {CLOSED: "the channel is closed", CANCELLED: "the awaited task was cancelled"}
-
-
-def require_cancellation(cx: Context) -> None:
-    if not cx.unit.cancels:
-        raise NeedsCancellation
-
-
-def throw(cx: Context, status: Operand) -> NoReturn:
-    """`status` is an exception that something can catch."""
-    if cx.unwinding.regions:
-        region = cx.unwinding.regions[-1]
-        cx.assign(region.status, status)
-        cx.add(ir.Exit(region.block))
-        region.flows.append(dict(region.scope.reached))
-    else:
-        cx.add(Return((status,)))
-    raise Unreachable
-
-
-def raise_one(cx: Context, kind: int) -> NoReturn:
-    if kind & cx.unwinding.catchable:
-        throw(cx, ir.u32(kind))
-    abort(cx, EXCEPTIONS[kind], [Static(_MESSAGES[kind])])
-    raise Unreachable
 
 
 def throw_if(cx: Context, condition: Operand, path: Callable[[], None]) -> None:
@@ -61,21 +29,48 @@ def throw_if(cx: Context, condition: Operand, path: Callable[[], None]) -> None:
     choose(cx, condition, path, lambda: None)
 
 
-def raise_status(cx: Context, status: Operand, possible: int) -> None:
-    """Raises whichever of the `possible` exceptions `status` is, if it is not 0."""
-    catchable = possible & cx.unwinding.catchable
-    for kind in EXCEPTIONS:
-        if kind & possible & ~catchable:
-            throw_if(cx, cx.op(Op.EQ, status, kind), lambda kind=kind: raise_one(cx, kind))  # type: ignore[misc]
-    if catchable:
-        throw_if(cx, cx.op(Op.NE, status, 0), lambda: throw(cx, status))
+def raise_outcome(cx: Context, outcome: Operand, possible: int) -> None:
+    """For the outcome of a wait, which is 0 or one of the `possible` bits, CLOSED and CANCELLED."""
+    if possible & CLOSED:
+        message = Static("the channel is closed")
+        throw_if(cx, cx.op(Op.EQ, outcome, CLOSED), lambda: abort(cx, ChannelClosed, [message]))
+    if possible & CANCELLED:
+        throw_if(cx, cx.op(Op.EQ, outcome, CANCELLED), lambda: throw(cx, BY_SCOPE))
 
 
-def checkpoint(cx: Context) -> None:
+def matches(cx: Context, thrown: Thrown, classes: int) -> Operand:
+    """Whether the exception is of one of the classes with these bits."""
+    if classes & EVERYTHING or not classes:
+        return ir.TRUE if classes else ir.FALSE
+    if (known := known_mask(thrown)) is not None:
+        return ir.TRUE if known & classes else ir.FALSE
+    mask = cx.call(cx.unit.runtime.sync.exceptions.mask_of, Scalar(thrown.mask), Scalar(thrown.words[0]))
+    return cx.op(Op.NE, cx.op(Op.AND, operand(cx, mask), classes), 0)
+
+
+def throw_any(cx: Context, thrown: Thrown) -> None:
+    """Raises an exception that perhaps nothing here can catch. It does not come back."""
+    catchable = matches(cx, thrown, cx.unwinding.catchable)
+    choose(cx, catchable, lambda: throw(cx, thrown), lambda: give_up(cx, thrown))
+
+
+def checkpoint(cx: Context, *, only_from_host: bool = False) -> None:
     """Where cancellation arrives."""
     if (scope := cx.unwinding.cancel_scope) is not None:
-        cancelled = truth(cx, cx.call(cx.unit.runtime.sync.ports.has_fired, Scalar(scope)))
-        throw_if(cx, cancelled, lambda: throw(cx, ir.u32(CANCELLED)))
+        sync = cx.unit.runtime.sync
+        test = sync.scopes.is_cancelled_by_host if only_from_host else sync.ports.has_fired
+        throw_if(cx, truth(cx, cx.call(test, Scalar(scope))), lambda: throw(cx, BY_SCOPE))
+
+
+def loop_checkpoint(cx: Context) -> Callable[[], None] | None:
+    """How cancellation arrives in a loop here, if it does. Only the host interrupts a `try` or `async with`."""
+    if cx.unwinding.cancel_scope is None or cx.span.is_privileged:
+        return None
+    if all(region.is_interruptible for region in cx.unwinding.regions):
+        return lambda: checkpoint(cx)
+    return (
+        (lambda: checkpoint(cx, only_from_host=True)) if cx.unit.exceptions.has(Feature.CLEANS_UP) else None
+    )
 
 
 def _always_awaits(body: Sequence[ast.stmt]) -> bool:
@@ -90,47 +85,76 @@ def _always_awaits(body: Sequence[ast.stmt]) -> bool:
     return False
 
 
-def checkpoint_after_round(cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop) -> None:
+def checkpoint_after_round(
+    cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop, *, in_subgroup: bool = False
+) -> None:
     """Lets cancellation reach a loop that need not await."""
-    if cx.unwinding.cancel_scope is None or cx.unwinding.regions or cx.span.is_privileged:
+    if (look := loop_checkpoint(cx)) is None:
         return
+
+    def after_preemption() -> None:
+        cx.assign(RESUMED, ir.FALSE)
+        look()
+
     if any(isinstance(statement, Await) for statement in ir.walk(loop.body)):
         # Calls of the runtime, such as `event.set()`, are no checkpoints, and they hide preemptions.
         if not (isinstance(node, ast.AsyncFor) or _always_awaits(node.body)):
-            checkpoint(cx)
-        return
-    if not fuel.is_preemptible(loop):
-        return
+            look()
+    elif fuel.is_preemptible(loop) and in_subgroup:
+        choose(cx, RESUMED, look, lambda: None)  # see `uniformity.is_interruption`
+    elif fuel.is_preemptible(loop):
+        choose(cx, cx.snapshot(RESUMED), after_preemption, lambda: None)
 
-    def look() -> None:
-        cx.assign(RESUMED, ir.FALSE)
-        checkpoint(cx)
 
-    choose(cx, cx.snapshot(RESUMED), look, lambda: None)
+def shielded(cx: Context) -> AbstractContextManager[None]:
+    """Clean-up code cannot be cancelled, so it can await."""
+    return cx.unwinding.within(cx.unwinding.in_scope(None))
+
+
+def handling(cx: Context, handled: Handled) -> AbstractContextManager[None]:
+    return cx.unwinding.within(cx.unwinding.here._replace(handled=handled))
 
 
 @contextmanager
-def shielded(cx: Context) -> Iterator[None]:
-    """Clean-up code cannot be cancelled, so it can await."""
-    cx.unwinding.shields += 1
-    try:
+def delaying(cx: Context, *, may_stop: bool) -> Iterator[None]:
+    """For the body of a region that may stop an exception, or whose clean-up may need the tasks outside it."""
+    delays = may_stop or cx.unit.exceptions.has(Feature.WAITS_IN_CLEAN_UP)
+    here = cx.unwinding.here
+    with cx.unwinding.within(here._replace(fails_fast=False) if delays else here):
         yield
-    finally:
-        cx.unwinding.shields -= 1
+
+
+def _gather(region: Region) -> Thrown:
+    """The exception that has left the region, whichever it is. Fills in the assignments at each throw."""
+    rows = [(thrown.number, thrown.mask, *thrown.words) for _, thrown, _ in region.arrivals]
+    gathered: list[Operand] = []
+    for column in itertools.zip_longest(*rows, fillvalue=ir.u32(0)):
+        if isinstance(column[0], Const) and len(set(column)) == 1:
+            gathered.append(column[0])
+            continue
+        gathered.append(variable := Var("exception", Type.U32))
+        for (copies, _, _), word in zip(region.arrivals, column, strict=True):
+            copies.body.append(ir.copy(variable, word))
+    number, mask, *words = gathered
+    return Thrown(number, mask, tuple(words) or (ir.u32(0),))
 
 
 def protect(
     cx: Context,
     body: Callable[[], object],
     *,
-    on_exception: Callable[[Operand], object],
+    on_exception: Callable[[Thrown, list[int | None]], object],
     on_success: Callable[[], object] = lambda: None,
     on_jump: Callable[[], object] | None = None,
     catches: int = 0,
+    is_interruptible: bool = False,
 ) -> None:
-    """Compiles `body`, and outside it what follows each way of leaving it."""
+    """Compiles `body`, and outside it what follows each way of leaving it.
+
+    `on_exception` is also given the masks of the exceptions that can arrive, with None for one that is not known.
+    """
     done, regions = Junction(cx), cx.unwinding.regions
-    region = Region(cx.scope, catches, on_jump, cx.unwinding.shields)
+    region = Region(cx.scope, catches, on_jump, cx.unwinding.here, is_interruptible)
 
     def succeed() -> None:
         on_success()
@@ -142,8 +166,9 @@ def protect(
             with pushed(regions, region):
                 cx.attempt(body)
             cx.attempt(succeed)
-        cx.scope.flow = variables.merge(cx.scope, region.flows)
-        cx.attempt(lambda: on_exception(region.status))
+        cx.scope.flow = variables.merge(cx.scope, (flow for _, _, flow in region.arrivals))
+        masks = [known_mask(thrown) for _, thrown, _ in region.arrivals]
+        cx.attempt(lambda: on_exception(_gather(region), masks))
 
     done.around(both_ways)
 
@@ -151,25 +176,31 @@ def protect(
 def always(cx: Context, body: Callable[[], object], cleanup: Callable[[], object]) -> None:
     """`try: body finally: cleanup`."""
 
+    def run() -> None:
+        with delaying(cx, may_stop=False):
+            body()
+
     def clean() -> None:
         with shielded(cx):
             cleanup()
 
-    def clean_and_throw(status: Operand) -> None:
-        clean()
-        cx.attempt(lambda: throw(cx, status))
+    def clean_and_throw(thrown: Thrown, masks: object) -> None:
+        with handling(cx, Handled(thrown)):
+            clean()
+        cx.attempt(lambda: throw(cx, thrown))
 
-    protect(cx, body, on_exception=clean_and_throw, on_success=clean, on_jump=clean)
+    protect(cx, run, on_exception=clean_and_throw, on_success=clean, on_jump=clean)
 
 
 def run_cleanups(cx: Context, down_to: int) -> None:
     """Leaves regions for a `return`, `break` or `continue`, innermost first."""
     unwinding = cx.unwinding
-    pending, shields = unwinding.regions, unwinding.shields
+    pending = unwinding.regions
     try:
         for index in reversed(range(down_to, len(pending))):
-            unwinding.regions, unwinding.shields = pending[:index], pending[index].shields
+            unwinding.regions = pending[:index]
             if (cleanup := pending[index].on_jump) is not None:
-                cx.attempt(cleanup)
+                with unwinding.within(pending[index].around):
+                    cx.attempt(cleanup)
     finally:
-        unwinding.regions, unwinding.shields = pending, shields
+        unwinding.regions = pending

@@ -10,6 +10,7 @@ from vkasync.frontend.awaits import Awaitable, Case, call_runtime, runtime_word
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.context import Context
+from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.types import NONE, Static, ValueType, parts_of
 from vkasync.frontend.values import Scalar, Tuple, Value, assemble, operands_of
@@ -37,6 +38,11 @@ def wait_site(cx: Context, awaited: str) -> int:
 def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand], Operand]:
     """Gives the status, each case's node and the one that won."""
     sync, scope = cx.unit.runtime.sync, cx.unwinding.cancel_scope
+    facts = cx.unit.exceptions
+    if scope is not None:
+        facts.note(Feature.WATCHES_SCOPES)
+    elif facts.has(Feature.CLEANS_UP) and not cx.span.is_privileged:  # all other code has a scope then
+        facts.note(Feature.WAITS_IN_CLEAN_UP)
     kinds = {case.kind for case in cases}
     cx.unit.port_uses += [(case.kind, case.port) for case in cases]
     item_words = max(max(len(case.item.items), word_count(parts_of(case.gives))) for case in cases)
@@ -87,7 +93,7 @@ def blocking(cx: Context, case: Case, result: Value | None = None, *, selectable
 
     def wait() -> Value:
         status, (node,), _ = wait_for(cx, [case])
-        unwinding.raise_status(cx, status, failures_of(cx, [case]))
+        unwinding.raise_outcome(cx, status, failures_of(cx, [case]))
         return case.read(node)
 
     def run() -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Generator, Iterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Self, TypeVar
 
 from vkasync.lang.functions import _device_only
@@ -26,6 +27,14 @@ class Channel(_OnDevice, Generic[_T]):
 
     def recv(self) -> Awaitable[_T]:
         """Waits for an item. Raises `ChannelClosed` once the channel is closed and drained."""
+        _device_only("Channel")
+
+    def try_send(self, item: _T) -> bool:
+        """Sends the item if that needs no waiting, and says whether it did. Raises `ChannelClosed` as `send` does."""
+        _device_only("Channel")
+
+    def __len__(self) -> int:
+        """The number of items in its buffer."""
         _device_only("Channel")
 
     def close(self) -> None:
@@ -161,6 +170,11 @@ def select(*branches: Awaitable[Any]) -> Awaitable[tuple[int, Any]]:
 def sleep(seconds: float) -> Awaitable[None]:
     """Lets others run for at least that long."""
     _device_only("sleep")
+
+
+def timeout(seconds: float | None) -> AbstractAsyncContextManager[None]:
+    """Cancels the block of an `async with` when the time is up, and then raises `TimeoutError`. None sets no limit."""
+    _device_only("timeout")
 
 
 SETS: dict[type, type] = {Events: Event, Locks: Lock, Channels: Channel}

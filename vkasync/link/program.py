@@ -129,8 +129,6 @@ def _compile(
             unit.exceptions.confirm()
         except Relearn:
             pass
-        except frontend.NeedsCancellation:
-            known["cancels"] = True
         except frontend.NeedsZeroChecks:
             known["zero_references"] = True
         else:
@@ -197,7 +195,7 @@ def _build(
         size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stepping_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
-        keeps_storage=lowered.keeps_storage,
+        keeps_storage=lowered.keeps_storage or unit.storing_task is not None,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,
         wait_sites=list(unit.wait_sites),

@@ -13,7 +13,11 @@ _KNOWN = (Instr, ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard
 
 
 def can_clone(body: list[Stmt]) -> bool:
-    return all(isinstance(statement, _KNOWN) for statement in ir.walk(body))
+    """A relayed fault's place is not its own, so a copy of it could not show a caller."""
+    return all(
+        isinstance(each, _KNOWN) and not (isinstance(each, Fail) and each.fault.is_relayed)
+        for each in ir.walk(body)
+    )
 
 
 class Cloner:

@@ -18,9 +18,10 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
-from vkasync.ir.tasks import LANE, Await, Child, Return, TaskCode
+from vkasync.ir.tasks import LANE, Await, Child, Fail, Return, TaskCode
 from vkasync.passes.frames import restore, size_of, words_in
 from vkasync.passes.lane_prints import defer_lane_prints
+from vkasync.passes.lane_throws import gather_lane_throws
 from vkasync.passes.uniformity import (
     MEETINGS,
     Uniformity,
@@ -47,6 +48,7 @@ class Stretches(Builder):
         self.task, self.width = task, width
         self.home, self.home_words = (Var("home", Type.U32), Var("home", Type.U32)), 0
         self._slots: dict[Var | Buffer, int] = {}
+        gather_lane_throws(task.body)
         unassigned = [each for each in inputs_of(task.body) if each not in task.parameters]
         task.body[:0] = (ir.copy(each, ir.zero(each.type)) for each in unassigned)
         defer_lane_prints(task.body, width)
@@ -125,18 +127,22 @@ class Stretches(Builder):
             self.live.after[run].union(*(self.live.after[each] for each in targets)), changed
         )
         results = (*[way] * bool(targets), *(e for e in after if isinstance(e, Var) and self._is_uniform(e)))
+        may_unwind = any(isinstance(each, Fail) and each.fault.unwinds for each in ir.walk(body))
+        status = [Var("status", Type.U32)] if may_unwind else []
         whole: list[Stmt] = []
         with self.into(whole):
             self.assign(way, ir.u32(0))
             self._move([each for each in before if not self._is_uniform(each)], Op.LOAD)
             self.out += body
             self._move([each for each in after if not self._is_uniform(each)], Op.STORE)
-            self.add(Return(results))
+            self.add(Return((*(ir.u32(0) for _ in status), *results)))
         known = self.live.before[run].union(self.home)
         whole[:0] = (ir.copy(each, ir.zero(each.type)) for each in inputs_of(whole) if each not in known)
         stretch = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width)
-        child = Child(stretch, tuple(stretch.parameters), results)
+        child = Child(stretch, tuple(stretch.parameters), (*status, *results))
         self.add(Await([child], stretch.span, traced=False))
+        for each in status:
+            self.add(ir.If(self.op(Op.NE, each, 0), [Return((each,))]))
         for number, block in enumerate(targets, 1):
             self.add(ir.If(self.op(Op.EQ, way, number), [ir.Exit(block)]))
 

@@ -21,11 +21,12 @@ from vkasync.ir.builder import Builder, word_count
 from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, Fail, Fault, Registers, Return, TaskCode
+from vkasync.ir.tasks import COUNT_SHIFT, HEALTHY, Fail, Registers, Return, TaskCode
 from vkasync.lang.types import u32
+from vkasync.passes.failing import Failure
 from vkasync.passes.frames import receive, restore, size_of, words_in
 from vkasync.passes.lane_checks import merge_lane_checks
-from vkasync.passes.machine import CALLER, FAILED, STATE, TASKS, Stack, State
+from vkasync.passes.machine import CALLER, STATE, TASKS, Stack, State
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.structure import falls_through, structure
 from vkasync.passes.uniformity import MEETINGS, is_interruption, outside_interruptions
@@ -33,6 +34,7 @@ from vkasync.passes.unison import ALL_HEALTHY, LaneLoop, Parting
 
 PREEMPTED_INPUTS = 2
 LENGTH_SHIFT = 16
+_NUMBERS = 1 << COUNT_SHIFT  # of faults
 
 
 class Together(Registers):
@@ -73,15 +75,15 @@ class _OpenParting:
 
 
 class StretchCompiler(Builder):
-    def __init__(self, task: TaskCode, program: Lockstep, stack: Stack, faults: list[Fault]) -> None:
+    def __init__(self, task: TaskCode, program: Lockstep, stack: Stack, failure: Failure) -> None:
         super().__init__(task.span)
-        self.task, self.program, self.stack, self.faults = task, program, stack, faults
+        self.task, self.program, self.stack, self.failure = task, program, stack, failure
         merge_lane_checks(task.body, task.lanes)
         self.live, self.order = Liveness(task.body, prune=True), in_order(task.body)
         statements = list(ir.walk(task.body))
         self.preemptible = any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in statements)
         self.can_fail = any(isinstance(each, Fail) for each in statements)
-        self.end, self.stops, self.fault_words = Block(), 0, list[Var]()
+        self.end, self.stops = Block(), 0
         self.partings: list[_OpenParting] = []
         self.offsets: dict[Buffer, int] = {}
         self.scratch_words = 0
@@ -115,7 +117,7 @@ class StretchCompiler(Builder):
         if preempted:
             with self.when(self.op(Op.NE, _SPILLED, 0)):
                 self._send_owner(ir.u32(preempted.number), [_SPARE, _SPILLED])
-        if self.fault_words:
+        if self.failure.words:
             self._deliver_fault()
         body, self.out = structure(self.out), []
         limit_device_nesting(body, self.task.span)
@@ -145,9 +147,12 @@ class StretchCompiler(Builder):
     def _deliver_fault(self) -> None:
         """The earliest in the code, as the others may be its consequences."""
         with self.when(self.op(Op.ANY, self.op(Op.NOT, HEALTHY))):
-            number = self.select(HEALTHY, ir.u32(len(self.faults)), self.fault_words[0])
+            number = self.select(
+                HEALTHY, ir.u32(_NUMBERS), self.op(Op.AND, self.failure.words[0], _NUMBERS - 1)
+            )
             first = self.emit(Op.FIRST, Type.U32, self.op(Op.EQ, number, self.op(Op.LANE_MIN, number)))
-            self._send_owner(ir.u32(FAILED), self._from(first, self.fault_words))
+            words = self._from(first, self.failure.words)
+            self._send_owner(self.failure.state(self, words[0]), words)
             self.assign(_SPILLED, ir.u32(0))
 
     def _lower(self, body: list[Stmt]) -> None:
@@ -156,7 +161,8 @@ class StretchCompiler(Builder):
                 case Return():
                     self._send_owner(CALLER, self.to_words(statement.values))
                 case Fail():
-                    self._fail(statement)
+                    with self.when(HEALTHY):
+                        self.failure.record(self, statement)
                 case Instr(buffer=Buffer(shared=True) as buffer):
                     self._in_scratch(statement, buffer)
                 case ir.If() if statement.condition in (HEALTHY, ALL_HEALTHY) and not self.can_fail:
@@ -185,15 +191,6 @@ class StretchCompiler(Builder):
             self.store(self.program.scratch, index, *self.to_words(access.args[1:]))
         else:
             receive(self, [access.target], [self.load(self.program.scratch, index)])
-
-    def _fail(self, statement: Fail) -> None:
-        with self.when(HEALTHY):
-            words = [ir.u32(len(self.faults)), *self.to_words(statement.details)]
-            self.fault_words += (Var("fault", Type.U32) for _ in words[len(self.fault_words) :])
-            for variable, word in zip(self.fault_words, words, strict=False):
-                self.assign(variable, word)
-            self.assign(HEALTHY, ir.FALSE)
-        self.faults.append(statement.fault)
 
     def _preemptible(self, loop: Loop) -> None:
         cost, inner = fuel.cost(loop.body), list(outside_interruptions(loop.body))

@@ -17,11 +17,11 @@ from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
+from vkasync.passes.failing import Failure
 from vkasync.passes.frames import Frame, receive
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
 from vkasync.passes.machine import (
     CALLER,
-    FAILED,
     FIRST_STATE,
     FUEL,
     STATE,
@@ -58,18 +58,22 @@ class StateMachines:
         self.stack = stack
         self.states: list[State] = []
         self.cases: list[Case] = []
-        self.faults: list[Fault] = []
+        self.faults: list[Fault] = list(tasks[0].faults)
         self.starts = {task: self.new_state(task.name, task.span, _words(task.parameters)) for task in tasks}
         self.lockstep = Lockstep()
         for task in tasks:
             if not task.together:
                 _TaskSplitter(self, task).split()
                 continue
-            stretch = StretchCompiler(task, self.lockstep, stack, self.faults)
+            stretch = StretchCompiler(task, self.lockstep, stack, self.new_failure())
             preempted = (
                 self.new_state(task.name, task.span, PREEMPTED_INPUTS) if stretch.preemptible else None
             )
             stretch.compile(self.starts[task], preempted)
+
+    def new_failure(self) -> Failure:
+        storing = (state.number for task, state in self.starts.items() if task.stores_exceptions)
+        return Failure(self.faults, next(storing, None))
 
     def new_state(self, task: str, span: Span, inputs: int) -> State:
         self.states.append(State(FIRST_STATE + len(self.states), task, span, inputs))
@@ -113,7 +117,7 @@ class _TaskSplitter(Builder):
     def _piece(self, first: _Landing, statements: list[Stmt]) -> None:
         """Adds the case for one piece, and queues those that follow it."""
         self.end, self.landings = Block(), [first]
-        self.fault_words: list[Var] = []
+        self.failure = self.machines.new_failure()
         self.families = frame_families(self._suspensions(statements))
         self.shared = {each: (frame, family) for family in self.families for each, frame in family.members()}
         self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
@@ -133,11 +137,12 @@ class _TaskSplitter(Builder):
         self.add(self.end)
         for family in self.families:
             family.push(self, self.stack)
-        if self.fault_words:
+        if words := self.failure.words:
             with self.when(self.op(Op.NOT, HEALTHY)):
                 self.assign(TOP, top)
                 self.assign(CALLER, caller)
-                self._go_to(FAILED, self.fault_words)
+                self.stack.set_registers(self, words)
+                self.assign(STATE, self.failure.state(self, words[0]))
         body = structure(self.out)
         limit_device_nesting(body, self.task.span)
         # Guards hide from the driver that these are assigned before use. It would keep them in registers
@@ -214,7 +219,9 @@ class _TaskSplitter(Builder):
                 case StartState():
                     self.assign(statement.target, ir.u32(self.machines.starts[statement.child.task].number))
                 case Fail():
-                    self._fail(statement)
+                    self._fail(
+                        statement, ends_task=any(isinstance(each, Return) for each in body[index + 1 :][:1])
+                    )
                 case ir.If() if statement.condition is HEALTHY and not self.can_fail:
                     self._lower(statement.then)
                 case Loop() if fuel.is_preemptible(statement):
@@ -315,12 +322,8 @@ class _TaskSplitter(Builder):
                 self.add(ir.Exit(self.end))
         self.add(loop)
 
-    def _fail(self, statement: Fail) -> None:
+    def _fail(self, statement: Fail, *, ends_task: bool) -> None:
         with self.when(HEALTHY):
-            words = [ir.u32(len(self.machines.faults)), *self.to_words(statement.details)]
-            self.fault_words += (Var("fault", Type.U32) for _ in words[len(self.fault_words) :])
-            for variable, word in zip(self.fault_words, words, strict=False):
-                self.assign(variable, word)
-            self.assign(HEALTHY, ir.FALSE)
-            self.assign(FUEL, ir.zero(Type.I32))  # ends any loop
-        self.machines.faults.append(statement.fault)
+            self.failure.record(self, statement)
+            if not (ends_task and statement.fault.unwinds):
+                self.assign(FUEL, ir.zero(Type.I32))  # ends any loop

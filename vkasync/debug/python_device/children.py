@@ -10,11 +10,12 @@ from types import CellType, FunctionType
 from typing import Any
 
 from vkasync.debug.python_device.facts import Fact
-from vkasync.debug.python_device.ports import Case, Event, Scope, checkpoint, first_of, give_way
+from vkasync.debug.python_device.ports import Case, Event, checkpoint, first_of, give_way, sleep_in
 from vkasync.debug.python_device.scheduler import NESTING, Awaitable, Body, Fiber, current, ends_run, suspend
 from vkasync.debug.python_device.values import conform
+from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.failures import _traceback
-from vkasync.ir.tasks import CANCELLED, CLOSED
+from vkasync.ir.tasks import CANCELLED
 
 
 def as_awaitable(value: Any, where: Fact) -> Awaitable:
@@ -62,11 +63,12 @@ async def _into(collect: Callable[[Any], object], call: Awaitable) -> None:
 
 
 class _Family:
-    """Starts a child whenever it has a turn, and wakes the parent when the last has ended."""
+    """Starts a child whenever it has a turn, and wakes the parent after the last. A failure cancels the rest."""
 
     def __init__(self, where: Fact, items: Iterator[Any], start: Callable[[Any], Body], frames: int) -> None:
         self._where, self._items, self._start, self._frames = where, items, start, frames
         self._parent, self._pending = current.run.fiber, 1
+        self.scope = Scope(self._parent.scope if where.cancellable else None)
         self.error: BaseException | None = None
 
     def step(self) -> None:
@@ -74,18 +76,20 @@ class _Family:
         for item in self._items:
             self._pending += 1
             parent.run.forks.append(self)
-            Fiber(parent.run, self._start(item), parent.scope, self._ended, self._frames).step()
+            Fiber(parent.run, self._start(item), self.scope, self._ended, self._frames).step()
             return
         self._ended(None, None)
 
     def _ended(self, result: Any, error: BaseException | None) -> None:
-        if error is not None and ends_run(error, self._where.catchable):
+        if error is not None and ends_run(error, self._where):
             self._parent.run.fail_through(self._parent, error)
             return
-        if error is not None and not isinstance(self.error, asyncio.CancelledError):
+        if error is not None and (self.error is None or isinstance(self.error, asyncio.CancelledError)):
             self.error = error
+            self.scope.cancel()
         self._pending -= 1
         if not self._pending:
+            self.scope.leave()
             self._parent.run.forks.append(self._parent)
 
 
@@ -183,7 +187,7 @@ class Reduction(Awaitable):
 
 class Handle:
     def __init__(self, group: TaskGroup, call: Awaitable, passes_on: int) -> None:
-        self._span, self._group, self._catchable = call.where.span, group, CANCELLED | passes_on
+        self._where, self._group, self._catchable = call.where, group, CANCELLED | passes_on
         self._scope, self._done = Scope(group.scope), Event()
         self._result: Any = None
         self._error: BaseException | None = None
@@ -195,9 +199,12 @@ class Handle:
         return await result_of(call)
 
     def _ended(self, result: Any, error: BaseException | None) -> None:
-        if error is not None and ends_run(error, self._catchable):
-            current.run.end(None, error.with_traceback(_traceback([self._span], error.__traceback__)))
-            return
+        if error is not None and not isinstance(error, asyncio.CancelledError):
+            error.with_traceback(_traceback([self._where.span], error.__traceback__))
+            if ends_run(error, self._where, self._catchable):
+                current.run.end(None, error)
+                return
+            self._group.fail(error)
         self._result, self._error = result, error
         self._scope.leave()
         self._done.set()
@@ -221,7 +228,7 @@ class Handle:
         return self._done.is_set()
 
     def cancelled(self) -> bool:
-        return self._error is not None
+        return isinstance(self._error, asyncio.CancelledError)
 
     def __repr__(self) -> str:
         return f"<Handle, {'cancelled' if self.cancelled() else f'of {self._result!r}' if self.done() else 'not done'}>"
@@ -237,11 +244,22 @@ class _Completion(Case):
 
 
 class TaskGroup:
+    """Its block has a cancel scope, and its tasks have another within that."""
+
     def __init__(self, where: Fact) -> None:
         self._where, self._members, self._ended = where, 1, Event()  # the block is a member
-        self.scope = Scope(current.run.fiber.scope if where.cancellable else None)
+        self._fiber, self._outer = current.run.fiber, current.run.fiber.scope
+        self._block = Scope(self._outer if where.cancellable else None)
+        self.scope = Scope(self._block)
+        self.failure: BaseException | None = None
 
-    def spawn(self, call: Any, passes_on: int = 0) -> Handle:
+    def fail(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self._block.cancel()
+
+    def spawn(self, call: Any, passes_on: int | None = None) -> Handle:
+        if passes_on is None:
+            passes_on = self._where.table.unit.exceptions.caught_around_groups
         if not self._members:
             raise RuntimeError("this task group has ended, so nothing can be spawned into it")
         current.run.require_memory()
@@ -256,16 +274,28 @@ class TaskGroup:
         if not self._members:
             self._ended.set()
 
-    async def close(self, error: BaseException | None, *, is_race: bool = False) -> None:
-        if error is not None and ends_run(error, self._where.catchable):
+    async def wait_for_tasks(self, error: BaseException | None, *, is_race: bool = False) -> None:
+        self._fiber.scope = self._outer
+        if error is not None and ends_run(error, self._where, self._where.catchable | CANCELLED):
+            self.failure = None
             return
         if is_race or error is not None:
             self.cancel()
         self.depart()
         await first_of([self._ended.wait("the tasks of its group")], self._where, shielded=True)
-        self.scope.leave()
+        self._block.leave()
+
+    async def close(self, error: BaseException | None, *, is_race: bool = False) -> None:
+        await self.wait_for_tasks(error, is_race=is_race)
+        if (failure := self.failure) is not None:
+            context = failure.__context__
+            try:
+                raise failure
+            finally:
+                failure.__context__ = context  # and not the cancellation that it has caused
 
     async def __aenter__(self) -> TaskGroup:
+        self._fiber.scope = self._block
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -277,6 +307,40 @@ class TaskGroup:
         return f"<{'cancelled ' * self.scope.is_set()}TaskGroup>"
 
 
+class Timeout:
+    """Its block is that of a group with one task, which fails when the time is up."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self._seconds = seconds
+
+    def at(self, where: Fact) -> Timeout:
+        self._where = where
+        return self
+
+    async def __aenter__(self) -> None:
+        if self._seconds is None:
+            return
+        self._group = group = await TaskGroup(self._where).__aenter__()
+        if self._seconds <= 0:
+            group.fail(TimeoutError())
+        Fiber(current.run, self._expire(self._seconds), group.scope, lambda *_: None).wake()
+
+    async def _expire(self, seconds: float) -> None:
+        scope = self._group.scope
+        if not scope.is_set():
+            await sleep_in(scope, seconds)
+        if not scope.is_set():
+            self._group.fail(TimeoutError())
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._seconds is None:
+            return
+        await self._group.wait_for_tasks(error, is_race=True)
+        if isinstance(error, asyncio.CancelledError) and self._group.failure:
+            checkpoint(self._where)
+            raise self._group.failure from None
+
+
 class Select(Awaitable):
     def __init__(self, branches: Sequence[Any]) -> None:
         self._branches = branches
@@ -285,7 +349,7 @@ class Select(Awaitable):
         where = self.where
         calls, group = [as_awaitable(each, where) for each in self._branches], TaskGroup(where)
         cases = [
-            call if isinstance(call, Case) else group.spawn(call, where.catchable & CLOSED).completion()
+            call if isinstance(call, Case) else group.spawn(call, where.catchable).completion()
             for call in calls
         ]
         try:

@@ -8,11 +8,11 @@ from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, Self
 
-from vkasync.debug.python_device.children import Clause, TaskGroup, as_awaitable, result_of
+from vkasync.debug.python_device.children import Clause, TaskGroup, Timeout, as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact, Table
-from vkasync.debug.python_device.ports import checkpoint, give_way, lend_turn
+from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
-from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run
+from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Tuple
@@ -67,8 +67,7 @@ class Control(dict[int, Any]):
         loop = self._fact(key)
         if not _is_short(loop):
             await give_way()
-            if not loop.protected:
-                checkpoint(loop)
+            checkpoint_in(loop)
         return True
 
     def watch(self, key: int) -> bool:
@@ -83,11 +82,17 @@ class Control(dict[int, Any]):
         return _Receiving(channel, self._fact(key))
 
     def manager(self, key: int, value: Any) -> Any:
+        if isinstance(value, Timeout):
+            return value.at(self._fact(key))
         return TaskGroup(self._fact(key)) if value is TaskGroup else _Holding(value, self._fact(key))
+
+    def uncatchable(self, key: int) -> tuple[type[BaseException], ...]:
+        """The classes for a clause that comes before the user's."""
+        return (BaseException,) if is_stop(sys.exception()) else ()
 
     def unwind(self, key: int) -> None:
         error = sys.exception()
-        current.is_ending = error is not None and ends_run(error, self._fact(key).catchable)
+        current.is_ending = error is not None and ends_run(error, self._fact(key))
 
     def cleans_up(self, key: int) -> bool:
         is_ending, current.is_ending = current.is_ending, False
@@ -124,5 +129,5 @@ class _Holding:
         await as_awaitable(self._lock.acquire(), self._where).begin()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None or not ends_run(error, self._where.catchable):
+        if error is None or not ends_run(error, self._where):
             self._lock.release()

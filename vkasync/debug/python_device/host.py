@@ -9,8 +9,9 @@ from typing import Any, TypeVar, cast
 
 from vkasync.debug.python_device import ports
 from vkasync.debug.python_device.memory import HostMemory, blocks
-from vkasync.debug.python_device.scheduler import Awaitable, current, ends_run, suspend
+from vkasync.debug.python_device.scheduler import Awaitable, current
 from vkasync.debug.python_device.values import from_words, to_words
+from vkasync.debug.python_device.waits import Wait
 from vkasync.device.interface import Device
 from vkasync.executor import marshal
 from vkasync.executor.connection import Connection
@@ -51,9 +52,6 @@ class CallOfHost(Awaitable):
         if isinstance(outcome := outcomes.pop(0), bytes):
             loans.give_back()
             return from_words(site.result, outcome)
-        if not ends_run(outcome, where.catchable):  # tasks cannot catch it, whatever its class
-            run.end(None, outcome)
-            await suspend()
         raise outcome
 
 
@@ -93,7 +91,7 @@ class PythonChannel(HostChannel[_T]):
         with self._changed:
             if (value := case.attempt()) is not ports.NOT_READY:
                 return case.read(value)
-            wait = ports.Wait([(case.waiters, case.item)], self._changed.notify_all)
+            wait = Wait([(case.waiters, case.item)], self._changed.notify_all)
             try:
                 while wait.outcome is None:
                     self._wait(deadline, problem)

@@ -34,6 +34,7 @@ _TWINS: dict[Any, Any] = {
     functions.join: lambda *calls: children.Join(calls),
     sync.select: lambda *branches: children.Select(branches),
     sync.sleep: ports.Sleep,
+    sync.timeout: children.Timeout,
     sync.TaskGroup: lambda: children.TaskGroup,  # `async with` makes it
     sync.Lock: ports.Lock,
     sync.Event: ports.Event,
@@ -106,7 +107,8 @@ def _alloc(site: Any, element: object, size: int) -> Array:
 @NATIVES.on(functions.free)
 def _free(site: Any, array: Array) -> None:
     run, block = current.run, array.block
-    if block not in run.allocations or block.nbytes != math.prod(array.shape) * array.kind.element.bits // 8:
+    nbytes = math.prod(array.shape) * array.kind.element.bits // 8
+    if block is None or block not in run.allocations or block.nbytes != nbytes:
         raise ValueError("va.free needs the whole of an array from va.alloc that has not been freed yet")
     run.allocations.remove(block)
     block.discard()

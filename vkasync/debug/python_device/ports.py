@@ -1,21 +1,21 @@
-"""Channels, locks, events, barriers and cancel scopes, and the wait for one of several operations on them."""
+"""Channels, locks, events and barriers, and the wait for one of several operations on them."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections import OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.scheduler import Awaitable, current, suspend
+from vkasync.debug.python_device.waits import Scope, Wait, Waiters, serve, serve_all
 from vkasync.ir.tasks import WaitSite
 from vkasync.lang.errors import ChannelClosed
 
 MOST_COUNT = (1 << 31) - 1
 NOT_READY, _CLOSED = object(), object()
-Waiters = OrderedDict[tuple["Wait", int], Any]  # with the index of the case, and its item
 
 
 def cancelled() -> asyncio.CancelledError:
@@ -27,44 +27,28 @@ def checkpoint(where: Fact) -> None:
         raise cancelled()
 
 
+def checkpoint_in(loop: Fact) -> None:
+    if not loop.protected or (loop.cancellable and current.run.fiber.scope.first.is_cancelled_by_host):
+        checkpoint(loop)
+
+
 def lend_turn(loop: Fact) -> None:
     current.run.lend_turn()
-    if not loop.protected:
-        checkpoint(loop)
+    checkpoint_in(loop)
+
+
+async def sleep_in(scope: Scope | None, seconds: float) -> None:
+    """It ends early if the scope is cancelled."""
+    run = current.run
+    wait = Wait([(scope.waiters, None)] if scope else [], run.fiber.end_wait)
+    run.sleep_until(time.monotonic() + seconds)
+    await suspend()
+    wait.withdraw()
 
 
 async def give_way() -> None:
     current.run.fiber.wake()
     await suspend()
-
-
-class Wait:
-    def __init__(self, lists: Sequence[tuple[Waiters, Any]], wake: Callable[[], None]) -> None:
-        self._lists, self._wake = [waiters for waiters, _ in lists], wake
-        self.outcome: tuple[int, Any] | None = None
-        for index, (waiters, item) in enumerate(lists):
-            waiters[self, index] = item
-
-    def withdraw(self) -> None:
-        for index, waiters in enumerate(self._lists):
-            waiters.pop((self, index), None)
-
-    def decide(self, index: int, value: Any) -> None:
-        self.outcome = index, value
-        self.withdraw()
-        self._wake()
-
-
-def _serve(waiters: Waiters, value: Any = None) -> Any:
-    """Ends the oldest wait, and gives its item."""
-    (wait, index), item = next(iter(waiters.items()))
-    wait.decide(index, value)
-    return item
-
-
-def _serve_all(waiters: Waiters, value: Any = None) -> None:
-    while waiters:
-        _serve(waiters, value)
 
 
 class Case(Awaitable):
@@ -125,17 +109,11 @@ class Sleep(Awaitable):
         self._seconds = seconds
 
     async def begin(self) -> None:
-        run = current.run
         checkpoint(self.where)
         if not self._seconds > 0:
             await give_way()
         else:
-            wait = Wait(
-                [(run.fiber.scope.waiters, None)] if self.where.cancellable else [], run.fiber.end_wait
-            )
-            run.sleep_until(time.monotonic() + self._seconds)
-            await suspend()
-            wait.withdraw()
+            await sleep_in(current.run.fiber.scope if self.where.cancellable else None, self._seconds)
         checkpoint(self.where)
 
 
@@ -159,25 +137,32 @@ class Channel:
         if self.closed:
             return _CLOSED
         if self._receivers:
-            _serve(self._receivers, item)
+            serve(self._receivers, item)
         elif len(self.items) < self.capacity:
             self.items.append(item)
         else:
             return NOT_READY
         return None
 
+    def try_send(self, item: Any) -> bool:
+        case = self.send(item)
+        return case.read(case.attempt()) is not NOT_READY
+
+    def __len__(self) -> int:
+        return len(self.items)
+
     def recv(self) -> Case:
         return Case(self._try_to_receive, self._receivers, self._item)
 
     def _try_to_receive(self) -> Any:
         if self._senders:
-            self.items.append(_serve(self._senders))
+            self.items.append(serve(self._senders))
         return self.items.popleft() if self.items else _CLOSED if self.closed else NOT_READY
 
     def close(self) -> None:
         self.closed = True
-        _serve_all(self._receivers, _CLOSED)
-        _serve_all(self._senders, _CLOSED)
+        serve_all(self._receivers, _CLOSED)
+        serve_all(self._senders, _CLOSED)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self.closed}Channel of capacity {self.capacity}, holding {list(self.items)}>"
@@ -200,7 +185,7 @@ class Semaphore:
 
     def release(self) -> None:
         if self._waiters:
-            _serve(self._waiters)
+            serve(self._waiters)
         elif self.value < self._most:
             self.value += 1
         else:
@@ -226,7 +211,7 @@ class Event:
 
     def set(self) -> None:
         self._is_set = True
-        _serve_all(self.waiters)
+        serve_all(self.waiters)
 
     def clear(self) -> None:
         self._is_set = False
@@ -236,27 +221,6 @@ class Event:
 
     def __repr__(self) -> str:
         return f"<Event, {'set' if self._is_set else f'with {len(self.waiters)} waiting'}>"
-
-
-class Scope(Event):
-    """It is set when it is cancelled, and so are those within it."""
-
-    def __init__(self, outer: Scope | None) -> None:
-        super().__init__()
-        self._outer, self._inner = outer, dict[Scope, None]()
-        if outer is not None:
-            outer._inner[self], self._is_set = None, outer._is_set
-
-    def cancel(self) -> None:
-        pending = [self]
-        while pending:
-            if not (scope := pending.pop())._is_set:
-                scope.set()
-                pending += scope._inner
-
-    def leave(self) -> None:
-        if self._outer is not None:
-            del self._outer._inner[self]
 
 
 class Barrier:
@@ -270,7 +234,7 @@ class Barrier:
         if len(self._waiters) + 1 < self.parties:
             return NOT_READY
         for number in range(self.parties - 1):
-            _serve(self._waiters, number)
+            serve(self._waiters, number)
         return self.parties - 1
 
     def __repr__(self) -> str:

@@ -203,8 +203,11 @@ class _Rewriter:
         return _site(node, None, self._inside(node, func=callee))
 
     def _Raise(self, node: ast.Raise) -> ast.stmt:
-        error = self._inside(node.exc, func=node.exc.func) if isinstance(node.exc, ast.Call) else node.exc
-        return self._inside(node, exc=error)
+        error, cause = (
+            self._inside(each, func=each.func) if isinstance(each, ast.Call) else each
+            for each in (node.exc, node.cause)
+        )
+        return self._inside(node, exc=error, cause=cause)
 
     def _Match(self, node: ast.Match) -> ast.stmt:
         return self._inside(
@@ -263,8 +266,11 @@ class _Rewriter:
         return self._inside(node, type=node.type)
 
     def _Try(self, node: ast.Try) -> ast.stmt:
-        """`finally` does not run for an exception that ends the whole run."""
+        """Neither handlers nor `finally` run in a task that has been stopped."""
         inner = self._inside(node, finalbody=[])
+        if node.handlers:
+            passing = ast.ExceptHandler(_control(node, "uncatchable"), None, [ast.Raise()])
+            inner.handlers.insert(0, _at_start(passing, node.handlers[0]))
         if not node.finalbody:
             return inner
         first = node.finalbody[0]

@@ -10,22 +10,23 @@ Invariants:
 
 from __future__ import annotations
 
-import asyncio
 import random
 import sys
 import threading
 import time
 import types
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.memory import Block, Usage
+from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.deadlocks import deadlock_at
 from vkasync.executor.service.host_calls import Venue
-from vkasync.ir.tasks import CANCELLED, CLOSED, WaitSite
-from vkasync.lang.errors import ChannelClosed, OutOfFrames
+from vkasync.ir.tasks import WaitSite
+from vkasync.lang.errors import OutOfFrames
 
 Body = Coroutine[Any, Any, Any]
 Ending = Callable[[Any, BaseException | None], None]
@@ -68,11 +69,15 @@ class Awaitable:
         return self.begin()
 
 
-def ends_run(error: BaseException, catchable: int) -> bool:
-    kind = (
-        CLOSED if isinstance(error, ChannelClosed) else CANCELLED * isinstance(error, asyncio.CancelledError)
-    )
-    return not kind & catchable
+def is_stop(error: BaseException | None) -> bool:
+    """Whether it only takes a task off the stack, after its run has been stopped or has used up its memory."""
+    return isinstance(error, _Over | GeneratorExit) or (error is not None and error is current.run.exhaustion)
+
+
+def ends_run(error: BaseException, where: Fact, catchable: int | None = None) -> bool:
+    """Whether nothing there can catch it. `catchable` has a bit for each class, as in the front end."""
+    bits = where.catchable if catchable is None else catchable
+    return is_stop(error) or not where.table.unit.exceptions.mask_of(type(error)) & bits
 
 
 @types.coroutine
@@ -93,8 +98,14 @@ class Host(Protocol):
 
 
 class Fiber:
-    def __init__(self, run: Run, body: Body, scope: Any, on_end: Ending, frames: int = 1) -> None:
-        self.run, self.scope, self._body, self._on_end, self._frames = run, scope, body, on_end, frames
+    def __init__(self, run: Run, body: Body, scope: Scope | None, on_end: Ending, frames: int = 1) -> None:
+        self.run, self.scope, self._body, self._on_end, self._frames = (
+            run,
+            scope or run.first_scope,
+            body,
+            on_end,
+            frames,
+        )
         self.error: BaseException | None = None  # to throw into it
         run.fibers[self] = None
         run.frames += frames
@@ -136,9 +147,10 @@ class Run:
         self.waiting: dict[Fiber, WaitSite | None] = {}  # None for a wait that the host can end
         self.replies: deque[Callable[[], None]] = deque()  # from other threads
         self.sleepers: dict[Fiber, float] = {}
-        self.allocations: set[Block] = set()
+        self.allocations = weakref.WeakSet[Block]()
         self.venue, self.usage = venue, Usage()
         self.fiber: Fiber
+        self.first_scope = Scope(None)  # the host cancels a run through it
         self.fuel = self.tasks = self.frames = self.peak_bytes = self.depth = 0
         self._host, self._lenders, self.is_over = host, 0, False
         self.result: Any = None
@@ -147,6 +159,7 @@ class Run:
         self._most_frames = _MOST_FRAMES if memory is None else memory // _FRAME_BYTES
         self._random = None if seed is None else random.Random(seed)
         self._failing: Fiber | None = None
+        self.exhaustion: OutOfFrames | None = None
 
     def end(self, result: Any, error: BaseException | None) -> None:
         if not self.is_over:
@@ -158,12 +171,16 @@ class Run:
     def require_memory(self, more: int = 0) -> None:
         needed = self.usage.nbytes + more + self.frames * _FRAME_BYTES
         if self._memory is not None and needed > self._memory:
-            raise OutOfFrames(f"the tasks need more than memory={self._memory} bytes; give a larger one")
+            self._exhaust(f"the tasks need more than memory={self._memory} bytes; give a larger one")
         if self._memory is None and (needed > _MOST_BYTES or self.frames > _MOST_FRAMES):
-            raise OutOfFrames(
+            self._exhaust(
                 f'device="python" holds {_MOST_FRAMES:,} tasks and {_MOST_BYTES} bytes unless memory= allows more'
             )
         self.peak_bytes = max(self.peak_bytes, needed)
+
+    def _exhaust(self, message: str) -> NoReturn:
+        self.exhaustion = OutOfFrames(message)
+        raise self.exhaustion
 
     def sleep_until(self, moment: float) -> None:
         self.sleepers[self.fiber], self._next_alarm = moment, min(self._next_alarm, moment)
@@ -212,7 +229,7 @@ class Run:
 
     def abandon(self) -> None:
         """No `finally` block runs. While a fiber lends its turn, its own thread is left to do it."""
-        self.is_over = True
+        self.is_over, self.exhaustion = True, None
         while self.fibers and not self._lenders:
             self.fibers.popitem()[0].close()
 

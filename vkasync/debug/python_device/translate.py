@@ -60,6 +60,7 @@ def _error_of(fault: Fault, details: list[Any]) -> BaseException:
     while span.caller is not None:
         inlined.append(replace(span, caller=None))
         span = span.caller
+    assert fault.make is not None
     return fault.make(details).with_traceback(_traceback(inlined, None))
 
 

@@ -1,45 +1,35 @@
-"""Task groups, handles and cancel scopes.
+"""Task groups and handles. Each starts with a cancel scope (see `scopes`).
 
 Invariants:
-- A scope is a signal that watches the scope around it, so closing one closes all within it before it returns.
-  Every wait in a scope watches that scope too.
-- A group's LIVE counts its block and its children. Whoever brings it to 0 is the last to touch the group.
+- A group's LIVE counts its block and its children. Whoever brings it to 0 swaps it for _ENDED, unless a late
+  spawn has come first. The one that succeeds is the last member to touch the group.
+- The first task that fails leaves its status in FAILURE. Each closes the scope in TO_CANCEL before it departs, so
+  that scope is still there.
 - A handle has two owners, its task and the variable that holds it. The second to let go frees it.
 """
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import acquire, atomic_add_release
-from vkasync.lang.functions import atomic_add
+from vkasync.frontend.intrinsics import acquire, atomic_add_release, atomic_cas_release
+from vkasync.ir.tasks import CANCELLED
+from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load
 from vkasync.lang.task import task
-from vkasync.lang.types import u32
+from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import class_of, words_of
 from vkasync.shaders.layout import DETACHED, GRANULE, HALF, HEAD, Head
-from vkasync.shaders.sync import ports
+from vkasync.shaders.sync import ports, scopes
 from vkasync.shaders.sync.layout import (
     AFTER_SCOPE,
     GROUP_GRANULES,
     OWNERS,
     RESULT,
-    SCOPE_NODE,
     STATUS,
-    Kind,
     Record,
 )
 from vkasync.shaders.sync.parking import make_ready, notify, park_visibly
-from vkasync.shaders.sync.waiting import set_case
 
 _MINUS_ONE = 0xFFFFFFFF
-
-
-async def enter_scope(scope: u32, outer: u32) -> None:
-    set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
-    if await ports.watch(scope + SCOPE_NODE):
-        await ports.close(scope, True)
-
-
-async def leave_scope(scope: u32) -> None:
-    await ports.withdraw(scope + SCOPE_NODE)
+_ENDED = 1 << 31
 
 
 @task
@@ -48,24 +38,34 @@ async def new_group() -> u32:
     ports.initialise(group, 0, 0, 0)
     words = words_of(group + AFTER_SCOPE)
     words[Record.TASK], words[Record.LIVE] = 0, 1
+    words[Record.FAILURE], words[Record.TO_CANCEL] = 0, group
     return group
 
 
-async def free_group(group: u32, cancels: bool) -> None:
-    if cancels:
-        await ports.prune(group)
-    ports.free_block(group)
+async def attach(group: u32, scope: u32, is_its_blocks: bool) -> None:
+    """Puts the group within a scope. If that is its own block's, a task that fails cancels the block too."""
+    if is_its_blocks:
+        words_of(group + AFTER_SCOPE)[Record.TO_CANCEL] = scope
+    await scopes.enter(group, scope)
+
+
+async def fail(group: u32, status: u32) -> None:
+    words = words_of(group + AFTER_SCOPE)
+    atomic_cas(words, Record.FAILURE, 0, status)  # the release in `_is_last` orders it
+    await ports.close(words[Record.TO_CANCEL], True)
 
 
 def admit(group: u32) -> bool:
     """Counts a new child, unless the group has ended. It orders nothing: the child's start does."""
-    return atomic_add(words_of(group + AFTER_SCOPE), Record.LIVE, 1) != 0
+    return atomic_add(words_of(group + AFTER_SCOPE), Record.LIVE, 1) < _ENDED
 
 
 def _is_last(group: u32) -> bool:
-    last = atomic_add_release(words_of(group + AFTER_SCOPE), Record.LIVE, _MINUS_ONE) == 1
-    if last:
-        acquire()  # pairs with the same add in every other member
+    words = words_of(group + AFTER_SCOPE)
+    if atomic_add_release(words, Record.LIVE, _MINUS_ONE) != 1:
+        return False
+    last = atomic_cas_release(words, Record.LIVE, 0, _ENDED) == 0
+    acquire()  # pairs with the add in every other member
     return last
 
 
@@ -75,10 +75,16 @@ def depart(group: u32) -> None:
 
 
 @task
-async def await_children(group: u32, site: u32) -> None:
+async def end(group: u32, site: u32, cancel: bool, may_cancel: Const[bool], is_attached: Const[bool]) -> u32:
+    """Waits for the group's tasks, and gives FAILURE."""
+    if may_cancel and cancel:
+        await ports.close(group, True)
     if not _is_last(group):
         words_of(group + AFTER_SCOPE)[Record.SITE] = site
         await park_visibly(group + AFTER_SCOPE)
+    if is_attached:
+        await scopes.leave(group)
+    return atomic_load(words_of(group + AFTER_SCOPE), Record.FAILURE) if may_cancel else 0
 
 
 def task_words(argument_words: u32) -> u32:
@@ -129,7 +135,7 @@ def is_done(handle: u32) -> bool:
 
 
 def was_cancelled(handle: u32) -> bool:
-    return is_done(handle) and status_of(handle) != 0
+    return is_done(handle) and status_of(handle) == CANCELLED
 
 
 async def announce(handle: u32) -> None:

@@ -74,6 +74,8 @@ class Record(FromZero):
     SITE = auto()  # where it waits, for that report
     LINK = auto()  # see `guard`
     LIVE = auto()  # of a group: its children that have not ended, and 1 while its block is open
+    FAILURE = auto()  # this and the next are a group's too; see `groups`
+    TO_CANCEL = auto()
 
 
 WAS_CLOSED = 1 << 31
@@ -86,6 +88,7 @@ def record_size(item_words: int, nodes: int) -> tuple[int, int]:
 
 
 # Groups and handles both start with a scope: a signal, and the node by which it watches the scope around it.
+FIRST_SCOPE = Port.CAPACITY  # in a scope: that of the submission's first task, if this one lies within it
 SCOPE_NODE = SIGNAL_GRANULES
 AFTER_SCOPE = SCOPE_NODE + 1  # a group's `Record`, or the signal that a handle's task has ended
 GROUP_GRANULES = AFTER_SCOPE + 1

@@ -1,0 +1,297 @@
+"""`try`, `raise` and what handlers see. The oracle is CPython, which runs the same functions."""
+
+import asyncio
+import traceback
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+Cells = va.Array[int]
+
+
+@pytest.fixture(scope="module", params=["simulator", "python"])
+def ex(request):
+    with va.Executor(request.param, 4) as executor:
+        yield executor
+
+
+class Refused(Exception):
+    pass
+
+
+class OverLimit(Refused):
+    def __init__(self, code, excess):
+        super().__init__(f"code {code}", excess)
+        self.code = code
+
+
+def note(cells, digit):
+    cells[0] = cells[0] * 10 + digit
+
+
+def pick(cells, n):
+    return cells[n]
+
+
+@va.task
+async def risky(cells: Cells, n: int) -> int:
+    if n == 1:
+        raise Refused(41, 0.5)
+    if n == 2:
+        raise OverLimit(7, excess=2.5)
+    if n == 3:
+        raise KeyError(n)
+    assert n != 4, "four"
+    return pick(cells, n) + 100 // (n - 5)
+
+
+@va.task
+async def nested(cells: Cells, n: int, depth: int) -> int:
+    return 1 + await (nested(cells, n, depth - 1) if depth else risky(cells, n))
+
+
+@va.task
+async def classify(cells: Cells, n: int) -> int:
+    try:
+        value = await nested(cells, n, 2)
+    except OverLimit as error:
+        return error.code + int(error.args[1] * 10)
+    except Refused as error:
+        whole, part = error.args
+        return whole + int(part * 10)
+    except (IndexError, ZeroDivisionError):
+        return -1
+    except AssertionError:
+        return -2
+    else:
+        note(cells, 1)
+    return value
+
+
+@va.task
+async def variables_keep_their_values(cells: Cells, n: int) -> int:
+    total, step = 0, 0
+    try:
+        for step in range(n):
+            total += 1
+            total += cells[step] + 2
+            total += 100
+    except LookupError:
+        return total * 100 + step
+    return total
+
+
+@va.task
+async def reraising(cells: Cells, n: int) -> int:
+    try:
+        try:
+            return await risky(cells, n)
+        except OverLimit:
+            raise
+        except Refused as error:
+            raise ValueError(f"no: {error}") from error
+        except KeyError as error:
+            try:
+                raise error
+            except LookupError:
+                raise TypeError(n) from None
+        except ZeroDivisionError:
+            raise RuntimeError(n)  # noqa: B904
+        except AssertionError:
+            raise OSError from EOFError(n)
+    except OverLimit as error:
+        return error.code
+
+
+@va.task
+async def catching(mode: int, cells: Cells, n: int) -> int:
+    if mode == 0:
+        return await classify(cells, n)
+    if mode == 1:
+        return await variables_keep_their_values(cells, n)
+    return await reraising(cells, n)
+
+
+@va.task
+async def in_finally(cells: Cells, n: int) -> int:
+    for round in range(2):
+        try:
+            try:
+                if round == 0:
+                    continue
+                return await nested(cells, n, 1)
+            except KeyError:
+                note(cells, 3)
+                raise
+            finally:
+                note(cells, 1)
+                if n == 4 and round:
+                    raise ValueError(n)
+        finally:
+            note(cells, 2)
+    return 0
+
+
+@va.task
+async def cleaning(mode: int, cells: Cells, n: int) -> int:
+    if mode == 0:
+        return await in_finally(cells, n)
+    try:
+        return pick(cells, n)
+    except BaseException:
+        return -1
+
+
+class PlainCells(list):
+    """Its errors have a device's text."""
+
+    def __getitem__(self, index):
+        if index >= len(self):
+            raise IndexError(f"index {index} is out of bounds for axis 0 with size {len(self)}")
+        return super().__getitem__(index)
+
+
+def described(error):
+    if error is None:
+        return None
+    names = ("__getitem__", "outcome", "<lambda>", "in_cpython", "test_against_cpython")
+    frames = traceback.extract_tb(error.__traceback__)
+    places = [
+        (each.name, each.lineno) for each in frames if each.filename == __file__ and each.name not in names
+    ]
+    args = () if isinstance(error, ZeroDivisionError | AssertionError) else error.args  # their text differs
+    context = None if error.__suppress_context__ else described(error.__context__)
+    return type(error), args, places, described(error.__cause__), context
+
+
+def outcome(run):
+    try:
+        return run()
+    except Exception as error:
+        return described(error)
+
+
+def in_cpython(monkeypatch, root, *arguments):
+    with monkeypatch.context() as patch:
+        for name, value in list(globals().items()):
+            if isinstance(value, va.Task):
+                patch.setitem(globals(), name, value._function)
+        return asyncio.run(root._function(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("root", "mode"), [(catching, 0), (catching, 1), (catching, 2), (cleaning, 0), (cleaning, 1)]
+)
+def test_against_cpython(ex, monkeypatch, root, mode):
+    """Results, writes, arguments, causes, contexts and every line of every traceback."""
+    for n in (0, 1, 2, 3, 4, 5, 6, 9):
+        cells, plain = np.zeros(7, np.int32), PlainCells([0] * 7)
+        on_device = ex.array(cells)
+        expected = outcome(lambda: in_cpython(monkeypatch, root, mode, plain, n))  # noqa: B023
+        assert outcome(lambda: ex.run(root(mode, on_device, n))) == expected, n  # noqa: B023
+        assert on_device.numpy().tolist() == plain, n
+
+
+@va.host
+def look_up(key: int) -> int:
+    if key == 1:
+        raise np.exceptions.AxisError(5)  # both a ValueError and an IndexError
+    if key == 2:
+        raise Refused(12)
+    if key == 3:
+        raise Refused("no number")
+    return {0: 10}[key]
+
+
+@va.task
+async def ask_host(key: int) -> int:
+    try:
+        return await look_up(key)
+    except IndexError:
+        return -1
+    except Refused as error:
+        return error.args[0]
+
+
+def test_what_a_host_function_raises(ex):
+    assert [ex.run(ask_host(key)) for key in range(3)] == [10, -1, 12]
+    with pytest.raises(TypeError, match=r"`args\[0\]` of this exception is not a number"):
+        ex.run(ask_host(3))
+    with pytest.raises(KeyError) as caught:
+        ex.run(ask_host(4))
+    assert [each.name for each in traceback.extract_tb(caught.tb)][-2:] == ["ask_host", "look_up"]
+
+
+@va.task(scope="subgroup")
+async def gather(cells: Cells, shift: int) -> int:
+    return va.subgroup.sum(cells[va.subgroup.lane + shift])
+
+
+@va.task(scope="subgroup")
+async def gather_twice(cells: Cells, shift: int) -> int:
+    first = cells[va.subgroup.lane]
+    await va.yield_now()
+    return va.subgroup.sum(first + cells[va.subgroup.lane + shift])
+
+
+@va.task(scope="subgroup")
+async def careful(cells: Cells, shift: int) -> int:
+    stage = 0
+    try:
+        value = cells[va.subgroup.lane + shift]
+        stage = 1
+        if value == 5:
+            raise Refused(va.subgroup.lane, 0.0)
+        stage = va.subgroup.sum(value)
+    except IndexError:
+        stage -= 10
+    except Refused as error:
+        stage = -100 * stage - error.args[0]
+    finally:
+        cells[0] = stage
+    return stage
+
+
+@va.task
+async def with_lanes(mode: int, cells: Cells, shift: int) -> int:
+    try:
+        if mode == 2:
+            return await careful(cells, shift)
+        return await (gather_twice(cells, shift) if mode else gather(cells, shift))
+    except IndexError:
+        return -1
+
+
+def test_one_lanes_exception_is_the_whole_tasks():
+    with va.Executor("simulator", 4) as ex:
+        found = [
+            [ex.run(with_lanes(mode, np.arange(6, dtype=np.int32), shift)) for shift in (1, 2, 3)]
+            for mode in range(3)
+        ]
+    assert found == [[10, 14, -1], [16, 20, -1], [10, -103, -10]]
+
+
+@va.task
+async def mixed(n: int) -> float:
+    try:
+        if n:
+            raise Refused(n)
+        raise Refused(n * 0.5)
+    except Refused as error:
+        return error.args[0]
+
+
+@va.task
+async def shown(n: int) -> None:
+    try:
+        raise Refused(n)
+    except Refused as error:
+        print(error)
+
+
+@pytest.mark.parametrize(("task", "text"), [(mixed, "has one type"), (shown, "cannot show an exception")])
+def test_refusals(task, text):
+    with pytest.raises(va.CompileError, match=text):
+        va.compile(task)

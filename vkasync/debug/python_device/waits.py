@@ -1,0 +1,69 @@
+"""Wait lists, and the cancel scopes that end waits."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Waiters = OrderedDict[tuple["Wait", int], Any]  # with the index of the case, and its item
+
+
+class Wait:
+    def __init__(self, lists: Sequence[tuple[Waiters, Any]], wake: Callable[[], None]) -> None:
+        self._lists, self._wake = [waiters for waiters, _ in lists], wake
+        self.outcome: tuple[int, Any] | None = None
+        for index, (waiters, item) in enumerate(lists):
+            waiters[self, index] = item
+
+    def withdraw(self) -> None:
+        for index, waiters in enumerate(self._lists):
+            waiters.pop((self, index), None)
+
+    def decide(self, index: int, value: Any) -> None:
+        self.outcome = index, value
+        self.withdraw()
+        self._wake()
+
+
+def serve(waiters: Waiters, value: Any = None) -> Any:
+    """Ends the oldest wait, and gives its item."""
+    (wait, index), item = next(iter(waiters.items()))
+    wait.decide(index, value)
+    return item
+
+
+def serve_all(waiters: Waiters, value: Any = None) -> None:
+    while waiters:
+        serve(waiters, value)
+
+
+class Scope:
+    """It is set when it is cancelled, and so are those within it."""
+
+    def __init__(self, outer: Scope | None) -> None:
+        self._is_set, self.waiters = False, Waiters()
+        self._outer, self._inner = outer, dict[Scope, None]()
+        self.first: Scope = outer.first if outer else self
+        self.is_cancelled_by_host = False
+        if outer is not None:
+            outer._inner[self], self._is_set = None, outer._is_set
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def cancel(self) -> None:
+        pending = [self]
+        while pending:
+            if not (scope := pending.pop())._is_set:
+                scope._is_set = True
+                serve_all(scope.waiters)
+                pending += scope._inner
+
+    def cancel_from_host(self) -> None:
+        self.is_cancelled_by_host = True
+        self.cancel()
+
+    def leave(self) -> None:
+        if self._outer is not None:
+            del self._outer._inner[self]

@@ -1,0 +1,174 @@
+"""Exceptions in memory: the one task that stores them, and what handlers read from them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from vkasync.frontend.awaits import call_runtime, runtime_word
+from vkasync.frontend.context import ATTRIBUTES, Context, Unit, Unreachable
+from vkasync.frontend.exception_facts import Feature, Field
+from vkasync.frontend.exception_fields import (
+    LENGTH,
+    Presence,
+    Slot,
+    common,
+    lengths_given,
+    slots_of,
+    types_given,
+)
+from vkasync.frontend.faults import StoredException, abort
+from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
+from vkasync.frontend.task_bodies import build_task_body, end_task
+from vkasync.frontend.throwing import HIDDEN
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.unwinding import throw_if
+from vkasync.frontend.values import Scalar, Tuple, Value, boolean
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Span, Type, Var
+from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, Await, Child, TaskCode
+
+
+def _storing_task(unit: Unit) -> TaskCode:
+    unit.storing_task = unit.storing_task or TaskCode("<raise>", HIDDEN, stores_exceptions=True)
+    return unit.storing_task
+
+
+def store(cx: Context, thrown: Thrown) -> Operand:
+    """Gives the status that names the exception's record."""
+    status = Var("exception", Type.U32)
+    if thrown == BY_SCOPE:
+        cx.assign(status, ir.u32(CANCELLED))
+        return status
+    head = cx.op(Op.OR, thrown.number, len(thrown.words) << COUNT_SHIFT)
+    cx.unit.stored_words = max(cx.unit.stored_words, len(thrown.words))
+    child = Child(_storing_task(cx.unit), (head, ir.u32(0), thrown.mask, *thrown.words), (status,))
+    cx.add(Await([child], cx.span, traced=False))
+    return status
+
+
+def build_storing_task(cx: Context) -> TaskCode | None:
+    """Compiles that task, if the program needs it. It comes last, as its size is that of the largest exception."""
+    unit, exceptions = cx.unit, cx.unit.runtime.sync.exceptions
+    if unit.stored_words < 0:
+        return None
+    task, size = _storing_task(unit), exceptions.record_words(unit.stored_words)
+    head, scope, mask, *words = task.parameters = [
+        Var("", Type.U32) for _ in range(3 + max(unit.stored_words, 1))
+    ]
+    unit.note_block(size)
+
+    def build() -> None:
+        status = call_runtime(cx, exceptions.store, head, mask, Tuple(tuple(map(Scalar, words))), size)
+        if unit.cancels_on_failure:
+            watched = boolean(unit.exceptions.has(Feature.WATCHES_SCOPES))
+            call_runtime(cx, unit.runtime.sync.scopes.cancel_for, status, scope, watched)
+        end_task(cx, status)
+
+    with cx.located(HIDDEN):
+        task.body, _ = build_task_body(cx, build, Unwinding)
+    return task
+
+
+@dataclass(frozen=True, eq=False)
+class Caught(StoredException):
+    classes: int = 0  # the bits of its handler
+    #: Where the handler takes one item from `args`, its index; where it unpacks them, the targets.
+    uses: dict[tuple[int, int], int | Sequence[ast.expr]] = field(default_factory=dict, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[Operand]]:
+        return StoredException, (self.status,)  # the host needs no more
+
+
+def uses_of_args(body: Sequence[ast.stmt]) -> dict[tuple[int, int], int | Sequence[ast.expr]]:
+    uses: dict[tuple[int, int], int | Sequence[ast.expr]] = {}
+    for node in (each for statement in body for each in ast.walk(statement)):
+        match node:
+            case ast.Subscript(ast.Attribute(attr="args") as args, ast.Constant(int() as index)):
+                uses[args.lineno, args.col_offset] = index
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], ast.Attribute(attr="args") as args):
+                if not any(isinstance(each, ast.Starred) for each in targets):
+                    uses[args.lineno, args.col_offset] = targets
+    return uses
+
+
+def _place(span: Span) -> tuple[int, int]:
+    return span.line, span.columns[0]
+
+
+@dataclass(frozen=True)
+class _NoNumber:
+    described = "an argument of an exception that is not a number"
+    remedy = "a task can read only the numbers among them"
+
+
+@ATTRIBUTES.on(Caught)
+def _attribute(cx: Context, error: Caught, name: str) -> Value:
+    facts = cx.unit.exceptions
+    if name.startswith("__") or (name != "args" and hasattr(BaseException, name)):
+        cx.refuse(f"a task cannot use `{name}` of an exception", error.remedy)
+    if name != "args":
+        return _read(cx, error, name)
+    use = error.uses.get(_place(cx.span))
+    if isinstance(use, int):
+        return Tuple((*[NONE] * use, _read(cx, error, use)))
+    lengths = (len(use),) if use is not None else facts.ask(lengths_given, error.classes)
+    if len(lengths) > 1:
+        cx.refuse("exceptions of this class have different numbers of arguments", "take one, as in e.args[0]")
+    if not lengths and not facts.has(Feature.ALL_SEEN):
+        raise Unreachable
+    length, actual = (*lengths, 1)[0], _read(cx, error, LENGTH)
+    message = Static(other_length(length))
+    throw_if(cx, cx.op(Op.NE, actual.operand, length), lambda: abort(cx, ValueError, [message]))
+    numbers = [at for at in range(length) if facts.ask(types_given, Field(error.classes, at))] or range(
+        length
+    )
+    return Tuple(
+        tuple(_read(cx, error, at) if at in numbers else Static(_NoNumber()) for at in range(length))
+    )
+
+
+def _name_of(key: int | str) -> str:
+    return f"args[{key}]" if isinstance(key, int) else key
+
+
+def other_length(length: int) -> str:
+    return f"this code takes the exception to have {length} arguments"
+
+
+def absence_errors(slot: Slot) -> dict[Presence, tuple[type[Exception], str]]:
+    name, missing = (
+        _name_of(slot.field.key),
+        IndexError if isinstance(slot.field.key, int) else AttributeError,
+    )
+    return {
+        Presence.MISSING: (missing, f"this exception has no `{name}`"),
+        Presence.OTHER: (TypeError, f"`{name}` of this exception is not a number of type {slot.type}"),
+    }
+
+
+def _read(cx: Context, error: Caught, key: int | str) -> Scalar:
+    facts, wanted = cx.unit.exceptions, Field(error.classes, key)
+    facts.fields[wanted] = None
+    if not (kinds := facts.ask(types_given, wanted)) and not facts.has(Feature.ALL_SEEN):
+        raise Unreachable  # the code that raises it may come later, and a guess could be refused
+    if common(kinds) is None:
+        cx.refuse(
+            f"`{_name_of(key)}` of these exceptions is given {' and '.join(map(str, kinds))}, but it has one type",
+            "convert it where it is raised, or use a class for each",
+        )
+    slot = next(each for each in facts.ask(slots_of) if each.field == wanted)
+    cx.unit.stored_words = max(cx.unit.stored_words, slot.end)
+    exceptions = cx.unit.runtime.sync.exceptions
+    record = runtime_word(cx, exceptions.fields_of, error.status)
+    words: list[Operand] = [
+        runtime_word(cx, exceptions.field, record, at) for at in range(slot.offset, slot.end)
+    ]
+
+    for presence, (cls, message) in absence_errors(slot).items():
+        throw_if(
+            cx, cx.op(Op.EQ, words[0], presence.value), functools.partial(abort, cx, cls, [Static(message)])
+        )
+    return Scalar(cx.from_words(slot.type, iter(words[1:])))

@@ -1,0 +1,89 @@
+"""Makes an exception that only some lanes of a subgroup task raise go to its handler with all of them.
+
+A lane that throws skips to the nearest place where the lanes meet. There they look whether any has thrown, and
+take the exception of the first. Where the whole `try` stands under a branch that varies, there is no such place
+before the handler, and each lane handles its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import Builder
+from vkasync.ir.nodes import Block, Op, Stmt, Type, Var
+from vkasync.ir.tasks import RESUMED, Throw
+from vkasync.passes.uniformity import Uniformity
+from vkasync.passes.webs import End
+
+_Path = tuple[tuple[list[Stmt], Stmt], ...]  # the statements around one, outermost first, each with its list
+
+
+class _Site(NamedTuple):
+    body: list[Stmt]
+    throw: Throw
+    exit: ir.Exit
+    path: _Path
+
+
+def _sites(body: list[Stmt], path: _Path = ()) -> Iterator[_Site]:
+    for statement, following in zip(body, [*body[1:], None], strict=False):
+        if isinstance(statement, Throw) and isinstance(following, ir.Exit):
+            yield _Site(body, statement, following, path)
+        for inner in statement.bodies():
+            yield from _sites(inner, (*path, (body, statement)))
+
+
+def _uniformity_without(body: list[Stmt], sites: list[_Site]) -> tuple[Uniformity, list[Block]]:
+    """As if the throws parted no lanes. Also gives a statement that stands for each."""
+    marks = [Block() for _ in sites]
+    for site, mark in zip(sites, marks, strict=True):
+        at = site.body.index(site.throw)
+        site.body[at : at + 2] = [mark, ir.If(RESUMED, [site.throw, site.exit])]  # which the analysis skips
+    uniformity = Uniformity(body)
+    for statements in list(ir.bodies_in(body)):
+        statements[:] = (each for each in statements if not isinstance(each, End))  # the analysis added these
+    for site, mark in zip(sites, marks, strict=True):
+        at = site.body.index(mark)
+        site.body[at : at + 2] = [site.throw, site.exit]
+    return uniformity, marks
+
+
+def gather_lane_throws(body: list[Stmt]) -> None:
+    if not (sites := list(_sites(body))):
+        return
+    uniformity, marks = _uniformity_without(body, sites)
+    meetings: dict[Stmt, list[_Site]] = defaultdict(list)
+    lists: dict[Stmt, list[Stmt]] = {}
+    for site in (site for site, mark in zip(sites, marks, strict=True) if mark in uniformity.parted):
+        for statements, around in reversed(site.path):
+            if around is site.exit.block:
+                break
+            if uniformity.lanes_meet_around(around):
+                meetings[around].append(site)
+                lists[around] = statements
+                break
+    for around, inside in meetings.items():
+        at = lists[around].index(around)
+        lists[around][at : at + 1] = _meeting_after(around, inside)
+
+
+def _meeting_after(statement: Stmt, sites: list[_Site]) -> list[Stmt]:
+    builder, skip = Builder(), Block([statement])
+    handlers = {site.exit.block: (Var("thrown", Type.BOOL), site.throw) for site in sites}
+    words = {handler: [each.writes()[0] for each in throw.body] for handler, (_, throw) in handlers.items()}
+    for handler, (flag, _) in handlers.items():
+        builder.out += [ir.copy(each, ir.zero(each.type)) for each in (flag, *words[handler])]
+    for site in sites:
+        site.throw.body.append(ir.copy(handlers[site.exit.block][0], ir.TRUE))
+        site.exit.block = skip
+    builder.add(skip)
+    for handler, (flag, _) in handlers.items():
+        with builder.when(builder.op(Op.ANY, flag)):
+            first = builder.emit(Op.FIRST, Type.U32, flag)
+            for word in words[handler]:
+                builder.assign(word, builder.emit(Op.BROADCAST, Type.U32, word, first))
+            builder.add(ir.Exit(handler))
+    return builder.out

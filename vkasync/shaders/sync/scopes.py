@@ -1,0 +1,102 @@
+"""Cancel scopes. A task that runs in one is cancelled when the scope is closed.
+
+Invariants:
+- A scope is a signal that watches the scope around it, so closing one closes all within it before it returns.
+  Every wait in a scope watches that scope too.
+- In a program where nothing watches a scope (`watched` is false), it is only a flag that tasks poll.
+- The first task's scope is followed by a `Record`. Between dispatches the host finds it through the heap's table
+  of owners, and sets BY_HOST in its CLAIM if that is still 0. Then it wakes the task that parks on the record or,
+  if the scope is only a flag, closes it. See `executor.cancellation`.
+"""
+
+from vkasync.frontend.intrinsics import release
+from vkasync.ir.tasks import CANCELLED
+from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store
+from vkasync.lang.task import task
+from vkasync.lang.types import Const, u32
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.owners import Use, mark
+from vkasync.shaders.sync import ports
+from vkasync.shaders.sync.layout import AFTER_SCOPE, FIRST_SCOPE, SCOPE_NODE, Kind, Port, Record
+from vkasync.shaders.sync.parking import notify, park
+from vkasync.shaders.sync.waiting import set_case
+
+WORDS = (AFTER_SCOPE + 1) * GRANULE
+BY_HOST, ENDED = 1, 2  # in the first scope's CLAIM
+
+
+async def enter(scope: u32, outer: u32) -> None:
+    words_of(scope)[FIRST_SCOPE] = words_of(outer)[FIRST_SCOPE]
+    set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
+    if await ports.watch(scope + SCOPE_NODE):
+        await ports.close(scope, True)
+
+
+async def leave(scope: u32) -> None:
+    await ports.withdraw(scope + SCOPE_NODE)
+
+
+async def create() -> u32:
+    scope = await ports.new_block(WORDS)
+    ports.initialise(scope, 0, 0, 0)
+    return scope
+
+
+async def free(scope: u32, watched: bool) -> None:
+    if watched:
+        await ports.prune(scope)
+    ports.free_block(scope)
+
+
+@task
+async def open_watched(outer: u32, is_nested: Const[bool]) -> u32:
+    scope = await create()
+    if is_nested:
+        await enter(scope, outer)
+    return scope
+
+
+@task
+async def close_watched(scope: u32, is_nested: Const[bool]) -> None:
+    if is_nested:
+        await leave(scope)
+    await free(scope, True)
+
+
+async def cancel_for(status: u32, scope: u32, watched: bool) -> None:
+    """Cancels the scope, if there is one, because a task in it is ending with that status."""
+    if (scope == 0) | (status == CANCELLED):
+        return
+    if watched:
+        await ports.close(scope, True)
+    else:
+        release()  # pairs with the acquire in `ports.has_fired`
+        atomic_or(words_of(scope), Port.CLOSED, 1)
+
+
+async def open_first(watched: bool) -> u32:
+    scope = await create()
+    record = words_of(scope + AFTER_SCOPE)
+    words_of(scope)[FIRST_SCOPE], record[Record.TASK], record[Record.LINK] = scope, 0, u32(watched)
+    atomic_store(record, Record.CLAIM, 0)
+    mark(scope, Use.FIRST_SCOPE)
+    return scope
+
+
+async def watch_host(scope: u32) -> None:
+    await park(scope + AFTER_SCOPE)
+    if atomic_load(words_of(scope + AFTER_SCOPE), Record.CLAIM) == BY_HOST:
+        await ports.close(scope, True)
+
+
+def stop_watching_host(scope: u32) -> None:
+    if atomic_cas(words_of(scope + AFTER_SCOPE), Record.CLAIM, 0, ENDED) == 0:
+        notify(scope + AFTER_SCOPE)
+
+
+def is_cancelled_by_host(scope: u32) -> bool:
+    if not ports.has_fired(scope):
+        return False
+    first = words_of(scope)[FIRST_SCOPE]
+    return first != 0 and atomic_load(words_of(first + AFTER_SCOPE), Record.CLAIM) == BY_HOST
