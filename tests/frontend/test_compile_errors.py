@@ -227,3 +227,45 @@ def test_a_task_without_source_is_refused():
     exec("@va.task\nasync def main() -> int: return 1", names)
     with pytest.raises(va.CompileError, match="kept no source"):
         va.compile(names["main"])
+
+
+def test_one_compile_reports_the_first_error_of_every_task():
+    def shared(x):
+        return [x]
+
+    @va.task
+    async def untyped(x) -> int:
+        return x
+
+    @va.task
+    async def deepest(x: int) -> int:
+        return {x: 1}
+
+    @va.task
+    async def sound(x: int) -> int:
+        return await deepest(x)
+
+    @va.task
+    async def one(x: int) -> int:
+        return shared(x)
+
+    @va.task
+    async def two(x: int) -> int:
+        return shared(x)
+
+    @va.task
+    async def main(x: int) -> int:
+        y = await one(x)
+        del y
+        return {x} + await untyped(x) + await sound(x) + await two(x)
+
+    with pytest.raises(va.CompileError) as caught:
+        va.compile(main)
+    messages = sorted(each.message for each in (caught.value, *caught.value.others))
+    assert messages == [
+        "`del` is not supported",
+        "a task cannot build a dict",
+        "a task cannot build a list",
+        "the parameter `x` has no type",
+    ]
+    assert all(message in str(caught.value) for message in messages)

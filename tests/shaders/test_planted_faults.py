@@ -13,7 +13,7 @@ from vkasync.conformance.child import Station
 from vkasync.device import probes
 from vkasync.executor import programs
 from vkasync.executor.service.service import Service
-from vkasync.frontend import intrinsics
+from vkasync.frontend import intrinsics, templates
 from vkasync.shaders import deque, heap, joins, offers, state, teams, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
@@ -60,6 +60,7 @@ def plant(monkeypatch):
         # No program from before may hide the fault, and none with the fault may outlive the test.
         monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
         monkeypatch.setattr(programs, "_linked", OrderedDict())
+        monkeypatch.setattr(templates, "_of_scheduler", {})
         monkeypatch.setattr(probes, "kernel_of", probes.kernel_of.__wrapped__)
 
     return patch

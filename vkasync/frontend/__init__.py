@@ -1,6 +1,8 @@
 """From Python syntax to typed IR, in one walk that infers types, folds constants and inlines functions."""
 
+from dataclasses import replace
 from types import FunctionType
+from typing import Any, cast
 
 # Importing these fills the tables in `context`.
 from vkasync.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
@@ -10,6 +12,7 @@ from vkasync.frontend.glsl import calls  # noqa: F401
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import Signature
 from vkasync.frontend.tasks import compile_tasks, signature_of
+from vkasync.frontend.templates import WatchedOptions
 from vkasync.frontend.types import NONE, Static
 from vkasync.ir.nodes import Stmt
 from vkasync.lang.privilege import Privilege, mark_privileged
@@ -43,7 +46,7 @@ def _splice(cx: Context, splice: Splice, values: object, keywords: object) -> St
 
 def compile_procedure(unit: Unit, function: FunctionType) -> list[Stmt]:
     """Compiles a function of no arguments that runs outside any task: without checks or preemption."""
-    cx = Context(unit, in_task=False)
+    cx = Context(replace(unit, options=cast(Any, WatchedOptions(unit.options))), in_task=False)
     node = definition_of(cx, function)
     cx.scope = Scope(function, node, function.__name__, None, Inference(), names_in(node))
     cx.span = cx.span_of(node)

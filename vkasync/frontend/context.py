@@ -16,6 +16,7 @@ from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Site, Value
+from vkasync.frontend.varying import Slot
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
 from vkasync.ir.overflow import Widths
@@ -108,8 +109,9 @@ class Unit:
     unbuilt: dict[TaskCode, Callable[[], None]] = field(default_factory=dict)
     inferences: dict[Hashable, Inference] = field(default_factory=dict)
     definitions: dict[FunctionType, FunctionNode | None] = field(default_factory=dict)
-    captures: dict[Hashable, tuple[Callable[[], object], object]] = field(default_factory=dict)
+    templates: dict[Any, list[Any]] = field(default_factory=dict)  # see `templates`
     constants: bytearray = field(default_factory=bytearray)
+    float_slots: list[Slot] = field(default_factory=list)
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
     host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
     port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`

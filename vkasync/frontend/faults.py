@@ -107,7 +107,8 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
         case Scalar():
             return bool(next(numbers)) if value.type is Type.BOOL else next(numbers)
         case Literal():
-            return value.options[0 if value.selector is None else next(numbers)]
+            option = value.options[0 if value.selector is None else next(numbers)]
+            return float(option) if isinstance(option, float) else option  # it may be a `Varying`
         case Member():
             return list(value.cls)[next(numbers)]
     assert isinstance(value, Static)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -17,13 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkasync.frontend.varying import Tape
 from vkasync.lang.privilege import is_own_function
 
 MISSING: Any = object()
 #: It takes the owner, the name, and what to give if there is no such thing.
 Accessor = Callable[[Any, Any, Any], Any]
-#: Values that stand in for the present ones, by the `id` of the owner and the name.
-pinned: ContextVar[Mapping[tuple[int, Hashable], object] | None] = ContextVar("pinned", default=None)
+Key = tuple[int, Hashable]  # the `id` of the owner, and the name
+Path = tuple[int, ...]  # the indices that lead to an item of nested tuples
+#: Values that stand in for the present ones.
+pinned: ContextVar[Mapping[Key, object] | None] = ContextVar("pinned", default=None)
 
 
 class Read(NamedTuple):
@@ -36,14 +39,28 @@ class Read(NamedTuple):
 class Reads:
     """What one translation read, in order."""
 
-    def __init__(self) -> None:
-        self.log: dict[tuple[int, Hashable], Read] = {}
+    def __init__(self, changed: Collection[tuple[Key, Path]] = ()) -> None:
+        """`changed` names the floats that are to travel as data."""
+        self.log: dict[Key, Read] = {}
+        self.tape = Tape()
+        self.inputs: dict[tuple[Key, Path], object] = {}  # the tape's
+        self._changed = changed
 
     def read(self, accessor: Accessor, owner: object, name: Hashable) -> Any:
         """A second read gives the first value, so a translation sees one state whatever other threads do."""
         if (known := self.log.get(key := (id(owner), name))) is None:
             known = self.log[key] = Read(accessor, owner, name, _fetch(accessor, owner, name))
         return known.value
+
+    def varying(self, key: Key, value: object) -> object:
+        """The value of that read, with a `Varying` for each float in it that has changed."""
+
+        def stand_in(path: Path, number: Any) -> object:
+            if (place := (key, path)) in self._changed and place not in self.inputs:
+                self.inputs[place] = self.tape.take(number)
+            return self.inputs.get(place, number)
+
+        return replace_floats(value, stand_in) if any(each == key for each, _ in self._changed) else value
 
     def are_current(self) -> bool:
         """Whether each would give the same value now. This runs for every call, once recording has ended."""
@@ -67,8 +84,8 @@ _recording: ContextVar[Reads | None] = ContextVar("recording", default=None)
 
 
 @contextmanager
-def recording() -> Iterator[Reads]:
-    token = _recording.set(reads := Reads())
+def recording(changed: Collection[tuple[Key, Path]] = ()) -> Iterator[Reads]:
+    token = _recording.set(reads := Reads(changed))
     try:
         yield reads
     finally:
@@ -86,8 +103,14 @@ def read(accessor: Accessor, owner: object, name: Hashable) -> Any:
     return _fetch(accessor, owner, name) if reads is None else reads.read(accessor, owner, name)
 
 
+def capture(accessor: Accessor, owner: object, name: Hashable) -> Any:
+    """`read`, for a value that becomes part of a task. Its floats may vary."""
+    value, reads = read(accessor, owner, name), _recording.get()
+    return value if reads is None or str(name).startswith("__") else reads.varying((id(owner), name), value)
+
+
 def attribute(owner: object, name: str) -> Any:
-    return read(getattr, owner, name)
+    return capture(getattr, owner, name)
 
 
 def item(owner: dict[str, Any], name: str) -> Any:
@@ -113,11 +136,13 @@ def variable(function: FunctionType, name: str) -> Any:
     free, is_fixed = function.__code__.co_freevars, is_own_function(function)
     if name in free:
         cell = (function.__closure__ or ())[free.index(name)]
-        return cell_contents(cell, name, MISSING) if is_fixed else read(cell_contents, cell, "cell_contents")
+        return (
+            cell_contents(cell, name, MISSING) if is_fixed else capture(cell_contents, cell, "cell_contents")
+        )
     if is_fixed:
         found = function.__globals__.get(name, MISSING)
         return getattr(builtins, name, MISSING) if found is MISSING else found
-    found = item(function.__globals__, name)
+    found = capture(dict.get, function.__globals__, name)
     return attribute(builtins, name) if found is MISSING else found
 
 
@@ -130,6 +155,23 @@ def note_function(function: FunctionType) -> None:
     for table in ("__annotations__", "__kwdefaults__") if code.co_kwonlyargcount else ("__annotations__",):
         for name in (values := attribute(function, table)) or ():
             item(values, name)
+
+
+def floats_in(value: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, tuple):
+        for index, each in enumerate(tuple.__iter__(value)):
+            yield from floats_in(each, (*path, index))
+    elif type(value) in (float, np.float64):
+        yield path, value
+
+
+def replace_floats(value: object, change: Callable[[Path, Any], object], path: Path = ()) -> object:
+    if not any(floats_in(value)):
+        return value
+    if not isinstance(value, tuple):
+        return change(path, value)
+    items = (replace_floats(each, change, (*path, index)) for index, each in enumerate(tuple.__iter__(value)))
+    return tuple.__new__(type(value), items)
 
 
 def equivalent(a: object, b: object) -> bool:

@@ -17,6 +17,7 @@ from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exception_records import build_storing_task
 from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, run_body
+from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
 from vkasync.frontend.local_arrays import take_lane_blocks
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
@@ -38,6 +39,7 @@ from vkasync.frontend.values import (
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
 from vkasync.ir.nodes import Operand, Span, Type, Var
 from vkasync.ir.tasks import TaskCode
+from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import Privilege, privilege_of
 from vkasync.lang.source import FunctionNode
 from vkasync.lang.task import Task
@@ -178,6 +180,25 @@ def _first_task(cx: Context, root: Task[..., Any], constants: dict[str, Value]) 
 
 def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
     """The root and every task that it can reach, the root first."""
+    try:
+        return _compile_all(unit, root, constants)
+    except CompileError as error:
+        _add_other_errors(unit, root, error)
+        raise
+
+
+def _add_other_errors(unit: Unit, root: Task[..., Any], first: CompileError) -> None:
+    for task in [root, *tasks_named_from(root)]:
+        with adding_errors_to(first):
+            if not (signature_of(unit, task).constants or any(task is known for known, _ in unit.tasks)):
+                instance_of(context_for(unit, task), task, {}, Unwinding())
+    while unbuilt := [code for code in unit.unbuilt if not code.span.is_privileged]:
+        for code in unbuilt:
+            with adding_errors_to(first):
+                _build_one(unit, code)
+
+
+def _compile_all(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
     cx = context_for(unit, root)
     fixed = {name: from_host(cx, value) for name, value in constants.items()}
     found: dict[TaskCode, None] = {}
@@ -192,15 +213,18 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
 def _build_all(unit: Unit, start: TaskCode, found: dict[TaskCode, None]) -> None:
     found[start], pending = None, [start]
     while pending:
-        code = pending.pop()
-        if build := unit.unbuilt.pop(code, None):
-            try:
-                build()
-            except RecursionError:
-                refuse_nesting(code.span)
-            limit_nesting(code)
-        refuse_lane_index(code)
+        _build_one(unit, code := pending.pop())
         for callee in code.callees():
             if callee not in found:
                 found[callee] = None
                 pending.append(callee)
+
+
+def _build_one(unit: Unit, code: TaskCode) -> None:
+    if build := unit.unbuilt.pop(code, None):
+        try:
+            build()
+        except RecursionError:
+            refuse_nesting(code.span)
+        limit_nesting(code)
+    refuse_lane_index(code)

@@ -2,6 +2,8 @@
 
 import linecache
 
+_MOST_SHOWN = 20
+
 
 class CompileError(Exception):
     """A task holds code that cannot run on a device with the meaning that it has in Python."""
@@ -22,12 +24,18 @@ class CompileError(Exception):
         self.filename = filename
         self.lineno = lineno
         self._columns = columns
+        self.others: list[CompileError] = []  # the first error of each of the program's other tasks
 
     def __str__(self) -> str:
         lines = [self.message]
         if self.filename is not None:
             lines += [f'  File "{self.filename}", line {self.lineno}', *self._excerpt()]
-        return "\n".join([*lines, f"Remedy: {self.remedy}"])
+        lines.append(f"Remedy: {self.remedy}")
+        for other in self.others[:_MOST_SHOWN]:
+            lines += ["", f"In another task: {other}", *getattr(other, "__notes__", ())]
+        if len(self.others) > _MOST_SHOWN:
+            lines += ["", f"And {len(self.others) - _MOST_SHOWN} more errors, which are in `others`."]
+        return "\n".join(lines)
 
     def _excerpt(self) -> list[str]:
         text = linecache.getline(self.filename or "", self.lineno).rstrip()

@@ -10,9 +10,12 @@ from typing import Any, cast
 
 from vkasync import frontend
 from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
+from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
 from vkasync.frontend.reads import Reads, recording
+from vkasync.frontend.tasks import context_class
 from vkasync.frontend.types import parts_of
+from vkasync.frontend.varying import Slot
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Stmt, Type
 from vkasync.ir.refusals import refuse_at
@@ -20,6 +23,7 @@ from vkasync.ir.tasks import Fault, TaskCode, WaitSite
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.task import Task
 from vkasync.link.cache.programs import cached
+from vkasync.link.compiling import without_collections
 from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.pipeline import lower_kernel, lower_tasks
@@ -73,6 +77,7 @@ class Program:
     faults: list[Fault]
     state_table: bytes
     constants: bytes
+    float_slots: tuple[Slot, ...]  # the places in `constants` of the captured floats that vary
     stack_words: int
     size_classes: int
     largest_block_bytes: int  # of those that any lane may take
@@ -136,13 +141,19 @@ def _compile(
 
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
-    if options.traits.target is None:  # the simulator needs the IR, which takes as long to load as to make
+    if context_class.get() is not Context:  # the Python device needs to watch the translation
         with recording() as reads:
             return _build(root, constants, options, reads)
     # These two can differ between processes, and a program only needs to know whether there is a clock.
     traits = replace(options.traits, clock_rate=options.traits.clock_rate and 1.0, memory_bytes=0)
     options = replace(options, traits=traits)
-    return cached(root, (options, *constants.items()), partial(_build, root, constants, options))
+    build = partial(_build, root, constants, options)
+    # The simulator needs the IR, which takes about as long to load as to make.
+    with without_collections():
+        program = cached(root, (options, *constants.items()), build, on_disk=traits.target is not None)
+    if not program.float_slots:
+        return program
+    return replace(program, constants=program.reads.tape.fill(program.constants, program.float_slots))
 
 
 def _scheduler(options: SchedulerOptions, huge_arrays: bool) -> list[Stmt]:
@@ -191,6 +202,7 @@ def _build(
         faults=machines.faults,
         state_table=state_table(machines.states),
         constants=bytes(unit.constants),
+        float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
         size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stepping_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
