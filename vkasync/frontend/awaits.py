@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ from vkasync.frontend.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
-from vkasync.ir.tasks import Await, Child, TaskCode
+from vkasync.ir.tasks import Await, Child, StatusCheck, TaskCode
 from vkasync.lang import functions, sync
 
 
@@ -139,13 +139,19 @@ def open_scope(cx: Context) -> tuple[Operand, Callable[[], object]]:
     return scope, lambda: call_runtime(cx, scopes.close_watched, scope, is_nested)
 
 
+def _status_check(cx: Context) -> AbstractContextManager[None]:
+    cx.add(check := StatusCheck())
+    return cx.into(check.body)
+
+
 def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) -> None:
     statement = Await(children, span)
     statuses: list[Operand] = [child.results[0] for child in children if child.task.has_status]
     if not statuses:
         cx.add(statement)
         return
-    unwinding.checkpoint(cx)
+    with _status_check(cx):
+        unwinding.checkpoint(cx)
     opened, close = open_scope(cx) if scope else (None, lambda: None)
     cx.out += [ir.copy(scope, opened), statement] if scope and opened else [statement]
     close()
@@ -154,7 +160,10 @@ def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) 
     is_range = (
         len(children) == 1 and children[0].task.combine is not None
     )  # whose own frame shows this function
-    unwinding.throw_if(cx, cx.op(Op.NE, worst, 0), lambda: pass_on(cx, worst, HIDDEN if is_range else span))
+    with _status_check(cx):
+        unwinding.throw_if(
+            cx, cx.op(Op.NE, worst, 0), lambda: pass_on(cx, worst, HIDDEN if is_range else span)
+        )
 
 
 def call_runtime(cx: Context, function: object, *arguments: Value | Operand | int) -> Value:

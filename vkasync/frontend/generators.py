@@ -142,6 +142,10 @@ class _RangeTask:
         body, (kind, total, captured) = build_task_body(cx, self._build)
         # A status travels as the first word of the total.
         status = [Var("status", Type.U32)] if cx.unwinding.catchable else []
+        # A piece that has failed may be started again, with its total and more items.
+        for each in status:
+            failed = Var("failed", Type.BOOL)
+            body[:0] = [ir.Instr(Op.NE, failed, (each, ir.u32(0))), ir.If(failed, [Return((each,))])]
         parameters = [*self.cursor, *status, *total, *captured]
         task = TaskCode("<range>", cx.span, parameters, body, self._combine(kind), has_status=bool(status))
         nothing = (ir.zero(each.type) for each in (*status, *total))

@@ -132,6 +132,11 @@ class Throw(Block):
 
 
 @dataclass(eq=False, slots=True)
+class StatusCheck(Block):
+    """Just before an `Await`, it looks for cancellation. Just after one, it passes on a child's exception."""
+
+
+@dataclass(eq=False, slots=True)
 class Fail(Stmt):
     """Records the fault unless there is one already, and goes on."""
 
@@ -181,6 +186,13 @@ class Renew(Stmt):
 
     storage: Storage
     reference: Var
+
+
+@dataclass(eq=False, slots=True)
+class Release(Renew):
+    """The storage may be freed here if `reference` is true. `passes.lifetimes` changes the `decision` to that."""
+
+    decision: Instr
 
 
 @dataclass(eq=False, slots=True)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Block, Loop, Op, Stmt
-from vkasync.ir.tasks import Await, ItemLoop, Return, TaskCode
+from vkasync.ir.liveness import inputs_of
+from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt
+from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.interleaving import interleaved
 from vkasync.passes.machine import TASKS
@@ -33,21 +34,46 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
     for body in list(ir.bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
             is_inlined = _inline(loop, calls)
-            if loop.take and not task.has_status and (code := _all_code_of_an_item(loop)):
+            if loop.take and (code := _all_code_of_an_item(loop)):
                 task.is_even = not (
                     _has_long_loops(code) or any(map(fuel.suspends_in_every_round, ir.walk(code)))
                 )
                 may_poll = not task.is_even and any(
-                    getattr(each, "op", None) in ir.ATOMICS for each in ir.walk(code)
+                    isinstance(each, Instr) and each.op in ir.ATOMICS and not each.span.in_scheduler
+                    for each in ir.walk(code)
                 )
                 task.is_independent = not (may_poll or may_not_end(code))
+            checkpoint = []
             if is_inlined and not _has_long_loops(loop.body):
+                checkpoint = _take_checkpoint(loop)
                 task.grain = 1 << (_WORTH_A_LANE // fuel.cost(loop.body) | 1).bit_length() - 1
             if is_inlined and loop.take:
                 item, place = [*loop.take, *loop.run], body.index(loop)
-                body[place:place] = interleaved(item, task.parameters[:3], loop.total, loop.span)
+                body[place:place] = faster = interleaved(item, task.parameters[:3], loop.total, loop.span)
+                for inner in [each for each in ir.walk(faster) if isinstance(each, Loop)]:
+                    inner.body[:0] = _after_preemption(checkpoint)
+            loop.body[:0] = _after_preemption(checkpoint)
     if _reaches_a_subgroup_task(task):
         task.grain = 0
+
+
+def _take_checkpoint(loop: ItemLoop) -> list[Stmt]:
+    """Removes and gives the look for cancellation before each item, which would cost more than a short item."""
+    checks = [each for each in loop.run if isinstance(each, StatusCheck)]
+    if not checks:
+        return []
+    loop.run.remove(checks[0])
+    return checks[0].body
+
+
+def _after_preemption(checkpoint: list[Stmt]) -> list[Stmt]:
+    if not checkpoint:
+        return []
+    builder = Builder()
+    with builder.when(builder.snapshot(RESUMED)):
+        builder.assign(RESUMED, ir.FALSE)
+        builder.out += Cloner(inputs_of(checkpoint)).body(checkpoint)
+    return builder.out
 
 
 def _has_long_loops(body: list[Stmt]) -> bool:
@@ -113,5 +139,12 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
                 ]
                 body[index:] = [*map(ir.copy, child.results, values), ir.Exit(block)]
     position = loop.run.index(call)
+    statuses = (
+        each.values[0] for each in ir.walk(child.task.body) if isinstance(each, Return) and each.values
+    )
+    if child.task.has_status and all(
+        status == ir.u32(0) for status in statuses
+    ):  # its faults are now the range's
+        loop.run.remove(next(each for each in loop.run[position:] if isinstance(each, StatusCheck)))
     loop.run[position : position + 1], loop.trips = [*builder.out, block], None
     return True
