@@ -128,7 +128,7 @@ def loop_budget(
     per_round += 2 * stack_spill.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
     per_step = 1 + _releases_blocks(machines) + sum(case.turns for case in machines.cases)
     if _lone_waits(machines):
-        per_step += layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS
+        per_step += 3 * layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS
     if (lockstep := machines.lockstep).cases:
         per_step += lockstep.turns + 2 * (2 + lockstep.spill.length + lockstep.scratch.length // width)
         per_round += layout.DEPOT_CELLS

@@ -179,7 +179,7 @@ class _TaskSplitter(Builder):
                     size = self.select(is_here, ir.u32(landing.state.frame), size)
             family.pop(self, self.stack, size)
         resume = Var("resume", Type.U32)
-        add_guards(self.end.body, resume)
+        add_guards(self.end.body, resume, end=self.end)
         switch = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
         self.add(switch)
         for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):

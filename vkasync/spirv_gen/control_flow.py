@@ -16,8 +16,8 @@ from vkasync.spirv_gen.invocation import Invocation
 from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Module, Target
 
-_DO_NOT_UNROLL = 2
-_NO_HINTS = 0
+_NO_HINTS, _UNROLL, _DO_NOT_UNROLL = range(3)
+_MOST_TRIPS_UNROLLED = 32
 
 
 class KernelWriter:
@@ -98,15 +98,25 @@ class KernelWriter:
         header, start, again = out.new_id(), out.new_id(), out.new_id()
         out.emit(spec.OpBranch, header)
         self._label(header)
-        # Unrolling gains nothing beside an atomic, and CPU drivers are slow to compile each copy.
-        has_atomic = any(isinstance(each, Instr) and each.op in ATOMICS for each in walk(statement.body))
-        out.emit(spec.OpLoopMerge, merge, again, _DO_NOT_UNROLL if has_atomic else _NO_HINTS)
+        out.emit(spec.OpLoopMerge, merge, again, self._hint(statement))
         out.emit(spec.OpBranch, start)
         self._loop_merges.append(merge)
         self._branch(start, statement.body, again)
         self._loop_merges.pop()
         self._branch(again, [], header)
         return merge in self._left_loops
+
+    def _hint(self, loop: Loop) -> int:
+        inside = list(walk(loop.body))
+        # Unrolling gains nothing beside an atomic, and each copy takes time to compile.
+        if any(isinstance(each, Instr) and each.op in ATOMICS for each in inside):
+            return _DO_NOT_UNROLL
+        if not loop.span.in_scheduler or any(isinstance(each, Loop | Switch) for each in inside):
+            return _NO_HINTS
+        if self._out.target.keeps_loops:
+            return _DO_NOT_UNROLL
+        # These copy words, and their loads should be in flight together.
+        return _UNROLL if loop.trips and loop.trips <= _MOST_TRIPS_UNROLLED else _NO_HINTS
 
     def _branch(self, label: int, body: list[Stmt], successor: int) -> bool:
         self._label(label)

@@ -1,19 +1,20 @@
-"""The short way to wait for an item: the lane puts a lone receiver to sleep between two cases of the state switch.
+"""The short way to wait for an item: the lane parks a lone receiver between two cases of the state switch.
 
-A *nap* stands in for the whole call of `waiting.wait`. The caller's stack goes to the heap, and dozes on the port
-(see `guard`) by one swap. If the lane has just woken another napper, it goes straight on with that one.
+Parking directly stands in for the whole call of `waiting.wait`. The caller's stack goes to the heap, and one swap
+leaves its record in the port's guard (see `guard`). If the lane has just woken another such receiver, it goes
+straight on with that one.
 
 Invariants:
-- A nap is optional. Until the swap succeeds the lane's stack and registers are unchanged, so `wait` can still run.
-- A napper is an ordinary parked task in a block of _WORDS. It returns from `wait` with undefined results, even to a
-  caller in the heap, which finds the outcome in the record.
-- `handoff.spare` is such a block or 0, and goes back at the end of the leg.
+- It is optional. Until the swap succeeds the lane's stack and registers are unchanged, so `wait` can still run.
+- The receiver is an ordinary parked task in a block of _WORDS. It returns from `wait` with undefined results, even
+  to a caller in the heap, which finds the outcome in the record.
+- `handoff.spare` is such a block or 0, and is freed at the end of the leg.
 """
 
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, atomic_cas_release
-from vkasync.lang.functions import atomic_load, static_range
+from vkasync.lang.functions import atomic_load
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, RETURNING, STATE_MASK, cpu
 from vkasync.shaders import trace
@@ -83,26 +84,35 @@ def _run_woken_receiver() -> None:
 
 
 def _copy_out(words: Any) -> None:
-    """By whole granules, so that it needs no loop."""
+    """The loops here and in `_copy_in` have constant lengths, so that a GPU's driver unrolls them."""
     depth = cpu.top - lane.bottom
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     words[Head.STATE], words[Head.SHAPE] = cpu.caller | _CLASS + 1 << HALF, depth | WHOLE
     words[HEAD] = stack_word(lane.bottom) & ~u32(STATE_MASK) | cpu.caller
-    for first in static_range(0, _WORDS, GRANULE):
-        if first <= GRANULE or first < HEAD + depth:
-            for word in static_range(max(first, HEAD + 1), first + GRANULE):
-                words[word] = stack_word(lane.bottom + (word - HEAD))
+    _store_words(words, HEAD + 1, 2 * GRANULE)
+    if HEAD + depth > 2 * GRANULE:
+        _store_words(words, 2 * GRANULE, 3 * GRANULE)
+    if HEAD + depth > 3 * GRANULE:
+        _store_words(words, 3 * GRANULE, _WORDS)
+
+
+def _store_words(words: Any, first: int, end: int) -> None:
+    for word in range(u32(first), u32(end)):
+        words[word] = stack_word(lane.bottom + (word - HEAD))
+
+
+def _load_words(words: Any, first: int, end: int) -> None:
+    for word in range(u32(first), u32(end)):
+        set_stack_word(word - HEAD, words[word])
 
 
 def _copy_in(words: Any) -> None:
     """All the loads come before any use, so that they are in flight together."""
     lane.parent, lane.place = words[Head.PARENT], words[Head.PLACE]
     first, shape = words[HEAD], words[Head.SHAPE]
-    for word in static_range(HEAD + 1, _WORDS - GRANULE):
-        set_stack_word(u32(word - HEAD), words[word])
+    _load_words(words, HEAD + 1, _WORDS - GRANULE)
     cpu.state = cpu.caller = first & LOW_HALF
     set_stack_word(u32(0), first & ~u32(STATE_MASK) | RETURNING)
     lane.bottom, cpu.top = 0, shape & WHOLE - 1
     if HEAD + cpu.top > _WORDS - GRANULE:
-        for word in static_range(_WORDS - GRANULE, _WORDS):
-            set_stack_word(u32(word - HEAD), words[word])
+        _load_words(words, _WORDS - GRANULE, _WORDS)

@@ -5,48 +5,54 @@ Invariants:
 - An item goes straight to the receiver that it wakes, so a newcomer cannot take it first.
 """
 
-from typing import Any
-
 from vkasync.lang.functions import atomic_load
 from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.sync.layout import BUFFER, ITEM, WAS_CLOSED, Node, Port, Record
 from vkasync.shaders.sync.parking import notify
 from vkasync.shaders.sync.ports import is_closed
-from vkasync.shaders.sync.wait_list import claim_first, owner_of, remove
-
-
-def _copy(to: Any, to_start: u32, source: Any, start: u32, count: u32) -> None:
-    for word in range(count):
-        to[to_start + word] = source[start + word]
+from vkasync.shaders.sync.wait_list import claim, claim_first, owner_of, remove
 
 
 def transfer(port: u32, node: u32, sending: bool) -> u32:
     """Sends or receives. Gives `node`, with WAS_CLOSED if that is why, or 0 if it would have to wait."""
-    words, closed = words_of(port), is_closed(port)
-    count, oldest = words[Port.COUNT], words[Port.OLDEST]
-    capacity, size = words[Port.CAPACITY], words[Port.ITEM_WORDS]
-    if sending and closed:
-        return node | WAS_CLOSED
-    peer = claim_first(port, Port.RECEIVERS if sending else Port.SENDERS)
+    while True:  # as `claim_first`, but all the loads are in flight together, and no frame has to save them
+        words, closed = words_of(port), is_closed(port)
+        count, oldest = words[Port.COUNT], words[Port.OLDEST]
+        capacity, size = words[Port.CAPACITY], words[Port.ITEM_WORDS]
+        peer: u32 = words[Port.RECEIVERS if sending else Port.SENDERS]
+        if (peer == 0) | (sending & closed):
+            break
+        remove(port, peer)
+        if claim(peer, 0):
+            break
     sender, receiver = (node, peer) if sending else (peer, node)
-    takes = receiver != 0 and count != 0
-    if peer == 0 and not (count < capacity if sending else takes):
+    takes = (receiver != 0) & (count != 0)
+    puts = (sender != 0) & (takes | (receiver == 0))
+    is_ready = (peer != 0) | (count < capacity if sending else takes)
+    if (sending & closed) | (not is_ready):
         return node | WAS_CLOSED if closed else 0
 
-    if receiver != 0:
-        source, start = (words, BUFFER + oldest * size) if takes else (words_of(sender), u32(ITEM))
-        _copy(words_of(receiver), ITEM, source, start, size)
-    puts = sender != 0 and (takes or receiver == 0)
-    if puts:
-        newest = oldest + count - (capacity if oldest + count >= capacity else 0)
-        _copy(words, BUFFER + newest * size, words_of(sender), ITEM, size)
     if takes:
         words[Port.OLDEST] = oldest + 1 if oldest + 1 < capacity else 0
     words[Port.COUNT] = count + u32(puts) - u32(takes)
+    newest = oldest + count - (capacity if oldest + count >= capacity else 0)
+    take_at, put_at = BUFFER + oldest * size if takes else 0, BUFFER + newest * size if puts else 0
+    while size != 0:
+        size -= 1
+        _move_word(port, *((node, peer) if sending else (peer, node)), take_at, put_at, size)
     if peer != 0:
         notify(owner_of(peer))
     return node
+
+
+def _move_word(port: u32, sender: u32, receiver: u32, take_at: u32, put_at: u32, word: u32) -> None:
+    """The places in the buffer are 0 if they are not used. In a full buffer they are the same."""
+    sent = words_of(sender)[ITEM + word] if sender != 0 else 0
+    if receiver != 0:
+        words_of(receiver)[ITEM + word] = words_of(port)[take_at + word] if take_at != 0 else sent
+    if put_at != 0:
+        words_of(port)[put_at + word] = sent
 
 
 def arrive(port: u32, node: u32) -> u32:

@@ -46,10 +46,12 @@ def lone_receiver(guard: u32) -> u32:
     return guard % HELD
 
 
-async def lock(port: u32) -> None:
+async def lock(port: u32, may_give_up: bool = False) -> bool:
+    """Says whether it has the guard. If it `may_give_up`, it does so in place of parking."""
     before = _lower(port, u32(HELD))
     if (before <= HELD) | (before > EMPTY):
-        await _finish_locking(port, before)
+        return await _finish_locking(port, before, may_give_up)
+    return True
 
 
 async def unlock(port: u32, is_empty: bool = False) -> None:
@@ -66,31 +68,21 @@ async def _one_step() -> None:
     pass
 
 
-async def _tries(port: u32) -> u32:
-    """Parking costs far more than a few tries, and a holder in this subgroup is done by the next step."""
-    for _ in range(_TRIES):
-        if (before := _lower(port, u32(HELD))) > HELD:
-            return before
-        await _one_step()
-    return HELD
-
-
-async def try_for_a_while(signal: u32) -> bool:
-    return await _tries(signal) > HELD
-
-
 def _enlist_lone_receiver(port: u32, guard: u32) -> None:
     if guard > EMPTY:
         append(port, lone_receiver(guard) + 1)
 
 
 @task
-async def _finish_locking(port: u32, before: u32) -> None:
-    if before <= HELD:
-        before = await _tries(port)
-    if before > HELD:
+async def _finish_locking(port: u32, before: u32, may_give_up: bool) -> bool:
+    # Parking costs far more than a few tries, and a holder in this subgroup is done by the next step.
+    tries = _TRIES if before <= HELD else 0
+    while tries != 0 and (before := _lower(port, u32(HELD))) <= HELD:
+        await _one_step()
+        tries -= 1
+    if (before > HELD) | may_give_up:
         _enlist_lone_receiver(port, before)
-        return
+        return before > HELD
     record = await allocate_local(GRANULE)
     words = words_of(record)
     words[Record.TASK], words[Record.LINK] = 0, 0
@@ -107,6 +99,7 @@ async def _finish_locking(port: u32, before: u32) -> None:
             await _hand_over(port)
         await park(record)
     release_local(record, GRANULE)
+    return True
 
 
 @task

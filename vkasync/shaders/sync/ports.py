@@ -7,17 +7,19 @@ Invariants:
   or else seals BRANCHES so that none can grow; so it misses no waiter.
 - Closing and reopening hold each guard while they visit its branches. The root closes first and reopens last,
   so whoever sees it open will wait.
+
+Branches are visited by joins. A range would bring the scheduler's code for ranges into every program that cancels.
 """
 
 from vkasync.frontend.intrinsics import acquire, release
-from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store, each
+from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store, each, join
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
-from vkasync.shaders.heap import allocate_local, class_of, free, words_of
+from vkasync.shaders.heap import allocate_local, class_of, release_block, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
-from vkasync.shaders.sync.guard import lock, try_for_a_while, unlock
+from vkasync.shaders.sync.guard import lock, unlock
 from vkasync.shaders.sync.layout import EMPTY, FREE, SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
 from vkasync.shaders.sync.parking import notify
 
@@ -43,7 +45,7 @@ async def new_block(words: u32) -> u32:
 
 
 def free_block(block: u32) -> None:
-    free(block, words_of(block)[Port.SIZE_CLASS])
+    release_block(block, words_of(block)[Port.SIZE_CLASS])
 
 
 @task
@@ -87,10 +89,6 @@ def _branches(port: u32) -> u32:
     return atomic_load(words_of(port), Port.BRANCHES)
 
 
-def _each_branch(first: u32) -> range:
-    return range(first, first + _FAN_OUT * SIGNAL_GRANULES, SIGNAL_GRANULES)
-
-
 @task
 async def close(port: u32, is_signal: Const[bool]) -> None:
     """On return, every waiter has been claimed, and every scope within has been closed."""
@@ -107,8 +105,34 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
             release()  # pairs with the acquire in `watch`; the task may have changed lanes since the last
             if (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
                 acquire()  # pairs with the release in `_grow`
-                await each(close(branch, True) for branch in _each_branch(branches))
+                await _close_branches(branches)
     await unlock(port)
+
+
+@task
+async def _close_branches(first: u32) -> None:
+    """One join of all _FAN_OUT, so that they can start in the same round."""
+    await join(
+        close(first, True),
+        close(first + SIGNAL_GRANULES, True),
+        close(first + 2 * SIGNAL_GRANULES, True),
+        close(first + 3 * SIGNAL_GRANULES, True),
+        close(first + 4 * SIGNAL_GRANULES, True),
+        close(first + 5 * SIGNAL_GRANULES, True),
+        close(first + 6 * SIGNAL_GRANULES, True),
+        close(first + 7 * SIGNAL_GRANULES, True),
+    )
+
+
+@task
+async def _visit(first: u32, count: u32, reopens: Const[bool]) -> None:
+    """Reopens or else prunes each of `count` adjacent signals."""
+    half = count // 2
+    if half != 0:
+        second = first + half * SIGNAL_GRANULES
+        await join(_visit(first, half, reopens), _visit(second, count - half, reopens))
+    elif count != 0:
+        await (reopen(first) if reopens else prune(first))
 
 
 @task
@@ -117,7 +141,7 @@ async def reopen(signal: u32) -> None:
     if _branches(signal) == _SEALED:
         atomic_store(words_of(signal), Port.BRANCHES, 0)
     elif is_closed(signal):
-        await each(reopen(branch) for branch in _each_branch(_branches(signal)))
+        await _visit(_branches(signal), _FAN_OUT, reopens=True)
     release()  # pairs with the acquire in `is_set`
     atomic_store(words_of(signal), Port.CLOSED, 0)
     await unlock(signal)
@@ -125,18 +149,13 @@ async def reopen(signal: u32) -> None:
 
 async def prune(signal: u32) -> None:
     """Frees the branches of a signal that nobody can reach any more."""
-    if _branches(signal) > _SEALED:
-        await _free_signals(_branches(signal), _FAN_OUT)
-
-
-@task
-async def _prune(signal: u32) -> None:
-    await prune(signal)
+    if (branches := _branches(signal)) > _SEALED:
+        await _free_signals(branches, _FAN_OUT)
 
 
 @task
 async def _free_signals(first: u32, count: u32) -> None:
-    await each(_prune(first + index * SIGNAL_GRANULES) for index in range(count))
+    await _visit(first, count, reopens=False)
     free_block(first)
 
 
@@ -155,12 +174,9 @@ async def watch(node: u32) -> bool:
     while True:
         branches = _branches(port)
         if branches == 0:
-            held = await try_for_a_while(port)
-            if not held and depth == _DEEPEST:
-                await lock(port)
-            if held or depth == _DEEPEST:
+            if await lock(port, may_give_up=depth != _DEEPEST):
                 fired = is_closed(port)
-                stays = not fired and (depth == _DEEPEST or words_of(port)[Port.WAITING] < _CROWD)
+                stays = (not fired) & ((depth == _DEEPEST) | (words_of(port)[Port.WAITING] < _CROWD))
                 if stays:
                     words_of(node)[Node.PORT] = port
                     wait_list.append(port, node)
@@ -176,11 +192,12 @@ async def watch(node: u32) -> bool:
         depth += 1
 
 
+@task
 async def _grow(port: u32) -> u32:
     """Gives what BRANCHES then holds, which may be another task's doing."""
     branches = await new_block(BRANCH_WORDS)
-    for branch in _each_branch(branches):
-        initialise(branch, 0, 0, 0)
+    for branch in range(u32(_FAN_OUT)):
+        initialise(branches + branch * SIGNAL_GRANULES, 0, 0, 0)
     release()  # pairs with the acquires in `watch` and `close`
     earlier: u32 = atomic_cas(words_of(port), Port.BRANCHES, 0, branches)
     if earlier == 0:

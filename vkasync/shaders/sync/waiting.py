@@ -38,6 +38,17 @@ class Operation(NamedTuple):
     kind: u32
 
 
+class Nodes(NamedTuple):
+    """The nodes of a wait's cases. Loops go over them with `while`, which needs less of a frame than a range."""
+
+    record: u32
+    stride: u32
+    end: u32  # where the scope's node is, if there is one
+
+    def first(self) -> u32:
+        return self.record + 1
+
+
 def set_case(record: u32, node: u32, kind: u32, port: u32, item: Any) -> None:
     words = words_of(node)
     words[Node.NEXT], words[Node.OWNER], words[Node.PORT], words[Node.KIND] = 0, record, port, kind
@@ -50,7 +61,7 @@ def item_word(node: u32, index: u32) -> u32:
 
 
 def hand_to_lone_receiver(port: u32, item: Any) -> bool:
-    """The short way to send. It needs no release: the receiver is in this lane's woken now."""
+    """The short way to send. It needs no release: the receiver is among this lane's woken tasks now."""
     guard = take_lone_receiver(port)
     if guard > EMPTY:
         words = words_of(lone_receiver(guard))
@@ -63,7 +74,7 @@ def hand_to_lone_receiver(port: u32, item: Any) -> bool:
 
 
 def lone_status(record: u32) -> u32:
-    """For the caller of a `wait` that a nap may have stood in for."""
+    """For the caller of a `wait` that a direct handoff may have stood in for."""
     words = words_of(record)
     words[Record.MARK] = 0
     return CLOSED if words[Record.CLAIM] & WAS_CLOSED else 0
@@ -73,14 +84,14 @@ def _is_signal(node: u32, uses: Uses) -> bool:
     return uses.signals and (not uses.transfers or words_of(node)[Node.KIND] == Kind.WATCH)
 
 
-def _next_guard(record: u32, count: u32, stride: u32, after: u32, uses: Uses) -> u32:
+def _next_guard(nodes: Nodes, after: u32, uses: Uses) -> u32:
     """The least port above `after` whose guard a case needs, or 0."""
-    least = u32(0)
-    for index in range(count):
-        node = record + 1 + index * stride
+    least, node = u32(0), nodes.first()
+    while node != nodes.end:
         port = words_of(node)[Node.PORT]
-        if port > after and (least == 0 or port < least) and not _is_signal(node, uses):
+        if (port > after) & ((least == 0) | (port < least)) & (not _is_signal(node, uses)):
             least = port
+        node += nodes.stride
     return least
 
 
@@ -98,10 +109,10 @@ async def _let_go(port: u32) -> None:
     await unlock(port, words[Port.COUNT] | words[Port.WAITING] | words[Port.CLOSED] == 0)
 
 
-async def _guards(record: u32, count: u32, stride: u32, first: Operation, uses: Uses, action: Any) -> None:
+async def _guards(nodes: Nodes, first: Operation, uses: Uses, action: Any) -> None:
     if uses.several:
         port = u32(0)
-        while (port := _next_guard(record, count, stride, port, uses)) != 0:
+        while (port := _next_guard(nodes, port, uses)) != 0:
             await action(port)
     elif not uses.signals:
         await action(first.port)
@@ -116,31 +127,35 @@ async def wait(
     `first` repeats the first node, which saves reading it back where it is the only one. `direct_handoff` relies on the
     order of the parameters up to `site`. A lone transfer also leaves its outcome in CLAIM, for `lone_status`.
     """
-    count, stride = (cases, granules) if uses.several else (u32(1), granules if uses.scope else u32(1))
-    scope_node, nodes = record + 1 + count * stride, count + u32(uses.scope)
-    await _guards(record, count, stride, first, uses, lock)
+    stride = granules if uses.several or uses.scope else u32(1)
+    nodes = Nodes(record, stride, record + 1 + (cases * stride if uses.several else stride))
+    await _guards(nodes, first, uses, lock)
     cancelled = uses.scope and ports.has_fired(scope)
-    outcome = scope_node if cancelled else _first_ready(record, count, stride, first, uses)
+    outcome = nodes.end if cancelled else _first_ready(nodes, first, uses)
     if outcome == 0:
-        words = words_of(record)
-        words[Record.CLAIM], words[Record.SITE] = 0, site
+        words_of(record)[Record.CLAIM], words_of(record)[Record.SITE] = 0, site
         if uses.is_lone_transfer() and _would_wait_alone(first):
             await park_visibly(record, is_lone=True)
-            if (outcome := words[Record.CLAIM]) != 0:
+            if (outcome := words_of(record)[Record.CLAIM]) != 0:
                 return CLOSED if outcome & WAS_CLOSED else 0, record + 1
-        words[Record.TASK] = 0
+        words_of(record)[Record.TASK] = 0
         if uses.scope:
-            set_case(record, scope_node, Kind.WATCH, scope, ())
-        for index in range(nodes):
-            await _enlist(record + 1 + index * stride, first, uses)
-    await _guards(record, count, stride, first, uses, _let_go)
+            set_case(record, nodes.end, Kind.WATCH, scope, ())
+        node = nodes.first()
+        for _ in range(cases + u32(uses.scope) if uses.several else 1 + u32(uses.scope)):
+            await _enlist(node, first, uses)
+            node += stride
+    await _guards(nodes, first, uses, _let_go)
 
     if outcome == 0:
-        outcome = await _sleep(record, nodes, stride, uses)
+        await park_visibly(record)
+        outcome = atomic_load(words_of(record), Record.CLAIM)  # others may still fail to claim it
+        if uses.several or uses.scope:
+            await _withdraw_losers(nodes.first(), stride, nodes.end + u32(uses.scope), outcome)
     elif uses.is_lone_transfer():
         words_of(record)[Record.CLAIM] = outcome
     winner = outcome & ~u32(WAS_CLOSED)
-    if uses.scope and winner == scope_node:
+    if uses.scope and winner == nodes.end:
         return CANCELLED, 0
     return CLOSED if outcome != winner and not _is_signal(winner, uses) else 0, winner
 
@@ -150,15 +165,16 @@ def _would_wait_alone(only: Operation) -> bool:
     return (only.kind == Kind.RECEIVE) & (words[Port.WAITING] | words[Port.GUARD_QUEUE] == 0)
 
 
-def _first_ready(record: u32, count: u32, stride: u32, first: Operation, uses: Uses) -> u32:
-    outcome = u32(0)
-    for index in range(count):
-        outcome = _attempt(record + 1 + index * stride, first, uses)
-        if outcome != 0:
-            break
-    if uses.several and uses.signals and outcome != 0 and _is_signal(outcome & ~u32(WAS_CLOSED), uses):
+def _first_ready(nodes: Nodes, first: Operation, uses: Uses) -> u32:
+    node = nodes.first()
+    if not uses.several:
+        return _attempt(node, first, uses)
+    while (outcome := _attempt(node, first, uses)) == 0 and node + nodes.stride != nodes.end:
+        node += nodes.stride
+    if uses.signals and outcome != 0 and _is_signal(node, uses):
         # No guard holds signals still: one that was passed over may have fired before the winner did.
-        for node in reversed(range(record + 1, outcome, stride)):
+        while node != nodes.first():
+            node -= nodes.stride
             if _is_signal(node, uses) and ports.has_fired(words_of(node)[Node.PORT]):
                 outcome = node
     return outcome
@@ -172,15 +188,13 @@ async def _enlist(node: u32, first: Operation, uses: Uses) -> None:
         wait_list.append(words_of(node)[Node.PORT] if uses.several else first.port, node)
 
 
-async def _sleep(record: u32, nodes: u32, stride: u32, uses: Uses) -> u32:
-    await park_visibly(record)
-    outcome: u32 = atomic_load(words_of(record), Record.CLAIM)  # others may still fail to claim it
-    if uses.several or uses.scope:
-        for index in range(nodes):
-            node = record + 1 + index * stride
-            if node != outcome & ~u32(WAS_CLOSED):
-                await ports.withdraw(node)
-    return outcome
+async def _withdraw_losers(node: u32, stride: u32, end: u32, outcome: u32) -> None:
+    while True:
+        node += stride if node == outcome & ~u32(WAS_CLOSED) else 0
+        if node >= end:
+            return
+        await ports.withdraw(node)
+        node += stride
 
 
 @task
