@@ -122,7 +122,7 @@ def _parked(sleepers: int) -> Workload:
     def prepare(executor: va.Executor) -> Prepared | None:
         stamps, rate = (
             executor.zeros((3, _LANES_OF_STAMPS), np.uint32),
-            executor._engine.device.traits.exact_clock_rate,
+            executor._connection.device.traits.exact_clock_rate,
         )
         if rate is None:
             return None

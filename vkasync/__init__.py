@@ -5,16 +5,18 @@ The names in `__all__` are the whole public API. Every submodule is private.
 
 from asyncio import CancelledError
 
+from vkasync import debug  # noqa: F401, it offers the Python device and tracing to the executor
+
 # This comes first, to note the time before any other file is read.
 from vkasync import lang as _lang  # noqa: F401
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import list_devices as devices
+from vkasync.executor.backend import Stats
+from vkasync.executor.channels import HostChannel
 from vkasync.executor.compile import Compiled, ResumeState, compile
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.executor import Executor, run
-from vkasync.executor.run import Stats
-from vkasync.executor.service.channels import HostChannel
-from vkasync.executor.service.futures import Future
+from vkasync.executor.futures import Future
 from vkasync.frontend.glsl.source import Glsl, glsl
 from vkasync.frontend.host_arrays import alloc, dtype, local
 from vkasync.lang import pickling as _pickling  # noqa: F401, it tells `pickle` how to send tasks

@@ -74,6 +74,13 @@ def answer(kind, size, key):
     return key * 16 * size if kind == SCRATCH else key << size % 11
 
 
+def wait_until(condition):
+    deadline = time.monotonic() + HANG_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
 def outcome_of(wait):
     try:
         return wait()

@@ -178,7 +178,8 @@ def test_only_written_arrays_are_read_back(ex, monkeypatch):
     sizes, read = [], Simulator.read
 
     def counted(device, memory, offset, into):
-        sizes.append(into.nbytes)
+        if memory is not ex._backend.scheduler.mailboxes.all[0].outbox:
+            sizes.append(into.nbytes)
         read(device, memory, offset, into)
 
     monkeypatch.setattr(Simulator, "read", counted)
@@ -254,7 +255,7 @@ def test_huge_arrays_get_code_that_adds_offsets_in_64_bits(monkeypatch):
             )
             assert ex.run(add(target, source)) == source.sum()
             assert_array_equal(target, source + 1)
-            body = ex._programs.for_call(add(target, source)).program.kernel.body
+            body = ex._intake.programs.get(add, programs.variant_of(add(target, source))).program.kernel.body
             own = [
                 each
                 for each in ir.walk(body)

@@ -13,7 +13,7 @@ import pytest
 import vkasync as va
 from examples.fib import fib
 from vkasync.executor import executor as executor_module
-from vkasync.executor.service.flights import Flight as Run
+from vkasync.executor.dispatching.dispatch import Dispatch
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
 HANG_SECONDS = 120
@@ -41,13 +41,13 @@ def ex():
 
 @pytest.fixture
 def run_started(monkeypatch):
-    started, finish = threading.Event(), Run.launch
+    started, finish = threading.Event(), Dispatch.launch
 
     def announced(*given, **named):
         started.set()
         return finish(*given, **named)
 
-    monkeypatch.setattr(Run, "launch", announced)
+    monkeypatch.setattr(Dispatch, "launch", announced)
     return started
 
 
@@ -165,7 +165,7 @@ def test_another_thread_runs_beside_an_endless_run_and_then_closes(ex, run_start
 
 def test_a_run_inside_a_run_is_refused(ex, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(va.DeviceError, match="in the middle of another"):
-        patch.setattr(Run, "finish", lambda *_: ex.run(fib(3)))
+        patch.setattr(Dispatch, "launch", lambda *_: ex.run(fib(3)))
         ex.run(fib(3))
     assert ex.run(fib(7)) == 13
 

@@ -179,7 +179,7 @@ def resident_bytes():
 
 
 def test_a_thousand_mixed_runs_leak_nothing(vulkan, monkeypatch):
-    device = vulkan._engine.device
+    device = vulkan._connection.device
     allocate, live = device.allocate, set()
 
     def tracked(nbytes):

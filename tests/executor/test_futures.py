@@ -14,8 +14,8 @@ import pytest
 
 import vkasync as va
 from tests.executor.soak import HANG_SECONDS
-from vkasync.executor import programs
-from vkasync.executor.service.helpers import Helpers
+from vkasync.executor.dispatching import driver
+from vkasync.executor.threads import ThreadPool
 from vkasync.executor.transfers import Transfers
 
 gate = threading.Event()
@@ -66,8 +66,8 @@ def ex(request):
 @pytest.fixture
 def translating(monkeypatch):
     """Holds up every translation until it is set."""
-    link, may_go_on = programs._link_once, threading.Event()
-    monkeypatch.setattr(programs, "_link_once", lambda *given: may_go_on.wait(HANG_SECONDS) and link(*given))
+    link, may_go_on = driver.link_once, threading.Event()
+    monkeypatch.setattr(driver, "link_once", lambda *given: may_go_on.wait(HANG_SECONDS) and link(*given))
     yield may_go_on
     may_go_on.set()
 
@@ -119,14 +119,14 @@ def test_a_callback_may_wait_for_the_device_in_any_way(ex, waits):
 
 
 def test_a_callback_added_while_results_are_copied_may_wait_too(ex, monkeypatch):
-    download, outcomes = Transfers.download, []
+    download, outcomes = Transfers.copy_back, []
 
     def add_callback_first(transfers):
         if not outcomes:
             outcomes.append(in_callback(futures[0], lambda: [each.result(HANG_SECONDS) for each in futures]))
         download(transfers)
 
-    monkeypatch.setattr(Transfers, "download", add_callback_first)
+    monkeypatch.setattr(Transfers, "copy_back", add_callback_first)
     with ex._connection.turn():  # so that they end together
         futures = [ex.submit(store(np.zeros(1, np.int32), n)) for n in range(3)]
     assert not concurrent.futures.wait(futures, HANG_SECONDS).not_done
@@ -174,17 +174,17 @@ def test_a_close_that_interrupts_a_use_of_the_device_does_not_wait_for_callbacks
     outcome = in_callback(ex.submit(gated(0)), lambda: has_begun.set() or has_closed.wait(HANG_SECONDS))
     gate.set()
     assert has_begun.wait(HANG_SECONDS)
-    with ex._desk.driver._driving:
+    with ex._backend._driving:
         ex.close()
     has_closed.set()
     assert outcome.result(HANG_SECONDS)
 
 
 def test_a_close_that_interrupts_a_copy_does_not_wait_for_the_driver(ex):
-    future = ex.submit(gated(0))
+    ex.prepare(gated)
     with ex._connection.turn():
-        ex._desk.driver.hasten()
-        while ex._desk.driver._driver is None:
+        future = ex.submit(gated(0))
+        while ex._backend._driver is None:
             time.sleep(0.001)
         with pytest.raises(va.DeviceError, match="signal handler"):
             ex.close()
@@ -287,7 +287,7 @@ def test_a_translation_may_raise_anything(ex):
 
 
 def test_a_helper_outlives_work_that_raises(capsys):
-    helpers, ran = Helpers(most_threads=1), threading.Event()
+    helpers, ran = ThreadPool(most_threads=1), threading.Event()
     helpers.run(lambda: sys.exit("gone"))
     helpers.run(ran.set)
     assert ran.wait(HANG_SECONDS) and "gone" in capsys.readouterr().err

@@ -133,7 +133,7 @@ def test_a_coroutine_runs_on_the_submitting_loop_unless_that_is_blocked(ex, monk
         return future.result(HANG_SECONDS) if blocks else await future, seen[-1] is asyncio.get_running_loop()
 
     assert asyncio.run(main(blocks=True)) == (7, False)
-    monkeypatch.setattr("vkasync.executor.service.host_calls._LOOP_PATIENCE", HANG_SECONDS)
+    monkeypatch.setattr("vkasync.executor.host_calls._LOOP_PATIENCE", HANG_SECONDS)
     assert asyncio.run(main(blocks=False)) == (7, True)
 
 

@@ -176,7 +176,7 @@ def test_a_driver_that_caps_loops_gives_the_right_answer_or_an_error(start):
         from vkasync.executor import program, programs
 
         ex = open_executor(slice_ms=None)
-        if ex._engine.device.traits.loop_cap is None:
+        if ex._connection.device.traits.loop_cap is None:
             print("no cap")
             sys.exit()
         print(is_right(ex, 500_000))

@@ -25,8 +25,9 @@ from tests.executor.soak import (
     footprint,
     soak,
     tenant,
+    wait_until,
 )
-from vkasync.executor.service import flights, roster, service
+from vkasync.executor.dispatching import scheduler, tenants
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
 
@@ -104,14 +105,17 @@ def test_small_submissions_one_after_another(vulkan):
 
 def test_a_resident_dispatch_and_its_thread_end_when_there_is_no_work(vulkan):
     assert vulkan.submit(tenant(TREE, vulkan.zeros(1, int), 2, 1)).result() == 4
-    driver = vulkan._desk.driver
+    driver = vulkan._backend
     if (thread := driver._thread) is not None:
         thread.join(HANG_SECONDS)
-    assert driver._thread is None and driver.service.flight is None
+    assert driver._thread is None
+    wait_until(lambda: all(each.has_ended() for each in driver.scheduler.mailboxes.all))
 
 
 def test_resident_falls_back_where_the_probe_fails(needs_vulkan, monkeypatch):
-    monkeypatch.setattr(service, "has_live_mail", lambda *_: False)
+    from vkasync.device.vulkan import device, physical
+
+    monkeypatch.setitem(device._coherent, physical.survey()[0][0], False)
     with va.Executor(0, resident=True) as failing, va.Executor(**SIMULATOR, resident=True) as simulated:
         assert not failing.resident and not simulated.resident
         assert simulated.submit(tenant(TREE, cell(), 3, 1)).result() == 8
@@ -172,7 +176,7 @@ def test_the_cap_counts_allocations(ex):
 
 
 def test_a_capped_submission_gathers_no_more_workers_than_its_cap_suits(monkeypatch):
-    monkeypatch.setattr(flights, "SHARED_SLICE", 0.008)  # several rounds, as on a GPU
+    monkeypatch.setattr(scheduler, "SHARED_SLICE", 0.008)  # several rounds, as on a GPU
     with va.Executor(**SIMULATOR, workgroups=8, seed=3) as ex:
         assert ex.submit(bulky_leaves(8), memory=1 << 14).result(HANG_SECONDS) == 256
         assert ex.stats.steals > 0
@@ -191,7 +195,7 @@ def test_an_items_allocated_result_outlives_its_memory():
 
 
 def test_numbers_and_accounts_are_used_again(ex, monkeypatch):
-    monkeypatch.setattr(roster, "NUMBERS", 12)
+    monkeypatch.setattr(tenants, "NUMBERS", 12)
     endless = ex.submit(tenant(ENDLESS, cell(), 0, 0), memory=4096)
     futures = [ex.submit(tenant(SCRATCH, cell(), 1, key), memory=4096) for key in range(30)]
     assert [each.result(HANG_SECONDS) for each in futures] == [16 * key for key in range(30)]

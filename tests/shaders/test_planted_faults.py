@@ -12,7 +12,7 @@ from vkasync.conformance import catalogue
 from vkasync.conformance.child import Station
 from vkasync.device import probes
 from vkasync.executor import programs
-from vkasync.executor.service.service import Service
+from vkasync.executor.dispatching.mailbox import Mailbox
 from vkasync.frontend import intrinsics, templates
 from vkasync.shaders import deque, heap, joins, offers, state, teams, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
@@ -145,13 +145,13 @@ def test_the_litmus_tests_depend_on_their_fences(plant, name, replacement, case)
 
 def test_a_thief_that_takes_another_tenants_task_loses_nothing(plant, monkeypatch):
     """With honest hints that needs a race too rare to wait for."""
-    topics, take_letter = [], Service.take_letter
+    messages, next_message = [], Mailbox.next_message
     monkeypatch.setattr(
-        Service, "take_letter", lambda self, letter: (topics.append(letter[0]), take_letter(self, letter))
+        Mailbox, "next_message", lambda self: messages.append(next_message(self)) or messages[-1]
     )
     plant(offers, "find_victim", the_next_worker)
     with va.Executor("simulator", 4, 3) as ex:
         sizes, out = [7, 2, 3] * 4, ex.zeros(1, int)
         got = ex.map(tenant, [TREE_KIND] * 12, [out] * 12, sizes, range(12))
         assert got == [key << size for key, size in enumerate(sizes)] and ex.stats.live_frames == 0
-    assert Topic.STRAY in topics
+    assert Topic.STRAY in [message[0] for message in messages if message]

@@ -2,8 +2,8 @@
 
 Invariants:
 - One thread at a time uses a device, except that any thread may `build` at any time.
-- Every method but `MappingDevice.launch` returns only when the device has finished, also when it raises
-  (`KeyboardInterrupt` included), so memory can be freed at any time between calls.
+- Every method but `Stream.launch` returns only when the device has finished its work, also when it raises
+  (`KeyboardInterrupt` included). So memory can be freed at any time, unless a launched dispatch may use it.
 - Whatever one call wrote is visible to every later one.
 """
 
@@ -122,27 +122,39 @@ class Window(NamedTuple):
     view: memoryview
 
 
-@runtime_checkable
-class MappingDevice(Device, Protocol):
-    """A device that shares memory with the host, and can work while the host does something else."""
-
-    def map(self, nbytes: int, *, on_device: bool) -> Window | None:
-        """Zeroed memory. On the device, it is slow for the host to read; None if there is none to be had."""
+class Stream(Protocol):
+    """It runs one dispatch at a time. Those of different streams may overlap."""
 
     def launch(
         self,
         pipeline: Pipeline,
         workgroups: int,
-        parameters: Sequence[int],
-        *,
-        clear: Sequence[Region] = (),
-        patches: Sequence[Patch] = (),
+        parameters: list[int],
+        clear: Sequence[Region],
         hurry: Callable[[], None],
     ) -> None:
-        """As `dispatch`, but returns at once. A call that needs the device first calls `hurry`, and waits."""
+        """As `Device.dispatch`, but returns at once. A call that cannot go on beside it calls `hurry`, and waits."""
 
     def has_ended(self) -> bool:
-        """Whether what was launched has."""
+        """Whether what was launched last has."""
 
     def finish(self) -> None:
-        """Hurries what was launched, and waits for it."""
+        """Hurries it, and waits for it."""
+
+
+@runtime_checkable
+class MappingDevice(Device, Protocol):
+    """A device that shares memory with the host, and can work while the host does something else."""
+
+    @property
+    def streams(self) -> Sequence[Stream]: ...
+
+    @property
+    def is_coherent(self) -> bool:
+        """Whether a running dispatch and the host see each other's writes. If so, copies do not wait for it."""
+
+    def map(self, nbytes: int, *, on_device: bool) -> Window | None:
+        """Zeroed memory. On the device, it is slow for the host to read; None if there is none to be had."""
+
+    def finish(self) -> None:
+        """Finishes all its streams."""

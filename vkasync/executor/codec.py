@@ -24,11 +24,13 @@ _SCALARS: dict[object, tuple[str, type]] = {
 
 
 class Codec:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, constants: dict[str, object]) -> None:
         signature, result = program.signature, program.signature.result
         items = getattr(result, "items", [] if result == NONE else [result])
-        #: Whether it covers the result, and every parameter that is no `va.Const`.
-        self.covers = not program.host_sites and all(each in _SCALARS for each in items)
+        self._constants = list(constants.items())
+        #: Whether it covers the result and every parameter.
+        self.applies = not program.host_sites and all(each in _SCALARS for each in items)
+        self.applies &= all(type(each) is int for each in constants.values())
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         formats = "<"
         for name, kind in signature.parameters.items():
@@ -41,10 +43,11 @@ class Codec:
                 self._parameters.append((name, _SCALARS[kind][1], None, 0))
                 formats += _SCALARS[kind][0]
             else:
-                self.covers = False
-        self.applies = self.covers and not signature.constants
+                self.applies = False
         self._pack = struct.Struct(formats).pack
-        self._unpack = struct.Struct("<" + "".join(_SCALARS[each][0] for each in items if self.covers)).unpack
+        self._unpack = struct.Struct(
+            "<" + "".join(_SCALARS[each][0] for each in items if self.applies)
+        ).unpack
         self._cls, self._is_scalar, self._is_none = (
             getattr(result, "cls", None),
             result in _SCALARS,
@@ -52,6 +55,9 @@ class Codec:
         )
 
     def encode(self, arguments: dict[str, Any], connection: Connection) -> bytes | None:
+        for name, value in self._constants:
+            if type(arguments[name]) is not int or arguments[name] != value:
+                return None
         numbers = []
         for name, cls, dtype, rank in self._parameters:
             value = arguments[name]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vkasync.executor.programs import constants_of, require_call, require_flag, signature
+from vkasync.executor.options import require_flag
+from vkasync.executor.programs import constants_of, require_call, signature
 from vkasync.lang.task import Call, Task
 from vkasync.link.kernels import module_for
 from vkasync.link.program import BuildOptions, Program, link
@@ -47,7 +48,7 @@ class Compiled:
 def compile(task: Task[..., Any] | Call[Any], subgroup_size: int = 32, *, checks: bool = True) -> Compiled:
     """Compiles a task and all that it calls. For one with `va.Const` parameters, give a call of it."""
     options = portable_options(require_width(subgroup_size), require_flag("checks", checks), Target())
-    call = Call(task, _default_constants(task)) if isinstance(task, Task) else require_call(task)
+    call = default_call(task, "va.compile")
     return compiled_from(link_for(call, options), Target())
 
 
@@ -77,12 +78,15 @@ def compiled_from(program: Program, target: Target) -> Compiled:
     return Compiled(spirv, states, 4 * max(state.frame for state in program.states), program.kernel.width)
 
 
-def _default_constants(task: Task[..., Any]) -> dict[str, Any]:
+def default_call(task: Task[..., Any] | Call[Any], caller: str) -> Call[Any]:
+    """Enough of a call to compile the task for."""
+    if not isinstance(task, Task):
+        return require_call(task)
     parameters = [task._signature.parameters[name] for name in signature(task).constants]
     for parameter in parameters:
         if parameter.default is parameter.empty:
             name = task._function.__name__
             raise TypeError(
-                f"`{parameter.name}` is a va.Const parameter, so give a call: va.compile({name}(...))"
+                f"`{parameter.name}` is a va.Const parameter, so give a call: {caller}({name}(...))"
             )
-    return {parameter.name: parameter.default for parameter in parameters}
+    return Call(task, {parameter.name: parameter.default for parameter in parameters})

@@ -9,7 +9,8 @@ import weakref
 from typing import Protocol
 
 from vkasync.device.interface import Device
-from vkasync.executor.service.callbacks import Callbacks, finish_all
+from vkasync.executor.callbacks import Callbacks, finish_all
+from vkasync.executor.overlaps import Claims
 from vkasync.lang.errors import DeviceError
 
 CLOSED = "this executor is closed; create a new va.Executor"
@@ -33,7 +34,7 @@ class Connection:
         self._process = os.getpid()
         self.closed = False
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
-        self.callbacks = Callbacks()
+        self.callbacks, self.claims = Callbacks(), Claims()
         self.locks = [self._lock]  # those that a callback may need
         weakref.finalize(self, device.close).atexit = False
         _connections.add(self)

@@ -29,6 +29,8 @@ def deadlock_of(device: Device, heap: FrameHeap, sites: Sequence[WaitSite], nonc
         marks = np.arange(first, first + len(granules), dtype=np.uint32) ^ np.uint32(nonce)
         found = granules[granules[:, Record.MARK] == marks, Record.SITE]
         waiting.update(dict(enumerate(np.bincount(found[found < len(sites)]).tolist())))
+    # The tasks that carry items for host channels wait too, but users do not know of them.
+    waiting = Counter({n: count for n, count in waiting.items() if not sites[n].span.is_privileged})
     return deadlock_at(Counter({sites[number]: count for number, count in (+waiting).items()}))
 
 

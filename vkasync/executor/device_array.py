@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vkasync.executor.connection import Connection
-from vkasync.executor.dtypes import converted
+from vkasync.executor.dtypes import converted, refuse_masks
 from vkasync.executor.dtypes import element_dtype as element_dtype
 from vkasync.executor.interop import dlpack
 from vkasync.frontend.arrays import MAX_RANK
@@ -128,15 +128,20 @@ class DeviceArray:
     def __getitem__(self, key: Any, /) -> Any:
         """A view, or one element."""
         view = self._select(key)
-        return view if view.ndim else view.numpy()[()]
+        return view if view.ndim else view._read_only()[()]
+
+    def _read_only(self) -> NDArray[Any]:
+        """NumPy's structured elements are views, so a write to a field of one would change only this copy."""
+        copy = self.numpy()
+        copy.flags.writeable = False
+        return copy
 
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         view = self._select(key)
         if is_foreign(value):
             value = dlpack.Borrowed(value).on_host()
-        if view.dtype.names:
-            value = converted(value, view.dtype)
-        if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (view.shape, view.dtype):
+        value = converted(value, view.dtype)
+        if value.shape == view.shape:
             staged = np.ascontiguousarray(value)
         else:
             staged = np.empty(view.shape, view.dtype)
@@ -147,7 +152,7 @@ class DeviceArray:
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.numpy()) if self.ndim == 1 else (self[row] for row in range(len(self)))
+        return iter(self._read_only()) if self.ndim == 1 else (self[row] for row in range(len(self)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -213,6 +218,7 @@ def array_from(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
         values = dlpack.Borrowed(values).on_host()
     elif dtype is None and isinstance(values, list) and values and is_struct(type(values[0])):
         dtype = type(values[0])
+    refuse_masks(values)
     source = np.asarray(values) if dtype is None else converted(values, element_dtype(dtype))
     array = new_array(connection, source.shape, element_dtype(source.dtype))
     array[...] = source

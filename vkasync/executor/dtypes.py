@@ -98,15 +98,53 @@ def _shown(dtype: np.dtype[Any]) -> str:
     return f"{_shown(dtype.base)}{list(dtype.shape)}" if dtype.shape else dtype.name
 
 
+def refuse_masks(values: object) -> None:
+    if isinstance(values, np.ma.MaskedArray):
+        raise TypeError("a device array has no mask; say what goes in its place with .filled(value)")
+    if isinstance(values, list | tuple) and not set(map(type, values)) <= {int, float, bool}:
+        for item in values:
+            refuse_masks(item)
+
+
+def _require_fit(source: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """NumPy's casts wrap integers, and make infinities of large floats."""
+    if dtype.names:
+        for name in dtype.names:
+            _require_fit(source[name], dtype[name].base)
+        return
+    if source.dtype.kind == "c":
+        raise TypeError(f"complex numbers do not fit in {dtype}; take .real or .imag")
+    if source.dtype.kind not in "iuf" or dtype.kind == "b" or np.can_cast(source.dtype, dtype):
+        return
+    if dtype.kind == "f" and source.dtype.kind == "f":
+        source = source[np.isfinite(source)]
+    for extreme in (source.min().item(), source.max().item()) if source.size else ():
+        with np.errstate(over="ignore"):
+            is_float = dtype.kind == "f"
+            fits = (
+                np.isfinite(dtype.type(extreme))
+                if is_float
+                else np.iinfo(dtype).min - 1 < extreme < np.iinfo(dtype).max + 1
+            )
+        if not fits:
+            raise OverflowError(
+                f"{extreme} does not fit in {dtype}; use a wider dtype, or cast it with .astype"
+            )
+
+
 def converted(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As `np.asarray`, which would put each plain number in all the fields of a structure."""
-    if not dtype.names:
-        return np.asarray(values, dtype)
-    if hasattr(values, "dtype") and values.dtype.names:
-        if values.dtype.names != dtype.names:
-            raise TypeError(f"cannot convert {_shown(values.dtype)} to {_shown(dtype)}: the fields differ")
-        return np.asarray(values, dtype)
-    return _from_fields(values, dtype)
+    """As `np.asarray`, but it refuses what would be lost, and puts no plain number in all the fields of a structure."""
+    refuse_masks(values)
+    if dtype.names and not (hasattr(values, "dtype") and values.dtype.names):
+        return _from_fields(values, dtype)
+    source = np.asarray(values)
+    if dtype.names and source.dtype.names != dtype.names:
+        raise TypeError(f"cannot convert {_shown(source.dtype)} to {_shown(dtype)}: the fields differ")
+    is_list = isinstance(values, list | tuple)
+    # NumPy infers floats for a list of integers that no one type holds, but checks those itself.
+    if not (is_list and source.dtype.kind == "f" and dtype.kind in "iu"):
+        _require_fit(source, dtype)
+    return np.asarray(values if is_list else source, dtype)
 
 
 def _from_fields(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -123,5 +161,5 @@ def _from_fields(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
         )
     array = np.zeros(columns.shape[:-1], dtype)
     for position, name in enumerate(names):
-        array[name] = columns[..., position]
+        array[name] = converted(columns[..., position], dtype[name])
     return array

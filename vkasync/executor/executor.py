@@ -11,25 +11,20 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from vkasync.debug.tracing.tracer import tracer_for
 from vkasync.device.interface import DeviceInfo
-from vkasync.device.selection import is_python, open_device
-from vkasync.device.tuning import tuning_for
-from vkasync.executor.connection import Connection
+from vkasync.device.selection import is_python
+from vkasync.executor.backend import Backend, DebugTools, Stats
+from vkasync.executor.channels import HostChannel
+from vkasync.executor.columns import table_of
+from vkasync.executor.compile import default_call
 from vkasync.executor.device_array import DeviceArray, array_from, new_array
+from vkasync.executor.dispatching.driver import Driver
 from vkasync.executor.dtypes import element_dtype
-from vkasync.executor.frame_heap import FrameHeap
-from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, duration, whole
-from vkasync.executor.programs import Programs, require_call, require_flag
-from vkasync.executor.run import Engine, Stats
-from vkasync.executor.service.channels import HostChannel
-from vkasync.executor.service.claims import Claims
-from vkasync.executor.service.columns import table_of
-from vkasync.executor.service.desk import Desk
-from vkasync.executor.service.futures import Future
-from vkasync.executor.workspace import Crew
+from vkasync.executor.futures import Future
+from vkasync.executor.intake import Intake
+from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, Options, duration, require_flag, whole
+from vkasync.executor.programs import require_call
 from vkasync.lang.task import Call, Task
-from vkasync.link.program import BuildOptions
 
 _R = TypeVar("_R")
 _MOST_SHARED = 8
@@ -51,13 +46,6 @@ class Executor:
 
     __module__ = "vkasync"
 
-    def __new__(cls, device: int | str | None = None, *others: Any, **options: Any) -> Executor:
-        if cls is Executor and is_python(device):
-            from vkasync.debug.python_device.executor import PythonExecutor
-
-            return super().__new__(PythonExecutor)
-        return super().__new__(cls)
-
     def __init__(
         self,
         device: int | str | None = None,
@@ -70,60 +58,55 @@ class Executor:
         seed: int | None = None,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        workgroups = whole("workgroups", workgroups, 1, MOST_WORKGROUPS)
-        memory = whole("memory", memory, LEAST_MEMORY)
         slice_ms = duration("slice_ms", slice_ms, may_be_zero=False)
-        resident, checks = require_flag("resident", resident), require_flag("checks", checks)
-        opened = open_device(device, subgroup_size, whole("seed", seed))
-        self._connection = Connection(opened)
-
-        tuning = tuning_for(opened.info, opened.traits)
-        memory = memory or tuning.most_heap_bytes
-        crew = Crew(workgroups, opened.traits.compute_units * tuning.workers_per_unit, memory)
-        tracer = tracer_for(opened, trace)
-        options = BuildOptions(opened.width, opened.traits, tuning, checks, traced=tracer is not None)
-        self._programs = Programs(opened, options, crew)
-        heap = FrameHeap(opened, tuning.first_heap_bytes, memory)
-        seconds = slice_ms and slice_ms / 1000
-        self._engine = Engine(self._connection, opened, heap, seconds, Stats(), tracer)
-        self._claims = Claims()
-        self._desk: Desk | None = None  # opened by the first submission
-        self._is_resident = resident and self._open_desk(resident=True).driver.service.is_resident
-
-    def _open_desk(self, *, resident: bool = False) -> Desk:
-        if self._desk is None:
-            self._engine.is_contested = True
-            with self._connection.turn():
-                self._connection.require_open()
-                self._desk = self._desk or Desk(self._engine, self._programs, self._claims, resident=resident)
-        self._connection.require_usable()
-        return self._desk
+        self._options = options = Options(
+            device,
+            subgroup_size,
+            whole("workgroups", workgroups, 1, MOST_WORKGROUPS),
+            whole("memory", memory, LEAST_MEMORY),
+            slice_ms and slice_ms / 1000,
+            require_flag("resident", resident),
+            require_flag("checks", checks),
+            whole("seed", seed),
+            trace,
+        )
+        self._backend: Backend = DebugTools.python_backend(options) if is_python(device) else Driver(options)
+        self._connection, self._intake = self._backend.connection, Intake(self._backend)
 
     @property
     def device(self) -> DeviceInfo:
-        return self._engine.device.info
+        return self._backend.info
 
     @property
     def subgroup_size(self) -> int:
-        return self._engine.device.width
+        return self._backend.width
 
     @property
     def resident(self) -> bool:
         """Whether that was asked for, and works on this device."""
-        return self._is_resident
+        return self._backend.is_resident
 
     @property
     def stats(self) -> Stats:
         """A snapshot."""
-        return self._engine.stats._plus(self._desk.driver.stats() if self._desk else Stats())
+        return self._backend.stats()
+
+    def prepare(self, *calls: Task[..., Any] | Call[Any]) -> None:
+        """Compiles these tasks, and returns when the first `run` or `submit` of each will be as fast as later ones.
+
+        It runs nothing. For a task with `va.Const` parameters, give a call of it.
+        """
+        self._connection.require_usable()
+        self._intake.prepare([default_call(each, "ex.prepare") for each in calls])
 
     def run(self, call: Call[_R], timeout: float | None = None) -> _R:
-        """Runs the call and gives its result. `timeout` is in seconds, and does not count compiling or copying."""
+        """Submits the call and waits. `timeout` is in seconds, and does not count compiling or copying."""
         if type(call) is not Call or timeout is not None:
             call, timeout = require_call(call), duration("timeout", timeout, may_be_zero=True)
-        if timeout is not None and self._engine.slice_seconds is None:
-            raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
-        result: _R = self._open_desk().run(call, timeout)
+            if timeout is not None and self._options.slice_seconds is None:
+                raise ValueError("a timeout needs time slices, and this executor has slice_ms=None")
+        self._connection.require_usable()
+        result: _R = self._intake.run(call, timeout)
         return result
 
     def submit(self, call: Call[_R], priority: int = 0, memory: int | None = None) -> Future[_R]:
@@ -134,19 +117,21 @@ class Executor:
         if type(call) is not Call or type(priority) is not int or memory is not None:
             call, priority = require_call(call), whole("priority", priority) or 0
             memory = whole("memory", memory, LEAST_MEMORY)
-        return self._open_desk().submit(call, priority, memory)
+        self._connection.require_usable()
+        return self._intake.submit(call, priority, memory)
 
     def map(self, task: Task[..., _R], /, *iterables: Iterable[Any], **keywords: Any) -> list[_R]:
         """Submits `task(x, y, ..., **keywords)` for each `x, y, ...` of the iterables. Gives the results in order.
 
         If some fail, it raises the error of the first, once all have ended.
         """
-        return self._open_desk().map(table_of(task, iterables, keywords))
+        self._connection.require_usable()
+        return self._intake.map(table_of(task, iterables, keywords))
 
     def channel(self, item: type[_R], capacity: int = 0) -> HostChannel[_R]:
         """A channel between the host and the tasks that are given it. A capacity of 0 is a rendezvous."""
         self._connection.require_open()
-        return HostChannel(self._connection, item, capacity)
+        return self._backend.channel_class(self._connection, item, capacity)
 
     def array(self, values: object, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""

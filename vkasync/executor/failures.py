@@ -17,7 +17,7 @@ import numpy as np
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.host_calls import failures, raised_on_host
+from vkasync.frontend.host_calls import raised_on_host
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Span, Type
 from vkasync.ir.tasks import CANCELLED, Fault
@@ -41,7 +41,7 @@ def exception_of(
     heap: FrameHeap,
     context: Region,
     lane: int,
-    host_errors: Mapping[int, BaseException] = failures,
+    host_errors: Mapping[int, BaseException],
 ) -> BaseException:
     """`host_errors` has what the submission's host functions have raised, by the keys in their replies."""
     words: list[int] = np.frombuffer(read_region(device, context), "<u4")[lane :: device.width].tolist()

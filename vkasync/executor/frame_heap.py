@@ -1,14 +1,31 @@
-"""The host's side of the heap: it adds segments during a run, and makes them one before the next."""
+"""The host's side of the one heap that all submissions share: growing it, and reclaiming what they leave in it.
+
+Invariants:
+- Each segment starts with a table of the owners of its blocks; see `shaders.tenancy.tenant_accounts`. The tables
+  do not count towards the limit.
+- Growing, collecting and resetting take place only while no dispatch runs.
+- Collecting forgets every free list, and hands the gaps between live blocks back: the longest as the range of the
+  cursor, the others as holes. So gaps merge, and serve any size.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
 from vkasync.device.interface import Device, Memory, Region
 from vkasync.lang.errors import OutOfFrames
-from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT
+from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT, granules
+from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, MOST_HOLES, NUMBER_SHIFT, NUMBERS
 
 GRANULE_BYTES = 4 * GRANULE
-_MOST_SEGMENT_BYTES = MAX_SEGMENT_GRANULES * GRANULE_BYTES
-MOST_BYTES = 2 * _MOST_SEGMENT_BYTES
+_MOST_SEGMENT_BYTES = (MAX_SEGMENT_GRANULES - granules(MAX_SEGMENT_GRANULES)) * GRANULE_BYTES
+MOST_BYTES = 2 * MAX_SEGMENT_GRANULES * GRANULE_BYTES
+_STALE = 8  # an idle heap starts afresh once the cursor has passed this fraction of it
+Numbers = NDArray[np.int64]
 
 
 def out_of_frames(limit: int, setting: str = "va.Executor(memory=...)") -> OutOfFrames:
@@ -18,87 +35,158 @@ def out_of_frames(limit: int, setting: str = "va.Executor(memory=...)") -> OutOf
     )
 
 
+class Census(NamedTuple):
+    """The live blocks."""
+
+    owners: Numbers
+    granules: Numbers
+
+    def bytes_with(self, wishes: dict[int, int]) -> dict[int, int]:
+        """What each of these submissions would hold if it got the granules that it wishes for."""
+        numbers = np.array(sorted(wishes))
+        places = np.minimum(np.searchsorted(numbers, self.owners), len(numbers) - 1)
+        held = np.bincount(places, self.granules * (numbers[places] == self.owners), len(numbers))
+        pairs = zip(numbers.tolist(), held.tolist(), strict=True)
+        return {number: (int(own) + wishes[number]) * GRANULE_BYTES for number, own in pairs}
+
+
 class FrameHeap:
     def __init__(self, device: Device, first_bytes: int, limit: int) -> None:
-        self._device = device
-        self.limit = min(limit, MOST_BYTES)
-        self.first_bytes = first_bytes
-        self._segments: list[Memory] = []
-        self._sizes: list[int] = []
-        self.cursor = 0  # the handle of the next unused granule
-
-    def reset(self, largest_block: int) -> None:
-        """Forgets every frame, and keeps the room that the last run needed."""
-        size = min(
-            max(sum(self._sizes), self.first_bytes, 4 * largest_block), self.limit, _MOST_SEGMENT_BYTES
-        )
-        size -= size % GRANULE_BYTES
-        if self._sizes != [size]:
-            self.release()
-            self._add(size)
-        self.cursor = 1
-
-    def release(self) -> None:
-        for segment in self._segments:
-            segment.free()
-        self._segments, self._sizes = [], []
-
-    def take(self, granules: int) -> int:
-        """A handle for the host to write to."""
-        if self.cursor + granules > self.end:
-            self.grow(granules)
-        self.cursor += granules
-        return self.cursor - granules
-
-    def grow(self, granules: int) -> None:
-        """Adds a segment with room for a block of that size at least."""
-        needed, total, left = granules * GRANULE_BYTES, sum(self._sizes), MAX_SEGMENTS - len(self._segments)
-        # Each step grows it by the same factor, such that the last reaches the limit.
-        target = self.limit if left <= 1 else int(total * (self.limit / total) ** (1 / left))
-        size = min(max(target - total, total, 4 * needed), self.limit - total, _MOST_SEGMENT_BYTES)
-        size -= size % GRANULE_BYTES
-        if size < needed or not left:
-            raise out_of_frames(self.limit)
-        self._add(size)
-
-    def _add(self, size: int) -> None:
-        try:
-            self._segments.append(self._device.allocate(size))
-        except MemoryError as error:
-            raise OutOfFrames(f"the device ran out before memory={self.limit} was reached: {error}") from None
-        self._sizes.append(size)
-        self.cursor = self._start
-
-    @property
-    def _start(self) -> int:
-        return len(self._segments) - 1 << SEGMENT_SHIFT
-
-    @property
-    def end(self) -> int:
-        return self._start + self._sizes[-1] // GRANULE_BYTES
-
-    @property
-    def sharing_end(self) -> int:
-        """Half of the limit is kept for what cannot do without."""
-        allowed = max(self.limit // 2 - sum(self._sizes[:-1]), 0) // GRANULE_BYTES
-        return min(self._start + allowed, self.end if len(self._segments) < MAX_SEGMENTS else self.end - 1)
-
-    @property
-    def used_bytes(self) -> int:
-        return sum(self._sizes[:-1]) + (min(self.cursor, self.end) - self._start) * GRANULE_BYTES
-
-    def used(self) -> list[tuple[int, Region]]:
-        """Each segment's first handle, and as much of it as may hold blocks."""
-        sizes = [*self._sizes[:-1], self.used_bytes - sum(self._sizes[:-1])]
-        return [(n << SEGMENT_SHIFT, self.region(n << SEGMENT_SHIFT, size)) for n, size in enumerate(sizes)]
-
-    @property
-    def segments(self) -> list[Memory]:
-        return self._segments
-
-    def addresses(self) -> list[int]:
-        return [segment.address for segment in self._segments] + [0] * (MAX_SEGMENTS - len(self._segments))
+        self._device, self._first_bytes, self.limit = device, first_bytes, min(limit, MOST_BYTES)
+        self.segments: list[Memory] = []
+        self.total_bytes = 0  # that blocks can have
+        self.ledger = device.allocate(4 * (FIRST_HOLE + 2 * MOST_HOLES))
+        device.clear(self.ledger)
+        self.cursor = self.end = 0  # handles; the cursor is as the last dispatch to end saw it
+        self.sharing_end = 0  # past this handle, memory goes only to what cannot do without
+        self.holes = 0
+        self.era = 0  # free lists from an earlier one are void
+        self.has_garbage = self.was_exhausted = False
+        self.used_bytes = 0  # those that were live at the last collection, and all that the cursor has passed
+        self._gaps: Numbers = np.zeros(0, np.int64)  # their lengths, as they were then
 
     def region(self, handle: int, nbytes: int) -> Region:
         segment, granule = divmod(handle, 1 << SEGMENT_SHIFT)
-        return Region(self._segments[segment], granule * GRANULE_BYTES, nbytes)
+        return Region(self.segments[segment], granule * GRANULE_BYTES, nbytes)
+
+    def addresses(self) -> list[int]:
+        return [segment.address for segment in self.segments] + [0] * (MAX_SEGMENTS - len(self.segments))
+
+    def _spans(self) -> list[tuple[int, int]]:
+        """The handles between which each segment has its blocks."""
+        counts = [(n << SEGMENT_SHIFT, each.nbytes // GRANULE_BYTES) for n, each in enumerate(self.segments)]
+        return [(start + granules(count), start + count) for start, count in counts]
+
+    def used(self) -> list[tuple[int, Region]]:
+        """Where each segment has its blocks, and the handle of that place."""
+        return [(first, self.region(first, (end - first) * GRANULE_BYTES)) for first, end in self._spans()]
+
+    def advance(self, cursor: int) -> None:
+        if (cursor := min(cursor, self.end)) > self.cursor:
+            self.used_bytes, self.cursor = self.used_bytes + (cursor - self.cursor) * GRANULE_BYTES, cursor
+
+    def _move_cursor(self, cursor: int, end: int) -> None:
+        """Half of the limit is kept for what cannot do without."""
+        allowed = (self.limit // 2 - self.used_bytes) // GRANULE_BYTES
+        self.cursor, self.end, self.sharing_end = (
+            cursor,
+            end,
+            min(cursor + allowed, end) if allowed > 0 else 0,
+        )
+        self._device.write(self.ledger, 4 * CURSOR, memoryview(cursor.to_bytes(4, "little")))
+
+    def _add(self, nbytes: int) -> None:
+        count = nbytes // GRANULE_BYTES
+        try:
+            segment = self._device.allocate((count + -(-count // (GRANULE - 1))) * GRANULE_BYTES)
+        except MemoryError as error:
+            raise OutOfFrames(f"the device ran out before memory={self.limit} was reached: {error}") from None
+        self.segments.append(segment)
+        self.total_bytes += count * GRANULE_BYTES
+        self._device.clear(segment)
+
+    def try_to_grow(self, block: int) -> bool:
+        """Adds a segment with room for a block of that many granules at least."""
+        needed, total, left = block * GRANULE_BYTES, self.total_bytes, MAX_SEGMENTS - len(self.segments)
+        # Each step grows it by the same factor, such that the last reaches the limit.
+        target = self.limit if left <= 1 else int(total * (self.limit / total) ** (1 / left))
+        size = min(max(target - total, total, 4 * needed), self.limit - total, _MOST_SEGMENT_BYTES)
+        if size < needed or not left:
+            return False
+        try:
+            self._add(size)
+        except OutOfFrames:
+            return False
+        self._move_cursor(*self._spans()[-1])
+        self._gaps = np.append(self._gaps, self.end - self.cursor)
+        return True
+
+    def release(self) -> None:
+        segments, self.segments, self.total_bytes = self.segments, [], 0
+        self.was_exhausted = self.has_garbage = False
+        for segment in segments:
+            segment.free()
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether it is worth a `reset` when no block is live."""
+        return len(self.segments) != 1 or _STALE * self.used_bytes > self.total_bytes or not self.sharing_end
+
+    def reset(self, largest_block: int) -> None:
+        """Forgets every block, and keeps the room that was needed so far as one segment."""
+        size = min(
+            max(self.total_bytes, self._first_bytes, 4 * largest_block), self.limit, _MOST_SEGMENT_BYTES
+        )
+        if len(self.segments) != 1 or size - self.total_bytes >= GRANULE_BYTES:
+            self.release()
+            self._add(size)
+        elif self.has_garbage:
+            self._device.clear(self.segments[0])
+        self._start_era(0, np.array(self._spans()))
+
+    def collect(self, is_live: Callable[[Numbers], NDArray[np.bool_]]) -> Census:
+        starts, ends, owners, sizes = (list[Any]() for _ in range(4))
+        for segment, (first, end) in zip(self.segments, self._spans(), strict=True):
+            table = np.empty(segment.nbytes // GRANULE_BYTES, "<u4")
+            self._device.read(segment, 0, table.data.cast("B"))
+            blocks = np.flatnonzero(table != 0)
+            notes = table[blocks].astype(np.int64)
+            numbers = notes >> NUMBER_SHIFT & NUMBERS - 1
+            live = is_live(numbers)
+            if not live.all():
+                table[blocks[~live]] = 0
+                self._device.write(segment, 0, table.data.cast("B"))
+                blocks, notes, numbers = blocks[live], notes[live], numbers[live]
+            handles = blocks + (first >> SEGMENT_SHIFT << SEGMENT_SHIFT)
+            owners.append(numbers)
+            sizes.append(1 << (notes & FLAGS))
+            starts += [[first], handles + sizes[-1]]
+            ends += [handles, [end]]
+        census, lows, highs = (
+            Census(*map(np.concatenate, (owners, sizes))),
+            np.concatenate(starts),
+            np.concatenate(ends),
+        )
+        gaps = np.column_stack([lows[highs > lows], highs[highs > lows]])
+        self._start_era(int(census.granules.sum()), gaps)
+        return census
+
+    def _start_era(self, live: int, gaps: Numbers) -> None:
+        gaps = gaps[np.argsort(gaps[:, 0] - gaps[:, 1], kind="stable")[: 1 + MOST_HOLES]]
+        self.used_bytes, self._gaps, self.holes = (
+            live * GRANULE_BYTES,
+            gaps[:, 1] - gaps[:, 0],
+            max(len(gaps) - 1, 0),
+        )
+        self.era, self.has_garbage = self.era + 1, False
+        self._move_cursor(*(gaps[0].tolist() if len(gaps) else [self._spans()[0][0]] * 2))
+        if self.holes:
+            self._device.write(self.ledger, 4 * FIRST_HOLE, memoryview(gaps[1:].astype("<u4").tobytes()))
+
+    def room_for(self, block: int) -> int:
+        """Just after collecting or growing: the bytes that blocks of so many granules could take."""
+        return int((self._gaps // block).sum()) * block * GRANULE_BYTES
+
+    @property
+    def allows_sharing(self) -> bool:
+        return 2 * self.used_bytes < self.limit and self.sharing_end != 0

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
+import os
 import threading
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 MOST_WORKGROUPS = 65535
 LEAST_MEMORY = 1024
@@ -30,3 +34,24 @@ def duration(name: str, value: Any, *, may_be_zero: bool) -> float | None:
     if not (float(value) > 0 or (may_be_zero and value == 0)):
         raise ValueError(f"{name} must be {'zero or more' if may_be_zero else 'positive'}, not {value}")
     return min(float(value), threading.TIMEOUT_MAX)
+
+
+def require_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Those of `va.Executor`, once they have been checked."""
+
+    device: int | str | None
+    subgroup_size: int | None
+    workgroups: int | None
+    memory: int | None
+    slice_seconds: float | None
+    resident: bool
+    checks: bool
+    seed: int | None
+    trace: str | os.PathLike[str] | None

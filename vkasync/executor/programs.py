@@ -1,22 +1,17 @@
-"""Finds the program for a call, compiling it when there is none or what it captured has changed."""
+"""Finds the program for a call, translating it when there is none or what it captured has changed."""
 
 from __future__ import annotations
 
 import os
 import threading
-import weakref
 from collections import OrderedDict
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from vkasync.device.interface import Device
+from vkasync.executor.channels import HostChannel
+from vkasync.executor.codec import Codec
 from vkasync.executor.marshal import argument_name, checked_constant
-from vkasync.executor.service.channels import HostChannel
 from vkasync.executor.transfers import bytes_on_device
-from vkasync.executor.workspace import Crew, LoadedProgram
 from vkasync.frontend.signatures import signature as signature
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import BuildOptions, Program, link
@@ -35,12 +30,6 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
-
-
-def require_flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
 
 
 def require_call(call: object) -> Call[Any]:
@@ -63,7 +52,7 @@ def constants_of(call: Call[Any]) -> dict[str, object]:
     }
 
 
-def _link_once(task: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
+def link_once(task: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     """Executors with the same options share programs, as when a test opens one for each seed."""
     key = (task, repr(constants), options)
     program = _linked.get(key)
@@ -77,50 +66,74 @@ def _link_once(task: Task[..., Any], constants: dict[str, object], options: Buil
     return program
 
 
+class Variant(NamedTuple):
+    """What a program depends on besides its task."""
+
+    constants: dict[str, object]
+    huge_arrays: bool
+    host_channels: bool
+
+
+def variant_of(call: Call[Any], others: Iterable[object] = ()) -> Variant:
+    """`others` are further arguments that the program must be able to take."""
+    values = call._arguments.values()
+    has_channels = any(isinstance(each, HostChannel) for each in values)
+    return Variant(constants_of(call), _holds_huge_array((*values, *others)), has_channels)
+
+
 def _holds_huge_array(value: object) -> bool:
     if isinstance(value, tuple):
         return any(map(_holds_huge_array, value))
-    return bytes_on_device(value) >= _HUGE_BYTES
+    return type(value) not in (int, float) and bytes_on_device(value) >= _HUGE_BYTES
+
+
+class LoadedProgram:
+    """A program as one executor has it. A backend adds what it needs to run it."""
+
+    is_loaded = True
+    is_warm = True  # if not, the driver will compile it in its first dispatch
+
+    def __init__(self, program: Program, variant: Variant) -> None:
+        self.program, self.variant, self.codec = program, variant, Codec(program, variant.constants)
+
+    def load(self) -> None:
+        """Has the driver compile it, while other threads go on using the device."""
+
+    def check_channel(self, label: str, channel: HostChannel[Any]) -> None:
+        """Refuses one that this backend cannot use."""
 
 
 class Programs:
     """Keeps those most recently used. Any thread may ask for one."""
 
-    def __init__(self, device: Device, options: BuildOptions, crew: Crew) -> None:
-        self._device, self._options, self._crew = device, options, crew
+    def __init__(self, translate: Callable[[Task[..., Any], Variant], LoadedProgram]) -> None:
+        self._translate = translate
         self._known: OrderedDict[tuple[Task[..., Any], str, bool, bool], LoadedProgram] = OrderedDict()
         self._lock = threading.RLock()
-        self._shared_tasks: weakref.WeakSet[Task[..., Any]] = weakref.WeakSet()
-        #: The shared programs of tasks whose arguments may go through their `Codec`. They can be out of date.
-        self.quick: dict[Task[..., Any], LoadedProgram] = {}
+        #: For each task, the last of its programs whose `Codec` may take its calls. It can be out of date.
+        self.recent: dict[Task[..., Any], LoadedProgram] = {}
 
-    def for_call(self, call: Call[Any], *, others: Iterable[object] = ()) -> LoadedProgram:
-        """It may not be loaded yet. `others` are further arguments that it must be able to take."""
-        constants = constants_of(call)
-        huge_arrays = any(map(_holds_huge_array, (*call._arguments.values(), *others)))
-        host_channels = any(type(value) is HostChannel for value in call._arguments.values())
-        kind = (call._task, repr(constants), huge_arrays, host_channels)
-        loaded = self._known.get(kind)
-        if loaded is None or not loaded.program.is_current():
-            options = replace(self._options, huge_arrays=huge_arrays, host_channels=host_channels)
-            loaded = LoadedProgram(self._device, _link_once(call._task, constants, options), self._crew)
-        return self._keep(kind, loaded)
+    def find(self, task: Task[..., Any], variant: Variant) -> LoadedProgram | None:
+        """None if that needs a translation."""
+        loaded = self._known.get(key := (task, repr(variant.constants), *variant[1:]))
+        return self._keep(key, loaded) if loaded is not None and loaded.program.is_current() else None
 
-    def knows(self, task: Task[..., Any]) -> bool:
-        """Whether it has had a shared program."""
-        return task in self._shared_tasks
+    def get(self, task: Task[..., Any], variant: Variant) -> LoadedProgram:
+        """It may not be loaded yet."""
+        if (loaded := self.find(task, variant)) is None:
+            loaded = self._translate(task, variant)
+            with self._lock:  # another thread may have been quicker
+                return self.find(task, variant) or self._keep(
+                    (task, repr(variant.constants), *variant[1:]), loaded
+                )
+        return loaded
 
-    def _keep(self, key: tuple[Task[..., Any], str, bool, bool], loaded: LoadedProgram) -> LoadedProgram:
+    def _keep(self, key: Any, loaded: LoadedProgram) -> LoadedProgram:
         with self._lock:
-            known = self._known.get(key, loaded)
-            if known is not loaded and known.program.is_current():  # another thread was quicker
-                loaded = known
             self._known[key] = loaded
             self._known.move_to_end(key)
-            self._shared_tasks.add(key[0])
-            if loaded.codec.applies:
-                self.quick[key[0]] = loaded
+            if loaded.codec.applies and not loaded.variant.huge_arrays:
+                self.recent[key[0]] = loaded
             if len(self._known) > _MOST_PROGRAMS:
-                (forgotten, *_), _ = self._known.popitem(last=False)
-                self.quick.pop(forgotten, None)
+                self.recent.pop(self._known.popitem(last=False)[0][0], None)
         return loaded

@@ -1,56 +1,63 @@
-"""The arrays of one run: copies of NumPy arguments on the device, and the way back from an address."""
+"""The arrays of a submission: copies of NumPy arguments on the device, and the way back from an address.
+
+Invariant: copying back changes only the elements that differ from what was copied in, and each of them whole.
+So what the host has meanwhile stored in the others stays.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
+from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.interface import Memory, Patch
+from vkasync.device.interface import Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is_foreign
 from vkasync.executor.interop.dlpack import Borrowed
+from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
 from vkasync.frontend.types import ArrayType, dtype_of
 from vkasync.lang.errors import DeviceError
 
-_PATCH_BYTES = 16384  # this much travels with the first dispatch rather than on its own
-_OVERLAP_EFFORT = 1_000_000  # the exact answer can take exponential time
+# A map can have thousands of small arrays. After the first few they share allocations, and travel together.
+_FEW_COPIES = 8
+_SMALL_BYTES = 1 << 14
+_BUNDLE_BYTES = 1 << 18
+_ALIGNMENT = 16
 
 
-@dataclass
+@dataclass(slots=True)
 class _Copy:
     name: str
-    array: NDArray[Any]
-    memory: Memory
-    dtype: np.dtype[Any]  # in the device's byte order and alignment
-    written: bool
+    array: NDArray[Any]  # the caller's
     remote: Borrowed | None  # in another API's device memory; `array` is then a copy of it
+    dtype: np.dtype[Any]  # in the device's byte order and alignment
+    memory: Memory
+    offset: int
+    before: NDArray[Any] | None = None  # what was copied in, if the task may write it
 
-    def staged(self) -> NDArray[Any]:
-        return np.ascontiguousarray(self.array, self.dtype)
-
-    def differs_from(self, result: NDArray[Any]) -> bool:
-        return _differ(result, self.staged())
-
-    @property
-    def footprint(self) -> NDArray[Any]:
-        """Only its addresses may be used."""
-        return self.remote.footprint() if self.remote else self.array
+    def footprint(self) -> Footprint:
+        addresses = self.remote.footprint() if self.remote else self.array
+        return Footprint(self.name, addresses, self.before is not None)
 
 
-def _differ(a: NDArray[Any], b: NDArray[Any]) -> bool:
+def changed_elements(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
     """By their bits, without the padding of structures."""
-    if a.dtype.names:
-        return any(_differ(a[name], b[name]) for name in a.dtype.names)
-    return bytes_of(np.ascontiguousarray(a)) != bytes_of(np.ascontiguousarray(b))
+    if not before.dtype.names:
+        bits = f"u{before.itemsize}"
+        return before.view(bits) != after.view(bits)  # type: ignore[no-any-return]
+    changed = np.zeros(before.shape, np.bool_)
+    for name in before.dtype.names:
+        field = changed_elements(before[name], after[name])
+        changed |= field.any(axis=tuple(range(before.ndim, field.ndim)))
+    return changed
 
 
 def bytes_on_device(value: Any) -> int:
@@ -67,16 +74,28 @@ def _identity(array: NDArray[Any]) -> tuple[object, ...]:
 
 
 class Transfers:
-    def __init__(self, connection: Connection) -> None:
+    """The caller holds the connection's lock for whatever touches the device."""
+
+    nbytes = 0  # of the copies
+    _bundle: Memory | None = None
+
+    def __init__(self, connection: Connection, originals: dict[int, Any] | None = None) -> None:
         self._connection, self._device = connection, connection.device
+        self._originals = originals  # by the `id` of a snapshot that stands for one among the arguments
         self._copies: dict[tuple[object, ...], _Copy] = {}
-        self._resident: list[DeviceArray] = []
+        self._on_device: dict[tuple[int, tuple[int, ...]], DeviceArray] = {}  # by address and shape
         self._fetched: dict[tuple[object, ...], NDArray[Any]] = {}
-        self.heap: Sequence[Memory] = ()  # where a result from `va.alloc` may lie
+        self._memories: list[Memory] = []
+        self._bundles: dict[Memory, bytearray] = {}
+        self._claimed: list[Cluster] = []
+        self._sources: list[tuple[int, int, _Copy | DeviceArray]] | None = None
+        self.holders = [None]  # a list, because threads can pop from it without a lock
 
     def place_of(self, name: str, array: Any, kind: ArrayType, written: bool) -> tuple[int, tuple[int, ...]]:
         """The array's address on the device, and its shape."""
-        remote = None
+        values = remote = None
+        if self._originals and id(array) in self._originals:
+            values, array = array, self._originals[id(array)]
         if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
             array, remote = self._as_numpy(name, array)
         if array.dtype != dtype_of(kind.element) or array.ndim != kind.rank:
@@ -84,20 +103,20 @@ class Transfers:
         if isinstance(array, DeviceArray):
             if array._storage.connection is not self._connection:
                 raise ValueError(f"{name} belongs to another executor; copy it with ex.array(a.numpy())")
-            self._resident.append(array)
-            return array._storage.memory.address + array._offset, array.shape
+            address = array._storage.memory.address + array._offset
+            self._on_device[address, array.shape] = array
+            return address, array.shape
         check_shape(array.shape)
-        key = _identity(array)
-        copy = self._copies.get(key)
+        copy, dtype = self._copies.get(key := _identity(array)), dtypes.on_device(array.dtype)
+        if copy is None or (written and copy.before is None):
+            make: Any = np.array if written and values is None else np.asarray
+            values = make(array if values is None else values, dtype, order="C")
         if copy is None:
-            dtype = dtypes.on_device(array.dtype)
-            nbytes = array.size * dtype.itemsize
-            memory = self._device.allocate(nbytes + -nbytes % 4)
-            copy = self._copies[key] = _Copy(name, array, memory, dtype, written, remote)
+            copy = self._copies[key] = _Copy(name, array, remote, dtype, *self._copy_in(bytes_of(values)))  # type: ignore[arg-type]
         # Nobody can tell which of an array's names a write went through, so a read-only one prevails.
-        elif written and not (copy.written and array.flags.writeable):
-            copy.name, copy.array, copy.written = name, array, True
-        return copy.memory.address, array.shape
+        if written and (copy.before is None or not array.flags.writeable):
+            copy.name, copy.array, copy.before = name, array, values if copy.before is None else copy.before
+        return copy.memory.address + copy.offset, array.shape
 
     def _as_numpy(self, name: str, array: Any) -> tuple[NDArray[Any], Borrowed | None]:
         if is_foreign(array):
@@ -116,90 +135,147 @@ class Transfers:
             )
         return np.asarray(array), None
 
-    def upload(self) -> list[Patch]:
-        """Copies the large arrays in, and gives the small ones as patches."""
-        self._refuse_overlaps()
-        patches, room = [], _PATCH_BYTES
-        for copy in self._copies.values():
-            data = bytes_of(copy.staged())
-            if 0 < data.nbytes <= room:
-                patches.append(Patch(copy.memory, 0, bytes(data) + bytes(-data.nbytes % 4)))
-                room -= data.nbytes
-            elif data.nbytes:
-                self._device.write(copy.memory, 0, data)
-        return patches
+    def _copy_in(self, data: memoryview) -> tuple[Memory, int]:
+        size = data.nbytes
+        self.nbytes += size
+        if len(self._copies) < _FEW_COPIES or size > _SMALL_BYTES:
+            self._memories.append(memory := self._device.allocate(size + -size % 4))
+            self._device.write(memory, 0, data)
+            return memory, 0
+        if self._bundle is None or len(self._bundles[self._bundle]) + size >= _BUNDLE_BYTES:
+            self._bundle = self._device.allocate(_BUNDLE_BYTES)
+            self._memories.append(self._bundle)
+            self._bundles[self._bundle] = bytearray()
+        contents = self._bundles[self._bundle]
+        offset = len(contents)
+        contents += data
+        contents += bytes(_ALIGNMENT - size % _ALIGNMENT)  # at least a byte, so no two have one address
+        return self._bundle, offset
 
-    def _refuse_overlaps(self) -> None:
-        copies = list(self._copies.values())
-        if not any(copy.written for copy in copies):
+    def seal(self) -> None:
+        """After the last `place_of`. It refuses arrays that overlap, and claims those that may be written."""
+        for memory, contents in self._bundles.items():
+            self._device.write(memory, 0, memoryview(contents))
+        written = [each for each in self._copies.values() if each.before is not None]
+        if not written:
             return
-        # A map may have thousands, so only those whose bounds meet are compared.
-        bounds = [bounds_of(copy.footprint) for copy in copies]
-        starts, ends = np.array(bounds, np.uint64).T
-        for copy, (start, end) in zip(copies, bounds, strict=True):
-            if not copy.written:
-                continue
-            if copy.array.flags.writeable and _overlaps_itself(copy.footprint):
-                raise ValueError(f"the elements of {copy.name} overlap, and the task writes it; pass a copy")
-            for other in (copies[index] for index in np.flatnonzero((starts < end) & (start < ends))):
-                if other is not copy and may_overlap(copy.footprint, other.footprint):
-                    raise ValueError(
-                        f"{copy.name}, which the task writes, overlaps {other.name}; "
-                        "pass the whole array and slice it in the task, or use views of one ex.array(...)"
-                    )
+        writable = [each.footprint() for each in written if each.array.flags.writeable]
+        for each in writable:
+            if each.array.size and overlaps_itself(each.array):
+                raise ValueError(f"the elements of {each.name} overlap, and the task writes it; pass a copy")
+        clusters = claimed = clusters_of(writable)
+        if len(writable) < len(self._copies):
+            clusters = clusters_of([each.footprint() for each in self._copies.values()])
+        for cluster in clusters:
+            if len(cluster.members) > 1 and (pair := find_overlap(cluster.members)):
+                raise ValueError(
+                    f"{pair[0].name}, which the task writes, overlaps {pair[1].name}; "
+                    "pass the whole array and slice it in the task, or use views of one ex.array(...)"
+                )
+        self._claimed = claimed
+        self._connection.claims.take(claimed)
 
-    def download(self) -> None:
+    def copy_back(self) -> None:
         """Reads everything before it changes anything, so that an error leaves the arguments as they were."""
-        targets: list[Any] = []
-        results, elsewhere = [], []
-        for copy in self._copies.values():
-            if copy.written and copy.array.size:
-                result = np.empty(copy.array.shape, copy.dtype)
-                self._device.read(copy.memory, 0, bytes_of(result))
-                if copy.array.flags.writeable:
-                    targets.append(copy.array)
-                    results.append(result)
-                    elsewhere += [(copy.remote, result)] if copy.remote and copy.differs_from(result) else []
-                elif copy.differs_from(result):
-                    raise ValueError(f"the task wrote to {copy.name}, which is read-only; pass a copy")
-        for remote, result in elsewhere:
-            remote.assign(result)
-        # One call into C, so that Ctrl-C cannot come between two arrays.
-        deque(map(operator.setitem, targets, repeat(...), results), maxlen=0)
+        written = [each for each in self._copies.values() if each.before is not None and each.array.size]
+        for memory, contents in self._bundles.items() if written else ():
+            self._device.read(memory, 0, memoryview(contents))
+        changes, remotes = [], []
+        for copy in written:
+            after = self._contents_of(copy)
+            changed = changed_elements(copy.before.reshape(after.shape), after)  # type: ignore[union-attr]
+            if not (count := np.count_nonzero(changed)):
+                continue
+            if not copy.array.flags.writeable:
+                raise ValueError(f"the task wrote to {copy.name}, which is read-only; pass a copy")
+            change = (..., after) if count == after.size else (changed, after[changed])
+            if copy.remote:
+                present = np.array(copy.remote.on_host())
+                present.reshape(after.shape)[change[0]] = change[1]
+                remotes.append((copy.remote, present))
+            changes.append((copy.array, *change))
+        for remote, values in remotes:
+            remote.assign(values)
+        if changes:  # one call into C, so that Ctrl-C cannot come between two arrays
+            deque(map(operator.setitem, *zip(*changes, strict=True)), maxlen=0)
 
-    def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> Any:
+    def _contents_of(self, copy: _Copy) -> NDArray[Any]:
+        shape = copy.array.shape
+        if (contents := self._bundles.get(copy.memory)) is not None:
+            return np.frombuffer(contents, copy.dtype, copy.array.size, copy.offset).reshape(shape)
+        array = np.empty(shape, copy.dtype)
+        self._device.read(copy.memory, 0, bytes_of(array))
+        return array
+
+    def _source_of(self, address: int, nbytes: int) -> tuple[int, _Copy | DeviceArray] | None:
+        """The argument that those bytes lie in, and its address. A device array stands for all its storage."""
+        if self._sources is None:
+            spans: dict[int, tuple[int, int, _Copy | DeviceArray]] = {}
+            for array in self._on_device.values():
+                memory = array._storage.memory
+                spans[memory.address] = memory.address, memory.nbytes, array
+            for copy in self._copies.values():
+                start = copy.memory.address + copy.offset
+                spans[start] = start, copy.array.size * copy.dtype.itemsize, copy
+            self._sources = sorted(spans.values(), key=operator.itemgetter(0))
+        if place := bisect(self._sources, address, key=operator.itemgetter(0)):
+            start, size, source = self._sources[place - 1]
+            if address + nbytes <= start + size:
+                return start, source
+        return None
+
+    def region_at(self, address: int, nbytes: int, heap: Sequence[Memory]) -> Region | None:
+        """Where those bytes lie, if that is in the heap or in an argument."""
+        if (region := region_in(heap, address, nbytes)) is None and (
+            found := self._source_of(address, nbytes)
+        ):
+            memory = found[1].memory if isinstance(found[1], _Copy) else found[1]._storage.memory
+            return Region(memory, address - memory.address, nbytes)
+        return region
+
+    def array_at(self, heap: Sequence[Memory], address: int, shape: tuple[int, ...], kind: ArrayType) -> Any:
         """An array that a task gave as its result: a view of an argument, or a copy of what it allocated."""
-        element, dtype, size = kind.element, dtype_of(kind.element), math.prod(shape)
-        sources: list[tuple[int, Any]] = [(copy.memory.address, copy.array) for copy in self._copies.values()]
-        sources += [(array._storage.memory.address + array._offset, array) for array in self._resident]
-        for start, array in sources:
-            components = array.shape[-1:] if dtypes.holds_components(array, element) else ()
-            if components or dtypes.holds(array.dtype, element):
-                whole, step = (*shape, *components), dtypes.on_device(array.dtype).itemsize
-                if 0 <= (first := (address - start) // step) <= array.size - math.prod(whole):
-                    return array if whole == array.shape else _part_of(array, first, whole)
-        result = np.empty(shape, dtype)
-        for memory in self.heap if size else ():
-            if 0 <= address - memory.address <= memory.nbytes - result.nbytes:
-                self._device.read(memory, address - memory.address, bytes_of(result))
-                return result
-        if size:
+        dtype = dtype_of(kind.element)
+        nbytes = math.prod(shape) * dtype.itemsize
+        if region := region_in(heap, address, nbytes):
+            result = np.empty(shape, dtype)
+            self._device.read(region.memory, region.offset, bytes_of(result))
+            return result
+        if found := self._source_of(address, nbytes):
+            start, source = found
+            array = source.array if isinstance(source, _Copy) else source
+            is_by_components = array.dtype != dtype and not dtypes.holds(array.dtype, kind.element)
+            whole = (*shape, dtype.itemsize // 4) if is_by_components else shape
+            if isinstance(source, _Copy):
+                first = (address - start) // source.dtype.itemsize
+                return array if whole == array.shape else _part_of(array, first, whole)
+            given = self._on_device.get((address, whole))
+            return (
+                DeviceArray(source._storage, address - start, whole, array.dtype) if given is None else given
+            )
+        if nbytes:
             raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
-        return result
+        return np.empty(shape, dtype)
 
-    def written(self) -> list[tuple[str, NDArray[Any]]]:
-        """The addresses that `download` may change, with their arrays' names."""
-        copies = self._copies.values()
-        return [(copy.name, copy.footprint) for copy in copies if copy.written and copy.array.flags.writeable]
+    def give_up_claims(self) -> None:
+        if self._claimed:
+            self._connection.claims.give_back(self._claimed)
+            self._claimed = []
 
-    def memories(self) -> list[Memory]:
-        """Wherever an array of this run may lie."""
-        arguments = [copy.memory for copy in self._copies.values()]
-        return [*arguments, *(array._storage.memory for array in self._resident), *self.heap]
+    def release(self) -> None:
+        """Each holder calls it once, when no dispatch can use the copies any more."""
+        self.holders.pop()
+        if not self.holders:
+            self.give_up_claims()
+            for memory in self._memories:
+                memory.free()
 
-    def close(self) -> None:
-        for copy in self._copies.values():
-            copy.memory.free()
+
+def region_in(memories: Sequence[Memory], address: int, nbytes: int) -> Region | None:
+    for memory in memories:
+        if 0 <= address - memory.address <= memory.nbytes - nbytes:
+            return Region(memory, address - memory.address, nbytes)
+    return None
 
 
 def _part_of(array: Any, first: int, shape: tuple[int, ...]) -> Any:
@@ -213,29 +289,3 @@ def _part_of(array: Any, first: int, shape: tuple[int, ...]) -> Any:
             break
         array, first = array[first // row], first % row
     return array.reshape(-1)[first : first + size].reshape(shape)
-
-
-def bounds_of(array: NDArray[Any]) -> tuple[int, int]:
-    """The address of its lowest byte, and that past its highest."""
-    start = array.__array_interface__["data"][0]
-    reaches = [stride * (length - 1) for stride, length in zip(array.strides, array.shape, strict=True)]
-    lowest, highest = sum(min(each, 0) for each in reaches), sum(max(each, 0) for each in reaches)
-    return (start + lowest, start + highest + array.itemsize) if array.size else (start, start)
-
-
-def may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    try:
-        return np.shares_memory(a, b, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _overlaps_itself(array: NDArray[Any]) -> bool:
-    reach = array.itemsize
-    for stride, length in sorted(
-        (abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1
-    ):
-        if stride < reach:
-            return array.size > 0
-        reach += stride * (length - 1)
-    return False

@@ -30,9 +30,6 @@ from vkasync.ir.tasks import Escape, Fault
 from vkasync.lang import functions, sync
 from vkasync.lang.host import HostFunction
 
-#: What host functions have raised, by the first word of the reply.
-failures: dict[int, BaseException] = {}
-
 
 def raised_on_host(numbers: list[Any]) -> BaseException:
     """Marks the fault of a host function. The host knows the exception by the key in its last detail."""

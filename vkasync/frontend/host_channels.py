@@ -26,15 +26,15 @@ from vkasync.lang import functions, sync
 from vkasync.lang.task import Task, task
 
 Direction = Literal["in", "out", "neither"]
-_QUESTIONS = ("take", "reserve", "watch")
-_STATEMENTS = ("taken", "put", "close", "stop_pumps", "detach")
+_QUESTIONS = ("take", "reserve", "watch_items", "watch_room")
+_STATEMENTS = ("taken", "put", "recalled", "close", "stop_pumps", "detach")
 
 
 @dataclass(frozen=True, eq=False)
 class ChannelSite(Site):
     parameter: str
     item: ValueType
-    verb: str  # a method of `service.channels.Tap`
+    verb: str  # a method of `executor.channels.Endpoint`
 
     @property
     def awaits_reply(self) -> bool:  # type: ignore[override]
@@ -60,20 +60,11 @@ def _use_link(cx: Context, site: ChannelSite, values: list[Value], keywords: obj
         record, index = (operand(cx, each) for each in values)
         offset = cx.op(Op.ADD, cx.op(Op.MUL, index, word_count(parts_of(site.item))), 1)
         return from_reply(cx, site.item, record, offset)
+    parts = [part for value in values for part in operands_of(value)]
     if site.awaits_reply:
-        return Static(
-            Awaitable(
-                lambda: Scalar(
-                    ask(
-                        cx,
-                        site,
-                        [],
-                        cx.unit.runtime.host_layout.MOST_REPLY_WORDS if site.verb == "take" else 1,
-                    )
-                )
-            )
-        )
-    tell(cx, site, [part for value in values for part in operands_of(value)])
+        reply_words = cx.unit.runtime.host_layout.MOST_REPLY_WORDS if site.verb == "take" else 1
+        return Static(Awaitable(lambda: Scalar(ask(cx, site, parts, reply_words))))
+    tell(cx, site, parts)
     return NONE
 
 
@@ -97,11 +88,13 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
         port = _create(cx, ReferenceType(sync.Channel, link.kind), ir.u32(0), ir.u32(0))
         assert isinstance(port, Reference)
         given[link.parameter] = ports[link] = port
-        chosen = {
-            "in": [cx.unit.runtime.host_calls.pump_in],
-            "out": [cx.unit.runtime.host_calls.pump_out, cx.unit.runtime.host_calls.close_with_host],
-        }.get(direction, [])
-        pumps += [cx.call(pump, port, Static(link)) for pump in chosen]
+        calls = cx.unit.runtime.host_calls
+        by_direction = {
+            "in": [calls.pump_in, calls.watch_pump_in],
+            "out": [calls.pump_out, calls.watch_pump_out],
+        }
+        chosen = by_direction.get(direction, [])
+        pumps += [cx.call(pump, port, Scalar(port.handle), Static(link)) for pump in chosen]
     cx.unrolled = outer
 
     def run() -> Value:

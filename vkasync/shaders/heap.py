@@ -66,7 +66,7 @@ released = Released("released")
 
 def _kept_at(word: u32) -> u32:
     """For a word past the shared ones."""
-    return (word * setting(Setting.WORKERS) + worker.index) * WIDTH + cpu.lane
+    return (word * setting(Setting.MOST_WORKERS) + worker.index) * WIDTH + cpu.lane
 
 
 def _saved_lists() -> Any:

@@ -24,7 +24,6 @@ class Area(FromZero):
     DEPOT = auto()  # DEPOT_CELLS for each size class
     FREE_LISTS = auto()  # LIST_WORDS for each lane and size class
     CONTEXTS = auto()
-    OUTBOX = auto()  # messages to the host; see `tenancy.outbox`
     LEDGER = auto()  # what all dispatches share of the heap; see `tenancy.layout`
     SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
 
@@ -36,10 +35,11 @@ ADDRESS_WORDS = 2 * (Area.SEGMENTS + MAX_SEGMENTS)
 class Setting(FromZero):
     """The parameters after the addresses."""
 
-    WORKERS = auto()
+    WORKERS = auto()  # in this dispatch
     BUDGET = auto()  # of clock ticks or work after which the dispatch ends; UNLIMITED for none
     HEAP_END = auto()  # a handle
     SHARING_END = auto()  # a handle; past it, memory goes only to what cannot do without
+    MOST_WORKERS = auto()  # that the program's memory is laid out for
 
 
 UNLIMITED = 0xFFFFFFFF

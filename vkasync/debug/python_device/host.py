@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from vkasync.debug.python_device import ports
@@ -14,9 +15,10 @@ from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.debug.python_device.waits import Wait
 from vkasync.device.interface import Device
 from vkasync.executor import marshal
+from vkasync.executor.channels import HostChannel, _deadline
 from vkasync.executor.connection import Connection
-from vkasync.executor.service.channels import HostChannel, _deadline
-from vkasync.executor.service.host_calls import HostCall, Loans
+from vkasync.executor.host_calls import HostCall, Loans
+from vkasync.executor.transfers import region_in
 from vkasync.frontend.host_calls import CallSite
 from vkasync.lang.errors import ChannelClosed
 from vkasync.lang.host import HostFunction
@@ -36,7 +38,10 @@ class CallOfHost(Awaitable):
         sites = (each for each in where.table.unit.host_sites if isinstance(each, CallSite))
         site = next(each for each in sites if each.function is self._function)
         ports.checkpoint(where)
-        loans, outcomes = Loans(cast(Device, HostMemory()), blocks), list[bytes | BaseException]()
+        loans, outcomes = (
+            Loans(cast(Device, HostMemory()), partial(region_in, blocks())),
+            list[bytes | BaseException](),
+        )
         call = HostCall(site, to_words(site.parameters, tuple(self._given.arguments.values())), loans)
 
         def done(outcome: bytes | BaseException) -> None:
@@ -50,7 +55,7 @@ class CallOfHost(Awaitable):
             call.cancel()
             raise
         if isinstance(outcome := outcomes.pop(0), bytes):
-            loans.give_back()
+            loans.give_back(lambda: None)
             return from_words(site.result, outcome)
         raise outcome
 

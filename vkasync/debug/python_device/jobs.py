@@ -1,48 +1,32 @@
-"""A submission, or all those of one `map`. Arguments and results make the same journey as to any device."""
+"""A submission on the Python device: a `Run` for each of its calls."""
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from vkasync.debug.python_device.debugger import hide_from_debugger, with_users_frames
+import numpy as np
+
+from vkasync.debug.python_device.debugger import with_users_frames
 from vkasync.debug.python_device.host import PythonChannel
-from vkasync.debug.python_device.ports import Channel
-from vkasync.debug.python_device.programs import Watched, program_for
+from vkasync.debug.python_device.programs import Watched
 from vkasync.debug.python_device.scheduler import Fiber, Run
 from vkasync.debug.python_device.sites import Sites
 from vkasync.debug.python_device.values import from_words, to_words
-from vkasync.executor import marshal
+from vkasync.executor.backend import Stats
+from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
-from vkasync.executor.programs import constants_of, signature
-from vkasync.executor.run import Stats, timed_out
-from vkasync.executor.service.channels import HostChannel
-from vkasync.executor.service.claims import Claims
-from vkasync.executor.service.host_calls import Venue
-from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import ReferenceType, ValueType
-from vkasync.lang import sync
-from vkasync.lang.task import Call
-from vkasync.link.program import Program
+from vkasync.executor.host_calls import Venue
+from vkasync.executor.options import Options
+from vkasync.executor.programs import LoadedProgram, Variant
+from vkasync.executor.submission import Map, Submission
+from vkasync.frontend.types import parts_of
+from vkasync.ir.builder import word_count
 
-_STEPS_PER_TURN = 16
 _LONGEST_NAP, _MOMENT = 0.002, 0.0001
-
-
-@dataclass
-class Shared:
-    """What an executor's jobs have in common. Tasks run only while their thread has the connection's turn."""
-
-    connection: Connection
-    width: int
-    checks: bool
-    memory: int | None
-    seed: int | None
-    stats: Stats = field(default_factory=Stats)
-    claims: Claims = field(default_factory=Claims)
 
 
 def nap(seconds: float) -> None:
@@ -50,134 +34,113 @@ def nap(seconds: float) -> None:
         time.sleep(min(seconds, _LONGEST_NAP))
 
 
+class PythonProgram(LoadedProgram):
+    def __init__(self, watched: Watched, variant: Variant, connection: Connection) -> None:
+        super().__init__(watched.program, variant)
+        self.root, self._connection = watched.root, connection
+
+    def check_channel(self, label: str, channel: HostChannel[Any]) -> None:
+        if not (isinstance(channel, PythonChannel) and channel._connection is self._connection):
+            raise ValueError(f"{label} belongs to another executor; make it with this one's channel(...)")
+
+
 class Job:
+    """Tasks run only while their thread holds the connection's lock."""
+
     on_long_loop: Callable[[], None] | None = None
 
     def __init__(
-        self,
-        shared: Shared,
-        calls: Sequence[Call[Any]],
-        memory: int | None = None,
-        *,
-        is_submitted: bool = False,
-        is_map: bool = False,
+        self, submission: Submission, connection: Connection, options: Options, stats: Stats
     ) -> None:
-        self._venue, self._channels = Venue(may_use_loop=is_submitted), set[PythonChannel[Any]]()
-        self._shared, self._is_map, self._timeout = shared, is_map, (0.0, float("inf"))
-        found = [program_for(call, shared.width, shared.checks) for call in calls]
-        with shared.connection.turn():
-            self._transfers = Transfers(shared.connection)
-            arguments = [self._arguments(call, found[item].program, item) for item, call in enumerate(calls)]
-            for block, offset, data in self._transfers.upload():
-                shared.connection.device.write(block, offset, memoryview(data))
-        self._give_back = shared.claims.hold(self._transfers.written())
-        memory = min(filter(None, (memory, shared.memory)), default=None)
-        self._programs = [each.program for each in found]
-        self._runs = [self._start(*each, memory) for each in zip(calls, found, arguments, strict=True)]
-        self._open = self._runs
-        for channel in self._channels:
-            channel._attach()
+        self.submission, self._connection, self._stats = submission, connection, stats
+        memory = min(filter(None, (submission.memory, options.memory)), default=None)
+        venue = submission.venue or Venue(None)
+        self._runs = {item: Run(memory, options.seed, venue, self) for item in range(submission.count)}
+        self._has_begun = False
 
-    def _arguments(self, call: Call[Any], program: Program, item: int) -> dict[str, Any]:
-        arguments, written = constants_of(call), iter(program.written)
-        for name, kind in signature(call._task).parameters.items():
-            label = marshal.argument_name(call, name) + (f", in item {item}," if self._is_map else "")
-            value = call._arguments[name]
-            if name not in program.signature.parameters:
-                arguments[name] = self._port_of(label, value, kind)
-            elif name not in arguments:
-                arguments[name] = from_words(
-                    kind, marshal.encode(label, value, kind, written, self._transfers)
+    def _begin(self, item: int, run: Run) -> None:
+        """The arguments have made the same journey as to any device."""
+        submission, call = self.submission, self.submission.call(item)
+        loaded: Any = submission.loaded
+        declared, bound = loaded.program.signature.parameters, call._task._signature.bind_partial()
+        start = item * len(submission.arguments) // submission.count
+        for name in call._task._signature.parameters:
+            if name in loaded.variant.constants:
+                bound.arguments[name] = loaded.variant.constants[name]
+            elif name in declared:
+                end = start + 4 * word_count(parts_of(declared[name]))
+                bound.arguments[name], start = (
+                    from_words(declared[name], submission.arguments[start:end]),
+                    end,
                 )
-        return arguments
-
-    def _port_of(self, label: str, channel: object, kind: ValueType) -> Channel:
-        if not isinstance(channel, HostChannel):
-            raise TypeError(f"{label} must come from ex.channel(...), not be {type(channel).__name__}")
-        if kind != ReferenceType(sync.Channel, channel._kind):
-            raise TypeError(f"{label} must be a {kind}, not a channel of {channel._kind}")
-        if not (isinstance(channel, PythonChannel) and channel._connection is self._shared.connection):
-            raise ValueError(f"{label} belongs to another executor; make it with this one's channel(...)")
-        self._channels.add(channel)
-        return channel._port
-
-    def _start(self, call: Call[Any], watched: Watched, arguments: dict[str, Any], memory: int | None) -> Run:
-        run, bound = (
-            Run(memory, self._shared.seed, self._venue, self),
-            call._task._signature.bind_partial(),
-        )
-        bound.arguments.update(arguments)
-        Fiber(run, Sites.of(watched.root).function(*bound.args, **bound.kwargs), None, run.end).wake()
+            else:
+                bound.arguments[name] = call._arguments[name]._port
+        Fiber(run, Sites.of(loaded.root).function(*bound.args, **bound.kwargs), None, run.end).wake()
         run.tasks += 1
-        return run
 
     def step_aside(self) -> None:
         if self.on_long_loop is not None:
             self.on_long_loop()
-        threading.Condition(self._shared.connection.turn()).wait(_MOMENT)
+        threading.Condition(self._connection.turn()).wait(_MOMENT)
 
     def check(self) -> None:
-        self._shared.connection.require_open()
-        if time.perf_counter() >= self._timeout[1]:
-            raise timed_out(self._timeout[0])
+        self._connection.require_open()
+        if (deadline := self.submission.deadline) is not None and time.perf_counter() >= deadline:
+            self.submission.deadline = None
+            self.submission.cancel()
 
-    @property
-    def is_over(self) -> bool:
-        return not self._open
-
-    def advance(self, steps: int = _STEPS_PER_TURN) -> float:
-        """Gives for how many seconds it has nothing to do."""
-        stats, idle = self._shared.stats, _LONGEST_NAP
-        for run in self._open:
-            with self._shared.connection.turn():
-                idle = min(idle, run.advance(steps))
-                stats.tasks, run.tasks = stats.tasks + run.tasks, 0
-                stats.peak_memory = max(stats.peak_memory, run.peak_bytes)
-                if run.is_over:
-                    run.abandon()
-            if isinstance(run.error, KeyboardInterrupt):
-                raise with_users_frames(run.error)
-        self._open = [run for run in self._open if not run.is_over]
-        return idle
-
-    def finish(self, timeout: float | None = None) -> list[Any]:
-        """In this thread, where a debugger expects it."""
-        if timeout is not None:
-            self._timeout = timeout, time.perf_counter() + timeout
+    def advance(self, steps: int) -> float:
+        """Gives for how many seconds it has nothing to do. It ends the submission when all its runs have."""
+        idle, stats = _LONGEST_NAP, self._stats
         try:
-            hide_from_debugger()
-            while not self.is_over:
-                nap(self.advance())
-            return self.results()
-        except BaseException as error:
-            self.close(error)
-            raise
-        finally:
+            for item, run in list(self._runs.items()):
+                with self._connection.turn():
+                    if not (self._has_begun or run.is_over):
+                        self._begin(item, run)
+                    idle = min(idle, run.advance(steps))
+                    stats.tasks, run.tasks = stats.tasks + run.tasks, 0
+                    stats.peak_memory = max(stats.peak_memory, run.peak_bytes)
+                    if run.is_over:
+                        run.abandon()
+                        self._conclude(item, run)
+            self._has_begun = True
+        except Exception as error:
+            self.submission.fail(with_users_frames(error))
             self.close()
+        if not self._runs:
+            self.submission.end()
+        return idle if self._runs else 0
 
-    def results(self) -> list[Any]:
-        """It changes the NumPy arguments only if every call has succeeded."""
-        for item, run in enumerate(self._runs):
-            if run.error is not None:
-                if self._is_map:
-                    run.error.add_note(f"In item {item} of the map.")
-                raise with_users_frames(run.error)
-        with self._shared.connection.turn():
-            self._transfers.download()
-            return list(map(self._result, self._runs, self._programs))
+    def _conclude(self, item: int, run: Run) -> None:
+        submission, error, run.error = (
+            self.submission,
+            run.error,
+            None,
+        )  # or it would be in a cycle with arrays
+        if self._runs.pop(item, None) is None:
+            return
+        if isinstance(error, KeyboardInterrupt) and submission.is_blocking:
+            raise with_users_frames(error)
+        words = b"" if error else to_words(submission.loaded.program.signature.result, run.result)
+        if not isinstance(submission, Map):
+            submission.fail(with_users_frames(error)) if error else submission.succeed(
+                words, list(run.allocations)
+            )
+            return
+        if error:
+            submission.note_failure(item, partial(with_users_frames, error))
+        else:
+            submission.note_results(
+                np.array([item]), np.frombuffer(words, "<u4")[None], list(run.allocations)
+            )
+        if not submission.left:
+            submission.succeed(b"", ())
 
-    def _result(self, run: Run, program: Program) -> Any:
-        self._transfers.heap = list(run.allocations)
-        return marshal.decode_result(to_words(program.signature.result, run.result), program, self._transfers)
-
-    def close(self, error: BaseException | None = None) -> None:
-        """The host's ends of its channels raise `error` rather than wait for ever."""
-        with self._shared.connection.turn():
-            for run in self._runs:
+    def close(self) -> None:
+        """Ends it before its time. Its outcome has been decided."""
+        with self._connection.turn():
+            runs, self._runs = self._runs, {}
+            for run in runs.values():
                 run.abandon()
-                run.error = None  # or the exception and the arrays would be in a cycle
-            while self._channels:
-                self._channels.pop()._detach(error)
-            self._open = self._runs = []
-            vars(self).pop("_transfers", None)
-        self._give_back()
+                run.error = None
+        self.submission.end()

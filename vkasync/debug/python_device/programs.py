@@ -8,10 +8,9 @@ from typing import Any
 from vkasync.debug.python_device.facts import Table, Watcher
 from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import tuning_for
-from vkasync.executor.programs import constants_of
-from vkasync.executor.service.channels import HostChannel
+from vkasync.executor.programs import Variant
 from vkasync.frontend.tasks import context_class
-from vkasync.lang.task import Call, Task
+from vkasync.lang.task import Task
 from vkasync.link.program import BuildOptions, Program, link
 
 _MOST_PROGRAMS = 32
@@ -46,9 +45,8 @@ def _watch(
     return Watched(program, next(table for table in tables if table.unit is tables[-1].unit))
 
 
-def program_for(call: Call[Any], width: int, checks: bool) -> Watched:
-    task, constants = call._task, constants_of(call)
-    host_channels = any(isinstance(value, HostChannel) for value in call._arguments.values())
+def program_for(task: Task[..., Any], variant: Variant, width: int, checks: bool) -> Watched:
+    constants, _, host_channels = variant
     key = (task, repr(constants), width, checks, host_channels)
     watched = _recent.pop(key, None)
     if watched is None or not watched.program.is_current():

@@ -24,7 +24,7 @@ from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.memory import Block, Usage
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.deadlocks import deadlock_at
-from vkasync.executor.service.host_calls import Venue
+from vkasync.executor.host_calls import Venue
 from vkasync.ir.tasks import WaitSite
 from vkasync.lang.errors import OutOfFrames
 

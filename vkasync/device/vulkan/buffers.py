@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from vkasync.device.vulkan import api
@@ -14,6 +15,8 @@ _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_
 _CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _TRANSFERS = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _SHADERS = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+_SMALL_BYTES = 4 << 20
+_MOST_UNCACHED_READ, _MOST_UNCACHED_WRITE = 1 << 10, 256 << 10
 
 
 @dataclass(eq=False, slots=True)
@@ -23,6 +26,7 @@ class RawBuffer:
     allocation: CData = None
     address: int = 0  # of a buffer that shaders use
     mapped: CData = None  # of a buffer that the host uses: a `char*`
+    flags: int = 0  # of its memory's type
 
 
 class Buffers:
@@ -35,15 +39,35 @@ class Buffers:
         lib.vkGetPhysicalDeviceMemoryProperties(logical.physical.handle, memory)
         types = [memory.memoryTypes[i] for i in range(memory.memoryTypeCount)]
         self._flags: list[int] = [kind.propertyFlags for kind in types]
-        # Vulkan lists the plainest types first, which keeps arrays out of a small mappable window.
         local = [kind for kind in types if kind.propertyFlags & _LOCAL]
         if not local:
             raise DeviceError(f"{logical.physical.info.name} has no memory, so it cannot run programs")
         self.heap_bytes: int = memory.memoryHeaps[local[0].heapIndex].size
+        # Where the host can map only a small window of the device's memory, that is kept for small buffers.
+        self._maps_all = any(
+            kind.propertyFlags & _MAPPABLE == _MAPPABLE and kind.heapIndex == local[0].heapIndex
+            for kind in local
+        )
         self.max_bytes = min(self.heap_bytes, logical.physical.max_buffer_bytes)
 
     def on_device(self, nbytes: int) -> RawBuffer:
+        if self._maps_all or nbytes <= _SMALL_BYTES:
+            with suppress(MemoryError):
+                return self._for_shaders(nbytes, [_LOCAL | _MAPPABLE])
         return self._for_shaders(nbytes, [_LOCAL])
+
+    def in_place(self, buffer: RawBuffer, nbytes: int, *, reading: bool) -> CData | None:
+        """Its bytes, if the host can copy so many of them itself, and sooner than the device would."""
+        if buffer.flags & _MAPPABLE != _MAPPABLE:
+            return None
+        if not buffer.flags & _CACHED and nbytes > (_MOST_UNCACHED_READ if reading else _MOST_UNCACHED_WRITE):
+            return None
+        if buffer.mapped is None:
+            try:
+                self._mapped(buffer)
+            except (MemoryError, DeviceError):  # such as for lack of addresses
+                buffer.flags = 0
+        return buffer.mapped
 
     def for_both(self, nbytes: int, *, on_device: bool) -> RawBuffer:
         preferences = [_LOCAL | _MAPPABLE] if on_device else [_MAPPABLE | _CACHED, _MAPPABLE]
@@ -85,6 +109,7 @@ class Buffers:
             needs = ffi.new("VkMemoryRequirements*")
             lib.vkGetBufferMemoryRequirements(device, buffer.handle, needs)
             kind = self._memory_type(needs.memoryTypeBits, preferences)
+            buffer.flags = self._flags[kind]
             request = struct(
                 "VkMemoryAllocateInfo", pNext=extra, allocationSize=needs.size, memoryTypeIndex=kind
             )

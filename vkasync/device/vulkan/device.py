@@ -4,7 +4,7 @@ Invariants:
 - The driver is only reached in the process that loaded it, before the teardown, and under the device's lock.
   Compiling alone goes without the lock, and puts the teardown off instead.
 - `free` only joins a queue, so a finalizer may call it anywhere. The next call on the device empties that
-  queue while the device is idle.
+  queue, except for pipelines, which wait until no stream is busy.
 """
 
 from __future__ import annotations
@@ -15,10 +15,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from vkasync.device.interface import Memory, Patch, Pipeline, Region, Window
+import numpy as np
+
+from vkasync.device.coherence import echoes
+from vkasync.device.interface import Memory, Patch, Pipeline, Region, Stream, Window
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.allocator import Allocator, Place
 from vkasync.device.vulkan.api import CData, ffi
@@ -38,6 +41,7 @@ _MAX_INLINE_BYTES = 64 << 10
 
 _findings: dict[tuple[PhysicalDevice, int], Findings] = {}
 _float_findings: dict[tuple[PhysicalDevice, int], FloatFindings] = {}
+_coherent: dict[PhysicalDevice, bool] = {}
 
 
 class _Resource:
@@ -58,6 +62,7 @@ class _Memory(_Resource):
         self.place = place
         self.address = place.buffer.address + place.offset
         self.nbytes = nbytes
+        self.is_window = False
 
 
 class _Pipeline(_Resource):
@@ -84,9 +89,8 @@ def _guarded(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Resul
                 )
             try:
                 self._is_busy = True
-                if self._queue.hurry is None:  # what was launched may run on
-                    self._queue.settle()
-                if self._freed and self._queue.is_idle:
+                self._queue.settle()
+                if self._freed:
                     self._reclaim()
                 return method(self, *args, **kwargs)
             finally:
@@ -95,6 +99,23 @@ def _guarded(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Resul
                     self._tear_down_if_unused()
 
     return call
+
+
+def _hurry(streams: list[Queue]) -> None:
+    for queue in streams:
+        queue.ask_to_hurry()
+
+
+def _finish(streams: list[Queue]) -> None:
+    _hurry(streams)
+    for queue in streams:
+        queue.settle()
+
+
+class _Stream:
+    def __init__(self, device: VulkanDevice, queue: Queue) -> None:
+        self.launch, self.has_ended = partial(device._launch, queue), partial(device._has_ended, queue)
+        self.finish = partial(device._finish, queue)
 
 
 class VulkanDevice:
@@ -106,6 +127,8 @@ class VulkanDevice:
         self._is_busy = False
         self._builds: set[object] = set()
         self._freed: deque[_Resource] = deque()
+        self._old_pipelines: list[CData] = []
+        self.is_coherent = False
         self._teardown = ExitStack()
         try:
             self._logical = LogicalDevice(physical)
@@ -114,6 +137,12 @@ class VulkanDevice:
             self._teardown.callback(self._buffers.destroy_all)
             self._queue = Queue(self._logical)
             self._teardown.callback(self._queue.destroy)
+            self._has_copy_queue = self._logical.queue_count > 1
+            self._streams: list[Queue] = []
+            for index in range(self._has_copy_queue, self._logical.queue_count):
+                self._streams.append(Queue(self._logical, index))
+                self._teardown.callback(self._streams[-1].destroy)
+            self._queue.on_delay = partial(_hurry, self._streams)
             self._allocator = Allocator(self._buffers)
             self._staging = Staging(self._buffers, self._queue)
             if (physical, width) not in _findings:
@@ -121,6 +150,11 @@ class VulkanDevice:
             if (physical, width) not in _float_findings:
                 kinds = [Type.F32, Type.F64] if Feature.FLOAT64 in physical.features else [Type.F32]
                 _float_findings[physical, width] = probe_floats(self, kinds)
+            if physical not in _coherent:
+                # A CPU driver works in the host's own memory. One that caps loops cannot keep a dispatch up.
+                is_capped = _findings[physical, width].loop_cap is not None
+                _coherent[physical] = not is_capped and (self.info.kind == "cpu" or echoes(self))
+            self.is_coherent = _coherent[physical]
         except BaseException:
             self.close()
             raise
@@ -142,23 +176,43 @@ class VulkanDevice:
             return None
         view = memoryview(ffi.buffer(buffer.mapped, nbytes))
         view[:] = bytes(nbytes)
-        return Window(_Memory(self._freed, Place(buffer, 0, None), nbytes), view)
+        memory = _Memory(self._freed, Place(buffer, 0, None), nbytes)
+        memory.is_window = True
+        return Window(memory, view)
 
     @_guarded
     def write(self, memory: Memory, offset: int, data: memoryview) -> None:
         buffer, start = self._locate(memory, offset, data.nbytes)
-        if data.nbytes:
+        if not data.nbytes:
+            return
+        if (mapped := self._make_way(buffer, data.nbytes, reading=False)) is not None:
+            ffi.memmove(mapped + start, data, data.nbytes)
+        else:
             self._staging.upload(buffer, start, data.cast("B"))
 
     @_guarded
     def read(self, memory: Memory, offset: int, into: memoryview) -> None:
         buffer, start = self._locate(memory, offset, into.nbytes)
-        if into.nbytes:
+        if not into.nbytes:
+            return
+        if (mapped := self._make_way(buffer, into.nbytes, reading=True)) is not None:
+            ffi.memmove(into, mapped + start, into.nbytes)
+        else:
             self._staging.download(buffer, start, into.cast("B"))
+
+    def _make_way(self, buffer: RawBuffer, nbytes: int, *, reading: bool) -> CData | None:
+        """Before a copy. It ends the dispatches that would hide it or hold it up, and gives `Buffers.in_place`."""
+        mapped = self._buffers.in_place(buffer, nbytes, reading=reading)
+        if not (self.is_coherent and (mapped is not None or self._has_copy_queue)):
+            _finish(self._streams)
+        return mapped
 
     @_guarded
     def clear(self, memory: Memory) -> None:
         buffer, start = self._locate(memory, 0, memory.nbytes)
+        if (mapped := self._make_way(buffer, memory.nbytes, reading=False)) is not None:
+            np.frombuffer(ffi.buffer(mapped + start, memory.nbytes), np.uint8).fill(0)
+            return
         self._queue.begin()
         self._queue.zero(buffer, start, memory.nbytes + -memory.nbytes % 4)  # places are whole words
         self._queue.run()
@@ -194,43 +248,53 @@ class VulkanDevice:
         places = [(memory, offset, len(data)) for memory, offset, data in patches]
         commands = (pipeline, workgroups, [*parameters], [*clear], places, fetch)
         is_staged = len(staged) <= FIRST_CHUNK_BYTES
-        queue.settle()
-        if commands != queue.recorded or self._freed:
-            self._record(pipeline, workgroups, parameters, clear, patches, is_staged=is_staged)
+        _finish(self._streams)
+        if commands != queue.recorded:
+            self._record(queue, pipeline, workgroups, parameters, clear, patches, is_staged=is_staged)
             self._staging.record_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
             queue.end()
             queue.recorded = commands if is_staged else None
         return self._staging.run_and_fetch(staged if is_staged else b"", fetch.nbytes)
 
+    @property
+    def streams(self) -> Sequence[Stream]:
+        """They are made anew, as the device would otherwise be in a cycle with them."""
+        return [cast(Stream, _Stream(self, queue)) for queue in self._streams]
+
     @_guarded
-    def launch(
+    def _launch(
         self,
+        queue: Queue,
         pipeline: Pipeline,
         workgroups: int,
-        parameters: Sequence[int],
-        *,
-        clear: Sequence[Region] = (),
-        patches: Sequence[Patch] = (),
+        parameters: list[int],
+        clear: Sequence[Region],
         hurry: Callable[[], None],
     ) -> None:
-        queue, commands = self._queue, None if clear or patches else (pipeline, workgroups, parameters)
+        # The commands name no buffer but those in `clear`, so they stay valid for as long as the key is live.
+        commands = (pipeline, workgroups, parameters, clear)
         queue.settle()
-        if commands is None or commands != queue.recorded:
-            self._record(pipeline, workgroups, parameters, clear, patches, is_staged=False)
+        if commands != queue.recorded:
+            self._record(queue, pipeline, workgroups, parameters, clear, (), is_staged=False)
             queue.end()
             queue.recorded = commands
         queue.submit(hurry)
 
     @_guarded
-    def has_ended(self) -> bool:
-        return self._queue.has_ended()
+    def _has_ended(self, queue: Queue) -> bool:
+        return queue.has_ended()
+
+    @_guarded
+    def _finish(self, queue: Queue) -> None:
+        queue.settle()
 
     @_guarded
     def finish(self) -> None:
-        self._queue.settle()
+        _finish(self._streams)
 
     def _record(
         self,
+        queue: Queue,
         pipeline: Pipeline,
         workgroups: int,
         parameters: Sequence[int],
@@ -239,7 +303,7 @@ class VulkanDevice:
         *,
         is_staged: bool,
     ) -> None:
-        program, queue = cast(_Pipeline, pipeline), self._queue
+        program = cast(_Pipeline, pipeline)
         self._check_live(program)
         if not 0 <= workgroups <= (most := self._logical.physical.max_workgroups):
             raise DeviceError(f"cannot run {workgroups:,} workgroups: {self.info.name} offers up to {most:,}")
@@ -285,12 +349,15 @@ class VulkanDevice:
             if resource.is_reclaimed:  # two threads freed it at once
                 continue
             resource.is_reclaimed = True
-            if isinstance(resource, _Memory) and resource.place.buffer.mapped is not None:
+            if isinstance(resource, _Memory) and resource.is_window:
                 self._buffers.destroy(resource.place.buffer)
             elif isinstance(resource, _Memory):
                 self._allocator.give_back(resource.place)
             elif isinstance(resource, _Pipeline):
-                self._logical.destroy_pipeline(resource.handle)
+                self._old_pipelines.append(resource.handle)
+        if self._old_pipelines and all(each.has_ended() for each in self._streams):
+            while self._old_pipelines:
+                self._logical.destroy_pipeline(self._old_pipelines.pop())
 
     def _check_live(self, resource: _Resource) -> None:
         if resource.freed is not self._freed:

@@ -15,11 +15,15 @@ from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel, module_for
 from vkasync.spirv_gen import Module
 
+_MOST_QUEUES = 6  # one for copies, and the others for dispatches that overlap
+
 
 class LogicalDevice:
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical = physical
-        self.handle = _create_device(physical)
+        self.queue_count = min(physical.queue_count, _MOST_QUEUES)
+        self.handle = _create_device(physical, self.queue_count)
+        self.failure: str | None = None  # why the device counts as lost
         self._pipelines: set[CData] = set()
         parameters = ffi.new("VkPushConstantRange*", [vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * MAX_PARAMETERS])
         layout = struct(
@@ -91,7 +95,7 @@ class LogicalDevice:
         )
 
 
-def _create_device(physical: PhysicalDevice) -> CData:
+def _create_device(physical: PhysicalDevice, queue_count: int) -> CData:
     features, extensions = [], []
     for name, extension, fields in FEATURE_STRUCTS:
         offered = physical.feature_names.intersection(fields)
@@ -105,8 +109,8 @@ def _create_device(physical: PhysicalDevice) -> CData:
     queue = struct(
         "VkDeviceQueueCreateInfo",
         queueFamilyIndex=physical.queue_family,
-        queueCount=1,
-        pQueuePriorities=ffi.new("float*", 1.0),
+        queueCount=queue_count,
+        pQueuePriorities=ffi.new("float[]", [1.0] * queue_count),
     )
     info = struct(
         "VkDeviceCreateInfo",

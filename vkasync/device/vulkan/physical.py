@@ -132,7 +132,11 @@ class PhysicalDevice:
             lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle
         )
         computing = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
-        self.queue_family = min(computing, default=0)
+        # On NVIDIA's graphics queues, a long dispatch holds up the copies and dispatches beside it.
+        self.queue_family = min(
+            computing, key=lambda i: families[i].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT, default=0
+        )
+        self.queue_count: int = families[self.queue_family].queueCount if computing else 0
         self.missing = [name for name in _REQUIRED_FEATURES if name not in self.feature_names]
         self.missing += [
             f"subgroup {name} operations"

@@ -24,6 +24,7 @@ from vkasync.lang.errors import DeviceError
 #: Waking a thread that sleeps on a fence takes longer than a short dispatch, so a wait starts by polling.
 POLL_SECONDS = 0.01
 
+_DELAY_SECONDS = 0.001
 _FOREVER = 2**64 - 1
 _NOT_YET = (vk.VK_NOT_READY, vk.VK_TIMEOUT)
 _LARGEST_FILL = 1 << 30  # drivers have counted fills in 32 bits
@@ -34,13 +35,15 @@ _ACCESSES = _WRITES | vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_
 
 
 class Queue:
-    def __init__(self, logical: LogicalDevice) -> None:
+    def __init__(self, logical: LogicalDevice, index: int = 0) -> None:
         device, family = logical.handle, logical.physical.queue_family
         self._device, self._layout, self._name = device, logical.layout, logical.physical.info.name
         # A CPU driver needs the core that polling would take.
         self.poll_seconds = 0.0 if logical.physical.info.kind == "cpu" else POLL_SECONDS
-        self._failure: str | None = None
+        self._logical = logical
+        self.on_delay: Callable[[], None] | None = None  # called if `run` seems to be held up
         self._unsettled = False
+        self._will_signal = False  # the fence is known to have been submitted, and not been reset
         self.hurry: Callable[[], None] | None = None  # asks what was submitted to end soon
         self.recorded: object = None  # the owner's name for commands that it may submit again
         self._has_dispatched = False
@@ -48,7 +51,7 @@ class Queue:
         self._written: dict[RawBuffer, list[tuple[int, int]]] = {}
 
         queue = ffi.new("VkQueue*")
-        lib.vkGetDeviceQueue(device, family, 0, queue)
+        lib.vkGetDeviceQueue(device, family, index, queue)
         self._queue = queue[0]
         fence = api.create(lib.vkCreateFence, "VkFence", "make a fence", device, struct("VkFenceCreateInfo"))
         self._fence, self._fences = fence, ffi.new("VkFence[]", [fence])
@@ -66,10 +69,6 @@ class Queue:
             "VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES | vk.VK_ACCESS_HOST_READ_BIT
         )
         self._region = ffi.new("VkBufferCopy*")
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._unsettled
 
     def begin(self) -> None:
         self.settle()
@@ -140,9 +139,10 @@ class Queue:
     def submit(self, hurry: Callable[[], None] | None = None) -> None:
         self._unsettled, self.hurry = True, hurry
         self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
+        self._will_signal = hurry is not None
 
     def has_ended(self) -> bool:
-        if self._unsettled and self._failure is None:
+        if self._unsettled and self._logical.failure is None:
             result = lib.vkGetFenceStatus(self._device, self._fence)
             if result in _NOT_YET:
                 return False
@@ -152,36 +152,46 @@ class Queue:
         return True
 
     def _rearm(self) -> None:
+        self._will_signal = False
         self._check(lib.vkResetFences(self._device, 1, self._fences))
         self._unsettled, self.hurry = False, None
 
     def settle(self) -> None:
-        """Waits for whatever an interrupted `run` may have submitted. Raises if the device is lost."""
+        """Waits for what `submit` or an interrupted `run` has left working. Raises if the device is lost."""
         if self._unsettled:
-            self._ask_to_hurry()
+            self.ask_to_hurry()
+            if (
+                self._will_signal and self._logical.failure is None
+            ):  # waiting for the queue takes ten times as long
+                self._wait()
+                self._rearm()
+        if self._unsettled:
             result = lib.vkQueueWaitIdle(self._queue)
-            if self._failure is None:
+            if self._logical.failure is None:
                 self._check(result or lib.vkResetFences(self._device, 1, self._fences))
             self._unsettled = False
-        if self._failure is not None:
-            raise DeviceError(self._failure)
+        if self._logical.failure is not None:
+            raise DeviceError(self._logical.failure)
 
-    def _ask_to_hurry(self) -> None:
-        if self.hurry is not None and self._failure is None:
+    def ask_to_hurry(self) -> None:
+        if self.hurry is not None and self._logical.failure is None:
             self.hurry()
         self.hurry = None
 
     def destroy(self) -> None:
-        self._ask_to_hurry()
+        self.ask_to_hurry()
         lib.vkQueueWaitIdle(self._queue)
         lib.vkDestroyCommandPool(self._device, self._pool, NULL)
         lib.vkDestroyFence(self._device, self._fence, NULL)
 
     def _wait(self) -> None:
-        deadline = perf_counter() + self.poll_seconds
-        result = vk.VK_NOT_READY
-        while result == vk.VK_NOT_READY and perf_counter() < deadline:
+        started, result, on_delay = perf_counter(), vk.VK_NOT_READY, self.on_delay
+        while result == vk.VK_NOT_READY and (waited := perf_counter() - started) < self.poll_seconds:
             result = lib.vkGetFenceStatus(self._device, self._fence)
+            if on_delay is not None and waited > _DELAY_SECONDS:
+                on_delay, _ = None, on_delay()
+        if on_delay is not None and result == vk.VK_NOT_READY:
+            on_delay()
         while result in _NOT_YET:
             result = lib.vkWaitForFences(self._device, 1, self._fences, vk.VK_TRUE, _FOREVER)
         self._check(result)
@@ -200,8 +210,8 @@ class Queue:
 
     def _check(self, result: int) -> None:
         if result < 0:
-            self._failure = (
+            self._logical.failure = (
                 f"{self._name} was lost ({api.result_name(result)}): the driver gave up on it, as it does "
                 "after a bad memory access or when a dispatch outlasts its watchdog. Open the device again."
             )
-            raise DeviceError(self._failure)
+            raise DeviceError(self._logical.failure)

@@ -4,7 +4,8 @@ Invariants:
 - The host answers each question exactly once, also one that has been cancelled, and the asker stays until then.
   So a reply never reaches a record that has been freed.
 - A host channel is an ordinary port of capacity 0, with a pump at its other end. `link` is the pump's way to the
-  host; see `frontend.host_channels`.
+  host; see `frontend.host_channels`. A pump asks the host ahead of its tasks, so the host may have to recall
+  the items or the room that it has been given.
 """
 
 from asyncio import CancelledError
@@ -12,15 +13,20 @@ from typing import Any
 
 from vkasync.frontend.intrinsics import release
 from vkasync.lang.errors import ChannelClosed
+from vkasync.lang.functions import atomic_exchange, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
-from vkasync.shaders.sync.layout import Record
-from vkasync.shaders.sync.parking import park
+from vkasync.shaders.sync import wait_list
+from vkasync.shaders.sync.guard import lock, unlock
+from vkasync.shaders.sync.layout import Port, Record
+from vkasync.shaders.sync.parking import notify, park
 from vkasync.shaders.tenancy import outbox
 from vkasync.shaders.tenancy.layout import Topic
 from vkasync.shaders.tenancy.tenant_accounts import served
+
+_RECALLED = Port.BRANCHES  # a channel has no branches
 
 
 def tell(topic: u32, record: u32, words: Any) -> None:
@@ -56,33 +62,59 @@ def reply_word(start: Any, index: u32) -> u32:
     return words_of(record)[GRANULE + offset + index]
 
 
-async def pump_in(port: Any, link: Any) -> None:
+def _was_recalled(handle: u32) -> bool:
+    """Whether `recall_when_asked` ended the pump's last wait. Waking the pump has ordered the flag."""
+    return atomic_exchange(words_of(handle), _RECALLED, 0) != 0
+
+
+async def pump_in(port: Any, handle: u32, link: Any) -> None:
     try:
         while True:
-            record = await link.take()
+            record = await link.take(handle)
             count = reply_word((record, u32(0)), 0)
             if count == 0:
                 break
             for index in range(count):
                 await port.send(link.item(record, index))
+                if _was_recalled(handle):
+                    link.recalled()
+                    break
                 link.taken()
         port.close()
     except ChannelClosed:
         link.close()
 
 
-async def pump_out(port: Any, link: Any) -> None:
+async def pump_out(port: Any, handle: u32, link: Any) -> None:
     try:
         while True:
-            room = reply_word((await link.reserve(), u32(0)), 0)
+            room = reply_word((await link.reserve(handle), u32(0)), 0)
             if room == 0:
                 break
             for _ in range(room):
-                link.put(await port.recv())
+                item = await port.recv()
+                if _was_recalled(handle):
+                    link.recalled()
+                    break
+                link.put(item)
     except ChannelClosed:
         link.close()
 
 
-async def close_with_host(port: Any, link: Any) -> None:
-    await link.watch()
+async def recall_when_asked(handle: u32, watch: Any, pumps: u32) -> None:
+    """Ends the pump's wait as a task would, but moves no item. If the pump is not waiting, the host asks again."""
+    while reply_word((await watch(handle), u32(0)), 0) != 0:
+        await lock(handle)
+        if (node := wait_list.claim_first(handle, pumps)) != 0:
+            atomic_store(words_of(handle), _RECALLED, 1)
+            notify(wait_list.owner_of(node))
+        await unlock(handle)
+
+
+async def watch_pump_in(port: Any, handle: u32, link: Any) -> None:
+    await recall_when_asked(handle, link.watch_items, Port.SENDERS)
+
+
+async def watch_pump_out(port: Any, handle: u32, link: Any) -> None:
+    await recall_when_asked(handle, link.watch_room, Port.RECEIVERS)
     port.close()

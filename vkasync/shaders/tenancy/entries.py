@@ -35,13 +35,11 @@ from vkasync.shaders.tenancy.tenant_accounts import open_account, term
 RESULT_WORDS = OPTIONS.result_words
 GETS_REPLIES = OPTIONS.gets_replies
 NONE = 0xFFFFFFFF
-_ROUNDS_PER_LOOK = 32  # for those who are not reserved, so that not all poll one line
 
 
 class Inbox(Registers):
     is_reserved: bool  # this worker keeps itself free for late entries
     batch: u32
-    taken: u32  # what LATE_TAKEN was when it last looked
 
 
 inbox = Inbox("inbox")
@@ -49,7 +47,7 @@ inbox = Inbox("inbox")
 
 def begin() -> None:
     """Reserved workers have the lowest indices, as those run even where not all workers fit. Worker 0 is never one."""
-    inbox.batch, inbox.taken = uniform(term(Term.BATCH)), 0
+    inbox.batch = uniform(term(Term.BATCH))
     inbox.is_reserved = not FORKS or worker.index - 1 < uniform(term(Term.RESERVED))
     worker.may_adopt = not (FORKS and inbox.is_reserved)
 
@@ -61,8 +59,7 @@ def draw() -> u32:
         if ticket < inbox.batch:
             return ticket
         worker.may_adopt = False
-    looks = inbox.is_reserved or (worker.round + worker.index) % _ROUNDS_PER_LOOK == 0
-    return _draw_late() if looks else NONE
+    return _draw_late()
 
 
 def _draw_late() -> u32:
@@ -70,14 +67,13 @@ def _draw_late() -> u32:
     taken, given = atomic_load(control, LATE_TAKEN), atomic_load(control, LATE_GIVEN)
     if cpu.lane == 0 and taken < given:
         won = atomic_cas(control, LATE_TAKEN, taken, taken + 1) == taken
-    inbox.taken = uniform(taken)
     if uniform(u32(won)) == 0:
         return NONE
     if cpu.lane == 0:
         atomic_add(control, BUSY, 1)
     acquire()  # drops what this worker has cached; the host wrote the entry before LATE_GIVEN
     sync_lanes()
-    return inbox.batch + inbox.taken
+    return inbox.batch + uniform(taken)
 
 
 def read(entry: u32) -> tuple[u32, u32, u32, u32]:

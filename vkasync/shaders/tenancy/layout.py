@@ -32,7 +32,8 @@ class Term(FromZero):
     OUTBOX_ROOM = auto()  # the words that tasks may post; the rest is kept for what cannot wait
     SAVED_AT = auto()  # where in the outbox the entries of saved contexts go
     HOLES = auto()
-    WORKGROUPS = auto()  # that were launched, which may be fewer than `Setting.WORKERS`
+    OUTBOX_LOW = auto()  # its address
+    OUTBOX_HIGH = auto()
 
 
 class Entry(FromZero):

@@ -10,7 +10,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import bit_count32, release
+from vkasync.frontend.intrinsics import bit_count32, release, words_at
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
@@ -30,7 +30,7 @@ _REPORT_WORDS = len(Report)
 
 
 def words() -> Any:
-    return area(Area.OUTBOX)
+    return words_at(term(Term.OUTBOX_LOW), term(Term.OUTBOX_HIGH))
 
 
 def admits(count: u32) -> bool:
@@ -46,28 +46,28 @@ def _reserve(count: u32) -> u32:
     return atomic_add(area(Area.CONTROL), POSTED, MESSAGE + count)
 
 
-def _seal(start: u32, head: tuple[u32, u32, u32], bits: u32) -> None:
+def _seal(box: Any, start: u32, head: tuple[u32, u32, u32], bits: u32) -> None:
     for offset, word in enumerate(head):
-        words()[start + Message.TOPIC + u32(offset)] = word
+        box[start + Message.TOPIC + u32(offset)] = word
         bits += bit_count32(word)
-    words()[start + Message.CHECK] = 1 + bits
+    box[start + Message.CHECK] = 1 + bits
 
 
 def post(topic: u32, tenant: u32, record: u32, values: Any) -> None:
-    start, bits = _reserve(u32(len(values))), u32(0)
+    box, start, bits = words(), _reserve(u32(len(values))), u32(0)
     for offset, word in enumerate(values):
-        words()[start + MESSAGE + u32(offset)] = word
+        box[start + MESSAGE + u32(offset)] = word
         bits += bit_count32(word)
-    _seal(start, (topic | len(values) << HALF, tenant, record), bits)
+    _seal(box, start, (topic | len(values) << HALF, tenant, record), bits)
 
 
 def _post_many(topic: u32, tenant: u32, count: u32, word_at: Any) -> None:
-    start, bits = _reserve(count), u32(0)
+    box, start, bits = words(), _reserve(count), u32(0)
     for offset in range(count):
         word = word_at(offset)
-        words()[start + MESSAGE + offset] = word
+        box[start + MESSAGE + offset] = word
         bits += bit_count32(word)
-    _seal(start, (topic | count << HALF, tenant, u32(0)), bits)
+    _seal(box, start, (topic | count << HALF, tenant, u32(0)), bits)
 
 
 def post_result(count: u32) -> None:

@@ -20,9 +20,9 @@ from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import balance, contexts, offers, rounds, slices, trace
 from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report
+from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report, Setting
 from vkasync.shaders.slices import LOOP_BUDGET, meter
-from vkasync.shaders.state import FORKS, STACK_WORDS, TUNING, WAITS, area, lane, uniform, worker
+from vkasync.shaders.state import FORKS, STACK_WORDS, TUNING, WAITS, area, lane, setting, uniform, worker
 from vkasync.shaders.tenancy import entries, outbox
 from vkasync.shaders.tenancy.entries import inbox
 from vkasync.shaders.tenancy.layout import (
@@ -52,7 +52,7 @@ _MINUS_ONE = 0xFFFFFFFF
 class Activity(Registers):
     engaged: bool  # it counts in BUSY
     linger: u32
-    taken: u32  # `inbox.taken` when the dispatch last seemed to have work,
+    taken: u32  # LATE_TAKEN when the dispatch last seemed to have work,
     quiet_since: u32  # and what it had spent by then
 
 
@@ -141,9 +141,9 @@ def _has_waited_enough() -> bool:
     if activity.linger == 0:
         return not FORKS or worker.idle_rounds > TUNING.patience
     if meter.spent - activity.quiet_since >= activity.linger // 2:
-        is_quiet = inbox.taken == activity.taken and any_lane(atomic_load(area(Area.CONTROL), BUSY) == 0)
-        lane.stopping |= is_quiet
-        activity.taken, activity.quiet_since = inbox.taken, meter.spent
+        taken = uniform(atomic_load(area(Area.CONTROL), LATE_TAKEN))
+        lane.stopping |= (taken == activity.taken) & (atomic_load(area(Area.CONTROL), BUSY) == 0)
+        activity.taken, activity.quiet_since = taken, meter.spent
     return False
 
 
@@ -170,10 +170,10 @@ def leave(offer: u32) -> None:
 
 
 def sign_off() -> None:
-    """The last worker to leave posts the report, which reaches the host well before the driver's fence does."""
+    """The last worker to leave posts the report. The host would need a round trip for each line of it."""
     control = area(Area.CONTROL)
     sync_lanes()
-    if cpu.lane == 0 and atomic_add_release(control, DEPARTED, 1) + 1 == term(Term.WORKGROUPS):
+    if cpu.lane == 0 and atomic_add_release(control, DEPARTED, 1) + 1 == setting(Setting.WORKERS):
         acquire()  # pairs with that release in every other worker
         control[REPORT + Report.TICKETS], control[REPORT + Report.LATE_TAKEN] = (
             control[CLAIMED],

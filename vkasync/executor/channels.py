@@ -3,8 +3,9 @@
 Invariants:
 - The items live here. A pump borrows some and says as tasks take each; those that none took come back, in order.
   Until then they count towards the capacity.
-- A pump takes an item from a task only when it has been promised room for it.
-- One lock guards a channel and its taps.
+- A pump borrows before its tasks ask, so the host recalls the items when somebody else is waiting for one.
+- A pump takes an item from a task only when it has been promised room for it. That promise can be recalled too.
+- One lock guards a channel and its endpoints.
 """
 
 from __future__ import annotations
@@ -29,14 +30,14 @@ from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS
 _T = TypeVar("_T")
 _Answer = Callable[[bytes], None]
 _MOST_CAPACITY = (1 << 31) - 1
-_NO_MORE = bytes(4)
+_NO_MORE, _RECALL = bytes(4), b"\1\0\0\0"
 
 
 class _Item:
-    __slots__ = ("is_taken", "words")
+    __slots__ = ("is_lent", "is_taken", "is_withdrawn", "words")
 
     def __init__(self, words: bytes) -> None:
-        self.words, self.is_taken = words, False
+        self.words, self.is_taken, self.is_lent, self.is_withdrawn = words, False, False, False
 
 
 if TYPE_CHECKING:  # so that it may be given for a `va.Channel` parameter
@@ -64,10 +65,13 @@ class HostChannel(_Base[_T]):
         self._capacity = whole("capacity", capacity, 0, _MOST_CAPACITY) or 0
         self._changed = threading.Condition()
         self._items: deque[_Item] = deque()
-        self._lent = self._getters = self._jobs = self._taps = 0
+        self._lent = self._getters = self._submissions = self._endpoints = 0
         self._is_closed = self._is_shut_down = False
         self._failure: BaseException | None = None  # why nobody is at the other end any more
-        self._asking: dict[Tap, None] = {}
+        self._asking: dict[Endpoint, None] = {}
+        self._hungry: set[Endpoint] = (
+            set()
+        )  # those that are asking for an item, with tasks known to wait for it
         connection.users.add(self)
 
     def put(self, item: _T, timeout: float | None = None) -> None:
@@ -83,16 +87,19 @@ class HostChannel(_Base[_T]):
             self._notify()
             try:
                 while self._capacity == 0 and not entry.is_taken:
-                    if self._is_closed and entry in self._items:
+                    if self._is_closed:
                         raise ChannelClosed("the channel is closed")
                     self._wait(deadline, "had no receiver")
             except BaseException as error:
+                entry.is_withdrawn = True
                 if entry in self._items:
                     self._items.remove(entry)
-                    self._notify()
-                elif isinstance(error, TimeoutError):  # too late: it is on the device
-                    return
-                raise
+                self._notify()
+                # An item on the device may be taken before it can be recalled, and then the put has succeeded.
+                while entry.is_lent and isinstance(error, Exception) and not self._is_shut_down:
+                    self._changed.wait()
+                if not (entry.is_taken and isinstance(error, Exception)):
+                    raise
 
     def get(self, timeout: float | None = None) -> _T:
         """Waits for an item. Raises `ChannelClosed` once the channel is closed and drained."""
@@ -133,10 +140,12 @@ class HostChannel(_Base[_T]):
                 while not self._items:
                     if self._has_ended:
                         return None
-                    self._serve_taps()
+                    self._serve_endpoints()
                     self._wait(deadline, "had no item")
             finally:
                 self._getters -= 1
+                if not self._items:
+                    self._serve_endpoints()
             entry = self._items.popleft()
             entry.is_taken = True
             self._notify()
@@ -152,21 +161,21 @@ class HostChannel(_Base[_T]):
         self._changed.wait(None if deadline is None else deadline - time.perf_counter())
 
     def _notify(self) -> None:
-        self._serve_taps()
+        self._serve_endpoints()
         self._changed.notify_all()
 
-    def _serve_taps(self) -> None:
-        for tap in list(self._asking):
-            tap.serve()
+    def _serve_endpoints(self) -> None:
+        for endpoint in list(self._asking):
+            endpoint.serve()
 
     def _attach(self) -> None:
         with self._changed:
-            self._jobs, self._failure = self._jobs + 1, None
+            self._submissions, self._failure = self._submissions + 1, None
 
     def _detach(self, error: BaseException | None) -> None:
         with self._changed:
-            self._jobs -= 1
-            self._failure = None if self._jobs else error
+            self._submissions -= 1
+            self._failure = None if self._submissions else error
             self._changed.notify_all()
 
     def _shut_down(self) -> None:
@@ -183,68 +192,129 @@ def _deadline(timeout: float | None) -> float | None:
     return None if seconds is None else time.perf_counter() + seconds
 
 
-class Tap:
+class Endpoint:
     """One submission's end of a channel. Its pumps call these methods; see `shaders.tenancy.calls`."""
 
     def __init__(self, channel: HostChannel[Any]) -> None:
         self._channel, self._borrowed = channel, deque[_Item]()
-        self._questions: dict[Callable[[], bytes | None], _Answer] = {}
-        self._is_stopping = self._closes = False
+        self._questions: dict[str, _Answer] = {}  # by the name of the method that answers it
+        self._port = self._promised = 0
+        self._has_waiters = self._is_stopping = self._closes = False
         with channel._changed:
-            channel._taps += 1
+            channel._endpoints += 1
 
-    def take(self, answer: _Answer) -> None:
-        self._ask(self._some_items, answer)
-
-    def reserve(self, answer: _Answer) -> None:
-        self._ask(self._some_room, answer)
-
-    def watch(self, answer: _Answer) -> None:
-        self._ask(lambda: _NO_MORE if self._channel._is_closed else None, answer)
-
-    def _ask(self, question: Callable[[], bytes | None], answer: _Answer) -> None:
+    def ask(self, verb: str, port: bytes, answer: _Answer) -> None:
         with self._channel._changed:
-            self._questions[question], self._channel._asking[self] = answer, None
+            self._port, self._questions[verb] = int.from_bytes(port, "little"), answer
+            self._channel._asking[self] = None
             self.serve()
 
     def serve(self) -> None:
-        for question in list(self._questions):
-            if (words := _NO_MORE if self._is_stopping else question()) is not None:
-                self._questions.pop(question)(words)
+        for verb in list(self._questions):
+            if (words := _NO_MORE if self._is_stopping else getattr(self, verb)()) is not None:
+                self._questions[verb](words)
+                del self._questions[verb]
+                if verb in ("take", "reserve"):
+                    self._has_waiters = False
+                    self._channel._hungry.discard(self)
         if not self._questions:
             self._channel._asking.pop(self, None)
 
-    def _some_items(self) -> bytes | None:
+    @property
+    def port_in_question(self) -> int:
+        """Its handle while the pump waits for an item or for room, and else 0."""
+        return self._port if "take" in self._questions or "reserve" in self._questions else 0
+
+    @property
+    def is_awaited(self) -> bool:
+        with self._channel._changed:
+            return self._has_waiters
+
+    @property
+    def needs_a_look(self) -> bool:
+        return "take" in self._questions and not self._has_waiters and self._channel._endpoints > 1
+
+    def note_waiters(self, are_there: bool) -> None:
+        """Whether tasks are waiting at the port."""
+        channel = self._channel
+        with channel._changed:
+            was, self._has_waiters = self._has_waiters, are_there and bool(self.port_in_question)
+            if was != self._has_waiters and "take" in self._questions:
+                channel._hungry.add(self) if are_there else channel._hungry.discard(self)
+                channel._serve_endpoints()
+
+    # The questions. Each gives None while it has no answer.
+
+    def take(self) -> bytes | None:
         channel = self._channel
         if not channel._items:
             return _NO_MORE if channel._has_ended else None
-        is_shared = channel._jobs > 1 or channel._taps > 1
-        count = min(
-            1 if is_shared else len(channel._items),
-            (MOST_REPLY_WORDS - 1) // max(word_count(channel._parts), 1),
-        )
-        self._borrowed.extend(channel._items.popleft() for _ in range(count))
-        channel._lent += count
-        return count.to_bytes(4, "little") + b"".join(each.words for each in self._borrowed)
+        if not self._has_waiters and (channel._getters or channel._hungry):
+            return None
+        is_shared = channel._submissions > 1 or channel._endpoints > 1
+        fitting = (MOST_REPLY_WORDS - 1) // max(word_count(channel._parts), 1)
+        for _ in range(1 if is_shared else min(len(channel._items), fitting)):
+            self._borrowed.append(channel._items.popleft())
+            self._borrowed[-1].is_lent = True
+            channel._lent += 1
+        return len(self._borrowed).to_bytes(4, "little") + b"".join(each.words for each in self._borrowed)
 
-    def _some_room(self) -> bytes | None:
+    def watch_items(self) -> bytes | None:
         channel = self._channel
-        room = (channel._capacity or channel._getters) - len(channel._items) - channel._lent
-        return _NO_MORE if channel._is_closed else room.to_bytes(4, "little") if room > 0 else None
+        is_wanted = not channel._items and (channel._getters or channel._hungry)
+        return _RECALL if self._borrowed and (is_wanted or self._borrowed[0].is_withdrawn) else None
+
+    def reserve(self) -> bytes | None:
+        channel = self._channel
+        if channel._is_closed:
+            return _NO_MORE
+        room = (
+            (channel._capacity or channel._getters + len(channel._hungry))
+            - len(channel._items)
+            - channel._lent
+        )
+        self._promised = max(room, 0)
+        return room.to_bytes(4, "little") if room > 0 else None
+
+    def watch_room(self) -> bytes | None:
+        channel = self._channel
+        if channel._is_closed:
+            return _NO_MORE
+        return (
+            _RECALL
+            if self._promised and not (channel._capacity or channel._getters or channel._hungry)
+            else None
+        )
+
+    # What pumps report.
 
     def taken(self, _: bytes) -> None:
         with self._channel._changed:
-            self._borrowed.popleft().is_taken = True
+            item = self._borrowed.popleft()
+            item.is_taken, item.is_lent = True, False
             self._channel._lent -= 1
             self._channel._notify()
 
     def put(self, words: bytes) -> None:
         with self._channel._changed:
+            self._promised -= 1
             self._channel._items.append(_Item(words))
             self._channel._notify()
 
+    def recalled(self, _: bytes) -> None:
+        channel = self._channel
+        with channel._changed:
+            self._promised = 0
+            while self._borrowed:
+                item = self._borrowed.pop()
+                item.is_lent, channel._lent = False, channel._lent - 1
+                if not item.is_withdrawn:
+                    channel._items.appendleft(item)
+            channel._notify()
+
     def close(self, _: bytes) -> None:
         """A pump has found its port closed: by a task, unless the root has ended."""
+        self.recalled(b"")
         if not self._is_stopping:
             self._channel.close()
 
@@ -257,7 +327,7 @@ class Tap:
         channel = self._channel
         with channel._changed:
             channel._asking.pop(self, None)
-            channel._items.extendleft(reversed(self._borrowed))
-            channel._lent, channel._taps = channel._lent - len(self._borrowed), channel._taps - 1
+            channel._hungry.discard(self)
+            channel._endpoints -= 1
             channel._is_closed |= self._closes
-            channel._notify()
+            self.recalled(b"")

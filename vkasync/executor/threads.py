@@ -6,23 +6,38 @@ import asyncio
 import os
 import sys
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
+from contextvars import ContextVar
 
 _IDLE_SECONDS = 5.0
+_HOST_THREADS = 256
+_STALL_SECONDS = 1.0
+
+#: How many host functions are waiting, one within another, for the code that reads this.
+nesting: ContextVar[int] = ContextVar("nesting", default=0)
 
 
-class Helpers:
-    def __init__(self, most_threads: int = 256) -> None:
-        self._most_threads = most_threads
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class ThreadPool:
+    """If it `grows`, it gets as many threads again whenever work has waited for a second and none has begun."""
+
+    def __init__(self, most_threads: int, *, grows: bool = False) -> None:
+        self._most_threads, self._growth = most_threads, most_threads * grows
         self._work: deque[Callable[[], None]] = deque()
         self._changed = threading.Condition()
-        self._threads = self._idle = 0
+        self._threads = self._idle = self._begun = self._extra = 0
         self._is_calling = False  # a thread is on its way to the queue
+        self._is_watching = False
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def run(self, work: Callable[[], None]) -> None:
-        """Soon, however long what is already running takes."""
         with self._changed:
             self._work.append(work)
             self._call_one()
@@ -33,12 +48,23 @@ class Helpers:
             return
         if self._idle:
             self._changed.notify()
-        elif self._threads < self._most_threads:
+        elif self._threads < self._most_threads + self._extra:
             threading.Thread(target=self._serve, name="vkasync helper", daemon=True).start()
             self._threads += 1
         else:
+            if self._growth and not self._is_watching:
+                self._is_watching, timer = True, threading.Timer(_STALL_SECONDS, self._grow, [self._begun])
+                timer.daemon = True
+                timer.start()
             return
         self._is_calling = True
+
+    def _grow(self, begun: int) -> None:
+        """The threads may all be waiting for work that is queued behind them."""
+        with self._changed:
+            self._is_watching = False
+            self._extra += self._growth * (self._begun == begun and bool(self._work))
+            self._call_one()
 
     def _serve(self) -> None:
         has_just_come = True
@@ -57,9 +83,10 @@ class Helpers:
                 was_called = self._changed.wait(_IDLE_SECONDS)
                 self._idle, self._is_calling = self._idle - 1, False
                 if not (was_called or self._work):
-                    self._threads -= 1
+                    self._threads, self._extra = self._threads - 1, 0
                     return None
             work = self._work.popleft()
+            self._begun += 1
             self._call_one()
             return work
 
@@ -74,6 +101,7 @@ class Helpers:
             return self._loop
 
 
-helpers = Helpers()
+#: One for each depth of `nesting`, so that a host function never waits for a thread that its callers hold.
+host_pools: defaultdict[int, ThreadPool] = defaultdict(lambda: ThreadPool(_HOST_THREADS, grows=True))
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=helpers.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=host_pools.clear)

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.device.interface import Memory
 from vkasync.executor import marshal
 from vkasync.executor.device_array import DeviceArray
-from vkasync.executor.transfers import Transfers
+from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend.types import ArrayType, TupleType, ValueType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
@@ -45,7 +46,7 @@ def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[st
         raise TypeError(f"map takes a @va.task function, as in ex.map(task, xs, ys), not {given}")
     if not iterables:
         raise TypeError("map needs at least one iterable of arguments, as in ex.map(task, xs, ys)")
-    lists = [each.numpy() if isinstance(each, DeviceArray) and each.ndim == 1 else each for each in iterables]
+    lists = [_on_host(each) for each in iterables]
     if all(isinstance(each, list | tuple | range) or type(each) is np.ndarray for each in lists):
         count = min(len(each) for each in lists)  # type: ignore[arg-type]
         columns: list[Column] = [each[:count] for each in lists]  # type: ignore[index]
@@ -57,6 +58,12 @@ def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[st
     names = list(bound)[: len(marks)]
     common = {name: value for name, value in bound.items() if name not in names}
     return Table(task, dict(zip(names, columns, strict=True)), common, range(count))
+
+
+def _on_host(iterable: Any) -> Any:
+    if hasattr(iterable, "to_pylist"):  # an Arrow column, whose own items are no numbers
+        return iterable.to_pylist()
+    return iterable.numpy() if isinstance(iterable, DeviceArray) and iterable.ndim == 1 else iterable
 
 
 def encode_arguments(table: Table, program: Program, transfers: Transfers) -> NDArray[np.uint32]:
@@ -108,21 +115,21 @@ class _Source(NamedTuple):
     array_at: Callable[[int, tuple[int, ...], ArrayType], Any]
 
 
-def _decode_row(row: NDArray[np.uint32], program: Program, source: _Source) -> Any:
-    kind = program.signature.result
-    return marshal.decode(kind, marshal.numbers_in(row.tobytes(), parts_of(kind)), source)
+def decode_result(words: bytes, program: Program, array_at: Callable[..., Any]) -> Any:
+    return marshal.decode_result(words, program, _Source(array_at))  # type: ignore[arg-type]
 
 
-def arrays_in_heap(row: NDArray[np.uint32], program: Program, transfers: Transfers) -> list[Any]:
+def arrays_in_heap(
+    row: NDArray[np.uint32], program: Program, transfers: Transfers, heap: Sequence[Memory]
+) -> list[Any]:
     """For each array in an item's result, a copy if it lies in the heap, which will be used again, or else None."""
     found: list[Any] = []
 
     def note(address: int, shape: tuple[int, ...], kind: ArrayType) -> None:
-        in_heap = any(0 <= address - each.address < each.nbytes for each in transfers.heap)
-        found.append(transfers.array_at(address, shape, kind) if in_heap else None)
+        found.append(transfers.array_at(heap, address, shape, kind) if region_in(heap, address, 0) else None)
 
     with contextlib.suppress(TypeError):  # `decode_results` will raise it
-        _decode_row(row, program, _Source(note))
+        decode_result(row.tobytes(), program, note)
     return found
 
 
@@ -136,10 +143,12 @@ def decode_results(
 
     def array_at(copies: Iterator[Any], *where: Any) -> Any:
         copy = next(copies, None)
-        return transfers.array_at(*where) if copy is None else copy
+        return transfers.array_at((), *where) if copy is None else copy
 
-    sources = (_Source(partial(array_at, iter(rescued.get(item, ())))) for item in range(len(rows)))
-    return [_decode_row(row, program, source) for row, source in zip(rows, sources, strict=True)]
+    return [
+        decode_result(row.tobytes(), program, partial(array_at, iter(rescued.get(n, ()))))
+        for n, row in enumerate(rows)
+    ]
 
 
 def is_plain(kind: ValueType) -> bool:

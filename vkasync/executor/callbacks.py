@@ -14,7 +14,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
-from vkasync.executor.service.helpers import Helpers
+from vkasync.executor.threads import ThreadPool
 
 _this_thread = threading.local()
 _everyones: weakref.WeakSet[Callbacks] = weakref.WeakSet()  # a busy one outlives its executor
@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 class Callbacks:
     def __init__(self) -> None:
         self._queue: deque[Callable[[], None]] = deque()
-        self._helper, self._running = Helpers(most_threads=1), threading.Lock()
+        self._helper, self._running = ThreadPool(most_threads=1), threading.Lock()
         _everyones.add(self)
 
     def add(self, callbacks: Callable[[], None]) -> None:

@@ -13,60 +13,60 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.interface import Device, Memory, Region
+from vkasync.device.interface import Device, Region
 from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
-from vkasync.executor.failures import read_region
-from vkasync.executor.service.helpers import helpers
+from vkasync.executor.threads import host_pools, nesting
+from vkasync.executor.transfers import changed_elements
 from vkasync.frontend.host_calls import CallSite
 from vkasync.frontend.types import NONE, ArrayType, dtype_of, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.errors import DeviceError
 
-_LOOP_PATIENCE = (
-    0.25  # seconds; a loop that takes longer is probably blocked, waiting for this very submission
-)
+_MOST_WRITES = 64  # to one array; beyond this it is cheaper to stop the tasks and write it whole
+_LOOP_PATIENCE = 0.25  # seconds; a loop that takes longer is probably waiting for this very submission
 
 
 class Loans:
-    """The arrays of one call. The function gets copies, and the bytes that it changes go back."""
+    """The arrays of one call. The function gets copies, and the elements that it changes go back, each whole."""
 
-    def __init__(self, device: Device, memories: Callable[[], list[Memory]]) -> None:
-        self._device, self._memories = device, memories
-        self._copies: dict[Region, tuple[bytes, bytearray]] = {}
+    def __init__(self, device: Device, region_at: Callable[[int, int], Region | None]) -> None:
+        self._device, self._region_at = device, region_at
+        self._copies: dict[Region, tuple[NDArray[Any], NDArray[Any]]] = {}  # as it was lent, and as it is
 
     def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> NDArray[Any]:
         array = np.empty(shape, dtype_of(kind.element))
         if not array.nbytes:
             return array
-        for memory in self._memories():
-            if 0 <= address - memory.address <= memory.nbytes - array.nbytes:
-                region = Region(memory, address - memory.address, array.nbytes)
-                if region not in self._copies:
-                    data = read_region(self._device, region)
-                    self._copies[region] = bytes(data), data
-                return np.frombuffer(self._copies[region][1], array.dtype).reshape(shape)
-        raise DeviceError(
-            "an array given to a host function lies outside the device's memory; use checks=True"
-        )
+        if (region := self._region_at(address, array.nbytes)) is None:
+            raise DeviceError(
+                "an array given to a host function lies outside the device's memory; use checks=True"
+            )
+        if region not in self._copies:
+            self._device.read(region.memory, region.offset, bytes_of(array))
+            self._copies[region] = array.reshape(-1).copy(), array.reshape(-1)
+        return self._copies[region][1].reshape(shape)
 
-    def give_back(self) -> None:
-        """Other tasks may have written other elements meanwhile."""
-        for region, (before, after) in self._copies.items():
-            if before != after:
-                new, merged = (
-                    np.frombuffer(after, np.uint8),
-                    np.frombuffer(read_region(self._device, region), np.uint8),
-                )
-                np.copyto(merged, new, where=new != np.frombuffer(before, np.uint8))
-                self._device.write(region.memory, region.offset, bytes_of(merged))
+    def give_back(self, stop_dispatches: Callable[[], None]) -> None:
+        """Tasks and other calls may be writing the other elements."""
+        for (memory, offset, _), (before, after) in self._copies.items():
+            changed = changed_elements(before, after)
+            runs = np.flatnonzero(np.diff(changed, prepend=False, append=False)).reshape(-1, 2)
+            if len(runs) > _MOST_WRITES:
+                stop_dispatches()
+                self._device.read(memory, offset, bytes_of(before))
+                before[changed] = after[changed]
+                after, runs = before, np.array([[0, len(before)]])
+            for start, end in runs.tolist():
+                self._device.write(memory, offset + start * after.itemsize, bytes_of(after[start:end]))
 
 
 class Venue:
-    """Where a submission's coroutines run: the event loop that submitted it, unless that does not answer."""
+    """Where a submission's host functions run. Coroutines get the loop that submitted it, unless that is blocked."""
 
-    def __init__(self, *, may_use_loop: bool) -> None:
-        self.loop = asyncio._get_running_loop() if may_use_loop else None
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop, self.depth = loop, nesting.get()
+        self.pool = host_pools[self.depth]
 
     def start(self, begin: Callable[[], None]) -> None:
         claim = threading.Lock()
@@ -76,7 +76,7 @@ class Venue:
                 self.loop = None if is_fallback else self.loop
                 begin()
 
-        own, delay = helpers.loop, 0.0
+        own, delay = self.pool.loop, 0.0
         if (loop := self.loop) is not None and loop.is_running():
             with contextlib.suppress(RuntimeError):  # it has closed
                 loop.call_soon_threadsafe(begin_once)
@@ -103,7 +103,7 @@ class HostCall:
         if inspect.iscoroutinefunction(self.site.function._function):
             self._await_on_loop(self._call)
         else:
-            helpers.run(self._run_plain)
+            venue.pool.run(self._run_plain)
 
     def cancel(self) -> None:
         """A plain function that has started runs on."""
@@ -113,6 +113,7 @@ class HostCall:
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _call(self) -> Any:
+        nesting.set(self._venue.depth + 1)
         pairs = list(zip(self.site.function._signature.parameters.values(), self._values, strict=True))
         named = {each.name: value for each, value in pairs if each.kind is each.KEYWORD_ONLY}
         return self.site.function._function(*self._values[: len(pairs) - len(named)], **named)
@@ -133,6 +134,7 @@ class HostCall:
 
     def _await_on_loop(self, make: Callable[[], Any]) -> None:
         async def run() -> None:
+            nesting.set(self._venue.depth + 1)
             try:
                 words = self._encode(await make())
             except BaseException as error:

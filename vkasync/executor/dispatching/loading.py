@@ -1,0 +1,78 @@
+"""A program on a device: its pipeline, its tables, and how many workers it gets."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import MutableMapping
+
+from vkasync.device.interface import Memory, Pipeline
+from vkasync.device.tuning import Pace
+from vkasync.executor.connection import Connection
+from vkasync.executor.programs import LoadedProgram, Variant
+from vkasync.link.program import Program
+from vkasync.shaders.layout import SAVED_STACK
+from vkasync.shaders.tuning import MIB
+
+_MOST_CONTEXT_BYTES = 256 * MIB  # for one context of each worker
+_LEAST_BYTES_PER_LANE = 512
+# Executors share programs, and a kernel is lowered by whoever builds it first.
+_building: weakref.WeakKeyDictionary[Program, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def workers_for(program: Program, width: int, asked: int | None, filling: int, memory: int) -> int:
+    """`filling` is as many as fill the device."""
+    # Every lane may ask for the largest block at once, and that should not use up the memory.
+    burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
+    context_bytes = 4 * width * (SAVED_STACK + program.stack_words)
+    return max(min(asked or min(filling, memory // (2 * burst)), _MOST_CONTEXT_BYTES // context_bytes), 1)
+
+
+class SharedPipeline:
+    """Programs that differ only in their constants have one, which is freed with the last of them."""
+
+    is_warm = False  # it has been dispatched
+
+    def __init__(self, pipeline: Pipeline, kernel: object) -> None:
+        self.pipeline, self._kernel = pipeline, kernel  # the latter keeps the `id` that it is known by
+        weakref.finalize(self, pipeline.free).atexit = False
+
+
+class DeviceProgram(LoadedProgram):
+    """It can run once it has been loaded, and is freed when nothing refers to it."""
+
+    is_loaded = False
+    shared: SharedPipeline
+    tables: Memory
+
+    def __init__(
+        self,
+        program: Program,
+        variant: Variant,
+        connection: Connection,
+        workers: int,
+        pipelines: MutableMapping[int, SharedPipeline],
+    ) -> None:
+        super().__init__(program, variant)
+        self._connection, self._pipelines = connection, pipelines
+        self._loading = _building.setdefault(program, threading.RLock())
+        self.workers, self.pace = workers, Pace(connection.device, workers)
+        #: Whether the thread that waits for it may drive it, although an interrupt would then end it abruptly.
+        self.is_plain = not (program.host_sites or program.cleans_up)
+
+    def load(self) -> None:
+        if self.is_loaded:
+            return
+        with self._loading:
+            if self.is_loaded:
+                return
+            device, kernel = self._connection.device, self.program.kernel
+            if (shared := self._pipelines.get(id(kernel))) is None:
+                shared = self._pipelines[id(kernel)] = SharedPipeline(device.build(kernel), kernel)
+            self.shared, self.is_warm = shared, shared.is_warm or device.info.kind != "cpu"
+            tables = self.program.state_table + self.program.constants
+            with self._connection.turn():
+                self.tables = device.allocate(len(tables))
+                weakref.finalize(self, self.tables.free).atexit = False
+                device.write(self.tables, 0, memoryview(tables))
+            self.is_loaded = True

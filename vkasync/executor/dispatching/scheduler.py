@@ -1,0 +1,323 @@
+"""Admits submissions, launches dispatches for them, and looks after those until they end.
+
+Invariants:
+- Other threads only add to `arrivals` and `commands`. All else belongs to the thread that is driving, which
+  holds the connection's lock.
+- A program has at most one dispatch at a time. The heap is grown or collected only while none runs at all.
+- A step on behalf of one submission changes nothing that a queue with other tenants depends on. So after an
+  interrupt, dropping the other queues is enough to recover.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+
+from vkasync.device.interface import Device
+from vkasync.executor.backend import Tracer
+from vkasync.executor.dispatching.batch import Batch
+from vkasync.executor.dispatching.completion import Completion
+from vkasync.executor.dispatching.dispatch import LEAST_TURN, NEW, SHARED_SLICE, TENANTS_PER_SLICE, Dispatch
+from vkasync.executor.dispatching.mailbox import Mailboxes
+from vkasync.executor.dispatching.program_queue import ProgramQueue, ProgramQueues
+from vkasync.executor.dispatching.requests import Requests
+from vkasync.executor.dispatching.tenancy import Tenancy
+from vkasync.executor.dispatching.tenants import Tenant
+from vkasync.executor.frame_heap import FrameHeap
+from vkasync.executor.submission import Submission
+from vkasync.lang.errors import DeviceError
+
+# All times are in seconds.
+_RESIDENT_LINGER = 0.04  # a dispatch with no work ends after half of this at least, and all of it at most
+_BRIEF_LINGER = 2e-4  # likewise without `resident`, and only while a program's submissions follow closely
+_LONGEST_STAY = 2.0  # without `slice_ms`, a context that no worker is free to restore would wait for ever
+_CROWDED_FOR = 0.1  # after a late entry has found no worker, some are reserved for this long
+_NARROW_STAY, _LONE_NARROW_STAY = 1e-3, 2e-4
+_NARROW = 32  # a narrow dispatch has this fraction of the workers, and a wide one may reserve as many
+_SLOW_BYTES = 1 << 20
+_progress = operator.attrgetter("progress")
+
+
+class Scheduler:
+    def __init__(
+        self,
+        device: Device,
+        heap: FrameHeap,
+        tracer: Tracer | None,
+        slice_seconds: float | None,
+        resident: bool,
+    ) -> None:
+        self.arrivals: dict[Submission, None] = {}
+        self.commands: deque[Callable[[], object]] = deque()
+        self.mailboxes, self.queues = Mailboxes(device, tracer), ProgramQueues(device)
+        self.tenancy = Tenancy(device, heap, tracer)
+        self.running: list[Dispatch] = []
+        self.is_resident = resident and self.mailboxes.are_live
+        self.is_on_cpu = device.info.kind == "cpu"  # it needs the cores that polling would take
+        self._width, self._heap, self._slice = device.width, heap, slice_seconds
+        self._completion, self._is_live = Completion(self.tenancy), self.mailboxes.are_live
+        self._check_seconds = 1e-3 if self.is_on_cpu else 2e-4
+        self._virtual_time = 0.0
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a step would do more than look at a dispatch that nobody waits for."""
+        tenancy = self.tenancy
+        is_moving = tenancy.count and (
+            self.running or tenancy.ready or tenancy.shortages.stalled or tenancy.tenants.waiting
+        )
+        return bool(self.arrivals or self.commands or tenancy.outcomes or is_moving)
+
+    def step(self, *, is_brief: bool = False) -> bool:
+        """Does what can be done without waiting. A brief step refuses, and says so, if that could take long."""
+        if is_brief and self.tenancy.slow:
+            return False
+        # Listed first: whatever was cancelled before one of these was submitted is then among the commands.
+        arrived = list(self.arrivals)
+        while self.commands:
+            self.commands.popleft()()
+        for submission in arrived:
+            self.admit(submission)
+        return not (is_brief and self.tenancy.slow) and self._advance(None, may_care_for_heap=not is_brief)
+
+    def admit(self, submission: Submission) -> None:
+        tenancy = self.tenancy
+        if submission.is_cancelled or submission.has_ended or submission.state is not None:
+            if submission.state is None:
+                tenancy.outcomes.append(submission.end)
+        else:
+            try:
+                tenant = submission.state = Tenant(submission, self.queues[submission.loaded])
+            except MemoryError as error:
+                submission.fail(error.with_traceback(None))
+                tenancy.outcomes.append(submission.end)
+            else:
+                if submission.venue is not None and submission.loaded.program.host_sites:
+                    tenant.requests = Requests(tenant, tenancy, self.commands.append)
+                if (
+                    tenant.requests
+                    or tenant.map
+                    or (submission.transfers and submission.transfers.nbytes > _SLOW_BYTES)
+                ):
+                    tenant.is_slow = True
+                tenancy.open(tenant)
+        self.arrivals.pop(submission, None)
+
+    def cancel(self, submission: Submission) -> None:
+        if submission.state is None:
+            self.admit(submission)
+        else:
+            self.tenancy.drop(submission.state)
+
+    def step_for(self, submission: Submission, patience: float) -> bool:
+        """Steps for this submission alone, and polls for up to `patience`. Says whether that can get it anywhere."""
+        tenancy, tenant = self.tenancy, submission.state
+        if self.commands or tenancy.outcomes:
+            return False
+        if tenant is None:
+            if self.queues[submission.loaded].open:
+                return False
+            self.admit(submission)
+            if (tenant := submission.state) is None:
+                return True
+        queue, end = tenant.queue, perf_counter() + patience
+        while not tenant.is_closed:
+            if queue.open > 1 or not self._advance(queue, may_care_for_heap=tenancy.count == 1):
+                return False
+            dispatch = queue.dispatch
+            if dispatch is not None and not self.mailboxes.are_mapped:
+                self._attend(dispatch)
+            if tenant.is_closed or perf_counter() >= end:
+                break
+            if dispatch is not None and dispatch.report is None:
+                posted, unread = dispatch.mailbox.posted, dispatch.mailbox.unread
+                while not posted[unread] and perf_counter() < end:
+                    pass
+        return True
+
+    def _advance(self, own: ProgramQueue | None, *, may_care_for_heap: bool) -> bool:
+        """Says False if it has left something undone that the queue needs."""
+        tenancy, running = self.tenancy, self.running
+        for dispatch in running[:]:
+            if own is None or dispatch.queue is own or not dispatch.queue.open:
+                self._attend(dispatch)
+        if tenancy.outcomes and not self.mailboxes.are_mapped:  # a launch would hold them up
+            return True
+        if tenancy.shortages.is_pressing:
+            if not may_care_for_heap:
+                return False
+            if tenancy.needs_quiet():
+                for dispatch in running:
+                    dispatch.stop()
+                if running:
+                    return True
+                tenancy.care_for_heap()
+        ready = tenancy.ready
+        if own is None:
+            for queue in sorted(ready, key=_progress) if len(ready) > 1 else list(ready):
+                if queue.dispatch is None:
+                    self._launch(queue)
+        elif own.dispatch is None and own in ready:
+            return len(ready) == 1 and (self._launch(own) or tenancy.count == 1)
+        return True
+
+    def _attend(self, dispatch: Dispatch) -> None:
+        queue, mailbox, ready = dispatch.queue, dispatch.mailbox, self.tenancy.ready
+        if mailbox.posted[mailbox.unread] and not dispatch.reads_in_bulk:
+            self._completion.read_messages(dispatch)
+        if queue in ready and self._is_live and not dispatch.is_stopped:
+            # Without tenants or a reason to stay it is about to end, and the next would start sooner.
+            if (dispatch.lingers or dispatch.batch.tenants) and dispatch.report is None:
+                dispatch.send_late()
+                if not (queue.newcomers or queue.replied or queue.shares):
+                    del ready[queue]
+                elif dispatch.has_had_its_turn(queue, perf_counter()):
+                    dispatch.stop()
+        if (
+            dispatch.report is not None or dispatch.reads_in_bulk or not self._is_live
+        ) and mailbox.has_ended():
+            self._complete(dispatch)
+            return
+        if (now := perf_counter()) - dispatch.checked > self._check_seconds:
+            dispatch.checked = now
+            if mailbox.has_ended():  # this also finds out if the device is lost
+                self._complete(dispatch)
+            elif self._is_live and dispatch.batch.tenants and not dispatch.is_stopped:
+                self._review(dispatch, now)
+
+    def _review(self, dispatch: Dispatch, now: float) -> None:
+        if dispatch.is_kept_out():
+            for other in self.running:
+                if other.is_wide and (now - other.started > LEAST_TURN or not other.batch.tenants):
+                    other.stop()
+        elif dispatch.keeps_others_waiting(
+            now, _LONE_NARROW_STAY if self.tenancy.count == 1 else _NARROW_STAY
+        ):
+            dispatch.stop()
+
+    def _complete(self, dispatch: Dispatch) -> None:
+        self._completion.complete(dispatch)
+        self.running.remove(dispatch)
+        dispatch.mailbox.is_busy = False
+        if not (self.running or self.tenancy.count):
+            self.tenancy.rest()
+
+    def _launch(self, queue: ProgramQueue) -> bool:
+        """Says whether it could. If not, it asks a dispatch that is in the way to end."""
+        loaded, running, tenancy = queue.loaded, self.running, self.tenancy
+        workers, newcomers, is_wide = loaded.workers, queue.newcomers, True
+        mailbox = self.mailboxes.free_one(queue.mailbox)
+        if running:
+            narrow = max(workers // _NARROW, 1)
+            is_lone = tenancy.count == queue.open and (queue.needs_all_workers or not self.is_resident)
+            if loaded.program.forks:
+                is_wide = bool(queue.shares) or is_lone or len(newcomers) > 8 * narrow
+            else:
+                is_wide = queue.open > 8 * narrow or any(each.queue is queue for each in tenancy.tenants.maps)
+            in_the_way = [each for each in running if mailbox is None or (is_wide and each.is_wide)]
+            if in_the_way or mailbox is None:
+                first = min(in_the_way, key=lambda each: (bool(each.batch.tenants), each.started))
+                if first.has_had_its_turn(queue, perf_counter()):
+                    first.stop()
+                return False
+            workers = workers if is_wide else narrow
+        elif self._heap.is_stale or tenancy.has_lost_count:
+            tenancy.start_afresh(loaded.program.largest_block_bytes)
+        assert mailbox is not None
+
+        batch = self._fill(queue)
+        if not batch.tenants:
+            return True
+        self._virtual_time = queue.progress = max(queue.progress, self._virtual_time)
+        now, linger, reserved = perf_counter(), 0.0, 0
+        if self._is_live and loaded.is_warm and not (batch.has_map or loaded.program.needs_host_time):
+            if self.is_resident:
+                linger = _RESIDENT_LINGER
+            elif now - queue.last_ended_at < _BRIEF_LINGER and not self.is_on_cpu:
+                linger = _BRIEF_LINGER
+        if not loaded.program.forks:  # a power of two, so that the same commands serve again
+            wanted = max(1 << (batch.count - 1).bit_length(), workers // _NARROW if linger else 1)
+            workers, is_wide = min(workers, wanted), is_wide and wanted > workers // _NARROW
+        elif not is_wide:
+            reserved = workers // 2
+        elif not self.is_on_cpu and (linger or now - queue.last_crowded_at < _CROWDED_FOR):
+            reserved = workers // _NARROW
+        for tenant in batch.tenants:
+            tenant.sent_at = now
+        dispatch = Dispatch(queue, mailbox, batch, workers, is_wide)
+        if running:
+            dispatch.has_begun = False
+        queue.dispatch, mailbox.is_busy = dispatch, True
+        running.append(dispatch)
+        dispatch.launch(self._heap, self._seconds_for(dispatch, linger), linger, reserved)
+        return True
+
+    def _fill(self, queue: ProgramQueue) -> Batch:
+        batch, newcomers, shares = Batch(self._width), queue.newcomers, queue.shares
+        if not (shares or queue.replied) and queue.may_start and len(newcomers) <= shares.capacity:
+            newcomers = [each for each in newcomers if not (each.is_closed or batch.add_start(each, NEW))]
+        if newcomers or shares or queue.replied:
+            is_divided = not batch.tenants
+            for tenant in (*newcomers, *queue.replied):
+                if tenant.count or not (tenant.is_closed or batch.add_start(tenant, NEW)):
+                    shares.enqueue(tenant)
+            queue.replied.clear()
+            if is_divided:
+                shares.fill(batch, queue.may_start)
+        queue.newcomers.clear()
+        if not shares:
+            del self.tenancy.ready[queue]
+        return batch
+
+    def _seconds_for(self, dispatch: Dispatch, linger: float) -> float | None:
+        loaded, batch, seconds = dispatch.queue.loaded, dispatch.batch, self._slice
+        if seconds is None and (linger or batch.pieces):
+            seconds = _LONGEST_STAY
+        if loaded.is_warm and not loaded.program.needs_host_time:
+            if self._is_live:
+                return seconds
+            submission = next(iter(batch.tenants)).submission
+            if self.tenancy.count == submission.count == 1 and submission.is_blocking and loaded.is_plain:
+                deadline = submission.deadline
+                return (
+                    seconds
+                    if deadline is None or seconds is None
+                    else min(seconds, deadline - perf_counter())
+                )
+        return min(SHARED_SLICE * (1 + len(batch.tenants) // TENANTS_PER_SLICE), seconds or _LONGEST_STAY)
+
+    def finish_dispatches(self) -> None:
+        """Stops them all, and takes in what they have done."""
+        for dispatch in self.running[:]:
+            dispatch.mailbox.finish()
+            self._complete(dispatch)
+
+    def abandon(self, make: Callable[[], BaseException], only: Submission | None = None) -> None:
+        """Fails every open submission, or `only` one, after something that may have left any state half changed."""
+        tenancy = self.tenancy
+        tenants = [*tenancy.tenants.open.values(), *tenancy.tenants.waiting]
+        kept = {each.queue for each in tenants if only is not None and each.submission is not only}
+        kept -= (
+            {only.state.queue} if only is not None and only.state and only.state.queue.open <= 1 else set()
+        )
+        failed = [each for each in tenants if each.queue not in kept]
+        for tenant in failed:
+            tenant.submission.fail(make())
+            tenant.is_dropped = True
+        ended, self.running = self.running, [each for each in self.running if each.queue in kept]
+        for mailbox in self.mailboxes.all:
+            if all(each.mailbox is not mailbox for each in self.running):
+                with contextlib.suppress(DeviceError):
+                    mailbox.finish()
+                    for dispatch in (each for each in ended if each.mailbox is mailbox and only is None):
+                        self._completion.read_messages(dispatch)  # for the lines that it has printed
+                mailbox.reset()
+                mailbox.is_busy = False
+        tenancy.forget(failed, kept)
+        for loaded, queue in list(self.queues.items()):
+            if queue not in kept:
+                queue.dispatch = None
+                self.queues.pop(loaded).free()

@@ -1,1 +1,0 @@
-"""Runs many submissions at once, in slices, with the shared variant of each program; see `shaders.tenancy`."""

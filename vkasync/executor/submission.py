@@ -1,0 +1,194 @@
+"""A call on its way through the runtime, whatever runs it.
+
+Invariants:
+- The outcome is decided once, by whichever of `succeed`, `fail` and `cancel` comes first. So the arguments of a
+  submission that was cancelled are never written.
+- The backend calls `end` only when no task of the submission can run any more, and all that they printed has been
+  written. It holds no lock of the device's then, as `end` reaches users' code.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from threading import Lock
+from time import perf_counter
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync.device.interface import Memory
+from vkasync.executor import columns
+from vkasync.executor.channels import HostChannel
+from vkasync.executor.futures import Cancelled, Future
+from vkasync.executor.host_calls import Venue
+from vkasync.executor.programs import LoadedProgram
+from vkasync.executor.transfers import Transfers
+from vkasync.frontend.host_calls import holds
+from vkasync.frontend.types import ArrayType
+from vkasync.lang.task import Call
+
+
+class Runner(Protocol):
+    """The part of a backend that a submission calls."""
+
+    def work_for(self, submission: Submission, deadline: float | None) -> None:
+        """This thread is about to wait for it, and may as well do some of the work."""
+
+    def hasten(self) -> None:
+        """Somebody is waiting to be called."""
+
+    def poll_from(self, loop: asyncio.AbstractEventLoop) -> None:
+        """A coroutine on this thread's loop is waiting, so the loop may as well do some of the work."""
+
+    def cancel(self, submission: Submission) -> None:
+        """It has been cancelled, perhaps before it was started."""
+
+
+def weight_of(priority: int) -> float:
+    """It grows slowly, so that no priority starves another."""
+    gain = 1 + 3 * math.log2(1 + abs(priority))
+    return gain if priority >= 0 else 1 / gain
+
+
+class Submission:
+    """The class's attributes are the defaults, which keeps making one quick."""
+
+    loaded: LoadedProgram
+    arguments: bytes
+    count = 1  # of calls
+    weight = 1.0
+    memory: int | None = None  # its cap
+    is_blocking = False  # its caller waits for it at once, as in `run`
+    deadline: float | None = None  # at which that caller will cancel it
+    transfers: Transfers | None = None
+    channels: Sequence[HostChannel[Any]] = ()
+    venue: Venue | None = None  # if it calls the host
+    future: Future[Any] | None = None
+    state: Any = None  # the backend's
+    result: Any = None
+    error: BaseException | None = None
+    is_cancelled = has_ended = False
+
+    def __init__(self, call: Call[Any], runner: Runner) -> None:
+        self._call: Any = call  # it keeps the device arrays alive
+        self._runner, self._decision, self._latch = runner, Lock(), Lock()
+        self._latch.acquire()
+
+    def call(self, item: int) -> Call[Any]:
+        return self._call  # type: ignore[no-any-return]
+
+    def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
+        """The caller holds the connection's lock. An array in the result may lie in `heap`."""
+        if not self._decision.acquire(False):
+            return
+        try:
+            if (transfers := self.transfers) is None:
+                self.result = self.loaded.codec.decode(words)
+            else:
+                transfers.copy_back()
+                self.result = columns.decode_result(
+                    words, self.loaded.program, partial(transfers.array_at, heap)
+                )
+        except Exception as error:
+            self.error = error.with_traceback(None)
+
+    def fail(self, error: BaseException) -> None:
+        if self._decision.acquire(False):
+            self.error = error
+
+    def overrule(self, error: BaseException) -> None:
+        """For an error that came to light after the outcome was decided, but before `end`."""
+        self.fail(error)
+        if not (self.is_cancelled or self.has_ended):
+            self.error = error
+
+    def cancel(self) -> bool:
+        """Says whether it was in time."""
+        if not self._decision.acquire(False):
+            return False
+        self.is_cancelled = True
+        if (transfers := self.transfers) is not None:
+            transfers.give_up_claims()
+        self._runner.cancel(self)
+        return True
+
+    def end(self) -> None:
+        """A second call only frees what has been attached since."""
+        transfers, channels, future = self.transfers, self.channels, self.future
+        self.transfers = self.future = self.state = self._call = None
+        if transfers is not None:
+            transfers.release()
+            del transfers  # or its arrays would outlive the wait for it
+        if channels:
+            self.channels = ()
+            for channel in channels:
+                channel._detach(Cancelled() if self.is_cancelled else self.error)
+        if self.has_ended:
+            return
+        self.has_ended = True
+        try:
+            if future is not None:
+                future._source = None
+                if not self.is_cancelled:
+                    future._finish(self.result, self.error)
+        finally:
+            self._latch.release()
+
+    def wait(self, timeout: float | None) -> bool:
+        """Says whether it has ended."""
+        if self.has_ended:
+            return True
+        if timeout is not None and not timeout > 0 and not self.is_blocking:
+            self._runner.hasten()
+            return False
+        deadline = None if timeout is None else perf_counter() + timeout
+        self._runner.work_for(self, deadline)
+        # It waits in steps, because a waiter that is interrupted may keep the latch from the others.
+        while not self.has_ended and (left := 1 if deadline is None else deadline - perf_counter()) > 0:
+            if self._latch.acquire(timeout=min(left, 1)):
+                self._latch.release()
+        return self.has_ended
+
+    def expect(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self._runner.hasten() if loop is None else self._runner.poll_from(loop)
+
+
+class Map(Submission):
+    """The items of a `map` that have one program. It ends when all have, and leaves the rest to its caller."""
+
+    first_error: tuple[int, BaseException] | None = None  # with the number of its item in the whole map
+
+    def __init__(self, table: columns.Table, loaded: LoadedProgram, rows: bytes, runner: Runner) -> None:
+        super().__init__(table, runner)  # type: ignore[arg-type]
+        self.loaded, self.arguments, self._items = loaded, rows, table.items
+        self.count = self.left = len(table.items)
+        self.results = np.zeros((self.count, loaded.program.result_words), np.uint32)
+        self.done = np.zeros(self.count, np.bool_)
+        self.rescued: dict[int, list[Any]] = {}  # for an item, the arrays of its result that lay in the heap
+
+    def call(self, item: int) -> Call[Any]:
+        return self._call.call(item)  # type: ignore[no-any-return]
+
+    def note_results(self, items: NDArray[Any], rows: NDArray[np.uint32], heap: Sequence[Memory]) -> None:
+        program = self.loaded.program
+        if self.transfers is not None and holds(program.signature.result, ArrayType):
+            for item, row in zip(items.tolist(), rows, strict=True):
+                self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers, heap)
+        self.left -= len(items) - int(self.done[items].sum())  # a host call may have failed one already
+        self.results[items], self.done[items] = rows, True
+
+    def note_failure(self, item: int, make: Callable[[], BaseException]) -> None:
+        """`make` is called only if its error may be seen."""
+        self.done[item], self.left = True, self.left - 1
+        if self.first_error is None or self._items[item] < self.first_error[0]:
+            self.first_error = self._items[item], make()
+
+    def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
+        """Every item has ended, in one way or the other."""
+        if self._decision.acquire(False) and self.first_error is not None:
+            self.error = self.first_error[1]
+            self.error.add_note(f"In item {self.first_error[0]} of the map.")
