@@ -4,12 +4,10 @@ There are no levels and no barriers: whoever improves a vertex's distance spawns
 """
 
 import argparse
-import bz2
-import codecs
-import gzip
+import fileinput
 import re
 import zlib
-from io import BytesIO
+from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +17,8 @@ from scipy import io, sparse
 from scipy.sparse import csgraph
 
 import vkasync as va
+
+_WHOLE, _REAL = r"[+-]?[0-9]+", r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 
 
 class Graph(NamedTuple):
@@ -69,25 +69,17 @@ def grid(side: int) -> Any:
     return matrix
 
 
-def read_text(path: Path) -> bytes:
-    """Unpacked, without a byte order mark, and with plain line ends."""
-    data = path.read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        data = gzip.decompress(data)
-    elif data.startswith(b"BZh"):
-        data = bz2.decompress(data)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-
-
-def check_numbers(text: bytes) -> None:
-    """SciPy silently stops at a character that it does not expect, so it would read 1,5 as 1."""
-    is_integer = b"integer" in text.partition(b"\n")[0].lower()
-    stray, wanted = (rb"[.,]|\d[de]", "whole numbers") if is_integer else (rb",|[\d.]d", "like 1.5 or 1.5e3")
-    if found := re.search(rb"^[^%\n]*(?:" + stray + rb").*", text, re.MULTILINE | re.IGNORECASE):
-        line = text.count(b"\n", 0, found.start()) + 1
-        raise ValueError(f"line {line} has {found[0].decode(errors='replace')!r}; values must be {wanted}")
+def check_numbers(text: str) -> None:
+    """SciPy stops silently at a character that it does not expect, so it would read 1,5 as 1. A NUL crashes it."""
+    if "\0" in text:
+        raise ValueError("this is not UTF-8 text; a packed file's name must end in .gz or .bz2")
+    banner = text.partition("\n")[0].lower()
+    if "matrixmarket" not in banner:
+        return  # SciPy says so
+    number, wanted = (_WHOLE, "whole numbers") if "integer" in banner else (_REAL, "like 1.5 or 1.5e3")
+    if found := re.search(rf"(?im)^(?!(?:[ \t]*{number}(?!\S))*[ \t]*$|[ \t]*%).*", text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"line {line} has {found[0]!r}; values must be {wanted}")
 
 
 def lightest_edges(entries: Any) -> Any:
@@ -101,9 +93,10 @@ def lightest_edges(entries: Any) -> Any:
 
 
 def read_graph(path: Path) -> Any:
-    text = read_text(path)
-    matrix = sparse.coo_matrix(io.mmread(BytesIO(text)))
+    with fileinput.hook_compressed(path, "r", encoding="utf-8-sig", errors="replace") as file:
+        text = file.read() + "\n"  # SciPy crashes if the last line ends in a space and no newline
     check_numbers(text)
+    matrix = sparse.coo_matrix(io.mmread(StringIO(text)))
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"a graph's matrix is square, not {matrix.shape}")
     return lightest_edges(matrix)
@@ -112,6 +105,14 @@ def read_graph(path: Path) -> Any:
 def as_graph(matrix: Any, *, weighted: bool) -> Graph:
     if weighted and (np.iscomplexobj(matrix.data) or not np.all(matrix.data >= 0)):
         raise ValueError("shortest paths need real weights that are not negative")
+    limits = np.finfo(np.float32)
+    if weighted and np.any(
+        unfit := (matrix.data > limits.max) | ((matrix.data > 0) & (matrix.data < limits.tiny))
+    ):
+        raise ValueError(
+            f"a weight of {matrix.data[unfit][0]:g} does not fit a 32-bit float; "
+            f"scale the weights to between {limits.tiny:.1e} and {limits.max:.1e}"
+        )
     weights = matrix.data.astype(np.float32) if weighted else np.ones(matrix.nnz, np.float32)
     return Graph(matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32), weights)
 
@@ -124,7 +125,9 @@ def agrees_with_scipy(graph: Graph, source: int, distances: NDArray[np.float32])
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path, nargs="?", help="a Matrix Market file; by default a grid")
+    parser.add_argument(
+        "file", type=Path, nargs="?", help="Matrix Market (.mtx, .gz, .bz2); by default a grid"
+    )
     parser.add_argument("--side", type=int, default=100, help="of the grid")
     parser.add_argument("--source", type=int, default=0)
     parser.add_argument("--weighted", action="store_true", help="shortest paths, not breadth-first search")

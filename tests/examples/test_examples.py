@@ -171,11 +171,12 @@ GRAPHS = {
     "parallel edges": (matrix_market("coordinate real general", "2 2 2", "1 2 3", "1 2 2"), [0, 2]),
     "no edges": (matrix_market("coordinate real general", "2 2 0"), [0, np.inf]),
     "BOM": (ROADS.decode().encode("utf-8-sig"), BY_ROAD),
-    "UTF-16": (ROADS.decode().encode("utf-16"), BY_ROAD),
+    "ends in a space": (ROADS.rstrip() + b" ", BY_ROAD),
+    "ends in a tab": (ROADS.rstrip() + b"\t", BY_ROAD),
     "CRLF": (ROADS.replace(b"\n", b"\r\n"), BY_ROAD),
     "CR": (ROADS.replace(b"\n", b"\r"), BY_ROAD),
-    "gzip": (gzip.compress(ROADS), BY_ROAD),
-    "bzip2": (bz2.compress(ROADS), BY_ROAD),
+    "packed.gz": (gzip.compress(ROADS), BY_ROAD),
+    "packed.bz2": (bz2.compress(ROADS), BY_ROAD),
 }
 BAD_GRAPHS = {
     "missing": (None, "No such file"),
@@ -186,17 +187,22 @@ BAD_GRAPHS = {
     "decimal comma": (one_edge("1,5"), "line 4 has '1 2 1,5'"),
     "Fortran exponent": (one_edge("1.5D2"), "like 1.5 or 1.5e3"),
     "fraction as integer": (one_edge(1.5, "integer"), "whole numbers"),
-    "cut short": (gzip.compress(ROADS)[:-12], "ended before"),
+    "comma at the very end": (one_edge("1,5").rstrip(), "line 4 has '1 2 1,5'"),
+    "unit": (one_edge("1.5km"), "line 4 has '1 2 1.5km'"),
+    "too heavy": (one_edge("1e300"), "1e+300 does not fit"),
+    "too light": (one_edge("1e-300"), "1e-300 does not fit"),
+    "UTF-16": (ROADS.decode().encode("utf-16"), "not UTF-8 text"),
+    "cut short.gz": (gzip.compress(ROADS)[:-12], "ended before"),
 }
 
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_shortest_paths_in_a_file(run_main, tmp_path, monkeypatch, name):
     content, expected = GRAPHS[name]
-    (tmp_path / "graph.mtx").write_bytes(content)
+    (tmp_path / name).write_bytes(content)
     check = Mock(wraps=shortest_paths.agrees_with_scipy)
     monkeypatch.setattr(shortest_paths, "agrees_with_scipy", check)
-    run_main(shortest_paths, tmp_path / "graph.mtx", "--weighted")
+    run_main(shortest_paths, tmp_path / name, "--weighted")
     assert check.call_args.args[-1].tolist() == expected
 
 
@@ -209,10 +215,10 @@ def test_breadth_first_search_ignores_weights(run_main, tmp_path):
 def test_shortest_paths_explains_a_bad_file(run_main, tmp_path, capsys, name):
     content, message = BAD_GRAPHS[name]
     if content is not None:
-        (tmp_path / "graph.mtx").write_bytes(content)
+        (tmp_path / name).write_bytes(content)
     with pytest.raises(SystemExit, match="2"):
-        run_main(shortest_paths, tmp_path / "graph.mtx", "--weighted")
-    assert message in capsys.readouterr().err.partition("graph.mtx: ")[2]
+        run_main(shortest_paths, tmp_path / name, "--weighted")
+    assert message in capsys.readouterr().err.partition(f"{name}: ")[2]
 
 
 def test_devices(run_main, needs_vulkan):
