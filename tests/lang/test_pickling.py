@@ -110,6 +110,17 @@ def test_a_closure_is_the_same_task_until_its_values_change():
     assert (first._function.__closure__[0].cell_contents.hex(), simulate(changed())) == ("0x0.0p+0", -1)
 
 
+def test_a_host_function_starts_from_the_values_that_were_sent():
+    seen = []
+
+    @va.host
+    def count() -> int:
+        seen.append(None)
+        return len(seen)
+
+    assert [pickle.loads(pickle.dumps(count))() for _ in range(2)] == [1, 1]
+
+
 def test_another_version_of_python_is_refused(script, monkeypatch):
     data = pickle.dumps(script["is_odd"](3))
     monkeypatch.setattr(sys.implementation, "cache_tag", "cpython-399")

@@ -1,78 +1,119 @@
 """Pickles a task that another process cannot import: one from `__main__`, a notebook or a closure.
 
-It travels with its source, the values that it captures, and the tasks and functions of that sort that it reaches.
-Classes and all else are left to the pickler in use, so an argument and an annotation keep sharing their class.
+cloudpickle sends its functions and what they capture. This adds what the compiler needs besides: their source, and
+the names that only annotations use. Classes are left to the pickler in use, so that an argument and an annotation
+keep sharing their class.
 """
 
 from __future__ import annotations
 
 import ast
-import collections
-import contextlib
 import copyreg
-import dis
-import importlib
+import functools
 import inspect
-import marshal
+import io
+import pickle
 import re
 import sys
-import typing
-from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from types import CellType, CodeType, FunctionType
+from typing import Any
 
-import numpy as np
+import cloudpickle
 
 from vkasync.lang import source
 from vkasync.lang.host import HostFunction
-from vkasync.lang.task import Scope, Task
+from vkasync.lang.task import Marked, Task
 
-_Marked = Task[..., Any] | HostFunction[..., Any]
-_Code = FunctionType | _Marked
 _WORD = re.compile(r"\w+")
+_CACHES = ("_known_signature", "_declared")  # attributes that the receiver fills for itself
 
 
-class _Link(NamedTuple):
-    target: int | str  # a position among the records, or a module's name
-
-
-class _Record(NamedTuple):
-    """Each value is as `_Packer.pack` gives it."""
-
-    code: bytes
-    lines: list[str]
-    qualname: str
-    kind: Scope | Literal["host", "plain"]
-    globals: dict[str, Any]
-    closure: dict[str, Any]
-    namespace: dict[str, Any]
-    annotations: dict[str, Any]
-    defaults: Any
-    keyword_defaults: dict[str, Any]
-
-
-class _Method(NamedTuple):
-    code: bytes
-    lines: list[str]
-    annotation_names: dict[str, Any]
-
-
-#: A worker is sent the same task again and again. Giving the same object saves compiling it each time.
-_received: collections.deque[tuple[list[_Record], _Code]] = collections.deque(maxlen=64)
-
-
-def reduce_task(task: _Marked) -> str | tuple[Any, ...]:
+def reduce_task(task: Marked) -> str | tuple[Any, ...]:
     if _is_importable(task):
         return task._function.__qualname__
-    packer = _Packer()
-    packer.pack(task)
-    records = [packer.record(each) for each in packer.code]  # which grows meanwhile
-    methods = [packer.method(each) for each in _functions_behind(packer.classes) if source.remember(each)]
-    return _rebuild, (sys.implementation.cache_tag, records, methods)
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.dump(task)
+    methods = [
+        (each.__code__, each.__code__.co_filename, source.remember(each), _names_in_annotations(each))
+        for each in _functions_behind(pickler.classes)
+        if source.remember(each)
+    ]
+    _note_methods(methods)  # here too, since a class may come back with a result
+    pickler.dump(methods)
+    return _rebuild, (sys.implementation.cache_tag, file.getvalue(), tuple(pickler.classes), pickler.is_pure)
 
 
 copyreg.pickle(Task, reduce_task)
 copyreg.pickle(HostFunction, reduce_task)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+        self.is_pure = True  # it has met no host function, which could change what it captures
+
+    def persistent_id(self, thing: object) -> int | None:
+        if not isinstance(thing, type) or thing.__module__ == "builtins" or _is_importable(thing):
+            return None
+        if thing not in self.classes:
+            self.classes.append(thing)
+        return self.classes.index(thing)
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, Marked) and not _is_importable(thing):
+            self.is_pure &= not isinstance(thing, HostFunction)
+            return object.__new__, (type(thing),), vars(thing) | dict.fromkeys(_CACHES)
+        reduced = super().reducer_override(thing)
+        if not isinstance(thing, FunctionType) or reduced is NotImplemented:
+            return reduced
+        make, arguments, state, _, _, set_state = reduced
+        extras = thing.__code__.co_filename, source.remember(thing), _names_in_annotations(thing)
+        return make, arguments, (set_state, state, *extras), None, None, _fill_function
+
+
+def _fill_function(
+    function: FunctionType, whole: tuple[Callable[..., None], Any, str, list[str], dict[str, Any]]
+) -> None:
+    set_state, state, filename, lines, names = whole
+    set_state(function, state)
+    function.__globals__.update(names)
+    function.__code__ = function.__code__.replace(co_filename=filename)
+    source.adopt(function, lines)
+
+
+def _rebuild(python: str, data: bytes, classes: tuple[type, ...], is_pure: bool) -> Marked:
+    if python != sys.implementation.cache_tag:
+        raise TypeError(
+            f"this task was pickled by {python}, and this is {sys.implementation.cache_tag}; "
+            "use one version of Python, or define the task in a module that both can import"
+        )
+    return (_load_once if is_pure else _load)(data, classes)
+
+
+class _Unpickler(pickle.Unpickler):
+    classes: tuple[type, ...]
+
+    def persistent_load(self, index: int) -> type:
+        return self.classes[index]
+
+
+def _load(data: bytes, classes: tuple[type, ...]) -> Marked:
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.classes = classes
+    task: Marked = unpickler.load()
+    _note_methods(unpickler.load())
+    return task
+
+
+def _note_methods(methods: list[tuple[CodeType, str, list[str], dict[str, Any]]]) -> None:
+    for code, filename, lines, names in methods:
+        source.note_travelling(code.replace(co_filename=filename), lines, names)
+
+
+#: A worker is sent the same task again and again. Giving the same object saves loading its program each time.
+_load_once = functools.lru_cache(maxsize=64)(_load)
 
 
 def _is_importable(thing: Any) -> bool:
@@ -84,49 +125,38 @@ def _is_importable(thing: Any) -> bool:
     return found is thing
 
 
-def _function_of(code: _Code) -> FunctionType:
-    return code if isinstance(code, FunctionType) else code._function
+def _values_read(function: FunctionType) -> list[Any]:
+    """Those of its globals and its closure that its source names."""
+    node, cells = source.definition(function), function.__closure__ or ()
+    names = {each.id for each in (ast.walk(node) if node else ()) if isinstance(each, ast.Name)}
+    names.difference_update(function.__code__.co_varnames)
+    filled = [cell.cell_contents for cell in cells if cell != CellType()]
+    return [*filled, *map(function.__globals__.get, sorted(names))]
 
 
-def _closure_of(function: FunctionType) -> dict[str, Any]:
-    values = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):
-            values[name] = cell.cell_contents
-    return values
+def _field_annotations(value: object) -> str:
+    """As text, if the value is a class."""
+    bases = value.__mro__ if isinstance(value, type) else ()
+    fields = [each for base in bases for each in inspect.get_annotations(base).values()]
+    return " ".join(getattr(each, "__forward_arg__", str(each)) for each in fields)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (
-        each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    )
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _global_names(inner)
-
-
-def _names_needed(function: FunctionType, scopes: dict[str, Any]) -> set[str]:
-    """Its code's, and those in annotations that Python may never have evaluated: its own, and its classes'."""
-    node, written = source.definition(function), []
-    for inner in ast.walk(node) if node else ():
-        written += [
-            ast.unparse(each) for name in ("annotation", "returns") if (each := getattr(inner, name, None))
-        ]
-    names: set[str] = set()
-    pending = [
-        *_WORD.findall(" ".join(written)),
-        *_global_names(function.__code__),
-        *function.__code__.co_freevars,
+def _names_in_annotations(function: FunctionType) -> dict[str, Any]:
+    """The globals in annotations that Python may never have evaluated: its own, and those of its classes."""
+    node, scope = source.definition(function), function.__globals__
+    written = [
+        ast.unparse(each)
+        for inner in (ast.walk(node) if node else ())
+        for field in ("annotation", "returns")
+        if (each := getattr(inner, field, None))
     ]
+    found: dict[str, Any] = {}
+    pending = _WORD.findall(" ".join([*written, *map(_field_annotations, _values_read(function))]))
     while pending:
-        if (name := pending.pop()) in scopes and name not in names:
-            names.add(name)
-            if isinstance(value := scopes[name], type):
-                fields = [each for base in value.__mro__ for each in inspect.get_annotations(base).values()]
-                pending += _WORD.findall(
-                    " ".join(getattr(each, "__forward_arg__", str(each)) for each in fields)
-                )
-    return names
+        if (name := pending.pop()) in scope and name not in found:
+            found[name] = scope[name]
+            pending += _WORD.findall(_field_annotations(scope[name]))
+    return {name: value for name, value in found.items() if not isinstance(value, FunctionType | Marked)}
 
 
 def _functions_behind(classes: Iterable[type]) -> list[FunctionType]:
@@ -148,122 +178,5 @@ def _functions_behind(classes: Iterable[type]) -> list[FunctionType]:
             if (each.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
                 continue
             found.append(each)
-            pending += [*_closure_of(each).values(), *map(each.__globals__.get, _global_names(each.__code__))]
+            pending += _values_read(each)
     return found
-
-
-class _Packer:
-    def __init__(self) -> None:
-        self.code: list[_Code] = []
-        self.classes: list[type] = []
-
-    def pack(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            return _Link(value.__name__)
-        if isinstance(value, FunctionType | Task | HostFunction) and not _is_importable(value):
-            if value not in self.code:
-                self.code.append(value)
-            return _Link(self.code.index(value))
-        cls = value if isinstance(value, type) else type(value)
-        if not _is_importable(cls) and cls.__module__ != "builtins" and cls not in self.classes:
-            self.classes.append(cls)
-        return tuple(map(self.pack, value)) if type(value) is tuple else value
-
-    def _each(self, values: dict[str, Any], names: Iterable[str] | None = None) -> dict[str, Any]:
-        wanted = values.keys() if names is None else values.keys() & names
-        return {name: self.pack(values[name]) for name in sorted(wanted)}
-
-    def method(self, function: FunctionType) -> _Method:
-        code, scope = function.__code__, function.__globals__
-        needed = _names_needed(function, scope).difference(_global_names(code))
-        names = {
-            name: scope[name]
-            for name in needed
-            if not isinstance(scope[name], FunctionType | Task | HostFunction)
-        }
-        source.note_travelling(code, source.remember(function), names)
-        return _Method(marshal.dumps(code), source.remember(function), self._each(names))
-
-    def record(self, code: _Code) -> _Record:
-        function, namespace = _function_of(code), getattr(code, "_namespace", {})
-        closure = _closure_of(function)
-        names = _names_needed(function, function.__globals__ | namespace | closure)
-        return _Record(
-            code=marshal.dumps(function.__code__, 2),  # later versions depend on reference counts
-            lines=source.remember(function),
-            qualname=function.__qualname__,
-            kind=code._scope if isinstance(code, Task) else "plain" if code is function else "host",
-            globals=self._each(function.__globals__, {"__name__", *names} - closure.keys()),
-            closure=self._each(closure),
-            namespace=self._each(namespace, names),
-            annotations=self._each(function.__annotations__),
-            defaults=self.pack(function.__defaults__),
-            keyword_defaults=self._each(function.__kwdefaults__ or {}),
-        )
-
-
-def _rebuild(python: str, records: list[_Record], methods: list[_Method]) -> _Code:
-    if python != sys.implementation.cache_tag:
-        raise TypeError(
-            f"{records[0].qualname} was pickled by {python}, and this is {sys.implementation.cache_tag}; "
-            "use one version of Python, or define the task in a module that both can import"
-        )
-    for code, lines, names in methods:
-        source.note_travelling(marshal.loads(code), lines, _unpack_each(names, []))
-    for known, task in list(_received):
-        if _same(known, records):
-            return task
-    built = [*map(_outline, records)]
-    for each, record in zip(built, records, strict=True):
-        _fill(each, record, built)
-    _received.append((records, built[0]))
-    return built[0]
-
-
-def _outline(record: _Record) -> _Code:
-    """Without its values, which may refer to it."""
-    code = marshal.loads(record.code)
-    cells = tuple(CellType() for _ in code.co_freevars)
-    function = FunctionType(code, {"__name__": record.globals.get("__name__")}, closure=cells)
-    function.__qualname__ = record.qualname
-    source.adopt(function, record.lines)
-    if record.kind == "plain":
-        return function
-    return HostFunction(function, {}) if record.kind == "host" else Task(function, {}, record.kind)
-
-
-def _fill(code: _Code, record: _Record, built: list[_Code]) -> None:
-    function = _function_of(code)
-    function.__globals__.update(_unpack_each(record.globals, built))
-    function.__annotations__.update(_unpack_each(record.annotations, built))
-    function.__defaults__ = _unpack(record.defaults, built)
-    function.__kwdefaults__ = _unpack_each(record.keyword_defaults, built)
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        if name in record.closure:
-            cell.cell_contents = _unpack(record.closure[name], built)
-    if not isinstance(code, FunctionType):
-        code._namespace = _unpack_each(record.namespace, built)
-
-
-def _unpack(value: Any, built: list[_Code]) -> Any:
-    if isinstance(value, _Link):
-        return built[value.target] if isinstance(value.target, int) else importlib.import_module(value.target)
-    return tuple(_unpack(item, built) for item in value) if type(value) is tuple else value
-
-
-def _unpack_each(values: dict[str, Any], built: list[_Code]) -> dict[str, Any]:
-    return {name: _unpack(value, built) for name, value in values.items()}
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Stricter than `==`, for which 1 is 1.0 and 0.0 is -0.0."""
-    if a is b or type(a) is not type(b):
-        return a is b
-    if isinstance(a, dict):
-        return _same(list(a.items()), list(b.items()))
-    if isinstance(a, tuple | list):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, source.MadeFromText):
-        return _same(a.__reduce__()[1][:2], b.__reduce__()[1][:2])
-    is_plain = isinstance(a, int | float | str | bytes | range | np.number | np.bool_)
-    return (is_plain or typing.get_origin(a) is not None) and bool(a == b) and repr(a) == repr(b)
