@@ -5,9 +5,10 @@ import shutil
 import pytest
 
 from tests.hand_built import ROOT, counting_kernel, run_python
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Break, Kernel
 from vkasync.ir.validate import InvalidIR
-from vkasync.spirv_gen import Target, generate, spec
+from vkasync.spirv_gen import Target, generate
 
 
 def test_invalid_ir_fails():

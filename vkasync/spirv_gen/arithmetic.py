@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Type
+from vkasync.ir.spirv_spec import Decoration, Glsl
 from vkasync.lang.scalars import limits, normalise
-from vkasync.spirv_gen import disguise, spec
+from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.rounding import round_by_addition
-from vkasync.spirv_gen.spec import Decoration, Glsl
 
 #: Takes an instruction and its operands' ids; returns its result's id, or `NO_RESULT`.
 Writer = Callable[[Builder, Instr, list[int]], int]

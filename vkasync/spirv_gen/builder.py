@@ -11,9 +11,9 @@ from __future__ import annotations
 import struct
 from array import array
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Type
-from vkasync.spirv_gen import spec
-from vkasync.spirv_gen.spec import Capability, Decoration, ExecutionMode, StorageClass
+from vkasync.ir.spirv_spec import Capability, Decoration, ExecutionMode, StorageClass
 from vkasync.spirv_gen.target import Feature, Module, Target
 
 _CAPABILITIES = {

@@ -7,9 +7,10 @@ Invariants:
 
 from __future__ import annotations
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import ATOMICS, Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var, walk
 from vkasync.ir.variables import stored_variables
-from vkasync.spirv_gen import disguise, spec
+from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.invocation import Invocation

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import math
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Const, Type
-from vkasync.spirv_gen import spec
 from vkasync.spirv_gen.builder import Builder
 
 

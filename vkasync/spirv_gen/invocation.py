@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import MAX_PARAMETERS, SEGMENT_SHIFT, Const, Instr, Op, Operand, Type, u32
-from vkasync.spirv_gen import spec
+from vkasync.ir.spirv_spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
-from vkasync.spirv_gen.spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
 from vkasync.spirv_gen.target import Feature
 
 _SUMS = {

@@ -8,11 +8,11 @@ Invariants:
 
 from __future__ import annotations
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
-from vkasync.spirv_gen import spec
+from vkasync.ir.spirv_spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder
-from vkasync.spirv_gen.spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
 from vkasync.spirv_gen.target import Feature
 
 _SIGNED_AND_UNSIGNED_ATOMICS = {

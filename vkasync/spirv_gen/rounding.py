@@ -6,10 +6,10 @@ towards zero, and leaves an f64 above 2**24 as it is.
 
 from __future__ import annotations
 
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Op, Type
-from vkasync.spirv_gen import spec
+from vkasync.ir.spirv_spec import Decoration, Glsl
 from vkasync.spirv_gen.builder import Builder
-from vkasync.spirv_gen.spec import Decoration, Glsl
 
 
 def round_by_addition(out: Builder, op: Op, kind: Type, value: int) -> int:

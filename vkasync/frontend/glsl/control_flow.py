@@ -97,7 +97,7 @@ class _Inliner(Activation):
                 return merge.words[0] if construct(label, merge.words[0], *last.words) else None
             case "ReturnValue":
                 self._give(self.datum(last.words[0]).parts)
-            case "":
+            case name if name not in ("Return", "Unreachable"):
                 self.translate(last)
         self._leave(self._whole)
         return None

@@ -16,6 +16,10 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Operand, Span
 
 _ONLY_ARGUMENTS = "a GLSL function can only compute on its arguments; do the rest in the task"
+#: What `Activation` translates itself.
+_STRUCTURAL = frozenset(
+    "Store Phi Variable Load AccessChain FunctionCall Undef CompositeExtract CompositeInsert VectorShuffle Modf".split()
+)
 
 
 @dataclass
@@ -84,7 +88,7 @@ class Activation:
     def translate(self, instruction: Instruction) -> None:
         name, words, line = instruction
         self.locate(line)
-        if not name:
+        if name not in OPERATIONS and name not in _STRUCTURAL:
             self._refuse("textures, barriers, atomics or subgroup operations")
         if name == "Store":
             self.place(words[0]).store(self.cx, self.datum(words[1]).parts)

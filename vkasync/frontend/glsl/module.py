@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from vkasync.frontend.glsl.glslang import Output
-from vkasync.frontend.glsl.opcodes import CORE, GLSL_STD_450
 from vkasync.ir import nodes as ir
+from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Const, Operand, Type
 from vkasync.lang.scalars import from_bytes
 
 _HEADER_WORDS = 5
-_PRIVATE = 6  # the storage class of plain globals
+_CORE = {number: name[2:] for name, number in vars(spec).items() if name.startswith("Op")}
+_GLSL_STD_450 = {number: name for name, number in vars(spec.Glsl).items() if name[0] != "_"}
 _MOST_SCALARS = 1 << 16
 _SCALAR_NAMES = {
     Type.BOOL: ("bool", "b"),
@@ -56,7 +57,7 @@ class Datum(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    name: str  # empty if it cannot be translated; for GLSL.std.450, that of the function
+    name: str  # empty if it is unknown; for GLSL.std.450, that of the function
     words: tuple[int, ...]
     line: int
 
@@ -131,7 +132,7 @@ class Module:
         elif name.startswith("Constant") or name == "Undef":
             if (shape := self.shapes.get(words[0])) and (parts := self._parts(name, shape, words[2:])):
                 self.constants[words[1]] = Datum(shape, parts)
-        elif name == "Variable" and words[2] == _PRIVATE:
+        elif name == "Variable" and words[2] == spec.StorageClass.Private:
             self.globals[words[1]] = instruction
             self._note_accesses(None, instruction)
 
@@ -222,14 +223,14 @@ def _instructions(spirv: bytes) -> Iterator[Instruction]:
     words = struct.unpack(f"={len(spirv) // 4}I", spirv)
     position, line, standard = _HEADER_WORDS, 0, None
     while position < len(words):
-        length, name = words[position] >> 16, CORE.get(words[position] & 0xFFFF, "")
+        length, name = words[position] >> 16, _CORE.get(words[position] & 0xFFFF, "")
         operands, position = words[position + 1 : position + length], position + length
         if name == "Line":
             line = operands[1]
         elif name == "ExtInstImport" and _text(operands[1:]) == "GLSL.std.450":
             standard = operands[0]
         elif name == "ExtInst":
-            function = GLSL_STD_450.get(operands[3], "") if operands[2] == standard else ""
+            function = _GLSL_STD_450.get(operands[3], "") if operands[2] == standard else ""
             yield Instruction(function, operands[:2] + operands[4:], line)
         elif name != "NoLine":
             yield Instruction(name, operands, line)
