@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 
 from vkasync.lang import source
 from vkasync.lang.host import HostFunction
