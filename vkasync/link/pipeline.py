@@ -10,6 +10,7 @@ from vkasync.ir.tasks import TaskCode
 from vkasync.ir.writes import written_addresses
 from vkasync.passes.batches import batch_loops
 from vkasync.passes.flat_ranges import flatten_ranges
+from vkasync.passes.growth import within_budget
 from vkasync.passes.lifetimes import keep_escaping_storage
 from vkasync.passes.machine import Stack
 from vkasync.passes.needless_checks import drop_needless_checks
@@ -38,8 +39,8 @@ def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     program.written = written_addresses(program.tasks)
     drop_needless_checks(program.tasks, width)
     program.tasks = flatten_ranges(program.tasks)
-    batch_loops(program.tasks)
-    unroll_short_loops(program.tasks)
+    batch_loops(within_budget(program.tasks))
+    unroll_short_loops(within_budget(program.tasks))
     program.tasks = simplify(program.tasks)
     program.machines = StateMachines(program.tasks, Stack())
     return program

@@ -15,7 +15,7 @@ Invariants:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from vkasync.ir import fuel
@@ -45,7 +45,7 @@ class _Unsuitable(Exception):
     pass
 
 
-def batch_loops(tasks: Sequence[TaskCode]) -> None:
+def batch_loops(tasks: Iterable[TaskCode]) -> None:
     for task in tasks:
         # A range's own loops interleave their items already, and an H100 ran a batch of those more slowly.
         own = [each for each in straightened(task.body) if task.combine]

@@ -7,7 +7,7 @@ with no branch, and keeps the outcome if none of them would have left; otherwise
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from vkasync.ir import fuel
@@ -34,7 +34,7 @@ class _Impure(Exception):
     pass
 
 
-def unroll_short_loops(tasks: Sequence[TaskCode]) -> None:
+def unroll_short_loops(tasks: Iterable[TaskCode]) -> None:
     for task in tasks:
         found = [
             (body, each)
