@@ -25,7 +25,7 @@ async def child(a: va.Array[int], n: int) -> int:
 @va.task
 async def parent(a: va.Array[int]) -> int:
     label = 7
-    return await child(a, 3_000_000)
+    return await child(a, 2_000_000)
 
 print("result", va.run(parent(np.arange(3, dtype=np.int32)), device="python"))
 """
@@ -46,7 +46,7 @@ def test_a_session_in_pdb(tmp_path):
     stops = re.findall(r"> .*?(\w+\.py)\((\d+)\)(\w+)", session.stdout)[len(first) :]
     assert {file for file, _, _ in stops} == {"script.py"}, session.stdout
     assert [int(line) for _, line, _ in stops] == [9, 15, 9, 3, 4, 4, 10]
-    for shown in ("array([0, 1, 2], dtype=int32)", "(Pdb) 7\n", "(Pdb) -1294967296\n", "result 15\n"):
+    for shown in ("array([0, 1, 2], dtype=int32)", "(Pdb) 7\n", "(Pdb) 2000000000\n", "result 15\n"):
         assert shown in session.stdout
 
 

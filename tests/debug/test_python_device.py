@@ -80,7 +80,7 @@ async def widths(n: int, x: float, wide: va.f64, out: va.Array[va.f64], small: v
     finally:
         out[10] = twice(seen)
     out[11] = (n < 0 and wide) or ((n > 0 and 0.1) or x)
-    small[n % 2] += n
+    small[n % 2] += n & 255
     return va.u32(0) - va.u32(n)
 
 

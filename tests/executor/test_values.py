@@ -44,7 +44,7 @@ class Everything(NamedTuple):
     i64: va.i64 = 0
     u32: va.u32 = 0
     u64: va.u64 = 0
-    f32: float = 0.0
+    f32: va.f32 = 0.0
     f64: va.f64 = 0.0
     nothing: None = None
     colour: Colour = Colour.RED

@@ -138,7 +138,7 @@ def test_values_going_in_and_out(lib, simulator):
     plane = pickle.loads(pickle.dumps(lib.plane))
 
     @va.task
-    async def values(ray: Ray, x: float) -> tuple[bool, float, float, int, va.vec3, int, va.vec2]:
+    async def values(ray: Ray, x: va.f32) -> tuple[bool, float, float, int, va.vec3, int, va.vec2]:
         hit = plane(ray)
         square, parts, v = lib.split(v=ray.origin, x=x)
         kinds = 0

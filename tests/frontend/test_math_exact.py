@@ -45,9 +45,12 @@ def _integer_pairs(dtype):
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint64])
 def test_integer_functions_give_pythons_result_wrapped(dtype):
+    """Without checks; with them a signed result raises instead, as `test_numbers` shows."""
     pairs, period = _integer_pairs(dtype), 2 ** np.iinfo(dtype).bits
     x, y = (np.tile(side, (len(INTEGER_FUNCTIONS), 1)) for side in np.array(pairs, dtype).T)
-    for found, (function, arity) in zip(evaluate(INTEGER_FUNCTIONS, x, y), INTEGER_FUNCTIONS, strict=True):
+    for found, (function, arity) in zip(
+        evaluate(INTEGER_FUNCTIONS, x, y, checks=False), INTEGER_FUNCTIONS, strict=True
+    ):
         assert [each % period for each in found.tolist()] == [function(*p[:arity]) % period for p in pairs]
 
 

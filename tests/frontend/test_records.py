@@ -59,7 +59,7 @@ async def records_in_registers(one: int, a: va.Array[int]) -> None:
 async def records_in_the_heap(one: int, a: va.Array[int]) -> None:
     fill_and_check(va.alloc(Link, 2 + one), one)
     tags = va.local(Tag, 2)
-    tags[one] = Tag(256 + one, 0.1, True)
+    tags[one] = Tag(va.u8(256 + one), 0.1, True)
     assert tags[0] == (0, 0, False) and tags[1] == (1, va.f16(0.1), True)
 
 
@@ -171,9 +171,9 @@ def executor():
 
 def test_fields_outside_a_view_are_left_alone(executor):
     wide = np.zeros(3, [("kind", "i1"), ("other", "i1"), *PACKED.descr[1:]])
-    wide["other"] = 9
+    wide["other"], wide["tag"]["level"] = 9, 5
     executor.run(advance(wide[list(Body._fields)], np.ones(3, va.dtype(va.vec3)), some_bodies(PACKED)[1]))
-    assert wide["other"].tolist() == [9] * 3 and wide["tag"]["level"].tolist() == [255] * 3
+    assert wide["other"].tolist() == [9] * 3 and wide["tag"]["level"].tolist() == [4] * 3
 
 
 def test_a_read_only_array_that_is_left_as_it_was_is_accepted(executor):

@@ -171,7 +171,7 @@ def test_examples(monkeypatch, capsys, example, arguments, output):
 async def job(kind: va.Const[int], log: va.Array[int], value: int, rounds: int) -> int:
     log[1 + va.atomic_add(log, 0, 1)] = kind
     for _ in range(rounds):
-        value = value * 3 + kind
+        value = (value * 3 + kind) & 0xFFFFF
     return value
 
 

@@ -12,9 +12,18 @@ cases = Cases()
 
 @cases.add
 async def integers_wrap_and_widen(one: int, a: va.Array[int]) -> None:
-    assert (2147483647 + one, va.u32(0) - va.u32(one), -va.u32(one)) == (-(2**31), 2**32 - 1, 2**32 - 1)
+    assert (va.i32(2147483647 + one), va.u32(0) - va.u32(one), -va.u32(one)) == (
+        -(2**31),
+        2**32 - 1,
+        2**32 - 1,
+    )
     assert va.i64(one) * 2**40 + one == 2**40 + 1
-    assert (va.i64(-one) < va.u32(one), -one < va.u64(one), one << 32, -one >> 99) == (True, True, 0, -1)
+    assert (va.i64(-one) < va.u32(one), -one < va.u64(one), va.i32(one << 32), -one >> 99) == (
+        True,
+        True,
+        0,
+        -1,
+    )
     assert (va.u8(-one), va.i8(200 * one), va.i16(40000 * one), va.u32(3.9 * one)) == (255, -56, -25536, 3)
     assert (va.bitcast(va.u32, 1.0 * one), va.bitcast(float, 0x40000000 * one)) == (0x3F800000, 2.0)
     assert len(range(va.i64(6), va.i64(5 * one % 7))) == 0  # Mesa 22 gets this comparison wrong
@@ -26,7 +35,8 @@ async def integers_wrap_and_widen(one: int, a: va.Array[int]) -> None:
 
 @cases.add
 async def division_gives_the_float_of_its_width(one: int, a: va.Array[int]) -> None:
-    assert (one * 16777217) / 1 == 16777216
+    assert (one * 16777217) / 1 == 16777217  # this program has an f64
+    assert va.f32(one * 16777217) / 1 == 16777216
     assert va.i64(one * 16777217) / 1 - 16777216 == 1
     assert 1.0 / (one - 1) == float("inf")
 
@@ -140,7 +150,12 @@ async def small_elements_narrow_and_leave_their_neighbours(one: int, a: va.Array
         va.local(va.f16, 3),
         va.local(bool, 3),
     )
-    octets[one], shorts[one], halves[one], flags[one] = 257 * one, 65535 * one, 2049 * one, one > 0
+    octets[one], shorts[one], halves[one], flags[one] = (
+        va.u32(257 * one),
+        va.i16(65535 * one),
+        2049 * one,
+        one > 0,
+    )
     octets[1:][1] -= 1
     assert (octets[0], octets[1], octets[2], octets[3]) == (0, 1, 255, 0)
     assert (shorts[0], shorts[1], halves[1], halves[2], flags[1], flags[2]) == (0, -1, 2048, 0, True, False)

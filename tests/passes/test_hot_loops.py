@@ -133,12 +133,12 @@ def compiled_body(task, monkeypatch):
 async def provable(x: va.Array[int], y: va.Array[va.u8]) -> int:
     counts, total = va.local(int, 16), 0
     for i in range(len(x)):
-        counts[x[i] & 15] += 1
+        counts[x[i] & 15] = i + 1
     for i in range(min(len(x), 4)):
         for j in reversed(range(4)):
-            total += counts[4 * i + j]
+            total ^= counts[4 * i + j]
     for item in y:
-        total += counts[item >> 4]
+        total ^= counts[item >> 4]
     return total
 
 

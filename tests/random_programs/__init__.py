@@ -1,5 +1,6 @@
 """Seeded random programs, run on a device and in CPython.
 
-The generator writes one text for both. What stands between backticks is for CPython alone: it wraps results
-to their width, and counts steps.
+`arithmetic` makes small ones that compute near the limits of every type, and CPython runs them as they stand.
+`programs` makes large ones of loops, calls and awaits, whose arithmetic mostly wraps by casts. What stands between
+backticks in those is for CPython alone: it keeps results to their width, and counts steps.
 """

@@ -35,7 +35,7 @@ def compare(executor, program, main):
     for arguments in program.inputs:
         expected = oracle.run(*arguments)
         if expected is None:
-            counts["too long"] += 1
+            counts["too long or too large"] += 1
             continue
         try:
             actual = run_on_device(executor, main, arguments)

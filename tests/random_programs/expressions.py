@@ -90,9 +90,9 @@ class Expressions:
 
     def arithmetic(self, names, kind, depth):
         if self.chance(0.15):
-            return f"`{kind}`({self.pick('-', '~', '+')}{self.value(names, kind, depth)})"
+            return f"va.{kind}({self.pick('-', '~', '+')}{self.value(names, kind, depth)})"
         left, right = self.pair(names, kind, depth)
-        return f"`{kind}`({left} {self.pick(*'++--**&|^^')} {right})"
+        return f"va.{kind}({left} {self.pick(*'++--**&|^^')} {right})"
 
     def division(self, names, kind, depth):
         left, right = self.pair(names, kind, depth)
@@ -105,9 +105,9 @@ class Expressions:
     def shift(self, names, kind, depth):
         value = self.value(names, kind, depth)
         if self.chance(0.2):
-            return f"`{kind}`({value} ** {self.pick(0, 1, 2, 3, 5, self.below(names, 6, depth))})"
+            return f"va.{kind}({value} ** {self.pick(0, 1, 2, 3, 5, self.below(names, 6, depth))})"
         count = self.pick(self.random.randrange(70), self.below(names, 70, depth))
-        return f"`{kind}`({value} {self.pick('<<', '>>')} ({count}{' - 9' * self.chance(0.04)}))"
+        return f"va.{kind}({value} {self.pick('<<', '>>')} ({count}{' - 9' * self.chance(0.04)}))"
 
     def below(self, names, bound, depth):
         return f"({self.value(names, 'i32', depth)} % {bound})"

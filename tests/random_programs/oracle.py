@@ -19,12 +19,31 @@ class Outcome:
     errors: tuple[type, ...] = ()  # any one of these is right
 
 
+class Overflow(OverflowError):
+    """A signed result does not fit. Where it is only a part of an expression, a device may give the value."""
+
+
 def wrapper(bits, signed):
     offset = signed << bits - 1
     return lambda value: (int(value) + offset) % (1 << bits) - offset
 
 
 WRAPPERS = {f"{sign}{bits}": wrapper(bits, sign == "i") for sign in "iu" for bits in (8, 16, 32, 64)}
+
+
+def checker(name):
+    """What a device does with a result of that type."""
+
+    def check(value):
+        if name[0] == "i" and WRAPPERS[name](value) != value:
+            raise Overflow
+        return WRAPPERS[name](value)
+
+    return check
+
+
+CHECKERS = {name: checker(name) for name in WRAPPERS}
+_STORES = {WRAPPERS[name]: check for name, check in CHECKERS.items()}
 
 
 class Array:
@@ -45,7 +64,7 @@ class Array:
         return Array(self.wrap, self.cells[key]) if isinstance(key, slice) else self.cells[key][0]
 
     def __setitem__(self, key, value):
-        self.cells[key][0] = self.wrap(value)
+        self.cells[key][0] = _STORES[self.wrap](value)
 
 
 @types.coroutine
@@ -108,7 +127,7 @@ LANGUAGE = types.SimpleNamespace(
 
 class Oracle:
     def __init__(self, source):
-        self.names = {"va": LANGUAGE, "step": self.step, "wrapped": lazily(wrapped), **WRAPPERS}
+        self.names = {"va": LANGUAGE, "step": self.step, "wrapped": lazily(wrapped), **CHECKERS}
         exec(compile(source, "<oracle>", "exec"), self.names)
 
     def step(self, cost=1):
@@ -117,7 +136,7 @@ class Oracle:
             raise TooLong
 
     def run(self, *arguments):
-        """What `main` does, or None if it takes too long."""
+        """What `main` does, or None if it takes too long or overflows. `arithmetic` is about the second."""
         self.steps, data = 0, Array.of(WRAPPERS["i32"], arguments[-1])
         coroutine = self.names["main"](*arguments[:-1], data).start()
         try:
@@ -125,11 +144,11 @@ class Oracle:
                 coroutine.send(None)
         except StopIteration as stop:
             return Outcome(stop.value, list(data))
-        except TooLong:
+        except (TooLong, Overflow):
             return None
         except PROGRAM_ERRORS as error:
             while error.__context__:  # a task that fails runs no `finally`, so none can replace its exception
                 error = error.__context__
-            if isinstance(error, TooLong):
+            if isinstance(error, TooLong | Overflow):
                 return None
             return Outcome(errors=PROGRAM_ERRORS if hasattr(error, "racing") else (type(error),))

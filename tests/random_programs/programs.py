@@ -89,7 +89,8 @@ class Statements(Expressions):
             return None
         array = self.pick(*names.writable)
         kind = names.arrays[array] if names.arrays[array] in INTEGERS else "i32"
-        return [f"{array}[{self.index(names, 1)}] {self.pick('=', '+=', '^=')} {self.value(names, kind, 2)}"]
+        value = f"va.{names.arrays[array]}({self.value(names, kind, 2)})"
+        return [f"{array}[{self.index(names, 1)}] {self.pick('=', '+=', '^=')} {value}"]
 
     def suspension(self, names, depth, in_loop):
         if not names.may_await:
@@ -169,7 +170,7 @@ class Statements(Expressions):
     def long_loop(self, names, depth, in_loop):
         (name, kind), counter = self.pick(*names.assignable.items()), self.fresh("i")
         rounds = self.pick(700, f"{self.below(names, 900, 0)} + 300")
-        body = ["`step(0.1)`", f"{name} = `{kind}`({name} * 31 + va.{kind}({counter}))"]
+        body = ["`step(0.1)`", f"{name} = va.{kind}({name} * 31 + va.{kind}({counter}))"]
         skip = [f"if {name} & 7 == 3:", "    continue", f"{name} ^= 5"] if self.chance(0.4) else []
         return [f"for {counter} in range({rounds}):", *indented(body + skip)]
 

@@ -14,7 +14,17 @@ import numpy as np
 
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.arrays import MAX_RANK
-from vkasync.frontend.types import ArrayType, EnumType, ReferenceType, TupleType, ValueType, parts_of
+from vkasync.frontend.hints import overridden
+from vkasync.frontend.types import (
+    ArrayType,
+    EnumType,
+    IntEnumType,
+    ReferenceType,
+    TupleType,
+    ValueType,
+    member_or_number,
+    parts_of,
+)
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
 from vkasync.lang.sync import Channel
@@ -35,7 +45,17 @@ def argument_name(call: Call[Any], name: str) -> str:
     return f"the argument `{name}` of {call._task._function.__name__}()"
 
 
+def _refuse_subclass(name: str, value: object, base: type) -> None:
+    if type(value) is not base and (found := overridden(type(value), base)):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, whose own `{found}` a task would ignore; "
+            f"convert it to a {base.__name__}, or annotate it with its own class"
+        )
+
+
 def checked_number(name: str, value: Any, kind: Type) -> int | float:
+    if isinstance(value, int | float):
+        _refuse_subclass(name, value, int if isinstance(value, int) else float)
     if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0 and value.dtype.kind in "biuf":
         value = value if np.ma.is_masked(value) else value.item()
     if (bounds := _LIMITS.get(kind)) is not None:
@@ -73,6 +93,8 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
         remedy = "; convert it with tuple()" if isinstance(value, list) else ""
         raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}{remedy}")
+    if kind.cls and isinstance(value, kind.cls):
+        _refuse_subclass(name, value, kind.cls)
     labels = getattr(kind.cls, "_fields", range(len(value)))
     for label, item, item_kind in zip(labels, value, kind.items, strict=True):
         yield f"item {label} of {name}", item, item_kind
@@ -81,7 +103,10 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
 def checked_constant(name: str, value: Any, kind: ValueType) -> object:
     """The value of a `va.Const` argument, as plain Python."""
     if isinstance(kind, Type):
-        return checked_number(name, value, kind)
+        number = checked_number(name, value, kind)
+        return float(value) if kind.is_float else number  # the program rounds it, if its `float` has 32 bits
+    if isinstance(kind, IntEnumType):
+        return checked_number(name, value.value if isinstance(value, kind.cls) else value, Type.I32)
     if isinstance(kind, TupleType):
         return tuple(checked_constant(*item) for item in _items(name, value, kind))
     if isinstance(kind, ArrayType):
@@ -117,7 +142,9 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], tran
     if isinstance(kind, ArrayType):
         address, shape = transfers.place_of(name, value, kind, written=flags[1])
         return _ARRAY_FORMATS[kind.rank].pack(address, *shape[: kind.rank])
-    checked_constant(name, value, kind)
+    checked: Any = checked_constant(name, value, kind)
+    if isinstance(kind, IntEnumType):
+        return to_bytes(Type.I32, checked)
     return to_bytes(Type.I32, list(kind.cls).index(value)) if isinstance(kind, EnumType) else b""
 
 
@@ -146,6 +173,8 @@ def decode(kind: ValueType, parts: Iterator[Any], transfers: ArraySource) -> Any
             return transfers.array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
         case ReferenceType():
             raise TypeError(f"the task returned a {kind}, which ended with the run")
+        case IntEnumType():
+            return member_or_number(kind.cls, next(parts))
         case EnumType():
             return list(kind.cls)[next(parts)]
     return None

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import integer, operand
+from vkasync.frontend.comparisons import is_negative
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place, size_of, view
 from vkasync.frontend.faults import check
-from vkasync.frontend.operators import is_negative
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number
 from vkasync.ir import nodes as ir

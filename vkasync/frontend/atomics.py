@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from vkasync.frontend import intrinsics
 from vkasync.frontend.arrays import offset_of_element
-from vkasync.frontend.coerce import element_operand, misuse
+from vkasync.frontend.coerce import element_operand, misuse, operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.elements import access, view
 from vkasync.frontend.library import atomics
+from vkasync.frontend.overflow import fail_if
 from vkasync.frontend.types import Record
 from vkasync.frontend.values import Array, Scalar, Value
 from vkasync.ir import nodes as ir
@@ -29,7 +30,14 @@ def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> 
     if element.is_float and op in (Op.ATOMIC_AND, Op.ATOMIC_OR, Op.ATOMIC_XOR):
         cx.refuse(f"there are no bitwise atomics on {element}", "use an array of integers")
     offset = offset_of_element(cx, array, index)
-    operands = [element_operand(cx, value, element) for value in values]
+    operands = [element_operand(cx, value, element, wraps=op in _ARITHMETIC) for value in values]
+    if op is Op.ATOMIC_ADD and element.is_signed and not cx.span.is_privileged:
+        old = access(cx, op, array, offset, *operands)
+        message = (
+            f"the sum does not fit in an array of {element}; use a wider type, or an unsigned one to wrap"
+        )
+        fail_if(cx, cx.op(Op.ADD_OVERFLOWS, operand(cx, old), *operands), message)
+        return old
     if not element.is_float or (op is Op.ATOMIC_ADD and element.bits in cx.unit.float_atomic_add):
         return access(cx, op, array, offset, *operands)
     # Few devices have float atomics, so these work on the bits.
@@ -42,6 +50,7 @@ def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> 
     return Scalar(cx.emit(Op.BITCAST, element, old.operand)) if isinstance(old, Scalar) else old
 
 
+_ARITHMETIC = (Op.ATOMIC_ADD, Op.ATOMIC_AND, Op.ATOMIC_OR, Op.ATOMIC_XOR)
 _FLOAT_UPDATES = {Op.ATOMIC_ADD: atomics.add, Op.ATOMIC_MIN: atomics.lower, Op.ATOMIC_MAX: atomics.raise_to}
 for _op in ir.ATOMICS:
     _module = intrinsics if _op.name.endswith("_RELEASE") else functions

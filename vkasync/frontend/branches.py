@@ -10,7 +10,7 @@ from vkasync.frontend.coerce import coerce, common_type
 from vkasync.frontend.context import Context, Unreachable
 from vkasync.frontend.scope import Arm, Flow
 from vkasync.frontend.types import NONE, TupleType
-from vkasync.frontend.values import Literal, Tuple, Value, assemble, operands_of
+from vkasync.frontend.values import Literal, Tuple, Value, assemble, one_of, operands_of
 from vkasync.frontend.variables import merge, with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
@@ -104,7 +104,7 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
     """The value that is `values[i]` after `bodies[i]` ran. Appends the assignments to the bodies."""
     if len(values) == 1:
         return values[0]
-    kind = common_type(cx, values)
+    kind = common_type(cx, values, cx.float_type)
     if isinstance(kind, TupleType):
         columns = zip(*(value.items for value in values if isinstance(value, Tuple)), strict=True)
         return Tuple(tuple(join_values(cx, bodies, column) for column in columns), kind.cls)
@@ -120,13 +120,12 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
 
 
 def _join_literals(cx: Context, bodies: Sequence[list[Stmt]], literals: Sequence[Literal]) -> Literal:
-    options: list[int | float] = []
-    selectors = []
+    selectors, start = [], 0
     for body, value in zip(bodies, literals, strict=True):
         with cx.into(body):
-            selectors.append(cx.op(Op.ADD, value.selector or ir.zero(Type.U32), len(options)))
-        options += value.options
-    return Literal(tuple(options), _join_operands(cx, bodies, selectors))
+            selectors.append(cx.op(Op.ADD, value.selector or ir.zero(Type.U32), start))
+        start += len(value.options)
+    return one_of(literals, _join_operands(cx, bodies, selectors))
 
 
 def _join_operands(cx: Context, bodies: Sequence[list[Stmt]], operands: Sequence[Operand]) -> Operand:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import functools
 import math
 import operator
@@ -14,20 +15,33 @@ from vkasync.frontend import (  # noqa: F401
     allocations,
     arrays,
     atomics,
+    enums,
     intrinsics,
     overloads,
     random_numbers,
+    references,
+    signed,
     tuples,
     vectors,
 )
 from vkasync.frontend.coerce import coerce, common_type, integer, machine_type, misuse, number, operand
+from vkasync.frontend.comparisons import compare
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.hints import is_struct, scalar_type
-from vkasync.frontend.iteration import iterate
+from vkasync.frontend.iteration import as_count, iterate
 from vkasync.frontend.library import floats, integers, sequences
 from vkasync.frontend.library.catalogue import MATH_FUNCTIONS
-from vkasync.frontend.operators import binary, call_library, cast, compare, fold_literals, promote, to_float
-from vkasync.frontend.types import NONE, Static, settled
+from vkasync.frontend.operators import (
+    binary,
+    call_library,
+    cast,
+    fold_literals,
+    number_type,
+    promote,
+    to_float,
+)
+from vkasync.frontend.overflow import bounded, checked, int_type
+from vkasync.frontend.types import NONE, Static, int_enum_type, settled
 from vkasync.frontend.values import (
     Array,
     Literal,
@@ -42,9 +56,10 @@ from vkasync.frontend.values import (
     type_of,
 )
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Const, Instr, Op, Type
+from vkasync.ir.nodes import Const, Instr, Op, Operand, Type
 from vkasync.lang import functions, sync
-from vkasync.lang.types import SCALAR_CLASSES
+from vkasync.lang.scalars import limits
+from vkasync.lang.types import SCALAR_CLASSES, SCALAR_TYPES
 
 FUNCTIONS[arrays.reshape] = arrays.reshape
 
@@ -53,6 +68,9 @@ FUNCTIONS[arrays.reshape] = arrays.reshape
 def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str, Value]) -> Value:
     if is_struct(cls):
         return tuples.construct(cx, cls, values, keywords)
+    if issubclass(cls, enum.Enum) and int in cls.__mro__ and len(values) == 1 and not keywords:
+        if members := int_enum_type(cls):
+            return enums.construct(cx, members, values[0])
     kind = scalar_type(cls)
     if kind is None:
         remedy = "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple for a record"
@@ -64,18 +82,47 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
     value = values[0] if values else literal(0)
     if isinstance(value, Static) and isinstance(value.obj, str) and kind.is_float:
         try:
-            value = literal(float(value.obj))
+            value = Literal((float(value.obj),), float_type=cx.float_type)
         except ValueError as error:
             cx.refuse(str(error), "write a number, 'inf' or 'nan'")
-    if cls in (int, float) and (folded := fold_literals(cls, value)):
+    if cls in (int, float) and (folded := fold_literals(cx, cls, value)):
         return folded
-    return cast(cx, kind, value)
+    if cx.span.is_privileged or cls not in (int, float):
+        return cast(cx, kind, value)
+    if cls is float:
+        (real,) = to_float(cx, value)
+        return Scalar(cx.convert(real.operand, Type.F64 if real.operand.type is Type.F64 else cx.float_type))
+    return signed.as_int(cx, value) if signed.is_integer(value) else _truncated(cx, operand(cx, value))
+
+
+def _truncated(cx: Context, x: Operand) -> Value:
+    kind = int_type(cx, Type.I64 if x.type is Type.F64 else Type.I32)
+    if cx.span.is_privileged:
+        return cast(cx, kind, Scalar(x))
+    return _checked_call(cx, floats.to_signed, Static(SCALAR_CLASSES[kind]), Scalar(x))
+
+
+def _checked_call(cx: Context, function: Callable[..., Any], *args: Value, **keywords: Value) -> Scalar:
+    """For a function of the library that gives an integer, and whether that has wrapped."""
+    result, overflowed = operands_of(cx.call(function, *args, keywords=keywords))
+    return Scalar(
+        checked(cx, result, overflowed) if result.type.is_signed and not cx.span.is_privileged else result
+    )
+
+
+def _widened(cx: Context, value: Scalar) -> Scalar:
+    """An argument of such a function, in the type that its result needs here."""
+    given = value.operand
+    return Scalar(cx.convert(given, int_type(cx)) if given.type is Type.I32 else given)
 
 
 @FUNCTIONS.on(len)
 def _len(cx: Context, value: Value, /) -> Value:
     if isinstance(value, Tuple):
         return literal(len(value.items))
+    if isinstance(value, Reference) and value.type.cls is sync.Channel:
+        references.require_object(cx, value)
+        return cx.call(sync.Channel.__len__, value)
     if isinstance(value, Reference) and not value.type.is_set:
         cx.refuse(f"{value.type} has no length", "keep a count with va.atomic_add")
     if isinstance(value, Scalar | Literal):
@@ -84,8 +131,8 @@ def _len(cx: Context, value: Value, /) -> Value:
     if items.single_use:
         cx.refuse("an iterator has no length", "take the length of what it goes over")
     if isinstance(value, Array):
-        return Scalar(value.shape[0])
-    return Scalar(cx.convert(items.count, Type.I64 if items.count.type.bits == 64 else Type.I32))
+        return Scalar(bounded(cx, value.shape[0], 0, limits(Type.I32)[1]))
+    return as_count(cx, items.count)
 
 
 @FUNCTIONS.on(breakpoint)
@@ -102,8 +149,10 @@ def _type(cx: Context, value: Value, /) -> Value:
 def _abs(cx: Context, value: Value, /) -> Value:
     if method := overloads.method_for(cx, abs, value):
         return cx.call(method, value)
-    if folded := fold_literals(abs, value):
+    if folded := fold_literals(cx, abs, value):
         return folded
+    if signed.is_signed(cx, value):
+        return signed.apply(cx, "abs", value)
     (scalar,) = promote(cx, value)
     x = scalar.operand
     if x.type.is_float:
@@ -119,9 +168,15 @@ def _extreme(function: Callable[..., Any], cx: Context, first: Value, /, *rest: 
         cx.refuse(f"{function.__name__}() takes several values, a tuple or a 1-D array", "use a `for` loop")
 
     def better(best: Value, other: Value) -> Value:
-        if folded := fold_literals(function, best, other):
+        is_member = any(getattr(each, "cls", None) for each in (best, other))
+        if not is_member and (folded := fold_literals(cx, function, best, other)):
             return folded
-        kind = common_type(cx, [best, other])
+        if any(map(signed.term_in, (best, other))) and signed.is_signed(cx, best, other):
+            return signed.apply(cx, function.__name__, best, other)
+        best, other = signed.computed(cx, best), signed.computed(cx, other)
+        kind = common_type(cx, [best, other], cx.float_type)
+        if kind is Type.F32:
+            kind = number_type(cx, [best, other])
         a, b = (coerce(cx, each, settled(kind), "the other argument") for each in (best, other))
         if isinstance(a, Scalar) and a.operand.type.is_integer:
             parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
@@ -139,26 +194,29 @@ FUNCTIONS[min], FUNCTIONS[max] = functools.partial(_extreme, min), functools.par
 
 @FUNCTIONS.on(round)
 def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
-    if folded := fold_literals(round, number, *([] if ndigits == NONE else [ndigits])):
+    if folded := fold_literals(cx, round, number, *([] if ndigits == NONE else [ndigits])):
         return folded
     (value,) = promote(cx, number)
     is_float = value.operand.type.is_float
     if ndigits == NONE:
         return _to_integer(round, Op.ROUND_EVEN, cx, value)
     digits = Scalar(operand(cx, coerce(cx, ndigits, Type.I32, "ndigits")))
-    return call_library(cx, floats.round_to_digits if is_float else integers.round_to_digits, value, digits)
+    if is_float:
+        return call_library(cx, floats.round_to_digits, value, digits)
+    rounded = _checked_call(cx, integers.round_to_digits, _widened(cx, value), digits)
+    return replace(rounded, provisional=value.provisional)
 
 
 def _to_integer(function: Callable[..., Any], op: Op, cx: Context, value: Value, /) -> Value:
     """`round`, `floor`, `ceil` and `trunc`, which give an i64 for an f64."""
-    if folded := fold_literals(function, value):
+    if folded := fold_literals(cx, function, value):
         return folded
     (scalar,) = promote(cx, value)
     x = scalar.operand
     if not x.type.is_float:
         return scalar
     whole = cx.op(Op.NEG, cx.op(op, cx.op(Op.NEG, x))) if function is math.ceil else cx.op(op, x)
-    return cast(cx, Type.I64 if x.type is Type.F64 else Type.I32, Scalar(whole))
+    return _truncated(cx, whole)
 
 
 for _function, _op in ((math.floor, Op.FLOOR), (math.ceil, Op.FLOOR), (math.trunc, Op.TRUNC)):
@@ -175,7 +233,7 @@ def _pow(cx: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod == NONE:
         return binary(cx, ast.Pow, base, exp)
     values = [integer(cx, each) for each in (base, exp, mod)]
-    return fold_literals(pow, *values) or call_library(cx, integers.modular_power, *promote(cx, *values))
+    return fold_literals(cx, pow, *values) or call_library(cx, integers.modular_power, *promote(cx, *values))
 
 
 def _operator(kind: type[ast.operator], cx: Context, a: Value, b: Value, /) -> Value:
@@ -195,7 +253,7 @@ for _name, _kind in {
 def _of_integer(
     function: Callable[..., Any], library: Callable[..., Any], cx: Context, value: Value, /
 ) -> Value:
-    return fold_literals(function, value) or cx.call(library, Scalar(operand(cx, integer(cx, value))))
+    return fold_literals(cx, function, value) or cx.call(library, Scalar(operand(cx, integer(cx, value))))
 
 
 FUNCTIONS[int.bit_count] = functools.partial(_of_integer, int.bit_count, integers.bit_count)
@@ -203,7 +261,7 @@ FUNCTIONS[int.bit_length] = functools.partial(_of_integer, int.bit_length, integ
 
 
 def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords: Value) -> Value:
-    if not keywords and (folded := fold_literals(function, *values)):
+    if not keywords and (folded := fold_literals(cx, function, *values)):
         is_test = function in (math.isnan, math.isinf, math.isfinite, math.isclose)
         return boolean(bool(folded.options[0])) if is_test else folded
     library, takes = MATH_FUNCTIONS[function]
@@ -214,11 +272,15 @@ def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords:
             promote(cx, *(integer(cx, v) for v in head)) if takes == "integers" else to_float(cx, *head)
         )
     typed = [Scalar(operand(cx, value)) for value in (*head, *(integer(cx, value) for value in rest))]
+    if takes == "integers":
+        return _checked_call(cx, library, *(_widened(cx, value) for value in typed), **keywords)
     return cx.call(library, *typed, keywords=keywords)
 
 
 for _function in MATH_FUNCTIONS:
     FUNCTIONS[_function] = functools.partial(_math, _function)
+_OF_FLOATS = [function for function, (_, takes) in MATH_FUNCTIONS.items() if takes == "floats"]
+signed.TAKES_TERMS += [*SCALAR_TYPES, abs, min, max, divmod, *_OF_FLOATS]
 
 
 def _numbers_in(cx: Context, value: Value) -> tuple[Value, ...]:
@@ -255,6 +317,8 @@ def _bitcast(cx: Context, to: Value, value: Value) -> Value:
     if isinstance(source, Literal) and kind.bits >= 32:
         family = "F" if machine_type(source).is_float else "I" if min(source.options) < 0 else "U"
         source = Scalar(operand(cx, source, Type[f"{family}{kind.bits}"]))
+    if cx.unit.widths.double and kind.bits == 32 and machine_type(source) is Type.F64:
+        source = cast(cx, Type.F32, source)  # a `float`: a declared f64 was refused before that had 64 bits
     if kind.bits < 32 or kind.bits != machine_type(source).bits:
         cx.refuse(f"cannot reinterpret {type_of(source)} as {kind}", "both must have 32 bits, or both 64")
     return Scalar(cx.emit(Op.BITCAST, kind, operand(cx, source)))

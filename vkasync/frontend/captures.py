@@ -10,8 +10,8 @@ import numpy as np
 from vkasync.frontend import hints, reads
 from vkasync.frontend.context import Context
 from vkasync.frontend.reads import MISSING as MISSING
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Array, Member, Scalar, Tuple, Value, boolean, literal
+from vkasync.frontend.types import Static, int_enum_type
+from vkasync.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, boolean
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
@@ -34,7 +34,16 @@ def from_host(cx: Context, obj: object) -> Value:
             # NumPy's own default types arise by accident, as from np.sqrt(2), so they count as literals.
             plain = type(obj) in (int, float, np.int64, np.float64)
             kind = None if plain else hints.scalar_type(type(obj))
-            return Scalar(constant(kind.loaded, number)) if kind else literal(number)
+            if kind:
+                return Scalar(constant(kind.loaded, number))
+            if isinstance(obj, enum.Enum) and int_enum_type(type(obj)):
+                return Literal((number,), cls=type(obj))
+            if not plain and (name := hints.overridden(type(obj), type(number))):
+                cx.refuse(
+                    f"a task cannot use a {type(obj).__name__}, which is a number with a `{name}` of its own",
+                    f"convert it with {type(number).__name__}(...), or make it a NamedTuple",
+                )
+            return Literal((number,), float_type=cx.float_type)
         case tuple():
             cls = type(obj) if hints.is_struct(type(obj)) else None
             try:

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 from vkasync.frontend import advice
 from vkasync.frontend.context import Context
+from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
+    IntEnumType,
     LiteralType,
     Static,
     TupleType,
@@ -38,6 +40,7 @@ from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import VECTORS
 
 _LONGEST_SELECT_CHAIN = 8
+_NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.F64, Type.F32))
 
 
 def snapshot(cx: Context, value: Value) -> Value:
@@ -63,7 +66,7 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
 def number(cx: Context, value: Value) -> Scalar | Literal:
     if not isinstance(value, Scalar | Literal):
         cx.refuse(*misuse(value, "a number"))
-    return value
+    return replace(value, cls=None) if value.cls else value
 
 
 def machine_type(value: Scalar | Literal) -> Type:
@@ -120,10 +123,11 @@ def select_by(cx: Context, selector: Operand, options: Sequence[Operand]) -> Ope
     return chosen
 
 
-def common_type(cx: Context, values: Sequence[Value]) -> ValueType:
+def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -> ValueType:
+    """See `widest` for `floats`."""
     kind = type_of(values[0])
     for value in values[1:]:
-        wider = widest(kind, type_of(value))
+        wider = widest(kind, type_of(value), floats=floats)
         if wider is None:
             cx.refuse(f"cannot mix {kind} and {type_of(value)}", mixing_remedy(kind, type_of(value)))
         kind = wider
@@ -146,7 +150,10 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
 
 
 def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
-    """The value as `kind`, to which it must widen. `what` names the place that declares `kind`."""
+    """The value as `kind`, which must hold it. `what` names the place that declares `kind`.
+
+    An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
+    """
     given = type_of(value)
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
@@ -155,8 +162,12 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
     elif isinstance(kind, LiteralType) and isinstance(value, Scalar | Literal):
         converted = pick(cx, value, kind.default) if isinstance(value, Literal) else value.operand
         return Scalar(cx.convert(converted, kind.default), provisional=True)
+    elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
+        return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        if widest(given, kind) is kind:
+        if widest(given, kind) is kind or ((given, kind) in _NARROWINGS and not cx.span.is_privileged):
+            if isinstance(value, Scalar):
+                require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
             return Scalar(operand(cx, value, kind))
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(
@@ -180,8 +191,8 @@ def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
     return f"give {'one element, a[i]' if isinstance(given, ArrayType) else wanted}, {change}"
 
 
-def element_operand(cx: Context, value: Value, element: Type) -> Operand:
-    """The value to store in an array. As in NumPy it may narrow, but a float does not become an integer."""
+def element_operand(cx: Context, value: Value, element: Type, *, wraps: bool = False) -> Operand:
+    """The value to store in an array. As in NumPy an integer must fit, unless both types are unsigned."""
     value = number(cx, value)
     source = machine_type(value)
     if not element.is_float and not converts(source, element) and (source.is_float or element is Type.BOOL):
@@ -190,6 +201,10 @@ def element_operand(cx: Context, value: Value, element: Type) -> Operand:
     if isinstance(value, Literal) and element.is_integer:
         for option in value.options:
             operand(cx, replace(value, options=(option,), selector=None), element)
+    elif isinstance(value, Scalar):
+        own = value.element if value.element and value.element.bits >= element.bits else source
+        if element.is_signed or (own.is_signed and not wraps):
+            require_fit(cx, value.operand, element, f"an array of {element}")
     return operand(cx, value, element.loaded)
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 
 from vkasync.frontend.arrays import index_operand
-from vkasync.frontend.coerce import coerce, misuse, number, truth
+from vkasync.frontend.coerce import coerce, misuse, number, operand, truth
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import check
 from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library import collectives
 from vkasync.frontend.operators import promote
+from vkasync.frontend.overflow import checked, int_type
 from vkasync.frontend.task_bodies import require_subgroup, width_of
 from vkasync.frontend.types import NONE, Static, settled
 from vkasync.frontend.values import (
@@ -28,6 +28,7 @@ from vkasync.frontend.values import (
     map_operands,
     type_of,
 )
+from vkasync.frontend.vectors import is_vector
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Type, Var
 from vkasync.ir.tasks import LANE
@@ -57,16 +58,40 @@ def _range(cx: Context, *bounds: Value) -> Value:
     return Static(Iteration(count, item, most=most))
 
 
-def _on_numbers(build: Callable[[Context, Scalar], Value], cx: Context, value: Value) -> Value:
-    """Tuples and vectors go item by item."""
+def _on_numbers(build: Callable[[Context, Scalar], Value], adds: bool, cx: Context, value: Value) -> Value:
+    """Vectors go item by item, and so do the tuples that are added."""
 
     def one(leaf: Value) -> Value:
         (scalar,) = promote(cx, number(cx, leaf))
-        result = build(cx, Scalar(scalar.operand))
-        assert isinstance(result, Scalar)
-        return replace(result, provisional=scalar.provisional)
+        given = scalar.operand
+        may_overflow = (
+            adds and given.type.is_signed and not cx.span.is_privileged and type_of(leaf) is not Type.BOOL
+        )
+        given = cx.convert(given, int_type(cx, given.type)) if may_overflow else given
+        result = operand(cx, build(cx, Scalar(given)))
+        if may_overflow:
+            # The sum of the top 16 bits cannot overflow. Each lane carries at most 1 into it from the rest.
+            tops, top = (
+                cx.convert(cx.op(Op.SHR, each, each.type.bits - 16), Type.I32) for each in (given, result)
+            )
+            carries = cx.convert(cx.op(Op.SUB, top, operand(cx, build(cx, Scalar(tops)))), Type.U32)
+            result = checked(cx, result, cx.op(Op.LE, ir.u32(width_of(cx)), carries))
+        return Scalar(result, scalar.provisional)
 
+    if not adds and isinstance(value, Tuple) and not is_vector(value):
+        cx.refuse(
+            "lanes do not compare tuples",
+            "for the lane with the best value use va.subgroup.argmax or argmin; or take each item by itself",
+        )
     return map_leaves(value, one)
+
+
+def _best_lane(function: object, cx: Context, value: Value) -> Value:
+    return cx.call(collectives.best_lane, promote(cx, number(cx, value))[0], Static(function))
+
+
+FUNCTIONS[subgroup.argmin] = functools.partial(_best_lane, subgroup.min)
+FUNCTIONS[subgroup.argmax] = functools.partial(_best_lane, subgroup.max)
 
 
 def _reduced(op: Op, combine: object, cx: Context, value: Scalar) -> Value:
@@ -100,7 +125,9 @@ _ON_NUMBERS: dict[object, Callable[[Context, Scalar], Value]] = {
     subgroup.exclusive_sum: _exclusive_sum,
 }
 for _function, _build in _ON_NUMBERS.items():
-    FUNCTIONS[_function] = functools.partial(_on_numbers, _build)
+    FUNCTIONS[_function] = functools.partial(
+        _on_numbers, _build, _function not in (subgroup.min, subgroup.max)
+    )
 
 
 @FUNCTIONS.on(subgroup.any)

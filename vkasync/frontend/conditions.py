@@ -9,11 +9,14 @@ from collections.abc import Callable, Sequence
 from vkasync.frontend.awaits import join_awaitables
 from vkasync.frontend.branches import Guard, Joiner, Junction, Path, choose, first_of
 from vkasync.frontend.coerce import truth
+from vkasync.frontend.comparisons import compare
 from vkasync.frontend.context import EXPRESSIONS, Context
+from vkasync.frontend.enums import flag_class
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import sequences
-from vkasync.frontend.operators import compare
+from vkasync.frontend.operators import binary
+from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Array, Scalar, Tuple, Value
 from vkasync.ir import nodes as ir
@@ -137,18 +140,18 @@ def _boolean(cx: Context, node: ast.BoolOp) -> Value:
 
 @EXPRESSIONS.on(ast.Compare)
 def _comparison(cx: Context, node: ast.Compare) -> Value:
-    operands = [cx.evaluate(node.left)]
+    operands = [cx.evaluate(node.left, deferring=True)]
 
     def link(op: ast.cmpop, other: ast.expr) -> Value:
         left = operands[-1]
         if not isinstance(op, ast.In | ast.NotIn):
-            operands.append(cx.evaluate(other))
+            operands.append(cx.evaluate(other, deferring=True))
             return Scalar(compare(cx, type(op), left, operands[-1]))
         if isinstance(other, ast.List | ast.Set):
             operands.append(Tuple(tuple(evaluate_all(cx, other.elts))))
         else:
             operands.append(cx.evaluate(other))
-        found = _contains(cx, operands[-1], left)
+        found = _contains(cx, operands[-1], computed(cx, left))
         return Scalar(found if isinstance(op, ast.In) else cx.op(Op.NOT, found))
 
     if len(node.ops) == 1:
@@ -158,6 +161,8 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
 
 
 def _contains(cx: Context, container: Value, item: Value) -> Operand:
+    if flag_class(container):
+        return compare(cx, ast.Eq, binary(cx, ast.BitAnd, container, item), item)
     if isinstance(container, Array) and len(container.shape) == 1:
         return truth(cx, cx.call(sequences.contains, container, item))
     if not isinstance(container, Tuple):

@@ -111,7 +111,8 @@ class Place:
         if isinstance(self.holds, Record):
             return Tuple(tuple(field.load(cx) for field in self.fields()), self.holds.cls)
         loaded = [operands_of(access(cx, Op.LOAD, *cell))[0] for cell in self._cells(cx, self.holds)]
-        return Scalar(cx.from_words(self.holds, iter(loaded)) if self._in_words else loaded[0])
+        value = cx.from_words(self.holds, iter(loaded)) if self._in_words else loaded[0]
+        return Scalar(value, element=self.holds if self.holds in (Type.U8, Type.U16) else None)
 
     def store(self, cx: Context, value: Value) -> None:
         holds = self.holds

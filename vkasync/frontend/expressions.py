@@ -13,11 +13,11 @@ from typing import Any
 
 from vkasync.frontend import advice, arrays, references, tuples, variables
 from vkasync.frontend.captures import MISSING, capture_attribute, capture_name, from_host
-from vkasync.frontend.coerce import misuse, snapshot
-from vkasync.frontend.context import CALLABLES, EXPRESSIONS, Context
+from vkasync.frontend.coerce import misuse, number, snapshot
+from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
 from vkasync.frontend.elements import size_of
 from vkasync.frontend.iteration import member_of
-from vkasync.frontend.operators import binary, unary
+from vkasync.frontend.operators import deferred_binary, unary
 from vkasync.frontend.scope import Scope
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import (
@@ -130,6 +130,9 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         return from_host(cx, found)
     owner, name = cx.evaluate(node.value), node.attr
     match owner, name:
+        case Static(obj), _ if type(obj) in ATTRIBUTES:
+            value: Value = ATTRIBUTES[type(obj)](cx, obj, name)
+            return value
         case Static(obj), _ if not hasattr(obj, "described"):
             if (found := capture_attribute(cx, obj, name)) is not MISSING:
                 return from_host(cx, found)
@@ -148,12 +151,14 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return literal(len(owner.shape))
         case Array(), "reshape":
             return _bound(cx, arrays.reshape, owner)
-        case Scalar() | Literal(), "bit_count" | "bit_length":
-            return _bound(cx, getattr(int, name), owner)
-        case Member(), _ if isinstance(
+        case Member() | Scalar() | Literal(), _ if owner.cls and isinstance(
             inspect.getattr_static(owner.cls, name, None), FunctionType | property
         ):
             return _class_attribute(cx, owner, owner.cls, name)
+        case Scalar() | Literal(), "bit_count" | "bit_length":
+            return _bound(cx, getattr(int, name), owner)
+        case Scalar() | Literal(), "value" if owner.cls:
+            return number(cx, owner)
         case Member(), "value":
             values = [from_host(cx, member.value) for member in owner.cls]
             return tuples.item_chosen(cx, values, cx.convert(owner.position, Type.U32))
@@ -186,10 +191,12 @@ def _attribute_remedy(owner: Value, name: str) -> str:
 
 def _struct_attribute(cx: Context, owner: Tuple, name: str) -> Value:
     cls: Any = owner.cls
-    if name in cls._fields:
+    # A subclass may put something of its own in place of what the NamedTuple defines.
+    is_plain = "_fields" in vars(next(base for base in cls.__mro__ if name in vars(base)))
+    if name in cls._fields and is_plain:
         position: int = cls._fields.index(name)
         return tuples.field(cx, owner, position)
-    if name == "_replace":
+    if name == "_replace" and is_plain:
         fields = dict(zip(cls._fields, owner.items, strict=True))
         return Static(Method(lambda values, keywords: tuples.construct(cx, cls, values, fields | keywords)))
     return _class_attribute(cx, owner, cls, name)
@@ -239,12 +246,12 @@ def _slice(cx: Context, node: ast.Slice) -> Value:
     return Static(arrays.WHOLE if bounds == arrays.WHOLE else bounds)
 
 
-def evaluate_all(cx: Context, nodes: Sequence[ast.expr]) -> list[Value]:
+def evaluate_all(cx: Context, nodes: Sequence[ast.expr], *, deferring: bool = False) -> list[Value]:
     """Evaluates in order, spreading starred tuples."""
     values: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
-            values.append(cx.evaluate(node))
+            values.append(cx.evaluate(node, deferring=deferring))
         elif isinstance(node.value, ast.GeneratorExp | ast.ListComp):
             cx.refuse("only a tuple can be spread with `*`", _GENERATOR, node)
         elif isinstance(spread := cx.evaluate(node.value), Tuple):
@@ -264,10 +271,10 @@ def _binary(cx: Context, node: ast.BinOp) -> Value:
     chain = [node]  # a long sum is a deep tree, too deep for recursion
     while isinstance(first := chain[-1].left, ast.BinOp):
         chain.append(first)
-    value = cx.evaluate(first)
+    value = cx.evaluate(first, deferring=True)
     for link in reversed(chain):
         cx.span = cx.span_of(link)
-        value = binary(cx, type(link.op), value, cx.evaluate(link.right))
+        value = deferred_binary(cx, type(link.op), value, cx.evaluate(link.right, deferring=True))
     return value
 
 
@@ -276,7 +283,7 @@ def _unary(cx: Context, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         negated: Value = EXPRESSIONS[ast.Not](cx, node)
         return negated
-    return unary(cx, type(node.op), cx.evaluate(node.operand))
+    return unary(cx, type(node.op), cx.evaluate(node.operand, deferring=True))
 
 
 @EXPRESSIONS.on(ast.NamedExpr)

@@ -28,9 +28,11 @@ from vkasync.frontend.context import (
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.habits import refuse_habits
 from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
+from vkasync.frontend.signed import TAKES_TERMS
 from vkasync.frontend.statements import leave
-from vkasync.frontend.types import NONE, Static, ValueType
+from vkasync.frontend.types import NONE, Static, ValueType, hinted
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
+from vkasync.ir.nodes import Type
 from vkasync.lang import functions, source, sync
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
@@ -81,7 +83,9 @@ def _call(cx: Context, node: ast.Call) -> Value:
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
     refuse_habits(cx, function, node)
-    values = evaluate_all(cx, node.args)
+    values = evaluate_all(
+        cx, node.args, deferring=not named and any(function is each for each in TAKES_TERMS)
+    )
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
 
 
@@ -210,13 +214,16 @@ def bind_arguments(
     return {each: given[each] if each in given else from_host(cx, defaults[each]) for each in names}
 
 
-def _hint(function: FunctionType, scope: Scope, node: ast.expr | None, name: str) -> ValueType | None:
+def _hint(
+    cx: Context, function: FunctionType, scope: Scope, node: ast.expr | None, name: str
+) -> ValueType | None:
     """What a plain function's annotation asks for. One that names no device type, like `Any`, asks nothing."""
     if node is None:
         return None
     written = ast.unparse(node) if scope.parent else function.__annotations__.get(name, object)
     try:
-        return hints.resolve(written, function, scope.namespace)
+        floats = Type.F32 if privilege_of(function) else cx.float_type
+        return hints.resolve(written, function, scope.namespace, floats)
     except hints.BadAnnotation:
         return None
 
@@ -264,14 +271,14 @@ def inline(
     namespace = parent.namespace if parent else namespace_of(function, cx.scope.namespace)
     outline = Scope(function, node, name, cx.span, Inference(), names_in(node), namespace, parent)
     for parameter in parameters_of(node):
-        hint = _hint(function, outline, parameter.annotation, parameter.arg)
+        hint = _hint(cx, function, outline, parameter.annotation, parameter.arg)
         if hint is not None and parameter is not node.args.vararg:
-            arguments[parameter.arg] = coerce(
-                cx, arguments[parameter.arg], hint, f"`{parameter.arg}` of `{name}`"
-            )
+            given = arguments[parameter.arg]
+            kind = hint if privilege_of(function) else hinted(hint, type_of(given))
+            arguments[parameter.arg] = coerce(cx, given, kind, f"`{parameter.arg}` of `{name}`")
     if outline.names.has_closures:  # one may outlive the call, and the caller's variables may change by then
         arguments = {each: snapshot(cx, value) for each, value in arguments.items()}
-    result = _hint(function, outline, getattr(node, "returns", None), "return")
+    result = _hint(cx, function, outline, getattr(node, "returns", None), "return")
     inference = inference_for(cx, (function, node), list(arguments.values()), parent)
 
     def new_scope() -> Scope:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from vkasync.frontend import unwinding, variables
 from vkasync.frontend.awaits import Awaitable, Callee, awaitable, child_call, outline
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import coerce, common_type, misuse, number, snapshot
+from vkasync.frontend.coerce import coerce, common_type, misuse, snapshot
 from vkasync.frontend.conditions import condition
 from vkasync.frontend.context import SYNTAX, Context, Unreachable
 from vkasync.frontend.faults import check
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.loops import iterable_at
-from vkasync.frontend.operators import binary, promote
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
+from vkasync.frontend.sums import Sum
 from vkasync.frontend.targets import assign_to
 from vkasync.frontend.task_bodies import build_task_body, end_task
 from vkasync.frontend.types import NONE, Static, ValueType, settled
@@ -31,7 +31,6 @@ from vkasync.frontend.values import (
     type_of,
     variables_for,
 )
-from vkasync.frontend.vectors import is_vector
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Stmt, Type, Var
@@ -57,11 +56,8 @@ def _each(cx: Context, calls: ast.expr) -> Value:
 
 @SYNTAX.on(functions.sum)
 def _sum(cx: Context, calls: ast.expr) -> Value:
-    monoid = _Monoid(
-        lambda result: result if is_vector(result) else promote(cx, number(cx, result))[0],
-        lambda a, b: binary(cx, ast.Add, a, b),
-    )
-    return Static(_over(cx, calls, monoid))
+    total = Sum(cx, is_nested=len(getattr(calls, "generators", ())) > 1)
+    return Static(_over(cx, calls, _Monoid(total.lift, total.add), total.finish))
 
 
 @SYNTAX.on(functions.reduce)

@@ -22,6 +22,7 @@ from vkasync.frontend.types import (
     ReferenceType,
     TupleType,
     ValueType,
+    int_enum_type,
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
@@ -38,6 +39,14 @@ _TUPLE_BEHAVIOUR = frozenset(
         *("iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod", "ipow"),
         *("ilshift", "irshift", "iand", "ior", "ixor"),
     )
+)
+_KNOWN_PACKAGES = ("builtins", "enum", "numpy", "vkasync")
+_WITHOUT_BEHAVIOUR = frozenset(
+    f"__{name}__"
+    for name in (
+        "module doc slots dict weakref annotations firstlineno static_attributes orig_bases match_args new init "
+        "repr str format hash reduce reduce_ex getnewargs getstate dir"
+    ).split()
 )
 
 
@@ -77,43 +86,53 @@ def evaluate(annotation: object, function: FunctionType | None, namespace: Names
 
 
 def resolve(
-    annotation: object, function: FunctionType, namespace: Namespace, within: tuple[type, ...] = ()
+    annotation: object,
+    function: FunctionType,
+    namespace: Namespace,
+    floats: Type = Type.F32,
+    within: tuple[type, ...] = (),
 ) -> ValueType:
-    """The type for an annotation written in or on `function`."""
+    """The type for an annotation written in or on `function`. `floats` is what `float` means, but for an array's."""
+
+    def inner(part: object) -> ValueType:
+        return resolve(part, function, namespace, floats, within)
+
     annotation = evaluate(annotation, function, namespace)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is None or annotation is type(None):
         return NONE
     if hasattr(annotation, "__value__") and origin is None:  # a `type` statement's alias
-        return resolve(annotation.__value__, function, namespace, within)
+        return inner(annotation.__value__)
     if origin is Annotated or origin is typing.Final:
-        return resolve(arguments[0], function, namespace, within)
+        return inner(arguments[0])
     if (scalar := scalar_type(annotation)) is not None:
         if scalar.loaded is not scalar and not within:
             raise BadAnnotation(
                 f"{scalar} is only for array elements, which load as {scalar.loaded}",
                 f"annotate this as {'float' if scalar.is_float else 'int'}",
             )
-        return scalar.loaded
+        return floats if annotation is float else scalar.loaded
     if (origin or annotation) in sync.CLASSES:
         cls: Any = origin or annotation
         if cls in sync.WITH_ITEMS and not arguments:
             raise BadAnnotation(
                 f"{cls.__name__} needs the type of what it gives", f"write it as in va.{cls.__name__}[int]"
             )
-        return ReferenceType(cls, resolve(arguments[0], function, namespace, within) if arguments else NONE)
+        return ReferenceType(cls, inner(arguments[0]) if arguments else NONE)
     if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
-        return resolve(found, function, namespace, within)
+        return inner(found)
     if origin in ARRAY_RANKS:
         return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
     if origin is tuple and Ellipsis not in arguments:
-        return TupleType(tuple(resolve(item, function, namespace, within) for item in arguments))
+        return TupleType(tuple(map(inner, arguments)))
     if isinstance(annotation, type) and is_struct(annotation):
         fields, names = _fields_of(annotation, namespace, within)
-        items = (resolve(field, function, names, (*within, annotation)) for field in fields)
+        items = (resolve(field, function, names, floats, (*within, annotation)) for field in fields)
         return TupleType(tuple(items), annotation)
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
-        return Type.I32 if issubclass(annotation, int) else EnumType(annotation)
+        return (
+            (int_enum_type(annotation) or Type.I32) if issubclass(annotation, int) else EnumType(annotation)
+        )
     raise BadAnnotation(
         f"a task cannot hold a value of type {_name(annotation)}", advice.for_annotation(annotation)
     )
@@ -165,6 +184,14 @@ def check_struct(cls: type) -> None:
                     f"a task cannot use {cls.__name__}, which defines `{name}`",
                     "give the method an ordinary name, and call it",
                 )
+
+
+def overridden(cls: type, base: type) -> str | None:
+    """A name that `base` has and `cls` gives another meaning. A task that takes it for a `base` would miss that."""
+    own = (each for each in cls.__mro__ if each not in base.__mro__)
+    foreign = (each for each in own if each.__module__.partition(".")[0] not in _KNOWN_PACKAGES)
+    names = (name for each in foreign for name in vars(each) if name not in _WITHOUT_BEHAVIOUR)
+    return next((name for name in names if hasattr(base, name)), None)
 
 
 def _fields_of(

@@ -122,7 +122,7 @@ def _declared(cx: Context, function: HostFunction[..., Any], what: str, annotati
             f"{what} of the host function `{name}` has no type", "annotate it, as in `x: int` or `-> None`"
         )
     try:
-        kind = hints.resolve(annotation, inner, namespace_of(inner, names=function._namespace))
+        kind = hints.resolve(annotation, inner, namespace_of(inner, names=function._namespace), cx.float_type)
     except hints.BadAnnotation as error:
         cx.refuse(f"{what} of the host function `{name}`: {error}", error.remedy)
     if holds(kind, ReferenceType):

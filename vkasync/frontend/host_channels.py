@@ -12,8 +12,8 @@ from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.host_calls import Site, ask, from_reply, tell
 from vkasync.frontend.primitives import _create
-from vkasync.frontend.signatures import Signature
-from vkasync.frontend.tasks import compile_tasks, signature_of
+from vkasync.frontend.signatures import Signature, read_signature
+from vkasync.frontend.tasks import compile_tasks, context_for, signature_of
 from vkasync.frontend.types import NONE, ReferenceType, Static, TupleType, ValueType, parts_of
 from vkasync.frontend.values import Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
@@ -155,6 +155,12 @@ def with_pumps(
     """Takes the root's tasks, and gives all. The signature is the root's, less the channels."""
     signature = signature_of(unit, root)
     channels = _directions(unit, tasks, signature)
+    for name in (each.parameter for each in channels):
+        if signature.parameters[name] != read_signature(root).parameters[name]:
+            context_for(unit, root).refuse(
+                f"`float` has 64 bits in this program, but the host's end of `{name}` would give it 32",
+                "write va.f64 or va.f32 for its floats, here and in ex.channel(...)",
+            )
     rest = {
         name: kind
         for name, kind in signature.parameters.items()

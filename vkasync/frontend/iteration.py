@@ -11,15 +11,18 @@ from dataclasses import dataclass
 from vkasync.frontend.arrays import item_at
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import integer, misuse, operand, snapshot, truth
+from vkasync.frontend.comparisons import compare, is_negative
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import check
-from vkasync.frontend.operators import binary, compare, is_negative, promote
+from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.overflow import bounded, require_fit
 from vkasync.frontend.tuples import item_chosen
 from vkasync.frontend.types import ReferenceType, Static
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, known_number, literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.lang import functions, sync
+from vkasync.lang.scalars import limits
 
 _MOST_UNROLLED = 4096
 
@@ -51,7 +54,7 @@ def iterate(cx: Context, value: Value) -> Iteration:
         case Array():
             array = snapshot(cx, value)
             assert isinstance(array, Array)
-            count = cx.convert(array.shape[0], Type.U32)
+            count = cx.convert(bounded(cx, array.shape[0], 0, limits(Type.I32)[1]), Type.U32)
             return Iteration(count, lambda position: item_at(cx, array, cx.convert(position, Type.U32)))
         case Reference() if value.type.is_set:
             ports = Reference(value.type, tuple(map(cx.snapshot, value.parts)))
@@ -104,7 +107,15 @@ def _range(cx: Context, *given: Value) -> Value:
     count = cx.select(cx.op(Op.LT, low, high), count, ir.zero(unsigned))
 
     def item(position: Operand) -> Value:
-        return Scalar(cx.op(Op.ADD, start, cx.op(Op.MUL, cx.convert(position, start.type), step)))
+        value = cx.op(Op.ADD, start, cx.op(Op.MUL, cx.convert(position, start.type), step))
+        if not isinstance(backwards, Const):
+            return Scalar(value)
+        least, most = (
+            int(end.value) if isinstance(end, Const) else limit
+            for end, limit in zip((low, high), limits(start.type), strict=True)
+        )
+        least, most = (least + 1, most) if backwards.value else (least, most - 1)
+        return Scalar(bounded(cx, value, least, most) if least <= most else value)
 
     def holds(value: Value) -> Operand:
         wanted = integer(cx, value)
@@ -131,12 +142,21 @@ def _static_range(cx: Context, *given: Value) -> Value:
     return Static(iterate(cx, Tuple(tuple(map(literal, numbers)))))
 
 
+def as_count(cx: Context, count: Operand) -> Value:
+    """An unsigned count as the signed integer of its width."""
+    kind = Type.I64 if count.type.bits == 64 else Type.I32
+    require_fit(cx, count, kind, f"a count, which is {kind}")
+    return Scalar(cx.convert(count, kind))
+
+
 @FUNCTIONS.on(enumerate)
 def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
     inner, first = iterate(cx, iterable), snapshot(cx, integer(cx, start or literal(0)))
 
+    kind = operand(cx, as_count(cx, inner.count)).type
+
     def item(position: Operand) -> Value:
-        index: Value = Scalar(cx.convert(position, Type.I64 if inner.count.type.bits == 64 else Type.I32))
+        index: Value = Scalar(bounded(cx, cx.convert(position, kind), 0, limits(kind)[1] - 1))
         if isinstance(position, Const):
             index = literal(position.value)
         return Tuple((binary(cx, ast.Add, first, index), inner.item(position)))

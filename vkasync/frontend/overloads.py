@@ -7,7 +7,7 @@ from types import FunctionType
 
 from vkasync.frontend.captures import capture_attribute
 from vkasync.frontend.context import Context
-from vkasync.frontend.values import Member, Tuple, Value
+from vkasync.frontend.values import Literal, Member, Scalar, Tuple, Value
 
 ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "add",
@@ -41,7 +41,7 @@ _METHODS: dict[object, tuple[str, ...]] = {
 
 
 def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
-    if not isinstance(value, Tuple | Member) or value.cls is None or kind not in _METHODS:
+    if not isinstance(value, Tuple | Member | Scalar | Literal) or value.cls is None or kind not in _METHODS:
         return None
     found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
     return found if isinstance(found, FunctionType) and found.__module__ != "enum" else None
@@ -49,6 +49,12 @@ def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> Functi
 
 def binary(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value | None:
     """What the operands' own method gives, if they have one."""
+    mine, theirs = getattr(left, "cls", None), getattr(right, "cls", None)
+    if mine and theirs and theirs is not mine and issubclass(theirs, mine):
+        # Python asks a subclass first: for a comparison always, and else if it has a method of its own.
+        method = method_for(cx, kind, right, side=1)
+        if method and (issubclass(kind, ast.cmpop) or method is not method_for(cx, kind, left, side=1)):
+            return cx.call(method, right, left)
     if method := method_for(cx, kind, left):
         return cx.call(method, left, right)
     if isinstance(left, Tuple) and issubclass(kind, ast.cmpop) and left.cls and isinstance(right, Tuple):

@@ -8,9 +8,9 @@ import functools
 from vkasync.frontend import variables
 from vkasync.frontend.branches import Path, choose, first_of
 from vkasync.frontend.coerce import snapshot
+from vkasync.frontend.comparisons import compare
 from vkasync.frontend.conditions import when
 from vkasync.frontend.context import STATEMENTS, Context
-from vkasync.frontend.operators import compare
 from vkasync.frontend.scope import bound_names
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Tuple, Value, boolean

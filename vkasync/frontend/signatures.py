@@ -13,6 +13,8 @@ from vkasync.frontend.scope import parameters_of
 from vkasync.frontend.types import ValueType
 from vkasync.lang import source
 from vkasync.lang.errors import CompileError
+from vkasync.lang.privilege import privilege_of
+from vkasync.lang.scalars import Type
 from vkasync.lang.task import Task
 
 
@@ -32,8 +34,10 @@ def signature(task: Task[..., Any]) -> Signature:
     return known[0]
 
 
-def read_signature(task: Task[..., Any]) -> Signature:
+def read_signature(task: Task[..., Any], *, double: bool = False) -> Signature:
+    """With `double`, `float` has 64 bits. Only a linked program knows whether it does."""
     function = task._function
+    floats = Type.F64 if double and not privilege_of(function) else Type.F32
     reads.note_function(function)
     code, written = function.__code__, function.__annotations__
     namespace = namespace_of(function, names=task._namespace)
@@ -51,7 +55,7 @@ def read_signature(task: Task[..., Any]) -> Signature:
         if name not in written:
             _refuse(task, name, f"the parameter `{name}` has no type", f"annotate it, as in `{name}: int`")
         try:
-            return hints.resolve(written[name], function, namespace)
+            return hints.resolve(written[name], function, namespace, floats)
         except hints.BadAnnotation as error:
             _refuse(task, name, str(error), error.remedy)
 

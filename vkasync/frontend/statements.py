@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import ast
 import functools
+from dataclasses import replace
 
 from vkasync.frontend import variables
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import coerce, snapshot
+from vkasync.frontend.coerce import coerce, integer, operand, snapshot
 from vkasync.frontend.conditions import branch, condition
-from vkasync.frontend.context import STATEMENTS, Context
+from vkasync.frontend.context import EXPRESSIONS, STATEMENTS, Context
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.faults import abort, fail
 from vkasync.frontend.operators import binary
+from vkasync.frontend.overflow import fail_if, is_outside
 from vkasync.frontend.scope import Arm
 from vkasync.frontend.targets import assign_to, element_place
 from vkasync.frontend.task_bodies import end_task
 from vkasync.frontend.tuples import annotated_type
-from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.types import NONE, Static, hinted
 from vkasync.frontend.unwinding import run_cleanups
-from vkasync.frontend.values import Value, leaves
+from vkasync.frontend.values import Scalar, Value, leaves, type_of
 from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op
+from vkasync.lang.scalars import limits
 
 _SHARED_STATE = "pass in an array and write to it, or return the new value"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
@@ -34,7 +38,7 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
     ast.TryStar: (
         "`except*` is not supported",
-        "use `except`; an error in a spawned task ends the whole run",
+        "use `except`: of several exceptions in a group, one goes on",
     ),
     ast.With: ("`with` is not supported", "use `async with` for a lock or a group, or `try` and `finally`"),
 }
@@ -82,9 +86,37 @@ def _annotated(cx: Context, node: ast.AnnAssign) -> None:
 def _augmented(cx: Context, node: ast.AugAssign) -> None:
     target = node.target
     if place := element_place(cx, target):
-        place.store(cx, binary(cx, type(node.op), place.load(cx), cx.evaluate(node.value)))
+        place.store(cx, _updated(cx, node.op, place.load(cx), node.value))
     else:
-        assign_to(cx, target, binary(cx, type(node.op), cx.evaluate(target), cx.evaluate(node.value)))
+        assign_to(cx, target, _updated(cx, node.op, cx.evaluate(target), node.value))
+
+
+class Update(ast.BinOp):
+    """The value that an augmented assignment stores, as an expression. `device="python"` computes it by itself."""
+
+
+@EXPRESSIONS.on(Update)
+def _update(cx: Context, node: Update) -> Value:
+    return _updated(cx, node.op, cx.evaluate(node.left), node.right)
+
+
+def _updated(cx: Context, op: ast.operator, old: Value, node: ast.expr) -> Value:
+    element = old.element if isinstance(old, Scalar) else None
+    value = cx.evaluate(node, deferring=element is None)
+    new = binary(cx, type(op), old, value)
+    if element is None or not isinstance(new, Scalar) or new.element or not new.operand.type.is_signed:
+        return new
+    # NumPy gives the other operand the small unsigned type, if it fits, and then wraps.
+    unfit = (
+        is_outside(cx, operand(cx, integer(cx, v), new.operand.type), limits(element)) for v in (value, new)
+    )
+    message = f"the value does not fit in an array of {element}; wrap it with va.{element}(...)"
+    fail_if(
+        cx,
+        cx.op(Op.AND, *unfit),
+        message,
+    )
+    return replace(new, element=element)
 
 
 @STATEMENTS.on(ast.If)
@@ -119,7 +151,10 @@ def leave(cx: Context, value: Value) -> None:
     """Returns from the present function or task."""
     scope = cx.scope
     if scope.result is not None:
-        value = coerce(cx, value, scope.result, f"the result of `{scope.name}`")
+        kind = (
+            scope.result if scope.is_task or cx.span.is_privileged else hinted(scope.result, type_of(value))
+        )
+        value = coerce(cx, value, kind, f"the result of `{scope.name}`")
     own = [index for index, region in enumerate(cx.unwinding.regions) if region.scope is scope]
     if own:
         value = snapshot(cx, value)

@@ -29,6 +29,7 @@ def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variab
             for inner, item in zip(target.elts, _unpack(cx, target.elts, value), strict=True):
                 assign_to(cx, inner.value if isinstance(inner, ast.Starred) else inner, item, bind)
         elif place := element_place(cx, target):
+            cx.note_store(value)
             place.store(cx, value)
         elif isinstance(target, ast.Attribute):
             _store_attribute(cx, cx.evaluate(target.value), target.attr, value)

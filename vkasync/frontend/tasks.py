@@ -69,7 +69,7 @@ def context_for(unit: Unit, task: Task[..., Any]) -> Context:
 
 def signature_of(unit: Unit, task: Task[..., Any]) -> Signature:
     if task not in unit.signatures:
-        unit.signatures[task] = read_signature(task)
+        unit.signatures[task] = read_signature(task, double=unit.widths.double)
     signature: Signature = unit.signatures[task]
     return signature
 
@@ -82,7 +82,7 @@ def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) ->
             "pass a literal, a global or another va.Const parameter",
         )
     number = known_number(typed)
-    return Literal((number,), named=True) if kind is Type.I32 and number is not None else typed
+    return Literal((number,)) if kind is Type.I32 and number is not None else typed
 
 
 def instance_of(

@@ -11,7 +11,7 @@ from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce, common_type, select_by
 from vkasync.frontend.context import Context
 from vkasync.frontend.types import NONE, Static, TupleType, ValueType, settled
-from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, operands_of
+from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, one_of, operands_of
 from vkasync.frontend.variables import with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
@@ -20,7 +20,7 @@ from vkasync.ir.nodes import Const, Op, Operand, Type
 def annotated_type(cx: Context, annotation: object) -> ValueType:
     """The type for an annotation in the present scope."""
     try:
-        return hints.resolve(annotation, cx.scope.function, cx.scope.namespace)
+        return hints.resolve(annotation, cx.scope.function, cx.scope.namespace, cx.float_type)
     except hints.BadAnnotation as error:
         cx.refuse(str(error), error.remedy)
 
@@ -47,20 +47,19 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
         return items[int(position.value)]
     if not items:
         cx.refuse("this tuple is empty", "leave the loop out")
-    kind = common_type(cx, items)
+    kind = common_type(cx, items, cx.float_type)
     if isinstance(kind, TupleType):
         columns = zip(*(item.items for item in items if isinstance(item, Tuple)), strict=True)
         return Tuple(tuple(item_chosen(cx, column, position) for column in columns), kind.cls)
     literals = [item for item in items if isinstance(item, Literal)]
     if len(literals) == len(items):
-        options = tuple(option for item in literals for option in item.options)
-        if len(options) == len(items):
-            return Literal(options, position)
+        if all(item.selector is None for item in literals):
+            return one_of(literals, position)
         starts = [sum(len(item.options) for item in literals[:index]) for index in range(len(literals))]
         inner = (
             cx.op(Op.ADD, item.selector or ir.u32(0), at) for item, at in zip(literals, starts, strict=True)
         )
-        return Literal(options, select_by(cx, position, list(inner)))
+        return one_of(literals, select_by(cx, position, list(inner)))
     rows = [operands_of(coerce(cx, item, settled(kind), "an item")) for item in items]
     parts = (select_by(cx, position, column) for column in zip(*rows, strict=True))
     return with_storage_of(items, assemble(kind, parts))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import fits
 from vkasync.lang.sync import SETS, WITH_ITEMS
 
 
@@ -17,7 +18,7 @@ from vkasync.lang.sync import SETS, WITH_ITEMS
 class LiteralType:
     """A number that will take the type of whatever it meets."""
 
-    default: Type  # I32 or F32
+    default: Type  # I32, or what `float` is in the program
 
     def __str__(self) -> str:
         return str(self.default)
@@ -96,6 +97,30 @@ class EnumType:
         return self.cls.__name__
 
 
+@dataclass(frozen=True)
+class IntEnumType:
+    """A member of an `IntEnum` or an `IntFlag`, held as its i32 value. Beside any other type it is an i32."""
+
+    cls: type[enum.Enum]
+
+    def __str__(self) -> str:
+        return self.cls.__name__
+
+
+def int_enum_type(cls: type[enum.Enum]) -> IntEnumType | None:
+    """None if some member is too large."""
+    is_small = all(fits(Type.I32, member.value) for member in cls.__members__.values())
+    return IntEnumType(cls) if is_small else None
+
+
+def member_or_number(cls: type[enum.Enum], value: int) -> int:
+    """A plain integer can stand where an `IntEnum` is declared, and stays one if no member has its value."""
+    try:
+        return cast(int, cls(value))
+    except ValueError:
+        return value
+
+
 @dataclass(frozen=True, eq=False)
 class Static:
     """A Python object known while compiling. It takes no room, and is its own type."""
@@ -149,7 +174,7 @@ class ReferenceType:
         return f"{self.cls.__name__}[{self.item}]" if self.cls in WITH_ITEMS else self.cls.__name__
 
 
-ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | ReferenceType | Static
+ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | IntEnumType | ReferenceType | Static
 
 
 def parts_of(kind: ValueType) -> list[Type]:
@@ -163,7 +188,7 @@ def parts_of(kind: ValueType) -> list[Type]:
             return [part for item in kind.items for part in parts_of(item)]
         case ArrayType():
             return [Type.U32, Type.U32, *[Type.I32] * kind.rank]
-        case EnumType():
+        case EnumType() | IntEnumType():
             return [Type.I32]
         case ReferenceType():
             return [Type.U32] * (3 if kind.is_set else 1)
@@ -177,25 +202,35 @@ def settled(kind: ValueType) -> ValueType:
     return kind.default if isinstance(kind, LiteralType) else kind
 
 
-def widest(a: ValueType, b: ValueType, *, ints_to_float: bool = True) -> ValueType | None:
-    """The one type for both, if there is one. Literal integers may become floats in any case."""
+def widest(
+    a: ValueType, b: ValueType, *, ints_to_float: bool = True, floats: Type = Type.F32
+) -> ValueType | None:
+    """The one type for both, if there is one. Literal integers may become floats in any case.
+
+    `floats` is for a place that holds either: there a literal beside an f32 is not rounded to that.
+    """
     if a == b:
         return a
+    if isinstance(a, IntEnumType) or isinstance(b, IntEnumType):
+        number = Type.U32 if Type.U32 in (a, b) else Type.I32
+        a, b = (number if isinstance(each, IntEnumType) else each for each in (a, b))
+        return widest(a, b, ints_to_float=ints_to_float, floats=floats)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         if len(a.items) != len(b.items) or (a.cls and b.cls and a.cls is not b.cls):
             return None
-        items = [widest(x, y, ints_to_float=ints_to_float) for x, y in zip(a.items, b.items, strict=True)]
+        pairs = zip(a.items, b.items, strict=True)
+        items = [widest(x, y, ints_to_float=ints_to_float, floats=floats) for x, y in pairs]
         known = tuple(item for item in items if item is not None)
         return TupleType(known, a.cls or b.cls) if len(known) == len(items) else None
     if isinstance(a, LiteralType) and isinstance(b, LiteralType):
-        return LiteralType(Type.F32)
+        return max(a, b, key=lambda kind: (kind.default.is_float, kind.default.bits))
     if isinstance(a, LiteralType):
         a, b = b, a
     if not isinstance(a, Type):
         return None
     if isinstance(b, LiteralType):
         if a.is_float or (a.is_integer and b.default.is_integer):
-            return a
+            return floats if a is Type.F32 else a
         b = b.default
     if not isinstance(b, Type):
         return None
@@ -207,3 +242,10 @@ def widest(a: ValueType, b: ValueType, *, ints_to_float: bool = True) -> ValueTy
 def converts(source: Type, target: Type) -> bool:
     """Whether `source` may stand where `target` is declared."""
     return widest(source, target) is target
+
+
+def hinted(hint: ValueType, given: ValueType) -> ValueType:
+    """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
+    if isinstance(hint, TupleType) and isinstance(given, TupleType) and len(hint.items) == len(given.items):
+        return hint if hint.cls else TupleType(tuple(map(hinted, hint.items, given.items)))
+    return given if (hint, given) == (Type.I32, Type.I64) else hint

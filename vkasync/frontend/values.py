@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from vkasync.frontend.terms import Term
 from vkasync.frontend.types import (
     ArrayType,
     Element,
     EnumType,
+    IntEnumType,
     LiteralType,
     ReferenceType,
     Static,
@@ -25,6 +27,9 @@ class Scalar:
     operand: Operand
     # Read from a variable that has held only literals so far. Code built from it is thrown away.
     provisional: bool = False
+    # The small unsigned type that NumPy would give it, having come from such elements. A store there wraps it.
+    element: Type | None = None
+    cls: type[enum.Enum] | None = None  # the `IntEnum` or `IntFlag` that it belongs to
 
     @property
     def type(self) -> Type | LiteralType:
@@ -33,18 +38,16 @@ class Scalar:
 
 @dataclass(frozen=True)
 class Literal:
-    """An exact number with no type yet, or one of several that the u32 `selector` picks at run time.
-
-    A `named` one came through a variable or parameter. Among literals it computes as an i32 or f32 would.
-    """
+    """An exact number with no type yet, or one of several that the u32 `selector` picks at run time."""
 
     options: tuple[int | float, ...]
     selector: Operand | None = None
-    named: bool = False
+    float_type: Type = Type.F32  # what it is by default, if it is a float
+    cls: type[enum.Enum] | None = None  # as for a `Scalar`
 
     @property
     def type(self) -> LiteralType:
-        return LiteralType(Type.F32 if any(isinstance(o, float) for o in self.options) else Type.I32)
+        return LiteralType(self.float_type if any(isinstance(o, float) for o in self.options) else Type.I32)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,20 @@ Value = Scalar | Literal | Tuple | Array | Member | Reference | Static
 
 
 def type_of(value: Value) -> ValueType:
+    if isinstance(value, Scalar | Literal) and value.cls:
+        return IntEnumType(value.cls)
     return value if isinstance(value, Static) else value.type
+
+
+def one_of(literals: Sequence[Literal], selector: Operand) -> Literal:
+    """`selector` counts through all their options."""
+    classes = {each.cls for each in literals}
+    return Literal(
+        tuple(option for each in literals for option in each.options),
+        selector,
+        max((each.float_type for each in literals), key=lambda kind: kind.bits),
+        classes.pop() if len(classes) == 1 else None,
+    )
 
 
 def literal(number: float) -> Literal:
@@ -148,7 +164,7 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
     def change_leaf(leaf: Value) -> Value:
         match leaf:
             case Scalar():
-                return Scalar(change(leaf.operand), leaf.provisional)
+                return Scalar(change(leaf.operand), leaf.provisional, leaf.element, leaf.cls)
             case Literal() if leaf.selector is not None:
                 return replace(leaf, selector=change(leaf.selector))
             case Array():
@@ -158,6 +174,8 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
                 return Member(leaf.cls, change(leaf.position))
             case Reference():
                 return Reference(leaf.type, tuple(map(change, leaf.parts)))
+            case Static(Term() as term):
+                return Static(term.with_operands(change))
         return leaf
 
     return map_leaves(value, change_leaf)
@@ -191,6 +209,8 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
             return Tuple(tuple(assemble(item, parts) for item in kind.items), kind.cls)
         case ArrayType():
             return Array(kind.element, next(parts), next(parts), tuple(next(parts) for _ in range(kind.rank)))
+        case IntEnumType():
+            return Scalar(next(parts), cls=kind.cls)
         case EnumType():
             return Member(kind.cls, next(parts))
         case ReferenceType():

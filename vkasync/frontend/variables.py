@@ -12,7 +12,6 @@ from vkasync.frontend.scope import Binding, Flow, Scope
 from vkasync.frontend.types import NONE, Static, ValueType, parts_of, settled, widest
 from vkasync.frontend.values import (
     Array,
-    Literal,
     Value,
     arrays_in,
     assemble,
@@ -64,8 +63,7 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
 def alias(cx: Context, name: str, value: Value) -> None:
     """Binds a name without storing it. The value's operands must not change while it is bound."""
     _check_nameable(cx, value)
-    named = map_leaves(value, lambda leaf: replace(leaf, named=True) if isinstance(leaf, Literal) else leaf)
-    cx.scope.reached[name] = Binding(named, stored=False)
+    cx.scope.reached[name] = Binding(value, stored=False)
 
 
 def bind_steady(cx: Context, name: str, value: Value) -> None:
@@ -115,7 +113,7 @@ def _check_nameable(cx: Context, value: Value) -> None:
 def _widen(cx: Context, name: str, given: ValueType) -> None:
     inference = cx.scope.inference
     known = inference.types.get(name, given)
-    wider = widest(known, given, ints_to_float=False)
+    wider = widest(known, given, ints_to_float=False, floats=cx.float_type)
     if wider is None and inference.anchored and name not in inference.retried:
         # Its first type may have come from a name that then held only literals.
         inference.retried.add(name)
@@ -124,7 +122,7 @@ def _widen(cx: Context, name: str, given: ValueType) -> None:
         raise Restart(cx.scope)
     if wider is None:
         remedy = f"use another name, or {mixing_remedy(known, given)}"
-        if settled(known) is Type.I32 and settled(given) is Type.F32:
+        if settled(known) is Type.I32 and settled(given) in (Type.F32, Type.F64):
             remedy = "use another name; or start it as a float, with float(...); or keep it whole, with // or int(...)"
         cx.refuse(f"`{name}` is given both {known} and {given}, but a variable has one type", remedy)
     if wider != known and known != settled(known):

@@ -33,6 +33,12 @@ def _construct(cls: Any, cx: Context, /, *parts: Value, **named: Value) -> Tuple
             f"a {cls.__name__} has {len(fields)} components, but here are {len(given) + len(named)}",
             f"give each of {', '.join(fields)} once, or one number for all",
         )
+    # Once `float` has 64 bits, an f64 here is such a float: the pass before that has refused all the others.
+    if not cx.unit.widths.double and any(type_of(each) is Type.F64 for each in given):
+        cx.refuse(
+            f"a {cls.__name__} holds f32s, so it would round this f64",
+            "write va.f32(...) to allow that, or use a tuple or a NamedTuple of f64s",
+        )
     return Tuple(tuple(cast(cx, Type.F32, each) for each in given), cls)
 
 

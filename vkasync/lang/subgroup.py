@@ -107,6 +107,16 @@ class Subgroup:
         _device_only("max")
 
     @staticmethod
+    def argmin(value: float) -> int:
+        """The lowest lane that has the least value, or a NaN."""
+        _device_only("argmin")
+
+    @staticmethod
+    def argmax(value: float) -> int:
+        """The lowest lane that has the greatest value, or a NaN."""
+        _device_only("argmax")
+
+    @staticmethod
     def inclusive_sum(value: _T) -> _T:
         """The sum over this lane and the lower ones."""
         _device_only("inclusive_sum")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from vkasync.lang.scalars import Type, normalise
+from vkasync.lang.types import f32
 
 _Operand = tuple[float, ...] | float
 _V = TypeVar("_V", bound="Vector")
@@ -103,21 +104,21 @@ def _apply(function: Callable[..., Any], like: _V, *operands: _Operand) -> _V:
 
 
 class _Two(NamedTuple):
-    x: float
-    y: float
+    x: f32
+    y: f32
 
 
 class _Three(NamedTuple):
-    x: float
-    y: float
-    z: float
+    x: f32
+    y: f32
+    z: f32
 
 
 class _Four(NamedTuple):
-    x: float
-    y: float
-    z: float
-    w: float
+    x: f32
+    y: f32
+    z: f32
+    w: f32
 
 
 class vec2(Vector, _Two):

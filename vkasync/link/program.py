@@ -18,6 +18,7 @@ from vkasync.frontend.types import parts_of
 from vkasync.frontend.varying import Slot
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Stmt, Type
+from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
 from vkasync.lang.privilege import Privilege
@@ -30,6 +31,7 @@ from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.traits import Traits
+from vkasync.link.widths import at_its_widths
 from vkasync.passes.collective_regions import Stretches as Regions
 from vkasync.passes.machine import STATE_MASK, State
 from vkasync.shaders import allocations, deque, heap, layout, stack_spill, state, sync, worker
@@ -117,10 +119,14 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
 
 
 def _compile(
-    root: Task[..., Any], constants: dict[str, object], options: BuildOptions
+    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, widths: Widths
 ) -> tuple[frontend.Unit, list[TaskCode], frontend.Signature]:
     """Translates the tasks, again whenever a fact about the whole program turns out to be otherwise."""
-    known: dict[str, Any] = {"exceptions": ExceptionFacts(), "huge_arrays": options.huge_arrays}
+    known: dict[str, Any] = {
+        "exceptions": ExceptionFacts(),
+        "huge_arrays": options.huge_arrays,
+        "widths": widths,
+    }
     while True:
         scheduler = _scheduler_options(options)
         unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **known)
@@ -167,7 +173,7 @@ def _build(
     root: Task[..., Any], constants: dict[str, object], options: BuildOptions, reads: Reads
 ) -> Program:
     width, tuning, target = options.width, options.tuning, options.traits.target
-    unit, tasks, signature = _compile(root, constants, options)
+    unit, tasks, signature = at_its_widths(partial(_compile, root, constants, options), width)
     scheduler = cast(SchedulerOptions, unit.options)
     lowered = lower_tasks(tasks, width)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack

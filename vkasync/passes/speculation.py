@@ -38,6 +38,7 @@ class Speculation:
             set()
         )  # the guards of `require_apart` that the driver cannot hoist
         self.is_hopeless = False
+        self._overflows: list[Operand] = []
 
     @property
     def depth(self) -> int:
@@ -93,6 +94,10 @@ class Speculation:
         if not isinstance(condition, Const):
             self._stages[self.stage(condition)].guards[condition] = None
         return condition
+
+    def require_last(self, overflowed: Operand) -> None:
+        """That it is false. No load relies on that, so one test at the end does for all of these."""
+        self._overflows.append(overflowed)
 
     def limit_of(self, guard: Operand) -> Operand:
         """What it keeps something below, such as an array's length; for any other guard, itself."""
@@ -150,6 +155,8 @@ class Speculation:
     def build(self, builder: Builder, give_up: ir.Block, *, vote: bool) -> None:
         """With `vote`, all the lanes give up together."""
         stages = [stage for _, stage in sorted(self._stages.items())]
+        for overflowed in self._overflows:
+            stages[-1].guards[self.compute(Op.NOT, Type.BOOL, overflowed)] = None
         # This may add code to any stage, so it comes before the first is built.
         fewer = [list(self._fewer(list(stage.guards))) for stage in stages]
         for stage, guards in zip(stages, fewer, strict=True):

@@ -9,12 +9,13 @@ import vkasync as va
 from vkasync.conformance.bench import Bench, expect_array
 from vkasync.conformance.catalogue import case, optional_program, program
 
+HEADROOM = 18  # bits, so that the sum of all the values fits
 RETRIERS = 64  # a compare-and-swap loop takes time in the square of their number
 
 
 def contend(cells: Any, reals: Any, olds: Any, value: Any, index: int) -> None:
     olds[0], olds[1] = va.atomic_add(cells, 0, 1), va.atomic_exchange(cells, 1, value)
-    va.atomic_add(cells, 2, value)
+    va.atomic_add(cells, 2, value >> HEADROOM)
     va.atomic_min(cells, 3, value)
     va.atomic_max(cells, 4, value)
     va.atomic_xor(cells, 5, value)
@@ -22,7 +23,7 @@ def contend(cells: Any, reals: Any, olds: Any, value: Any, index: int) -> None:
     va.atomic_and(cells, 7, value | ~0x0F0F)
     if index < RETRIERS:
         seen = va.atomic_load(cells, 8)
-        while (found := va.atomic_cas(cells, 8, seen, seen + value)) != seen:
+        while (found := va.atomic_cas(cells, 8, seen, type(seen)(seen + value))) != seen:
             seen = found
         va.atomic_add(reals, 0, index + 0.5)
         va.atomic_min(reals, 1, 9.5 - index)
@@ -59,7 +60,12 @@ def _check(bench: Bench, task: Callable[[Any, Any, Any], va.Call[None]], bits: i
     tickets, exchanged, values = rows.T
     expect_array(np.sort(tickets), np.arange(count), "the old values of atomic_add")
     expect_array(np.sort([*exchanged, cells[1]]), np.sort([0, *values]), "the old values of atomic_exchange")
-    expected = [values.sum(dtype=dtype), values.min(), values.max(), np.bitwise_xor.reduce(values)]
+    expected = [
+        (values >> HEADROOM).sum(dtype=dtype),
+        values.min(),
+        values.max(),
+        np.bitwise_xor.reduce(values),
+    ]
     expected += [0x0F0F, ~0x0F0F, values[:RETRIERS].sum(dtype=dtype)]
     expect_array(cells[2:], expected, "add, min, max, xor, or, and, cas")
     expect_array(reals, [RETRIERS**2 / 2, 10.5 - RETRIERS, RETRIERS - 10.5], "float add, min, max")

@@ -11,23 +11,28 @@ from vkasync.conformance.bench import Bench, expect_array
 from vkasync.conformance.catalogue import case, optional_program, program
 
 OPERATIONS = "+ - * // % << >> & | ^ ~ neg abs min max < <= bit_count bit_length pow".split()
+OPERATIONS += ["mean", "product modulo", "product compared", "product divided"]  # exact beyond one word
 
 
-def operate(a: Any, b: Any, out: Any) -> None:
-    count = b & 127
-    out[0], out[1], out[2] = a + b, a - b, a * b
-    out[3], out[4] = divmod(a, b) if b else (0, 0)
-    out[5], out[6] = a << count, a >> count
+def operate(a: Any, b: Any, out: Any, is_signed: bool) -> None:
+    """On a device `type(a)` wraps, so that signed results do not raise. On the host it changes nothing."""
+    count, wrap = b & 127, type(a)
+    out[0], out[1], out[2] = wrap(a + b), wrap(a - b), wrap(a * b)
+    out[3], out[4] = (wrap(a // b), a % b) if b else (0, 0)
+    out[5], out[6] = wrap(a << count), a >> count
     out[7], out[8], out[9], out[10] = a & b, a | b, a ^ b, ~a
-    out[11], out[12], out[13], out[14] = -a, abs(a), min(a, b), max(a, b)
+    out[11], out[12], out[13], out[14] = wrap(-a), wrap(abs(a)), min(a, b), max(a, b)
     out[15], out[16] = a < b, a <= b
-    out[17], out[18], out[19] = type(a)(a.bit_count()), type(a)(a.bit_length()), a**count
+    out[17], out[18], out[19] = wrap(a.bit_count()), wrap(a.bit_length()), wrap(a**count)
+    if is_signed:
+        out[20], out[21], out[22] = (a + b) // 2, a * b % (b >> 1 ^ a | 1), a * b > a + b
+        out[23] = wrap(a * a // (b | 1))
 
 
 @va.task
 async def pair_32(signed: va.Array[int], unsigned: va.Array[va.u32]) -> None:
-    operate(signed[-2], signed[-1], signed)
-    operate(unsigned[-2], unsigned[-1], unsigned)
+    operate(signed[-2], signed[-1], signed, True)
+    operate(unsigned[-2], unsigned[-1], unsigned, False)
 
 
 @program
@@ -38,8 +43,8 @@ async def integers_32(signed: va.Array2[int], unsigned: va.Array2[va.u32]) -> No
 
 @va.task
 async def pair_64(signed: va.Array[va.i64], unsigned: va.Array[va.u64]) -> None:
-    operate(signed[-2], signed[-1], signed)
-    operate(unsigned[-2], unsigned[-1], unsigned)
+    operate(signed[-2], signed[-1], signed, True)
+    operate(unsigned[-2], unsigned[-1], unsigned, False)
 
 
 @optional_program
@@ -61,7 +66,7 @@ def _check(bench: Bench, task: Callable[[Any, Any], va.Call[None]], bits: int) -
     for table in (signed, unsigned):
         rows = table.tolist()
         for row in rows:
-            operate(row[-2], row[-1], row)
+            operate(row[-2], row[-1], row, table is signed)
         wrapped = np.array([[value % (2 * half) for value in row] for row in rows], unsigned.dtype)
         for column, name in enumerate(OPERATIONS):
             expected = wrapped[:, column].astype(table.dtype)

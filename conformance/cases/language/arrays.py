@@ -61,7 +61,8 @@ async def bump(
     f16: va.Array[va.f16],
     flags: va.Array[bool],
 ) -> None:
-    i8[i], u8[i], i16[i], u16[i] = i8[i] // 2 + 100, u8[i] // 2 + 200, i16[i] // 2 - 30_000, u16[i] // 2 - 9
+    i8[i], i16[i] = va.i8(i8[i] // 2 + 100), va.i16(i16[i] // 2 - 30_000)
+    u8[i], u16[i] = u8[i] // 2 + 200, u16[i] // 2 - 9
     f16[i], flags[i] = f16[i] * 2 + 1, not flags[i]
 
 

@@ -57,7 +57,7 @@ class Reading(NamedTuple):
 @va.task
 async def adjust(readings: va.Array[Reading], i: int) -> None:
     level, value, valid, change = readings[i]
-    readings[i] = Reading(level + change, value * 0.3, not valid, -change)
+    readings[i] = Reading(va.u8(level + change), value * 0.3, not valid, -change)
 
 
 @optional_program

@@ -80,7 +80,8 @@ def _check(
     """The floats are small and whole, so their sums are exact in any order."""
     limits, shape = np.iinfo(integer), (6, bench.width)
     ints = bench.random.integers(limits.min, limits.max, shape, integer)
-    ints[1:4] &= limits.max
+    ints >>= bench.width.bit_length() - 1  # so that their sums fit
+    ints[1:4] &= limits.max // bench.width
     ints[2] = ~ints[2]
     ints[3, -1] = -7  # only the last word of a mask has a flag
     floats = bench.random.integers(1, 1000, shape).astype(real) * bench.random.choice([-1, 1], shape).astype(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import operator
 import typing
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -15,13 +16,12 @@ from vkasync.debug.python_device.debugger import stop_in_debugger
 from vkasync.debug.python_device.expressions import Site
 from vkasync.debug.python_device.facts import Given
 from vkasync.debug.python_device.natives import NATIVES
-from vkasync.debug.python_device.operations import Operation
 from vkasync.debug.python_device.scheduler import Awaitable
 from vkasync.debug.python_device.values import conform
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.functions import Closure
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Reference, Value
+from vkasync.frontend.values import Reference, Scalar, Value
 
 
 class CallSite(Site):
@@ -115,12 +115,18 @@ class CallSite(Site):
         )
 
     @cached_property
-    def add(self) -> Operation:
+    def add(self) -> Callable[[Any, Any], Any]:
         total = self.fact.gives or NONE
+        if isinstance(total, Scalar) and total.operand.type.is_signed:
+            return operator.add  # only the whole sum must fit
         return self.binary(ast.Add(), total, total)
 
     def combiner(self, function: Any) -> Callable[[Any, Any], Any]:
         """For the function that `va.reduce` was given."""
+        combine = self._callable_for(function)
+        return lambda a, b: conform(self.fact.gives, combine(a, b))
+
+    def _callable_for(self, function: Any) -> Callable[[Any, Any], Any]:
         node = (
             next((each.value for each in self.node.keywords if each.arg == "op"), None) or self.node.args[0]
         )

@@ -160,7 +160,7 @@ class Reduction(Awaitable):
         checkpoint(self.where)
         self._total = conform(self.where.gives, self._total)
         await self._over(self._clause)
-        return self._total
+        return conform(self.where.gives, self._total)
 
     async def _over(self, clause: Clause) -> None:
         async def child(item: Any) -> None:
@@ -171,7 +171,7 @@ class Reduction(Awaitable):
                     if isinstance(result, Clause):
                         await self._over(result)
                     else:
-                        self._total = conform(kind, self._combine(self._total, conform(kind, result)))
+                        self._total = self._combine(self._total, conform(kind, result))
             except BaseException:
                 self._has_failed = True
                 raise

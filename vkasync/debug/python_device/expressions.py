@@ -14,6 +14,7 @@ from vkasync.debug.python_device.facts import Fact, Table
 from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.values import conform, from_parts
+from vkasync.frontend.statements import Update
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir.nodes import Type
@@ -35,7 +36,7 @@ class _Place:
         self.site, self.operands = site, operands
 
     def _store(self, value: Any) -> None:
-        self.site.store(*self.operands, conform(self.site.load.result, value))
+        self.site.store(*self.operands, value)
 
     value = property(fset=_store)
 
@@ -112,7 +113,7 @@ class Site:
         if isinstance(node, ast.BinOp):
             return self.binary(node.op, self.template(node.left), self.template(node.right))
         old = self.template(node.target) if isinstance(node.target, ast.Name) else self.load.result
-        return self.binary(node.op, old, self.template(node.value))
+        return self.operation(lambda a, b: Update(a, node.op, b), [old, self.template(node.value)])
 
     def compare(self, index: int, left: Any, right: Any) -> bool:
         if index not in self._comparisons:
@@ -162,7 +163,7 @@ class Site:
                 [_substituted(target, dict(zip(map(id, operands), given, strict=False)))], given[-1]
             )
 
-        return self.operation(syntax, [*map(self.template, operands), self.load.result])
+        return self.operation(syntax, [*map(self.template, operands), self.fact.stored or self.apply.result])
 
     def place(self, *operands: Any) -> _Place:
         return _Place(self, operands)

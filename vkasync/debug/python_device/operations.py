@@ -25,6 +25,7 @@ from vkasync.debug.python_device.values import (
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Unreachable
 from vkasync.frontend.scope import Inference, Scope
+from vkasync.frontend.signed import term_in
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Scalar, Tuple, Value, leaves, operands_of
 from vkasync.ir.nodes import Type, Var
@@ -85,7 +86,7 @@ class Operation:
             if isinstance(node, ast.stmt):
                 cx.execute([node])
             else:
-                self.result = cx.evaluate(node)
+                self.result = cx.evaluate(node, deferring=term_in(fact.value or NONE) is not None)
         self._run = to_python(
             operands_of(self._inputs), cx.out, operands_of(self.result), partial(lend_turn, fact)
         )

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from vkasync.debug.python_device import memory
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.types import ReferenceType, Static, ValueType, parts_of
+from vkasync.frontend.terms import Term
+from vkasync.frontend.types import ReferenceType, Static, ValueType, member_or_number, parts_of
 from vkasync.frontend.values import (
     Array,
     Literal,
@@ -22,15 +24,25 @@ from vkasync.frontend.values import (
     Tuple,
     Value,
     assemble,
+    literal,
     map_leaves,
+    map_operands,
     variables_for,
 )
 from vkasync.ir.nodes import Const, Type, Var
-from vkasync.lang.scalars import normalise, to_bytes
+from vkasync.lang.scalars import fits, normalise, to_bytes
 
 
 class NotThatConstant(Exception):
     """A value is not the constant that its template has."""
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A part of an expression that the operation around it will compute: a term, and its operands' values."""
+
+    term: Term
+    parts: list[int]
 
 
 @functools.cache
@@ -47,13 +59,17 @@ class _Nothing:
 
 
 def conform(template: Value | None, value: Any) -> Any:
-    """The value in the template's type. None gives that type's zero."""
+    """The value in the template's type, which must hold it. None gives that type's zero."""
     if isinstance(template, Scalar):
         scalar = template.operand.type
         if scalar is Type.BOOL:
             return bool(value)
         if not scalar.is_float:
-            return normalise(scalar, value or 0)
+            if not fits(scalar, number := int(value or 0)):
+                raise OverflowError(
+                    f"{number} does not fit in {scalar}; use a wider type, or va.{scalar}(...) to wrap"
+                )
+            return _in_class(template, number)
         if value != value:
             return float(value)  # keeps its payload
         return normalise(scalar, 0 if value is None else value)
@@ -61,12 +77,16 @@ def conform(template: Value | None, value: Any) -> Any:
         case Tuple(items, cls):
             return _tuple(cls, map(conform, items, [None] * len(items) if value is None else value))
         case Literal():
-            return int(value) if hasattr(value, "__index__") else float(value)
+            return _in_class(template, int(value)) if hasattr(value, "__index__") else float(value)
         case Reference(kind) if value is None:
             return [] if kind.is_set else _Nothing(kind)
         case Array() | Member() if value is None:
             return from_parts(template, iter([0] * len(parts_of(template.type))))
     return value
+
+
+def _in_class(template: Scalar | Literal, number: Any) -> Any:
+    return member_or_number(template.cls, number) if template.cls else number
 
 
 def _tuple(cls: Any, items: Iterator[Any]) -> tuple[Any, ...]:
@@ -82,9 +102,11 @@ def as_input(template: Value) -> Value:
 
     def fresh(leaf: Value) -> Value:
         if isinstance(leaf, Literal):
-            return Literal(leaf.options, leaf.selector and Var("", Type.U32), leaf.named)
-        if isinstance(leaf, Static) or (isinstance(leaf, Scalar) and isinstance(leaf.operand, Const)):
+            return replace(leaf, selector=leaf.selector and Var("", Type.U32))
+        if isinstance(leaf, Scalar) and isinstance(leaf.operand, Const):
             return leaf
+        if isinstance(leaf, Scalar | Static):
+            return map_operands(leaf, lambda old: Var("", old.type))
         return template_of(leaf.type)
 
     return map_leaves(template, fresh)
@@ -98,8 +120,14 @@ def fitted(template: Value, value: Any) -> Value:
         add_parts(template, value, [])
     except NotThatConstant:
         if isinstance(template, Scalar):
-            return Scalar(Var("", template.operand.type))
-        return Literal((value,), named=True)
+            return replace(template, operand=Var("", template.operand.type))
+        if isinstance(value, Deferred):
+            return Static(value.term)
+        return (
+            replace(template, options=(value,), selector=None)
+            if isinstance(template, Literal)
+            else literal(value)
+        )
     return template
 
 
@@ -113,9 +141,13 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
     if isinstance(template, Scalar):
         if isinstance(template.operand, Const) and not _is_same(template.operand.value, value):
             raise NotThatConstant
-        parts.append(value)
+        parts.append(int(value) if template.cls else value)
         return
     match template:
+        case Static(Term() as term):
+            if not (isinstance(value, Deferred) and value.term.shape == term.shape):
+                raise NotThatConstant
+            parts += value.parts
         case Literal(options, selector):
             position = next((index for index, option in enumerate(options) if _is_same(option, value)), None)
             if position is None:
@@ -136,9 +168,13 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
     """`objects` has what stands at run time for those that only the front end knows, by their id."""
     match template:
         case Scalar():
-            return bool(next(parts)) if template.operand.type is Type.BOOL else next(parts)
+            return (
+                bool(next(parts)) if template.operand.type is Type.BOOL else _in_class(template, next(parts))
+            )
         case Literal(options, selector):
-            return options[0 if selector is None else next(parts)]
+            return _in_class(template, options[0 if selector is None else next(parts)])
+        case Static(Term() as term):
+            return Deferred(term, [next(parts) for _ in range(term.operand_count)])
         case Tuple(items, cls):
             return _tuple(cls, (from_parts(item, parts, objects) for item in items))
         case Array():

@@ -6,6 +6,7 @@ import collections
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import CALLABLES, Context
@@ -14,7 +15,7 @@ from vkasync.frontend.glsl.instructions import Invocation
 from vkasync.frontend.glsl.module import Datum, Function, Shape
 from vkasync.frontend.glsl.source import GlslFunction
 from vkasync.frontend.glsl.storage import Place
-from vkasync.frontend.types import NONE, LiteralType, TupleType, ValueType, widest
+from vkasync.frontend.types import NONE, IntEnumType, LiteralType, TupleType, ValueType, widest
 from vkasync.frontend.values import Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
@@ -75,7 +76,8 @@ def _choose(
         named = [each.name for each in inputs[len(values) :]]
         if len(values) <= len(inputs) and sorted(named) == sorted(keywords):
             given = [*values, *map(keywords.__getitem__, named)]
-            cost = sum(_cost(type_of(value), each.shape) for value, each in zip(given, inputs, strict=True))
+            pairs, narrows = zip(given, inputs, strict=True), invocation.cx.unit.widths.double
+            cost = sum(_cost(narrows, type_of(value), each.shape) for value, each in pairs)
             fitting[cost].append((function, given))
     least = min(fitting, default=float("inf"))
     if least < float("inf") and len(fitting[least]) == 1:
@@ -89,9 +91,13 @@ def _choose(
     invocation.cx.refuse(f"the GLSL function {offers} {problem} ({', '.join(shown)})", remedy)
 
 
-def _cost(given: ValueType, shape: Shape) -> float:
+def _cost(narrows: bool, given: ValueType, shape: Shape) -> float:
+    """With `narrows`, a 64-bit value may be a `float` or an `int`: declared ones were refused before those widened."""
+    given = Type.I32 if isinstance(given, IntEnumType) else given
     if shape.kind == "scalar":
         kind = shape.scalars[0]
+        if narrows and (given, kind) in ((Type.F64, Type.F32), (Type.I64, Type.I32)):
+            return len(_PREFERENCE)
         if not isinstance(given, Type | LiteralType) or widest(given, kind) is not kind:
             return float("inf")
         own = given.default if isinstance(given, LiteralType) else given
@@ -99,7 +105,7 @@ def _cost(given: ValueType, shape: Shape) -> float:
     if not isinstance(given, TupleType) or len(given.items) != len(shape.members):
         return float("inf")
     is_namesake = given.cls is not None and given.cls.__name__ == shape.name
-    return sum(map(_cost, given.items, shape.members)) + (0 if is_namesake else 0.5)
+    return sum(map(partial(_cost, narrows), given.items, shape.members)) + (0 if is_namesake else 0.5)
 
 
 def _parts(cx: Context, value: Value, shape: Shape, what: str) -> list[Operand]:

@@ -53,7 +53,7 @@ _MIRRORED = {
     Op.LE: "UGreaterThanEqual SGreaterThanEqual FOrdGreaterThanEqual",
 }
 _FUNCTIONS: dict[Callable[..., Any], str] = {
-    abs: "SAbs",
+    shading.absolute: "SAbs",
     integers.unsigned_divide: "UDiv",
     integers.unsigned_modulo: "UMod",
     integers.signed_modulo: "SMod",

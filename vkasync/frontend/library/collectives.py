@@ -46,3 +46,8 @@ def float_extreme(value: Any, greatest: bool) -> Any:
     largest = type(bits)((1 << bits_of(value) - 1) - 1)
     key = _ordered(bits) if value == value else largest if greatest else ~largest
     return bitcast(type(value), _ordered(subgroup.max(key) if greatest else subgroup.min(key)))
+
+
+def best_lane(value: Any, extreme: Any) -> Any:
+    """The lowest that has it. As in NumPy, a NaN beats any number."""
+    return subgroup.min(subgroup.lane if (value == extreme(value)) | (value != value) else subgroup.size)

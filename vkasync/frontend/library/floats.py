@@ -38,13 +38,26 @@ def floor_divide(a: Any, b: Any) -> Any:
     return times_sign(copysign(whole + type(a)(nearly - whole > 0.5), a), b)
 
 
+def _require_finite(x: Any) -> None:
+    require(x == x, ValueError, "cannot convert float NaN to integer")
+    require(abs(x) != math.inf, OverflowError, "cannot convert float infinity to integer")
+
+
+def to_signed(to: Any, x: Any) -> Any:
+    """Truncates an f32, or an f64 to an i64. Gives the integer, and whether it does not fit."""
+    half = power_of_two(x, bits_of(to(0)) - 1)
+    fits = (x >= -half) & (x < half)
+    if not fits:
+        _require_finite(x)
+    return convert(to, x if fits else 0.0), not fits
+
+
 def to_integer(to: Any, x: Any) -> Any:
     """Truncates and wraps. Every step before the conversion is exact."""
     period = power_of_two(x, bits_of(to(0)))
     if abs(x) < 0.5 * period:
         return to(convert(i32 if bits_of(to(0)) == 32 else i64, x))
-    require(x == x, ValueError, "cannot convert float NaN to integer")
-    require(abs(x) != math.inf, OverflowError, "cannot convert float infinity to integer")
+    _require_finite(x)
     size = abs(x) if abs(x) < math.inf else 0.0
     wrapped = size - raw_floor(size * power_of_two(x, -bits_of(to(0)))) * period
     low = convert(u32 if bits_of(to(0)) == 32 else u64, wrapped)

@@ -32,6 +32,11 @@ from vkasync.lang.types import f32, i32, i64, u32, u64
 _LOG2_E, _LN_2 = math.log2(math.e), math.log(2)
 
 
+def absolute(x: Any) -> Any:
+    """It wraps, which `abs` does only here in the library."""
+    return abs(x)
+
+
 def truncating_divide(a: Any, b: Any) -> Any:
     size = type(a)(unsigned_divide(magnitude(a), magnitude(b)))
     return -size if (a < 0) != (b < 0) else size

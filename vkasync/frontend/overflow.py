@@ -1,0 +1,93 @@
+"""The checks that raise `OverflowError`, and what the passes are told so that they can drop most of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from vkasync.frontend import intrinsics
+from vkasync.frontend.context import Context
+from vkasync.frontend.terms import Bounds
+from vkasync.frontend.types import Static
+from vkasync.frontend.values import Scalar
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
+from vkasync.ir.overflow import Bounded, Overflowed, OverflowFault, Shortcut, position_of
+from vkasync.ir.tasks import Fail
+from vkasync.lang.scalars import limits
+
+_REMEDIES = {
+    Type.I32: "an int has 32 bits: make an operand a va.i64 for more, or write va.i32(...) around it to wrap",
+    Type.I64: "write va.i64(...) around it to wrap, or use va.u64 or va.f64",
+}
+
+
+def int_type(cx: Context, least: Type = Type.I32) -> Type:
+    """The type of the integer expression at this place: i64 if it feeds a 64-bit value."""
+    return Type.I64 if position_of(cx.span) in cx.unit.widths.wide else least
+
+
+def fail_if(cx: Context, overflowed: Operand, message: str) -> None:
+    start = len(cx.out)
+    cx.call(intrinsics.require, Scalar(cx.op(Op.NOT, overflowed)), Static(OverflowError), Static(message))
+    for statement in ir.walk(cx.out[start:]):
+        if isinstance(statement, Fail):
+            statement.fault = OverflowFault(**vars(statement.fault))
+
+
+def checked(cx: Context, result: Operand, overflowed: Operand) -> Operand:
+    """The result of the expression at this place, which was computed in the type that `int_type` gave."""
+    if overflowed == ir.FALSE:
+        return result
+    result, flag = Var("", (wrapped := result).type), Var("", Type.BOOL)
+    cx.assign(result, wrapped)
+    cx.add(Overflowed(Op.COPY, flag, (overflowed,), cx.span, result=result))
+    fail_if(cx, flag, f"the result does not fit in {result.type}; {_REMEDIES[result.type]}")
+    return result
+
+
+def is_outside(cx: Context, value: Operand, bounds: Bounds) -> Operand:
+    (least, most), flag = limits(value.type), ir.FALSE
+    below = cx.op(Op.LT, value, bounds[0]) if bounds[0] > least else flag
+    return cx.op(
+        Op.OR, below, cx.op(Op.LT, Const(value.type, bounds[1]), value) if bounds[1] < most else flag
+    )
+
+
+def require_fit(cx: Context, value: Operand, kind: Type, what: str) -> None:
+    """`what` names the place that the integer is about to be put in."""
+    if value.type.is_integer and kind.is_integer and not cx.span.is_privileged:
+        least, most = limits(kind)
+        if (outside := is_outside(cx, value, (least, most))) != ir.FALSE:
+            flag = Var("", Type.BOOL)
+            cx.add(Overflowed(Op.COPY, flag, (outside,), cx.span))
+            remedy = f"use a wider type, or wrap it with va.{kind}(...)"
+            fail_if(cx, flag, f"the value does not fit in {what} ({least} to {most}); {remedy}")
+
+
+def bounded(cx: Context, value: Operand, least: int, most: int) -> Operand:
+    if isinstance(value, Const) or not cx.in_task or cx.span.is_privileged:
+        return value
+    kept = Var(value.name, value.type)
+    cx.add(Bounded(Op.COPY, kept, (value,), cx.span, least=least, most=most))
+    return kept
+
+
+def shortcut(
+    cx: Context,
+    needed: Operand,
+    exact: Callable[[], Sequence[Operand]],
+    quick: Callable[[], Sequence[Operand]],
+    *,
+    is_costly: bool = False,
+) -> Sequence[Operand]:
+    """What `exact` builds. `quick` must build the same values wherever `needed` is false."""
+    if isinstance(needed, Const):
+        return exact() if needed.value else quick()
+    statement, results = Shortcut(needed, [], [], is_costly), list[Var]()
+    for body, build in zip(statement.bodies(), (exact, quick), strict=True):
+        with cx.into(body):
+            values = build()
+        results = results or [Var("", value.type) for value in values]
+        body += (ir.copy(*pair, cx.span) for pair in zip(results, values, strict=True))
+    cx.add(statement)
+    return results

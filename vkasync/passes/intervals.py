@@ -1,0 +1,130 @@
+"""Follows a task's code in order, and keeps bounds on its integers and bools.
+
+Variables that hold the same value share a `Value`, and so does the same operation on the same values. What is known
+is undone at the end of a branch, and forgotten for whatever a loop assigns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type, Var
+from vkasync.ir.tasks import TaskCode
+from vkasync.passes.structure import falls_through
+
+Bounds = tuple[int, int]
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    widest: Bounds
+    op: Op | None = None
+    args: tuple[Value, ...] = ()
+    signed: bool = False  # of its arguments
+
+
+class Reasoner:
+    """A subclass says what the bounds mean, and replaces statements."""
+
+    tracked: tuple[Type, ...]
+
+    def __init__(self, task: TaskCode, width: int) -> None:
+        self._cursor = (
+            task.parameters[:3] if task.combine else []
+        )  # the scheduler changes it at any suspension
+        self.lane = Value((0, width - 1))
+        self.numbered: dict[Hashable, Value] = {}
+        self.known: dict[
+            Any, Any
+        ] = {}  # by variable its value, by value its bounds, and a subclass's own facts
+        self.trail: list[tuple[Any, Any]] = []
+
+    def value(self, operand: Operand) -> Value:
+        raise NotImplementedError
+
+    def assume(self, condition: Value, truth: bool) -> None:
+        raise NotImplementedError
+
+    def instruction(self, instr: Instr) -> Instr:
+        raise NotImplementedError
+
+    def learn(self, key: Hashable, fact: object) -> None:
+        self.trail.append((key, self.known.get(key)))
+        self.known[key] = fact
+
+    def back_to(self, mark: int) -> None:
+        while len(self.trail) > mark:
+            key, fact = self.trail.pop()
+            self.known[key] = fact
+
+    def _forget(self, variables: Iterable[Var]) -> None:
+        for variable in (*variables, *self._cursor):
+            self.learn(variable, None)
+
+    def bounds(self, value: Value) -> Bounds:
+        return self.known.get(value) or value.widest
+
+    def narrow(self, value: Value, low: int, high: int) -> None:
+        old = self.bounds(value)
+        new = max(old[0], low), min(old[1], high)
+        if new != old and new[0] <= new[1]:
+            self.learn(value, new)
+
+    def chosen_bounds(self, condition: Value, if_true: Value, if_false: Value) -> Bounds:
+        """Of a SELECT."""
+        found: list[int] = []
+        for truth, value in ((True, if_true), (False, if_false)):
+            if truth in self.bounds(condition):
+                mark = len(self.trail)
+                self.assume(condition, truth)
+                found += self.bounds(value)
+                self.back_to(mark)
+        return min(found), max(found)
+
+    def statements(self, body: list[Stmt]) -> None:
+        body[:] = [kept for statement in body for kept in self._statement(statement)]
+
+    def _statement(self, statement: Stmt) -> list[Stmt]:
+        if isinstance(statement, Instr):
+            return [self.instruction(statement)]
+        if isinstance(statement, ir.If):
+            return self.branch(statement)
+        if not statement.bodies():
+            self._forget(statement.writes())
+            return [statement]
+        written = {variable for each in ir.walk([statement]) for variable in each.writes()}
+        if isinstance(statement, ir.Loop):
+            self._forget(written)
+        mark = len(self.trail)
+        exits = [
+            each for each in ir.walk([statement]) if isinstance(each, ir.Exit) and each.block is statement
+        ]
+        for body in statement.bodies():
+            self.statements(body)
+            if isinstance(statement, ir.Block) and exits in ([], body[-1:]):
+                return [statement]
+            self.back_to(mark)
+        self._forget(written)
+        return [statement]
+
+    def branch(self, branch: ir.If) -> list[Stmt]:
+        condition = self.value(branch.condition)
+        arms = sorted(zip(branch.bodies(), (True, False), strict=True), key=lambda arm: falls_through(arm[0]))
+        mark = len(self.trail)
+        written = {variable for each in ir.walk([branch]) for variable in each.writes()}
+        ends: dict[Var, list[int]] = {each: [] for each in written if each.type in self.tracked}
+        for body, truth in arms:
+            self.assume(condition, truth)
+            self.statements(body)
+            if body is arms[1][0] and not falls_through(arms[0][0]):
+                return [branch]
+            for variable, found in ends.items():
+                found += self.bounds(self.value(variable))
+            self.back_to(mark)
+        self._forget(written)
+        for variable, found in ends.items():
+            self.narrow(self.value(variable), min(found), max(found))
+        return [branch]
