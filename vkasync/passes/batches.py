@@ -7,7 +7,7 @@ alone reports the faults that were speculated on.
 
 Invariants:
 - A load goes ahead only after the guards that make it safe: those before it in its own round. It also waits for
-  those of earlier rounds if its array may be a view that one of them made.
+  those of earlier rounds if its array may be a view that one of them made. It waits for no overflow check.
 - Every guard that leaves the loop in the normal way is in the first stage, so no load is made that the loop would
   not have made, unless the task is about to fail.
 """
@@ -22,6 +22,7 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Type, Var
+from vkasync.ir.overflow import OverflowFault, is_overflow_check
 from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return, TaskCode, WrapIndex
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.speculation import Speculation
@@ -34,7 +35,7 @@ _MOST_COST = 1600  # in fuel, of a batch's rounds as they were
 _MOST_OVERLAP_TESTS = 8
 _FEWEST_TRIPS = 16
 #: Defined for any integers.
-_TOTAL = frozenset(
+_TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
     Op[name]
     for name in "SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE CONVERT BITCAST".split()
 )
@@ -221,6 +222,9 @@ class _Batch:
             self._instruction(branch.then[0], guard=branch.condition)
             return True
         condition = self._early(branch.condition)
+        if condition is not None and is_overflow_check(branch):
+            self.early.require_last(condition[0])
+            return True
         for rare, usual, truth in (
             (branch.then, branch.otherwise, False),
             (branch.otherwise, branch.then, True),
@@ -255,8 +259,10 @@ class _Batch:
         self.late += (ir.copy(each, self._values.pop(each)) for each in written if each in self._values)
         self._late_variables.update(written)
         self.late += _Substitution(self._values).body([statement])
-        if any(isinstance(each, Fail) for each in inner):
-            self._may_have_failed, self._own_guards = True, math.inf
+        faults = [each.fault for each in inner if isinstance(each, Fail)]
+        self._may_have_failed |= bool(faults)
+        if not all(isinstance(fault, OverflowFault) for fault in faults):
+            self._own_guards = math.inf
         if any(isinstance(each, Instr) and each.element and each.op is not Op.LOAD for each in inner):
             self._writes.append(placed)
 

@@ -15,6 +15,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Var
+from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Register, TaskCode
 from vkasync.passes.batches import straightened
 from vkasync.passes.cloning import Cloner, can_clone
@@ -24,7 +25,7 @@ _MOST_FUEL = 96  # of all the copies together
 _MOST_FUEL_AHEAD = 192
 _MOST_COPIES = 8
 #: Defined for any operands.
-_TOTAL = frozenset(
+_TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
     Op[name]
     for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
 )
@@ -113,7 +114,9 @@ class _RoundsAhead(Builder):
                 raise _Impure
 
     def _branch(self, branch: ir.If, condition: Operand) -> None:
-        if always_leaves(branch.otherwise, self._loop):
+        if is_overflow_check(branch):  # the original loop reports it
+            self.goes_on = self.op(Op.AND, self.goes_on, self.op(Op.NOT, condition))
+        elif always_leaves(branch.otherwise, self._loop):
             self.goes_on = self.op(Op.AND, self.goes_on, condition)
             self.compute(branch.then)
         elif always_leaves(branch.then, self._loop):
