@@ -8,7 +8,7 @@ from vkasync.frontend import intrinsics
 from vkasync.frontend.context import Context
 from vkasync.frontend.terms import Bounds
 from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar
+from vkasync.frontend.values import Scalar, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.overflow import Bounded, Overflowed, OverflowFault, Shortcut, position_of
@@ -27,8 +27,15 @@ def int_type(cx: Context, least: Type = Type.I32) -> Type:
 
 
 def fail_if(cx: Context, overflowed: Operand, message: str) -> None:
+    arithmetic_check(
+        cx, intrinsics.require, Scalar(cx.op(Op.NOT, overflowed)), Static(OverflowError), Static(message)
+    )
+
+
+def arithmetic_check(cx: Context, function: object, *args: Value) -> None:
+    """Calls a function whose checks guard no access to memory, and tells the passes so."""
     start = len(cx.out)
-    cx.call(intrinsics.require, Scalar(cx.op(Op.NOT, overflowed)), Static(OverflowError), Static(message))
+    cx.call(function, *args)
     for statement in ir.walk(cx.out[start:]):
         if isinstance(statement, Fail):
             statement.fault = OverflowFault(**vars(statement.fault))

@@ -10,7 +10,7 @@ from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.exact import Evaluation
 from vkasync.frontend.library import integers
-from vkasync.frontend.overflow import bounded, checked, int_type
+from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_type
 from vkasync.frontend.terms import Part, Term, bounds_of, kind_of, term, within
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Literal, Scalar, Value
@@ -92,7 +92,18 @@ def _computed(cx: Context, part: Part, least: Type = Type.I32) -> Operand:
     )
     kind = int_type(cx, Type.I64 if asks_for_more or Type.I64 in (least, part.kind) else Type.I32)
     evaluation = Evaluation(cx, kind)
-    return checked(cx, evaluation.low(part), evaluation.overflowed(part))
+    result = checked(cx, evaluation.low(part), evaluation.overflowed(part))
+    return bounded(cx, result, 0, limits(kind)[1]) if part.bounds is None and _is_natural(part) else result
+
+
+def _is_natural(part: Part) -> bool:
+    """Whether it is a power of two or the mask below one, whose sign the passes could not tell."""
+    match part:
+        case Term("<<", (int(value), _)):
+            return value >= 0
+        case Term("-", (-1, Term("<<", (-1, _)))):
+            return True
+    return False
 
 
 @EXPRESSIONS.on(Term)
@@ -176,7 +187,7 @@ def _as_operand(cx: Context, value: Operand | int) -> Scalar:
 def _shift_count(cx: Context, count: Operand | int) -> Operand | int:
     if isinstance(count, int) and count >= 0:
         return min(count, _LONGEST_SHIFT)
-    cx.call(integers.require_count, scalar := _as_operand(cx, count))
+    arithmetic_check(cx, integers.require_count, scalar := _as_operand(cx, count))
     return scalar.operand
 
 
@@ -195,7 +206,7 @@ def _power(cx: Context, base: Part, exponent: Operand | int, least: Type) -> Ter
     if exponent in (2, 3, 4):
         square = _term("*", base, base, least=least)
         return square if exponent == 2 else _term("*", square, base if exponent == 3 else square, least=least)
-    cx.call(integers.require_exponent, count := _as_operand(cx, exponent))
+    arithmetic_check(cx, integers.require_exponent, count := _as_operand(cx, exponent))
     return (
         _term("<<", 1, count.operand, least=least)
         if base == 2
@@ -205,7 +216,7 @@ def _power(cx: Context, base: Part, exponent: Operand | int, least: Type) -> Ter
 
 def _divisor(cx: Context, divisor: Part, least: Type, require: object) -> Operand:
     value = _as_operand(cx, _computed(cx, divisor, least) if isinstance(divisor, Term) else divisor)
-    cx.call(require, value)
+    arithmetic_check(cx, require, value)
     return value.operand
 
 

@@ -40,6 +40,7 @@ class Reasoner:
         self.known: dict[
             Any, Any
         ] = {}  # by variable its value, by value its bounds, and a subclass's own facts
+        self.is_trial = False  # the code is followed on a guess, and stays as it is
         self.trail: list[tuple[Any, Any]] = []
 
     def value(self, operand: Operand) -> Value:
@@ -64,6 +65,10 @@ class Reasoner:
         for variable in (*variables, *self._cursor):
             self.learn(variable, None)
 
+    def enter_loop(self, loop: ir.Loop, written: set[Var]) -> None:
+        """Leaves what holds at the start of every round."""
+        self._forget(written)
+
     def bounds(self, value: Value) -> Bounds:
         return self.known.get(value) or value.widest
 
@@ -85,7 +90,9 @@ class Reasoner:
         return min(found), max(found)
 
     def statements(self, body: list[Stmt]) -> None:
-        body[:] = [kept for statement in body for kept in self._statement(statement)]
+        replaced = [kept for statement in body for kept in self._statement(statement)]
+        if not self.is_trial:
+            body[:] = replaced
 
     def _statement(self, statement: Stmt) -> list[Stmt]:
         if isinstance(statement, Instr):
@@ -97,7 +104,7 @@ class Reasoner:
             return [statement]
         written = {variable for each in ir.walk([statement]) for variable in each.writes()}
         if isinstance(statement, ir.Loop):
-            self._forget(written)
+            self.enter_loop(statement, written)
         mark = len(self.trail)
         exits = [
             each for each in ir.walk([statement]) if isinstance(each, ir.Exit) and each.block is statement

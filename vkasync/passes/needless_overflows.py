@@ -7,6 +7,7 @@ its accesses within their arrays, runs later and takes nothing from this pass.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from vkasync.ir.overflow import Bounded, Overflowed, Shortcut, is_overflow_check
 from vkasync.ir.tasks import LANE, Fail, Register, TaskCode
 from vkasync.lang.scalars import limits
 from vkasync.passes.intervals import Bounds, Reasoner, Value
+
+_MOST_TRIALS = 3
 
 
 def drop_needless_overflows(tasks: Sequence[TaskCode], width: int) -> list[Overflowed]:
@@ -77,6 +80,27 @@ class _Overflows(Reasoner):
             self.learn(operand, Value(_range_of(operand.type)))
         value: Value = self.known[operand]
         return value
+
+    def enter_loop(self, loop: ir.Loop, written: set[Var]) -> None:
+        """Guesses that what starts as no negative number stays so, and keeps the guesses that a round confirms."""
+        signed = [each for each in written if each.type.is_signed and self.known.get(each)]
+        guessed = [] if self.is_trial else [each for each in signed if self.bounds(self.value(each))[0] >= 0]
+        super().enter_loop(loop, written)
+        for trial in itertools.count():
+            mark = len(self.trail)
+            for each in guessed:
+                self.narrow(self.value(each), 0, limits(each.type)[1])
+            if not guessed:
+                return
+            start, self.is_trial = len(self.trail), True
+            self.statements(loop.body)
+            confirmed = [each for each in guessed if self.bounds(self.value(each))[0] >= 0]
+            self.is_trial = False
+            if confirmed == guessed:
+                self.back_to(start)
+                return
+            self.back_to(mark)
+            guessed = confirmed if trial < _MOST_TRIALS else []
 
     def branch(self, branch: ir.If) -> list[Stmt]:
         condition = self.value(branch.condition)
@@ -139,7 +163,7 @@ class _Overflows(Reasoner):
             source = ir.FALSE
         elif isinstance(instr, Overflowed | Bounded):
             source = instr.args[0]
-            self._possible += [instr] if isinstance(instr, Overflowed) else []
+            self._possible += [instr] if isinstance(instr, Overflowed) and not self.is_trial else []
         elif instr.op is not Op.COPY and any(arg in self._decided for arg in args):
             given = tuple(
                 self._decided.get(arg, operand) for arg, operand in zip(args, instr.args, strict=True)

@@ -32,6 +32,8 @@ def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) 
     for instr in (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Instr)):
         if instr.target is None or instr.target.type is Type.BOOL or instr.element or instr.buffer:
             continue
+        if instr.op in (Op.BIT_COUNT, Op.BIT_LENGTH):  # these give a small number, whatever they take
+            continue
         sources[instr.target] += instr.args[:1] if instr.op in (Op.SHL, Op.SHR) else instr.args
         if (
             instr.op is Op.CONVERT
