@@ -8,6 +8,7 @@ from typing import Any
 from vkasync.executor.options import require_flag
 from vkasync.executor.programs import constants_of, require_call, signature
 from vkasync.lang.task import Call, Task
+from vkasync.link.compiling import CompileTimer
 from vkasync.link.kernels import module_for
 from vkasync.link.program import BuildOptions, Program, link
 from vkasync.link.traits import Traits
@@ -49,7 +50,8 @@ def compile(task: Task[..., Any] | Call[Any], subgroup_size: int = 32, *, checks
     """Compiles a task and all that it calls. For one with `va.Const` parameters, give a call of it."""
     options = portable_options(require_width(subgroup_size), require_flag("checks", checks), Target())
     call = default_call(task, "va.compile")
-    return compiled_from(link_for(call, options), Target())
+    with CompileTimer(call._task._function.__name__):
+        return compiled_from(link_for(call, options), Target())
 
 
 def require_width(size: int) -> int:

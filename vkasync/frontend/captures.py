@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import enum
 from types import FunctionType, ModuleType, NoneType
+from typing import cast
 
 import numpy as np
 
 from vkasync.frontend import hints, reads
+from vkasync.frontend.coerce import pick
 from vkasync.frontend.context import Context
 from vkasync.frontend.reads import MISSING as MISSING
 from vkasync.frontend.types import Static, int_enum_type
 from vkasync.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, boolean
+from vkasync.frontend.varying import Varying
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
@@ -23,6 +26,10 @@ from vkasync.lang.subgroup import LaneIndex
 
 def from_host(cx: Context, obj: object) -> Value:
     match obj:
+        case Varying():
+            varying = Literal((cast(float, obj),), float_type=cx.float_type)
+            kind = None if obj.cls in (float, np.float64) else hints.scalar_type(obj.cls)
+            return Scalar(pick(cx, varying, kind.loaded)) if kind else varying
         case bool() | np.bool_():
             return boolean(bool(obj))
         case enum.Enum() if not isinstance(obj, int):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from vkasync.frontend import advice
 from vkasync.frontend.context import Context
@@ -31,6 +32,7 @@ from vkasync.frontend.values import (
     map_operands,
     type_of,
 )
+from vkasync.frontend.varying import Slot, Varying, varies
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
@@ -101,18 +103,37 @@ def operand(cx: Context, value: Value, kind: Type | None = None) -> Operand:
 
 def pick(cx: Context, value: Literal, kind: Type) -> Operand:
     """The literal as `kind`, wrapped or rounded."""
+    if kind.is_float and any(map(varies, value.options)):
+        loaded = [_from_slot(cx, option, kind) for option in value.options]
+        return loaded[0] if value.selector is None else select_by(cx, value.selector, loaded)
     options = [constant(kind, option) for option in value.options]
     if value.selector is None:
         return options[0]
     if len(options) <= _LONGEST_SELECT_CHAIN:
         return select_by(cx, value.selector, options)
     table, pool = b"".join(to_bytes(kind, option.value) for option in options), cx.unit.constants
-    if (start := pool.find(table)) < 0 or start % 4:
+    slots = cx.unit.float_slots
+    if (start := pool.find(table, slots[-1].offset + 8 if slots else 0)) < 0 or start % 4:
         start = len(pool)
         pool += table
-    size = word_count([kind])
-    first = cx.op(Op.ADD, cx.op(Op.MUL, value.selector, size), start // 4)
-    words = [cx.call(cx.unit.runtime.read_constant, Scalar(cx.op(Op.ADD, first, i))) for i in range(size)]
+    return _from_pool(cx, kind, cx.op(Op.ADD, cx.op(Op.MUL, value.selector, word_count([kind])), start // 4))
+
+
+def _from_slot(cx: Context, number: object, kind: Type) -> Operand:
+    """A float that varies has a slot in the table of constants, which the linker fills."""
+    if type(number) is not Varying:
+        return constant(kind, cast(float, number))
+    pool, slots = cx.unit.constants, cx.unit.float_slots
+    slot = next((each for each in slots if each.step == number.step and each.kind is kind), None)
+    if slot is None:
+        slots.append(slot := Slot(number.step, kind, len(pool)))
+        pool += bytes(8)
+    return _from_pool(cx, kind, ir.u32(slot.offset // 4))
+
+
+def _from_pool(cx: Context, kind: Type, first: Operand) -> Operand:
+    places = (Scalar(cx.op(Op.ADD, first, index)) for index in range(word_count([kind])))
+    words = [cx.call(cx.unit.runtime.read_constant, place) for place in places]
     return cx.from_words(kind, (operand(cx, word) for word in words))
 
 

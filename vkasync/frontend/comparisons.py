@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from typing import Any
 
 from vkasync.frontend import overloads, signed
 from vkasync.frontend.coerce import machine_type, number, operand, truth
@@ -16,12 +17,14 @@ from vkasync.frontend.types import NONE, EnumType, IntEnumType, Static
 from vkasync.frontend.values import (
     Member,
     Reference,
+    Scalar,
     Tuple,
     Value,
     known_number,
     literal,
     type_of,
 )
+from vkasync.frontend.varying import apply, varies
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
@@ -88,8 +91,13 @@ def _compare_mixed(cx: Context, kind: type[ast.cmpop], left: Value, right: Value
     op, whole_first = _ORDERINGS[kind], signed.is_integer(left)
     whole, real = (left, right) if whole_first else (right, left)
     order = 1 if whole_first else -1
-    if (known := known_number(real)) is not None:
-        if not math.isfinite(known):
+    known: Any = known_number(real)
+    if varies(known) and op in (Op.LT, Op.LE) and abs(known) < 2 ** _PRECISION[Type.F32] - 1:
+        # As below, but with a float that is exact in either width, so that the code serves any value.
+        near = -(-known // 1) if (op is Op.LT) == whole_first else known // 1
+        real, known = Scalar(operand(cx, literal(near), Type.F32)), None
+    if known is not None:
+        if not apply(math.isfinite, known):
             return constant(Type.BOOL, PYTHON[kind](*(0, known)[::order]))
         if op in (Op.EQ, Op.NE) and known != int(known):
             return constant(Type.BOOL, op is Op.NE)

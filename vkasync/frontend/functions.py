@@ -30,6 +30,7 @@ from vkasync.frontend.habits import refuse_habits
 from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.frontend.signed import TAKES_TERMS
 from vkasync.frontend.statements import leave
+from vkasync.frontend.templates import inline_once
 from vkasync.frontend.types import NONE, Static, ValueType, hinted
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.ir.nodes import Type
@@ -164,10 +165,11 @@ def _call_function(
     if is_async and not privilege_of(function):
         cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")
     node = definition_of(cx, function)
-    run = functools.partial(
-        inline, cx, function, node, None, bind_arguments(cx, function, node, values, keywords)
-    )
-    return Static(Awaitable(run)) if is_async else run()
+    arguments = bind_arguments(cx, function, node, values, keywords)
+    run = functools.partial(inline, cx, function, node, None, arguments)
+    if is_async:
+        return Static(Awaitable(run))
+    return inline_once(cx, function, arguments, run) if privilege_of(function) else run()
 
 
 @CALLABLES.on(Closure)

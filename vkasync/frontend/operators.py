@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vkasync.frontend import enums, overloads, signed
+from vkasync.frontend import enums, overloads, signed, varying
 from vkasync.frontend.coerce import common_type, integer, number, operand, pick, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.library import floats, integers, powers
@@ -63,7 +63,7 @@ def fold_literals(cx: Context, function: Callable[..., Any], *values: Value) -> 
     if len(literals) < len(values):
         return None
     try:
-        result = function(*(value.options[0] for value in literals))
+        result = varying.apply(function, *(value.options[0] for value in literals))
     except (ArithmeticError, ValueError, TypeError):
         return None
     if not isinstance(result, int | float):
@@ -281,7 +281,9 @@ def cast(cx: Context, kind: Type, value: Value) -> Scalar:
         value = Scalar(_converted(cx, value, kind.loaded, wraps=True))
     value = number(cx, value)
     if isinstance(value, Literal) and (kind.is_float or all(abs(o) < math.inf for o in value.options)):
-        narrowed = replace(value, options=tuple(normalise(kind, option) for option in value.options))
+        narrowed = replace(
+            value, options=tuple(varying.apply(normalise, kind, each) for each in value.options)
+        )
         return Scalar(pick(cx, narrowed, kind.loaded))
     source = Scalar(operand(cx, value))
     if kind.is_integer and source.operand.type.is_float:

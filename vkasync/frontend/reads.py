@@ -19,8 +19,10 @@ import numpy as np
 
 from vkasync.frontend.varying import Tape
 from vkasync.lang.privilege import is_own_function
+from vkasync.lang.types import f16, f32, f64
 
 MISSING: Any = object()
+_FLOATS = frozenset({float, np.float16, np.float32, np.float64, f16, f32, f64})
 #: It takes the owner, the name, and what to give if there is no such thing.
 Accessor = Callable[[Any, Any, Any], Any]
 Key = tuple[int, Hashable]  # the `id` of the owner, and the name
@@ -161,7 +163,7 @@ def floats_in(value: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, tuple):
         for index, each in enumerate(tuple.__iter__(value)):
             yield from floats_in(each, (*path, index))
-    elif type(value) in (float, np.float64):
+    elif type(value) in _FLOATS:
         yield path, value
 
 

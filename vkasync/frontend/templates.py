@@ -190,9 +190,8 @@ class _Template:
 
 @cache
 def _is_plain_instruction(cls: type) -> bool:
-    return issubclass(cls, Instr) and _field_names(cls) == tuple(
-        each.name for each in dataclasses.fields(Instr)
-    )
+    """A subclass may only be a mark, as the copier knows no other fields."""
+    return issubclass(cls, Instr) and len(dataclasses.fields(cls)) == len(dataclasses.fields(Instr))
 
 
 class _Copier:
@@ -219,7 +218,7 @@ class _Copier:
         cls: Any = type(old)
         if cls is tuple:
             return tuple(map(self.value, old))
-        if cls in (Var, Register, Const, Static) or not dataclasses.is_dataclass(cls):
+        if cls in (Var, Register, Const, Static) or not hasattr(cls, "__dataclass_fields__"):
             return self._operand(old)
         return cls(*[self.value(getattr(old, name)) for name in _field_names(cls)])
 

@@ -87,6 +87,10 @@ class Tape:
         return ["a float" if type(value) is float else repr(value) for value in self.values]
 
 
+def varies(number: object) -> bool:
+    return type(number) is Varying
+
+
 def apply(function: Callable[..., Any], *numbers: object) -> Any:
     """`function(*numbers)`, which varies if one of them does. Calling it directly would fix their values."""
     tape = next((each.tape for each in numbers if type(each) is Varying), None)

@@ -6,6 +6,7 @@ import gc
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,20 +14,33 @@ _PATIENCE_SECONDS = 2.0
 _pauses: set[object] = set()
 
 
-@contextmanager
-def announced_if_slow(name: str) -> Iterator[None]:
-    """Says on a terminal that the task is being compiled, once that has taken long enough to look like a hang."""
-    if not (sys.stderr and sys.stderr.isatty()):
-        yield
-        return
-    message = f"vkasync: compiling `{name}`, which takes this long only the first time"
-    timer = threading.Timer(_PATIENCE_SECONDS, print, [message], {"file": sys.stderr, "flush": True})
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
+class CompileTimer:
+    """Adds up the stages of one task's compile, and says so on a terminal once they could be taken for a hang."""
+
+    def __init__(self, name: str) -> None:
+        self._message = f"vkasync: compiling `{name}`; later runs will be quicker"
+        self._seconds_left = _PATIENCE_SECONDS
+        self._running: tuple[threading.Timer, float] | None = None
+
+    def start(self) -> None:
+        if self._running is None and self._seconds_left > 0 and sys.stderr and sys.stderr.isatty():
+            timer = threading.Timer(
+                self._seconds_left, print, [self._message], {"file": sys.stderr, "flush": True}
+            )
+            timer.daemon, self._running = True, (timer, time.monotonic())
+            timer.start()
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running[0].cancel()
+            self._seconds_left -= time.monotonic() - running[1]
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *failure: object) -> None:
+        self.stop()
 
 
 @contextmanager

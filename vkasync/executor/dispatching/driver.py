@@ -36,6 +36,8 @@ from vkasync.executor.programs import LoadedProgram, Variant, link_once
 from vkasync.executor.submission import Submission
 from vkasync.lang.errors import DeviceError
 from vkasync.lang.task import Call, Task
+from vkasync.link.compiling import CompileTimer
+from vkasync.link.kernels import AnyKernel
 from vkasync.link.program import BuildOptions
 
 # All times are in seconds.
@@ -75,7 +77,9 @@ class Driver:
             device.width, device.traits, tuning, options.checks, traced=tracer is not None
         )
         self._crew = options.workgroups, device.traits.compute_units * tuning.workers_per_unit, memory
-        self._pipelines: weakref.WeakValueDictionary[int, SharedPipeline] = weakref.WeakValueDictionary()
+        self._pipelines: weakref.WeakValueDictionary[AnyKernel, SharedPipeline] = (
+            weakref.WeakValueDictionary()
+        )
         heap = FrameHeap(device, tuning.first_heap_bytes, memory)
         self.scheduler = Scheduler(device, heap, tracer, options.slice_seconds, options.resident)
         self.is_resident, self._is_mapped = self.scheduler.is_resident, self.scheduler.mailboxes.are_mapped
@@ -91,9 +95,10 @@ class Driver:
 
     def translate(self, task: Task[..., Any], variant: Variant) -> LoadedProgram:
         options = replace(self._build, huge_arrays=variant.huge_arrays, host_channels=variant.host_channels)
-        program = link_once(task, variant.constants, options)
+        with (timer := CompileTimer(task._function.__name__)):
+            program = link_once(task, variant.constants, options)
         workers = workers_for(program, self.width, *self._crew)
-        return DeviceProgram(program, variant, self.connection, workers, self._pipelines)
+        return DeviceProgram(program, variant, self.connection, workers, self._pipelines, timer)
 
     def warm_up(self, loaded: LoadedProgram) -> None:
         """It sets up the program's memory, and dispatches it with no work."""

@@ -10,6 +10,8 @@ from vkasync.device.interface import Memory, Pipeline
 from vkasync.device.tuning import Pace
 from vkasync.executor.connection import Connection
 from vkasync.executor.programs import LoadedProgram, Variant
+from vkasync.link.compiling import CompileTimer
+from vkasync.link.kernels import AnyKernel
 from vkasync.link.program import Program
 from vkasync.shaders.layout import SAVED_STACK
 from vkasync.shaders.tuning import MIB
@@ -33,8 +35,8 @@ class SharedPipeline:
 
     is_warm = False  # it has been dispatched
 
-    def __init__(self, pipeline: Pipeline, kernel: object) -> None:
-        self.pipeline, self._kernel = pipeline, kernel  # the latter keeps the `id` that it is known by
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
         weakref.finalize(self, pipeline.free).atexit = False
 
 
@@ -42,6 +44,7 @@ class DeviceProgram(LoadedProgram):
     """It can run once it has been loaded, and is freed when nothing refers to it."""
 
     is_loaded = False
+    _is_warm = True
     shared: SharedPipeline
     tables: Memory
 
@@ -51,14 +54,25 @@ class DeviceProgram(LoadedProgram):
         variant: Variant,
         connection: Connection,
         workers: int,
-        pipelines: MutableMapping[int, SharedPipeline],
+        pipelines: MutableMapping[AnyKernel, SharedPipeline],
+        timer: CompileTimer,
     ) -> None:
         super().__init__(program, variant)
-        self._connection, self._pipelines = connection, pipelines
+        self._connection, self._pipelines, self._timer = connection, pipelines, timer
         self._loading = _building.setdefault(program, threading.RLock())
         self.workers, self.pace = workers, Pace(connection.device, workers)
         #: Whether the thread that waits for it may drive it, although an interrupt would then end it abruptly.
         self.is_plain = not (program.host_sites or program.cleans_up)
+
+    @property
+    def is_warm(self) -> bool:
+        return self._is_warm
+
+    @is_warm.setter
+    def is_warm(self, is_warm: bool) -> None:
+        """Until then, its first dispatch counts as compiling."""
+        self._is_warm = is_warm
+        (self._timer.stop if is_warm else self._timer.start)()
 
     def load(self) -> None:
         if self.is_loaded:
@@ -67,8 +81,9 @@ class DeviceProgram(LoadedProgram):
             if self.is_loaded:
                 return
             device, kernel = self._connection.device, self.program.kernel
-            if (shared := self._pipelines.get(id(kernel))) is None:
-                shared = self._pipelines[id(kernel)] = SharedPipeline(device.build(kernel), kernel)
+            if (shared := self._pipelines.get(kernel)) is None:
+                with self._timer:
+                    shared = self._pipelines[kernel] = SharedPipeline(device.build(kernel))
             self.shared, self.is_warm = shared, shared.is_warm or device.info.kind != "cpu"
             tables = self.program.state_table + self.program.constants
             with self._connection.turn():
