@@ -8,7 +8,21 @@ Invariants:
 from __future__ import annotations
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import ATOMICS, Break, Const, If, Instr, Kernel, Loop, Operand, Stmt, Switch, Var, walk
+from vkasync.ir.nodes import (
+    ATOMICS,
+    Break,
+    Const,
+    If,
+    Instr,
+    Kernel,
+    Loop,
+    Operand,
+    Stmt,
+    Switch,
+    Type,
+    Var,
+    walk,
+)
 from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
@@ -48,6 +62,8 @@ class KernelWriter:
                 result = self._writers[statement.op](self._out, statement, operands)
                 if statement.target is not None:
                     self._assign(statement.target, result)
+            elif isinstance(statement, Switch) and self._out.target.chains_cases:
+                self._chain(statement)
             elif not self._construct(statement):
                 return False
         return True
@@ -93,6 +109,22 @@ class KernelWriter:
         out.emit(spec.OpSwitch, selector, merge, *table)
         for label, _, body in cases:
             self._branch(label, body, merge)
+
+    def _chain(self, statement: Switch) -> None:
+        """A switch as one selection for each case."""
+        out, selector = self._out, self._read(statement.selector)
+        truth = out.scalar(Type.BOOL)
+        for values, body in statement.cases:
+            matches, *others = (
+                out.compute(spec.OpIEqual, truth, selector, out.word(each)) for each in values
+            )
+            for other in others:
+                matches = out.compute(spec.OpLogicalOr, truth, matches, other)
+            then, merge = out.new_id(), out.new_id()
+            out.emit(spec.OpSelectionMerge, merge, _NO_HINTS)
+            out.emit(spec.OpBranchConditional, matches, then, merge)
+            self._branch(then, body, merge)
+            self._label(merge)
 
     def _loop(self, statement: Loop, merge: int) -> bool:
         out = self._out

@@ -20,6 +20,7 @@ class Target:
     hides_float_zeros: bool = False  # it folds `x * 0.0` and `x + 0.0` whatever it is told
     emulates_rounding: bool = False  # its FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
     keeps_loops: bool = False  # unrolling the scheduler's loops costs it much time, and gains little
+    chains_cases: bool = False  # it makes a switch a loop, and optimises everything again to remove each one
     sums_votes: bool = False  # a ballot is a loop over its lanes, whereas a sum is not; for up to 32 lanes
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 

@@ -118,6 +118,7 @@ class PhysicalDevice:
             hides_wide_constants=is_lavapipe and not self.info.driver_version.startswith("Mesa 26"),
             emulates_rounding=is_lavapipe,
             keeps_loops=is_lavapipe,
+            chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
