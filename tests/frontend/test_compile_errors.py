@@ -115,7 +115,6 @@ BODIES = [
     ("$va.atomic_or(va.local(float, 1), 0, 1)$", "no bitwise atomics", "integers"),
     ("y = $va.bitcast(va.f64, x)$", "cannot reinterpret i32 as f64", "both"),
     ("try: pass\nexcept $x$: pass", "expected an exception class", ""),
-    ("try: pass\nfinally: $return a$", "out of `finally`", "after the `try`"),
     ("match x:\n  case $int()$: pass", "works on constants", "`if`"),
     ("match x, x:\n  case $(0, y) | (y, 0)$: pass", "cannot capture", "one `case` for each"),
     ("raise $5$", "an exception class", "give an exception class"),

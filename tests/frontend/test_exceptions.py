@@ -105,13 +105,34 @@ async def reraising(cells: Cells, n: int) -> int:
         return error.code
 
 
+def refusal(n):
+    return Refused(n, 1.5)
+
+
+@va.task
+async def as_values(cells: Cells, n: int) -> int:
+    kept = OverLimit(n, 0.5)
+    try:
+        if n > 4:
+            raise kept
+        if n == 0:
+            raise refusal(n)
+        return await risky(cells, n)
+    except Refused as error:
+        return kept.code if isinstance(error, OverLimit) else int(error.args[-1] * 10)
+    except Exception as error:
+        if isinstance(error, (AssertionError, KeyError)):
+            return -1
+        raise
+
+
 @va.task
 async def catching(mode: int, cells: Cells, n: int) -> int:
     if mode == 0:
         return await classify(cells, n)
     if mode == 1:
         return await variables_keep_their_values(cells, n)
-    return await reraising(cells, n)
+    return await (reraising(cells, n) if mode == 2 else as_values(cells, n))
 
 
 @va.task
@@ -135,9 +156,28 @@ async def in_finally(cells: Cells, n: int) -> int:
 
 
 @va.task
+async def jumping_out(cells: Cells, n: int) -> int:
+    for _ in range(3):
+        try:
+            while True:
+                return await risky(cells, n)
+        finally:
+            note(cells, 1)
+            if n == 1:
+                return -1  # noqa: B012
+            if n in (0, 2):
+                continue  # noqa: B012
+            if n == 3:
+                break  # noqa: B012
+    return -2
+
+
+@va.task
 async def cleaning(mode: int, cells: Cells, n: int) -> int:
     if mode == 0:
         return await in_finally(cells, n)
+    if mode == 2:
+        return await jumping_out(cells, n)
     try:
         return pick(cells, n)
     except BaseException:
@@ -182,7 +222,8 @@ def in_cpython(monkeypatch, root, *arguments):
 
 
 @pytest.mark.parametrize(
-    ("root", "mode"), [(catching, 0), (catching, 1), (catching, 2), (cleaning, 0), (cleaning, 1)]
+    ("root", "mode"),
+    [(catching, 0), (catching, 1), (catching, 2), (catching, 3), (cleaning, 2), (cleaning, 0), (cleaning, 1)],
 )
 def test_against_cpython(ex, monkeypatch, root, mode):
     """Results, writes, arguments, causes, contexts and every line of every traceback."""
@@ -212,11 +253,13 @@ async def ask_host(key: int) -> int:
     except IndexError:
         return -1
     except Refused as error:
+        print(error, f"{error!r}")
         return error.args[0]
 
 
-def test_what_a_host_function_raises(ex):
+def test_what_a_host_function_raises(ex, capsys):
     assert [ex.run(ask_host(key)) for key in range(3)] == [10, -1, 12]
+    assert capsys.readouterr().out == "12 Refused(12)\n"
     with pytest.raises(TypeError, match=r"`args\[0\]` of this exception is not a number"):
         ex.run(ask_host(3))
     with pytest.raises(KeyError) as caught:
@@ -283,15 +326,6 @@ async def mixed(n: int) -> float:
         return error.args[0]
 
 
-@va.task
-async def shown(n: int) -> None:
-    try:
-        raise Refused(n)
-    except Refused as error:
-        print(error)
-
-
-@pytest.mark.parametrize(("task", "text"), [(mixed, "has one type"), (shown, "cannot show an exception")])
-def test_refusals(task, text):
-    with pytest.raises(va.CompileError, match=text):
-        va.compile(task)
+def test_a_field_has_one_type():
+    with pytest.raises(va.CompileError, match="has one type"):
+        va.compile(mixed)

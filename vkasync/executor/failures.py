@@ -53,6 +53,12 @@ def exception_of(
     return decoder.exception(stack[top], stack[top + 1 :], [state.span for state in states if state.traced])
 
 
+def stored_exception(
+    device: Device, program: Program, heap: FrameHeap, host_errors: Mapping[int, BaseException], status: int
+) -> BaseException | None:
+    return _Decoder(device, program, heap, host_errors).stored(status)
+
+
 @dataclass
 class _Decoder:
     """Follows the records of `shaders.sync.exceptions`."""
@@ -83,11 +89,11 @@ class _Decoder:
         if fault.make is raised_on_host:
             return self.host_errors[numbers[-1]]
         for index in fault.statuses:
-            numbers[index] = self._related(numbers[index])
+            numbers[index] = self.stored(numbers[index])
         return fault.make(numbers)
 
-    def _related(self, status: int) -> BaseException | None:
-        """A cause, a context or an argument of the exception."""
+    def stored(self, status: int) -> BaseException | None:
+        """Such as a cause or a context. It is None at the end of a very long chain of those."""
         if status == CANCELLED:
             return CancelledError()
         if status not in self.made and self.depth < _LONGEST_CHAIN:

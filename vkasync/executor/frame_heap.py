@@ -11,14 +11,16 @@ Invariants:
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Device, Memory, Region
+from vkasync.executor.collector import Blocks, Words
 from vkasync.lang.errors import OutOfFrames
 from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT, granules
+from vkasync.shaders.owners import USE_SHIFT
 from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, MOST_HOLES, NUMBER_SHIFT, NUMBERS
 
 GRANULE_BYTES = 4 * GRANULE
@@ -48,6 +50,13 @@ class Census(NamedTuple):
         held = np.bincount(places, self.granules * (numbers[places] == self.owners), len(numbers))
         pairs = zip(numbers.tolist(), held.tolist(), strict=True)
         return {number: (int(own) + wishes[number]) * GRANULE_BYTES for number, own in pairs}
+
+
+def _blocks_in(tables: list[Words]) -> Blocks:
+    places = [np.flatnonzero(table != 0) for table in tables]
+    notes = np.concatenate([table[each] for table, each in zip(tables, places, strict=True)]).astype(np.int64)
+    handles = np.concatenate([each + (number << SEGMENT_SHIFT) for number, each in enumerate(places)])
+    return Blocks(handles, 1 << (notes & FLAGS), notes >> NUMBER_SHIFT & NUMBERS - 1, notes >> USE_SHIFT)
 
 
 class FrameHeap:
@@ -144,32 +153,28 @@ class FrameHeap:
             self._device.clear(self.segments[0])
         self._start_era(0, np.array(self._spans()))
 
-    def collect(self, is_live: Callable[[Numbers], NDArray[np.bool_]]) -> Census:
-        starts, ends, owners, sizes = (list[Any]() for _ in range(4))
-        for segment, (first, end) in zip(self.segments, self._spans(), strict=True):
-            table = np.empty(segment.nbytes // GRANULE_BYTES, "<u4")
+    def _tables(self) -> list[Words]:
+        tables = [np.empty(segment.nbytes // GRANULE_BYTES, "<u4") for segment in self.segments]
+        for segment, table in zip(self.segments, tables, strict=True):
             self._device.read(segment, 0, table.data.cast("B"))
-            blocks = np.flatnonzero(table != 0)
-            notes = table[blocks].astype(np.int64)
-            numbers = notes >> NUMBER_SHIFT & NUMBERS - 1
-            live = is_live(numbers)
-            if not live.all():
-                table[blocks[~live]] = 0
-                self._device.write(segment, 0, table.data.cast("B"))
-                blocks, notes, numbers = blocks[live], notes[live], numbers[live]
-            handles = blocks + (first >> SEGMENT_SHIFT << SEGMENT_SHIFT)
-            owners.append(numbers)
-            sizes.append(1 << (notes & FLAGS))
-            starts += [[first], handles + sizes[-1]]
-            ends += [handles, [end]]
-        census, lows, highs = (
-            Census(*map(np.concatenate, (owners, sizes))),
-            np.concatenate(starts),
-            np.concatenate(ends),
-        )
-        gaps = np.column_stack([lows[highs > lows], highs[highs > lows]])
-        self._start_era(int(census.granules.sum()), gaps)
-        return census
+        return tables
+
+    def blocks(self) -> Blocks:
+        return _blocks_in(self._tables())
+
+    def collect(self, find_garbage: Callable[[Blocks], NDArray[np.bool_]]) -> Census:
+        blocks = _blocks_in(tables := self._tables())
+        garbage = find_garbage(blocks)
+        dead, live, gaps = blocks.handles[garbage], blocks.where(~garbage), []
+        for number, (first, end) in enumerate(self._spans()):
+            if len(own := dead[dead >> SEGMENT_SHIFT == number]):
+                tables[number][own - (number << SEGMENT_SHIFT)] = 0
+                self._device.write(self.segments[number], 0, tables[number].data.cast("B"))
+            kept = live.where(live.handles >> SEGMENT_SHIFT == number)
+            lows, highs = np.append(first, kept.handles + kept.granules), np.append(kept.handles, end)
+            gaps.append(np.column_stack([lows[highs > lows], highs[highs > lows]]))
+        self._start_era(int(live.granules.sum()), np.concatenate(gaps))
+        return Census(live.owners, live.granules)
 
     def _start_era(self, live: int, gaps: Numbers) -> None:
         gaps = gaps[np.argsort(gaps[:, 0] - gaps[:, 1], kind="stable")[: 1 + MOST_HOLES]]

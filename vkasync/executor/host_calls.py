@@ -86,7 +86,7 @@ class Venue:
 
 class HostCall:
     def __init__(self, site: CallSite, words: bytes, loans: Loans) -> None:
-        self.site, self.loans = site, loans
+        self.site, self.words, self.loans = site, words, loans
         self._values = marshal.decode(
             site.parameters, marshal.numbers_in(words, parts_of(site.parameters)), loans
         )

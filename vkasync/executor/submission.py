@@ -31,6 +31,8 @@ from vkasync.frontend.host_calls import holds
 from vkasync.frontend.types import ArrayType
 from vkasync.lang.task import Call
 
+CLEAN_UP_SECONDS = 1.0  # that cancelled tasks have for their `finally` blocks, before they are stopped
+
 
 class Runner(Protocol):
     """The part of a backend that a submission calls."""
@@ -182,8 +184,11 @@ class Map(Submission):
         self.results[items], self.done[items] = rows, True
 
     def note_failure(self, item: int, make: Callable[[], BaseException]) -> None:
-        """`make` is called only if its error may be seen."""
         self.done[item], self.left = True, self.left - 1
+        self.note_error(item, make)
+
+    def note_error(self, item: int, make: Callable[[], BaseException]) -> None:
+        """`make` is called only if its error may be seen."""
         if self.first_error is None or self._items[item] < self.first_error[0]:
             self.first_error = self._items[item], make()
 

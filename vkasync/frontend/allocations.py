@@ -1,21 +1,35 @@
-"""`va.alloc` and `va.free`. Their checks guard the heap, so `checks=False` keeps them."""
+"""`va.alloc` and `va.free`. Their checks guard the heap, so `checks=False` keeps them.
+
+An array's memory is reused only once nothing refers to it, so a use after `va.free` is harmless. Its task frees it if
+`passes.lifetimes` can show that, and otherwise the collector does.
+"""
 
 from __future__ import annotations
 
-from vkasync.frontend import host_arrays
+from typing import NamedTuple
+
+from vkasync.frontend import host_arrays, task_bodies
 from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.coerce import misuse
-from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.context import FUNCTIONS, Context, Owned
 from vkasync.frontend.elements import element_named, refuse_shape, size_of
 from vkasync.frontend.faults import check
-from vkasync.frontend.types import NONE
+from vkasync.frontend.types import NONE, Element
 from vkasync.frontend.values import Array, Value, operands_of
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Const, Op, Type, Var
-from vkasync.ir.tasks import Escape, Renew, Storage
+from vkasync.ir.nodes import Const, Op, Operand, Span, Type, Var
+from vkasync.ir.tasks import Escape, Release
 from vkasync.lang import functions
 from vkasync.lang.errors import OutOfFrames
+
+
+class _Allocation(NamedTuple):
+    """One `va.alloc` call in a task, after inlining and unrolling."""
+
+    span: Span
+    unrolled: tuple[int, ...]
+    element: Element
 
 
 @FUNCTIONS.on(host_arrays.alloc)
@@ -29,16 +43,23 @@ def _alloc(cx: Context, element: Value, size: Value) -> Value:
     check(cx, cx.op(Op.LE, given, most), OutOfFrames, message, given, always=True)
     length = cx.snapshot(cx.convert(given, Type.I32))
     nbytes = cx.op(Op.MUL, cx.convert(length, Type.U32), kind.bits // 8)
-    cx.unit.note_block(
-        cx.unit.runtime.allocations.block_words(int(nbytes.value)) if isinstance(nbytes, Const) else None
+    allocations = cx.unit.runtime.allocations
+    words = runtime_word(cx, allocations.block_words, nbytes)
+    cx.unit.note_block(int(words.value) if isinstance(words, Const) else None)
+    block = task_bodies.owned(
+        cx,
+        _Allocation(cx.span, cx.unrolled, kind),
+        lambda block: call_runtime(cx, cx.unit.runtime.release_local, block.handle, block.count),
     )
-    low, high = operands_of(call_runtime(cx, cx.unit.runtime.allocations.take, nbytes))
-    reference = Var("", Type.U32)
-    cx.out += [
-        Renew(Storage(), reference),
-        ir.copy(reference, low),
-        Escape((reference,)),
-    ]  # it outlives the task
+    reference = task_bodies.renew(cx, block, "alloc")
+    task_bodies.release(cx, block)
+    cx.assign(block.count, words)
+    cx.assign(block.handle, runtime_word(cx, allocations.take, nbytes))
+    task_bodies.let_collect(cx, block.handle, block.storage.kept, refers=False)
+    low, high = operands_of(call_runtime(cx, allocations.array_in, block.handle))
+    cx.assign(reference, low)
+    if task_bodies.in_subgroup_task(cx):  # views that vary go through memory, where they cannot be traced
+        cx.add(Escape((reference,)))
     return Array(kind, reference, high, (length,))
 
 
@@ -49,7 +70,19 @@ def _free(cx: Context, array: Value) -> Value:
     if array.buffer is not None:
         cx.refuse("only an array from va.alloc can be freed", "leave it out: this one ends with its task")
     nbytes = cx.op(Op.MUL, cx.convert(size_of(cx, array.shape), Type.U32), array.element.bits // 8)
-    freed = runtime_word(cx, cx.unit.runtime.allocations.give_back, array.low, array.high, nbytes)
+    freed = runtime_word(cx, cx.unit.runtime.allocations.mark_freed, array.low, array.high, nbytes)
     message = "va.free needs the whole of an array from va.alloc that has not been freed yet"
-    check(cx, freed, ValueError, message, always=True)
+    check(cx, cx.op(Op.NE, freed, 0), ValueError, message, always=True)
+    for key, block in cx.locals.owned.items():
+        if isinstance(key, _Allocation) and key.element == array.element:
+            _release_early(cx, block, freed)
     return NONE
+
+
+def _release_early(cx: Context, block: Owned, freed: Operand) -> None:
+    """Gives the memory back at once if the array is this one of the task's own, and is not used again."""
+    request = Release(block.storage, is_unused := Var("unused", Type.BOOL), ir.copy(is_unused, ir.FALSE))
+    cx.out += [request, request.decision]
+    with cx.when(cx.op(Op.AND, is_unused, cx.op(Op.EQ, block.handle, freed))):
+        task_bodies.release(cx, block)
+        cx.assign(block.handle, ir.u32(0))

@@ -241,7 +241,9 @@ class Context(Builder):
                 self.attempt(functools.partial(STATEMENTS.get(type(node), STATEMENTS[ast.AST]), self, node))
 
     def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
-        classes = (Static,) if FUNCTIONS.has(function) else type(function).__mro__
+        classes: tuple[type, ...] = (Static,) if FUNCTIONS.has(function) else type(function).__mro__
+        if isinstance(function, type) and issubclass(function, BaseException):
+            classes = (BaseException,)
         handler = next(CALLABLES[cls] for cls in classes if cls in CALLABLES)
         value: Value = handler(self, function, list(args), dict(keywords or {}))
         return value

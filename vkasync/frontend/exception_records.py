@@ -88,6 +88,10 @@ def uses_of_args(body: Sequence[ast.stmt]) -> dict[tuple[int, int], int | Sequen
         match node:
             case ast.Subscript(ast.Attribute(attr="args") as args, ast.Constant(int() as index)):
                 uses[args.lineno, args.col_offset] = index
+            case ast.Subscript(
+                ast.Attribute(attr="args") as args, ast.UnaryOp(ast.USub(), ast.Constant(int() as index))
+            ):
+                uses[args.lineno, args.col_offset] = -index
             case ast.Assign([ast.Tuple(targets) | ast.List(targets)], ast.Attribute(attr="args") as args):
                 if not any(isinstance(each, ast.Starred) for each in targets):
                     uses[args.lineno, args.col_offset] = targets
@@ -113,7 +117,8 @@ def _attribute(cx: Context, error: Caught, name: str) -> Value:
         return _read(cx, error, name)
     use = error.uses.get(_place(cx.span))
     if isinstance(use, int):
-        return Tuple((*[NONE] * use, _read(cx, error, use)))
+        item = _read(cx, error, use)
+        return Tuple((*[NONE] * use, item) if use >= 0 else (item, *[NONE] * ~use))
     lengths = (len(use),) if use is not None else facts.ask(lengths_given, error.classes)
     if len(lengths) > 1:
         cx.refuse("exceptions of this class have different numbers of arguments", "take one, as in e.args[0]")

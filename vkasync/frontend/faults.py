@@ -55,11 +55,9 @@ def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
     return Static(Text(tuple(pieces)))
 
 
-def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
-    """The numbers from which `on_host` can make the value."""
-    if _exceptions_in(value):
-        cx.refuse(f"{refusal} an exception", "give the numbers in its `args`, or raise it")
-    return _details_of(cx, value, refusal)
+def statuses_among(details: Sequence[Operand], value: Value) -> tuple[int, ...]:
+    """The positions of those that name the exceptions in the value."""
+    return tuple(index for index, each in enumerate(details) if each in _exceptions_in(value))
 
 
 def _exceptions_in(value: Value) -> list[Operand]:
@@ -75,16 +73,17 @@ def _exceptions_in(value: Value) -> list[Operand]:
     )
 
 
-def _details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
+def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
+    """The numbers from which `on_host` can make the value."""
     match value:
         case Static(StoredException(status)):
             return [status]
         case Static(Text(pieces)):
             return [
-                part for shown, _, spec in pieces for part in _details_of(cx, Tuple((shown, spec)), refusal)
+                part for shown, _, spec in pieces for part in details_of(cx, Tuple((shown, spec)), refusal)
             ]
         case Tuple():
-            return [part for item in value.items for part in _details_of(cx, item, refusal)]
+            return [part for item in value.items for part in details_of(cx, item, refusal)]
         case Reference():
             cx.refuse(f"{refusal} a {value.type}", "give a number that tells which it is")
         case Array():
@@ -131,10 +130,9 @@ def fault_for(
     A program is cached only if `pickle` can store `make`, so that should be no lambda.
     """
     everything = Tuple(tuple(arguments))
-    details = (*first, *_details_of(cx, everything, "an exception cannot hold"))
-    statuses = tuple(index for index, each in enumerate(details) if each in _exceptions_in(everything))
+    details = (*first, *details_of(cx, everything, "an exception cannot hold"))
     kinds, make = tuple(each.type for each in details), partial(_exception, make, everything, len(first))
-    return Fault(cx.span, kinds, make, statuses), details
+    return Fault(cx.span, kinds, make, statuses_among(details, everything)), details
 
 
 def fail(cx: Context, cls: type[BaseException], arguments: Sequence[Value]) -> None:

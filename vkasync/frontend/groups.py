@@ -28,13 +28,12 @@ from vkasync.frontend.primitives import own_reference
 from vkasync.frontend.references import zero_of
 from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
-from vkasync.frontend.throwing import HIDDEN
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of, settled, widest
 from vkasync.frontend.values import Reference, Scalar, Tuple, Value, boolean, operands_of, type_of
 from vkasync.frontend.waits import as_words, blocking, failures_of, from_words, wait_for, wait_site
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Const, Op, Operand, Span, Type, Var
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, Child, Escape, Fault, StartState
 from vkasync.lang import sync as _sync
 
@@ -120,8 +119,8 @@ def run_group(
         )
 
 
-def _stored(cx: Context, status: Operand, span: Span) -> Thrown:
-    return Thrown(throwing.numbered(cx, Fault(span, (Type.U32,), None)), ir.u32(0), (status,))
+def _stored(cx: Context, status: Operand) -> Thrown:
+    return Thrown(throwing.numbered(cx, Fault(cx.span, (Type.U32,), None)), ir.u32(0), (status,))
 
 
 def _caught_around_groups(facts: ExceptionFacts) -> int:
@@ -133,9 +132,7 @@ def _raise_ending(cx: Context, ending: Ending, *, can_fail: bool) -> None:
     """A task's failure comes first, as what left the block may be only its consequence."""
     if can_fail:
         has_failed = cx.op(Op.NE, ending.failure, 0)
-        unwinding.throw_if(
-            cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, ending.failure, HIDDEN))
-        )
+        unwinding.throw_if(cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, ending.failure)))
     if ending.thrown:
         throwing.throw(cx, ending.thrown)
 
@@ -198,14 +195,14 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
         if with_handle and cancels:
             call_runtime(cx, sync.scopes.leave, handle)
         if with_handle:
-            call_runtime(cx, sync.groups.announce, handle)
-        return call_runtime(cx, sync.groups.depart, group.handle)
+            call_runtime(cx, sync.groups.finish_handle, handle)
+        return call_runtime(cx, sync.groups.leave, group.handle)
 
     scope = (handle if with_handle else group.handle) if cancels else None
     # A `CancelledError` is the one exception that ends a task without cancelling its group.
     fails_fast = cancels and (with_handle or not facts.has(Feature.RAISES_CANCELLATION))
     task, _ = outline(cx, "<spawn>", live, lambda: Unwinding(0, scope))
-    admitted = runtime_word(cx, sync.groups.admit, group.handle)
+    admitted = runtime_word(cx, sync.groups.add_child, group.handle)
     message = "this task group has ended, so nothing can be spawned into it"
     check(cx, admitted, RuntimeError, message, always=True)
     kind = ReferenceType(_sync.Handle, results[-1] if results else NONE)
@@ -216,7 +213,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
             cx,
             kind,
             lambda _: runtime_word(cx, sync.groups.new_handle, words),
-            lambda block: call_runtime(cx, sync.groups.let_go, block.handle),
+            lambda block: call_runtime(cx, sync.groups.release_handle, block.handle),
         )
         cx.assign(handle, made)
 
@@ -245,9 +242,7 @@ def _handle_case(cx: Context, handle: Reference, *, is_branch: bool = False) -> 
             )
             if is_branch or facts.ask(_caught_around_groups):
                 has_failed = cx.op(Op.NE, status, 0)
-                unwinding.throw_if(
-                    cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, status, cx.span))
-                )
+                unwinding.throw_if(cx, has_failed, lambda: unwinding.throw_any(cx, _stored(cx, status)))
         return from_words(cx, handle.type.item, sync.groups.result_word, handle.handle)
 
     return Case(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,6 +71,12 @@ def tell(cx: Context, site: Site, values: Sequence[Operand]) -> None:
         call_runtime(cx, cx.unit.runtime.host_calls.tell, topic, 0, words)
 
 
+def isolated(cx: Context, run: Callable[[], Value], scope: Operand | None = None) -> Value:
+    """A child that gives nothing and raises nothing, whatever its parent catches. Only `scope` cancels it."""
+    task, _ = outline(cx, "<host>", run, lambda: Unwinding(0, scope))
+    return Static(child_call(cx, lambda: Callee(task, task.parameters, NONE)))
+
+
 def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) -> Operand:
     """Waits for the host's reply, and gives the record that holds it. If it is cancelled, so is the host's part."""
     record = take_block(cx, ("reply", reply_words), cx.unit.runtime.granule + reply_words)
@@ -81,20 +87,9 @@ def ask(cx: Context, site: Site, values: Sequence[Operand], reply_words: int) ->
         return record
     with unwinding.shielded(cx), cx.located(span):
         replied = cx.call(sync.Event)
-        watcher, _ = outline(
-            cx,
-            "<host>",
-            lambda: call_runtime(cx, cx.unit.runtime.host_calls.pass_on_cancellation, record, replied),
-            lambda: Unwinding(0, scope),
-        )
-        watching = Static(child_call(cx, lambda: Callee(watcher, watcher.parameters, NONE)))
-        waiter, _ = outline(
-            cx,
-            "<host>",
-            lambda: call_runtime(cx, cx.unit.runtime.host_calls.announce_reply, record, replied),
-            Unwinding,
-        )
-        waiting = Static(child_call(cx, lambda: Callee(waiter, waiter.parameters, NONE)))
+        calls = cx.unit.runtime.host_calls
+        waiting = isolated(cx, lambda: call_runtime(cx, calls.announce_reply, record, replied))
+        watching = isolated(cx, lambda: call_runtime(cx, calls.pass_on_cancellation, record, replied), scope)
         awaitable(cx, cx.call(functions.join, waiting, watching)).run()
     return record
 

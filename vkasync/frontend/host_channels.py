@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from vkasync.frontend import unwinding
 from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.first_task import run_first_task
-from vkasync.frontend.host_calls import Site, ask, from_reply, tell
+from vkasync.frontend.host_calls import Site, ask, from_reply, isolated, tell
 from vkasync.frontend.primitives import _create
 from vkasync.frontend.signatures import Signature, read_signature
 from vkasync.frontend.tasks import compile_tasks, context_for, signature_of
@@ -82,7 +83,7 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
     given = dict(zip(root.others, values[0].items, strict=True))
     given |= {name: from_host(cx, value) for name, value in root.constants.items()}
     ports: dict[_Link, Reference] = {}
-    pumps, outer = [], cx.unrolled
+    pumps, results, outer = list[Value](), list[Value](), cx.unrolled
     for number, (link, direction) in enumerate(root.channels.items()):
         cx.unrolled = (*outer, number)  # gives each port its own storage
         port = _create(cx, ReferenceType(sync.Channel, link.kind), ir.u32(0), ir.u32(0))
@@ -94,27 +95,36 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
             "out": [calls.pump_out, calls.watch_pump_out],
         }
         chosen = by_direction.get(direction, [])
-        pumps += [cx.call(pump, port, Scalar(port.handle), Static(link)) for pump in chosen]
+        pumps += [
+            isolated(cx, awaitable(cx, cx.call(pump, port, Scalar(port.handle), Static(link))).run)
+            for pump in chosen
+        ]
     cx.unrolled = outer
 
-    def run() -> Value:
+    def call() -> None:
         declared = root.task._signature.parameters
         by_position = [given[name] for name, each in declared.items() if each.kind is each.POSITIONAL_ONLY]
         by_name = {
             name: given[name] for name, each in declared.items() if each.kind is not each.POSITIONAL_ONLY
         }
-        result = run_first_task(cx, awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run)
+        results.append(awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run())
+
+    def stop_pumps() -> None:
         for link, port in ports.items():
             was_closed = call_runtime(cx, cx.unit.runtime.sync.ports.is_closed, port.handle)
             tell(cx, link.stop_pumps, operands_of(was_closed))
             cx.call(sync.Channel.close, port)
-        return result
 
-    results = awaitable(cx, cx.call(functions.join, *pumps, Static(Awaitable(run)))).run()
+    def run() -> Value:
+        """In a program that cleans up, the pumps pass on what they hold before an exception ends the submission."""
+        unwinding.always(cx, call, stop_pumps)
+        return results[-1]
+
+    joined = run_first_task(cx, awaitable(cx, cx.call(functions.join, *pumps, Static(Awaitable(run)))).run)
     for link in ports:
         tell(cx, link.detach, [])
-    assert isinstance(results, Tuple)
-    return results.items[-1]
+    assert isinstance(joined, Tuple)
+    return joined.items[-1]
 
 
 def _directions(unit: Unit, tasks: list[TaskCode], signature: Signature) -> dict[_Link, Direction]:

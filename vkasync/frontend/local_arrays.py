@@ -82,6 +82,7 @@ def take_block(cx: Context, key: Hashable, words: int) -> Operand:
         cx.unit.largest_local = max(cx.unit.largest_local, words)
     with cx.when(cx.op(Op.NOT, task_bodies.is_held(cx, block))):
         cx.assign(block.handle, runtime_word(cx, runtime.allocate_local, words))
+        task_bodies.let_collect(cx, block.handle, block.storage.kept, refers=not isinstance(key, Site))
     return block.handle
 
 

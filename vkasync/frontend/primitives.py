@@ -17,7 +17,19 @@ from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of
 from vkasync.frontend.unwinding import raise_outcome
-from vkasync.frontend.values import Reference, Scalar, Tuple, Value, boolean, literal, operands_of
+from vkasync.frontend.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    boolean,
+    leaves,
+    literal,
+    operands_of,
+    variables_for,
+)
 from vkasync.frontend.waits import as_words, blocking, from_words
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
@@ -45,6 +57,13 @@ def _product(cx: Context, a: Operand, b: Operand, most: int) -> Operand:
     return product
 
 
+def _refers(kind: ReferenceType) -> bool:
+    """Whether such an object can be all that refers to another block. Waiting tasks hold their own records."""
+    is_signal = kind.cls in (_sync.Event, _sync.Events, _sync.TaskGroup, _sync.Handle)  # with its branches
+    items = leaves(assemble(kind.item, iter(variables_for(kind.item, ""))))
+    return is_signal or any(isinstance(item, Array | Reference) for item in items)
+
+
 def own_reference(
     cx: Context, kind: ReferenceType, create: Callable[[Owned], Operand], free: Callable[[Owned], object]
 ) -> tuple[Operand, Owned]:
@@ -53,6 +72,7 @@ def own_reference(
     reference = task_bodies.renew(cx, block, kind.cls.__name__)
     task_bodies.release(cx, block)
     cx.assign(block.handle, create(block))
+    task_bodies.let_collect(cx, block.handle, block.storage.kept, refers=_refers(kind))
     cx.assign(reference, block.handle)
     return reference, block
 
@@ -223,7 +243,7 @@ def _acquire(cx: Context, lock: Reference) -> Value:
 
 @FUNCTIONS.on(_sync.Semaphore.release)
 def _release(cx: Context, lock: Reference) -> Value:
-    accepted = runtime_word(cx, cx.unit.runtime.sync.waiting.give_back, lock.handle)
+    accepted = runtime_word(cx, cx.unit.runtime.sync.waiting.release_semaphore, lock.handle)
     message = (
         "the lock is not acquired" if lock.type.cls is _sync.Lock else "the semaphore's value overflowed"
     )

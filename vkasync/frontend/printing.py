@@ -23,6 +23,7 @@ class PrintSite(Site):
     details: tuple[Type, ...]
     values: Tuple  # the arguments, and then the keywords' values
     keywords: tuple[str, ...]
+    statuses: tuple[int, ...]  # the details that name stored exceptions, which `show` is given instead
 
     def show(self, numbers: list[Any]) -> None:
         values = faults.on_host(self.values, iter(numbers))
@@ -39,7 +40,12 @@ def _print(cx: Context, *values: Value, **keywords: Value) -> Value:
         cx.refuse(f"print has no keyword `{name}`", f"it has {', '.join(_KEYWORDS)}")
     everything = Tuple((*values, *keywords.values()))
     details = faults.details_of(cx, everything, "print cannot show")
-    site = PrintSite(tuple(each.type for each in details), everything, tuple(keywords))
+    site = PrintSite(
+        tuple(each.type for each in details),
+        everything,
+        tuple(keywords),
+        faults.statuses_among(details, everything),
+    )
 
     def send() -> Value:
         tell(cx, site, details)

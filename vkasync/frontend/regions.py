@@ -58,6 +58,7 @@ class Region:
     on_jump: Callable[[], object] | None  # set if it cleans up, and so must see every exception
     around: Surroundings
     is_interruptible: bool  # cancellation may arrive in its loops, and not only at awaits
+    loops: int  # how many of its function's stand around it
     block: ir.Block = field(default_factory=ir.Block)
     arrivals: list[tuple[Throw, Thrown, Flow]] = field(default_factory=list)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from vkasync.frontend import collectives, scratch  # noqa: F401
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.context import Context
-from vkasync.frontend.task_bodies import refuse_outside_subgroup, width_of
+from vkasync.frontend.task_bodies import let_collect, refuse_outside_subgroup, width_of
 from vkasync.frontend.values import operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Stmt
@@ -21,6 +21,7 @@ def divide_into_stretches(cx: Context, task: TaskCode) -> None:
     whole: list[Stmt] = []
     with cx.into(whole):
         handle = runtime_word(cx, runtime.allocate_local, words)
+        let_collect(cx, handle, refers=True)
         whole += map(ir.copy, stretches.home, operands_of(call_runtime(cx, runtime.local_address, handle)))
         whole += task.body[:-1]
         call_runtime(cx, runtime.release_local, handle, words)

@@ -7,7 +7,8 @@ from typing import NoReturn, TypeVar
 
 from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned
 from vkasync.frontend.regions import Unwinding
-from vkasync.frontend.values import Site, Value, arrays_in, operands_of
+from vkasync.frontend.throwing import may_fail
+from vkasync.frontend.values import Scalar, Site, Value, arrays_in, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
@@ -74,6 +75,17 @@ def renew(cx: Context, block: Owned, name: str) -> Var:
     for group in cx.locals.open_groups:
         group.inside.add(block.storage)
     return reference
+
+
+def let_collect(cx: Context, handle: Operand, is_kept: Operand = ir.FALSE, *, refers: bool) -> None:
+    """Lets the collector free a new block that the task may not: one that escapes, or any if a check can fail.
+
+    A block `refers` if it can hold references to others.
+    """
+    owners = cx.unit.runtime.allocations.owners
+    use = owners.Use.REFERRING if refers else owners.Use.LEAF
+    with cx.when(ir.TRUE if may_fail(cx, cx.unwinding.inherited) else is_kept):
+        cx.call(owners.mark, Scalar(handle), Scalar(ir.u32(int(use))))
 
 
 def is_held(cx: Context, block: Owned) -> Operand:

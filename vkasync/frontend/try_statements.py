@@ -7,22 +7,23 @@ import asyncio
 import functools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from vkasync.frontend import throwing, unwinding, variables
 from vkasync.frontend.branches import Path, choose, first_of
 from vkasync.frontend.coerce import misuse, snapshot
-from vkasync.frontend.context import STATEMENTS, Context
+from vkasync.frontend.context import CALLABLES, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, Feature
 from vkasync.frontend.exception_fields import field_words
 from vkasync.frontend.exception_records import Caught, store, uses_of_args
 from vkasync.frontend.expressions import evaluate_all
-from vkasync.frontend.faults import StoredException, fail_with, fault_for
+from vkasync.frontend.faults import StoredException, fail_with, fault_for, mask_for
 from vkasync.frontend.regions import BY_SCOPE, Handled, Thrown
 from vkasync.frontend.scope import own_nodes
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Value, leaves
+from vkasync.frontend.values import Scalar, Value, leaves
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Type
 from vkasync.ir.tasks import Fault
@@ -37,9 +38,8 @@ def _try(cx: Context, node: ast.Try) -> None:
             cx.execute(node.body)
 
     if node.finalbody:
-        _refuse_jumps(cx, node.finalbody)
         _note_clean_up(cx)
-        unwinding.always(cx, body, lambda: cx.execute(node.finalbody))
+        unwinding.always(cx, body, lambda: cx.execute(node.finalbody), may_jump=_may_jump(node.finalbody))
     else:
         body()
 
@@ -54,14 +54,29 @@ def _class_in(value: Value) -> type[BaseException] | None:
     return cls if isinstance(cls, type) and issubclass(cls, BaseException) else None
 
 
-def _classes_caught(cx: Context, handler: ast.ExceptHandler) -> int:
-    bits = 0 if handler.type else EVERYTHING
-    for value in leaves(cx.evaluate(handler.type)) if handler.type else ():
-        cls = _class_in(value) or cx.refuse(*misuse(value, "an exception class"), handler.type)
-        bits |= cx.unit.exceptions.bit_of(cls)
+def _bits_of(cx: Context, classes: Value, node: ast.AST | None = None) -> int:
+    bits = 0
+    for value in leaves(classes):
+        bits |= cx.unit.exceptions.bit_of(
+            _class_in(value) or cx.refuse(*misuse(value, "an exception class"), node)
+        )
     if bits >> MOST_CLASSES:
-        message = f"the `except` clauses of one program can name {MOST_CLASSES - 2} classes at most"
-        cx.refuse(message, "catch a base class, and tell its cases apart by an argument", handler)
+        message = f"one program can catch, test for or keep {MOST_CLASSES - 2} classes of exceptions at most"
+        cx.refuse(message, "catch a base class, and tell its cases apart by an argument", node)
+    return bits
+
+
+@FUNCTIONS.on(isinstance)
+def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
+    if not (isinstance(value, Static) and isinstance(value.obj, StoredException)):
+        remedy = "types are fixed while compiling: write a function for each, or pass a constant flag"
+        cx.refuse("a task can call `isinstance` only on an exception", remedy)
+    thrown = Thrown(ir.u32(0), ir.u32(0), (value.obj.status,))
+    return Scalar(unwinding.matches(cx, thrown, _bits_of(cx, classes)))
+
+
+def _classes_caught(cx: Context, handler: ast.ExceptHandler) -> int:
+    bits = _bits_of(cx, cx.evaluate(handler.type), handler.type) if handler.type else EVERYTHING
     if bits & CANCELLATION:
         _note_clean_up(cx)
     return bits
@@ -110,15 +125,8 @@ def _handle(cx: Context, thrown: Thrown, classes: int, handler: ast.ExceptHandle
         cx.scope.flow.pop(name, None)
 
 
-def _refuse_jumps(cx: Context, cleanup: Sequence[ast.stmt]) -> None:
-    nodes = list(own_nodes(cleanup))
-    loops = (node for node in nodes if isinstance(node, ast.For | ast.AsyncFor | ast.While))
-    in_loops = {inner for loop in loops for inner in own_nodes(loop.body)}
-    for node in nodes:
-        if isinstance(node, ast.Return) or (
-            isinstance(node, ast.Break | ast.Continue) and node not in in_loops
-        ):
-            cx.refuse("a jump out of `finally` would swallow exceptions", "move it after the `try`", node)
+def _may_jump(cleanup: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Return | ast.Break | ast.Continue) for node in own_nodes(cleanup))
 
 
 def _construct(cls: type[BaseException], keywords: tuple[str, ...], *given: Any) -> BaseException:
@@ -139,37 +147,53 @@ def _chained(make: Callable[..., BaseException], attributes: tuple[str, ...], *g
     return error
 
 
-class _New:
-    """An exception that an expression in a `raise` makes."""
+class _New(NamedTuple):
+    """An exception that has not been stored."""
 
-    def __init__(self, cx: Context, cls: type[BaseException], call: ast.Call | None) -> None:
-        named = call.keywords if call else []
-        self.keywords = tuple(
-            each.arg or cx.refuse("`**` is not supported", "name each argument") for each in named
-        )
-        values = evaluate_all(cx, [*(call.args if call else ()), *(each.value for each in named)])
-        self.cls, self.arguments = cls, tuple(snapshot(cx, each) for each in values)
-        self.make = functools.partial(_construct, cls, self.keywords)
+    cls: type[BaseException]
+    arguments: tuple[Value, ...]
+    keywords: tuple[str, ...]  # the names of the last arguments
+
+    @property
+    def make(self) -> Callable[..., BaseException]:
+        return functools.partial(_construct, self.cls, self.keywords)
+
+
+def _stored(cx: Context, new: _New) -> Value:
+    classes, fields = _bits_of(cx, Static(new.cls)), field_words(cx, *new)
+    fault, details = fault_for(cx, new.make, new.arguments, fields)
+    number = throwing.numbered(cx, replace(fault, span=throwing.HIDDEN))
+    thrown = Thrown(number, ir.u32(mask_for(cx, new.cls, fields)), tuple(cx.to_words(details)))
+    return Static(Caught(store(cx, thrown), classes))
+
+
+@CALLABLES.on(BaseException)
+def _call_class(
+    cx: Context, cls: type[BaseException], values: list[Value], keywords: dict[str, Value]
+) -> Value:
+    return _stored(cx, _New(cls, (*values, *keywords.values()), tuple(keywords)))
 
 
 def _exception_at(cx: Context, node: ast.expr) -> _New | StoredException:
-    call = node if isinstance(node, ast.Call) else None
-    value = cx.evaluate(call.func if call else node)
-    if cls := _class_in(value):
-        return _New(cx, cls, call)
-    if not (isinstance(value, Static) and isinstance(value.obj, StoredException) and call is None):
-        cx.refuse(*misuse(value, "an exception class, or an exception that was caught"), node)
+    """A class that is called in place is not stored, since most exceptions never need to be."""
+    if isinstance(node, ast.Call) and (cls := _class_in(cx.evaluate(node.func))):
+        names = tuple(
+            each.arg or cx.refuse("`**` is not supported", "name each argument") for each in node.keywords
+        )
+        values = evaluate_all(cx, [*node.args, *(each.value for each in node.keywords)])
+        return _New(cls, tuple(snapshot(cx, each) for each in values), names)
+    if cls := _class_in(value := cx.evaluate(node)):
+        return _New(cls, (), ())
+    if not (isinstance(value, Static) and isinstance(value.obj, StoredException)):
+        cx.refuse(*misuse(value, "an exception class, or an exception that a task has made or caught"), node)
     return value.obj
 
 
 def _cause_at(cx: Context, node: ast.expr) -> Value:
     if isinstance(node, ast.Constant) and node.value is None:
         return NONE
-    if isinstance(cause := _exception_at(cx, node), StoredException):
-        return Static(cause)
-    fault, details = fault_for(cx, cause.make, cause.arguments)
-    number = throwing.numbered(cx, Fault(throwing.HIDDEN, fault.details, fault.make, fault.statuses))
-    return Static(StoredException(store(cx, Thrown(number, ir.u32(EVERYTHING), tuple(cx.to_words(details))))))
+    cause = _exception_at(cx, node)
+    return Static(cause) if isinstance(cause, StoredException) else _stored(cx, cause)
 
 
 def _context(cx: Context) -> Value | None:
@@ -198,7 +222,7 @@ def _raise(cx: Context, node: ast.Raise) -> None:
         related = {"__context__": context, **related}
     if issubclass(raised.cls, asyncio.CancelledError):
         cx.unit.exceptions.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
-    fields = functools.partial(field_words, cx, raised.cls, raised.arguments, raised.keywords)
+    fields = functools.partial(field_words, cx, *raised)
     make = functools.partial(_chained, raised.make, tuple(related))
     fail_with(cx, raised.cls, make, [*raised.arguments, *related.values()], fields)
     throwing.end_path(cx)

@@ -154,7 +154,7 @@ def protect(
     `on_exception` is also given the masks of the exceptions that can arrive, with None for one that is not known.
     """
     done, regions = Junction(cx), cx.unwinding.regions
-    region = Region(cx.scope, catches, on_jump, cx.unwinding.here, is_interruptible)
+    region = Region(cx.scope, catches, on_jump, cx.unwinding.here, is_interruptible, len(cx.scope.loops))
 
     def succeed() -> None:
         on_success()
@@ -173,11 +173,13 @@ def protect(
     done.around(both_ways)
 
 
-def always(cx: Context, body: Callable[[], object], cleanup: Callable[[], object]) -> None:
-    """`try: body finally: cleanup`."""
+def always(
+    cx: Context, body: Callable[[], object], cleanup: Callable[[], object], *, may_jump: bool = False
+) -> None:
+    """`try: body finally: cleanup`. Clean-up that jumps out drops the exception."""
 
     def run() -> None:
-        with delaying(cx, may_stop=False):
+        with delaying(cx, may_stop=may_jump):
             body()
 
     def clean() -> None:
@@ -194,13 +196,13 @@ def always(cx: Context, body: Callable[[], object], cleanup: Callable[[], object
 
 def run_cleanups(cx: Context, down_to: int) -> None:
     """Leaves regions for a `return`, `break` or `continue`, innermost first."""
-    unwinding = cx.unwinding
-    pending = unwinding.regions
+    unwinding, scope = cx.unwinding, cx.scope
+    pending, loops = unwinding.regions, scope.loops
     try:
-        for index in reversed(range(down_to, len(pending))):
-            unwinding.regions = pending[:index]
-            if (cleanup := pending[index].on_jump) is not None:
-                with unwinding.within(pending[index].around):
-                    cx.attempt(cleanup)
+        for index, region in reversed(list(enumerate(pending))[down_to:]):
+            unwinding.regions, scope.loops = pending[:index], loops[: region.loops]
+            if region.on_jump is not None:
+                with unwinding.within(region.around):
+                    cx.attempt(region.on_jump)
     finally:
-        unwinding.regions = pending
+        unwinding.regions, scope.loops = pending, loops

@@ -1,4 +1,4 @@
-"""Keeps alive, until the run ends, the storage that a reference to might outlive its task's use of it.
+"""Leaves to the collector the storage that a reference to might outlive its task's use of it.
 
 That is so if the reference is returned, is still wanted when its storage is renewed, or reaches an `Escape`,
 here or in a callee. A loan to a task in one of the owner's groups is harmless unless the storage can be renewed
@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
-from vkasync.ir.tasks import Child, Escape, Renew, Return, Storage, TaskCode, children_of
+from vkasync.ir.tasks import Child, Escape, Release, Renew, Return, Storage, TaskCode, children_of
 
 Origin = Storage | int | None  # the task's own storage, one of its parameters, or anything else
 
@@ -51,7 +51,7 @@ class _Summary:
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
     """Says whether there is any."""
     statements = {task: list(ir.walk(task.body)) for task in tasks}
-    renewals = {task: [each for each in statements[task] if isinstance(each, Renew)] for task in tasks}
+    renewals = {task: [each for each in statements[task] if type(each) is Renew] for task in tasks}
     if not any(renewals.values()):
         return False
     summaries = {task: _Summary() for task in tasks}
@@ -77,11 +77,14 @@ def _outlived(task: TaskCode, summary: _Summary) -> list[Storage]:
     loops: dict[Storage, set[ir.Loop]] = defaultdict(set)  # those around its renewals
     wanted: dict[Storage, set[Origin]] = defaultdict(set)  # what is still wanted at them
     for statement in ir.walk(task.body):
-        if isinstance(statement, Renew):
+        if isinstance(statement, Release):
+            in_use = summary.of(live.get(statement, ())).union(lent for lent, _ in summary.loans)
+            statement.decision.args = (ir.FALSE if statement.storage in in_use else ir.TRUE,)
+        elif isinstance(statement, Renew):
             wanted[statement.storage] |= summary.of(live.get(statement, ()))
         elif isinstance(statement, ir.Loop):
             for inner in ir.walk(statement.body):
-                if isinstance(inner, Renew):
+                if type(inner) is Renew:
                     loops[inner.storage].add(statement)
 
     kept = summary.escaping.union(*summary.results.values())

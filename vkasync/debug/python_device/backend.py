@@ -74,8 +74,8 @@ class PythonBackend:
     def work_for(self, submission: Submission, deadline: float | None) -> None:
         if not submission.is_blocking:
             self._hand_over()  # users' code that waits on the driving thread must not hold up what it waits for
-        elif submission.is_cancelled:
-            self.cancel(submission)
+        elif submission.is_cancelled and submission.state is None:
+            submission.end()
         else:
             job = submission.state or self._job_for(submission)
             hide_from_debugger()
@@ -83,9 +83,11 @@ class PythonBackend:
                 nap(job.advance(_STEPS_FOR_A_CALLER))
 
     def cancel(self, submission: Submission) -> None:
+        if (job := submission.state) is not None and job.clean_up():
+            return
         with self._lock:
             self._jobs.pop(submission, None)
-        submission.end() if (job := submission.state) is None else job.close()
+        submission.end() if job is None else job.close()
 
     def hasten(self) -> None:
         """The thread never waits for company."""

@@ -1,9 +1,11 @@
-"""What a handler reads from the exception that it has caught, with the types and errors of a device."""
+"""Exceptions as values, and what tasks read from them, with the types and errors of a device."""
 
 from __future__ import annotations
 
+import ast
 from typing import Any
 
+from vkasync.debug.python_device.calls import CallSite
 from vkasync.debug.python_device.expressions import Site
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.values import conform
@@ -14,9 +16,19 @@ from vkasync.frontend.types import Static
 from vkasync.frontend.values import Scalar, Tuple
 
 
-def reads_exception(fact: Fact) -> bool:
-    owner = fact.table.value_of(fact.node.value) if hasattr(fact.node, "attr") else None
-    return isinstance(owner, Static) and isinstance(owner.obj, Caught)
+def site_class_for(fact: Fact) -> type[Site] | None:
+    """For a node that makes an exception or reads from one."""
+    inner = fact.node.func if isinstance(fact.node, ast.Call) else getattr(fact.node, "value", None)
+    value = fact.table.value_of(inner) if isinstance(fact.node, ast.Call | ast.Attribute) and inner else None
+    obj = value.obj if isinstance(value, Static) else None
+    if isinstance(fact.node, ast.Call):
+        return _ClassCallSite if isinstance(obj, type) and issubclass(obj, BaseException) else None
+    return _CaughtSite if isinstance(obj, Caught) else None
+
+
+class _ClassCallSite(CallSite):
+    def callee(self, function: Any) -> Any:
+        return self.function
 
 
 def _read(error: BaseException, key: int | str, template: Scalar) -> Any:
@@ -27,7 +39,7 @@ def _read(error: BaseException, key: int | str, template: Scalar) -> Any:
     return conform(template, field_of(error, key))
 
 
-class CaughtSite(Site):
+class _CaughtSite(Site):
     def attribute(self, owner: BaseException, name: str) -> Any:
         template = self.fact.value
         if isinstance(template, Scalar):
@@ -35,8 +47,9 @@ class CaughtSite(Site):
         assert isinstance(template, Tuple)
         items = template.items
         caught: Any = self.template(self.node.value)
-        is_indexed = isinstance(caught.obj.uses.get((self.node.lineno, self.node.col_offset)), int)
-        if not is_indexed and len(owner.args) != len(items):
+        if isinstance(index := caught.obj.uses.get((self.node.lineno, self.node.col_offset)), int):
+            return tuple(_read(owner, index, item) if isinstance(item, Scalar) else None for item in items)
+        if len(owner.args) != len(items):
             raise ValueError(other_length(len(items)))
         return tuple(
             _read(owner, at, item) if isinstance(item, Scalar) else None for at, item in enumerate(items)

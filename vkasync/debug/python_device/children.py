@@ -81,7 +81,7 @@ class _Family:
         self._ended(None, None)
 
     def _ended(self, result: Any, error: BaseException | None) -> None:
-        if error is not None and ends_run(error, self._where):
+        if error is not None and ends_run(error, self._where, self._where.catchable | CANCELLED):
             self._parent.run.fail_through(self._parent, error)
             return
         if error is not None and (self.error is None or isinstance(self.error, asyncio.CancelledError)):

@@ -86,6 +86,10 @@ class Control(dict[int, Any]):
             return value.at(self._fact(key))
         return TaskGroup(self._fact(key)) if value is TaskGroup else _Holding(value, self._fact(key))
 
+    def maker(self, key: int, function: Any) -> Any:
+        """What a `raise` calls: a class, or a function of the user's that gives an exception."""
+        return function if self.table.find(key) is None else self[key].callee(function)
+
     def uncatchable(self, key: int) -> tuple[type[BaseException], ...]:
         """The classes for a clause that comes before the user's."""
         return (BaseException,) if is_stop(sys.exception()) else ()

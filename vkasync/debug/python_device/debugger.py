@@ -17,6 +17,7 @@ _OWN_FOLDERS = tuple(str(_PACKAGE / name) + os.sep for name in ("debug", "device
 _MOST_FRAMES = 1000  # the innermost are kept
 # Compiling an operation runs much of the standard library too.
 _SKIPPED = [
+    "namedtuple_*",  # the module of their constructors
     *(
         f"vkasync.{name}*"
         for name in ("debug", "device", "executor", "frontend", "ir", "lang", "link", "passes", "shaders")

@@ -19,6 +19,7 @@ from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.executor.backend import Stats
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
+from vkasync.executor.futures import Cancelled
 from vkasync.executor.host_calls import Venue
 from vkasync.executor.options import Options
 from vkasync.executor.programs import LoadedProgram, Variant
@@ -76,7 +77,7 @@ class Job:
             else:
                 bound.arguments[name] = call._arguments[name]._port
         Fiber(run, Sites.of(loaded.root).function(*bound.args, **bound.kwargs), None, run.end).wake()
-        run.tasks += 1
+        run.tasks, run.cleans_up = run.tasks + 1, loaded.program.cleans_up
 
     def step_aside(self) -> None:
         if self.on_long_loop is not None:
@@ -135,6 +136,13 @@ class Job:
             )
         if not submission.left:
             submission.succeed(b"", ())
+
+    def clean_up(self) -> bool:
+        """Cancels its first tasks. Says whether any has to run on, for its `finally` blocks."""
+        with self._connection.turn():
+            for run in self._runs.values():
+                run.interrupt(Cancelled())
+            return not all(run.is_over for run in self._runs.values())
 
     def close(self) -> None:
         """Ends it before its time. Its outcome has been decided."""

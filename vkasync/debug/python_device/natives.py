@@ -29,7 +29,7 @@ def _ignoring_site(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _TWINS: dict[Any, Any] = {
-    **{same: same for same in (len, range, enumerate, reversed, print, functions.static_range)},
+    **{same: same for same in (isinstance, len, range, enumerate, reversed, print, functions.static_range)},
     functions.yield_now: ports.Yield,
     functions.join: lambda *calls: children.Join(calls),
     sync.select: lambda *branches: children.Select(branches),

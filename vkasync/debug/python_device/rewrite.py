@@ -203,11 +203,13 @@ class _Rewriter:
         return _site(node, None, self._inside(node, func=callee))
 
     def _Raise(self, node: ast.Raise) -> ast.stmt:
-        error, cause = (
-            self._inside(each, func=each.func) if isinstance(each, ast.Call) else each
-            for each in (node.exc, node.cause)
-        )
-        return self._inside(node, exc=error, cause=cause)
+        return self._inside(node, exc=self._raised(node.exc), cause=self._raised(node.cause))
+
+    def _raised(self, node: ast.expr | None) -> ast.expr | None:
+        """The front end takes the call of a class together with its `raise`."""
+        if not isinstance(node, ast.Call):
+            return node
+        return self._inside(node, func=_control(node, "maker", self.visit(node.func)))
 
     def _Match(self, node: ast.Match) -> ast.stmt:
         return self._inside(

@@ -25,8 +25,9 @@ from vkasync.debug.python_device.memory import Block, Usage
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.deadlocks import deadlock_at
 from vkasync.executor.host_calls import Venue
+from vkasync.executor.submission import CLEAN_UP_SECONDS
 from vkasync.ir.tasks import WaitSite
-from vkasync.lang.errors import OutOfFrames
+from vkasync.lang.errors import Deadlock, OutOfFrames
 
 Body = Coroutine[Any, Any, Any]
 Ending = Callable[[Any, BaseException | None], None]
@@ -159,11 +160,22 @@ class Run:
         self._most_frames = _MOST_FRAMES if memory is None else memory // _FRAME_BYTES
         self._random = None if seed is None else random.Random(seed)
         self._failing: Fiber | None = None
+        self.cleans_up, self._deadline = False, float("inf")
+        self._interruption: BaseException | None = None
         self.exhaustion: OutOfFrames | None = None
 
     def end(self, result: Any, error: BaseException | None) -> None:
         if not self.is_over:
-            self.is_over, self.result, self.error = True, result, error
+            self.is_over, self.result, self.error = True, result, self._interruption or error
+            self._interruption = None
+
+    def interrupt(self, error: BaseException) -> None:
+        """Ends it with that error. If its program cleans up, its first task is cancelled and has a second to end."""
+        if self.cleans_up and self.fibers and not self.first_scope.is_cancelled_by_host:
+            self._interruption, self._deadline = error, time.monotonic() + CLEAN_UP_SECONDS
+            self.first_scope.cancel_from_host()
+        else:
+            self.end(None, error)
 
     def fail_through(self, fiber: Fiber, error: BaseException) -> None:
         self._failing, fiber.error = fiber, error
@@ -197,6 +209,9 @@ class Run:
             if not self.sleepers and all(self.waiting.values()):
                 raise deadlock_at(Counter(filter(None, self.waiting.values())))
             return max(self._next_alarm - time.monotonic(), 0)
+        except (Deadlock, KeyboardInterrupt) as error:
+            self.interrupt(error)
+            return 0
         except BaseException as error:
             self.end(None, error)
             return 0
@@ -208,6 +223,8 @@ class Run:
     def _take_steps(self, steps: int) -> None:
         self.depth = sum(1 for _ in _callers())
         self._host.check()
+        if time.monotonic() > self._deadline:
+            self.end(None, None)
         self._wake_sleepers()
         while self.replies:
             self.replies.popleft()()

@@ -7,7 +7,7 @@ import typing
 from typing import Any
 
 from vkasync.debug.python_device.calls import CallSite
-from vkasync.debug.python_device.caught import CaughtSite, reads_exception
+from vkasync.debug.python_device.caught import site_class_for
 from vkasync.debug.python_device.control import Control
 from vkasync.debug.python_device.expressions import Site
 from vkasync.debug.python_device.facts import Table
@@ -19,9 +19,7 @@ class Sites(Control):
     def __missing__(self, key: int) -> Any:
         fact = self.table.find(key)
         if fact is not None and fact.site is None:
-            cls = (
-                CallSite if isinstance(fact.node, ast.Call) else CaughtSite if reads_exception(fact) else Site
-            )
+            cls = site_class_for(fact) or (CallSite if isinstance(fact.node, ast.Call) else Site)
             fact.site = cls(fact, self)
         return self.setdefault(key, fact.site if fact else _Unseen())
 

@@ -15,7 +15,6 @@ from vkasync.executor.dispatching.program_queue import ProgramQueue
 from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Rows, Tenant
 from vkasync.executor.failures import exception_of
-from vkasync.executor.frame_heap import out_of_frames
 from vkasync.lang.errors import DeviceError
 from vkasync.shaders.layout import Report
 from vkasync.shaders.tenancy.layout import (
@@ -127,11 +126,8 @@ class Completion:
             # All that is left of a map is stuck, so it ends with its first error.
             number = tenant.number + (int(tenant.map.done.argmin()) if tenant.map else 0)
             sites = tenant.queue.loaded.program.wait_sites
-            tenancy.fail(
-                number,
-                partial(deadlock_of, tenancy.device, tenancy.heap, sites, nonce_of(number)),
-                ends_map=True,
-            )
+            report = partial(deadlock_of, tenancy.device, tenancy.heap, sites, nonce_of(number))
+            tenancy.fail_stuck(tenant, number, report)
 
     def _take_results(self, dispatch: Dispatch) -> None:
         tenancy = self._tenancy
@@ -175,15 +171,16 @@ class Completion:
                 tenant.is_hungry = bool(hungry[end] > hungry[start])
             start = end
         for number, context, what in troubles:
-            tenancy.fail(number, partial(self._error_of, queue, number, context, what >> COUNT_SHIFT))
+            if failed_lane := what >> COUNT_SHIFT:
+                tenancy.fail(number, partial(self._error_of, queue, number, context, failed_lane - 1))
+            elif queue.loaded.program.keeps_storage:
+                tenancy.shortages.ask_for_collection(tenancy.tenants.find(number))
+            else:
+                tenancy.fail_overdrawn(number)
 
-    def _error_of(self, queue: ProgramQueue, number: int, context: int, failed_lane: int) -> BaseException:
+    def _error_of(self, queue: ProgramQueue, number: int, context: int, lane: int) -> BaseException:
         tenancy = self._tenancy
         tenant = tenancy.tenants.find(number)
         assert tenant is not None
-        if failed_lane:
-            program, errors = queue.loaded.program, tenant.requests.errors if tenant.requests else {}
-            return exception_of(
-                tenancy.device, program, tenancy.heap, queue.context(context), failed_lane - 1, errors
-            )
-        return out_of_frames(tenant.submission.memory or 0, "ex.submit(call, memory=...)")
+        program, errors = queue.loaded.program, tenant.requests.errors if tenant.requests else {}
+        return exception_of(tenancy.device, program, tenancy.heap, queue.context(context), lane, errors)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from vkasync.device.interface import MappingDevice
 from vkasync.executor import marshal
 from vkasync.executor.channels import Endpoint
+from vkasync.executor.collector import Words
 from vkasync.executor.dispatching.mailbox import Received
 from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Tenant
+from vkasync.executor.failures import stored_exception
 from vkasync.executor.host_calls import HostCall, Loans
 from vkasync.frontend import host_calls
 from vkasync.frontend.host_channels import ChannelSite
@@ -20,6 +25,8 @@ from vkasync.frontend.printing import PrintSite
 from vkasync.shaders.sync.layout import EMPTY, Port
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Action, Topic
 
+_FIRST_KEY, _KEYS = 0x9C00_0000, 1 << 26  # words that seldom turn up by chance
+_FEW_ERRORS = 1024
 _REPLY = struct.Struct("<2I")
 _PORT = struct.Struct(f"<{len(Port)}I")
 
@@ -38,6 +45,7 @@ class Requests:
         self._endpoints: dict[int, dict[str, Endpoint]] = {}  # by number, and then by parameter
         self._answers: set[object] = set()  # that channels have given, and that are on their way here
         self.errors: dict[int, BaseException] = {}  # that host functions have raised, by the key in the reply
+        self._serials, self._most_errors = itertools.count(), _FEW_ERRORS
 
     def _command(self, action: Callable[[], object]) -> None:
         """In any thread."""
@@ -69,6 +77,16 @@ class Requests:
                 words = _PORT.unpack(data)
                 endpoint.note_waiters(words[Port.WAITING] != 0 or words[Port.GUARD] > EMPTY)
 
+    def arguments(self) -> list[bytes]:
+        """Those of the calls in progress, which may be all that refers to an array."""
+        return [call.words for calls in self._calls.values() for call in calls.values()]
+
+    def forget_errors_but(self, words: Words) -> None:
+        """Keeps those whose keys are among all the words that tasks hold."""
+        kept = np.intersect1d(list(self.errors), words).tolist() if self.errors else ()
+        self.errors = {key: self.errors[key] for key in kept}
+        self._most_errors = 2 * len(kept) + _FEW_ERRORS
+
     def take(self, message: Received) -> None:
         topic, word, record, words = message
         number = word >> NUMBER_SHIFT
@@ -79,7 +97,7 @@ class Requests:
             return
         site = self._submission.loaded.program.host_sites[topic - Topic.FIRST_SITE]
         if isinstance(site, PrintSite):
-            self._tenancy.outcomes.append(partial(self._print, site, words))
+            self._tenancy.outcomes.append(partial(self._print, site, self._to_print(site, words)))
         elif isinstance(site, ChannelSite):
             self._use_channel(site, message)
         elif self._tenant.is_live(number):
@@ -91,9 +109,17 @@ class Requests:
             self._tenant.add_note(Note(word, Action.WAKE, _REPLY.pack(record, len(words) // 4) + words))
             self._tenancy.deliver_notes(self._tenant)
 
-    def _print(self, site: PrintSite, words: bytes) -> None:
+    def _to_print(self, site: PrintSite, words: bytes) -> list[Any]:
+        """Exceptions are read now, since a collection may come before the line is written."""
+        values: list[Any] = list(marshal.numbers_in(words, site.details))
+        device, heap, program = self._tenancy.device, self._tenancy.heap, self._submission.loaded.program
+        for index in site.statuses:
+            values[index] = stored_exception(device, program, heap, self.errors, values[index])
+        return values
+
+    def _print(self, site: PrintSite, values: list[Any]) -> None:
         try:
-            site.show(list(marshal.numbers_in(words, site.details)))
+            site.show(values)
         except Exception as error:
             self._submission.overrule(error)  # its result may be next in line
             self._command(partial(self._tenancy.drop, self._tenant))
@@ -125,7 +151,9 @@ class Requests:
             call.loans.give_back(lambda: device.finish() if isinstance(device, MappingDevice) else None)
             self._reply(message, bytes(4) + outcome)
             return
-        self.errors[key := len(self.errors) + 1] = outcome
+        self.errors[key := _FIRST_KEY + next(self._serials) % _KEYS] = outcome
+        if len(self.errors) > self._most_errors:  # tasks have caught them
+            self._tenancy.shortages.ask_for_collection()
         words = call.site.failure_reply(key, outcome)
         self._reply(message, struct.pack(f"<{len(words)}I", *words))
 

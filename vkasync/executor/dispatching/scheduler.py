@@ -67,7 +67,11 @@ class Scheduler:
         """Whether a step would do more than look at a dispatch that nobody waits for."""
         tenancy = self.tenancy
         is_moving = tenancy.count and (
-            self.running or tenancy.ready or tenancy.shortages.stalled or tenancy.tenants.waiting
+            self.running
+            or tenancy.ready
+            or tenancy.clean_ups
+            or tenancy.shortages.stalled
+            or tenancy.tenants.waiting
         )
         return bool(self.arrivals or self.commands or tenancy.outcomes or is_moving)
 
@@ -110,7 +114,7 @@ class Scheduler:
         if submission.state is None:
             self.admit(submission)
         else:
-            self.tenancy.drop(submission.state)
+            self.tenancy.clean_ups.begin(submission.state)
 
     def step_for(self, submission: Submission, patience: float) -> bool:
         """Steps for this submission alone, and polls for up to `patience`. Says whether that can get it anywhere."""
@@ -144,6 +148,8 @@ class Scheduler:
         for dispatch in running[:]:
             if own is None or dispatch.queue is own or not dispatch.queue.open:
                 self._attend(dispatch)
+        if tenancy.clean_ups and own is None:
+            tenancy.clean_ups.advance()
         if tenancy.outcomes and not self.mailboxes.are_mapped:  # a launch would hold them up
             return True
         if tenancy.shortages.is_pressing:

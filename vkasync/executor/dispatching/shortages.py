@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import time
+from functools import partial
 
 import numpy as np
 
+from vkasync.device.interface import Device
+from vkasync.executor.dispatching import garbage
 from vkasync.executor.dispatching.tenants import NO_ROWS, Tenant, Tenants
 from vkasync.executor.frame_heap import GRANULE_BYTES, Census, FrameHeap
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Entry
@@ -20,10 +23,14 @@ _REST_PER_COLLECTION = 10  # one that nobody depends on comes only after so many
 class Shortages:
     _census: Census  # of the last collection
 
-    def __init__(self, heap: FrameHeap, tenants: Tenants) -> None:
-        self._heap, self._tenants = heap, tenants
+    def __init__(self, device: Device, heap: FrameHeap, tenants: Tenants) -> None:
+        self._device, self._heap, self._tenants = device, heap, tenants
         self.is_pressing = False  # something here may need attention before the next launch
         self.stalled: set[Tenant] = set()
+        self._overdrawn: set[Tenant] = (
+            set()
+        )  # past their caps, unless a collection frees some of what they hold
+        self._is_collection_due = False
         self._block = 0  # the most granules that a dispatch has lacked since the last `relieve`
         self._may_have_eased = False  # a submission has ended since the last collection
         self._hoarder = 0  # one that then held half of the limit, so that collecting again would gain little
@@ -36,9 +43,21 @@ class Shortages:
     def note_lack(self, block: int) -> None:
         self._block, self.is_pressing = max(self._block, block), True
 
+    def ask_for_collection(self, overdrawn: Tenant | None = None) -> None:
+        self._overdrawn |= {overdrawn} if overdrawn else set()
+        self._is_collection_due = self.is_pressing = True
+
+    def collect_if_due(self) -> set[Tenant]:
+        """Gives the tenants that are past their caps even so."""
+        if self._is_collection_due and self._heap.segments:
+            self.collect()
+        overdrawn, self._overdrawn, self._is_collection_due = self._overdrawn, set(), False
+        return overdrawn
+
     def collect(self) -> None:
-        started = time.perf_counter()
-        self._census = census = self._heap.collect(self._tenants.are_live)
+        started, parts = time.perf_counter(), (self._device, self._heap, self._tenants)
+        self._census = census = self._heap.collect(partial(garbage.garbage_among, *parts))
+        self._overdrawn -= garbage.credit_accounts(*parts, census)
         middle = int(census.owners[len(census.owners) // 2]) if len(census.owners) else 0
         is_hoarded = (
             2 * int(census.granules[census.owners == middle].sum()) * GRANULE_BYTES >= self._heap.limit
@@ -54,7 +73,11 @@ class Shortages:
     def needs_care(self) -> bool:
         """What has ended may be all that keeps the others from sharing work."""
         may_help = self._may_have_eased and self.limits_sharing and self._hoarder not in self._tenants.open
-        return bool(self._block) or (may_help and time.perf_counter() > self._next_collection)
+        return (
+            bool(self._block)
+            or self._is_collection_due
+            or (may_help and time.perf_counter() > self._next_collection)
+        )
 
     def relieve(self) -> int | None:
         """Makes room for what was lacking, or stalls those in need, or gives the number of one that must fail."""
@@ -95,7 +118,7 @@ class Shortages:
 
     def _make_room(self, block: int) -> bool:
         heap = self._heap
-        if not heap.has_garbage and heap.try_to_grow(block):
+        if not (heap.has_garbage or garbage.collecting(self._tenants)) and heap.try_to_grow(block):
             return True
         self.collect()
         if heap.room_for(block) < heap.total_bytes // 4:

@@ -10,12 +10,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection
+from functools import partial
 from time import perf_counter
 
 import numpy as np
 
 from vkasync.device.interface import Device
 from vkasync.executor.backend import Stats, Tracer
+from vkasync.executor.dispatching.clean_ups import CleanUps
 from vkasync.executor.dispatching.program_queue import ProgramQueue
 from vkasync.executor.dispatching.shortages import Shortages
 from vkasync.executor.dispatching.tenants import Tenant, Tenants
@@ -33,7 +35,8 @@ class Tenancy:
     def __init__(self, device: Device, heap: FrameHeap, tracer: Tracer | None) -> None:
         self.device, self.heap, self._tracer = device, heap, tracer
         self.tenants, self.stats = Tenants(), Stats()
-        self.shortages = Shortages(heap, self.tenants)
+        self.shortages = Shortages(device, heap, self.tenants)
+        self.clean_ups = CleanUps(device, heap, self)
         self.ready: dict[ProgramQueue, None] = {}  # those with work that no dispatch has
         self.outcomes: deque[Callable[[], object]] = deque()
 
@@ -83,7 +86,21 @@ class Tenancy:
             tenant.map.succeed(b"", ())
             self.close(tenant, is_tidy=True) if tenant.map.first_error is None else self.drop(tenant)
 
-    def fail(self, number: int, make: Callable[[], BaseException], *, ends_map: bool = False) -> None:
+    def fail_stuck(self, tenant: Tenant, number: int, make: Callable[[], BaseException]) -> None:
+        """None of its tasks can run. It ends with that error, unless an earlier item of its map has failed."""
+        if tenant in self.clean_ups:
+            if not self.clean_ups.is_pending(tenant):
+                self.drop(tenant)
+            return
+        self.note_garbage()
+        if tenant.map is None:
+            tenant.submission.fail(make())
+        else:
+            tenant.map.note_error(number - tenant.number, make)
+            tenant.map.succeed(b"", ())
+        self.clean_ups.begin(tenant)
+
+    def fail(self, number: int, make: Callable[[], BaseException]) -> None:
         """Ends that submission, or item of a map, alone. `make` is called only if its error may be seen."""
         tenant = self.tenants.find(number)
         if tenant is None or not tenant.is_live(number):
@@ -96,8 +113,6 @@ class Tenancy:
         tenant.map.note_failure(number - tenant.number, make)
         if tenant.requests is not None:
             tenant.requests.forget(number)
-        if ends_map:
-            tenant.map.left = 0
         self.discard(tenant)
         self.review_map(tenant)
 
@@ -176,7 +191,15 @@ class Tenancy:
         )
         return is_needed
 
+    def fail_overdrawn(self, number: int) -> None:
+        if (tenant := self.tenants.find(number)) is not None:
+            self.fail(
+                number, partial(out_of_frames, tenant.submission.memory or 0, "ex.submit(call, memory=...)")
+            )
+
     def care_for_heap(self) -> None:
+        for tenant in self.shortages.collect_if_due():
+            self.fail_overdrawn(tenant.number)
         if self.tenants.has_run_out:
             if self.heap.segments:
                 self.shortages.collect()
@@ -202,5 +225,5 @@ class Tenancy:
         self.note_garbage()
         if not kept:
             self.heap.was_exhausted, self.tenants = True, Tenants()
-            self.shortages = Shortages(self.heap, self.tenants)
+            self.shortages = Shortages(self.device, self.heap, self.tenants)
             self.rest()

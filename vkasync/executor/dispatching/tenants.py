@@ -9,6 +9,7 @@ Invariants:
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,9 +153,14 @@ class Tenants:
         return tenant
 
     def are_live(self, numbers: Numbers) -> NDArray[np.bool_]:
-        live = np.isin(numbers, [first for first, tenant in self.open.items() if tenant.map is None])
-        for tenant in self.maps:
-            assert tenant.map is not None
-            inside = (numbers >= tenant.number) & (numbers < tenant.number + tenant.count)
-            live[inside] = ~tenant.map.done[numbers[inside] - tenant.number]
+        return self.among(self.open.values(), numbers)
+
+    @staticmethod
+    def among(tenants: Collection[Tenant], numbers: Numbers) -> NDArray[np.bool_]:
+        """Whether each number is that of one of these tenants, and has not ended."""
+        live = np.isin(numbers, [tenant.number for tenant in tenants if tenant.map is None])
+        for tenant in tenants:
+            if tenant.map is not None:
+                inside = (numbers >= tenant.number) & (numbers < tenant.number + tenant.count)
+                live[inside] = ~tenant.map.done[numbers[inside] - tenant.number]
         return live

@@ -1,4 +1,4 @@
-"""The short way to wait for an item: the lane parks a lone receiver between two cases of the state switch.
+"""The fast path of a receive: the lane parks a lone receiver between two cases of the state switch.
 
 Parking directly stands in for the whole call of `waiting.wait`. The caller's stack goes to the heap, and one swap
 leaves its record in the port's guard (see `guard`). If the lane has just woken another such receiver, it goes

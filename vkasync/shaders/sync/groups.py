@@ -3,9 +3,9 @@
 Invariants:
 - A group's LIVE counts its block and its children. Whoever brings it to 0 swaps it for _ENDED, unless a late
   spawn has come first. The one that succeeds is the last member to touch the group.
-- The first task that fails leaves its status in FAILURE. Each closes the scope in TO_CANCEL before it departs, so
+- The first task that fails leaves its status in FAILURE. Each closes the scope in TO_CANCEL before it leaves, so
   that scope is still there.
-- A handle has two owners, its task and the variable that holds it. The second to let go frees it.
+- A handle has two owners, its task and the variable that holds it. The second to release it frees it.
 """
 
 from typing import Any
@@ -55,7 +55,7 @@ async def fail(group: u32, status: u32) -> None:
     await ports.close(words[Record.TO_CANCEL], True)
 
 
-def admit(group: u32) -> bool:
+def add_child(group: u32) -> bool:
     """Counts a new child, unless the group has ended. It orders nothing: the child's start does."""
     return atomic_add(words_of(group + AFTER_SCOPE), Record.LIVE, 1) < _ENDED
 
@@ -69,7 +69,7 @@ def _is_last(group: u32) -> bool:
     return last
 
 
-def depart(group: u32) -> None:
+def leave(group: u32) -> None:
     if _is_last(group):
         notify(group + AFTER_SCOPE)
 
@@ -138,13 +138,13 @@ def was_cancelled(handle: u32) -> bool:
     return is_done(handle) and status_of(handle) == CANCELLED
 
 
-async def announce(handle: u32) -> None:
+async def finish_handle(handle: u32) -> None:
     await ports.close(handle + AFTER_SCOPE, True)
-    await let_go(handle)
+    await release_handle(handle)
 
 
 @task
-async def let_go(handle: u32) -> None:
+async def release_handle(handle: u32) -> None:
     if atomic_add_release(words_of(handle + AFTER_SCOPE), OWNERS, _MINUS_ONE) == 1:
         acquire()  # pairs with the other owner's add
         await ports.prune(handle)

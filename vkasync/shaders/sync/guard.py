@@ -1,9 +1,9 @@
-"""Exclusive access to a port, with no waiting: a task that keeps finding the guard taken parks until its turn.
+"""The guard, a lock on a port that never spins: a task that keeps finding it taken parks until its turn.
 
 Invariants:
 - A taken GUARD is HELD, or the record of the newest task to queue, whose LINK leads to the one before.
 - One that is not taken is greater than those, so one atomic minimum takes it whatever it says:
-  - FREE says nothing of the port.
+  - FREE says nothing about the port's contents.
   - EMPTY says that the port is open, and has no item and no waiter.
   - LONE_RECEIVER with a record says the same, but for one receiver that is in no list. Whoever replaces this value
     either wakes the task or puts it in the list.
@@ -26,11 +26,11 @@ from vkasync.shaders.sync.parking import notify, park
 from vkasync.shaders.sync.wait_list import append
 
 _TRIES = 4
-_YOURS = 1 << 31
+_HANDED_OVER = 1 << 31
 
 
 def _lower(port: u32, to: u32) -> u32:
-    """Gives what GUARD was."""
+    """Takes GUARD down to that value, and gives what it was."""
     before: u32 = atomic_min(words_of(port), Port.GUARD, to)
     if before > to:
         acquire()  # pairs with the release in `unlock`, `commit_park` or `direct_handoff`
@@ -89,7 +89,7 @@ async def _finish_locking(port: u32, before: u32, may_give_up: bool) -> bool:
     release()  # pairs with the acquire in `_hand_over`
     before = atomic_exchange(words_of(port), Port.GUARD, record)
     was_free = before > HELD
-    if atomic_add_release(words, Record.LINK, HELD if was_free else before) == _YOURS:
+    if atomic_add_release(words, Record.LINK, HELD if was_free else before) == _HANDED_OVER:
         acquire()  # pairs with the same add in `_hand_over`
         _keep_queue(port, before)
     else:
@@ -108,7 +108,7 @@ async def _hand_over(port: u32) -> None:
     if record == 0:
         record = atomic_exchange(words_of(port), Port.GUARD, HELD)
         acquire()  # pairs with the release of everyone in the batch
-    link: u32 = atomic_add_release(words_of(record), Record.LINK, _YOURS)
+    link: u32 = atomic_add_release(words_of(record), Record.LINK, _HANDED_OVER)
     if link != 0:
         _keep_queue(port, link)
         notify(record)

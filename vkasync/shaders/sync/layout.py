@@ -27,11 +27,12 @@ class Port(FromZero):
     SIZE_CLASS = auto()  # of the block that starts with this port
 
 
-# The values of GUARD, in an order on which `guard` relies.
+# The values of GUARD. `guard` relies on their order, and says what each means.
 HELD = MAX_SEGMENTS << SEGMENT_SHIFT  # the bit above every handle
 FREE = HELD + 1
-EMPTY = LONE_RECEIVER = 2 * HELD  # the latter with a record's handle,
-DIRECT = HELD  # and perhaps with this
+EMPTY = 2 * HELD
+LONE_RECEIVER = EMPTY  # added to the handle of a lone receiver's record
+DIRECT = HELD  # added as well if `direct_handoff` has parked that receiver
 BUFFER = len(Port)
 SIGNAL_GRANULES = granules(BUFFER)
 
@@ -66,11 +67,10 @@ ITEM = len(Node)
 class Record(FromZero):
     """One granule for a waiting task. The nodes of its cases follow, and then one for its scope."""
 
-    TASK = auto()  # see `parking`
+    TASK = auto()  # the task, once it is parked; see `parking`
     CLAIM = auto()  # 0 until one of its nodes wins; then that node, perhaps with WAS_CLOSED
-    MARK = (
-        auto()
-    )  # while it waits: its own handle ^ the run's nonce, by which the host finds it in a deadlock
+    # While it waits, its own handle ^ the submission's nonce. The host finds it by that after a deadlock.
+    MARK = auto()
     SITE = auto()  # where it waits, for that report
     LINK = auto()  # see `guard`
     LIVE = auto()  # of a group: its children that have not ended, and 1 while its block is open
@@ -92,5 +92,5 @@ FIRST_SCOPE = Port.CAPACITY  # in a scope: that of the submission's first task, 
 SCOPE_NODE = SIGNAL_GRANULES
 AFTER_SCOPE = SCOPE_NODE + 1  # a group's `Record`, or the signal that a handle's task has ended
 GROUP_GRANULES = AFTER_SCOPE + 1
-# In that signal's buffer.
+# A handle keeps these in the buffer of that signal.
 OWNERS, STATUS, RESULT = BUFFER, BUFFER + 1, BUFFER + 2

@@ -1,13 +1,13 @@
-"""Putting a task to sleep, waking it, and starting a new one.
+"""Parking a task until another wakes it, and making tasks ready.
 
 Invariants:
-- A record's BED starts at 0, and exactly two add to it: the scheduler adds the task's handle once the task is
+- A record's TASK word starts at 0, and exactly two add to it: the scheduler adds the task's handle once the task is
   in the heap, and one waker adds NOTIFIED. Whoever comes second makes the task ready. So a wake-up that comes
   early is not lost, and the task never runs twice.
-- A task that dozes holds a port's guard, and has no other waker. The scheduler writes BED and then leaves the
-  record in that guard (see `guard`); if others have queued for it meanwhile, the task is ready again, unclaimed.
-  A nap (see `direct_handoff`) dozes too, without ever holding the guard.
-- Tasks become ready through their lane's woken, which the scheduler empties into `turns` after every round.
+- A lone receiver parks while it holds its port's guard, so nobody can wake it early. The scheduler writes TASK and
+  then leaves the record in the guard's word (see `guard`). If other tasks have queued for the guard meanwhile, the
+  receiver is made ready again with its wait undecided. `direct_handoff` parks one without ever taking the guard.
+- A task becomes ready by joining its lane's `woken` list, which the scheduler empties into `turns` after each round.
 """
 
 from vkasync.frontend.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
@@ -19,7 +19,7 @@ from vkasync.shaders.layout import Head
 from vkasync.shaders.state import TUNING, lane, worker
 from vkasync.shaders.sync.layout import HELD, LONE_RECEIVER, Node, Port, Record
 
-_NOTIFIED = 1 << 31
+NOTIFIED = 1 << 31
 
 
 class WokenTasks(Registers):
@@ -28,7 +28,7 @@ class WokenTasks(Registers):
     first: u32
     last: u32
     length: u32
-    direct_fuel: int  # if the last is a napper, what waking it took from the lane's fuel; else -1
+    direct_fuel: int  # the fuel that waking the last one took, if `direct_handoff` parked it; otherwise -1
 
 
 woken = WokenTasks("woken")
@@ -41,6 +41,7 @@ def make_ready(task: u32, is_direct: bool = False) -> None:
         words_of(woken.last)[Head.OLDER] = task
     woken.last = task
     woken.length += 1
+    # The round ends soon, so that the task does not wait long for a lane.
     taken = max(cpu.fuel - TUNING.fuel_after_waking, 0)
     cpu.fuel -= taken
     woken.direct_fuel = taken if is_direct else -1
@@ -74,7 +75,7 @@ def commit_park(task: u32) -> u32:
 
 
 def notify(record: u32) -> None:
-    task: u32 = atomic_add_release(words_of(record), Record.TASK, _NOTIFIED)
+    task: u32 = atomic_add_release(words_of(record), Record.TASK, NOTIFIED)
     if task != 0:
         acquire()  # pairs with the release in `commit_park`
         make_ready(task)

@@ -3,8 +3,8 @@
 Invariants:
 - A crowded or busy signal grows branches, which are signals too, and waiters pick one without taking the guard
   above it. So a million tasks park, and are woken, in parallel. Branches last as long as their root.
-- A waiter goes by the CLOSED of the port that it joins, under that port's guard. Closing visits the branches,
-  or else seals BRANCHES so that none can grow; so it misses no waiter.
+- A waiter tests the CLOSED of the port that it joins, under that port's guard. Closing either visits the branches
+  or seals BRANCHES so that none can grow. So it misses no waiter.
 - Closing and reopening hold each guard while they visit its branches. The root closes first and reopens last,
   so whoever sees it open will wait.
 
@@ -17,6 +17,7 @@ from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import allocate_local, class_of, release_block, words_of
 from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
 from vkasync.shaders.sync.guard import lock, unlock
@@ -196,6 +197,7 @@ async def watch(node: u32) -> bool:
 async def _grow(port: u32) -> u32:
     """Gives what BRANCHES then holds, which may be another task's doing."""
     branches = await new_block(BRANCH_WORDS)
+    mark(branches, Use.REFERRING)  # nobody prunes a signal that has escaped
     for branch in range(u32(_FAN_OUT)):
         initialise(branches + branch * SIGNAL_GRANULES, 0, 0, 0)
     release()  # pairs with the acquires in `watch` and `close`

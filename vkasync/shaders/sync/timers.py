@@ -1,4 +1,4 @@
-"""`va.sleep`. A sleeper holds no lane: it yields, and looks at the time whenever its turn comes."""
+"""`va.sleep`. A sleeping task holds no lane. It yields, and looks at the time whenever its turn comes."""
 
 from vkasync.frontend.intrinsics import clock
 from vkasync.ir.tasks import CANCELLED
@@ -12,7 +12,7 @@ from vkasync.shaders.sync.ports import has_fired
 
 TICKS_PER_SECOND = OPTIONS.ticks_per_second  # of the device's clock, if that is known exactly
 _COARSEST_TICK = 2e-6  # seconds
-_LONGEST_STRETCH = 1 << 30  # in ticks, well inside what a difference of two readings can tell
+_LONGEST_INTERVAL = 1 << 30  # in ticks, well inside what a difference of two readings can tell
 
 
 def _now() -> u32:
@@ -36,5 +36,5 @@ async def sleep(seconds: float, scope: u32, in_scope: Const[bool]) -> u32:
         elapsed = float(int(now - start))  # negative if another workgroup's clock is a little behind
         if elapsed > ticks:
             return 0
-        if abs(elapsed) >= _LONGEST_STRETCH:
+        if abs(elapsed) >= _LONGEST_INTERVAL:
             ticks, start = ticks - max(elapsed, 0.0), now

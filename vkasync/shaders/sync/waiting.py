@@ -1,9 +1,11 @@
 """The wait for one of several cases, of which every blocking operation is an instance.
 
-A task takes the guards of all its cases in order, tries the cases, and joins the wait lists only if none is
-ready. Until it lets go nobody can see it, so pairing two selects commits only one word: the other's CLAIM.
-It tests and joins its signals, its cancel scope among them, before it lets go too. So a signal that fires before
-an item is sent wins over that item. Whoever closes a signal takes no channel's guard, so this makes no cycle.
+Invariants:
+- A task takes the guards of all its cases in order, tries the cases, and joins the wait lists only if none is ready.
+  Nobody can see it until it releases those guards. So pairing two selects changes only one word, the other's CLAIM.
+- It also tests and joins its signals, its cancel scope among them, before it releases the guards. So a signal that
+  fires before an item is sent wins over that item.
+- Whoever closes a signal takes no channel's guard, so the order of guards has no cycle.
 """
 
 from typing import Any, NamedTuple
@@ -61,15 +63,15 @@ def item_word(node: u32, index: u32) -> u32:
 
 
 def hand_to_lone_receiver(port: u32, item: Any) -> bool:
-    """The short way to send. It needs no release: the receiver is among this lane's woken tasks now."""
+    """The fast path of a send. It needs no release: the receiver is among this lane's woken tasks now."""
     guard = take_lone_receiver(port)
     if guard > EMPTY:
         words = words_of(lone_receiver(guard))
-        sleeper = words[Record.TASK]
+        receiver = words[Record.TASK]
         for index, word in enumerate(item):
             words[GRANULE + ITEM + index] = word
         words[Record.CLAIM] = lone_receiver(guard) + 1
-        make_ready(sleeper, guard & DIRECT != 0)
+        make_ready(receiver, guard & DIRECT != 0)
     return guard > EMPTY
 
 
@@ -104,7 +106,7 @@ def _attempt(node: u32, first: Operation, uses: Uses) -> u32:
     return exchange.transfer(port, node, kind == Kind.SEND)
 
 
-async def _let_go(port: u32) -> None:
+async def _unlock_port(port: u32) -> None:
     words = words_of(port)
     await unlock(port, words[Port.COUNT] | words[Port.WAITING] | words[Port.CLOSED] == 0)
 
@@ -145,7 +147,7 @@ async def wait(
         for _ in range(cases + u32(uses.scope) if uses.several else 1 + u32(uses.scope)):
             await _enlist(node, first, uses)
             node += stride
-    await _guards(nodes, first, uses, _let_go)
+    await _guards(nodes, first, uses, _unlock_port)
 
     if outcome == 0:
         await park_visibly(record)
@@ -198,8 +200,8 @@ async def _withdraw_losers(node: u32, stride: u32, end: u32, outcome: u32) -> No
 
 
 @task
-async def give_back(port: u32) -> bool:
-    """Releases a lock or semaphore. Says False if it was full, as an unlocked lock is."""
+async def release_semaphore(port: u32) -> bool:
+    """Releases a lock or semaphore. Gives False if it was full, as an unlocked lock is."""
     if hand_to_lone_receiver(port, ()):
         return True
     await lock(port)
@@ -212,11 +214,3 @@ async def give_back(port: u32) -> bool:
         words[Port.COUNT] += 1
     await unlock(port)
     return accepted
-
-
-@task
-async def is_empty(port: u32) -> bool:
-    await lock(port)
-    empty = words_of(port)[Port.COUNT] == 0
-    await unlock(port)
-    return empty

@@ -1,0 +1,117 @@
+"""What escapes is freed once nothing refers to it, and not before."""
+
+import time
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+Cells = va.Array[int]
+MEMORY = 1 << 16
+
+
+@va.task
+async def filled(value: int, size: int) -> Cells:
+    array = va.alloc(int, size)
+    array[size - 1] = value
+    return array
+
+
+@va.task
+async def serve(requests: va.Channel[va.Channel[Cells]], rounds: int) -> None:
+    for turn in range(rounds):
+        reply = await requests.recv()
+        await reply.send((await filled(turn, 200))[199:])
+
+
+@va.task
+async def ask(requests: va.Channel[va.Channel[Cells]], rounds: int) -> int:
+    """The first answer is held only by a view in the buffer of a channel that has escaped."""
+    first = va.Channel[Cells](1)
+    await requests.send(first)
+    total = 0
+    for _ in range(rounds - 1):
+        reply = va.Channel[Cells](16)
+        await requests.send(reply)
+        total += (await reply.recv())[0]
+    return total + 1_000_000 * (1 + (await first.recv())[0])
+
+
+@va.task
+async def fail_holding(size: int) -> int:
+    return va.alloc(int, size)[size]
+
+
+@va.task
+async def churn(mode: int, rounds: int) -> int:
+    total = 0
+    if mode == 0:
+        requests = va.Channel[va.Channel[Cells]]()
+        total = (await va.join(serve(requests, rounds), ask(requests, rounds)))[1]
+    elif mode == 1:  # a failed check leaves the task's array, and the exception, to the collector
+        for _ in range(rounds):
+            try:
+                await fail_holding(200)
+            except IndexError:
+                total += 1
+    elif mode == 2:  # the freed array stays its holder's own, whatever is allocated meanwhile
+        freed = await filled(7, 200)
+        va.free(freed)
+        for _ in range(rounds):
+            other = await filled(42, 200)
+            freed[199] += 1
+            total += other[199] == 42
+        total += 1_000 * freed[199]
+    else:  # two of these would not fit at once
+        one = va.alloc(int, MEMORY // 8 - 2)
+        va.free(one)
+        total = len(va.alloc(int, MEMORY // 8 - 2))
+    return total
+
+
+ROUNDS = 150  # each takes over 1 KiB
+EXPECTED = [1_000_000 + sum(range(ROUNDS)), ROUNDS, ROUNDS + 1_000 * (7 + ROUNDS), MEMORY // 8 - 2]
+
+
+@pytest.mark.parametrize("mode", range(4))
+@pytest.mark.parametrize("limit", ["executor", "submission"])
+def test_runs_in_constant_memory(mode, limit):
+    memory, cap = (MEMORY, None) if limit == "executor" else (None, MEMORY)
+    with va.Executor("simulator", 4, memory=memory) as ex:
+        assert ex.submit(churn(mode, ROUNDS), memory=cap).result(60) == EXPECTED[mode]
+
+
+@va.task
+async def tenant(careless: bool, flags: Cells) -> int:
+    array = va.alloc(int, 1000)
+    if careless:
+        va.free(array)
+    else:
+        array[3] = 42
+    va.atomic_add(flags, 0, 1)
+    while va.atomic_load(flags, 1) < (1 if careless else 2):
+        await va.sleep(0.001)
+    seen = array[3]
+    if careless:
+        array[3] = 666
+    return seen
+
+
+def test_a_use_after_free_stays_inside_its_submission():
+    def wait_for(count):
+        deadline = time.monotonic() + 60
+        while flags[0] != count:
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+
+    with va.Executor("simulator", 4) as ex:
+        flags = ex.array(np.zeros(2, np.int32))
+        careless = ex.submit(tenant(True, flags))
+        wait_for(1)
+        others = [ex.submit(tenant(False, flags)) for _ in range(8)]
+        wait_for(9)
+        flags[1] = 1
+        assert careless.result(60) == 0
+        flags[1] = 2
+        assert {each.result(60) for each in others} == {42}

@@ -1,0 +1,133 @@
+"""What a failure or a timeout cancels, and in which order. Their races are conformance cases."""
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+Cells = va.Array[int]
+
+
+@pytest.fixture(scope="module", params=["simulator", "python"])
+def ex(request):
+    with va.Executor(request.param, 4) as executor:
+        yield executor
+
+
+def note(cells, digit):
+    cells[0] = cells[0] * 10 + digit
+
+
+@va.task
+async def fail(yields: int) -> int:
+    for _ in range(yields):
+        await va.yield_now()
+    raise KeyError(yields)
+
+
+@va.task
+async def spin(cells: Cells) -> int:
+    while va.atomic_load(cells, 1) == 0:
+        pass
+    return 0
+
+
+@va.task
+async def tree(cells: Cells, depth: int) -> int:
+    if depth == 0:
+        return cells[1 + va.atomic_add(cells, 0, 1) // 20]  # the twenty-first leaf fails
+    a, b = await va.join(tree(cells, depth - 1), tree(cells, depth - 1))
+    return a + b
+
+
+@va.task
+async def invert(cells: Cells, i: int) -> int:
+    return cells[1] + 1 // (i - 7)
+
+
+@va.task
+async def without_waits(mode: int, cells: Cells) -> int:
+    try:
+        if mode == 0:
+            await va.join(spin(cells), fail(2))
+        elif mode == 1:
+            await tree(cells, 28)
+        else:
+            await va.sum(invert(cells, i) for i in range(2**31 - 1 if mode == 2 else 5))
+    except KeyError as error:
+        return error.args[0]
+    except (IndexError, ZeroDivisionError):
+        return -mode
+    return 0
+
+
+def test_a_failure_ends_siblings_that_never_wait(ex):
+    """The tree has 2**28 leaves, and the first sum 2**31 items."""
+    assert [ex.run(without_waits(mode, np.zeros(2, np.int32)), timeout=60) for mode in range(4)] == [
+        2,
+        -1,
+        -2,
+        0,
+    ]
+
+
+@va.task
+async def report_at_end(reports: va.Channel[int]) -> int:
+    try:
+        await va.Event().wait()
+        return 0
+    finally:
+        await reports.send(1)
+
+
+@va.task
+async def fail_beside(reports: va.Channel[int]) -> None:
+    await va.join(report_at_end(reports), fail(2))
+
+
+@va.task
+async def listen(reports: va.Channel[int], cells: Cells) -> None:
+    try:
+        async for digit in reports:
+            note(cells, digit)
+    except va.CancelledError:
+        note(cells, 2)
+        raise
+
+
+@va.task
+async def scenario(mode: int, cells: Cells) -> None:
+    reports = va.Channel[int](1 if mode == 5 else 0)
+    try:
+        if mode == 0:  # the listener is cancelled only once the inner join has ended
+            await va.join(listen(reports, cells), fail_beside(reports))
+        elif mode == 1:  # a group's block is cancelled too, and the handle keeps the exception
+            async with va.TaskGroup() as group:
+                group.spawn(fail(2))
+                await listen(reports, cells)
+        elif mode == 5:
+            note(cells, 1 + reports.try_send(7) + reports.try_send(8) + len(reports))
+            note(cells, await reports.recv())
+            reports.close()
+            reports.try_send(9)
+        else:
+            async with va.timeout(0.0 if mode == 2 else 1e6):
+                try:
+                    async with va.timeout(1e-4 if mode == 3 else 1e6):
+                        await (va.yield_now() if mode == 4 else listen(reports, cells))
+                except TimeoutError:
+                    note(cells, 5)
+                note(cells, 6)
+    except KeyError:
+        note(cells, 3)
+    except TimeoutError:
+        note(cells, 4)
+    except va.ChannelClosed:
+        note(cells, 9)
+
+
+@pytest.mark.parametrize(("mode", "notes"), [(0, 123), (1, 23), (2, 4), (3, 256), (4, 6), (5, 379)])
+def test_order_of_events(ex, mode, notes):
+    cells = np.zeros(1, np.int32)
+    ex.run(scenario(mode, cells), timeout=60)
+    assert cells[0] == notes
