@@ -85,6 +85,7 @@ def test_repeated_commands_do_not_use_an_outgrown_staging_buffer(counter, monkey
     large = device.allocate(4 << 20)
     counter.add(1)
     with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(device._buffers, "in_place", lambda *_, **__: None)
         patched.setattr(device._queue, "begin", Mock(side_effect=KeyboardInterrupt))
         device.write(large, 0, memoryview(bytes(4 << 20)))
     assert counter.add(1)[0] == 2 * device.width

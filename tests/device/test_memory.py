@@ -29,8 +29,15 @@ def driver_allocations(device):
     return [buffer.nbytes for buffer in device._buffers.live]
 
 
+@pytest.fixture(params=["in place", "staged"])
+def copying(request, vulkan_device, monkeypatch):
+    """A CPU driver's memory can always be copied in place."""
+    if request.param == "staged":
+        monkeypatch.setattr(vulkan_device._buffers, "in_place", lambda *_, **__: None)
+
+
 @pytest.mark.parametrize("nbytes", [0, 1, 7, 4096, MIB // 4 + 1, 8 * MIB, 13 * MIB + 3])
-def test_bytes_come_back_and_clear(vulkan_device, nbytes):
+def test_bytes_come_back_and_clear(vulkan_device, copying, nbytes):
     data = noise(nbytes)
     memory = upload(vulkan_device, data)
     assert (memory.nbytes, memory.address % 16) == (nbytes, 0)
@@ -40,7 +47,7 @@ def test_bytes_come_back_and_clear(vulkan_device, nbytes):
     memory.free()
 
 
-def test_transfers_at_odd_offsets_touch_nothing_else(vulkan_device):
+def test_transfers_at_odd_offsets_touch_nothing_else(vulkan_device, copying):
     expected = noise(10 * MIB)
     memory = upload(vulkan_device, expected)
     for offset, nbytes in [(3, 2), (1001, 9 * MIB + 1), (10 * MIB - 1, 1)]:

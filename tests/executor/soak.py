@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 
 import vkasync as va
+from tests.executor.hazards import HANG_SECONDS, HAZARDS
 
 TREE, RANGE, SCRATCH, FAULT, ENDLESS, RUNAWAY = range(6)
-HANG_SECONDS = 120
 MEMORY = 1 << 21
 
 
@@ -72,13 +72,6 @@ def answer(kind, size, key):
     if kind == RANGE:
         return sum(key << i % 3 for i in range(size))
     return key * 16 * size if kind == SCRATCH else key << size % 11
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + HANG_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def outcome_of(wait):
@@ -163,8 +156,8 @@ class Client:
             assert -1 in values and error is future.exception(HANG_SECONDS)
 
 
-def soak(ex, seed, *, steps, threads=8, largest=200, streams=False):
-    """Gives how often each thing was done."""
+def soak(ex, seed, *, steps, threads=8, largest=200, everything=False):
+    """Gives how often each thing was done. With `everything`, there are many kinds of program too."""
     weights = {
         "several": 60,
         "cancelled": 8,
@@ -173,17 +166,16 @@ def soak(ex, seed, *, steps, threads=8, largest=200, streams=False):
         "mapped": 10,
         "uncapped_runaway": 1,
     }
-    weights |= {"streamed": 8} if streams else {}
+    hazards = {each.__name__: each for each in HAZARDS}
+    weights |= {"streamed": 8} | dict.fromkeys(hazards, 4) if everything else {}
 
     def work(number):
         client = Client(ex, f"{seed} {number}", largest)
         names = client.chance.choices(list(weights), list(weights.values()), k=steps)
         for name in names:
-            getattr(client, name)()
+            hazards[name](ex) if name in hazards else getattr(client, name)()
         return Counter(names)
 
-    # So that `run` finds the shared variant, and compiles no other.
-    assert ex.submit(tenant(TREE, np.zeros(1, np.int32), 1, 1)).result(HANG_SECONDS) == 2
     with ThreadPoolExecutor(threads) as pool:
         return sum(pool.map(work, range(threads)), Counter())
 
@@ -210,7 +202,7 @@ def main():
     with va.Executor(*options, resident=given.resident, seed=given.seed) as ex:
         end, done, footprints = time.monotonic() + given.seconds, Counter(), []
         while time.monotonic() < end:
-            done += soak(ex, (given.seed, len(footprints)), steps=50, streams=True)
+            done += soak(ex, (given.seed, len(footprints)), steps=50, everything=True)
             footprints.append(footprint(ex))
             print(
                 f"{done.total()} steps; {footprints[-1][0]} blocks, {footprints[-1][1] >> 20} MiB; {ex.stats}"

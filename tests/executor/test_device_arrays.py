@@ -148,3 +148,47 @@ def test_after_close(ex):
         with pytest.raises(va.DeviceError, match="closed"):
             use()
     assert (array.shape, other.stats.dispatches, other.device) == ((3,), 0, ex.device)
+
+
+PAIR = np.dtype([("x", np.int32), ("y", np.float32)])
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "error"),
+    [
+        (np.ma.array([1, 2], np.int32, mask=[True, False]), np.int32, TypeError),
+        ([np.ma.array([1, 2], mask=[True, False])], np.int32, TypeError),
+        (np.array([2**40 + 5]), np.int32, OverflowError),
+        ([np.int64(2**40)], np.int32, OverflowError),
+        (np.array([-1], np.int8), np.uint32, OverflowError),
+        (np.array([2**63], np.uint64), np.int64, OverflowError),
+        (np.array([3e9]), np.int32, OverflowError),
+        (np.array([np.nan]), np.int32, OverflowError),
+        (np.array([1e39, np.inf]), np.float32, OverflowError),
+        (np.array([70_000]), np.float16, OverflowError),
+        (np.array([1j]), np.float32, TypeError),
+        (np.array([(2**40, 0)], [("x", np.int64), ("y", np.float64)]), PAIR, OverflowError),
+        (np.array([[2**40, 0]]), PAIR, OverflowError),
+    ],
+)
+def test_what_would_be_lost_is_refused(ex, values, dtype, error):
+    with pytest.raises(error):
+        ex.array(values, dtype)
+    with pytest.raises(error):
+        ex.zeros((1, 2), dtype)[...] = values
+
+
+def test_what_fits_is_converted(ex):
+    assert ex.array(np.array([-(2**31), 2**31 - 1]), int).numpy().tolist() == [-(2**31), 2**31 - 1]
+    assert ex.array([0, 2**64 - 1], np.uint64).numpy().tolist() == [0, 2**64 - 1]
+    assert ex.array(np.array([-0.5, 255.9]), np.uint8).numpy().tolist() == [0, 255]
+    assert ex.array(np.array([np.inf, 0.5]), float).numpy().tolist() == [np.inf, 0.5]
+
+
+def test_a_write_to_a_field_of_an_element_is_not_lost(ex):
+    pairs = ex.zeros(2, PAIR)
+    for element in (pairs[0], next(iter(pairs))):
+        with pytest.raises(ValueError, match="read-only"):
+            element["x"] = 5
+    pairs[0] = (5, pairs[0]["y"])
+    assert pairs.numpy().tolist() == [(5, 0), (0, 0)]

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
+from tests.executor.hazards import wait_until
 from tests.executor.soak import (
     ENDLESS,
     FAULT,
@@ -25,7 +26,6 @@ from tests.executor.soak import (
     footprint,
     soak,
     tenant,
-    wait_until,
 )
 from vkasync.executor.dispatching import scheduler, tenants
 

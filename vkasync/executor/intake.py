@@ -37,6 +37,7 @@ from vkasync.lang.task import Call, Task
 
 _MOST_ITEMS = 1 << 23  # in one part of a map, which needs a tenant's number for each
 _COMPILING = 0.01  # seconds between looks at whether a driver has compiled a program
+_STOPPING = 3.0  # seconds for which `run` waits for a submission that it has cancelled
 _SWITCH_INTERVAL = 2e-4
 
 
@@ -262,7 +263,7 @@ def _cancel_and_wait(submissions: list[Any]) -> None:
         submission.cancel()
     for submission in submissions:
         with contextlib.suppress(DeviceError):  # this is a signal handler, in the middle of a step
-            submission.wait(None)
+            submission.wait(_STOPPING)
 
 
 _translating: list[float] = []

@@ -60,7 +60,10 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
         value = value if np.ma.is_masked(value) else value.item()
     if (bounds := _LIMITS.get(kind)) is not None:
         if hasattr(value, "__index__") and not isinstance(value, np.ndarray):
-            number = operator.index(value)
+            try:
+                number = operator.index(value)
+            except TypeError:  # such as one of Arrow's nulls
+                raise TypeError(f"{name} must be {kind}, not {reprlib.repr(value)}") from None
             if bounds[0] <= number <= bounds[1]:
                 return int(number)
             shown = number if number.bit_length() <= _MOST_SHOWN_BITS else f"{number.bit_length()} bits long"
