@@ -26,7 +26,7 @@ class Shares:
         self._workers, self._forks = workers, forks
         self.capacity = workers  # fewer where not all workers run at once
         self._appetite = self._least_appetite = min(max(2 * workers, 32), _MOST_LISTED)
-        self._now = 0.0  # virtual time
+        self._now = 1.0  # virtual time; a tenant's progress is 0 until it is first queued
         self._queue: list[tuple[float, int, Tenant]] = []
         self._serials = itertools.count()
         self._slices = 0
@@ -42,7 +42,7 @@ class Shares:
 
     def enqueue(self, tenant: Tenant) -> None:
         if not tenant.is_queued:
-            tenant.is_queued, tenant.progress = True, tenant.progress if tenant.started else self._now
+            tenant.is_queued, tenant.progress = True, tenant.progress or self._now
             heapq.heappush(self._queue, (tenant.progress, next(self._serials), tenant))
 
     def fill(self, batch: Batch, may_start: bool) -> None:
@@ -94,8 +94,8 @@ class Shares:
         turns = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
         times = starts[owners] + turns * costs[owners]
         chosen = np.argsort(times, kind="stable")[:capacity]
-        for tenant in tenants:
-            tenant.progress = max(tenant.progress, self._now)
+        for index in set(owners[chosen].tolist()):  # the others keep their places at the head of the queue
+            tenants[index].progress = max(tenants[index].progress, self._now)
         # Time moves on even if newcomers take every worker, so that the turn of the others comes.
         self._now = max(float(times[chosen[-1]]), self._now + float(costs.min()) / len(tenants))
         grants: list[int] = np.bincount(owners[chosen], minlength=len(tenants)).tolist()
