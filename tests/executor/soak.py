@@ -31,7 +31,7 @@ async def tree(depth: int, key: int, bad: int) -> int:
     while depth == 99:
         pass
     half = 1 << min(depth - 1, 30)
-    a, b = await va.join(tree(depth - 1, key, bad), tree(depth - 1, key, bad - half))
+    a, b = await va.join(tree(depth - 1, key, bad), tree(depth - 1, key, va.i32(bad - half)))
     return a + b
 
 

@@ -306,9 +306,6 @@ class Scheduler:
         tenancy = self.tenancy
         tenants = [*tenancy.tenants.open.values(), *tenancy.tenants.waiting]
         kept = {each.queue for each in tenants if only is not None and each.submission is not only}
-        kept -= (
-            {only.state.queue} if only is not None and only.state and only.state.queue.open <= 1 else set()
-        )
         failed = [each for each in tenants if each.queue not in kept]
         for tenant in failed:
             tenant.submission.fail(make())
