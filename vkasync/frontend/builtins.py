@@ -280,7 +280,7 @@ def _math(function: Callable[..., Any], cx: Context, *values: Value, **keywords:
 for _function in MATH_FUNCTIONS:
     FUNCTIONS[_function] = functools.partial(_math, _function)
 _OF_FLOATS = [function for function, (_, takes) in MATH_FUNCTIONS.items() if takes == "floats"]
-signed.TAKES_TERMS += [*SCALAR_TYPES, abs, min, max, divmod, *_OF_FLOATS]
+signed.TAKES_TERMS.update(map(id, [*SCALAR_TYPES, abs, min, max, divmod, *_OF_FLOATS]))
 
 
 def _numbers_in(cx: Context, value: Value) -> tuple[Value, ...]:

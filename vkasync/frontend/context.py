@@ -22,7 +22,6 @@ from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
 from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, Storage, TaskCode, WaitSite
-from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
@@ -195,7 +194,7 @@ class Context(Builder):
         end = where.end_col_offset if where.end_lineno == where.lineno else 1 << 20
         scope, columns = self.scope, (where.col_offset, end)
         file = scope.function.__code__.co_filename
-        return Span(file, scope.name, where.lineno, columns, scope.caller, privilege_of(scope.function))
+        return Span(file, scope.name, where.lineno, columns, scope.caller, scope.privilege)
 
     def at(self, node: ast.AST) -> AbstractContextManager[None]:
         return self.located(self.span_of(node))
@@ -236,9 +235,13 @@ class Context(Builder):
                 self.scope.flow = None
 
     def execute(self, statements: Sequence[ast.stmt]) -> None:
-        for node in statements:
-            with self.at(node):
+        outer = self.span
+        try:
+            for node in statements:
+                self.span = self.span_of(node)
                 self.attempt(functools.partial(STATEMENTS.get(type(node), STATEMENTS[ast.AST]), self, node))
+        finally:
+            self.span = outer
 
     def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
         classes: tuple[type, ...] = (Static,) if FUNCTIONS.has(function) else type(function).__mro__

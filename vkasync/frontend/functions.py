@@ -84,9 +84,7 @@ def _call(cx: Context, node: ast.Call) -> Value:
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
     refuse_habits(cx, function, node)
-    values = evaluate_all(
-        cx, node.args, deferring=not named and any(function is each for each in TAKES_TERMS)
-    )
+    values = evaluate_all(cx, node.args, deferring=not named and id(function) in TAKES_TERMS)
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
 
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import ast
+from types import FunctionType
 
 from vkasync.frontend import advice, hints
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.types import Static
 from vkasync.lang import functions, sync
+from vkasync.lang.privilege import privilege_of
 
 
 def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
     """Comes before the arguments are evaluated, since their errors would lead away from the fix."""
+    if isinstance(function, FunctionType) and privilege_of(function):
+        return
     first = node.args[0] if node.args else None
     is_many = isinstance(
         first.value if isinstance(first, ast.Starred) else first, ast.List | ast.ListComp | ast.GeneratorExp

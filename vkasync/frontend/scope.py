@@ -22,7 +22,10 @@ from vkasync.frontend.annotations import Namespace
 from vkasync.frontend.types import ValueType
 from vkasync.frontend.values import Value
 from vkasync.ir.nodes import Block, Span, Stmt, Var
+from vkasync.lang.privilege import Privilege, privilege_of
 from vkasync.lang.source import FunctionNode
+
+_LEAVES = (ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 class Binding(NamedTuple):
@@ -89,6 +92,10 @@ class Scope:
     widened: bool = False
     provisional: bool = False
 
+    @functools.cached_property
+    def privilege(self) -> Privilege:
+        return privilege_of(self.function)
+
     @property
     def reached(self) -> Flow:
         assert self.flow is not None
@@ -103,8 +110,12 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield node
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
-        elif not isinstance(node, FunctionNode):
-            pending += ast.iter_child_nodes(node)
+        elif not isinstance(node, _LEAVES):
+            for name in node._fields:  # `ast.iter_child_nodes` takes several times as long
+                if type(child := getattr(node, name, None)) is list:
+                    pending += [each for each in child if isinstance(each, ast.AST)]
+                elif isinstance(child, ast.AST):
+                    pending.append(child)
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:

@@ -26,7 +26,7 @@ _SYMBOLS: dict[type[ast.operator], str] = {
     ast.BitXor: "^",
 }
 #: The functions whose arguments may be terms.
-TAKES_TERMS: list[object] = []
+TAKES_TERMS: set[int] = set()  # by `id`
 _LARGEST_TERM = 40  # in operations; the parts of a larger one are computed, and checked, first
 _LONGEST_SHIFT = 256  # a longer one gives the same as this
 

@@ -22,7 +22,8 @@ from vkasync.frontend.types import (
 from vkasync.ir.nodes import Buffer, Const, Operand, Span, Type, Var
 
 
-@dataclass(frozen=True)
+# No value is ever changed. The most common ones are not frozen, which makes them three times as quick to make.
+@dataclass(unsafe_hash=True, slots=True)
 class Scalar:
     operand: Operand
     # Read from a variable that has held only literals so far. Code built from it is thrown away.
@@ -36,7 +37,7 @@ class Scalar:
         return LiteralType(self.operand.type) if self.provisional else self.operand.type
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Literal:
     """An exact number with no type yet, or one of several that the u32 `selector` picks at run time."""
 

@@ -10,6 +10,7 @@ from vkasync.ir.fold import constant, fold
 from vkasync.ir.nodes import Buffer, Const, Instr, Op, Operand, Span, Stmt, Type, Var
 
 _GIVES_BOOL = frozenset({Op.EQ, Op.NE, Op.LT, Op.LE, Op.ANY, *ir.OVERFLOWS})
+_SHIFTS = (Op.SHL, Op.SHR)
 _MOST_UNROLLED = 4
 
 
@@ -69,9 +70,12 @@ class Builder:
 
     def op(self, op: Op, first: Operand, *rest: Operand | int | float) -> Operand:
         """`emit`, for operations whose type follows from `first`. Plain numbers take that type too."""
-        kind = Type.U32 if op in (Op.SHL, Op.SHR) else first.type
-        args = (constant(kind, arg) if isinstance(arg, int | float) else arg for arg in rest)
-        return self.emit(op, Type.BOOL if op in _GIVES_BOOL else first.type, first, *args)
+        args = [first]
+        for arg in rest:
+            if not isinstance(arg, (Var, Const)):
+                arg = constant(Type.U32 if op in _SHIFTS else first.type, arg)
+            args.append(arg)
+        return self.emit(op, Type.BOOL if op in _GIVES_BOOL else first.type, *args)
 
     def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
         return self.emit(Op.SELECT, if_true.type, condition, if_true, if_false)

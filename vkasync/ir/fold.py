@@ -34,6 +34,8 @@ _ROUNDINGS: dict[Op, Callable[[float], int]] = {
     Op.TRUNC: math.trunc,
     Op.ROUND_EVEN: round,
 }
+_CASTS = (Op.CONVERT, Op.BITCAST)
+_ZERO_IS_NEUTRAL = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 
 
 def constant(kind: Type, value: float) -> Const:
@@ -50,7 +52,7 @@ def same(a: Operand, b: Operand) -> bool:
 def fold(op: Op, kind: Type, args: tuple[Operand, ...]) -> Operand | None:
     """An operand that equals the result, if one is at hand."""
     constants = [arg for arg in args if isinstance(arg, Const)]
-    if op in (Op.CONVERT, Op.BITCAST) and args[0].type is kind:
+    if op in _CASTS and args[0].type is kind:
         return args[0]
     if op is Op.SELECT:
         if isinstance(args[0], Const):
@@ -101,7 +103,7 @@ def _identity(op: Op, kind: Type, left: Operand, right: Operand) -> Operand | No
     if op in OVERFLOWS and (right.value == 0 or (right.value == 1 and op is Op.MUL_OVERFLOWS)):
         return Const(kind, 0)
     if right.value == 0:
-        if op in (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR):
+        if op in _ZERO_IS_NEUTRAL:
             return left
         if op in (Op.MUL, Op.MUL_HIGH, Op.AND):
             return right

@@ -20,7 +20,8 @@ from vkasync.lang.privilege import Privilege
 from vkasync.lang.scalars import Type as Type
 
 
-@dataclass(frozen=True, slots=True)
+# Nothing changes a `Span` or a `Const`. They are not frozen only because that makes them three times as slow to make.
+@dataclass(unsafe_hash=True, slots=True)
 class Span:
     """A piece of Python source. `caller` is the call through which its function was inlined."""
 
@@ -50,7 +51,7 @@ class Var:
     type: Type
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Const:
     """`value` is in the range of `type`: negative only if signed, and already rounded if a float."""
 
@@ -304,8 +305,9 @@ def walk(body: list[Stmt]) -> Iterator[Stmt]:
     while pending:
         statement = pending.pop()
         yield statement
-        for inner in reversed(statement.bodies()):
-            pending += inner[::-1]
+        if type(statement) is not Instr:
+            for inner in reversed(statement.bodies()):
+                pending += inner[::-1]
 
 
 def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:

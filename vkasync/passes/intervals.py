@@ -32,14 +32,14 @@ class Reasoner:
     tracked: tuple[Type, ...]
 
     def __init__(self, task: TaskCode, width: int) -> None:
-        self._cursor = (
-            task.parameters[:3] if task.combine else []
-        )  # the scheduler changes it at any suspension
+        # The scheduler changes a range's cursor at any suspension.
+        self._cursor = task.parameters[:3] if task.combine else []
+        self._written: dict[Stmt, set[Var]] = {}
+        self._exits: dict[Stmt, list[Stmt]] = {}
         self.lane = Value((0, width - 1))
         self.numbered: dict[Hashable, Value] = {}
-        self.known: dict[
-            Any, Any
-        ] = {}  # by variable its value, by value its bounds, and a subclass's own facts
+        #: By variable its value, by value its bounds, and a subclass's own facts.
+        self.known: dict[Any, Any] = {}
         self.is_trial = False  # the code is followed on a guess, and stays as it is
         self.trail: list[tuple[Any, Any]] = []
 
@@ -94,6 +94,19 @@ class Reasoner:
         if not self.is_trial:
             body[:] = replaced
 
+    def _written_in(self, statement: Stmt) -> set[Var]:
+        """Also notes the exits in it. Each statement is searched once, however deep it lies."""
+        if (written := self._written.get(statement)) is None:
+            written = self._written[statement] = set(statement.writes())
+            for each in (each for body in statement.bodies() for each in body):
+                if not isinstance(each, Instr):
+                    written |= self._written_in(each)
+                elif each.target is not None:
+                    written.add(each.target)
+            if isinstance(statement, ir.Exit):
+                self._exits.setdefault(statement.block, []).append(statement)
+        return written
+
     def _statement(self, statement: Stmt) -> list[Stmt]:
         if isinstance(statement, Instr):
             return [self.instruction(statement)]
@@ -102,13 +115,11 @@ class Reasoner:
         if not statement.bodies():
             self._forget(statement.writes())
             return [statement]
-        written = {variable for each in ir.walk([statement]) for variable in each.writes()}
+        written = self._written_in(statement)
         if isinstance(statement, ir.Loop):
             self.enter_loop(statement, written)
         mark = len(self.trail)
-        exits = [
-            each for each in ir.walk([statement]) if isinstance(each, ir.Exit) and each.block is statement
-        ]
+        exits = self._exits.get(statement, [])
         for body in statement.bodies():
             self.statements(body)
             if isinstance(statement, ir.Block) and exits in ([], body[-1:]):
@@ -121,7 +132,7 @@ class Reasoner:
         condition = self.value(branch.condition)
         arms = sorted(zip(branch.bodies(), (True, False), strict=True), key=lambda arm: falls_through(arm[0]))
         mark = len(self.trail)
-        written = {variable for each in ir.walk([branch]) for variable in each.writes()}
+        written = self._written_in(branch)
         ends: dict[Var, list[int]] = {each: [] for each in written if each.type in self.tracked}
         for body, truth in arms:
             self.assume(condition, truth)

@@ -7,6 +7,7 @@ its accesses within their arrays, runs later and takes nothing from this pass.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections import Counter
@@ -58,6 +59,7 @@ def _drop_unread(body: list[Stmt], was_read: set[Operand | None], reads: Counter
     body[:] = kept[::-1]
 
 
+@functools.cache
 def _range_of(kind: Type) -> Bounds:
     return (0, 1) if kind is Type.BOOL else limits(kind)
 
@@ -73,7 +75,8 @@ class _Overflows(Reasoner):
 
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Const):
-            return self.numbered.setdefault(int(operand.value), Value((int(operand.value),) * 2))
+            number = int(operand.value)
+            return self.numbered.get(number) or self.numbered.setdefault(number, Value((number, number)))
         if isinstance(operand, Register):
             return self.lane if operand is LANE else Value(_range_of(operand.type))
         if self.known.get(operand) is None:
@@ -164,7 +167,7 @@ class _Overflows(Reasoner):
         elif isinstance(instr, Overflowed | Bounded):
             source = instr.args[0]
             self._possible += [instr] if isinstance(instr, Overflowed) and not self.is_trial else []
-        elif instr.op is not Op.COPY and any(arg in self._decided for arg in args):
+        elif instr.op is not Op.COPY and not self._decided.keys().isdisjoint(args):
             given = tuple(
                 self._decided.get(arg, operand) for arg, operand in zip(args, instr.args, strict=True)
             )
@@ -179,7 +182,8 @@ class _Overflows(Reasoner):
         return instr if source is None else ir.copy(target, source, instr.span)
 
     def _numbered(self, op: Op, kind: Type, args: tuple[Value, ...]) -> Value:
-        return self.numbered.setdefault((op, kind, args), Value(_range_of(kind), op, args))
+        key = op, kind, args
+        return self.numbered.get(key) or self.numbered.setdefault(key, Value(_range_of(kind), op, args))
 
     def _result(self, op: Op, kind: Type, source: Type, args: tuple[Value, ...]) -> Value:
         bounds, (least, most) = [self.bounds(arg) for arg in args], _range_of(kind)

@@ -140,11 +140,10 @@ class KernelWriter:
         return merge in self._left_loops
 
     def _hint(self, loop: Loop) -> int:
-        inside = list(walk(loop.body))
         # Unrolling gains nothing beside an atomic, and each copy takes time to compile.
-        if any(isinstance(each, Instr) and each.op in ATOMICS for each in inside):
+        if any(isinstance(each, Instr) and each.op in ATOMICS for each in walk(loop.body)):
             return _DO_NOT_UNROLL
-        if not loop.span.in_scheduler or any(isinstance(each, Loop | Switch) for each in inside):
+        if not loop.span.in_scheduler or any(isinstance(each, Loop | Switch) for each in walk(loop.body)):
             return _NO_HINTS
         if self._out.target.keeps_loops:
             return _DO_NOT_UNROLL
