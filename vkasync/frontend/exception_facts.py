@@ -35,6 +35,7 @@ class Feature(enum.Enum):
     WAITS_IN_CLEAN_UP = "clean-up code waits for other tasks, so those must not be cancelled early"
     RAISES_CANCELLATION = "a `CancelledError` can come from something other than a cancel scope"
     WATCHES_SCOPES = "tasks or scopes wait for scopes, which therefore need wait lists"
+    SELECTS = "a select has a channel or a lock, so its code can serve waits in scopes too"
     ALL_SEEN = "it has been translated to its end once"
 
 

@@ -12,6 +12,7 @@ from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.awaits import Case, call_runtime, runtime_word
 from vkasync.frontend.coerce import coerce, misuse
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
+from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.faults import check
 from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.tuples import annotated_type
@@ -231,9 +232,9 @@ def _receive(cx: Context, channel: Reference) -> Value:
 
 @FUNCTIONS.on(_sync.Channel.close, _sync.Event.set)
 def _close(cx: Context, port: Reference) -> Value:
-    return call_runtime(
-        cx, cx.unit.runtime.sync.ports.close, port.handle, boolean(port.type.cls is _sync.Event)
-    )
+    # The code that closes a signal can close a channel too, so a program that has it needs no other.
+    as_signal = port.type.cls is _sync.Event or cx.unit.exceptions.has(Feature.WATCHES_SCOPES)
+    return call_runtime(cx, cx.unit.runtime.sync.ports.close, port.handle, boolean(as_signal))
 
 
 @FUNCTIONS.on(_sync.Semaphore.acquire)

@@ -35,6 +35,18 @@ def wait_site(cx: Context, awaited: str) -> int:
     return cx.unit.wait_sites.setdefault(WaitSite(cx.span, awaited), len(cx.unit.wait_sites))
 
 
+def _code_for(cx: Context, cases: Sequence[Case], *, in_scope: bool) -> Any:
+    """The wait's `Uses`. Each different one is another long copy of the wait, so similar waits get the same."""
+    facts, kinds = cx.unit.exceptions, {case.kind for case in cases}
+    several, transfers = len(cases) > 1, bool(kinds & {"SEND", "RECEIVE"})
+    if several and transfers:
+        facts.note(Feature.SELECTS)
+    if transfers and (several or (in_scope and facts.has(Feature.SELECTS))):
+        several, in_scope = True, facts.has(Feature.WATCHES_SCOPES)
+    signals = "WATCH" in kinds or (several and in_scope)
+    return cx.unit.runtime.sync.waiting.Uses(several, transfers, "ARRIVE" in kinds, signals, in_scope)
+
+
 def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand], Operand]:
     """Gives the status, each case's node and the one that won."""
     sync, scope = cx.unit.runtime.sync, cx.unwinding.cancel_scope
@@ -43,7 +55,6 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
         facts.note(Feature.WATCHES_SCOPES)
     elif facts.has(Feature.CLEANS_UP) and not cx.span.is_privileged:  # all other code has a scope then
         facts.note(Feature.WAITS_IN_CLEAN_UP)
-    kinds = {case.kind for case in cases}
     cx.unit.port_uses += [(case.kind, case.port) for case in cases]
     item_words = max(max(len(case.item.items), word_count(parts_of(case.gives))) for case in cases)
     granules, record_words = sync.layout.record_size(item_words, len(cases) + (scope is not None))
@@ -53,13 +64,7 @@ def wait_for(cx: Context, cases: Sequence[Case]) -> tuple[Operand, list[Operand]
         call_runtime(
             cx, sync.waiting.set_case, record, node, sync.layout.Kind[case.kind], case.port, case.item
         )
-    uses = sync.waiting.Uses(
-        len(cases) > 1,
-        bool(kinds & {"SEND", "RECEIVE"}),
-        "ARRIVE" in kinds,
-        "WATCH" in kinds,
-        scope is not None,
-    )
+    uses = _code_for(cx, cases, in_scope=scope is not None)
     site = wait_site(cx, " or ".join(dict.fromkeys(case.awaited for case in cases)))
     first = Tuple((Scalar(cases[0].port), Scalar(ir.u32(int(sync.layout.Kind[cases[0].kind])))))
     outcome = call_runtime(

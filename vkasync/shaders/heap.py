@@ -203,7 +203,9 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
 def _from_hole(size: u32) -> u32:
     """Tries some of the gaps that the host found between live blocks. Gives 0 if it lost one to another lane."""
     holes = term(Term.HOLES)
-    for _ in range(min(holes, _HOLE_PROBES)):
+    for probe in range(u32(_HOLE_PROBES)):  # a constant length, or a task could be preempted here
+        if probe == holes:
+            break
         lane.random = next_random(lane.random)
         hole = FIRST_HOLE + 2 * multiply_high(lane.random, holes)
         cursor: u32 = atomic_load(ledger(), hole)
@@ -261,11 +263,9 @@ def class_of(words: u32) -> u32:
 
 @task
 async def allocate_local(words: u32) -> u32:
-    while True:
-        block = allocate(class_of(words), True)
-        if block != 0:
-            return block
+    while (block := allocate(class_of(words), True)) == 0:
         cpu.fuel = 0  # suspends until the next round
+    return block
 
 
 def release_local(block: u32, words: u32) -> None:

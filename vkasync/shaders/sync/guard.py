@@ -23,7 +23,7 @@ from vkasync.shaders.heap import allocate_local, release_local, words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync.layout import EMPTY, FREE, HELD, Port, Record
 from vkasync.shaders.sync.parking import notify, park
-from vkasync.shaders.sync.wait_list import append
+from vkasync.shaders.sync.wait_list import add_only_receiver
 
 _TRIES = 4
 _HANDED_OVER = 1 << 31
@@ -70,7 +70,7 @@ async def _one_step() -> None:
 
 def _enlist_lone_receiver(port: u32, guard: u32) -> None:
     if guard > EMPTY:
-        append(port, lone_receiver(guard) + 1)
+        add_only_receiver(port, lone_receiver(guard) + 1)
 
 
 @task

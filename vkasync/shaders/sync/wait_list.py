@@ -30,6 +30,12 @@ def append(port: u32, node: u32) -> None:
         words_of(last)[Node.NEXT], words_of(first)[Node.PREVIOUS] = node, node
 
 
+def add_only_receiver(port: u32, node: u32) -> None:
+    """As `append`, where nobody else waits."""
+    words_of(node)[Node.PREVIOUS], words_of(node)[Node.NEXT] = node, node
+    words_of(port)[Port.RECEIVERS], words_of(port)[Port.WAITING] = node, 1
+
+
 def remove(port: u32, node: u32) -> None:
     words, own, which = words_of(port), words_of(node), _list_of(node)
     previous, following, first = own[Node.PREVIOUS], own[Node.NEXT], words[which]

@@ -29,7 +29,7 @@ class Uses(NamedTuple):
     transfers: bool
     barrier: bool
     signals: bool
-    scope: bool
+    scope: bool  # with `several`, the scope may still be 0
 
     def is_lone_transfer(self) -> bool:
         return self.transfers and not (self.several or self.scope)
@@ -132,7 +132,8 @@ async def wait(
     stride = granules if uses.several or uses.scope else u32(1)
     nodes = Nodes(record, stride, record + 1 + (cases * stride if uses.several else stride))
     await _guards(nodes, first, uses, lock)
-    cancelled = uses.scope and ports.has_fired(scope)
+    in_scope = uses.scope and (not uses.several or scope != 0)
+    cancelled = in_scope and ports.has_fired(scope)
     outcome = nodes.end if cancelled else _first_ready(nodes, first, uses)
     if outcome == 0:
         words_of(record)[Record.CLAIM], words_of(record)[Record.SITE] = 0, site
@@ -141,19 +142,22 @@ async def wait(
             if (outcome := words_of(record)[Record.CLAIM]) != 0:
                 return CLOSED if outcome & WAS_CLOSED else 0, record + 1
         words_of(record)[Record.TASK] = 0
-        if uses.scope:
+        if in_scope:
             set_case(record, nodes.end, Kind.WATCH, scope, ())
-        node = nodes.first()
-        for _ in range(cases + u32(uses.scope) if uses.several else 1 + u32(uses.scope)):
-            await _enlist(node, first, uses)
-            node += stride
+        if uses.several or uses.scope:
+            node = nodes.first()
+            while node < nodes.end + u32(in_scope):
+                await _enlist(node, first, uses)
+                node += stride
+        else:
+            await _enlist(nodes.first(), first, uses)
     await _guards(nodes, first, uses, _unlock_port)
 
     if outcome == 0:
         await park_visibly(record)
         outcome = atomic_load(words_of(record), Record.CLAIM)  # others may still fail to claim it
         if uses.several or uses.scope:
-            await _withdraw_losers(nodes.first(), stride, nodes.end + u32(uses.scope), outcome)
+            await _withdraw_losers(nodes.first(), stride, nodes.end + u32(in_scope), outcome)
     elif uses.is_lone_transfer():
         words_of(record)[Record.CLAIM] = outcome
     winner = outcome & ~u32(WAS_CLOSED)
