@@ -96,6 +96,30 @@ async def listen(reports: va.Channel[int], cells: Cells) -> None:
 
 
 @va.task
+async def count_in_try(cells: Cells, rounds: int) -> None:
+    """With no rounds it counts for ever."""
+    try:
+        va.atomic_store(cells, 1, 1)
+        while va.atomic_add(cells, 1, 1) != rounds:
+            pass
+        note(cells, 7)
+    finally:
+        note(cells, 8)
+
+
+@va.task
+async def until_counting(cells: Cells) -> None:
+    while va.atomic_load(cells, 1) == 0:
+        await va.yield_now()
+
+
+@va.task
+async def fail_once_counting(cells: Cells) -> None:
+    await until_counting(cells)
+    await fail(0)
+
+
+@va.task
 async def scenario(mode: int, cells: Cells) -> None:
     reports = va.Channel[int](1 if mode == 5 else 0)
     try:
@@ -105,6 +129,10 @@ async def scenario(mode: int, cells: Cells) -> None:
             async with va.TaskGroup() as group:
                 group.spawn(fail(2))
                 await listen(reports, cells)
+        elif mode == 6:  # a failure interrupts a loop inside `try`, also in a nested scope
+            await va.join(va.select(count_in_try(cells, 0), va.Event().wait()), fail_once_counting(cells))
+        elif mode == 7:  # a request does not
+            await va.select(count_in_try(cells, 600), until_counting(cells))
         elif mode == 5:
             note(cells, 1 + reports.try_send(7) + reports.try_send(8) + len(reports))
             note(cells, await reports.recv())
@@ -126,8 +154,10 @@ async def scenario(mode: int, cells: Cells) -> None:
         note(cells, 9)
 
 
-@pytest.mark.parametrize(("mode", "notes"), [(0, 123), (1, 23), (2, 4), (3, 256), (4, 6), (5, 379)])
+@pytest.mark.parametrize(
+    ("mode", "notes"), [(0, 123), (1, 23), (2, 4), (3, 256), (4, 6), (5, 379), (6, 83), (7, 78)]
+)
 def test_order_of_events(ex, mode, notes):
-    cells = np.zeros(1, np.int32)
+    cells = np.zeros(2, np.int32)
     ex.run(scenario(mode, cells), timeout=60)
     assert cells[0] == notes

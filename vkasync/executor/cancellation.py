@@ -10,9 +10,10 @@ import numpy as np
 from vkasync.device.interface import Device
 from vkasync.executor.failures import read_region
 from vkasync.executor.frame_heap import FrameHeap
+from vkasync.ir.urgency import Urgency
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.owners import Use
-from vkasync.shaders.sync.layout import AFTER_SCOPE, Port, Record
+from vkasync.shaders.sync.layout import AFTER_SCOPE, URGENCY, Port, Record
 from vkasync.shaders.sync.parking import NOTIFIED
 from vkasync.shaders.sync.scopes import BY_HOST, WORDS
 
@@ -36,6 +37,7 @@ def _cancel(device: Device, heap: FrameHeap, scope: int) -> int:
     if words[_RECORD + Record.CLAIM] != 0:  # the first task has ended, or has been cancelled already
         return 0
     words[_RECORD + Record.CLAIM], watcher = BY_HOST, words[_RECORD + Record.TASK]
+    words[URGENCY] = Urgency.HOST
     if words[_RECORD + Record.LINK]:
         words[_RECORD + Record.TASK] |= NOTIFIED
     else:

@@ -20,6 +20,7 @@ from vkasync.frontend.values import Reference, Value
 from vkasync.frontend.waits import failures_of, wait_for
 from vkasync.ir.nodes import Op
 from vkasync.ir.tasks import CLOSED
+from vkasync.ir.urgency import Urgency
 from vkasync.lang import sync
 
 
@@ -55,7 +56,7 @@ def _enter(cx: Context, items: Sequence[ast.withitem], block: Sequence[ast.stmt]
         elif isinstance(manager, Reference) and issubclass(manager.type.cls, sync.Semaphore):
             require_object(cx, manager)
             awaitable(cx, cx.call(sync.Semaphore.acquire, manager)).run()
-            unwinding.always(cx, lambda: body(NONE), release)
+            unwinding.always(cx, lambda: body(NONE), release, least_urgency=Urgency.HOST)
         else:
             cx.refuse(*misuse(manager, "a lock, a semaphore, a new va.TaskGroup() or va.timeout(...)"))
 

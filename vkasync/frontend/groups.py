@@ -35,6 +35,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, Child, Escape, Fault, StartState
+from vkasync.ir.urgency import Urgency
 from vkasync.lang import sync as _sync
 
 
@@ -64,7 +65,7 @@ def run_group(
     *,
     is_race: bool,
     interrupts: bool,
-    is_interruptible: bool = False,
+    least_urgency: Urgency = Urgency.FAILURE,
 ) -> None:
     """Compiles `body` as a group's block, and `finish` at each way out.
 
@@ -115,7 +116,7 @@ def run_group(
             on_success=end,
             on_jump=end,
             catches=catches,
-            is_interruptible=is_interruptible,
+            least_urgency=least_urgency,
         )
 
 

@@ -13,6 +13,7 @@ from vkasync.frontend.scope import Flow, Scope
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Operand
 from vkasync.ir.tasks import CANCELLED, Throw
+from vkasync.ir.urgency import Urgency
 
 
 class Thrown(NamedTuple):
@@ -57,7 +58,7 @@ class Region:
     catches: int
     on_jump: Callable[[], object] | None  # set if it cleans up, and so must see every exception
     around: Surroundings
-    is_interruptible: bool  # cancellation may arrive in its loops, and not only at awaits
+    least_urgency: Urgency  # that a cancellation needs to arrive in its loops, and not only at awaits
     loops: int  # how many of its function's stand around it
     block: ir.Block = field(default_factory=ir.Block)
     arrivals: list[tuple[Throw, Thrown, Flow]] = field(default_factory=list)
@@ -84,6 +85,10 @@ class Unwinding:
         if bits & EVERYTHING:
             return EVERYTHING  # so that a task is not compiled again for each set of other classes
         return bits if self.cancel_scope is None else bits | CANCELLED
+
+    @property
+    def least_urgency(self) -> Urgency:
+        return max((region.least_urgency for region in self.regions), default=Urgency.REQUEST)
 
     def for_callee(self) -> Unwinding:
         return Unwinding(self.catchable, self.cancel_scope, self.here.fails_fast)

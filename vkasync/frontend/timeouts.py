@@ -17,6 +17,7 @@ from vkasync.frontend.waits import failures_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import CANCELLED
+from vkasync.ir.urgency import Urgency
 from vkasync.lang import sync
 from vkasync.lang.types import f32
 
@@ -86,4 +87,4 @@ def in_timeout(cx: Context, timeout: Timeout, body: Callable[[], object]) -> Non
             )
             throwing.throw(cx, ending.thrown)
 
-    run_group(cx, race, finish, is_race=True, interrupts=True, is_interruptible=True)
+    run_group(cx, race, finish, is_race=True, interrupts=True, least_urgency=Urgency.REQUEST)

@@ -21,6 +21,7 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, CLOSED, RESUMED, Await
+from vkasync.ir.urgency import Urgency
 from vkasync.lang.errors import ChannelClosed
 
 
@@ -54,23 +55,13 @@ def throw_any(cx: Context, thrown: Thrown) -> None:
     choose(cx, catchable, lambda: throw(cx, thrown), lambda: give_up(cx, thrown))
 
 
-def checkpoint(cx: Context, *, only_from_host: bool = False) -> None:
+def checkpoint(cx: Context, least: Urgency = Urgency.REQUEST) -> None:
     """Where cancellation arrives."""
     if (scope := cx.unwinding.cancel_scope) is not None:
-        sync = cx.unit.runtime.sync
-        test = sync.scopes.is_cancelled_by_host if only_from_host else sync.ports.has_fired
-        throw_if(cx, truth(cx, cx.call(test, Scalar(scope))), lambda: throw(cx, BY_SCOPE))
-
-
-def loop_checkpoint(cx: Context) -> Callable[[], None] | None:
-    """How cancellation arrives in a loop here, if it does. Only the host interrupts a `try` or `async with`."""
-    if cx.unwinding.cancel_scope is None or cx.span.is_privileged:
-        return None
-    if all(region.is_interruptible for region in cx.unwinding.regions):
-        return lambda: checkpoint(cx)
-    return (
-        (lambda: checkpoint(cx, only_from_host=True)) if cx.unit.exceptions.has(Feature.CLEANS_UP) else None
-    )
+        cancelled = cx.call(
+            cx.unit.runtime.sync.scopes.is_cancelled, Scalar(scope), Scalar(ir.u32(int(least)))
+        )
+        throw_if(cx, truth(cx, cancelled), lambda: throw(cx, BY_SCOPE))
 
 
 def _always_awaits(body: Sequence[ast.stmt]) -> bool:
@@ -89,8 +80,14 @@ def checkpoint_after_round(
     cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop, *, in_subgroup: bool = False
 ) -> None:
     """Lets cancellation reach a loop that need not await."""
-    if (look := loop_checkpoint(cx)) is None:
+    least = cx.unwinding.least_urgency
+    if cx.unwinding.cancel_scope is None or cx.span.is_privileged:
         return
+    if least is Urgency.HOST and not cx.unit.exceptions.has(Feature.CLEANS_UP):
+        return
+
+    def look() -> None:
+        checkpoint(cx, least)
 
     def after_preemption() -> None:
         cx.assign(RESUMED, ir.FALSE)
@@ -147,14 +144,14 @@ def protect(
     on_success: Callable[[], object] = lambda: None,
     on_jump: Callable[[], object] | None = None,
     catches: int = 0,
-    is_interruptible: bool = False,
+    least_urgency: Urgency = Urgency.FAILURE,
 ) -> None:
     """Compiles `body`, and outside it what follows each way of leaving it.
 
     `on_exception` is also given the masks of the exceptions that can arrive, with None for one that is not known.
     """
     done, regions = Junction(cx), cx.unwinding.regions
-    region = Region(cx.scope, catches, on_jump, cx.unwinding.here, is_interruptible, len(cx.scope.loops))
+    region = Region(cx.scope, catches, on_jump, cx.unwinding.here, least_urgency, len(cx.scope.loops))
 
     def succeed() -> None:
         on_success()
@@ -174,7 +171,12 @@ def protect(
 
 
 def always(
-    cx: Context, body: Callable[[], object], cleanup: Callable[[], object], *, may_jump: bool = False
+    cx: Context,
+    body: Callable[[], object],
+    cleanup: Callable[[], object],
+    *,
+    may_jump: bool = False,
+    least_urgency: Urgency = Urgency.FAILURE,
 ) -> None:
     """`try: body finally: cleanup`. Clean-up that jumps out drops the exception."""
 
@@ -191,7 +193,9 @@ def always(
             clean()
         cx.attempt(lambda: throw(cx, thrown))
 
-    protect(cx, run, on_exception=clean_and_throw, on_success=clean, on_jump=clean)
+    protect(
+        cx, run, on_exception=clean_and_throw, on_success=clean, on_jump=clean, least_urgency=least_urgency
+    )
 
 
 def run_cleanups(cx: Context, down_to: int) -> None:

@@ -150,6 +150,8 @@ class _Merger(Builder):
             ):
                 details = [each for each in map(self._sum, fail.details) if each]
                 is_bound = test.negated and test.unsigned and test.left.base is LANE
+                # Merging loses the stores before a bad index, which a handler could see.
+                is_bound &= not fail.fault.unwinds
                 if is_bound and test.right.base is not LANE and len(details) == len(fail.details):
                     if any(each.base in self.group.written for each in (test.right, *details)):
                         self._close_group()

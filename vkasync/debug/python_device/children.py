@@ -16,6 +16,7 @@ from vkasync.debug.python_device.values import conform
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.failures import _traceback
 from vkasync.ir.tasks import CANCELLED
+from vkasync.ir.urgency import Urgency
 
 
 def as_awaitable(value: Any, where: Fact) -> Awaitable:
@@ -62,6 +63,10 @@ async def _into(collect: Callable[[Any], object], call: Awaitable) -> None:
     collect(await result_of(call, in_join=True))
 
 
+def _is_failure(error: BaseException, scope: Scope) -> bool:
+    return not (isinstance(error, asyncio.CancelledError) and scope.is_set())
+
+
 class _Family:
     """Starts a child whenever it has a turn, and wakes the parent after the last. A failure cancels the rest."""
 
@@ -86,7 +91,7 @@ class _Family:
             return
         if error is not None and (self.error is None or isinstance(self.error, asyncio.CancelledError)):
             self.error = error
-            self.scope.cancel()
+            self.scope.cancel(Urgency.FAILURE if _is_failure(error, self.scope) else Urgency.REQUEST)
         self._pending -= 1
         if not self._pending:
             self.scope.leave()
@@ -255,7 +260,7 @@ class TaskGroup:
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
-        self._block.cancel()
+        self._block.cancel(Urgency.FAILURE)
 
     def spawn(self, call: Any, passes_on: int | None = None) -> Handle:
         if passes_on is None:

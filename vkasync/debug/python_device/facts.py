@@ -50,7 +50,7 @@ class Fact:
     find_task: Callable[[], Table] | None = None  # its body is compiled later
     catchable: int = 0
     cancellable: bool = False
-    protected: bool = False  # inside `try` or `async with`, where only the host interrupts loops
+    least_urgency: int = 0  # of a cancellation that interrupts a loop here
     site: Any = None
 
 
@@ -116,10 +116,7 @@ class Watcher(GivenContext):
 
     def _with_surroundings(self, fact: Fact) -> Fact:
         unwinding = self.unwinding
-        fact.catchable, fact.protected = (
-            unwinding.catchable,
-            not all(each.is_interruptible for each in unwinding.regions),
-        )
+        fact.catchable, fact.least_urgency = unwinding.catchable, unwinding.least_urgency
         fact.cancellable = unwinding.cancel_scope is not None
         return fact
 

@@ -28,7 +28,7 @@ def checkpoint(where: Fact) -> None:
 
 
 def checkpoint_in(loop: Fact) -> None:
-    if not loop.protected or (loop.cancellable and current.run.fiber.scope.first.is_cancelled_by_host):
+    if current.run.fiber.scope.urgency >= loop.least_urgency:
         checkpoint(loop)
 
 

@@ -27,6 +27,7 @@ from vkasync.executor.deadlocks import deadlock_at
 from vkasync.executor.host_calls import Venue
 from vkasync.executor.submission import CLEAN_UP_SECONDS
 from vkasync.ir.tasks import WaitSite
+from vkasync.ir.urgency import Urgency
 from vkasync.lang.errors import Deadlock, OutOfFrames
 
 Body = Coroutine[Any, Any, Any]
@@ -171,9 +172,9 @@ class Run:
 
     def interrupt(self, error: BaseException) -> None:
         """Ends it with that error. If its program cleans up, its first task is cancelled and has a second to end."""
-        if self.cleans_up and self.fibers and not self.first_scope.is_cancelled_by_host:
+        if self.cleans_up and self.fibers and self.first_scope.urgency < Urgency.HOST:
             self._interruption, self._deadline = error, time.monotonic() + CLEAN_UP_SECONDS
-            self.first_scope.cancel_from_host()
+            self.first_scope.cancel(Urgency.HOST)
         else:
             self.end(None, error)
 

@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from vkasync.ir.urgency import Urgency
+
 Waiters = OrderedDict[tuple["Wait", int], Any]  # with the index of the case, and its item
 
 
@@ -44,25 +46,20 @@ class Scope:
     def __init__(self, outer: Scope | None) -> None:
         self._is_set, self.waiters = False, Waiters()
         self._outer, self._inner = outer, dict[Scope, None]()
-        self.first: Scope = outer.first if outer else self
-        self.is_cancelled_by_host = False
+        self.urgency: Urgency = outer.urgency if outer else Urgency.REQUEST
         if outer is not None:
             outer._inner[self], self._is_set = None, outer._is_set
 
     def is_set(self) -> bool:
         return self._is_set
 
-    def cancel(self) -> None:
+    def cancel(self, urgency: Urgency = Urgency.REQUEST) -> None:
         pending = [self]
         while pending:
-            if not (scope := pending.pop())._is_set:
-                scope._is_set = True
+            if not (scope := pending.pop())._is_set or scope.urgency < urgency:
+                scope._is_set, scope.urgency = True, urgency
                 serve_all(scope.waiters)
                 pending += scope._inner
-
-    def cancel_from_host(self) -> None:
-        self.is_cancelled_by_host = True
-        self.cancel()
 
     def leave(self) -> None:
         if self._outer is not None:

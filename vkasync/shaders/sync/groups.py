@@ -52,6 +52,7 @@ async def attach(group: u32, scope: u32, is_its_blocks: bool) -> None:
 async def fail(group: u32, status: u32) -> None:
     words = words_of(group + AFTER_SCOPE)
     atomic_cas(words, Record.FAILURE, 0, status)  # the release in `_is_last` orders it
+    scopes.note_failure(words[Record.TO_CANCEL])
     await ports.close(words[Record.TO_CANCEL], True)
 
 

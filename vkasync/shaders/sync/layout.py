@@ -88,7 +88,7 @@ def record_size(item_words: int, nodes: int) -> tuple[int, int]:
 
 
 # Groups and handles both start with a scope: a signal, and the node by which it watches the scope around it.
-FIRST_SCOPE = Port.CAPACITY  # in a scope: that of the submission's first task, if this one lies within it
+URGENCY = Port.OLDEST  # atomic, in a signal: why it was closed, if it is a scope or a branch of one
 SCOPE_NODE = SIGNAL_GRANULES
 AFTER_SCOPE = SCOPE_NODE + 1  # a group's `Record`, or the signal that a handle's task has ended
 GROUP_GRANULES = AFTER_SCOPE + 1

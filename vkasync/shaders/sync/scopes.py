@@ -2,7 +2,7 @@
 
 Invariants:
 - A scope is a signal that watches the scope around it, so closing one closes all within it before it returns.
-  Every wait in a scope watches that scope too.
+  Every wait in a scope watches that scope too. Closing passes the scope's URGENCY on as well.
 - In a program where nothing watches a scope (`watched` is false), it is only a flag that tasks poll.
 - The first task's scope is followed by a `Record`. Between dispatches the host finds it through the heap's table
   of owners, and sets BY_HOST in its CLAIM if that is still 0. Then it wakes the task that parks on the record or,
@@ -11,14 +11,15 @@ Invariants:
 
 from vkasync.frontend.intrinsics import release
 from vkasync.ir.tasks import CANCELLED
-from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store
+from vkasync.ir.urgency import Urgency
+from vkasync.lang.functions import atomic_cas, atomic_load, atomic_max, atomic_or, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.sync import ports
-from vkasync.shaders.sync.layout import AFTER_SCOPE, FIRST_SCOPE, SCOPE_NODE, Kind, Port, Record
+from vkasync.shaders.sync.layout import AFTER_SCOPE, SCOPE_NODE, URGENCY, Kind, Port, Record
 from vkasync.shaders.sync.parking import notify, park
 from vkasync.shaders.sync.waiting import set_case
 
@@ -27,9 +28,9 @@ BY_HOST, ENDED = 1, 2  # in the first scope's CLAIM
 
 
 async def enter(scope: u32, outer: u32) -> None:
-    words_of(scope)[FIRST_SCOPE] = words_of(outer)[FIRST_SCOPE]
     set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
     if await ports.watch(scope + SCOPE_NODE):
+        ports.pass_urgency(outer, scope)
         await ports.close(scope, True)
 
 
@@ -64,10 +65,16 @@ async def close_watched(scope: u32, is_nested: Const[bool]) -> None:
     await free(scope, True)
 
 
+def note_failure(scope: u32) -> None:
+    """Before the scope is closed, whose release orders it."""
+    atomic_max(words_of(scope), URGENCY, Urgency.FAILURE)
+
+
 async def cancel_for(status: u32, scope: u32, watched: bool) -> None:
     """Cancels the scope, if there is one, because a task in it is ending with that status."""
     if (scope == 0) | (status == CANCELLED):
         return
+    note_failure(scope)
     if watched:
         await ports.close(scope, True)
     else:
@@ -78,7 +85,7 @@ async def cancel_for(status: u32, scope: u32, watched: bool) -> None:
 async def open_first(watched: bool) -> u32:
     scope = await create()
     record = words_of(scope + AFTER_SCOPE)
-    words_of(scope)[FIRST_SCOPE], record[Record.TASK], record[Record.LINK] = scope, 0, u32(watched)
+    record[Record.TASK], record[Record.LINK] = 0, u32(watched)
     atomic_store(record, Record.CLAIM, 0)
     mark(scope, Use.FIRST_SCOPE)
     return scope
@@ -95,8 +102,6 @@ def stop_watching_host(scope: u32) -> None:
         notify(scope + AFTER_SCOPE)
 
 
-def is_cancelled_by_host(scope: u32) -> bool:
-    if not ports.has_fired(scope):
-        return False
-    first = words_of(scope)[FIRST_SCOPE]
-    return first != 0 and atomic_load(words_of(first + AFTER_SCOPE), Record.CLAIM) == BY_HOST
+def is_cancelled(scope: u32, least: u32) -> bool:
+    """Whether it has been, with at least that urgency."""
+    return ports.has_fired(scope) and (least == 0 or atomic_load(words_of(scope), URGENCY) >= least)
