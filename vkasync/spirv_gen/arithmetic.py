@@ -184,7 +184,11 @@ def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
     return out.compute(spec.OpCompositeExtract, out.u32, pair, 1 if instr.op is Op.HIGH_WORD else 0)
 
 
-ARITHMETIC: dict[Op, Writer] = {
+def _in_short_chains(write: Writer) -> Writer:
+    return lambda out, instr, operands: disguise.break_chain(out, instr, write(out, instr, operands))
+
+
+_WRITERS: dict[Op, Writer] = {
     Op.COPY: _copy,
     Op.SELECT: _select,
     Op.ADD: _plain(spec.OpIAdd, floats=spec.OpFAdd),
@@ -226,3 +230,4 @@ ARITHMETIC: dict[Op, Writer] = {
     Op.SIN: _library(Glsl.Sin),
     Op.COS: _library(Glsl.Cos),
 }
+ARITHMETIC = {op: _in_short_chains(write) for op, write in _WRITERS.items()}

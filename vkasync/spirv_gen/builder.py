@@ -80,6 +80,7 @@ class Builder:
         self._built_ins: dict[int, int] = {}
         self._glsl = self.new_id()
         self.u32 = self.scalar(Type.U32)
+        self.chain_lengths: dict[object, int] = {}  # by variable; see `disguise.break_chain`
 
     def new_id(self) -> int:
         self._last_id += 1

@@ -1,4 +1,4 @@
-"""Keeps certain constants from drivers whose optimisers mishandle them; `Target` says which.
+"""Keeps certain values from drivers whose optimisers mishandle them; `Target` says which constants.
 
 The disguise is a zero that no compiler can know for one: the workgroup's row, of which a dispatch has one.
 """
@@ -8,8 +8,10 @@ from __future__ import annotations
 import math
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import Const, Type
+from vkasync.ir.nodes import Const, Instr, Op, Type
 from vkasync.spirv_gen.builder import Builder
+
+_LONGEST_CHAIN = 64
 
 
 def constant(out: Builder, const: Const) -> int:
@@ -30,6 +32,25 @@ def shift_count(out: Builder, shifted: Type, count: int) -> int:
     if shifted.bits == 64 and out.target.avoids_packing:  # two shifts by known counts would become a mask
         return out.compute(spec.OpIAdd, out.u32, count, _zero(out))
     return count
+
+
+def break_chain(out: Builder, instr: Instr, result: int) -> int:
+    """Hides an integer that a long run of operations has led to.
+
+    Mesa multiplies out a run such as `x * 3 + 1`, repeated, in time that grows far faster than its length, and then
+    runs out of stack.
+    """
+    target = instr.target
+    if target is None or not target.type.is_integer:
+        return result
+    length = max(out.chain_lengths.get(arg, 0) for arg in instr.args) + (instr.op is not Op.COPY)
+    out.chain_lengths[target] = length % _LONGEST_CHAIN
+    if length < _LONGEST_CHAIN:
+        return result
+    kind, zero = out.scalar(target.type), _zero(out)
+    if target.type.bits == 64:
+        zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), zero)
+    return out.compute(spec.OpBitwiseXor, kind, result, zero)
 
 
 def _zero(out: Builder) -> int:
