@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from vkasync.device.interface import Device, DeviceInfo, Memory, Pipeline
+from vkasync.device.interface import Device, DeviceInfo, Memory, Patch, Pipeline, Region
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
 from vkasync.executor.options import Options
@@ -57,7 +57,10 @@ class Tracer(Protocol):
         pipeline: Pipeline,
         workers: int,
         parameters: Sequence[int],
-        **extras: Any,
+        *,
+        clear: Sequence[Region] = (),
+        patches: Sequence[Patch] = (),
+        fetch: Region,
     ) -> bytes:
         """`Device.dispatch`, for a program with these `traced_names`."""
 

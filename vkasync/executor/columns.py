@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,8 +48,8 @@ def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[st
         raise TypeError("map needs at least one iterable of arguments, as in ex.map(task, xs, ys)")
     lists = [_on_host(each) for each in iterables]
     if all(isinstance(each, list | tuple | range) or type(each) is np.ndarray for each in lists):
-        count = min(len(each) for each in lists)  # type: ignore[arg-type]
-        columns: list[Column] = [each[:count] for each in lists]  # type: ignore[index]
+        count = min(len(each) for each in lists)
+        columns: list[Column] = [each[:count] for each in lists]
     else:  # some may be endless
         rows = list(zip(*lists, strict=False))
         count, columns = len(rows), list(zip(*rows, strict=True)) or [()] * len(lists)
@@ -111,14 +111,6 @@ def _at_once(column: Column, kind: ValueType) -> bytes | None:
     return values.tobytes() if fits and kind.loaded is kind else None
 
 
-class _Source(NamedTuple):
-    array_at: Callable[[int, tuple[int, ...], ArrayType], Any]
-
-
-def decode_result(words: bytes, program: Program, array_at: Callable[..., Any]) -> Any:
-    return marshal.decode_result(words, program, _Source(array_at))  # type: ignore[arg-type]
-
-
 def arrays_in_heap(
     row: NDArray[np.uint32], program: Program, transfers: Transfers, heap: Sequence[Memory]
 ) -> list[Any]:
@@ -129,7 +121,7 @@ def arrays_in_heap(
         found.append(transfers.array_at(heap, address, shape, kind) if region_in(heap, address, 0) else None)
 
     with contextlib.suppress(TypeError):  # `decode_results` will raise it
-        decode_result(row.tobytes(), program, note)
+        marshal.decode_result(row.tobytes(), program, note)
     return found
 
 
@@ -146,7 +138,7 @@ def decode_results(
         return transfers.array_at((), *where) if copy is None else copy
 
     return [
-        decode_result(row.tobytes(), program, partial(array_at, iter(rescued.get(n, ()))))
+        marshal.decode_result(row.tobytes(), program, partial(array_at, iter(rescued.get(n, ()))))
         for n, row in enumerate(rows)
     ]
 

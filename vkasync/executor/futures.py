@@ -135,7 +135,7 @@ class Future(concurrent.futures.Future[_R]):
             if callable(target) or loop is not here:
                 with contextlib.suppress(RuntimeError):  # the loop has closed
                     call = partial(target, self) if callable(target) else partial(_wake, target)
-                    (loop.call_soon if loop is here else loop.call_soon_threadsafe)(call, context=context)
+                    loop.call_soon_threadsafe(call, context=context)
             else:
                 _wake(target)
 

@@ -88,7 +88,7 @@ class HostCall:
     def __init__(self, site: CallSite, words: bytes, loans: Loans) -> None:
         self.site, self.words, self.loans = site, words, loans
         self._values = marshal.decode(
-            site.parameters, marshal.numbers_in(words, parts_of(site.parameters)), loans
+            site.parameters, marshal.numbers_in(words, parts_of(site.parameters)), loans.array_at
         )
         self._is_cancelled = False
         self._task: asyncio.Task[None] | None = None

@@ -7,8 +7,8 @@ import numbers
 import operator
 import reprlib
 import struct
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -37,8 +37,8 @@ _MOST_SHOWN_BITS = 256  # Python refuses to print a very long integer
 _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RANK + 1)}
 
 
-class ArraySource(Protocol):
-    def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType) -> Any: ...
+#: Gives the array of that address, shape and type.
+ArraySource = Callable[[int, tuple[int, ...], ArrayType], Any]
 
 
 def argument_name(call: Call[Any], name: str) -> str:
@@ -159,21 +159,21 @@ def numbers_in(data: bytes, kinds: Iterable[Type]) -> Iterator[Any]:
         start = end
 
 
-def decode_result(data: bytes, program: Program, transfers: Transfers) -> Any:
+def decode_result(data: bytes, program: Program, array_at: ArraySource) -> Any:
     kind = program.signature.result
-    return decode(kind, numbers_in(data, parts_of(kind)), transfers)
+    return decode(kind, numbers_in(data, parts_of(kind)), array_at)
 
 
-def decode(kind: ValueType, parts: Iterator[Any], transfers: ArraySource) -> Any:
+def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
     match kind:
         case Type():
             return bool(next(parts)) if kind is Type.BOOL else next(parts)
         case TupleType():
-            items = [decode(item, parts, transfers) for item in kind.items]
+            items = [decode(item, parts, array_at) for item in kind.items]
             return kind.cls(*items) if kind.cls else tuple(items)
         case ArrayType():
             address = next(parts) | next(parts) << 32
-            return transfers.array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
+            return array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
         case ReferenceType():
             raise TypeError(f"the task returned a {kind}, which ended with the run")
         case IntEnumType():

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
-from vkasync.executor import columns
+from vkasync.executor import columns, marshal
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
 from vkasync.executor.host_calls import Venue
@@ -92,7 +92,7 @@ class Submission:
                 self.result = self.loaded.codec.decode(words)
             else:
                 transfers.copy_back()
-                self.result = columns.decode_result(
+                self.result = marshal.decode_result(
                     words, self.loaded.program, partial(transfers.array_at, heap)
                 )
         except Exception as error:

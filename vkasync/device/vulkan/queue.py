@@ -189,7 +189,8 @@ class Queue:
         while result == vk.VK_NOT_READY and (waited := perf_counter() - started) < self.poll_seconds:
             result = lib.vkGetFenceStatus(self._device, self._fence)
             if on_delay is not None and waited > _DELAY_SECONDS:
-                on_delay, _ = None, on_delay()
+                on_delay()
+                on_delay = None
         if on_delay is not None and result == vk.VK_NOT_READY:
             on_delay()
         while result in _NOT_YET:
