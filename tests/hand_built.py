@@ -72,12 +72,13 @@ class Program:
         self.outputs[name] = np.zeros(self.lanes, element.value)
         self.do(Op.STORE, *self.address(self.outputs[name]), self.index, value, element=element)
 
-    def run(self):
+    def run(self, *parameters):
+        """These follow the two parameters that hold the address of the arrays' table."""
         device = self.device
         memories = [upload(device, array) for array in self.arrays]
         table = upload(device, np.array([memory.address for memory in memories], np.uint64))
         pipeline = device.build(Kernel(self.body, device.width))
-        device.dispatch(pipeline, self.workgroups, words(table), fetch=Region(table, 0, 0))
+        device.dispatch(pipeline, self.workgroups, [*words(table), *parameters], fetch=Region(table, 0, 0))
         for array, memory in zip(self.arrays, memories, strict=True):
             device.read(memory, 0, array.view(np.uint8).data)
         for resource in (*memories, table, pipeline):

@@ -1,12 +1,16 @@
 """Control flow, memory and collectives on the real driver, and the shape of the modules."""
 
 import subprocess
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.hand_built import Program, upload, words
+from vkasync.device.selection import open_device
 from vkasync.ir.nodes import (
+    SEGMENT_SHIFT,
     TRUE,
     Break,
     Buffer,
@@ -35,6 +39,16 @@ def program(vulkan_device):
     return Program(vulkan_device, workgroups=3)
 
 
+@pytest.fixture(params=["as for a GPU", "as for lavapipe"])
+def either_form(request, vulkan_device, monkeypatch):
+    """Switches and votes have two forms, and the tests may have only one driver to run both."""
+    physical, is_other = vulkan_device._logical.physical, request.param == "as for lavapipe"
+    sums_votes = is_other and vulkan_device.width <= 32
+    monkeypatch.setattr(
+        physical, "target", replace(physical.target, chains_cases=is_other, sums_votes=sums_votes)
+    )
+
+
 @pytest.fixture
 def disassemble(needs_spirv_val):
     def disassemble(body, target=None):
@@ -46,7 +60,7 @@ def disassemble(needs_spirv_val):
     return disassemble
 
 
-def test_divergent_loops_branches_and_switches(program):
+def test_divergent_loops_branches_and_switches(program, either_form):
     n, steps = program.op(Op.ADD, program.index, u32(1)), program.op(Op.COPY, u32(0))
     with program.loop():
         program.break_if(program.test(Op.EQ, n, u32(1)))
@@ -104,7 +118,21 @@ def test_each_lane_may_have_an_address_of_its_own(program):
     assert program.run()["loaded"].tolist() == list(range(0, 7 * program.lanes, 7))
 
 
-def test_collectives(program):
+@pytest.mark.parametrize("name", [0, "simulator"])
+def test_a_handle_picks_a_segment_and_carries_into_the_high_word(name, needs_vulkan):
+    with closing(open_device(name, 4 if name else None)) as device:
+        segments = [0x1_FFFF_FFC0, 0x7_0000_0000, 0x2_8000_0010, 0x5_F000_0000]
+        places = [(segment, granule) for segment in range(4) for granule in (0, 1, 2, (1 << 26) - 1)]
+        program = Program(device, workgroups=4)
+        handle = program.input(np.uint32([segment << SEGMENT_SHIFT | granule for segment, granule in places]))
+        for op in (Op.SEGMENT_LOW, Op.SEGMENT_HIGH):
+            program.output(op, program.op(op, handle, u32(2)))
+        found = program.run(*np.uint64(segments).view(np.uint32).tolist())
+    addresses = found[Op.SEGMENT_HIGH].astype(np.uint64) << np.uint64(32) | found[Op.SEGMENT_LOW]
+    assert addresses[:16].tolist() == [segments[segment] + 32 * granule for segment, granule in places]
+
+
+def test_collectives(program, either_form):
     width, rng = program.device.width, np.random.default_rng(1)
     flags = rng.random((3, width)) < 0.5
     flags[0], flags[1, -1] = False, True
@@ -115,10 +143,12 @@ def test_collectives(program):
         Op.COUNT: flags.sum(1, keepdims=True),
         Op.RANK: flags.cumsum(1) - flags,
         Op.FIRST: flags.argmax(1, keepdims=True),
+        Op.BALLOT: (flags[:, :32] << np.arange(min(width, 32))).sum(1, keepdims=True),
     }
     program.output(Op.ANY, some := program.op(Op.ANY, flag))
     program.output(Op.COUNT, program.op(Op.COUNT, flag, to=Type.U32))
     program.output(Op.RANK, program.op(Op.RANK, flag, to=Type.U32))
+    program.output(Op.BALLOT, program.op(Op.BALLOT, flag, u32(0)))
     with program.when(some):
         program.output(Op.FIRST, program.op(Op.FIRST, flag, to=Type.U32))
     for kind in (Type.I32, Type.U32, Type.F32):
