@@ -16,6 +16,7 @@ import vkasync as va
 from vkasync.executor import programs
 from vkasync.executor.compile import link_for, portable_options
 from vkasync.link import program
+from vkasync.link.cache import programs as cached_programs
 from vkasync.link.cache import store
 from vkasync.spirv_gen import Target
 
@@ -24,6 +25,7 @@ from vkasync.spirv_gen import Target
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("VKASYNC_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.delenv("VKASYNC_CACHE_MB", raising=False)
+    monkeypatch.setattr(cached_programs, "_in_memory", {})
     return tmp_path / "cache"
 
 
@@ -97,7 +99,7 @@ class Point(NamedTuple):
     def doubled(self):
         return self.y * self.SCALE
 
-class Trouble(Exception):
+class Trouble(KeyError):
     pass
 
 def first(x, k=4, *, j=5):
@@ -123,6 +125,11 @@ async def root(point: Point, mode: Mode) -> Point:
     if flag and chosen is other:
         total += await ask(total)
     print(mode, point)
+    try:
+        if total == 99:
+            raise Trouble(total)
+    except LookupError:
+        total = 0
     return Point(await child(total) + TABLE[1][1])
 """
 EDITS = [
@@ -139,6 +146,7 @@ EDITS = [
     ("k=4", "k=K"),
     ("j=5", "j=K"),
     ("kept: va.i32", "kept: int   "),
+    ("Trouble(KeyError)", "Trouble(ValueError)"),
     ("make(6)", "make(7)"),
     ("first, first", "first, make"),
     ("extra: int = 8", "extra: int = 9"),
@@ -150,7 +158,7 @@ EDITS = [
 def load(tmp_path, text, **names):
     """As another process would import it."""
     (file := tmp_path / f"module{len(list(tmp_path.iterdir()))}.py").write_text(text)
-    names["__name__"] = "loaded"
+    names["__name__"] = "wave"  # a module of the standard library has this name too
     exec(compile(text, str(file), "exec"), names)
     return SimpleNamespace(**names, file=str(file))
 
@@ -180,6 +188,21 @@ def test_a_hit_refers_to_this_process_and_to_the_present_lines(builds, tmp_path)
     assert later.is_current()
     module.settings.inner.depth = 0
     assert not later.is_current()
+
+
+def test_glsl_is_part_of_the_key(builds, needs_glslang):
+    def calling(body):
+        library = va.glsl(f"float f(float x) {{ return {body}; }}")
+
+        @va.task
+        async def call(x: float) -> float:
+            return library.f(x)
+
+        return call(0)
+
+    kernels = [linked(calling(body)).kernel for body in ("x + 1.0", "x * 3.0", "x + 1.0")]
+    assert len(builds) == 2
+    assert kernels[2] == kernels[0]
 
 
 def test_what_cannot_be_checked_is_a_miss(builds):

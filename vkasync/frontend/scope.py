@@ -22,7 +22,7 @@ from vkasync.frontend.annotations import Namespace
 from vkasync.frontend.types import ValueType
 from vkasync.frontend.values import Value
 from vkasync.ir.nodes import Block, Span, Stmt, Var
-from vkasync.lang.privilege import Privilege, privilege_of
+from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
 _LEAVES = (ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -92,9 +92,8 @@ class Scope:
     widened: bool = False
     provisional: bool = False
 
-    @functools.cached_property
-    def privilege(self) -> Privilege:
-        return privilege_of(self.function)
+    def __post_init__(self) -> None:
+        self.privilege = privilege_of(self.function)
 
     @property
     def reached(self) -> Flow:

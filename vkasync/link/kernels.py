@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from vkasync.ir.nodes import Kernel, Stmt
 from vkasync.spirv_gen import Module, Target, generate
@@ -21,10 +20,13 @@ class DeferredKernel(Kernel):
 
     def __init__(self, build: Callable[[], list[Stmt]], width: int) -> None:
         self._build, self.width = build, width
+        self._body: list[Stmt] | None = None
 
-    @cached_property
+    @property
     def body(self) -> list[Stmt]:  # type: ignore[override]
-        return self._build()
+        if self._body is None:
+            self._body = self._build()
+        return self._body
 
 
 AnyKernel = Kernel | CompiledKernel

@@ -157,18 +157,19 @@ class Description:
 
 
 def _is_standard(cls: type) -> bool:
-    """A class that a function of the standard library made can claim its module, but is not found there."""
-    module = cls.__module__
-    is_there = getattr(sys.modules.get(module), cls.__name__, None) is cls or not cls.__flags__ & _HEAP_TYPE
-    return module.partition(".")[0] in _STANDARD and is_there
+    """Whether it is the same in every process. Its module's name would not tell, as a user's may be `wave` too."""
+    return not cls.__flags__ & _HEAP_TYPE or vars(enum).get(cls.__name__) is cls
 
 
 def is_constant(owner: object) -> bool:
-    """Whether what is read from the object follows from what has been described, or from the package's digest."""
+    """Whether what is read from the object follows from what has been described, or from the package's digest.
+
+    This is asked only of objects that no read gave, and so of those that the front end itself has come up with.
+    """
     if isinstance(owner, dict):
         return is_own_module(str(owner.get("__name__")))
     if isinstance(owner, ModuleType):
         return is_own_module(owner.__name__) or owner.__name__.partition(".")[0] in _STANDARD
     if isinstance(owner, type):
-        return is_own_module(owner.__module__) or _is_standard(owner)
+        return is_own_module(owner.__module__) or owner.__module__.partition(".")[0] in _STANDARD
     return type(owner) in _PLAIN or typing.get_origin(owner) is not None
