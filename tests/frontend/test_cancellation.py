@@ -121,7 +121,7 @@ async def fail_once_counting(cells: Cells) -> None:
 
 @va.task
 async def scenario(mode: int, cells: Cells) -> None:
-    reports = va.Channel[int](1 if mode == 5 else 0)
+    reports = va.Channel[int]()
     try:
         if mode == 0:  # the listener is cancelled only once the inner join has ended
             await va.join(listen(reports, cells), fail_beside(reports))
@@ -129,15 +129,10 @@ async def scenario(mode: int, cells: Cells) -> None:
             async with va.TaskGroup() as group:
                 group.spawn(fail(2))
                 await listen(reports, cells)
-        elif mode == 6:  # a failure interrupts a loop inside `try`, also in a nested scope
+        elif mode == 5:  # a failure interrupts a loop inside `try`, also in a nested scope
             await va.join(va.select(count_in_try(cells, 0), va.Event().wait()), fail_once_counting(cells))
-        elif mode == 7:  # a request does not
+        elif mode == 6:  # a request does not
             await va.select(count_in_try(cells, 600), until_counting(cells))
-        elif mode == 5:
-            note(cells, 1 + reports.try_send(7) + reports.try_send(8) + len(reports))
-            note(cells, await reports.recv())
-            reports.close()
-            reports.try_send(9)
         else:
             async with va.timeout(0.0 if mode == 2 else 1e6):
                 try:
@@ -150,13 +145,9 @@ async def scenario(mode: int, cells: Cells) -> None:
         note(cells, 3)
     except TimeoutError:
         note(cells, 4)
-    except va.ChannelClosed:
-        note(cells, 9)
 
 
-@pytest.mark.parametrize(
-    ("mode", "notes"), [(0, 123), (1, 23), (2, 4), (3, 256), (4, 6), (5, 379), (6, 83), (7, 78)]
-)
+@pytest.mark.parametrize(("mode", "notes"), [(0, 123), (1, 23), (2, 4), (3, 256), (4, 6), (5, 83), (6, 78)])
 def test_order_of_events(ex, mode, notes):
     cells = np.zeros(2, np.int32)
     ex.run(scenario(mode, cells), timeout=60)

@@ -8,6 +8,7 @@ from typing import cast
 
 from vkasync.frontend import advice
 from vkasync.frontend.context import Context
+from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.types import (
     NONE,
@@ -237,6 +238,8 @@ def truth(cx: Context, value: Value) -> Operand:
             return pick(cx, value, Type.BOOL)
         case Tuple() if value.cls is Mask:
             return truth(cx, cx.call(Mask.__bool__, value))
+        case Tuple() if value.cls is Maybe:
+            return cx.op(Op.AND, *(truth(cx, item) for item in value.items))
         case Tuple():
             return ir.TRUE if value.items else ir.FALSE
         case Member():

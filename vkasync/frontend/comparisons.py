@@ -11,6 +11,7 @@ from vkasync.frontend.coerce import machine_type, number, operand, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.exact import Evaluation
 from vkasync.frontend.operators import PYTHON, fold_literals, promote
+from vkasync.frontend.optionals import is_optional, is_present
 from vkasync.frontend.overflow import fail_if, is_outside, shortcut
 from vkasync.frontend.terms import Part, Term, bit_length, bounds_of
 from vkasync.frontend.types import NONE, EnumType, IntEnumType, Static
@@ -37,6 +38,9 @@ _PRECISION = {Type.F32: 24, Type.F64: 53}  # in bits
 
 def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
     """The operands may be terms."""
+    if is_optional(left) or is_optional(right):
+        same = _is_same_optional(cx, ast.Is if kind in (ast.Is, ast.IsNot) else ast.Eq, left, right)
+        return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
     if kind in (ast.Is, ast.IsNot) or any(
         isinstance(v, Tuple) or getattr(v, "cls", None) for v in (left, right)
     ):
@@ -70,6 +74,15 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
     if folded := fold_literals(cx, PYTHON[kind], left, right):
         return truth(cx, folded)
     return _compare_numbers(cx, kind, *(v if signed.term_in(v) else number(cx, v) for v in (left, right)))
+
+
+def _is_same_optional(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
+    (has_left, left), (has_right, right) = (
+        (is_present(side), side.items[1]) if is_optional(side) else (constant(Type.BOOL, side != NONE), side)
+        for side in (left, right)
+    )
+    same = ir.FALSE if NONE in (left, right) else compare(cx, kind, left, right)
+    return cx.select(has_left, cx.op(Op.AND, has_right, same), cx.op(Op.NOT, has_right))
 
 
 def _compare_numbers(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:

@@ -16,6 +16,7 @@ from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import sequences
 from vkasync.frontend.operators import binary
+from vkasync.frontend.optionals import is_optional
 from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Array, Scalar, Tuple, Value
@@ -105,6 +106,11 @@ def _conditional(cx: Context, node: ast.IfExp) -> Value:
     return branch(cx, clauses, lambda: cx.evaluate(rest), join_awaitables)
 
 
+def _deciding(value: Value) -> Value:
+    """A value that may be None gets here only before `or`, where it decides only if it is not None."""
+    return value.items[1] if is_optional(value) else value
+
+
 def _first_deciding(cx: Context, steps: Sequence[Callable[[], Value]], *, decides: bool) -> Value:
     """The first value whose truth is `decides`, or the last. Later steps are not taken."""
 
@@ -116,13 +122,15 @@ def _first_deciding(cx: Context, steps: Sequence[Callable[[], Value]], *, decide
         first, rest = steps[0](), steps[1:]
         if not rest:
             return first
-        return unless_decided(first, lambda: first, lambda: _first_deciding(cx, rest, decides=decides))
+        return unless_decided(
+            first, lambda: _deciding(first), lambda: _first_deciding(cx, rest, decides=decides)
+        )
     done = Junction(cx)
 
     def take_each() -> Value:
         for step in steps[:-1]:
             value = step()
-            unless_decided(value, functools.partial(done.arrive, value), lambda: None)
+            unless_decided(value, functools.partial(done.arrive, _deciding(value)), lambda: None)
         return steps[-1]()
 
     return done.around(take_each)

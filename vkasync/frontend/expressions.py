@@ -18,6 +18,7 @@ from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
 from vkasync.frontend.elements import size_of
 from vkasync.frontend.iteration import member_of
 from vkasync.frontend.operators import deferred_binary, unary
+from vkasync.frontend.optionals import as_used
 from vkasync.frontend.scope import Scope
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import (
@@ -82,7 +83,7 @@ def _name(cx: Context, node: ast.Name) -> Value:
     if binding is variables.DIVERGED:
         owner.inference.stored.add(node.id)
         raise variables.Restart(owner)
-    return snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value
+    return as_used(cx, snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value)
 
 
 def _is_global_being_changed(cx: Context, node: ast.Name) -> bool:
@@ -290,4 +291,4 @@ def _unary(cx: Context, node: ast.UnaryOp) -> Value:
 def _walrus(cx: Context, node: ast.NamedExpr) -> Value:
     value = snapshot(cx, cx.evaluate(node.value))
     variables.assign(cx, node.target.id, value)
-    return value
+    return as_used(cx, value)

@@ -144,11 +144,11 @@ def _directions(unit: Unit, tasks: list[TaskCode], signature: Signature) -> dict
             remedy = "pass it only as an argument"
             refuse_at(tasks[0].span, f"the host channel `{name}` is sent, or given by a spawned task", remedy)
         if parts[0] in polled:
-            remedy = (
-                "use `await` with `send`, or va.select, or pass its items through a channel of the task's own"
-            )
+            remedy = "await it, or pass its items through a channel of the task's own"
             refuse_at(
-                tasks[0].span, f"the host channel `{name}` has no `try_send` or `len` in a task", remedy
+                tasks[0].span,
+                f"the host channel `{name}` has no `try_send`, `try_recv` or `len` in a task",
+                remedy,
             )
         if parts[0] in sent and parts[0] in received:
             remedy = "make one host channel for each direction"

@@ -15,6 +15,7 @@ from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.faults import check
 from vkasync.frontend.local_arrays import take_block
+from vkasync.frontend.optionals import as_used, optional
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of
 from vkasync.frontend.unwinding import raise_outcome
@@ -201,17 +202,30 @@ def _send(cx: Context, channel: Reference, item: Value) -> Value:
     return blocking(cx, Case("SEND", channel.handle, "room in a channel", item=words, may_close=True))
 
 
-@FUNCTIONS.on(_sync.Channel.try_send)
-def _try_send(cx: Context, channel: Reference, item: Value) -> Value:
-    sync, words = cx.unit.runtime.sync, _item_words(cx, channel, item)
+def _try_transfer(cx: Context, kind: str, channel: Reference, words: Tuple) -> tuple[Operand, Operand]:
+    """Gives whether it has taken place, and its node."""
+    sync = cx.unit.runtime.sync
     cx.unit.port_uses.append(("POLL", channel.handle))
     _, size = sync.layout.record_size(len(words.items), 1)
     record = take_block(cx, ("record", size), size)
     node = cx.op(Op.ADD, record, 1)
-    call_runtime(cx, sync.waiting.set_case, record, node, sync.layout.Kind.SEND, channel.handle, words)
-    outcome = runtime_word(cx, sync.polling.try_transfer, channel.handle, node, boolean(True))
+    call_runtime(cx, sync.waiting.set_case, record, node, sync.layout.Kind[kind], channel.handle, words)
+    outcome = runtime_word(cx, sync.polling.try_transfer, channel.handle, node, boolean(kind == "SEND"))
     raise_outcome(cx, outcome, CLOSED)
-    return Scalar(cx.op(Op.NE, outcome, 0))
+    return cx.op(Op.NE, outcome, 0), node
+
+
+@FUNCTIONS.on(_sync.Channel.try_send)
+def _try_send(cx: Context, channel: Reference, item: Value) -> Value:
+    return Scalar(_try_transfer(cx, "SEND", channel, _item_words(cx, channel, item))[0])
+
+
+@FUNCTIONS.on(_sync.Channel.try_recv)
+def _try_receive(cx: Context, channel: Reference) -> Value:
+    item = channel.type.item
+    zeros = Tuple((Scalar(ir.u32(0)),) * word_count(parts_of(item)))
+    has_item, node = _try_transfer(cx, "RECEIVE", channel, zeros)
+    return as_used(cx, optional(has_item, _reader(cx, item)(node)))
 
 
 @FUNCTIONS.on(_sync.Channel.__len__)

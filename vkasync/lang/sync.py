@@ -33,6 +33,10 @@ class Channel(_OnDevice, Generic[_T]):
         """Sends the item if that needs no waiting, and says whether it did. Raises `ChannelClosed` as `send` does."""
         _device_only("Channel")
 
+    def try_recv(self) -> _T | None:
+        """Gives an item if that needs no waiting, or else None. Raises `ChannelClosed` as `recv` does."""
+        _device_only("Channel")
+
     def __len__(self) -> int:
         """The number of items in its buffer."""
         _device_only("Channel")

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from vkasync.debug.python_device import memory
 from vkasync.executor.marshal import numbers_in
+from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.terms import Term
 from vkasync.frontend.types import ReferenceType, Static, ValueType, member_or_number, parts_of
 from vkasync.frontend.values import (
@@ -60,6 +61,8 @@ class _Nothing:
 
 def conform(template: Value | None, value: Any) -> Any:
     """The value in the template's type, which must hold it. None gives that type's zero."""
+    if type(value) is Maybe and template is not None and getattr(template, "cls", None) is not Maybe:
+        value = value.get()
     if isinstance(template, Scalar):
         scalar = template.operand.type
         if scalar is Type.BOOL:
