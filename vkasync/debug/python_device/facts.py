@@ -9,7 +9,7 @@ Invariants:
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import FunctionType
@@ -142,6 +142,11 @@ class Watcher(GivenContext):
             step = ast.copy_location(ast.BinOp(Given(value, link), link.op, link.right), link)
             value = self._note(link, step, deferring or link is not node)
         return value
+
+    def execute(self, statements: Sequence[ast.stmt]) -> None:
+        for node in statements:
+            with self.at(node):
+                super().execute([node])
 
     def note_store(self, value: Value) -> None:
         if self.scope in self._tables:
