@@ -1,6 +1,6 @@
 """Objects that outlive the task that made them.
 
-They are kept until the run ends, when `live_frames` is reset, so they stay out of the other modules' programs.
+They are left to the collector, so `live_frames` is reset after them. That keeps them out of other modules' programs.
 """
 
 from enum import IntEnum, auto
@@ -12,12 +12,13 @@ import vkasync as va
 from vkasync.conformance.bench import Bench, expect_array
 from vkasync.conformance.cases.concurrency.common import Cells, dawdling, findings
 from vkasync.conformance.catalogue import case, program
-from vkasync.conformance.setups import EVERY_SCHEDULE
+from vkasync.conformance.setups import EVERY_SCHEDULE, MANY, ONE
 
 
 class Mode(IntEnum):
     REQUESTS = auto()
     PIPELINE = auto()
+    CHURN = auto()
 
 
 class Request(NamedTuple):
@@ -61,9 +62,29 @@ async def extend(group: va.TaskGroup, source: va.Channel[int], sink: va.Channel[
     group.spawn(add(source, sink, amount))
 
 
+@va.task
+async def boxed(value: int) -> va.Channel[Cells]:
+    """Only this channel refers to the array, and only by a view of its end."""
+    array, box = va.alloc(int, 100), va.Channel[Cells](1)
+    array[99] = value
+    await box.send(array[99:])
+    return box
+
+
+@va.task
+async def churn(cells: Cells, client: int, rounds: int) -> None:
+    kept = await boxed(client)
+    for _ in range(rounds):
+        kept = await boxed((await kept.recv())[0] + 1)
+    cells[client] = (await kept.recv())[0]
+
+
 @program
 @va.task
 async def outlive(mode: int, cells: Cells, n: int, m: int) -> None:
+    if mode == Mode.CHURN:
+        await va.each(churn(cells, client, m) for client in range(n))
+        return
     if mode == Mode.REQUESTS:
         requests = va.Channel[Request](m)
         await va.join(serve(requests, n), va.each(ask(requests, cells, client) for client in range(n)))
@@ -89,3 +110,11 @@ def returned_carried_and_lent_objects_last(bench: Bench) -> None:
     stages = bench.size(4, 200, 2_000)
     cells = findings(bench, outlive, Mode.PIPELINE, 1, stages, 1000)
     expect_array(cells, [1000 + stages * (stages + 1) // 2], "what left the pipeline")
+
+
+@case(ONE, MANY)
+def what_nothing_refers_to_is_collected(bench: Bench) -> None:
+    """The clients make several times as much garbage as there is memory."""
+    clients, rounds, bench.memory = bench.size((3, 30, 1 << 14), (100, 100, 1 << 20), (5_000, 100, 1 << 25))
+    cells = findings(bench, outlive, Mode.CHURN, clients, clients, rounds)
+    expect_array(cells, np.arange(clients) + rounds, "what the clients held at the end")
