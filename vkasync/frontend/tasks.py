@@ -202,7 +202,10 @@ def _compile_all(unit: Unit, root: Task[..., Any], constants: dict[str, object])
     cx = context_for(unit, root)
     fixed = {name: from_host(cx, value) for name, value in constants.items()}
     found: dict[TaskCode, None] = {}
-    _build_all(unit, first := _first_task(cx, root, fixed), found)
+    # The user's own code decides nearly all facts, so the costly primitives wait until those seem to stand.
+    _build_all(unit, first := _first_task(cx, root, fixed), {}, with_primitives=False)
+    unit.exceptions.confirm()
+    _build_all(unit, first, found)
     if storing_task := build_storing_task(cx):
         _build_all(unit, storing_task, found)
     first.faults = unit.faults
@@ -210,12 +213,14 @@ def _compile_all(unit: Unit, root: Task[..., Any], constants: dict[str, object])
     return list(found)
 
 
-def _build_all(unit: Unit, start: TaskCode, found: dict[TaskCode, None]) -> None:
+def _build_all(
+    unit: Unit, start: TaskCode, found: dict[TaskCode, None], *, with_primitives: bool = True
+) -> None:
     found[start], pending = None, [start]
     while pending:
         _build_one(unit, code := pending.pop())
         for callee in code.callees():
-            if callee not in found:
+            if callee not in found and (with_primitives or not callee.span.in_scheduler):
                 found[callee] = None
                 pending.append(callee)
 
