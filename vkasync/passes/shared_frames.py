@@ -55,7 +55,7 @@ class FrameFamily:
         """Adds the suspension, unless some frame would grow too much."""
         last = self.levels[-1]
         layout = tuple(dict.fromkeys(last.layout + new.live))
-        if not new.accepts(layout):
+        if not new.accepts(layout) or (not last.layout and layout):  # an empty frame has nothing to share
             return False
         if len(layout) == len(last.layout) or all(user.accepts(layout) for user in last.users):
             last.layout = layout
