@@ -103,6 +103,47 @@ def test_a_float_that_decides_the_code_compiles_for_each_decision(builds):
         assert [(type(each), each) for each in caught.value.args] == [(float, t)]
 
 
+def in_loops(t):
+    def scaled(x, factor=t, *, offset=-t):
+        return x * factor + offset
+
+    @va.task
+    async def item(i: int) -> float:
+        x = float(i)
+        while x < 100 * t:
+            x = scaled(x, offset=1.0)
+        return x
+
+    @va.task(scope="subgroup")
+    async def together() -> float:
+        return va.subgroup.max(scaled(va.subgroup.lane))
+
+    @va.task
+    async def largest(n: int) -> float:
+        return await va.reduce(
+            lambda a, b: max(a, b, t),
+            (item(i + j) for i in range(n) if i < t for j in range(int(i * t))),
+            0.0,
+        )
+
+    @va.task
+    async def main(n: int) -> tuple[float, float, float]:
+        first, second = await va.join(largest(n), together())
+        await va.yield_now()
+        return first, second, t
+
+    return main(5)
+
+
+def test_floats_vary_in_defaults_ranges_and_subgroup_tasks(builds):
+    values = [1.5, 2.25, 3.125]
+    swept = [simulate(in_loops(t)) for t in values]
+    assert len(builds) == 2
+    programs._in_memory.clear()  # so that it is a constant again
+    assert swept[-1] == simulate(in_loops(values[-1]))
+    assert len(set(swept)) == len(builds) == 3
+
+
 def test_a_float_that_must_be_a_constant_stays_one():
     def passing(t):
         @va.task

@@ -129,7 +129,10 @@ def _from_slot(cx: Context, number: object, kind: Type) -> Operand:
     if slot is None:
         slots.append(slot := Slot(number.step, kind, len(pool)))
         pool += bytes(8)
-    return _from_pool(cx, kind, ir.u32(slot.offset // 4))
+    if slot not in (loads := cx.locals.floats).values:
+        with cx.into(loads.code):
+            loads.values[slot] = _from_pool(cx, kind, ir.u32(slot.offset // 4))
+    return loads.values[slot]
 
 
 def _from_pool(cx: Context, kind: Type, first: Operand) -> Operand:

@@ -18,7 +18,7 @@ from vkasync.frontend.types import Static
 from vkasync.frontend.values import Site, Value
 from vkasync.frontend.varying import Slot
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Buffer, Operand, Span, Type, Var
+from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
 from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, Storage, TaskCode, WaitSite
@@ -148,6 +148,14 @@ class Owned:
 
 
 @dataclass
+class FloatLoads:
+    """A task loads the captured floats that vary once, at its start, so that its loops need not."""
+
+    code: list[Stmt] = field(default_factory=list)
+    values: dict[Slot, Operand] = field(default_factory=dict)
+
+
+@dataclass
 class LocalArrays:
     """The storage of the task being compiled."""
 
@@ -156,6 +164,7 @@ class LocalArrays:
     owned: dict[Hashable, Owned] = field(default_factory=dict)
     open_groups: list[Storage] = field(default_factory=list)
     created: list[Site] = field(default_factory=list)
+    floats: FloatLoads = field(default_factory=FloatLoads)
 
 
 class Context(Builder):

@@ -205,8 +205,8 @@ def bind_arguments(
     if isinstance(function, Closure):
         given = function.defaults | given
     else:
-        defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-        defaults |= function.__kwdefaults__ or {}
+        by_position, by_keyword = reads.defaults_of(function)
+        defaults = dict(zip(reversed(positional), reversed(by_position), strict=False)) | by_keyword
     for parameter in parameters_of(node):
         if parameter.arg not in given and parameter.arg not in defaults:
             cx.refuse(f"`{name}` needs an argument for `{parameter.arg}`", "check the call")

@@ -135,7 +135,7 @@ class _RangeTask:
         cx, count = self.cx, self.items.count
         message = f"one `for` clause can have {MOST_ITEMS} items at most, not {{}}"
         check(cx, cx.op(Op.LE, count, MOST_ITEMS), OverflowError, message, count, always=True)
-        body, (kind, total, captured) = build_task_body(cx, self._build)
+        body, (kind, total, captured) = build_task_body(cx, self._build, is_range=True)
         # A status travels as the first word of the total.
         status = [Var("status", Type.U32)] if cx.unwinding.catchable else []
         # A piece that has failed may be started again, with its total and more items.

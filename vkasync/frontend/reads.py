@@ -108,7 +108,7 @@ def read(accessor: Accessor, owner: object, name: Hashable) -> Any:
 def capture(accessor: Accessor, owner: object, name: Hashable) -> Any:
     """`read`, for a value that becomes part of a task. Its floats may vary."""
     value, reads = read(accessor, owner, name), _recording.get()
-    return value if reads is None or str(name).startswith("__") else reads.varying((id(owner), name), value)
+    return value if reads is None else reads.varying((id(owner), name), value)
 
 
 def attribute(owner: object, name: str) -> Any:
@@ -153,10 +153,20 @@ def note_function(function: FunctionType) -> None:
     if is_own_function(function):
         return
     code = attribute(function, "__code__")
-    attribute(function, "__defaults__")
+    read(getattr, function, "__defaults__")
     for table in ("__annotations__", "__kwdefaults__") if code.co_kwonlyargcount else ("__annotations__",):
         for name in (values := attribute(function, table)) or ():
             item(values, name)
+
+
+def defaults_of(function: FunctionType) -> tuple[tuple[object, ...], dict[str, object]]:
+    """Those of the last positional parameters, and those of the keyword-only ones."""
+    keywords = function.__kwdefaults__ or {}
+    if is_own_function(function):
+        return function.__defaults__ or (), keywords
+    return attribute(function, "__defaults__") or (), {
+        name: capture(dict.get, keywords, name) for name in keywords
+    }
 
 
 def floats_in(value: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:

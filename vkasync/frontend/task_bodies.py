@@ -103,15 +103,19 @@ def build_task_body(
     unwinding: Callable[[], Unwinding] | None = None,
     *,
     subgroup: bool = False,
+    is_range: bool = False,
 ) -> tuple[list[Stmt], _Result]:
     """Compiles a task's body, again whenever one of its local arrays turns out to need an address.
 
-    By default it can be cancelled, and raise, as code at the present point can.
+    By default it can be cancelled, and raise, as code at the present point can. A range takes the floats that
+    vary from its caller, as it does any variable.
     """
     outer, around, flow, in_heap = cx.locals, cx.unwinding, cx.scope.flow, set[Site]()
     try:
         while True:
             cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap)
+            if is_range:
+                cx.locals.floats = outer.floats
             cx.unwinding = (unwinding or around.for_callee)()
             cx.scope.flow = None if flow is None else dict(flow)
             body: list[Stmt] = []
@@ -123,7 +127,7 @@ def build_task_body(
                     raise  # they belong to the task around this one
                 in_heap |= own
             else:
-                return _with_storage(cx, body), result
+                return _with_storage(cx, body if is_range else cx.locals.floats.code + body), result
     finally:
         cx.locals, cx.unwinding, cx.scope.flow = outer, around, flow
 
