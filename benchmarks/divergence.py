@@ -14,16 +14,16 @@ _KINDS = 8
 _SEEDS = 1021
 
 
-def scramble(x: Any, kind: int) -> Any:
+def scramble(x: Any, kind: int, wrap: Any) -> Any:
     """For an int on the device, and for an array of them on the host."""
-    return (x ^ x >> 9 + kind) * (0x2C1B3C6D + 2 * kind) + 1
+    return wrap((x ^ x >> 9 + kind) * (0x2C1B3C6D + 2 * kind) + 1)
 
 
 @va.task
 async def job(kind: va.Const[int], seed: int, rounds: int) -> int:
     """Each kind is compiled to its own code."""
     for _ in range(rounds):
-        seed = scramble(seed, kind)
+        seed = scramble(seed, kind, va.i32)
     return seed
 
 
@@ -46,7 +46,7 @@ def _mix(count: int, rounds: int) -> Workload:
         answers = np.tile(np.arange(_SEEDS, dtype=np.int32), (_KINDS, 1))
         for kind in range(_KINDS):
             for _ in range(rounds):
-                answers[kind] = scramble(answers[kind], kind)
+                answers[kind] = scramble(answers[kind], kind, np.int32)
         shuffled = np.random.default_rng(0).integers(0, _KINDS, count, np.int32)
 
         def in_order(kinds: np.typing.NDArray[np.int32]) -> Prepared:

@@ -172,6 +172,8 @@ class _Overflows(Reasoner):
                 self._decided.get(arg, operand) for arg, operand in zip(args, instr.args, strict=True)
             )
             source = fold(instr.op, target.type, given)
+        elif instr.op is Op.MAX and args[1].op is Op.NEG and args[1].args == args[:1]:  # `abs`
+            source = instr.args[0] if instr.args[0].type.is_signed and self.bounds(args[0])[0] >= 0 else None
         elif instr.op is self._previous.op is Op.NOT and instr.args[0] is self._previous.target:
             source = None if self._previous.target in self._previous.args else self._previous.args[0]
         if source is not None:
