@@ -1,4 +1,4 @@
-"""`va.each`, `va.sum` and `va.reduce`. Each `for` clause becomes a range task (see `task_ir.TaskCode`)."""
+"""`va.each`, `va.sum` and `va.reduce`. Each `for` clause becomes a range task (see `ir.tasks.TaskCode`)."""
 
 from __future__ import annotations
 

@@ -12,17 +12,17 @@ from vkasync.ir.nodes import Instr, Stmt
 from vkasync.ir.tasks import LANE, TaskCode
 
 
-def divide_into_stretches(cx: Context, task: TaskCode) -> None:
+def divide_into_regions(cx: Context, task: TaskCode) -> None:
     runtime = cx.unit.runtime
-    stretches = runtime.divide_into_regions(task, width_of(cx))
-    if not (words := stretches.home_words):
+    regions = runtime.divide_into_regions(task, width_of(cx))
+    if not (words := regions.home_words):
         return
     cx.unit.note_block(words)
     whole: list[Stmt] = []
     with cx.into(whole):
         handle = runtime_word(cx, runtime.allocate_local, words)
         let_collect(cx, handle, refers=True)
-        whole += map(ir.copy, stretches.home, operands_of(call_runtime(cx, runtime.local_address, handle)))
+        whole += map(ir.copy, regions.home, operands_of(call_runtime(cx, runtime.local_address, handle)))
         whole += task.body[:-1]
         call_runtime(cx, runtime.release_local, handle, words)
     task.body[:-1] = whole

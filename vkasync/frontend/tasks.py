@@ -22,7 +22,7 @@ from vkasync.frontend.local_arrays import take_lane_blocks
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import Signature, read_signature
-from vkasync.frontend.subgroup_tasks import divide_into_stretches, refuse_lane_index
+from vkasync.frontend.subgroup_tasks import divide_into_regions, refuse_lane_index
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
 from vkasync.frontend.throwing import HIDDEN
 from vkasync.frontend.types import Static, ValueType
@@ -138,7 +138,7 @@ def _build(
     code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
     if subgroup:
         limit_nesting(code)
-        divide_into_stretches(cx, code)
+        divide_into_regions(cx, code)
 
 
 @CALLABLES.on(Task)

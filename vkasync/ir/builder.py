@@ -47,7 +47,7 @@ class Builder:
             self.out += body
 
     def counting(self, count: int) -> Iterator[Operand]:
-        """For a `for` whose body builds code that runs `count` times. Gives the round, a u32."""
+        """For a `for` whose body builds code that runs `count` times. Gives the iteration, a u32."""
         if count <= _MOST_UNROLLED:
             yield from map(ir.u32, range(count))
             return

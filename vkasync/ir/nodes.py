@@ -5,7 +5,7 @@ Invariants, which `validate` checks for a `Kernel`:
 - Every operand has exactly the type that its `Op` asks for; nothing converts implicitly.
 - A variable belongs to one invocation, and holds nothing until it is assigned.
 - A `Kernel` holds only `Instr`, `If`, `Switch`, `Loop` and `Break`. `Block` and `Exit` are removed by
-  `passes.structure`, and the statements in `task_ir` by `passes.split`.
+  `passes.structure`, and the statements in `ir.tasks` by `passes.split`.
 - A `Break` is the last statement of its list, and no `Switch` stands between it and its `Loop`.
 - A workgroup is one subgroup. Collectives and `SYNC_LANES` are reached by all of its lanes together.
 """

@@ -1,14 +1,15 @@
-"""Puts before a hot loop a second one, which does several rounds at a time with their loads in flight together.
+"""Puts a second loop before a hot one. It does a batch of iterations at a time, so that their loads overlap.
 
-A batch first speculates (see `speculation`) that its rounds neither leave the loop nor fail a check, that their
-indices are not negative, and that no load reads what an earlier round of the batch writes. Then it does the rest
-of their work, in order. Once a guess is wrong, the original loop takes over from the start of that batch, so it
-alone reports the faults that were speculated on.
+A batch first speculates (see `speculation`) that its iterations neither leave the loop nor fail a check, that their
+indices are not negative, and that no load reads what an earlier iteration of the batch writes. Then it does the
+rest of their work, in order. If a guess is wrong, the original loop takes over from the start of that batch. So
+only the original loop reports the faults that were speculated on.
 
 Invariants:
-- A load goes ahead only after the guards that make it safe: those before it in its own round. It also waits for
-  those of earlier rounds if its array may be a view that one of them made. It waits for no overflow check.
-- Every guard that leaves the loop in the normal way is in the first stage, so no load is made that the loop would
+- A load is made early only after the guards that make it safe, which are those before it in its own iteration. If
+  its array may be a view that an earlier iteration made, it also waits for that iteration's guards. It waits for no
+  overflow check.
+- Every guard that leaves the loop in the normal way is in the first stage. So no load is made that the loop would
   not have made, unless the task is about to fail.
 """
 
@@ -29,17 +30,17 @@ from vkasync.passes.speculation import Speculation
 from vkasync.passes.structure import falls_through
 from vkasync.passes.unison import ALL_HEALTHY
 
-_MOST_ROUNDS = 8
+_MOST_ITERATIONS = 8
 _MOST_LOADS = 16
-_MOST_COST = 1600  # in fuel, of a batch's rounds as they were
+_MOST_COST = 1600  # in fuel, of a batch's iterations as they were
 _MOST_OVERLAP_TESTS = 8
 _FEWEST_TRIPS = 16
-#: Defined for any integers.
+#: These are defined for any integers, so they are safe to compute early.
 _TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
     Op[name]
     for name in "SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE CONVERT BITCAST".split()
 )
-_MEETINGS = ir.COLLECTIVES | {Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES, Op.ATOMIC_ADD_RELEASE}
+_SYNCHRONISING = ir.COLLECTIVES | {Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES, Op.ATOMIC_ADD_RELEASE}
 
 
 class _Unsuitable(Exception):
@@ -55,7 +56,7 @@ def batch_loops(tasks: Iterable[TaskCode]) -> None:
 
 
 def _batch_in(body: list[Stmt], skipped: list[Stmt], *, together: bool) -> None:
-    """`together`: all lanes run the plain `Loop`s of this code in lockstep."""
+    """`together` says that all lanes run this code's plain `Loop`s in lockstep."""
     for index, statement in reversed(list(enumerate(body))):
         for inner in statement.bodies():
             _batch_in(inner, skipped, together=together)
@@ -77,7 +78,7 @@ def _is_candidate(loop: Loop) -> bool:
         not loop.span.is_privileged
         and can_clone(loop.body)
         and not any(isinstance(each, Loop) and each.trips not in range(_FEWEST_TRIPS) for each in inner)
-        and not any(each.op in _MEETINGS for each in instructions)
+        and not any(each.op in _SYNCHRONISING for each in instructions)
     )
 
 
@@ -89,23 +90,25 @@ def _batched(loop: Loop, *, vote: bool) -> list[Stmt]:
     )
     if not loads:
         return []
-    most = min(_MOST_ROUNDS, _MOST_LOADS // loads, _MOST_COST // fuel.cost(work), loop.trips or _MOST_ROUNDS)
-    rounds = 1 << (most | 1).bit_length() - 1
+    most = min(
+        _MOST_ITERATIONS, _MOST_LOADS // loads, _MOST_COST // fuel.cost(work), loop.trips or _MOST_ITERATIONS
+    )
+    iterations = 1 << (most | 1).bit_length() - 1
     while True:
         try:
-            batch = _Batch(work, rounds)
+            batch = _Batch(work, iterations)
         except _Unsuitable:
             return []
-        if len(batch.early.overlap_tests) <= _MOST_OVERLAP_TESTS or rounds == 1:
+        if len(batch.early.overlap_tests) <= _MOST_OVERLAP_TESTS or iterations == 1:
             break
-        rounds //= 2
+        iterations //= 2
     # Otherwise the loads depend on branches or on each other, and a batch would only be more code.
     if batch.early.is_hopeless or batch.early.loads + batch.freed_loads < 2 * max(batch.early.depth, 1):
         return []
     builder, given_up = Builder(loop.span), Block()
     batch.early.build(builder, given_up, vote=vote)
     builder.out += batch.late + batch.commit() + _Substitution({}).body(cancellation)
-    given_up.body.append(replace(loop, body=builder.out, trips=loop.trips and loop.trips // rounds))
+    given_up.body.append(replace(loop, body=builder.out, trips=loop.trips and loop.trips // iterations))
     return [given_up]
 
 
@@ -126,9 +129,12 @@ class _Substitution(Cloner):
 
 
 class _Batch:
-    """Sorts the statements of some rounds into `early` and `late`. Late code uses the loop's own variables."""
+    """Sorts the statements of some iterations into `early` ones, which are speculated, and `late` ones.
 
-    def __init__(self, work: list[Stmt], rounds: int) -> None:
+    Late code assigns the loop's own variables, whereas early code has variables of its own.
+    """
+
+    def __init__(self, work: list[Stmt], iterations: int) -> None:
         self.early, self.late, self.freed_loads = Speculation(), list[Stmt](), 0
         self._written = {variable for each in ir.walk(work) for variable in each.writes()}
         self._own_blocks = {each for each in ir.walk(work) if isinstance(each, Block)}
@@ -141,7 +147,7 @@ class _Batch:
         self._may_have_failed = self._has_views = False
         self._earlier_guards: float = 0  # their last stage; infinite after a late check
         self.early.require(self.early.snapshot(HEALTHY, changing=False))
-        for _ in range(rounds):
+        for _ in range(iterations):
             self._own_guards: float = self._earlier_guards if self._has_views else 0
             self._statements(work)
             self._earlier_guards = max(self._earlier_guards, self._own_guards)
@@ -215,7 +221,7 @@ class _Batch:
         return early.load(load, int(self._own_guards))
 
     def _branch(self, branch: ir.If) -> bool:
-        """Says whether it has been dealt with."""
+        """Turns the branch into a guard if that is possible, and says whether it was."""
         if branch.condition in (HEALTHY, ALL_HEALTHY):
             if len(branch.then) != 1 or not isinstance(branch.then[0], Instr) or branch.otherwise:
                 return False
@@ -251,7 +257,7 @@ class _Batch:
         )
 
     def _keep_late(self, statement: Stmt, placed: Instr | None = None) -> None:
-        """`placed` is the statement's one access, with its place in early values."""
+        """If the statement is one access to memory, `placed` is that access with its address in early values."""
         if self._leaves([statement]):
             raise _Unsuitable
         inner = list(ir.walk([statement]))
@@ -268,7 +274,7 @@ class _Batch:
 
 
 def straightened(body: list[Stmt]) -> Iterator[Stmt]:
-    """Opens the blocks that are left only at their ends."""
+    """Gives the statements, with each block that is left only at its end replaced by its contents."""
     for statement in body:
         if type(statement) is Block:
             exits = [

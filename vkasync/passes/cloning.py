@@ -21,7 +21,9 @@ def can_clone(body: list[Stmt]) -> bool:
 
 
 class Cloner:
-    """`shared` variables stay as they are. With a `caller`, tracebacks show the copy as called from there."""
+    """Makes one copy. The `shared` variables are not copied. With a `caller`, tracebacks show the copy as called
+    from there.
+    """
 
     def __init__(
         self, shared: Collection[Var] = (), caller: Span | None = None, *, copies_buffers: bool = True

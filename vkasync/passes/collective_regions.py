@@ -1,11 +1,11 @@
-"""Makes a subgroup task an ordinary task that awaits its stretches.
+"""Turns a subgroup task into an ordinary task that awaits its collective regions.
 
 One lane owns the task. Its frames hold the uniform values, and it alone awaits, spawns, sends and calls the
-runtime. A stretch is a run of the other statements that needs the lanes. It becomes a task that is `together`,
-whose arguments and results are uniform values; `lockstep` compiles those.
+scheduler. A collective region is a run of the other statements that needs all the lanes. Each region becomes a task
+of its own, marked `together`, whose arguments and results are uniform values. `lockstep` compiles those tasks.
 
-What varies, and local and scratch arrays, go from stretch to stretch through the task's home: a heap block in
-which word n of a lane lies at n * width + lane.
+Varying values, local arrays and scratch arrays go from one region to the next through the task's home. That is a
+heap block in which word n of a lane lies at n * width + lane.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from vkasync.passes.frames import restore, size_of, words_in
 from vkasync.passes.lane_prints import defer_lane_prints
 from vkasync.passes.lane_throws import gather_lane_throws
 from vkasync.passes.uniformity import (
-    MEETINGS,
+    NEED_ALL_LANES,
     Uniformity,
     is_interruption,
     is_owners,
@@ -35,7 +35,7 @@ from vkasync.passes.unison import in_unison
 
 @dataclass(eq=False, slots=True)
 class _Run(Block):
-    """The statements of a stretch, while they are still in their task."""
+    """The statements of a region, while they are still in their task."""
 
     ends: frozenset[Block] = field(default_factory=frozenset)  # leaving these is the same as running out
 
@@ -66,7 +66,7 @@ class Stretches(Builder):
         return any(
             not self.uniformity.varying.isdisjoint((*each.reads(), *each.writes()))
             or getattr(each, "buffer", None) is not None
-            or (isinstance(each, Instr) and each.op in MEETINGS)
+            or (isinstance(each, Instr) and each.op in NEED_ALL_LANES)
             for each in ir.walk([statement])
         )
 
@@ -86,7 +86,7 @@ class Stretches(Builder):
                 body.append(_Run(group, _ends_before(following, ends)))
                 continue
             for statement, after in zip(group, [*group[1:], following], strict=True):
-                if not shareable and is_interruption(statement):  # awaiting stretches hides preemptions
+                if not shareable and is_interruption(statement):  # awaiting regions hides preemptions
                     body += statement.bodies()[0]
                     continue
                 body.append(statement)
@@ -138,16 +138,16 @@ class Stretches(Builder):
             self.add(Return((*(ir.u32(0) for _ in status), *results)))
         known = self.live.before[run].union(self.home)
         whole[:0] = (ir.copy(each, ir.zero(each.type)) for each in inputs_of(whole) if each not in known)
-        stretch = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width)
-        child = Child(stretch, tuple(stretch.parameters), (*status, *results))
-        self.add(Await([child], stretch.span, traced=False))
+        region = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width)
+        child = Child(region, tuple(region.parameters), (*status, *results))
+        self.add(Await([child], region.span, traced=False))
         for each in status:
             self.add(ir.If(self.op(Op.NE, each, 0), [Return((each,))]))
         for number, block in enumerate(targets, 1):
             self.add(ir.If(self.op(Op.EQ, way, number), [ir.Exit(block)]))
 
     def _require_all_lanes(self, leaving: ir.Exit) -> None:
-        if cause := self.uniformity.parted.get(leaving):
+        if cause := self.uniformity.divergent.get(leaving):
             refuse_varying(
                 cause,
                 "so only some of them would jump out of a statement that holds an await",

@@ -66,7 +66,7 @@ class Reasoner:
             self.learn(variable, None)
 
     def enter_loop(self, loop: ir.Loop, written: set[Var]) -> None:
-        """Leaves what holds at the start of every round."""
+        """Forgets all but what holds at the start of every iteration."""
         self._forget(written)
 
     def bounds(self, value: Value) -> Bounds:
@@ -79,7 +79,7 @@ class Reasoner:
             self.learn(value, new)
 
     def chosen_bounds(self, condition: Value, if_true: Value, if_false: Value) -> Bounds:
-        """Of a SELECT."""
+        """The bounds of a SELECT's result."""
         found: list[int] = []
         for truth, value in ((True, if_true), (False, if_false)):
             if truth in self.bounds(condition):
@@ -95,7 +95,9 @@ class Reasoner:
             body[:] = replaced
 
     def _written_in(self, statement: Stmt) -> set[Var]:
-        """Also notes the exits in it. Each statement is searched once, however deep it lies."""
+        """The variables that the statement assigns. This also notes its exits, and searches each statement only
+        once.
+        """
         if (written := self._written.get(statement)) is None:
             written = self._written[statement] = set(statement.writes())
             for each in (each for body in statement.bodies() for each in body):

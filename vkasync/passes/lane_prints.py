@@ -38,7 +38,7 @@ class _Deferral(Builder):
             start = len(body)
             with self.into(body):
                 notes = self._statement(statement)
-                if notes and self.uniformity.lanes_meet_around(statement):
+                if notes and self.uniformity.reconverges_around(statement):
                     body[start:start] = (
                         ir.copy(each, ir.zero(each.type)) for _, noted in notes for each in noted
                     )
@@ -49,12 +49,12 @@ class _Deferral(Builder):
         return pending
 
     def _statement(self, statement: Stmt) -> list[_Note]:
-        is_parted = statement in self.uniformity.parted
+        is_divergent = statement in self.uniformity.divergent
         if isinstance(statement, Await) and _is_print(statement):
-            if is_parted or self.uniformity.cause_among(statement, statement.reads()):
+            if is_divergent or self.uniformity.cause_among(statement, statement.reads()):
                 return [(statement, self._note((ir.TRUE, *statement.reads())))]
         self.add(statement)
-        bodies = () if isinstance(statement, Loop) and is_parted else statement.bodies()
+        bodies = () if isinstance(statement, Loop) and is_divergent else statement.bodies()
         return [note for body in bodies for note in self.statements(body)]
 
     def _note(self, values: tuple[Operand, ...]) -> list[Var]:

@@ -37,7 +37,7 @@ def _sites(body: list[Stmt], path: _Path = ()) -> Iterator[_Site]:
 
 
 def _uniformity_without(body: list[Stmt], sites: list[_Site]) -> tuple[Uniformity, list[Block]]:
-    """As if the throws parted no lanes. Also gives a statement that stands for each."""
+    """As if the throws made no lanes diverge. Also gives a statement that stands for each."""
     marks = [Block() for _ in sites]
     for site, mark in zip(sites, marks, strict=True):
         at = site.body.index(site.throw)
@@ -57,11 +57,11 @@ def gather_lane_throws(body: list[Stmt]) -> None:
     uniformity, marks = _uniformity_without(body, sites)
     meetings: dict[Stmt, list[_Site]] = defaultdict(list)
     lists: dict[Stmt, list[Stmt]] = {}
-    for site in (site for site, mark in zip(sites, marks, strict=True) if mark in uniformity.parted):
+    for site in (site for site, mark in zip(sites, marks, strict=True) if mark in uniformity.divergent):
         for statements, around in reversed(site.path):
             if around is site.exit.block:
                 break
-            if uniformity.lanes_meet_around(around):
+            if uniformity.reconverges_around(around):
                 meetings[around].append(site)
                 lists[around] = statements
                 break

@@ -1,9 +1,10 @@
-"""Leaves to the collector the storage that a reference to might outlive its task's use of it.
+"""Escape analysis: finds the heap blocks that a task must not free itself, and leaves those to the collector.
 
-That is so if the reference is returned, is still wanted when its storage is renewed, or reaches an `Escape`,
-here or in a callee. A loan to a task in one of the owner's groups is harmless unless the storage can be renewed
-before that group ends. Each task is traced on its own, and summarised by what becomes of its
-parameters.
+A block escapes if a reference to it is returned, is still live when the task creates the block again, or reaches an
+`Escape` statement, in this task or in a callee. A reference that is given to a task spawned in one of the owner's
+groups is a loan. That is harmless, unless the block can be created again before the group ends.
+
+Each task is analysed on its own. Its summary says what becomes of its parameters.
 """
 
 from __future__ import annotations
@@ -17,12 +18,13 @@ from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
 from vkasync.ir.tasks import Child, Escape, Release, Renew, Return, Storage, TaskCode, children_of
 
-Origin = Storage | int | None  # the task's own storage, one of its parameters, or anything else
+#: Where a reference came from: the task's own storage, the parameter at that position, or anywhere else.
+Origin = Storage | int | None
 
 
 @dataclass
 class _Summary:
-    references: set[Operand] = field(default_factory=set)  # those of its `Renew`s
+    references: set[Operand] = field(default_factory=set)  # the variables that its `Renew`s assign
     loans: set[tuple[Origin, Origin]] = field(default_factory=set)  # what is lent, and to which group
     escaping: set[Origin] = field(default_factory=set)
     results: dict[int, set[Origin]] = field(default_factory=lambda: defaultdict(set))
@@ -34,7 +36,7 @@ class _Summary:
         }
 
     def passed(self, child: Child, origins: Iterable[Origin]) -> set[Origin]:
-        """The child's origins as this task sees them."""
+        """Translates origins in the child's summary to origins in this task."""
         found = (self.of([child.arguments[each]]) if isinstance(each, int) else {None} for each in origins)
         return set[Origin]().union(*found)
 
@@ -49,7 +51,7 @@ class _Summary:
 
 
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
-    """Says whether there is any."""
+    """Marks each block that escapes, and says whether there is any."""
     statements = {task: list(ir.walk(task.body)) for task in tasks}
     renewals = {task: [each for each in statements[task] if type(each) is Renew] for task in tasks}
     if not any(renewals.values()):
@@ -74,8 +76,8 @@ def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
 
 def _outlived(task: TaskCode, summary: _Summary) -> list[Storage]:
     live = Liveness(task.body).across
-    loops: dict[Storage, set[ir.Loop]] = defaultdict(set)  # those around its renewals
-    wanted: dict[Storage, set[Origin]] = defaultdict(set)  # what is still wanted at them
+    loops: dict[Storage, set[ir.Loop]] = defaultdict(set)  # the loops around its `Renew`s
+    wanted: dict[Storage, set[Origin]] = defaultdict(set)  # what is live across its `Renew`s
     for statement in ir.walk(task.body):
         if isinstance(statement, Release):
             in_use = summary.of(live.get(statement, ())).union(lent for lent, _ in summary.loans)

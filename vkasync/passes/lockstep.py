@@ -1,12 +1,13 @@
-"""Compiles stretches (see `stretches`) into cases that all lanes run for the owner; `shaders.subgroups` runs them.
+"""Compiles collective regions into cases that all lanes run on behalf of the owner. `shaders.subgroups` runs them.
 
-A stretch touches no stack and, in lanes other than its owner, no register of `machine`. Its fuel is the same in
-all lanes wherever they are together.
+A region touches no stack. In lanes other than its owner it also touches no register of `machine`. Its fuel is the
+same in all lanes wherever they are converged.
 
-It is preempted at the end of a round of a uniform loop, or at the end of a `Parting`, where lanes that ran out of
-fuel in a `LaneLoop` wait for the others. Each lane then writes to its `spill` where the stretch stopped, where
-it stopped itself, and its live values. The owner goes to a second state, whose inputs are the block that the
-scheduler copies the spills and the scratch to, and their lengths.
+A region can be preempted in two kinds of place. One is the end of an iteration of a uniform loop. The other is the
+end of a `Divergence`, where lanes that ran out of fuel in a `LaneLoop` wait for the rest. Each lane then writes
+three things to its `spill` buffer: where the region stopped, where the lane itself stopped, and its live values.
+The owner goes to a second state. Its inputs are the heap block to which the scheduler copies the spills and the
+scratch, and their lengths.
 """
 
 from __future__ import annotations
@@ -29,8 +30,8 @@ from vkasync.passes.lane_checks import merge_lane_checks
 from vkasync.passes.machine import CALLER, STATE, TASKS, Stack, State
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.structure import falls_through, structure
-from vkasync.passes.uniformity import MEETINGS, is_interruption, outside_interruptions
-from vkasync.passes.unison import ALL_HEALTHY, LaneLoop, Parting
+from vkasync.passes.uniformity import NEED_ALL_LANES, is_interruption, outside_interruptions
+from vkasync.passes.unison import ALL_HEALTHY, Divergence, LaneLoop
 
 PREEMPTED_INPUTS = 2
 LENGTH_SHIFT = 16
@@ -43,7 +44,7 @@ class Together(Registers):
     owner: u32
     state: u32
     fuel: int
-    spare: u32  # a block for the stretch, should it be preempted
+    spare: u32  # a block for the region, should it be preempted
     spilled: u32  # 0, or the words of a lane's spill, and above LENGTH_SHIFT those of the scratch
 
 
@@ -53,7 +54,7 @@ _OWNER, _STATE, _FUEL, _SPARE, _SPILLED = vars(together).values()
 
 @dataclass
 class Lockstep:
-    """What the stretches of a program have in common."""
+    """What the regions of a program have in common."""
 
     cases: list[tuple[tuple[int, ...], list[Stmt]]] = field(default_factory=list)
     spill: Buffer = field(default_factory=lambda: Buffer("spill", Type.U32, 0))
@@ -67,7 +68,7 @@ class _LanePlace(Entry):
 
 
 @dataclass
-class _OpenParting:
+class _OpenDivergence:
     block: Block
     stopped: Var = field(default_factory=lambda: Var("stopped", Type.U32))  # this lane's place, or 0
     live: Live = field(default_factory=set)
@@ -84,7 +85,7 @@ class StretchCompiler(Builder):
         self.preemptible = any(isinstance(each, Loop) and fuel.is_preemptible(each) for each in statements)
         self.can_fail = any(isinstance(each, Fail) for each in statements)
         self.end, self.stops = Block(), 0
-        self.partings: list[_OpenParting] = []
+        self.divergences: list[_OpenDivergence] = []
         self.offsets: dict[Buffer, int] = {}
         self.scratch_words = 0
         for buffer in (each for each in self.order if isinstance(each, Buffer) and each.shared):
@@ -145,7 +146,7 @@ class StretchCompiler(Builder):
             self.assign(STATE, state)
 
     def _deliver_fault(self) -> None:
-        """The earliest in the code, as the others may be its consequences."""
+        """Gives the owner the fault that is earliest in the code, since the other lanes' may be consequences of it."""
         with self.when(self.op(Op.ANY, self.op(Op.NOT, HEALTHY))):
             number = self.select(
                 HEALTHY, ir.u32(_NUMBERS), self.op(Op.AND, self.failure.words[0], _NUMBERS - 1)
@@ -169,8 +170,8 @@ class StretchCompiler(Builder):
                     self._lower(statement.then)
                 case ir.If() if is_interruption(statement):
                     pass
-                case Parting():
-                    self._parting(statement)
+                case Divergence():
+                    self._divergence(statement)
                 case Loop() if fuel.is_preemptible(statement):
                     self._preemptible(statement)
                 case _:
@@ -198,12 +199,12 @@ class StretchCompiler(Builder):
             (self._lower_in_place(each.bodies()[0]) for each in loop.body if is_interruption(each)), []
         )
         if isinstance(loop, LaneLoop):
-            parting = self.partings[-1]
-            parting.live |= self.live.at_head[loop]
-            parting.interruptions.append(interruption)
-            place = len(parting.interruptions)
+            divergence = self.divergences[-1]
+            divergence.live |= self.live.at_head[loop]
+            divergence.interruptions.append(interruption)
+            place = len(divergence.interruptions)
             self.add(_LanePlace(place))
-            stop = [ir.copy(parting.stopped, ir.u32(place)), ir.Exit(parting.block)]
+            stop = [ir.copy(divergence.stopped, ir.u32(place)), ir.Exit(divergence.block)]
         else:
             stop = interruption + self._stop_here(self._enter_here(), self.live.at_head[loop])
         self._lower_in_place(loop.body)
@@ -211,43 +212,45 @@ class StretchCompiler(Builder):
             self.assign(_FUEL, self.op(Op.SUB, _FUEL, cost))
             spent = self.op(Op.LE, _FUEL, 0)
             if any(isinstance(each, Fail) for each in inner) and any(
-                isinstance(each, Instr) and each.op in MEETINGS for each in inner
-            ):  # another round could spread one lane's fault to the others, as a different one
+                isinstance(each, Instr) and each.op in NEED_ALL_LANES for each in inner
+            ):  # another iteration could spread one lane's fault to the others, as a different one
                 spent = self.op(Op.OR, spent, self.op(Op.ANY, self.op(Op.NOT, HEALTHY)))
             self.add(ir.If(spent, stop))
         self.add(loop)
 
-    def _parting(self, block: Parting) -> None:
+    def _divergence(self, block: Divergence) -> None:
         if not any(
             isinstance(each, LaneLoop) and fuel.is_preemptible(each) for each in _own_statements(block.body)
         ):
             self._lower_in_place(block.body)
             self.add(block)
             return
-        parting, first = _OpenParting(block, live=set(self.live.after[block])), len(self.out)
+        divergence, first = _OpenDivergence(block, live=set(self.live.after[block])), len(self.out)
         entry, place = self._enter_here(), Var("place", Type.U32)
-        self.partings.append(parting)
+        self.divergences.append(divergence)
         self._lower_in_place(block.body)
-        self.partings.pop()
-        last = len(parting.interruptions) + 1
+        self.divergences.pop()
+        last = len(divergence.interruptions) + 1
         block.body.append(_LanePlace(last))
         add_guards(block.body, place, _LanePlace)
 
-        unassigned = self._sorted(parting.live - self.live.before[block])
+        unassigned = self._sorted(divergence.live - self.live.before[block])
         self.out[first:first] = (
             ir.copy(e, ir.zero(e.type)) for e in (place, *unassigned) if isinstance(e, Var)
         )
-        stop = self._stop_here(entry, parting.live, parting.stopped)
+        stop = self._stop_here(entry, divergence.live, divergence.stopped)
         with self.into(entry.restore):
-            self.assign(place, self.select(self.op(Op.EQ, parting.stopped, 0), ir.u32(last), parting.stopped))
-        self.assign(parting.stopped, ir.u32(0))
+            self.assign(
+                place, self.select(self.op(Op.EQ, divergence.stopped, 0), ir.u32(last), divergence.stopped)
+            )
+        self.assign(divergence.stopped, ir.u32(0))
         self.add(block)
         self.assign(_FUEL, self.op(Op.LANE_MIN, _FUEL))
         with self.when(self.op(Op.LE, _FUEL, 0)):
-            if interruption := next(filter(None, parting.interruptions), None):
+            if interruption := next(filter(None, divergence.interruptions), None):
                 shielded: Operand = ir.FALSE
-                for number in (number for number, each in enumerate(parting.interruptions, 1) if not each):
-                    shielded = self.op(Op.OR, shielded, self.op(Op.EQ, parting.stopped, number))
+                for number in (number for number, each in enumerate(divergence.interruptions, 1) if not each):
+                    shielded = self.op(Op.OR, shielded, self.op(Op.EQ, divergence.stopped, number))
                 self.add(ir.If(self.op(Op.ANY, shielded), [], interruption))
             self.out += stop
 
@@ -261,7 +264,7 @@ class StretchCompiler(Builder):
         return sorted(private, key=self.order.__getitem__)
 
     def _stop_here(self, entry: Entry, live: Live, *more: Var) -> list[Stmt]:
-        """Gives the code that saves these and stops, and makes `entry` restore them."""
+        """Gives the code that saves the live values and stops the region, and makes `entry` restore them."""
         saved, spill, code = [*more, *self._sorted(live)], self.program.spill, list[Stmt]()
         length = 1 + size_of(saved)
         spill.length = max(spill.length, length)
@@ -278,7 +281,7 @@ class StretchCompiler(Builder):
 
 def _own_statements(body: list[Stmt]) -> Iterable[Stmt]:
     for statement in body:
-        if not isinstance(statement, Parting):
+        if not isinstance(statement, Divergence):
             yield statement
             for inner in statement.bodies():
                 yield from _own_statements(inner)

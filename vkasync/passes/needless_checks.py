@@ -32,7 +32,9 @@ def drop_needless_checks(tasks: Sequence[TaskCode], width: int) -> None:
 
 
 class _Checks(Reasoner):
-    """Its own facts are, by `(a, b)`, that `a < b`, and by `(Fail, value, flags)`, that the value was checked."""
+    """It keeps two more kinds of fact. The key `(a, b)` says that `a < b`, and `(Fail, value, flags)` that the
+    value has been checked.
+    """
 
     tracked = _TRACKED
 
@@ -94,7 +96,7 @@ class _Checks(Reasoner):
             self._assume_below(a, b, gap)
 
     def _assume_below(self, a: Value, b: Value, gap: int, depth: int = 4) -> None:
-        """`a + gap <= b`, and so for what `b` is the least of, or was chosen from."""
+        """Notes that `a + gap <= b`. If `b` is a minimum or a choice, that also says something of its operands."""
         self.narrow(a, 0, self.bounds(b)[1] - gap)
         if gap:
             self.learn((a, b), True)

@@ -24,7 +24,7 @@ def is_range(statement: Await) -> bool:
     return len(statement.children) == 1 and statement.children[0].task.combine is not None
 
 
-def _is_own_stretch(statement: Await) -> bool:
+def _is_own_region(statement: Await) -> bool:
     return len(statement.children) == 1 and statement.children[0].task.together and not statement.traced
 
 
@@ -36,7 +36,7 @@ def is_tail(body: list[Stmt], index: int) -> bool:
     statement, following = body[index], body[index + 1 : index + 2]
     return (
         isinstance(statement, Await)
-        and (is_range(statement) or _is_own_stretch(statement))
+        and (is_range(statement) or _is_own_region(statement))
         and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
     )
 

@@ -1,7 +1,8 @@
-"""The part of a batch of loop rounds that can be done ahead and dropped: integer arithmetic, loads and guards.
+"""The part of a batch of loop iterations that can be done early and thrown away: integer arithmetic, loads and
+guards.
 
-It has stages. Each is some loads, the arithmetic that they allow, and then guards; if one fails, the batch is
-given up. Nothing here has an effect, and each variable is assigned once.
+It is divided into stages. A stage has some loads, then the arithmetic that needs them, and then guards. If a guard
+fails, the batch is given up. Nothing here has an effect, and each variable is assigned once.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class Speculation:
 
     @property
     def depth(self) -> int:
-        """How many trips to memory it takes, one after another."""
+        """The length of the longest chain of loads in which each needs the one before."""
         return max(self._stages)
 
     def stage(self, *values: Operand) -> int:
@@ -82,7 +83,7 @@ class Speculation:
         return target
 
     def require(self, condition: Operand, truth: bool = True) -> Operand:
-        """Gives the guard, which must be true."""
+        """Adds a guard that the condition has that truth value, and gives the guard."""
         test = self.definitions.get(condition)
         if test is not None and test.op is Op.NOT:
             return self.require(test.args[0], not truth)
@@ -96,16 +97,21 @@ class Speculation:
         return condition
 
     def require_last(self, overflowed: Operand) -> None:
-        """That it is false. No load relies on that, so one test at the end does for all of these."""
+        """Adds a guard that the condition is false. No load relies on it, so one test at the end serves for all
+        such.
+        """
         self._overflows.append(overflowed)
 
     def limit_of(self, guard: Operand) -> Operand:
-        """What it keeps something below, such as an array's length; for any other guard, itself."""
+        """The upper bound that the guard tests, such as an array's length. Any other guard is given back as it is."""
         test = self.definitions.get(guard)
         return test.args[1] if test is not None and test.op in (Op.LT, Op.LE) else guard
 
     def _gap(self, load: Instr, write: Instr) -> tuple[Polynomial, int]:
-        """They share a byte only if the first is below the second. High words are left out, which errs safely."""
+        """Gives two numbers. The accesses can overlap only if the first is below the second.
+
+        The addresses' high words are left out, which can only make an overlap seem possible.
+        """
         (first, size), (second, other_size) = map(self._address, (load, write))
         return first - second + number(size - 1), size + other_size - 1
 
@@ -136,7 +142,7 @@ class Speculation:
         self.require(self.compute(Op.LE, Type.BOOL, ir.u32(least), total))
 
     def _fewer(self, guards: list[Operand]) -> Iterator[Operand]:
-        """Of `x < n`, `x + 1 < n` and so on, the last says it all, provided that the sums do not wrap."""
+        """Drops redundant guards: of `x < n`, `x + 1 < n` and so on, the last implies the rest if no sum wraps."""
         runs: dict[Hashable, dict[int, Operand]] = defaultdict(dict)
         for guard in guards:
             test = self.definitions.get(guard)

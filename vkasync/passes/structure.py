@@ -1,8 +1,8 @@
 """Replaces `Block` and `Exit` with the structured control flow that SPIR-V allows.
 
-An exit costs nothing where it can fall off the end of its list or be a `Break`. Otherwise it sets its block's
-flag, and what it skips is guarded. Guards stand side by side rather than inside one another, because lavapipe
-silently miscompiles deep nesting.
+An exit costs nothing where control can simply fall off the end of its list, or where it can be a `Break`. Otherwise
+it sets a flag for its block, and the code that it skips is put under a test of that flag. Such tests stand side by
+side and not inside one another, because lavapipe silently miscompiles deep nesting.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ from vkasync.ir.tasks import HEALTHY, LANE, RESUMED, Await, Discard, Escape, Fai
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
 
-MEETINGS = ir.COLLECTIVES | {Op.SYNC_LANES}
+NEED_ALL_LANES = ir.COLLECTIVES | {Op.SYNC_LANES}
 _SCANS = frozenset({Op.PREFIX_SUM, Op.RANK})
 _UPDATES = ir.ATOMICS - {Op.ATOMIC_LOAD, Op.ATOMIC_STORE}
 _COPIES = frozenset({Op.COPY, Op.CONVERT, Op.BITCAST})
@@ -78,13 +78,13 @@ def refuse_varying(cause: Cause, consequence: str, remedy: str) -> NoReturn:
 
 class Uniformity:
     def __init__(self, body: list[Stmt]) -> None:
-        self.parted: dict[Stmt, Cause] = {}  # the statements that some lanes may reach without the others
+        self.divergent: dict[Stmt, Cause] = {}  # the statements that some lanes may reach without the others
         self.varying: set[Operand] = {LANE}
         self._webs = Webs(body)
         self._causes: dict[Web | Buffer, Cause] = {}
         self._twins: dict[Var, Var] = {}
         known = -1
-        while known < (known := len(self._causes) + len(self.parted)):
+        while known < (known := len(self._causes) + len(self.divergent)):
             self._spread(body, None, {})
 
     def settle(self, body: list[Stmt]) -> None:
@@ -92,12 +92,12 @@ class Uniformity:
         self._check(body)
         self._rename(body)
 
-    def lanes_meet_around(self, statement: Stmt) -> bool:
+    def reconverges_around(self, statement: Stmt) -> bool:
         """Whether all lanes begin it together, and all or none go on after it."""
         inner = list(ir.walk([statement]))
         own = {each for each in inner if isinstance(each, Block)}
         leaving = (each for each in inner if isinstance(each, ir.Exit) and each.block not in own)
-        return statement not in self.parted and not any(each in self.parted for each in leaving)
+        return statement not in self.divergent and not any(each in self.divergent for each in leaving)
 
     def _cause_of(self, statement: Stmt, operand: Operand) -> Cause | None:
         if operand is LANE and isinstance(statement, Instr):
@@ -119,7 +119,7 @@ class Uniformity:
                 continue
             here = around or next(iter(left.values()), None)
             if here:
-                self.parted.setdefault(statement, here)
+                self.divergent.setdefault(statement, here)
             for variable in self._webs.cuts.get(statement, ()):
                 if cause := self._causes.get(self._webs.of(statement, variable, Role.BEFORE)):
                     self._causes.setdefault(self._webs.of(statement, variable, Role.INSIDE), cause)
@@ -137,9 +137,9 @@ class Uniformity:
                     self._spread(statement.body, around, left)
                     left.pop(statement, None)
                 case Loop():
-                    self._spread(statement.body, around or self.parted.get(statement), left)
+                    self._spread(statement.body, around or self.divergent.get(statement), left)
                     if left:
-                        self.parted.setdefault(statement, next(iter(left.values())))
+                        self.divergent.setdefault(statement, next(iter(left.values())))
 
     def _compute(self, instr: Instr, here: Cause | None) -> None:
         op, buffer, target = instr.op, instr.buffer, instr.target
@@ -163,11 +163,11 @@ class Uniformity:
 
     def _check(self, body: list[Stmt]) -> None:
         for statement, what in _needing_all_lanes(body):
-            if cause := self.parted.get(statement):
+            if cause := self.divergent.get(statement):
                 remedy = f"{_MAKE_UNIFORM}, or move that out of the branch or loop"
                 refuse_varying(cause, f"so only some of them would reach {what}", remedy)
             given = statement.reads()
-            if isinstance(statement, Instr) and statement.op in MEETINGS:
+            if isinstance(statement, Instr) and statement.op in NEED_ALL_LANES:
                 given = given[1:] if statement.op is Op.BROADCAST else ()
             if cause := self.cause_among(statement, given):
                 remedy = f"{_MAKE_UNIFORM}; for an array that others see, use va.subgroup.scratch"
@@ -211,7 +211,7 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
     span = ir.NOWHERE
     for statement in statements:
         span = getattr(statement, "span", span)
-        if isinstance(statement, Instr) and statement.op in MEETINGS:
+        if isinstance(statement, Instr) and statement.op in NEED_ALL_LANES:
             yield statement, f"the call of va.subgroup on {_line(span)}"
         elif isinstance(statement, Await) and not span.is_privileged:
             yield statement, f"the await, spawn, send or print on {_line(span)}"

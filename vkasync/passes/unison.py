@@ -5,7 +5,7 @@
 - A fault in one lane must not change a uniform value. So uniform accesses are guarded by `ALL_HEALTHY`, which is
   cleared only by a fault that all lanes have.
 - A loop in which the lanes diverge becomes a `LaneLoop`. The nearest statement around it that all lanes enter and
-  leave together is wrapped in a `Parting`.
+  leave together is wrapped in a `Divergence`.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class LaneLoop(Loop):
 
 
 @dataclass(eq=False, slots=True)
-class Parting(Block):
+class Divergence(Block):
     """A block that all lanes enter and leave together, and that holds a `LaneLoop`. It can be preempted at its end."""
 
 
@@ -38,16 +38,16 @@ def in_unison(body: list[Stmt], uniformity: Uniformity) -> list[Stmt]:
 class _Unison(Builder):
     def __init__(self, uniformity: Uniformity) -> None:
         super().__init__()
-        self.parted, self.varying = uniformity.parted, uniformity.varying
-        self.lanes_meet_around = uniformity.lanes_meet_around
+        self.divergent, self.varying = uniformity.divergent, uniformity.varying
+        self.reconverges_around = uniformity.reconverges_around
 
     def statements(self, body: list[Stmt], *, together: bool) -> tuple[list[Stmt], bool]:
-        """Also says whether they hold a `LaneLoop` that is in no `Parting` yet."""
+        """Also says whether they hold a `LaneLoop` that is in no `Divergence` yet."""
         out: list[Stmt] = []
         loose = False
         for statement in body:
             with self.into(out):
-                loose |= self._statement(statement, together and statement not in self.parted)
+                loose |= self._statement(statement, together and statement not in self.divergent)
         return out, loose
 
     def _is_uniform(self, statement: Stmt) -> bool:
@@ -77,8 +77,8 @@ class _Unison(Builder):
         for body in statement.bodies():
             body[:], found = self.statements(body, together=inside)
             loose |= found
-        if loose and together and self.lanes_meet_around(statement):
-            self.add(Parting([statement]))
+        if loose and together and self.reconverges_around(statement):
+            self.add(Divergence([statement]))
             return False
         self.add(statement)
         return loose

@@ -1,7 +1,8 @@
-"""Repeats the bodies of short preemptible loops, so that they test their fuel less often.
+"""Unrolls short preemptible loops, so that they test their fuel less often.
 
-A loop that only computes gets a second one before it instead. That runs several rounds on copies of the variables
-with no branch, and keeps the outcome if none of them would have left; otherwise the original loop takes over.
+A loop that only computes is not unrolled in place, but gets a second loop before it. That one runs several
+iterations without a branch, on copies of the variables, and keeps the outcome if none of them would have left the
+loop. Otherwise the original loop takes over.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ from vkasync.passes.structure import always_leaves, falls_through
 _MOST_FUEL = 96  # of all the copies together
 _MOST_FUEL_AHEAD = 192
 _MOST_COPIES = 8
-#: Defined for any operands.
+#: These are defined for any operands, so they are safe to compute for an iteration that may not happen.
 _TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
     Op[name]
     for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
@@ -85,18 +86,22 @@ def _unroll(loop: Loop, shared: list[Var]) -> None:
 
 
 def _ahead(loop: Loop, carried: list[Var]) -> Block:
-    rounds, given_up = _RoundsAhead(loop, carried), Block()
+    iterations, given_up = _IterationsAhead(loop, carried), Block()
     for _ in range(min(_MOST_FUEL_AHEAD // fuel.cost(loop.body), _MOST_COPIES)):
-        rounds.compute(loop.body)
-    rounds.add(ir.If(rounds.goes_on, [], [ir.Exit(given_up)]))
+        iterations.compute(loop.body)
+    iterations.add(ir.If(iterations.goes_on, [], [ir.Exit(given_up)]))
     kept = [
-        (each, rounds.snapshot(rounds.values[each])) for each in carried if rounds.values[each] is not each
+        (each, iterations.snapshot(iterations.values[each]))
+        for each in carried
+        if iterations.values[each] is not each
     ]
-    given_up.body.append(replace(loop, body=[*rounds.out, *(ir.copy(*pair) for pair in kept)], trips=None))
+    given_up.body.append(
+        replace(loop, body=[*iterations.out, *(ir.copy(*pair) for pair in kept)], trips=None)
+    )
     return given_up
 
 
-class _RoundsAhead(Builder):
+class _IterationsAhead(Builder):
     def __init__(self, loop: Loop, carried: list[Var]) -> None:
         super().__init__(loop.span)
         self.values: dict[Operand, Operand] = {each: each for each in carried}
@@ -134,7 +139,7 @@ class _RoundsAhead(Builder):
             }
 
     def _either(self, condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
-        if if_false is condition:  # as `and` leaves it
+        if if_false is condition:  # this is how the front end compiles `and`
             return self.op(Op.AND, condition, if_true)
         return if_true if if_true is if_false else self.select(condition, if_true, if_false)
 

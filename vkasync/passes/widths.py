@@ -24,7 +24,7 @@ def has_f64(tasks: Sequence[TaskCode]) -> bool:
 
 
 def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) -> frozenset[Position]:
-    """The places of those of `overflows` that do."""
+    """The places of those expressions among `overflows` from which a 64-bit value is computed."""
     if not overflows:
         return frozenset()
     sources: dict[Operand, list[Operand]] = defaultdict(list)

@@ -1,9 +1,9 @@
-"""Runs the stretches of subgroup tasks (see `passes.lockstep`): all lanes together, for one owner at a time.
+"""Runs the collective regions of subgroup tasks (see `passes.lockstep`), for one owner at a time.
 
 Invariants:
-- A stretch stands between two `sync_lanes`. So what its owner has acquired, all lanes see, and what they write,
+- A region stands between two `sync_lanes`. So what its owner has acquired, all lanes see, and what they write,
   the owner's next release passes on.
-- A stretch that can be preempted runs only while the worker has a spare block, so stopping cannot fail. The
+- A region that can be preempted runs only while the worker has a spare block, so stopping cannot fail. The
   spare goes back at the end of the round.
 - Owners are served in rotation.
 """
@@ -26,7 +26,7 @@ from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
 
-STRETCHES: Any = OPTIONS.stretches  # see `executor.stepping`
+REGIONS: Any = OPTIONS.stretches
 SUBGROUPS = OPTIONS.subgroups
 
 
@@ -38,8 +38,8 @@ rota = Rota("rota")
 
 
 def waits_for_lanes() -> bool:
-    """Whether this lane owns a stretch, which is what it runs next."""
-    return SUBGROUPS and cpu.state in STRETCHES.states and cpu.top <= STACK_LIMIT
+    """Whether this lane owns a region, which is what it runs next."""
+    return SUBGROUPS and cpu.state in REGIONS.states and cpu.top <= STACK_LIMIT
 
 
 def begin_round() -> None:
@@ -48,21 +48,21 @@ def begin_round() -> None:
 
 
 def end_round() -> None:
-    if SUBGROUPS and STRETCHES.preempted and together.spare != 0 and cpu.lane == 0:
-        free(together.spare, STRETCHES.size_class)
+    if SUBGROUPS and REGIONS.preempted and together.spare != 0 and cpu.lane == 0:
+        free(together.spare, REGIONS.size_class)
 
 
 def serve() -> None:
-    """Runs one stretch, if any waits. All lanes pay for it, but it gets a long round's fuel: stopping is costly."""
+    """Runs one region, if any waits. All lanes pay for it, but it gets a long round's fuel: stopping is costly."""
     owners = count_lanes(waits_for_lanes()) if SUBGROUPS else 0
     if owners == 0:
         return
     together.owner = first_lane(waits_for_lanes()) if owners == 1 else _next_owner(owners)
     rota.next = together.owner + 1
     together.state = uniform(shuffle(cpu.state, together.owner))
-    resuming = together.state in STRETCHES.preempted
-    if together.state in STRETCHES.preemptible and together.spare == 0:
-        together.spare = uniform(allocate(STRETCHES.size_class, True) if cpu.lane == 0 else 0)
+    resuming = together.state in REGIONS.preempted
+    if together.state in REGIONS.preemptible and together.spare == 0:
+        together.spare = uniform(allocate(REGIONS.size_class, True) if cpu.lane == 0 else 0)
         if together.spare == 0:
             cpu.fuel = 0
             return
@@ -70,15 +70,15 @@ def serve() -> None:
         end_round()
     sync_lanes()
     if resuming:
-        block, lengths = STRETCHES.inputs
+        block, lengths = REGIONS.inputs
         together.spare = uniform(shuffle(block, together.owner))
         _copy(uniform(shuffle(lengths, together.owner)), saving=False)
     fuel = max(worker.fuel, TUNING.most_fuel)
     together.fuel, together.spilled = fuel, 0
-    STRETCHES.run()
+    REGIONS.run()
     cpu.fuel -= fuel - together.fuel
     sync_lanes()
-    if STRETCHES.preempted and together.spilled != 0:
+    if REGIONS.preempted and together.spilled != 0:
         _copy(together.spilled, saving=True)
         together.spare = 0
 
@@ -97,13 +97,13 @@ def _copy(lengths: u32, saving: bool) -> None:
     words, spilled = words_of(together.spare), lengths & (1 << LENGTH_SHIFT) - 1
     for word in range(spilled):
         if saving:
-            words[word * WIDTH + cpu.lane] = STRETCHES.spill[word]
+            words[word * WIDTH + cpu.lane] = REGIONS.spill[word]
         else:
-            STRETCHES.spill[word] = words[word * WIDTH + cpu.lane]
-    if STRETCHES.scratch is not None:
+            REGIONS.spill[word] = words[word * WIDTH + cpu.lane]
+    if REGIONS.scratch is not None:
         for word in range(cpu.lane, lengths >> LENGTH_SHIFT, WIDTH):
             if saving:
-                words[spilled * WIDTH + word] = STRETCHES.scratch[word]
+                words[spilled * WIDTH + word] = REGIONS.scratch[word]
             else:
-                STRETCHES.scratch[word] = words[spilled * WIDTH + word]
+                REGIONS.scratch[word] = words[spilled * WIDTH + word]
     sync_lanes()
