@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+import time
 from typing import NamedTuple
 
 import pytest
@@ -131,6 +132,35 @@ def test_a_reloaded_module_and_its_functions_patched_in_place(modules):
     assert run(module.bill(3)) == (6, 6, 6, 6)
     module.price.__code__, module.Item.total.__code__ = helpers.price.__code__, helpers.Item.total.__code__
     assert run(module.bill(3)) == (30, 6, 30, 6)
+
+
+def test_autoreload(modules, tmp_path, monkeypatch):
+    shells = pytest.importorskip("IPython.core.interactiveshell")
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
+    shell = shells.InteractiveShell()
+    tasks = modules("tasks", TASKS.format(helpers=(helpers := modules("helpers", HELPERS))))
+    shell.run_cell(
+        f"%load_ext autoreload\n%autoreload 1\n%aimport {helpers}\nfrom {tasks} import *"
+    ).raise_error()
+    bill, third = shell.user_ns["bill"], shell.user_ns["third"]
+    assert (run(bill(3)), run(third(1.0))) == ((6, 6, 6, 6), va.f32(1 / 3))
+    modules("helpers", HELPERS.replace("* 2", "* 5").replace("t: va.f32", "t: va.f64"))
+    os.utime(tmp_path / f"{helpers}.py", (time.time() + 10,) * 2)
+    shell.run_cell("pass").raise_error()
+    assert (run(bill(3)), run(third(1.0))) == ((15, 6, 15, 6), 1 / 3)
+
+
+def test_a_function_that_was_compiled_by_itself(modules):
+    """As %autoreload does from IPython 9 on, when only functions have changed."""
+    helpers = importlib.import_module(name := modules("helpers", HELPERS))
+    module = importlib.import_module(modules("tasks", TASKS.format(helpers=name)))
+    assert run(module.bill(3)) == (6, 6, 6, 6)
+    modules("helpers", HELPERS.replace("x * 2", "va.i32(x) * 5"))
+    exec(compile("def price(x):
+    return va.i32(x) * 5", helpers.__file__, "exec"), new := {})
+    helpers.price.__code__ = new["price"].__code__
+    assert run(module.bill(3)) == (15, 6, 6, 6)
 
 
 def test_every_part_of_a_helper_can_be_patched():

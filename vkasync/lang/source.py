@@ -14,6 +14,7 @@ import linecache
 import marshal
 import os
 import sys
+import textwrap
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -46,6 +47,7 @@ class _Found(NamedTuple):
     code: CodeType
     lines: list[str]
     is_checked: bool
+    moved: FunctionNode | None = None  # its node, if that is not at the line which the code names
 
 
 _versions: dict[str, list[_Text]] = {}  # by file name, the newest first
@@ -92,7 +94,7 @@ def remember(function: FunctionType, *, is_imported: bool = False) -> list[str]:
     code = function.__code__
     if (found := _found.get(function)) and found.code is code:
         return found.lines
-    lines = [] if is_imported else _as_imported(function)
+    lines = [] if is_imported or found else _as_imported(function)  # new code most likely has a new text
     lines = lines or _read_file(code.co_filename, function.__globals__, is_imported=is_imported)
     lines = lines or _typed_at_the_prompt(code)
     if code in _travelled and not lines:
@@ -138,6 +140,8 @@ def _show_in_tracebacks(filename: str, lines: list[str]) -> None:
 def own_lines(function: FunctionType) -> list[str]:
     """The lines that hold the function, from its first. This parses nothing, so it may give a few more."""
     code, lines = function.__code__, remember(function)
+    if _found[function].moved:
+        return lines
     first, end = code.co_firstlineno - 1, max((line or 0 for _, line, _, _ in code.co_positions()), default=0)
     if first >= len(lines):
         return []
@@ -151,7 +155,9 @@ def definition(function: FunctionType) -> FunctionNode | None:
     """The function's node, or None if Python kept no source for it."""
     if not (likeliest := remember(function)):
         return None
-    code, is_checked = function.__code__, _found[function].is_checked
+    code, _, is_checked, moved = _found[function]
+    if moved:
+        return moved
     for lines in _candidates(function, likeliest):
         text = "".join(lines)
         nodes = _definitions(text).get((code.co_firstlineno, code.co_name), [])
@@ -160,6 +166,10 @@ def definition(function: FunctionType) -> FunctionNode | None:
         if nodes and (is_checked or _is_trusted(function, lines) or _compiles_to(text, code)):
             _found[function] = _Found(code, lines, is_checked=True)
             return max(nodes, key=lambda node: node.col_offset)
+    for lines in (*(each.lines for each in _versions.get(code.co_filename, ())), likeliest):
+        if moved := _elsewhere_in("".join(lines), code):
+            _found[function] = _Found(code, lines, True, moved)
+            return moved
     raise CompileError(
         f"the source of {function.__qualname__} has changed since it was imported",
         "reload its module, or restart the program",
@@ -210,6 +220,19 @@ def _compiles_to(text: str, code: CodeType) -> bool:
             if is_in_place and code_digest(each) == wanted:
                 return True
     return False
+
+
+def _elsewhere_in(text: str, code: CodeType) -> FunctionNode | None:
+    """IPython's %autoreload compiles an edited function by itself, so its code does not know its line."""
+    flags, wanted, found = code.co_flags & __future__.annotations.compiler_flag, code_digest(code), {}
+    for (_, name), nodes in _definitions(text).items():
+        for node in nodes if name == code.co_name != "<lambda>" else ():
+            alone = ast.unparse(node)
+            for form in (alone, f"class _:\n{textwrap.indent(alone, '    ')}"):
+                compiled = (each for codes in _compiled(form, flags, None).values() for each in codes)
+                if wanted in map(code_digest, compiled):
+                    found[alone] = node
+    return found.popitem()[1] if len(found) == 1 else None
 
 
 @functools.lru_cache(maxsize=64)
