@@ -27,7 +27,7 @@ from tests.executor.soak import (
     soak,
     tenant,
 )
-from vkasync.executor.dispatching import scheduler, tenants
+from vkasync.executor.dispatching import launcher, tenants
 
 SIMULATOR = {"device": "simulator", "subgroup_size": 4}
 
@@ -176,7 +176,7 @@ def test_the_cap_counts_allocations(ex):
 
 
 def test_a_capped_submission_gathers_no_more_workers_than_its_cap_suits(monkeypatch):
-    monkeypatch.setattr(scheduler, "SHARED_SLICE", 0.008)  # several rounds, as on a GPU
+    monkeypatch.setattr(launcher, "SHARED_SLICE", 0.008)  # several rounds, as on a GPU
     with va.Executor(**SIMULATOR, workgroups=8, seed=3) as ex:
         assert ex.submit(bulky_leaves(8), memory=1 << 14).result(HANG_SECONDS) == 256
         assert ex.stats.steals > 0

@@ -12,7 +12,7 @@ from vkasync.executor.connection import Connection
 from vkasync.executor.options import Options
 from vkasync.executor.programs import LoadedProgram, Variant
 from vkasync.executor.submission import Runner, Submission
-from vkasync.lang.task import Task
+from vkasync.lang.task import Call, Task
 
 
 @dataclass
@@ -44,6 +44,9 @@ class Backend(Runner, Protocol):
 
     def start(self, submission: Submission) -> None:
         """Its program has been loaded. One that `is_blocking` starts in `work_for` instead."""
+
+    def send_at_once(self, call: Call[Any], loaded: LoadedProgram, arguments: bytes) -> Submission | None:
+        """For a call with no arrays to copy, it may have a quicker way. If so, it gives a submission that `is_sent`."""
 
     def stats(self) -> Stats:
         """A snapshot."""

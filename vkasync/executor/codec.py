@@ -5,13 +5,19 @@ from __future__ import annotations
 import struct
 from typing import Any
 
+import numpy as np
+
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray
-from vkasync.frontend.types import NONE, ArrayType, dtype_of
+from vkasync.executor.marshal import argument_name
+from vkasync.executor.transfers import Transfers
+from vkasync.frontend.types import NONE, ArrayType, dtype_of, parts_of
 from vkasync.ir.nodes import Type
+from vkasync.lang.task import Call
 from vkasync.link.program import Program
 
 _SMALL_BYTES = 1 << 31  # larger arrays need another program
+_FEW_BYTES = 1 << 16  # that are copied twice if a later argument turns out to need `marshal`
 _SCALARS: dict[object, tuple[str, type]] = {
     Type.BOOL: ("?3x", bool),
     Type.I32: ("i", int),
@@ -28,9 +34,11 @@ class Codec:
         signature, result = program.signature, program.signature.result
         items = getattr(result, "items", [] if result == NONE else [result])
         self._constants = list(constants.items())
-        #: Whether it covers the result and every parameter.
-        self.applies = not program.host_sites and all(each in _SCALARS for each in items)
-        self.applies &= all(type(each) is int for each in constants.values())
+        #: Whether it covers every parameter, and whether the result too.
+        self.applies = not program.host_sites and all(type(each) is int for each in constants.values())
+        self.decodes = all(each in _SCALARS for each in items)
+        self._arrays: dict[str, tuple[ArrayType, bool]] = {}  # with whether each may be written
+        part = 0
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         formats = "<"
         for name, kind in signature.parameters.items():
@@ -38,15 +46,18 @@ class Codec:
                 continue
             if isinstance(kind, ArrayType):
                 self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
+                self._arrays[name] = kind, program.written[part + 1]
                 formats += f"Q{kind.rank}i"
             elif kind in _SCALARS:
                 self._parameters.append((name, _SCALARS[kind][1], None, 0))
                 formats += _SCALARS[kind][0]
             else:
                 self.applies = False
+                break
+            part += len(parts_of(kind))
         self._pack = struct.Struct(formats).pack
         self._unpack = struct.Struct(
-            "<" + "".join(_SCALARS[each][0] for each in items if self.applies)
+            "<" + "".join(_SCALARS[each][0] for each in items if self.decodes)
         ).unpack
         self._cls, self._is_scalar, self._is_none = (
             getattr(result, "cls", None),
@@ -54,15 +65,28 @@ class Codec:
             result == NONE,
         )
 
-    def encode(self, arguments: dict[str, Any], connection: Connection) -> bytes | None:
+    def encode(
+        self, call: Call[Any], connection: Connection, transfers: Transfers | None = None
+    ) -> bytes | None:
+        """Without `transfers`, it takes no NumPy arrays."""
+        arguments = call._arguments
         for name, value in self._constants:
             if type(arguments[name]) is not int or arguments[name] != value:
                 return None
-        numbers = []
+        numbers: list[Any] = []
         for name, cls, dtype, rank in self._parameters:
             value = arguments[name]
             if type(value) is not cls:
-                return None
+                if (
+                    transfers is None
+                    or not rank
+                    or type(value) is not np.ndarray
+                    or value.nbytes > _FEW_BYTES
+                ):
+                    return None
+                address, shape = transfers.place_of(argument_name(call, name), value, *self._arrays[name])
+                numbers += (address, *shape[:rank])
+                continue
             if not rank:
                 numbers.append(value)
                 continue
@@ -72,6 +96,8 @@ class Codec:
                 return None
             if len(shape) != rank or (value._dtype is not dtype and value._dtype != dtype):
                 return None
+            if transfers is not None:
+                transfers.on_device[memory.address + value._offset, shape] = value
             numbers += (memory.address + value._offset, *shape)
         try:
             return self._pack(*numbers)

@@ -17,6 +17,7 @@ from vkasync.executor.threads import running_loop
 
 _R = TypeVar("_R")
 _Callback = Callable[[Any], object]
+_base_lock = threading.RLock()
 
 
 class Cancelled(concurrent.futures.CancelledError, asyncio.CancelledError):
@@ -37,60 +38,83 @@ class Future(concurrent.futures.Future[_R]):
     """The outcome of `Executor.submit`. A coroutine can await it, and `cancel()` ends it even while it runs."""
 
     __module__ = "vkasync"
-    _is_done = _has_value = _is_asyncios = False
+    _is_done = _is_cancelled = _has_base = _is_asyncios = False
     _value: _R
+    _error: BaseException | None = None
 
     def __init__(self, source: Source, runner: Callbacks) -> None:
-        super().__init__()
         self._source: Source | None = source  # until its submission has ended
         self._runner = runner
         # Threads take entries off these lists one at a time, so each is called once without a lock.
         self._callbacks: list[_Callback] = []
         self._on_loops: list[tuple[asyncio.AbstractEventLoop, Any, contextvars.Context | None]] = []
 
-    def _finish(self, value: _R, error: BaseException | None) -> None:
-        if error is None:
-            self._value, self._has_value = value, True
-            self.set_result(value)
-        else:
-            self.set_exception(error)
-        self._is_done = True
+    def __getattr__(self, name: str) -> Any:
+        """Sets up the base class when something such as `concurrent.futures.wait` first asks for its state.
+
+        Keeping that state would take a quarter of a round trip, and most futures never need it.
+        """
+        with _base_lock:
+            if not self._has_base:
+                vars(self).update(vars(concurrent.futures.Future()), _has_base=True)
+                self._tell_base()
+        return object.__getattribute__(self, name)
+
+    def _tell_base(self) -> None:
+        with _base_lock:
+            if not self._is_done or super().done():
+                return
+            if self._is_cancelled:
+                super().cancel()
+                self.set_running_or_notify_cancel()
+            else:
+                self.set_result(self._value) if self._error is None else self.set_exception(self._error)
+
+    def _finish(self, value: _R, error: BaseException | None, is_cancelled: bool) -> None:
+        """Its submission has ended."""
+        self._value, self._error, self._is_cancelled = value, error, is_cancelled
+        self._is_done, self._source = True, None
+        if self._has_base:
+            self._tell_base()
         if self._on_loops:
             self._tell_loops()
-        if self._callbacks:
+        if self._callbacks and not is_cancelled:
             self._runner.add(self._run_callbacks)
 
     def cancel(self, msg: object = None) -> bool:
         source = self._source
         if source is None or not source.cancel():
-            return self.cancelled()
-        super().cancel()
-        self.set_running_or_notify_cancel()  # without which `concurrent.futures.wait` would not see it
-        self._is_done = True
+            return self._is_cancelled
+        self._is_cancelled = self._is_done = True
+        if self._has_base:
+            self._tell_base()
         self._tell_loops()
         self._run_callbacks()
         return True
 
-    def _wait(self, timeout: float | None) -> None:
-        """For a cancelled submission too, which may have lines to print, unless that would block an event loop."""
+    def done(self) -> bool:
+        return self._is_done
+
+    def cancelled(self) -> bool:
+        return self._is_cancelled
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        # A cancelled submission may yet print or clean up. That is waited for, unless it would block an event loop.
         source = self._source
         if source is not None and not (self._is_done and running_loop()):
             if not (source.wait(timeout) or self._is_done):
                 raise TimeoutError
-        if not self._has_value and self.cancelled():
+        if self._is_cancelled:
             raise Cancelled
+        return self._error
 
     def result(self, timeout: float | None = None) -> _R:
         try:
-            if not self._has_value:
-                self._wait(timeout)
-            return self._value if self._has_value else super().result(timeout)
+            if self.exception(timeout) is None:
+                return self._value
+            raise self._error  # type: ignore[misc]
         finally:
             del self  # or the exception's traceback and the future would keep each other alive
-
-    def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._wait(timeout)
-        return super().exception(timeout)
 
     def add_done_callback(self, fn: _Callback, *, context: contextvars.Context | None = None) -> None:
         # Those of asyncio are not thread-safe, and no other callback may hold a coroutine up.
@@ -162,11 +186,9 @@ class Future(concurrent.futures.Future[_R]):
             except asyncio.CancelledError:
                 self.cancel()
                 raise
-        if self._has_value:
-            return self._value
-        if self.cancelled():
+        if self._is_cancelled:
             raise asyncio.CancelledError
-        return self.result()
+        return self._value if self._error is None else self.result()
 
     # The rest is what asyncio asks of a future that it has not made. It would otherwise wrap this one in a task,
     # and a task that is cancelled before it starts, as by `wait_for(future, 0)`, never tells what it wraps.

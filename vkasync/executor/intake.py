@@ -53,15 +53,28 @@ class Intake:
         self._lock, self._compilers = threading.RLock(), threading.BoundedSemaphore(os.cpu_count() or 1)
         self._connection.users.add(self)
 
-    def _quickly(self, call: Call[Any]) -> Submission | None:
-        """For numbers and device arrays, and a program that is ready."""
-        loaded = self.programs.recent.get(call._task)
-        if loaded is None or not (loaded.is_loaded and loaded.program.is_current()):
+    def _quickly(self, call: Call[Any], has_options: bool = False) -> Submission | None:
+        """For numbers and arrays, and a program that is ready."""
+        loaded, connection, transfers = self.programs.recent.get(call._task), self._connection, None
+        if loaded is None or not (loaded.is_loaded and loaded.is_current()):
             return None
-        if (arguments := loaded.codec.encode(call._arguments, self._connection)) is None:
-            return None
+        codec = loaded.codec
+        if codec.decodes and (arguments := codec.encode(call, connection)) is not None:
+            if not has_options and (submission := self._backend.send_at_once(call, loaded, arguments)):
+                return submission
+        else:
+            transfers, arguments = Transfers(connection), None
+            try:
+                with connection.turn():
+                    if (encoded := codec.encode(call, connection, transfers)) is None:
+                        return None
+                    transfers.seal()
+                arguments = encoded
+            finally:
+                if arguments is None:
+                    transfers.release()
         submission = Submission(call, self._backend)
-        submission.loaded, submission.arguments = loaded, arguments
+        submission.loaded, submission.arguments, submission.transfers = loaded, arguments, transfers
         return submission
 
     def _read(self, submission: Submission, loaded: LoadedProgram, originals: Any = None) -> None:
@@ -79,7 +92,7 @@ class Intake:
 
     def submit(self, call: Call[Any], priority: int, memory: int | None) -> Future[Any]:
         rest: Callable[[], None] | None = None
-        if (submission := self._quickly(call)) is None:
+        if (submission := self._quickly(call, priority != 0 or memory is not None)) is None:
             submission, loop = Submission(call, self._backend), running_loop()
             variant = variant_of(call)
             loaded = (self.programs.find if loop else self.programs.get)(call._task, variant)

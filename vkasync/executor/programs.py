@@ -95,6 +95,7 @@ class LoadedProgram:
 
     def __init__(self, program: Program, variant: Variant) -> None:
         self.program, self.variant, self.codec = program, variant, Codec(program, variant.constants)
+        self.is_current = program.reads.are_current  # as `Program.is_current`, with one call fewer
 
     def load(self) -> None:
         """Has the driver compile it, while other threads go on using the device."""

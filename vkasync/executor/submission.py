@@ -65,6 +65,7 @@ class Submission:
     weight = 1.0
     memory: int | None = None  # its cap
     is_blocking = False  # its caller waits for it at once, as in `run`
+    is_sent = False  # the device had it before this object was made
     deadline: float | None = None  # at which that caller will cancel it
     transfers: Transfers | None = None
     channels: Sequence[HostChannel[Any]] = ()
@@ -129,16 +130,13 @@ class Submission:
             self.channels = ()
             for channel in channels:
                 channel._detach(Cancelled() if self.is_cancelled else self.error)
-        if self.has_ended:
-            return
-        self.has_ended = True
         try:
             if future is not None:
-                future._source = None
-                if not self.is_cancelled:
-                    future._finish(self.result, self.error)
+                future._finish(self.result, self.error, self.is_cancelled)
         finally:
-            self._latch.release()
+            if not self.has_ended:
+                self.has_ended = True
+                self._latch.release()
 
     def wait(self, timeout: float | None) -> bool:
         """Says whether it has ended."""

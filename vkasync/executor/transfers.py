@@ -83,7 +83,7 @@ class Transfers:
         self._connection, self._device = connection, connection.device
         self._originals = originals  # by the `id` of a snapshot that stands for one among the arguments
         self._copies: dict[tuple[object, ...], _Copy] = {}
-        self._on_device: dict[tuple[int, tuple[int, ...]], DeviceArray] = {}  # by address and shape
+        self.on_device: dict[tuple[int, tuple[int, ...]], DeviceArray] = {}  # by address and shape
         self._fetched: dict[tuple[object, ...], NDArray[Any]] = {}
         self._memories: list[Memory] = []
         self._bundles: dict[Memory, bytearray] = {}
@@ -104,7 +104,7 @@ class Transfers:
             if array._storage.connection is not self._connection:
                 raise ValueError(f"{name} belongs to another executor; copy it with ex.array(a.numpy())")
             address = array._storage.memory.address + array._offset
-            self._on_device[address, array.shape] = array
+            self.on_device[address, array.shape] = array
             return address, array.shape
         check_shape(array.shape)
         copy, dtype = self._copies.get(key := _identity(array)), dtypes.on_device(array.dtype)
@@ -211,7 +211,7 @@ class Transfers:
         """The argument that those bytes lie in, and its address. A device array stands for all its storage."""
         if self._sources is None:
             spans: dict[int, tuple[int, int, _Copy | DeviceArray]] = {}
-            for array in self._on_device.values():
+            for array in self.on_device.values():
                 memory = array._storage.memory
                 spans[memory.address] = memory.address, memory.nbytes, array
             for copy in self._copies.values():
@@ -249,7 +249,7 @@ class Transfers:
             if isinstance(source, _Copy):
                 first = (address - start) // source.dtype.itemsize
                 return array if whole == array.shape else _part_of(array, first, whole)
-            given = self._on_device.get((address, whole))
+            given = self.on_device.get((address, whole))
             return (
                 DeviceArray(source._storage, address - start, whole, array.dtype) if given is None else given
             )

@@ -7,11 +7,10 @@ says of a value that `read` gave.
 from __future__ import annotations
 
 import builtins
-import operator
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cached_property
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -66,20 +65,27 @@ class Reads:
 
     def are_current(self) -> bool:
         """Whether each would give the same value now. This runs for every call, once recording has ended."""
-        fetches, values = self._columns
         try:
-            if pinned.get() is None and all(map(operator.is_, map(operator.call, fetches), values)):
+            if pinned.get() is None and self._are_identical():
                 return True
             return all(equivalent(_fetch(*each[:3]), each.value) for each in self.log.values())
         except Exception:  # compiling again will report it
             return False
 
     @cached_property
-    def _columns(self) -> tuple[list[Callable[[], object]], list[object]]:
-        reads = self.log.values()
-        return [partial(each.accessor, each.owner, each.name, MISSING) for each in reads], [
-            each.value for each in reads
-        ]
+    def _are_identical(self) -> Callable[[], bool]:
+        """One expression that compares them all, which is several times as fast as a loop."""
+        names: dict[str, Any] = {"missing": MISSING}
+        tests = ["True"]
+        for n, each in enumerate(self.log.values()):
+            names |= {
+                f"get{n}": each.accessor,
+                f"owner{n}": each.owner,
+                f"name{n}": each.name,
+                f"value{n}": each.value,
+            }
+            tests.append(f"get{n}(owner{n}, name{n}, missing) is value{n}")
+        return eval(f"lambda: {' and '.join(tests)}", names)  # type: ignore[no-any-return]
 
 
 _recording: ContextVar[Reads | None] = ContextVar("recording", default=None)

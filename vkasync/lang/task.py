@@ -58,7 +58,7 @@ class Task(Marked, Generic[_P, _R]):
             not (kwargs or code.co_kwonlyargcount or code.co_flags & _STARRED)
             and len(args) == code.co_argcount
         ):
-            return Call(self, dict(zip(code.co_varnames, args, strict=False)))  # `bind` is slow
+            return Call(self, dict(zip(code.co_varnames, args)))  # noqa: B905, `bind` and keywords are slow
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:

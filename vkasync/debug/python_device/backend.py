@@ -27,7 +27,7 @@ from vkasync.executor.options import Options
 from vkasync.executor.programs import LoadedProgram, Variant
 from vkasync.executor.submission import Submission
 from vkasync.lang.errors import DeviceError
-from vkasync.lang.task import Task
+from vkasync.lang.task import Call, Task
 
 _STEPS_PER_TURN = 4  # at priority 0
 _STEPS_FOR_A_CALLER = 16
@@ -55,6 +55,9 @@ class PythonBackend:
 
     def warm_up(self, loaded: LoadedProgram) -> None:
         """There is nothing more to do."""
+
+    def send_at_once(self, call: Call[Any], loaded: LoadedProgram, arguments: bytes) -> Submission | None:
+        return None
 
     def stats(self) -> Stats:
         return replace(self._stats)

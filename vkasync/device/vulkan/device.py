@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, wraps
+from os import getpid
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
@@ -80,10 +81,11 @@ def _guarded(method: _Method[_Arguments, _Result]) -> _Method[_Arguments, _Resul
     # Not a context manager: an interrupt just after one is entered would leave the lock held.
     @wraps(method)
     def call(self: VulkanDevice, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        api.refuse_if_forked()
+        if self._process != getpid():
+            api.refuse_if_forked()
         with self._lock:
-            self._require_open()
-            if self._is_busy:
+            if self._is_closed or self._is_busy:
+                self._require_open()
                 raise DeviceError(
                     "a finalizer or signal handler used the device in the middle of another call"
                 )
@@ -122,7 +124,7 @@ class VulkanDevice:
     def __init__(self, physical: PhysicalDevice, width: int) -> None:
         self.info = physical.info
         self.width = width
-        self._lock = threading.RLock()
+        self._lock, self._process = threading.RLock(), getpid()
         self._is_closed = False
         self._is_busy = False
         self._builds: set[object] = set()

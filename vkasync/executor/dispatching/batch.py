@@ -59,6 +59,18 @@ class Batch:
             self.count, self._payload_words = self.count + 1, place + (len(arguments) >> 2)
         return True
 
+    def send_start(self, mailbox: Mailbox, word: int, arguments: bytes) -> bool:
+        """Writes the entry of a submission that has no tenant, if there is room. All before it have been sent."""
+        count, place = self.count, self._payload_words
+        end = place + (len(arguments) >> 2)
+        if count == MOST_ENTRIES or end > PAYLOAD_WORDS:
+            return False
+        mailbox.write(PAYLOAD + place, arguments)
+        mailbox.write(ENTRIES + ENTRY * count, _pack_entry(word, _START, place, 0))
+        self.count = self.sent = count + 1
+        self._payload_words = self._payload_sent = end
+        return True
+
     def _add(
         self, tenant: Tenant, action: int, count: int, source: Any, entries: bytes, payload: bytes
     ) -> int:
@@ -124,6 +136,8 @@ class Batch:
 
     def send(self, mailbox: Mailbox) -> None:
         """Writes what has been added since it last did."""
+        if self.sent == self.count:
+            return
         mailbox.write(PAYLOAD + self._payload_sent, self._payload)
         mailbox.write(ENTRIES + ENTRY * self.sent, self._entries)
         self._entries.clear()

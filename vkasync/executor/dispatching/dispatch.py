@@ -13,7 +13,6 @@ import itertools
 import random
 import struct
 from time import perf_counter
-from typing import Any
 
 from vkasync.executor.dispatching.batch import Batch
 from vkasync.executor.dispatching.mailbox import Mailbox
@@ -118,9 +117,8 @@ class Dispatch:
                 if not tenant.notes:
                     del queue.replied[tenant]
         if batch.sent != batch.count:
-            mailbox: Any = self.mailbox
-            batch.send(mailbox)
-            mailbox.give_late(batch.count - self.first_late)
+            batch.send(self.mailbox)
+            self.mailbox.give_late(batch.count - self.first_late)
 
     def has_had_its_turn(self, waiting: ProgramQueue, now: float) -> bool:
         """Whether it should make way for work of that queue, which may be its own."""

@@ -29,6 +29,7 @@ from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import CLOSED, Connection
 from vkasync.executor.dispatching.loading import DeviceProgram, SharedPipeline, workers_for
 from vkasync.executor.dispatching.scheduler import Scheduler
+from vkasync.executor.dispatching.shortcut import Shortcut
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.futures import Cancelled
 from vkasync.executor.options import Options
@@ -82,12 +83,19 @@ class Driver:
         )
         heap = FrameHeap(device, tuning.first_heap_bytes, memory)
         self.scheduler = Scheduler(device, heap, tracer, options.slice_seconds, options.resident)
-        self.is_resident, self._is_mapped = self.scheduler.is_resident, self.scheduler.mailboxes.are_mapped
-        self._spins = self._is_mapped and not self.scheduler.is_on_cpu
+        self.is_resident, self._is_mapped = (
+            self.scheduler.launcher.is_resident,
+            self.scheduler.mailboxes.are_mapped,
+        )
+        self._spins = self._is_mapped and not self.scheduler.launcher.is_on_cpu
         self._lock, self._driving, self._starting = (
             self.connection.turn(),
             threading.RLock(),
             threading.RLock(),
+        )
+        self._shortcut, self._is_live = (
+            Shortcut(self.scheduler, self._lock),
+            self.scheduler.mailboxes.are_live,
         )
         self._bell = threading.Lock()  # it rings while it is unlocked
         self.connection.users.add(self)
@@ -116,9 +124,65 @@ class Driver:
             raise nothing.error
 
     def start(self, submission: Submission) -> None:
-        self.scheduler.arrivals[submission] = None
+        if not submission.is_sent:
+            self.scheduler.arrivals[submission] = None
         if self._thread is None:
             self._start_thread()
+
+    def send_at_once(self, call: Call[Any], loaded: Any, arguments: bytes) -> Submission | None:
+        shortcut = self._shortcut
+        if not (self._is_live and loaded.is_plain) or self._thread_waits or self._driver is not None:
+            return None
+        try:
+            if not self._driving.acquire(False) or shortcut.pending is not None or self.connection.closed:
+                return None
+            try:
+                self._driver, self._is_stepping = get_ident(), True
+                if not shortcut.send(loaded, arguments):
+                    return None
+                submission = shortcut.pending = Submission(call, self)  # while the device is at work
+                submission.loaded, submission.arguments, submission.is_sent = loaded, arguments, True
+                return submission
+            except BaseException as error:
+                with self._lock:
+                    self._recover(Submission(call, self))
+                if not isinstance(error, Exception):
+                    raise
+                return None  # the ordinary way will meet the same error
+            finally:
+                self._driver, self._is_stepping = None, False
+        finally:
+            try:
+                self._driving.release()
+            except RuntimeError:  # not acquired; a flag could be missed by an interrupt
+                pass
+
+    def _receive(self, submission: Submission) -> None:
+        """For one that was sent at once."""
+        shortcut = self._shortcut
+        try:
+            if (
+                not self._driving.acquire(False)
+                or shortcut.pending is not submission
+                or self.connection.closed
+            ):
+                return
+            try:
+                self._driver, self._is_stepping = get_ident(), True
+                if (words := shortcut.receive()) is not None:
+                    submission.succeed(words, ())
+                    submission.end()
+            except BaseException:
+                with self._lock:
+                    self._recover(submission)
+                raise
+            finally:
+                self._driver, self._is_stepping = None, False
+        finally:
+            try:
+                self._driving.release()
+            except RuntimeError:
+                pass
 
     def cancel(self, submission: Submission) -> None:
         self.scheduler.commands.append(partial(self.scheduler.cancel, submission))
@@ -133,12 +197,16 @@ class Driver:
             self._start_thread()
 
     def work_for(self, submission: Submission, deadline: float | None) -> None:
+        if self._shortcut.pending is submission and self._driver is None:
+            self._receive(submission)
+            if submission.has_ended:
+                return
         arrivals = self.scheduler.arrivals
-        is_new = submission.state is None and submission.is_blocking
+        is_new = submission.is_blocking and submission.state is None and not submission.is_sent
         try:
             if self._driver is not None and self._driver == get_ident():
                 self._drive_from_outcome(submission, deadline)
-            elif is_new or submission.state is not None or submission in arrivals:
+            elif is_new or submission.is_sent or submission.state is not None or submission in arrivals:
                 loaded: Any = submission.loaded
                 if loaded.is_plain and (self._is_mapped or submission.is_blocking):
                     self._drive_own(submission, deadline)
@@ -180,6 +248,8 @@ class Driver:
                 if self.connection.closed:
                     raise DeviceError(CLOSED)
                 self._is_stepping = is_inside = True
+                if self._shortcut.pending is not None:
+                    self._shortcut.adopt()
                 could = (
                     scheduler.step(is_brief=not may_block)
                     if own is None
@@ -210,10 +280,22 @@ class Driver:
                 pass
 
     def _recover(self, own: Submission | None) -> None:
+        self._fail_pending(Cancelled())
         self.scheduler.abandon(Cancelled, own)
         if own is not None and (own.state is None or own.state.queue not in self.scheduler.queues.values()):
             own.fail(Cancelled())
             self.scheduler.tenancy.outcomes.append(own.end)
+            self.hasten()
+
+    def _fail_pending(self, error: BaseException) -> None:
+        if (pending := self._shortcut.pending) is not None:
+            pending.fail(error)
+            self.scheduler.tenancy.outcomes.append(pending.end)
+            self._shortcut.pending = None
+
+    @property
+    def _has_work(self) -> bool:
+        return self._shortcut.pending is not None or self.scheduler.has_work
 
     def _drive_from_outcome(self, submission: Submission, deadline: float | None) -> None:
         """Users' code can wait on the driving thread: the file that a task prints to, or a signal handler."""
@@ -221,7 +303,7 @@ class Driver:
             raise DeviceError(
                 "a signal handler or finalizer waited for a submission in the middle of another"
             )
-        if submission.is_blocking:
+        if submission.is_blocking and not submission.is_sent:
             self.scheduler.arrivals[submission] = None
         while not submission.has_ended and (deadline is None or perf_counter() < deadline):
             self._drive(None, may_block=True)
@@ -246,7 +328,7 @@ class Driver:
         now = perf_counter()
         if scheduler.tenancy.events != events:
             self._active_at = now
-        if not scheduler.has_work:
+        if not self._has_work:
             return
         if could and now - self._active_at < _LOOP_WAIT:
             self._polling = loop
@@ -263,6 +345,7 @@ class Driver:
 
         if self.connection.closed:
             scheduler.commands.clear()
+        self._fail_pending(make())
         if scheduler.tenancy.count or scheduler.queues:
             scheduler.abandon(make)
         for submission in list(scheduler.arrivals):
@@ -284,7 +367,7 @@ class Driver:
         while True:
             has_rung = self._bell.acquire(timeout=nap)
             nap, now, before = _TICK, perf_counter(), scheduler.tenancy.events
-            if scheduler.has_work and now > self._covered_until:
+            if self._has_work and now > self._covered_until:
                 self._polling, self._thread_waits = None, True
                 try:
                     self._drive(None, may_block=True)
@@ -294,16 +377,14 @@ class Driver:
                 self._active_at = now = perf_counter()
                 if has_rung or scheduler.tenancy.events != before or not self._is_mapped:
                     busy_at = now
-                if scheduler.has_work:
+                if self._has_work:
                     nap = _nap_after(now - busy_at)
             elif scheduler.tenancy.events != events:
                 self._active_at = now
-            elif not scheduler.has_work and (now - self._active_at > _QUIET or self.connection.closed):
+            elif not self._has_work and (now - self._active_at > _QUIET or self.connection.closed):
                 with self._starting:
                     self._thread = None
-                    if (
-                        not scheduler.has_work
-                    ):  # else somebody may have seen this thread, and not started another
+                    if not self._has_work:  # else somebody may have seen this thread, and not started another
                         self._polling = None
                         return
                     self._thread = threading.current_thread()
@@ -314,7 +395,7 @@ class Driver:
         scheduler = self.scheduler
         if not scheduler.tenancy.count and not (self._is_stepping and self._driver == get_ident()):
             with self._driving, self._lock:
-                if not (scheduler.tenancy.count or self.connection.closed):
+                if not (scheduler.tenancy.count or self._shortcut.pending or self.connection.closed):
                     scheduler.finish_dispatches()
                     scheduler.tenancy.rest()
         return replace(scheduler.tenancy.stats)
@@ -329,7 +410,9 @@ class Driver:
             if not self._driving.acquire(timeout=patience):
                 raise DeviceError(_CLOSED_MIDWAY)
             with self._lock, contextlib.suppress(DeviceError):
-                if not self.scheduler.tenancy.count:  # so that the statistics are complete
+                if not (
+                    self.scheduler.tenancy.count or self._shortcut.pending
+                ):  # so that the statistics are complete
                     self.scheduler.finish_dispatches()
             self._drive(None, may_block=True)
         finally:

@@ -104,6 +104,10 @@ class Mailbox(ABC):
     def reset(self) -> None:
         """As `empty`, for a dispatch that was left in any state and has since been finished."""
 
+    def give_late(self, count: int) -> None:
+        """Tells a running dispatch that so many entries now follow its batch."""
+        raise NotImplementedError
+
     def stop(self) -> None:
         """Asks the dispatch to end."""
         self.write(STOP, _STOPPED)
@@ -155,7 +159,6 @@ class MappedMailbox(Mailbox):
         return self._words[index]
 
     def give_late(self, count: int) -> None:
-        """Tells a running dispatch that so many entries now follow its batch."""
         with self._fence:
             self._words[LATE_GIVEN] = count  # in one store
 

@@ -1,4 +1,4 @@
-"""Admits submissions, launches dispatches for them, and looks after those until they end.
+"""Admits submissions, has dispatches launched for them, and looks after those until they end.
 
 Invariants:
 - Other threads only add to `arrivals` and `commands`. All else belongs to the thread that is driving, which
@@ -18,9 +18,9 @@ from time import perf_counter
 
 from vkasync.device.interface import Device
 from vkasync.executor.backend import Tracer
-from vkasync.executor.dispatching.batch import Batch
 from vkasync.executor.dispatching.completion import Completion
-from vkasync.executor.dispatching.dispatch import LEAST_TURN, NEW, SHARED_SLICE, TENANTS_PER_SLICE, Dispatch
+from vkasync.executor.dispatching.dispatch import LEAST_TURN, Dispatch
+from vkasync.executor.dispatching.launcher import Launcher
 from vkasync.executor.dispatching.mailbox import Mailboxes
 from vkasync.executor.dispatching.program_queue import ProgramQueue, ProgramQueues
 from vkasync.executor.dispatching.requests import Requests
@@ -30,13 +30,8 @@ from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.submission import Submission
 from vkasync.lang.errors import DeviceError
 
-# All times are in seconds.
-_RESIDENT_LINGER = 0.04  # a dispatch with no work ends after half of this at least, and all of it at most
-_BRIEF_LINGER = 2e-4  # likewise without `resident`, and only while a program's submissions follow closely
-_LONGEST_STAY = 2.0  # without `slice_ms`, a context that no worker is free to restore would wait for ever
-_CROWDED_FOR = 0.1  # after a late entry has found no worker, some are reserved for this long
+# Seconds after which a submission has outgrown a narrow dispatch.
 _NARROW_STAY, _LONE_NARROW_STAY = 1e-3, 2e-4
-_NARROW = 32  # a narrow dispatch has this fraction of the workers, and a wide one may reserve as many
 _SLOW_BYTES = 1 << 20
 _progress = operator.attrgetter("progress")
 
@@ -54,13 +49,10 @@ class Scheduler:
         self.commands: deque[Callable[[], object]] = deque()
         self.mailboxes, self.queues = Mailboxes(device, tracer), ProgramQueues(device)
         self.tenancy = Tenancy(device, heap, tracer)
-        self.running: list[Dispatch] = []
-        self.is_resident = resident and self.mailboxes.are_live
-        self.is_on_cpu = device.info.kind == "cpu"  # it needs the cores that polling would take
-        self._width, self._heap, self._slice = device.width, heap, slice_seconds
+        self.launcher = Launcher(device, self.tenancy, self.mailboxes, slice_seconds, resident)
+        self.running = self.launcher.running
         self._completion, self._is_live = Completion(self.tenancy), self.mailboxes.are_live
-        self._check_seconds = 1e-3 if self.is_on_cpu else 2e-4
-        self._virtual_time = 0.0
+        self._check_seconds = 1e-3 if self.launcher.is_on_cpu else 2e-4
 
     @property
     def has_work(self) -> bool:
@@ -133,7 +125,7 @@ class Scheduler:
                 return False
             dispatch = queue.dispatch
             if dispatch is not None and not self.mailboxes.are_mapped:
-                self._attend(dispatch)
+                self.attend(dispatch)
             if tenant.is_closed or perf_counter() >= end:
                 break
             if dispatch is not None and dispatch.report is None:
@@ -147,7 +139,7 @@ class Scheduler:
         tenancy, running = self.tenancy, self.running
         for dispatch in running[:]:
             if own is None or dispatch.queue is own or not dispatch.queue.open:
-                self._attend(dispatch)
+                self.attend(dispatch)
         if tenancy.clean_ups and own is None:
             tenancy.clean_ups.advance()
         if tenancy.outcomes and not self.mailboxes.are_mapped:  # a launch would hold them up
@@ -165,12 +157,12 @@ class Scheduler:
         if own is None:
             for queue in sorted(ready, key=_progress) if len(ready) > 1 else list(ready):
                 if queue.dispatch is None:
-                    self._launch(queue)
+                    self.launcher.launch(queue)
         elif own.dispatch is None and own in ready:
-            return len(ready) == 1 and (self._launch(own) or tenancy.count == 1)
+            return len(ready) == 1 and (self.launcher.launch(own) or tenancy.count == 1)
         return True
 
-    def _attend(self, dispatch: Dispatch) -> None:
+    def attend(self, dispatch: Dispatch) -> None:
         queue, mailbox, ready = dispatch.queue, dispatch.mailbox, self.tenancy.ready
         if mailbox.posted[mailbox.unread] and not dispatch.reads_in_bulk:
             self._completion.read_messages(dispatch)
@@ -211,90 +203,6 @@ class Scheduler:
         if not (self.running or self.tenancy.count):
             self.tenancy.rest()
 
-    def _launch(self, queue: ProgramQueue) -> bool:
-        """Says whether it could. If not, it asks a dispatch that is in the way to end."""
-        loaded, running, tenancy = queue.loaded, self.running, self.tenancy
-        workers, newcomers, is_wide = loaded.workers, queue.newcomers, True
-        mailbox = self.mailboxes.free_one(queue.mailbox)
-        if running:
-            narrow = max(workers // _NARROW, 1)
-            is_lone = tenancy.count == queue.open and (queue.needs_all_workers or not self.is_resident)
-            if loaded.program.forks:
-                is_wide = bool(queue.shares) or is_lone or len(newcomers) > 8 * narrow
-            else:
-                is_wide = queue.open > 8 * narrow or any(each.queue is queue for each in tenancy.tenants.maps)
-            in_the_way = [each for each in running if mailbox is None or (is_wide and each.is_wide)]
-            if in_the_way or mailbox is None:
-                first = min(in_the_way, key=lambda each: (bool(each.batch.tenants), each.started))
-                if first.has_had_its_turn(queue, perf_counter()):
-                    first.stop()
-                return False
-            workers = workers if is_wide else narrow
-        elif self._heap.is_stale or tenancy.has_lost_count:
-            tenancy.start_afresh(loaded.program.largest_block_bytes)
-        assert mailbox is not None
-
-        batch = self._fill(queue)
-        if not batch.tenants:
-            return True
-        self._virtual_time = queue.progress = max(queue.progress, self._virtual_time)
-        now, linger, reserved = perf_counter(), 0.0, 0
-        if self._is_live and loaded.is_warm and not (batch.has_map or loaded.program.needs_host_time):
-            if self.is_resident:
-                linger = _RESIDENT_LINGER
-            elif now - queue.last_ended_at < _BRIEF_LINGER and not self.is_on_cpu:
-                linger = _BRIEF_LINGER
-        if not loaded.program.forks:  # a power of two, so that the same commands serve again
-            wanted = max(1 << (batch.count - 1).bit_length(), workers // _NARROW if linger else 1)
-            workers, is_wide = min(workers, wanted), is_wide and wanted > workers // _NARROW
-        elif not is_wide:
-            reserved = workers // 2
-        elif not self.is_on_cpu and (linger or now - queue.last_crowded_at < _CROWDED_FOR):
-            reserved = workers // _NARROW
-        for tenant in batch.tenants:
-            tenant.sent_at = now
-        dispatch = Dispatch(queue, mailbox, batch, workers, is_wide)
-        if running:
-            dispatch.has_begun = False
-        queue.dispatch, mailbox.is_busy = dispatch, True
-        running.append(dispatch)
-        dispatch.launch(self._heap, self._seconds_for(dispatch, linger), linger, reserved)
-        return True
-
-    def _fill(self, queue: ProgramQueue) -> Batch:
-        batch, newcomers, shares = Batch(self._width), queue.newcomers, queue.shares
-        if not (shares or queue.replied) and queue.may_start and len(newcomers) <= shares.capacity:
-            newcomers = [each for each in newcomers if not (each.is_closed or batch.add_start(each, NEW))]
-        if newcomers or shares or queue.replied:
-            is_divided = not batch.tenants
-            for tenant in (*newcomers, *queue.replied):
-                if tenant.count or not (tenant.is_closed or batch.add_start(tenant, NEW)):
-                    shares.enqueue(tenant)
-            queue.replied.clear()
-            if is_divided:
-                shares.fill(batch, queue.may_start)
-        queue.newcomers.clear()
-        if not shares:
-            del self.tenancy.ready[queue]
-        return batch
-
-    def _seconds_for(self, dispatch: Dispatch, linger: float) -> float | None:
-        loaded, batch, seconds = dispatch.queue.loaded, dispatch.batch, self._slice
-        if seconds is None and (linger or batch.pieces):
-            seconds = _LONGEST_STAY
-        if loaded.is_warm and not loaded.program.needs_host_time:
-            if self._is_live:
-                return seconds
-            submission = next(iter(batch.tenants)).submission
-            if self.tenancy.count == submission.count == 1 and submission.is_blocking and loaded.is_plain:
-                deadline = submission.deadline
-                return (
-                    seconds
-                    if deadline is None or seconds is None
-                    else min(seconds, deadline - perf_counter())
-                )
-        return min(SHARED_SLICE * (1 + len(batch.tenants) // TENANTS_PER_SLICE), seconds or _LONGEST_STAY)
-
     def finish_dispatches(self) -> None:
         """Stops them all, and takes in what they have done."""
         for dispatch in self.running[:]:
@@ -310,7 +218,7 @@ class Scheduler:
         for tenant in failed:
             tenant.submission.fail(make())
             tenant.is_dropped = True
-        ended, self.running = self.running, [each for each in self.running if each.queue in kept]
+        ended, self.running[:] = self.running[:], [each for each in self.running if each.queue in kept]
         for mailbox in self.mailboxes.all:
             if all(each.mailbox is not mailbox for each in self.running):
                 with contextlib.suppress(DeviceError):

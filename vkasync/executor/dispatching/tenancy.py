@@ -48,11 +48,11 @@ class Tenancy:
     def _give_number(self, tenant: Tenant) -> None:
         if not self.tenants.admit(tenant):
             self.shortages.is_pressing = True
-        elif tenant.map is None:
+        elif tenant.map is not None:
+            self.enqueue(tenant)
+        elif not tenant.started:
             tenant.queue.newcomers.append(tenant)
             self.ready[tenant.queue] = None
-        else:
-            self.enqueue(tenant)
 
     def enqueue(self, tenant: Tenant) -> None:
         """For one that has entries."""

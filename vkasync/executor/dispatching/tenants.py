@@ -106,6 +106,13 @@ class Tenants:
     def has_room_for(self, tenant: Tenant) -> bool:
         return not self.has_run_out and not (tenant.cap and len(self._accounts) == ACCOUNTS)
 
+    def next_number(self) -> int:
+        """That which `admit` will give a single submission with no cap, or 0 if that is not easy to say."""
+        return 0 if self._in_use or self._next >= NUMBERS else self._next
+
+    def pass_number(self) -> None:
+        self._next += 1
+
     def admit(self, tenant: Tenant) -> bool:
         """If not, it waits."""
         first = self._free_number(tenant) if tenant.cap or self._in_use or self.has_run_out else self._next
