@@ -15,6 +15,7 @@ from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import WrapIndex
+from vkasync.ir.writes import Reshaped
 from vkasync.lang.scalars import fits
 
 MAX_RANK = 4
@@ -151,4 +152,6 @@ def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     message = f"cannot reshape array of size {{}} into shape ({', '.join(['{}'] * len(given))})"
     check(cx, ok, ValueError, message, size, *given)
     filled = (cx.select(cx.op(Op.EQ, length, -1), cx.convert(missing, Type.I32), length) for length in shape)
+    if len(array.shape) > 1:
+        cx.add(Reshaped(Op.COPY, Var("", Type.U32), (array.high,), cx.span))
     return replace(array, shape=tuple(filled))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from vkasync.frontend import variables
 from vkasync.frontend.branches import choose
@@ -19,6 +20,10 @@ from vkasync.frontend.unwinding import checkpoint_after_round, run_cleanups
 from vkasync.frontend.values import Tuple
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
+from vkasync.ir.size import Size
+
+_MOST_NESTED_ROUNDS = 1 << 16
+_unrolled_around = ContextVar("unrolled_around", default=1)  # the product of the enclosing loops' rounds
 
 
 class LoopBuilder:
@@ -112,15 +117,23 @@ def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
     def advance(position: Const) -> None:
         assign_to(cx, node.target, items.item(position), variables.bind_steady)
 
-    loop, outer = LoopBuilder(cx, node), cx.unrolled
+    if (rounds := _unrolled_around.get() * (items.unroll or 0)) > _MOST_NESTED_ROUNDS:
+        cx.refuse(
+            f"nested loops unroll at most {_MOST_NESTED_ROUNDS} rounds in all",
+            "use range(...) for one of them",
+        )
+    loop, outer, size, token = LoopBuilder(cx, node), cx.unrolled, Size(), _unrolled_around.set(rounds)
     try:
         with cx.into(loop.rounds.body):
             for index in range(items.unroll or 0):
                 cx.unrolled, position = (*outer, index), Const(items.count.type, index)
                 more = functools.partial(loop.go_on_if, cx.op(Op.LT, position, items.count))
+                start = len(cx.out)
                 loop.one_round(more, functools.partial(advance, position))
+                size.add(cx.out[start:], cx.span)
     finally:
         cx.unrolled = outer
+        _unrolled_around.reset(token)
     loop.finish()
 
 

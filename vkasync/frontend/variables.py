@@ -24,6 +24,7 @@ from vkasync.frontend.values import (
 )
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Const, Operand, Stmt, Type
+from vkasync.ir.size import Size
 
 _Result = TypeVar("_Result")
 #: Stands for a name that is an alias of different things on the paths that lead here.
@@ -54,6 +55,8 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
         if scope.widened:
             continue
         if not scope.provisional:
+            if not cx.span.is_privileged:
+                Size().add(body, cx.span)
             cx.out += body
             scope.finished = True
             return result

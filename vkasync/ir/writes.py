@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import enum
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Op, Operand, Var
@@ -12,13 +14,28 @@ from vkasync.ir.tasks import Escape, Return, TaskCode, children_of
 _WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
 
 
-def written_addresses(tasks: Sequence[TaskCode]) -> set[Operand]:
+class Use(enum.IntEnum):
+    READ = 0
+    WRITTEN = 1
+    WRITTEN_AND_RESHAPED = 2  # NumPy would reshape some layouts by copying, and then not see the writes
+
+
+@dataclass(eq=False, slots=True)
+class Reshaped(Instr):
+    """A copy of the high word of an array of several dimensions that is given another shape."""
+
+
+def written_addresses(tasks: Sequence[TaskCode]) -> dict[Operand, Use]:
     """Every variable from which the high word of a written address may derive."""
-    addresses = escaping(tasks)
+    addresses, reshaped = escaping(tasks), list[Operand]()
     for statement in (statement for task in tasks for statement in ir.walk(task.body)):
         if isinstance(statement, Instr) and statement.element is not None and statement.op in _WRITES:
             addresses += statement.args[1:2]
-    return origins_of(addresses, tasks)
+        elif isinstance(statement, Reshaped):
+            reshaped += statement.args
+    also_reshaped = origins_of(reshaped, tasks) if reshaped else set()
+    written = origins_of(addresses, tasks)
+    return {each: Use.WRITTEN_AND_RESHAPED if each in also_reshaped else Use.WRITTEN for each in written}
 
 
 def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:

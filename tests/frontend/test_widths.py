@@ -1,0 +1,137 @@
+"""Nothing is wrapped or rounded to 32 bits on its way into a 64-bit value."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+DEVICES = pytest.mark.parametrize("device", ["simulator", "python"])
+
+
+def run(call, device):
+    return va.run(call, device=device, subgroup_size=4)
+
+
+def pack(high: int, low: int) -> int:
+    return high * 65536 * 65536 + low
+
+
+@va.task
+async def same(x: int) -> int:
+    return x
+
+
+@va.task
+async def integers(x: va.Array[int], n: int, r: float, out: va.Array[va.i64]) -> tuple[(va.i64,) * 7]:
+    total, product = 0, 1
+    for item in x:
+        total += item
+    for i in range(2, n + 1):
+        product *= i
+    square = x[0] * x[0]
+    out[0], out[1] = square, await va.sum(same(item) for item in x)
+    return total, product, n << 32 | 7, pack(n, 7), int(r), math.comb(3 * n, n), 1 << 2 * n
+
+
+@DEVICES
+def test_integers_are_computed_wide(device):
+    out, packed = np.zeros(2, np.int64), 20 << 32 | 7
+    found = run(integers(np.full(3, 2**30, np.int32), 20, 3e9, out), device)
+    assert found == (3 * 2**30, math.factorial(20), packed, packed, 3 * 10**9, math.comb(60, 20), 2**40)
+    assert out.tolist() == [2**60, 3 * 2**30]
+    with pytest.raises(OverflowError, match="i64"):
+        run(integers(np.ones(1, np.int32), 21, 0, out), device)
+
+
+class Step(NamedTuple):
+    size: float
+
+
+@va.task
+async def reciprocal(n: int) -> float:
+    return 1 / n
+
+
+def scaled(x: float, by: float = 0.1) -> float:
+    return x * by
+
+
+def formulas(x, n, scale, step, big):
+    weight = 0.7
+    if n > 0:
+        weight = 0.1
+    return (
+        *(x + n * 0.1, x * math.sqrt(n), x * scale, float(x), int(x * 1e12), big * 0.5, 2 * math.pi * n * x),
+        *(
+            x * weight,
+            x * (1 / n),
+            scaled(x),
+            x * step.size,
+            x == scale,
+            x * (n * 2_000_000_000),
+            big < 2.0**53 + 2,
+        ),
+    )
+
+
+@va.task
+async def floats(
+    x: va.f64,
+    n: int,
+    scale: float,
+    step: Step,
+    fixed: va.Const[float],
+    singles: va.Array[va.f32],
+    out: va.Array[va.f64],
+) -> tuple[va.f64, va.f64, va.f64, va.f32, va.vec2]:
+    for index, value in enumerate(formulas(x, n, scale, step, va.i64(2**53 + 1))):
+        out[index] = value
+    total = 0
+    for item in singles:
+        total += item
+    return x * await reciprocal(n), x * fixed, total, scale, va.vec2(n * 0.1)
+
+
+@DEVICES
+def test_floats_have_64_bits_beside_an_f64(device):
+    expected, singles = formulas(0.1, 3, 0.1, Step(0.3), 2**53 + 1), np.array([2**24, 1], np.float32)
+    out = np.zeros(len(expected))
+    found = run(floats(0.1, 3, 0.1, Step(0.3), 0.7, singles, out), device)
+    assert out.tolist() == list(map(float, expected))
+    assert found == (0.1 * (1 / 3), 0.1 * 0.7, 2**24 + 1, va.f32(0.1), va.vec2(3 * 0.1))
+
+
+@va.task
+async def narrowing(which: int, big: va.i64) -> va.u64:
+    if which == 0:
+        return await same(big)
+    return -which
+
+
+@DEVICES
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_declared_type_must_hold_the_value(device, which):
+    assert run(narrowing(0, 5), device) == 5
+    with pytest.raises(OverflowError, match="does not fit"):
+        run(narrowing(which, 2**40), device)
+
+
+def test_a_vector_does_not_round_an_f64_silently():
+    @va.task
+    async def first(x: va.f64) -> va.f64:
+        return va.vec3(x, 0, 0).x
+
+    with pytest.raises(va.CompileError, match=r"va\.f32"):
+        va.compile(first)
+
+
+def test_a_host_channel_does_not_round_either():
+    @va.task
+    async def scale(factors: va.Channel[float], x: va.f64) -> va.f64:
+        return x * await factors.recv()
+
+    with va.Executor("simulator", 4) as executor, pytest.raises(va.CompileError, match=r"va\.f64"):
+        executor.run(scale(executor.channel(float, 1), 1.0))
