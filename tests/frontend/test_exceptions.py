@@ -243,6 +243,8 @@ def look_up(key: int) -> int:
         raise Refused(12)
     if key == 3:
         raise Refused("no number")
+    if key == 5:
+        raise ArithmeticError(2.5)
     return {0: 10}[key]
 
 
@@ -252,13 +254,15 @@ async def ask_host(key: int) -> int:
         return await look_up(key)
     except IndexError:
         return -1
+    except ArithmeticError as error:
+        return int(10 * float(error.args[0]))
     except Refused as error:
         print(error, f"{error!r}")
         return error.args[0]
 
 
 def test_what_a_host_function_raises(ex, capsys):
-    assert [ex.run(ask_host(key)) for key in range(3)] == [10, -1, 12]
+    assert [ex.run(ask_host(key)) for key in (0, 1, 2, 5)] == [10, -1, 12, 25]
     assert capsys.readouterr().out == "12 Refused(12)\n"
     with pytest.raises(TypeError, match=r"`args\[0\]` of this exception is not a number"):
         ex.run(ask_host(3))

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from vkasync.frontend.types import ValueType
+from vkasync.ir.nodes import Type
 from vkasync.ir.tasks import CANCELLED
 
 _Answer = TypeVar("_Answer")
@@ -44,6 +45,7 @@ class Field(NamedTuple):
 
     classes: int  # the handler's bits
     key: int | str  # a position in `args`, or an attribute
+    guess: Type = Type.I32  # its type if only host functions raise those classes
 
 
 class Construction(NamedTuple):
@@ -52,6 +54,7 @@ class Construction(NamedTuple):
     cls: type[BaseException]
     arguments: tuple[ValueType | None, ...]
     keywords: tuple[str, ...]  # the names of the last arguments
+    float_type: Type  # of a float that its constructor adds
 
 
 @dataclass

@@ -14,7 +14,7 @@ import numpy as np
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Construction, ExceptionFacts, Field
-from vkasync.frontend.types import LiteralType, ValueType, settled, widest
+from vkasync.frontend.types import IntEnumType, LiteralType, ValueType, settled, widest
 from vkasync.frontend.values import Value, boolean, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
@@ -54,23 +54,27 @@ class Slot(NamedTuple):
 
 
 class _Argument:
-    """Stands for a number that is known only at run time. A constructor can store it or format it, and no more."""
+    """Stands for an argument. A constructor can store it or put it in a message, and no more."""
 
-    def __init__(self, position: int) -> None:
-        self.position = position
+    def __init__(self, position: int, *, is_number: bool) -> None:
+        self.position, self._is_number = position, is_number
 
     def __format__(self, spec: str) -> str:
         return ""
 
+    def __add__(self, other: object) -> _Argument:
+        return NotImplemented if self._is_number else self
+
     def __bool__(self, *_: object) -> NoReturn:
         raise TypeError("its value is not known")
 
+    __radd__ = __add__
     __eq__ = __ne__ = __bool__
 
 
 def _sample(construction: Construction) -> BaseException | None:
     """An instance that shows where the constructor puts each argument. None if it computes with them."""
-    given = ["" if kind is None else _Argument(at) for at, kind in enumerate(construction.arguments)]
+    given = [_Argument(at, is_number=kind is not None) for at, kind in enumerate(construction.arguments)]
     split = len(given) - len(construction.keywords)
     try:
         return construction.cls(
@@ -93,7 +97,7 @@ def _type_in(construction: Construction, held: object) -> ValueType | None:
     literals: dict[type, ValueType] = {
         bool: Type.BOOL,
         int: LiteralType(Type.I32),
-        float: LiteralType(Type.F32),
+        float: LiteralType(construction.float_type),
     }
     return literals.get(type(held))
 
@@ -116,9 +120,10 @@ def lengths_given(facts: ExceptionFacts, classes: int) -> tuple[int, ...]:
     )
 
 
-def common(kinds: tuple[ValueType, ...]) -> Type | None:
-    """The type for all of these, if there is one. What only host functions raise is taken to be an `int`."""
-    whole: ValueType | None = kinds[0] if kinds else Type.I32
+def type_of_field(facts: ExceptionFacts, field: Field) -> Type | None:
+    """None if no one type holds all that it is given."""
+    kinds = types_given(facts, field)
+    whole: ValueType | None = kinds[0] if kinds else field.guess
     for other in kinds:
         whole = whole and widest(whole, other, ints_to_float=False)
     kind = whole and settled(whole)
@@ -128,9 +133,7 @@ def common(kinds: tuple[ValueType, ...]) -> Type | None:
 def slots_of(facts: ExceptionFacts) -> tuple[Slot, ...]:
     slots: list[Slot] = []
     for field in facts.fields:
-        slots.append(
-            Slot(field, common(types_given(facts, field)) or Type.I32, slots[-1].end if slots else 0)
-        )
+        slots.append(Slot(field, type_of_field(facts, field) or Type.I32, slots[-1].end if slots else 0))
     return tuple(slots)
 
 
@@ -142,9 +145,10 @@ def field_words(
     cx: Context, cls: type[BaseException], arguments: tuple[Value, ...], keywords: tuple[str, ...]
 ) -> list[Operand]:
     """What an exception that is made from these arguments starts with; nothing unless a handler may read it."""
-    facts, kinds = cx.unit.exceptions, map(type_of, arguments)
+    facts = cx.unit.exceptions
+    kinds = (Type.I32 if isinstance(kind, IntEnumType) else kind for kind in map(type_of, arguments))
     numbers = tuple(kind if isinstance(kind, Type | LiteralType) else None for kind in kinds)
-    facts.constructions[construction := Construction(cls, numbers, keywords)] = None
+    facts.constructions[construction := Construction(cls, numbers, keywords, cx.float_type)] = None
     if not (slots := facts.ask(slots_for, cls)):
         return []
     if (sample := _sample(construction)) is None:
@@ -155,7 +159,7 @@ def field_words(
     words: list[Operand] = [ir.u32(0)] * slots[-1].end
     for slot in slots:
         held = field_of(sample, slot.field.key)
-        if _type_in(construction, held) and common(types_given(facts, slot.field)):
+        if _type_in(construction, held) and type_of_field(facts, slot.field):
             value = arguments[held.position] if isinstance(held, _Argument) else _constant(held)
             number = cx.to_words([operand(cx, value, slot.type)])
             words[slot.offset : slot.end] = [ir.u32(Presence.NUMBER.value), *number]

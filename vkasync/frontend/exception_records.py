@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.context import ATTRIBUTES, Context, Unit, Unreachable
@@ -14,9 +14,9 @@ from vkasync.frontend.exception_fields import (
     LENGTH,
     Presence,
     Slot,
-    common,
     lengths_given,
     slots_of,
+    type_of_field,
     types_given,
 )
 from vkasync.frontend.faults import StoredException, abort
@@ -27,7 +27,7 @@ from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.unwinding import throw_if
 from vkasync.frontend.values import Scalar, Tuple, Value, boolean
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Op, Operand, Span, Type, Var
+from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, Await, Child, TaskCode
 
 
@@ -72,34 +72,46 @@ def build_storing_task(cx: Context) -> TaskCode | None:
     return task
 
 
+class Use(NamedTuple):
+    """What the code around an attribute of an exception does with it."""
+
+    item: int | None = None  # it takes this one of `args`
+    length: int | None = None  # it unpacks `args` into so many names
+    as_float: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Caught(StoredException):
     classes: int = 0  # the bits of its handler
-    #: Where the handler takes one item from `args`, its index; where it unpacks them, the targets.
-    uses: dict[tuple[int, int], int | Sequence[ast.expr]] = field(default_factory=dict, repr=False)
+    uses: dict[tuple[int, int], Use] = field(default_factory=dict, repr=False)  # by line and column
 
     def __reduce__(self) -> tuple[type, tuple[Operand]]:
         return StoredException, (self.status,)  # the host needs no more
 
 
-def uses_of_args(body: Sequence[ast.stmt]) -> dict[tuple[int, int], int | Sequence[ast.expr]]:
-    uses: dict[tuple[int, int], int | Sequence[ast.expr]] = {}
-    for node in (each for statement in body for each in ast.walk(statement)):
+def uses_in(handler: ast.ExceptHandler, *, returns_float: bool) -> dict[tuple[int, int], Use]:
+    uses: dict[tuple[int, int], Use] = {}
+
+    def note(node: ast.expr, **found: Any) -> None:
+        place = node.lineno, node.col_offset
+        uses[place] = uses.get(place, Use())._replace(**found)
+
+    for node in ast.walk(handler):
         match node:
-            case ast.Subscript(ast.Attribute(attr="args") as args, ast.Constant(int() as index)):
-                uses[args.lineno, args.col_offset] = index
+            case ast.Subscript(ast.Attribute() as args, ast.Constant(int() as index)):
+                note(args, item=index)
             case ast.Subscript(
-                ast.Attribute(attr="args") as args, ast.UnaryOp(ast.USub(), ast.Constant(int() as index))
+                ast.Attribute() as args, ast.UnaryOp(ast.USub(), ast.Constant(int() as index))
             ):
-                uses[args.lineno, args.col_offset] = -index
-            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], ast.Attribute(attr="args") as args):
+                note(args, item=-index)
+            case ast.Assign([ast.Tuple(targets) | ast.List(targets)], ast.Attribute() as args):
                 if not any(isinstance(each, ast.Starred) for each in targets):
-                    uses[args.lineno, args.col_offset] = targets
+                    note(args, length=len(targets))
+            case ast.Call(ast.Name("float"), [ast.Subscript() | ast.Attribute() as number]):
+                note(number, as_float=True)
+            case ast.Return(ast.Subscript() | ast.Attribute() as number):
+                note(number, as_float=returns_float)
     return uses
-
-
-def _place(span: Span) -> tuple[int, int]:
-    return span.line, span.columns[0]
 
 
 @dataclass(frozen=True)
@@ -113,13 +125,14 @@ def _attribute(cx: Context, error: Caught, name: str) -> Value:
     facts = cx.unit.exceptions
     if name.startswith("__") or (name != "args" and hasattr(BaseException, name)):
         cx.refuse(f"a task cannot use `{name}` of an exception", error.remedy)
+    use = error.uses.get((cx.span.line, cx.span.columns[0]), Use())
+    guess = cx.float_type if use.as_float else Type.I32
     if name != "args":
-        return _read(cx, error, name)
-    use = error.uses.get(_place(cx.span))
-    if isinstance(use, int):
-        item = _read(cx, error, use)
-        return Tuple((*[NONE] * use, item) if use >= 0 else (item, *[NONE] * ~use))
-    lengths = (len(use),) if use is not None else facts.ask(lengths_given, error.classes)
+        return _read(cx, error, name, guess)
+    if use.item is not None:
+        item = _read(cx, error, use.item, guess)
+        return Tuple((*[NONE] * use.item, item) if use.item >= 0 else (item, *[NONE] * ~use.item))
+    lengths = facts.ask(lengths_given, error.classes) if use.length is None else (use.length,)
     if len(lengths) > 1:
         cx.refuse("exceptions of this class have different numbers of arguments", "take one, as in e.args[0]")
     if not lengths and not facts.has(Feature.ALL_SEEN):
@@ -154,12 +167,12 @@ def absence_errors(slot: Slot) -> dict[Presence, tuple[type[Exception], str]]:
     }
 
 
-def _read(cx: Context, error: Caught, key: int | str) -> Scalar:
-    facts, wanted = cx.unit.exceptions, Field(error.classes, key)
+def _read(cx: Context, error: Caught, key: int | str, guess: Type = Type.I32) -> Scalar:
+    facts, wanted = cx.unit.exceptions, Field(error.classes, key, guess)
     facts.fields[wanted] = None
     if not (kinds := facts.ask(types_given, wanted)) and not facts.has(Feature.ALL_SEEN):
         raise Unreachable  # the code that raises it may come later, and a guess could be refused
-    if common(kinds) is None:
+    if type_of_field(facts, wanted) is None:
         cx.refuse(
             f"`{_name_of(key)}` of these exceptions is given {' and '.join(map(str, kinds))}, but it has one type",
             "convert it where it is raised, or use a class for each",

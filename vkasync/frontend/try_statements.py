@@ -16,7 +16,7 @@ from vkasync.frontend.coerce import misuse, snapshot
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, Feature
 from vkasync.frontend.exception_fields import field_words
-from vkasync.frontend.exception_records import Caught, store, uses_of_args
+from vkasync.frontend.exception_records import Caught, store, uses_in
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.faults import StoredException, fail_with, fault_for, mask_for
 from vkasync.frontend.regions import BY_SCOPE, Handled, Thrown
@@ -118,7 +118,8 @@ def _handle(cx: Context, thrown: Thrown, classes: int, handler: ast.ExceptHandle
     if name and name in names:
         with cx.at(handler):
             handled.status = status = store(cx, thrown)
-        variables.alias(cx, name, Static(Caught(status, classes, uses_of_args(handler.body))))
+        uses = uses_in(handler, returns_float=cx.scope.result in (Type.F32, Type.F64))
+        variables.alias(cx, name, Static(Caught(status, classes, uses)))
     with unwinding.handling(cx, handled), unwinding.shielded(cx) if classes & CANCELLATION else nullcontext():
         cx.execute(handler.body)
     if name and cx.scope.flow is not None:

@@ -11,7 +11,7 @@ from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.values import conform
 from vkasync.frontend.exception_facts import Field
 from vkasync.frontend.exception_fields import Presence, Slot, field_of
-from vkasync.frontend.exception_records import Caught, absence_errors, other_length
+from vkasync.frontend.exception_records import Caught, Use, absence_errors, other_length
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Scalar, Tuple
 
@@ -47,7 +47,8 @@ class _CaughtSite(Site):
         assert isinstance(template, Tuple)
         items = template.items
         caught: Any = self.template(self.node.value)
-        if isinstance(index := caught.obj.uses.get((self.node.lineno, self.node.col_offset)), int):
+        index = caught.obj.uses.get((self.node.lineno, self.node.col_offset), Use()).item
+        if index is not None:
             return tuple(_read(owner, index, item) if isinstance(item, Scalar) else None for item in items)
         if len(owner.args) != len(items):
             raise ValueError(other_length(len(items)))
