@@ -17,7 +17,7 @@ import pytest
 import vkasync as va
 
 HANG_SECONDS = 120
-RECEIVE, SEND, STUCK = range(3)
+RECEIVE, SEND, STUCK, FAIL = range(4)
 STORE, POKE, NEST, CHATTER = range(4)
 _keys, _actions = itertools.count(1), {}
 
@@ -80,6 +80,10 @@ async def stream(how: int, source: va.Channel[int], sink: va.Channel[int], gate:
     item = 5 if how == SEND else await source.recv()
     if how != RECEIVE:
         await sink.send(item)
+    if how == FAIL:
+        for _ in range(item):
+            await sink.send(await source.recv())
+        raise KeyError(item)
     if how == STUCK:
         await va.Event().wait()
     return item
@@ -198,6 +202,18 @@ def a_deadlock_beside_host_channels_is_reported(ex):
     assert str(caught.value).count("File") == 1 and sink.get(0) == 4
 
 
+def a_failure_loses_no_item_and_doubles_none(ex):
+    for more in range(4):
+        source, sink = ex.channel(int, 8), ex.channel(int, 8)
+        for item in range(more, more + 6):
+            source.put(item)
+        with pytest.raises(KeyError):
+            ex.run(stream(FAIL, source, sink, open_gate()), HANG_SECONDS)
+        source.close()
+        sink.close()
+        assert (list(sink), list(source)) == ([*range(more, 2 * more + 1)], [*range(2 * more + 1, more + 6)])
+
+
 def a_failed_map_changes_nothing(ex):
     array = cells(3)
     with pytest.raises(ZeroDivisionError, match="In item 1 of"):
@@ -240,6 +256,7 @@ HAZARDS = [
     a_receiver_gets_what_another_has_borrowed,
     a_rendezvous_needs_both_sides,
     a_deadlock_beside_host_channels_is_reported,
+    a_failure_loses_no_item_and_doubles_none,
     a_failed_map_changes_nothing,
     a_map_takes_rows_and_columns,
     coroutines_cancel_what_they_give_up_on,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 
@@ -172,11 +173,19 @@ class Completion:
             start = end
         for number, context, what in troubles:
             if failed_lane := what >> COUNT_SHIFT:
-                tenancy.fail(number, partial(self._error_of, queue, number, context, failed_lane - 1))
+                self._fail(number, partial(self._error_of, queue, number, context, failed_lane - 1))
             elif queue.loaded.program.keeps_storage:
                 tenancy.shortages.ask_for_collection(tenancy.tenants.find(number))
             else:
                 tenancy.fail_overdrawn(number)
+
+    def _fail(self, number: int, make: Callable[[], BaseException]) -> None:
+        tenant = self._tenancy.tenants.find(number)
+        if tenant is not None and tenant.requests is not None and tenant.is_live(number):
+            if (settled := tenant.requests.after_pumps(number, make)) is None:
+                return
+            make = settled
+        self._tenancy.fail(number, make)
 
     def _error_of(self, queue: ProgramQueue, number: int, context: int, lane: int) -> BaseException:
         tenancy = self._tenancy

@@ -28,6 +28,7 @@ from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Action, Topic
 _FIRST_KEY, _KEYS = 0x9C00_0000, 1 << 26  # words that seldom turn up by chance
 _FEW_ERRORS = 1024
 _REPLY = struct.Struct("<2I")
+_ROUNDS_FOR_PUMPS = 8
 _PORT = struct.Struct(f"<{len(Port)}I")
 
 
@@ -43,6 +44,7 @@ class Requests:
         )
         self._calls: dict[int, dict[int, HostCall]] = {}  # by number, and then by record
         self._endpoints: dict[int, dict[str, Endpoint]] = {}  # by number, and then by parameter
+        self._failing: dict[int, tuple[BaseException, int]] = {}  # see `after_pumps`
         self._answers: set[object] = set()  # that channels have given, and that are on their way here
         self.errors: dict[int, BaseException] = {}  # that host functions have raised, by the key in the reply
         self._serials, self._most_errors = itertools.count(), _FEW_ERRORS
@@ -86,6 +88,19 @@ class Requests:
         kept = np.intersect1d(list(self.errors), words).tolist() if self.errors else ()
         self.errors = {key: self.errors[key] for key in kept}
         self._most_errors = 2 * len(kept) + _FEW_ERRORS
+
+    def after_pumps(
+        self, number: int, make: Callable[[], BaseException]
+    ) -> Callable[[], BaseException] | None:
+        """For a task that has failed. It gives None until the pumps have had time to report what tasks did before.
+
+        The lane stays failed, so each further dispatch plays a round and then reports it again.
+        """
+        if number not in self._endpoints:
+            return make
+        error, rounds = self._failing.get(number) or (make(), 0)
+        self._failing[number] = error, rounds + 1
+        return (lambda: error) if rounds >= _ROUNDS_FOR_PUMPS else None
 
     def take(self, message: Received) -> None:
         topic, word, record, words = message
@@ -186,6 +201,7 @@ class Requests:
 
     def forget(self, number: int) -> None:
         """Drops what that submission or item has asked."""
+        self._failing.pop(number, None)
         for call in self._calls.pop(number, {}).values():
             call.cancel()
         for endpoint in self._endpoints.pop(number, {}).values():
