@@ -64,23 +64,24 @@ def test_a_dispatch_clears_then_patches_then_runs_then_fetches(counter, poll_sec
     assert counter.add(1, 5) == (100 + 3 * lanes, 0, 0, 3)
 
 
-def test_repeated_commands_take_new_patches_and_are_recorded_once(counter, intercept):
-    def add_one_to(value):
-        return counter.add(1, patches=[Patch(counter.memory, 0, struct.pack("I", value))])[0]
-
-    assert add_one_to(10) == 10 + counter.device.width
+def test_a_stream_records_repeated_commands_once(counter, intercept):
+    stream, parameters = counter.device.streams[0], [*words(counter.memory), 1]
+    stream.launch(counter.pipeline, 1, parameters, (), Mock())
     intercept("vkBeginCommandBuffer", lambda real_call: pytest.fail("it recorded them again"))
-    assert add_one_to(500) == 500 + counter.device.width
+    stream.launch(counter.pipeline, 1, parameters, (), Mock())
+    stream.finish()
+    intercept("vkBeginCommandBuffer", lambda real_call: real_call())
+    assert stream.has_ended() and counter.add(0)[0] == 2 * counter.device.width
 
 
-def test_repeated_commands_do_not_use_freed_memory(counter):
+def test_a_dispatch_does_not_use_freed_memory(counter):
     counter.add(1)
     counter.memory.free()
     with pytest.raises(DeviceError, match="freed"):
         counter.add(1)
 
 
-def test_repeated_commands_do_not_use_an_outgrown_staging_buffer(counter, monkeypatch):
+def test_a_dispatch_does_not_use_an_outgrown_staging_buffer(counter, monkeypatch):
     device = counter.device
     large = device.allocate(4 << 20)
     counter.add(1)
@@ -91,7 +92,7 @@ def test_repeated_commands_do_not_use_an_outgrown_staging_buffer(counter, monkey
     assert counter.add(1)[0] == 2 * device.width
 
 
-def test_more_patches_than_can_be_staged(counter):
+def test_many_large_patches(counter):
     device, size = counter.device, 64 << 10
     memory = device.allocate(5 * size)
     for base in (1, 7):

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import perf_counter
@@ -38,7 +37,6 @@ from vkasync.lang.task import Call, Task
 _MOST_ITEMS = 1 << 23  # in one part of a map, which needs a tenant's number for each
 _COMPILING = 0.01  # seconds between looks at whether a driver has compiled a program
 _STOPPING = 3.0  # seconds for which `run` waits for a submission that it has cancelled
-_SWITCH_INTERVAL = 2e-4
 
 
 class Intake:
@@ -118,14 +116,12 @@ class Intake:
     def _translate(self, submission: Submission, pinned: PinnedCall) -> None:
         token = reads.pinned.set(pinned.values)
         try:
-            with _sharing_the_interpreter():
-                loaded = self.programs.get(pinned.call._task, variant_of(pinned.call))
+            loaded = self.programs.get(pinned.call._task, variant_of(pinned.call))
             if not submission.is_cancelled:
                 self._read(submission, loaded, pinned.originals)
         finally:
             reads.pinned.reset(token)
-        with _sharing_the_interpreter():
-            loaded.load()
+        loaded.load()
 
     def _defer(self, task: Task[..., Any], submission: Submission, rest: Callable[[], None]) -> None:
         with self._lock:
@@ -171,7 +167,7 @@ class Intake:
 
     def prepare(self, calls: list[Call[Any]]) -> None:
         """The driver compiles each while the next is being translated."""
-        with _sharing_the_interpreter(), ThreadPoolExecutor(os.cpu_count()) as compilers:
+        with ThreadPoolExecutor(os.cpu_count()) as compilers:
             programs, loads = [], []
             for call in calls:
                 kinds = signature(call._task).parameters.values()
@@ -277,23 +273,6 @@ def _cancel_and_wait(submissions: list[Any]) -> None:
     for submission in submissions:
         with contextlib.suppress(DeviceError):  # this is a signal handler, in the middle of a step
             submission.wait(_STOPPING)
-
-
-_translating: list[float] = []
-
-
-@contextlib.contextmanager
-def _sharing_the_interpreter() -> Iterator[None]:
-    """Beside a busy thread, each call that gives the GIL up waits a switch interval of 5 ms to get it back."""
-    usual = _translating[0] if _translating else sys.getswitchinterval()
-    _translating.append(usual)
-    sys.setswitchinterval(min(usual, _SWITCH_INTERVAL))
-    try:
-        yield
-    finally:
-        _translating.pop()
-        if not _translating:
-            sys.setswitchinterval(usual)
 
 
 def _connect_to_host(submission: Submission, venue: Venue, calls: list[Call[Any]]) -> None:

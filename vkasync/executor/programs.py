@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.codec import Codec
 from vkasync.executor.marshal import argument_name, checked_constant
+from vkasync.executor.threads import sharing_the_interpreter
 from vkasync.executor.transfers import bytes_on_device
 from vkasync.frontend.signatures import signature as signature
 from vkasync.lang.task import Call, Task
@@ -122,7 +123,8 @@ class Programs:
     def get(self, task: Task[..., Any], variant: Variant) -> LoadedProgram:
         """It may not be loaded yet."""
         if (loaded := self.find(task, variant)) is None:
-            loaded = self._translate(task, variant)
+            with sharing_the_interpreter():
+                loaded = self._translate(task, variant)
             with self._lock:  # another thread may have been quicker
                 return self.find(task, variant) or self._keep(
                     (task, repr(variant.constants), *variant[1:]), loaded

@@ -7,12 +7,15 @@ import os
 import sys
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 _IDLE_SECONDS = 5.0
 _HOST_THREADS = 256
 _STALL_SECONDS = 1.0
+_SWITCH_INTERVAL = 2e-4
+_sharing_lock, _usual_intervals = threading.RLock(), list[float]()  # one for each thread that is sharing
 
 #: How many host functions are waiting, one within another, for the code that reads this.
 nesting: ContextVar[int] = ContextVar("nesting", default=0)
@@ -23,6 +26,21 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+@contextmanager
+def sharing_the_interpreter() -> Iterator[None]:
+    """For long work in Python. Beside it, a call that gives the GIL up waits a whole switch interval to get it back."""
+    with _sharing_lock:
+        _usual_intervals.append(_usual_intervals[0] if _usual_intervals else sys.getswitchinterval())
+        sys.setswitchinterval(min(_usual_intervals[0], _SWITCH_INTERVAL))
+    try:
+        yield
+    finally:
+        with _sharing_lock:
+            usual = _usual_intervals.pop()
+            if not _usual_intervals:
+                sys.setswitchinterval(usual)
 
 
 class ThreadPool:

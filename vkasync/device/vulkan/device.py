@@ -32,7 +32,7 @@ from vkasync.device.vulkan.logical import LogicalDevice
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.device.vulkan.self_test import Findings, self_test
-from vkasync.device.vulkan.staging import FIRST_CHUNK_BYTES, Staging
+from vkasync.device.vulkan.staging import Staging
 from vkasync.ir.nodes import MAX_PARAMETERS, Type
 from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel
@@ -245,18 +245,9 @@ class VulkanDevice:
         patches: Sequence[Patch] = (),
         fetch: Region,
     ) -> bytes:
-        # Recording takes longer than a short dispatch, so the commands are kept, and the patches stay out of them.
-        queue, staged = self._queue, b"".join([patch.data for patch in patches])
-        places = [(memory, offset, len(data)) for memory, offset, data in patches]
-        commands = (pipeline, workgroups, [*parameters], [*clear], places, fetch)
-        is_staged = len(staged) <= FIRST_CHUNK_BYTES
         _finish(self._streams)
-        if commands != queue.recorded:
-            self._record(queue, pipeline, workgroups, parameters, clear, patches, is_staged=is_staged)
-            self._staging.record_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
-            queue.end()
-            queue.recorded = commands if is_staged else None
-        return self._staging.run_and_fetch(staged if is_staged else b"", fetch.nbytes)
+        self._record(self._queue, pipeline, workgroups, parameters, clear, patches)
+        return self._staging.run_and_fetch(*self._locate_words(*fetch, _MAX_INLINE_BYTES), fetch.nbytes)
 
     @property
     def streams(self) -> Sequence[Stream]:
@@ -273,11 +264,11 @@ class VulkanDevice:
         clear: Sequence[Region],
         hurry: Callable[[], None],
     ) -> None:
-        # The commands name no buffer but those in `clear`, so they stay valid for as long as the key is live.
+        # Recording takes as long as a short dispatch, so the commands are kept. They name no buffer but `clear`'s.
         commands = (pipeline, workgroups, parameters, clear)
         queue.settle()
         if commands != queue.recorded:
-            self._record(queue, pipeline, workgroups, parameters, clear, (), is_staged=False)
+            self._record(queue, pipeline, workgroups, parameters, clear, ())
             queue.end()
             queue.recorded = commands
         queue.submit(hurry)
@@ -302,8 +293,6 @@ class VulkanDevice:
         parameters: Sequence[int],
         clear: Sequence[Region],
         patches: Sequence[Patch],
-        *,
-        is_staged: bool,
     ) -> None:
         program = cast(_Pipeline, pipeline)
         self._check_live(program)
@@ -314,14 +303,8 @@ class VulkanDevice:
         queue.begin()
         for memory, offset, nbytes in clear:
             queue.zero(*self._locate_words(memory, offset, nbytes, nbytes), nbytes)
-        start = 0
         for memory, offset, data in patches:
-            place = self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES)
-            if is_staged:
-                self._staging.record_patch(start, *place, len(data))
-            else:
-                queue.update(*place, data)
-            start += len(data)
+            queue.update(*self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES), data)
         queue.dispatch(program.handle, workgroups, parameters)
 
     def close(self) -> None:
@@ -345,7 +328,6 @@ class VulkanDevice:
             self.close()
 
     def _reclaim(self) -> None:
-        self._queue.recorded = None  # it may use what is freed
         while self._freed:
             resource = self._freed.popleft()
             if resource.is_reclaimed:  # two threads freed it at once

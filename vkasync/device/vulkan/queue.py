@@ -88,12 +88,6 @@ class Queue:
             self._order_write(buffer, offset, offset + len(data))
             lib.vkCmdUpdateBuffer(self._commands, buffer.handle, offset, len(data), ffi.from_buffer(data))
 
-    def update_from(self, source: RawBuffer, start: int, buffer: RawBuffer, offset: int, nbytes: int) -> None:
-        """As `update`, with whatever the host has put in `source` by the time of each submission."""
-        if nbytes:
-            self._order_write(buffer, offset, offset + nbytes)
-            self.copy(source, start, buffer, offset, nbytes)
-
     def dispatch(self, pipeline: CData, workgroups: int, parameters: Sequence[int]) -> None:
         """Comes after what was recorded before it."""
         commands = self._commands
@@ -120,9 +114,6 @@ class Queue:
     def run(self, meanwhile: Callable[[], None] | None = None) -> None:
         """Submits what was recorded, calls `meanwhile` while the device works, and waits."""
         self.end()
-        self.run_again(meanwhile)
-
-    def run_again(self, meanwhile: Callable[[], None] | None = None) -> None:
         try:
             self.submit()
             if meanwhile is not None:

@@ -53,23 +53,15 @@ class Staging:
         if collect_previous is not None:
             collect_previous()
 
-    def record_patch(self, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
-        """For the bytes from `start` on, of those that `run_and_fetch` will be given."""
-        self._queue.update_from(self._buffer, FIRST_CHUNK_BYTES + start, target, offset, nbytes)
-
-    def record_fetch(self, source: RawBuffer, offset: int, nbytes: int) -> None:
+    def run_and_fetch(self, source: RawBuffer, offset: int, nbytes: int) -> bytes:
+        """Runs the commands that have been recorded, and then reads at most FIRST_CHUNK_BYTES."""
         self._queue.copy(source, offset, self._buffer, 0, nbytes)
-
-    def run_and_fetch(self, patches: bytes, nbytes: int) -> bytes:
-        """Runs the commands that have been recorded. Each way carries at most FIRST_CHUNK_BYTES."""
-        ffi.memmove(self._buffer.mapped + FIRST_CHUNK_BYTES, patches, len(patches))
-        self._queue.run_again()
+        self._queue.run()
         fetched: bytes = ffi.unpack(self._buffer.mapped, nbytes)
         return fetched
 
     def _chunk_bytes(self, transfer_bytes: int) -> int:
         if self._buffer.nbytes < 2 * min(transfer_bytes, CHUNK_BYTES):
-            self._queue.recorded = None  # those commands use the small buffer
             small, self._buffer = self._buffer, self._buffers.on_host(2 * CHUNK_BYTES)
             self._buffers.destroy(small)
         return self._buffer.nbytes // 2
