@@ -13,6 +13,7 @@ from benchmarks import (
     concurrency,
     divergence,
     flat,
+    heat,
     layers,
     service,
     softmax,
@@ -25,7 +26,7 @@ from benchmarks.workloads import Workload
 
 
 def catalogue(*, quick: bool) -> list[Workload]:
-    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, layers, service, concurrency)
+    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, heat, layers, service, concurrency)
     return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 

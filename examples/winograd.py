@@ -1,8 +1,7 @@
-"""A 3 by 3 convolution by Winograd's F(4x4, 3x3), pipelined in one dispatch.
+"""A 3 by 3 convolution by Winograd's F(4x4, 3x3), in one dispatch.
 
-Each block of tiles goes through the input transform, 36 matrix products and the output transform on its own,
-so one block's products overlap another's transforms. Channels come last, and neighbouring lanes take
-neighbouring channels.
+The input transform, the 36 matrix products and the output transform are a `va.each` each. Channels come last, and
+neighbouring lanes take neighbouring channels.
 """
 
 import argparse
@@ -15,7 +14,6 @@ from numpy.typing import NDArray
 import vkasync as va
 
 BLOCK = 8  # tiles that share one pass over the filters
-STEP = 4  # channels in a round of a product's loop
 Floats = NDArray[np.float32]
 Six = tuple[float, float, float, float, float, float]
 
@@ -73,29 +71,27 @@ async def transform_input(
 
 
 @va.task(scope="subgroup")
-async def multiply(
-    patches: va.Array2[va.f32], filters: va.Array2[va.f32], products: va.Array2[va.f32], first: int
-) -> None:
-    """A block's rows of `patches @ filters`, with a column for each lane.
+async def multiply(job: Convolution, position: int, start: int, first: int) -> None:
+    """A block's rows of `patches @ filters` at one position, with a column for each lane.
 
     Indices are clamped rather than guarded, because only loads that stand under no `if` travel together.
     """
-    sums, last = va.local(va.f32, BLOCK), len(patches) - 1
-    column, whole = min(first + va.subgroup.lane, filters.shape[1] - 1), len(filters) // STEP * STEP
-
-    def add_channel(channel: int) -> None:
-        weight = filters[channel, column]
+    patches, filters, size = job.patches[position], job.filters[position], va.subgroup.size
+    (channels, outputs), last = filters.shape, len(patches) - 1
+    column, sums = min(first + va.subgroup.lane, outputs - 1), va.local(va.f32, BLOCK)
+    for base in range(0, channels, size):
+        inputs, weights = va.local(va.f32, BLOCK), va.local(va.f32, size)
+        channel = base + va.subgroup.lane
         for tile in va.static_range(BLOCK):
-            sums[tile] += patches[min(tile, last), channel] * weight
-
-    for start in range(0, whole, STEP):
-        for step in va.static_range(STEP):
-            add_channel(start + step)
-    for channel in range(whole, len(filters)):
-        add_channel(channel)
+            inputs[tile] = patches[min(start + tile, last), min(channel, channels - 1)] * (channel < channels)
+        for k in va.static_range(size):
+            weights[k] = filters[min(base + k, channels - 1), column]
+        for k in va.static_range(size):
+            for tile in va.static_range(BLOCK):
+                sums[tile] += va.subgroup.broadcast(inputs[tile], k) * weights[k]
     for tile in va.static_range(BLOCK):
-        if tile <= last and column == first + va.subgroup.lane:
-            products[tile, column] = sums[tile]
+        if start + tile <= last and column == first + va.subgroup.lane:
+            job.products[position, start + tile, column] = sums[tile]
 
 
 @va.task(scope="subgroup")
@@ -114,31 +110,20 @@ async def transform_output(
 
 
 @va.task(scope="subgroup")
-async def convolve_block(job: Convolution, start: int) -> None:
-    (_, channels, outputs), size = job.filters.shape, va.subgroup.size
-    count = min(BLOCK, job.patches.shape[1] - start)
-    await va.each(
-        transform_input(job.images, job.patches, start + i % count, i // count * size)
-        for i in range(count * -(-channels // size))
-    )
-    await va.each(
-        multiply(
-            job.patches[i % 36, start : start + count],
-            job.filters[i % 36],
-            job.products[i % 36, start : start + count],
-            i // 36 * size,
-        )
-        for i in range(36 * -(-outputs // size))
-    )
-    await va.each(
-        transform_output(job.products, job.output, start + i % count, i // count * size)
-        for i in range(count * -(-outputs // size))
-    )
-
-
-@va.task
 async def convolve(job: Convolution) -> None:
-    await va.each(convolve_block(job, start) for start in range(0, job.patches.shape[1], BLOCK))
+    (_, tiles, channels), outputs, size = job.patches.shape, job.filters.shape[2], va.subgroup.size
+    await va.each(
+        transform_input(job.images, job.patches, i % tiles, i // tiles * size)
+        for i in range(tiles * -(-channels // size))
+    )
+    blocks, parts = -(-tiles // BLOCK), -(-outputs // size)
+    await va.each(
+        multiply(job, i // parts // blocks, i // parts % blocks * BLOCK, i % parts * size)
+        for i in range(36 * blocks * parts)
+    )
+    await va.each(
+        transform_output(job.products, job.output, i % tiles, i // tiles * size) for i in range(tiles * parts)
+    )
 
 
 def transform_filters(filters: Floats) -> Floats:

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
-from vkasync.executor.compile import _PORTABLE
-from vkasync.link.program import BuildOptions, link
-from vkasync.shaders.tuning import GPU
+from vkasync.link import pipeline
 
 
 def collatz_steps(n, limit):
@@ -90,78 +88,11 @@ def test_a_negative_index_into_a_changing_view_needs_no_checks():
         )
 
 
-def counts_up(n, step):
-    i = 0
-    while i < n and i * i != step:
-        i += 1
-    return i
-
-
-def counts_down(n, step):
-    while n > 0:
-        n -= 1
-    return n
-
-
-def skips_some(n, step):
-    for i in range(n):
-        if i == step:
-            continue
-        step += 1
-    return step
-
-
-def may_stand_still(n, step):
-    while n > 0:
-        if n != step:
-            n -= 1
-    return n
-
-
-def may_jump_its_bound(n, step):
-    while step < n:
-        step += 2
-    return step
-
-
-def chases_its_bound(n, step):
-    while step < n:
-        step, n = step + 1, n + 1
-    return step
-
-
-def has_another_reason(n, step):
-    while n > 0 or step > 0:
-        n -= 1
-    return n
-
-
-@pytest.mark.parametrize(
-    ("function", "ends"),
-    [
-        *((each, True) for each in (counts_up, counts_down, skips_some)),
-        *(
-            (each, False)
-            for each in (may_stand_still, may_jump_its_bound, chases_its_bound, has_another_reason)
-        ),
-    ],
-)
-def test_only_items_that_are_sure_to_end_are_drawn_by_ticket(function, ends):
-    @va.task
-    async def item(n: int, step: int) -> int:
-        return function(n, step)
-
-    @va.task
-    async def items(n: int) -> int:
-        return await va.sum(item(n, i) for i in range(n))
-
-    program = link(items, {}, BuildOptions(4, _PORTABLE, GPU, checks=True))
-    assert any(state.is_independent for state in program.states) is ends
-
-
 @va.task
 async def leaf(n: int) -> int:
-    return counts_down(n, 0)
+    while n > 0:
+        n -= 1
+    return n
 
 
 @va.task
@@ -195,10 +126,14 @@ async def yields(cells: va.Array[int], n: int) -> int:
 
 
 @pytest.mark.parametrize("item", [calls_twice, recurses, forks, polls_between_calls, yields], ids=repr)
-def test_items_that_await_are_drawn_by_ticket_only_for_plain_calls(item):
+def test_items_that_await_are_drawn_by_ticket_only_for_plain_calls(item, monkeypatch):
     @va.task
     async def items(cells: va.Array[int], n: int) -> int:
         return await va.sum(item(cells, i) for i in range(n))
 
-    program = link(items, {}, BuildOptions(4, _PORTABLE, GPU, checks=True))
-    assert any(state.is_independent for state in program.states) is (item is calls_twice)
+    flatten, found = pipeline.flatten_ranges, []
+    monkeypatch.setattr(pipeline, "flatten_ranges", lambda tasks: found.extend(tasks) or flatten(tasks))
+    with va.Executor("simulator", 4) as executor:
+        executor.prepare(items(np.zeros(1, np.int32), 3))
+    outermost = next(task for task in found if task.combine)
+    assert outermost.is_leaf is (item in (calls_twice, polls_between_calls))

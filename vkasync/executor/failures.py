@@ -23,7 +23,7 @@ from vkasync.ir.nodes import Span, Type
 from vkasync.ir.tasks import CANCELLED, Fault
 from vkasync.link.program import Program
 from vkasync.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
-from vkasync.shaders.layout import DETACHED, HEAD, LOW_HALF, SAVED_STACK, Head, Saved
+from vkasync.shaders.layout import DETACHED, GATHERS, HEAD, LOW_HALF, SAVED_STACK, WHOLE, Head, Saved
 from vkasync.shaders.sync.exceptions import FAILURE, MOST_FRAMES, WORDS, Stored
 
 _LONGEST_CHAIN = 100  # of causes and contexts
@@ -131,7 +131,13 @@ def _on_stack(stack: list[int], start: int, top: int, caller: int) -> list[int]:
 def _in_heap(device: Device, heap: FrameHeap, handle: int) -> Iterator[int]:
     while handle not in (0, DETACHED):
         head = struct.unpack(f"<{HEAD}I", read_region(device, heap.region(handle, 4 * HEAD)))
-        yield head[Head.STATE] & LOW_HALF
+        if not head[Head.SHAPE] & WHOLE:
+            yield head[Head.STATE] & LOW_HALF
+        elif depth := head[Head.SHAPE] % GATHERS:
+            words = struct.unpack(
+                f"<{HEAD + depth}I", read_region(device, heap.region(handle, 4 * (HEAD + depth)))
+            )
+            yield from _on_stack(list(words), HEAD, HEAD + depth, words[HEAD] & STATE_MASK)
         handle = head[Head.PARENT]
 
 

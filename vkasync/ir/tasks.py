@@ -55,8 +55,9 @@ class TaskCode:
     parameters: list[Var] = field(default_factory=list)
     body: list[Stmt] = field(default_factory=list)
     combine: TaskCode | None = None
-    is_independent: bool = False  # of a range: no item can wait for another, so they may start in any order
-    is_even: bool = False  # of an independent one: its items have no long loops, so they cost about the same
+    is_dealt: bool = False  # of a range: the scheduler may spread it as soon as it starts
+    is_leaf: bool = False  # of a range: its items neither fork nor block
+    is_even: bool = False  # of a leaf: its items have no long loops, so they cost about the same
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
     has_status: bool = False  # before its results; see `frontend.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics

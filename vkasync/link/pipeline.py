@@ -11,6 +11,7 @@ from vkasync.ir.writes import written_addresses
 from vkasync.passes.batches import batch_loops
 from vkasync.passes.flat_ranges import flatten_ranges
 from vkasync.passes.growth import within_budget
+from vkasync.passes.inline_combines import choose_dealt_ranges
 from vkasync.passes.lifetimes import keep_escaping_storage
 from vkasync.passes.machine import Stack
 from vkasync.passes.needless_checks import drop_needless_checks
@@ -29,6 +30,7 @@ class Lowering:
     width: int
     keeps_storage: bool = field(init=False)  # some blocks are freed only by the end of the run
     written: set[Operand] = field(init=False)  # addresses of arrays that may change
+    combines: dict[TaskCode, TaskCode] = field(init=False)  # of the ranges that are spread at once
     machines: StateMachines = field(init=False)
 
 
@@ -42,6 +44,7 @@ def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     batch_loops(within_budget(program.tasks))
     unroll_short_loops(within_budget(program.tasks))
     program.tasks = simplify(program.tasks)
+    program.combines = choose_dealt_ranges(program.tasks)
     program.machines = StateMachines(program.tasks, Stack())
     return program
 

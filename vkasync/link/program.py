@@ -28,6 +28,7 @@ from vkasync.link.compiling import without_collections
 from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.pipeline import lower_kernel, lower_tasks
+from vkasync.link.ranges import describe_ranges
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.traits import Traits
@@ -198,6 +199,7 @@ def _build(
     scheduler.subgroups = any(task.together for task in tasks)
     scheduler.result_words = word_count(parts_of(signature.result))
     stepping_class = add_stepping(scheduler, machines)
+    pool_class = describe_ranges(scheduler, lowered)
     describe_states(scheduler, machines.states)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
@@ -210,7 +212,9 @@ def _build(
         constants=bytes(unit.constants),
         float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
-        size_classes=layout.SIZE_CLASSES if unit.any_size else max(largest_class, stepping_class) + 1,
+        size_classes=layout.SIZE_CLASSES
+        if unit.any_size
+        else max(largest_class, stepping_class, pool_class) + 1,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,

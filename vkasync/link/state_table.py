@@ -20,7 +20,6 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.options import SchedulerOptions
 
-_MOST_POOL_WORDS = 128  # in shared memory
 _MOST_SHARED_TABLE_WORDS = 280
 
 
@@ -52,18 +51,8 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
 
 def describe_states(options: SchedulerOptions, states: Sequence[State]) -> None:
     """Sets what the scheduler knows of the states without reading the table."""
-    pooled = {
-        start.number: start.inputs
-        for each in states
-        if each.is_independent and (start := each.range_start) and start.inputs < _MOST_POOL_WORDS
-    }
     options.forking = tuple(each.number for each in states if each.combine or each.next_in_join)
     options.in_ranges = tuple(each.number for each in states if each.combine)
-    options.pooled = tuple(pooled)
-    options.even = tuple(
-        {each.range_start.number: None for each in states if each.range_start and each.is_even}
-    )
-    options.pool_notes = Buffer("pool_notes", Type.U32, 1 + max(pooled.values(), default=0), shared=True)
     table_words = (states[-1].number + 1) * ROW
     fits = table_words <= _MOST_SHARED_TABLE_WORDS
     options.state_table = Buffer("states", Type.U32, table_words, shared=True) if fits else None
@@ -84,8 +73,8 @@ def state_table(states: Sequence[State]) -> bytes:
         if state.combine:
             row[Row.COMBINE], row[Row.TOTAL_WORDS] = state.combine.number, state.combine.inputs // 2
             row[Row.GRAIN] = state.grain
-            # `fanning` finds a range by the state in which it starts.
+            # `dealing` finds a range by the state in which it starts.
             assert child is not None
-            for column in (Row.COMBINE, Row.TOTAL_WORDS, Row.GRAIN, Row.BLOCK_WORDS):
+            for column in (Row.COMBINE, Row.TOTAL_WORDS, Row.GRAIN):
                 table[child.number, column] = row[column]
     return table.tobytes()

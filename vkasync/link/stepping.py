@@ -20,6 +20,7 @@ from vkasync.shaders.options import LoopBudget, SchedulerOptions, Stretches
 from vkasync.shaders.tuning import Tuning
 
 MOST_STEPS_PER_CHECK = 4
+_MOST_TURNS_TO_DEAL = 512  # to invite workers and add up their totals, on a driver that has few
 _FEWEST_KINDS, _MOST_KINDS = 3, 16
 _WAIT_ARGUMENTS = 4  # see `sync.direct_handoff`
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
@@ -126,6 +127,8 @@ def loop_budget(
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_round += 2 * stack_spill.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0
+    if any(task.is_dealt for task in machines.starts):
+        per_round += 4 * stack_words + _MOST_TURNS_TO_DEAL
     per_step = 1 + _releases_blocks(machines) + sum(case.turns for case in machines.cases)
     if _lone_waits(machines):
         per_step += 3 * layout.MOST_WHOLE_WORDS + layout.DEPOT_CELLS

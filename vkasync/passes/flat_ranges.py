@@ -8,12 +8,11 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
-from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt
+from vkasync.ir.nodes import Block, Loop, Op, Stmt
 from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.interleaving import interleaved
 from vkasync.passes.machine import TASKS
-from vkasync.passes.termination import may_not_end
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _WORTH_A_LANE = 4096  # in fuel
@@ -34,15 +33,11 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
     for body in list(ir.bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
             is_inlined = _inline(loop, calls)
-            if loop.take and (code := _all_code_of_an_item(loop)):
+            if code := _all_code_of_an_item(loop):
+                task.is_leaf = True
                 task.is_even = not (
                     _has_long_loops(code) or any(map(fuel.suspends_in_every_round, ir.walk(code)))
                 )
-                may_poll = not task.is_even and any(
-                    isinstance(each, Instr) and each.op in ir.ATOMICS and not each.span.in_scheduler
-                    for each in ir.walk(code)
-                )
-                task.is_independent = not (may_poll or may_not_end(code))
             checkpoint = []
             if is_inlined and not _has_long_loops(loop.body):
                 checkpoint = _take_checkpoint(loop)
@@ -82,7 +77,7 @@ def _has_long_loops(body: list[Stmt]) -> bool:
 
 def _all_code_of_an_item(loop: ItemLoop) -> list[Stmt] | None:
     """With that of the tasks that it calls. None if it may fork, block or recurse."""
-    item, callees = [*loop.take, *loop.run], dict[TaskCode, bool]()
+    item, callees = loop.body, dict[TaskCode, bool]()
     if not _makes_plain_calls(item, callees):
         return None
     # A range that reaches a subgroup task stays on one lane of a worker, so its lane tasks would run alone.

@@ -25,7 +25,12 @@ IDLE = 0
 RETURNING = 1  # a result is on its way to a frame in the heap
 YIELDING = 2
 FAILED = 3  # the registers hold the fault's number, then its details
-FIRST_STATE = 4
+STALLED = (
+    4  # it is about to start a range, whose first state is in the place of the stride; see `shaders.dealing`
+)
+FIRST_STATE = 5
+
+WORTH_DEALING = 8  # a range of more items is always quicker on several lanes
 
 SIZE_SHIFT = 16
 STATE_MASK = (1 << SIZE_SHIFT) - 1
@@ -38,10 +43,13 @@ class Cpu(Registers):
     lane: u32  # its index in the subgroup
     fuel: int
     tasks: u32  # how many this lane has started
+    deals: bool  # a task that calls a range becomes STALLED; the same in all lanes
 
 
 cpu = Cpu("cpu")
-STATE, CALLER, TOP, FUEL, TASKS = (vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks"))
+STATE, CALLER, TOP, FUEL, TASKS, DEALS = (
+    vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks", "deals")
+)
 
 
 @dataclass(eq=False)
@@ -63,9 +71,7 @@ class State:
     # In a range task, the frame starts with the task's parameters.
     range_start: State | None = None
     combine: State | None = None
-    is_independent: bool = False  # for these three, see `TaskCode`
-    is_even: bool = False
-    grain: int = 1
+    grain: int = 1  # see `TaskCode`
     kind: int | None = None  # see `shaders.regrouping`
 
 

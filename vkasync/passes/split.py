@@ -22,11 +22,14 @@ from vkasync.passes.frames import Frame, receive
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
 from vkasync.passes.machine import (
     CALLER,
+    DEALS,
     FIRST_STATE,
     FUEL,
+    STALLED,
     STATE,
     TASKS,
     TOP,
+    WORTH_DEALING,
     YIELDING,
     Stack,
     State,
@@ -245,7 +248,16 @@ class _TaskSplitter(Builder):
         self.assign(STATE, ir.u32(state))
 
     def _call(self, child: Child) -> None:
-        self._go_to(self.machines.starts[child.task].number, child.arguments)
+        self._start_child(child.task, child.arguments)
+
+    def _start_child(self, task: TaskCode, arguments: Sequence[Operand]) -> None:
+        start = self.machines.starts[task].number
+        self._go_to(start, arguments)
+        if task.is_dealt:
+            is_wide = self.op(Op.LT, ir.u32(min(max(task.grain, 1), WORTH_DEALING)), self.stack.register(1))
+            stalls = self.op(Op.AND, DEALS, is_wide)
+            self.assign(self.stack.register(2), self.select(stalls, ir.u32(start), ir.u32(1)))
+            self.assign(STATE, self.select(stalls, ir.u32(STALLED), ir.u32(start)))
 
     def _frame(self, live: Live, slots: Sequence[int] = ()) -> Frame:
         pinned: list[Var | Buffer] = list(self.task.parameters) if self.task.combine else []
@@ -257,8 +269,7 @@ class _TaskSplitter(Builder):
         state.frame = state.slot = frame.size
         state.saved = tuple(dict.fromkeys(each.name or "<temporary>" for each in frame.saved))
         if self.task.combine:
-            state.grain, state.is_independent = self.task.grain, self.task.is_independent
-            state.is_even = self.task.is_even
+            state.grain = self.task.grain
             state.range_start, state.combine = (
                 self.machines.starts[t] for t in (self.task, self.task.combine)
             )
@@ -299,7 +310,7 @@ class _TaskSplitter(Builder):
             self.stack.write(self, slot - state.frame, self._registers(earlier.results))
             self.assign(CALLER, ir.u32(following.number))
             self.assign(FUEL, self.op(Op.SUB, FUEL, fuel.LEAST_PER_STEP))
-            self._go_to(state.next_child.number, arguments)
+            self._start_child(later.task, arguments)
         self.machines.cases.append(
             Case((state.number,), body, starts_task=False, cost=fuel.LEAST_PER_STEP, turns=0)
         )

@@ -13,7 +13,6 @@ from vkasync.frontend.intrinsics import (
     count_lanes,
     first_lane,
     lane_sum,
-    multiply_high,
     rank_among,
     shuffle,
     sync_lanes,
@@ -21,22 +20,19 @@ from vkasync.frontend.intrinsics import (
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, cpu
-from vkasync.shaders import offers, regrouping, round_fuel, teams, trace
+from vkasync.shaders import offers, regrouping, round_fuel, trace
 from vkasync.shaders.deque import Deque, forks, turns
-from vkasync.shaders.fanning import fan, spread
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import Head, Setting
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
 from vkasync.shaders.state import (
     FORKS,
-    RANGES,
     STACK_LIMIT,
     TUNING,
     WIDTH,
     is_idle,
     lane,
     setting,
-    uniform,
     worker,
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
@@ -46,7 +42,7 @@ _SLOWER_WITHOUT_ROOM = 256
 
 
 def is_hungry() -> bool:
-    """Not every idle lane is: it may be serving subgroup tasks, or keeping in step with others (see `pacing`)."""
+    """Not every idle lane is: it may be serving subgroup tasks, or keeping in step with others (see `round_fuel`)."""
     is_served = (SUBGROUPS and any_lane(not is_idle()) & worker.is_shared) | round_fuel.spares_idle_lanes()
     return is_idle() & (worker.owed | (not is_served))
 
@@ -70,8 +66,6 @@ def _may_offer() -> bool:
 
 
 def count_towards_fair_turn() -> None:
-    if teams.exists() and not worker.offering and regrouping.handle() == 0:
-        return  # nothing else is here to starve
     worker.since_fair_turn += 1
     backlog = min(1 + forks.length() // 64, 64)
     due = worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1)
@@ -99,7 +93,7 @@ def share() -> None:
     )
     if FORKS and TUNING.narrowings and wanted:
         giving = _is_among_the_deepest(giving)
-    blocked, alone = False, RANGES and queued() == 0 and count_lanes(is_idle()) == WIDTH - 1
+    blocked = False
     for _ in range(TUNING.promotions):
         running = cpu.state >= FIRST_STATE and not blocked
         is_deep = is_overflowing() and cpu.top - lane.bottom > STACK_LIMIT // 2
@@ -107,15 +101,11 @@ def share() -> None:
         giving = giving and running and lane.bottom < cpu.top
         if not any_lane(needed or giving):
             break
-        moved = promote(needed, alone) if needed or giving else Moved(0, 0, False)
+        moved = promote(needed) if needed or giving else Moved(0, 0, False)
         blocked |= moved.failed
         giving = giving and moved.children == 0
         if FORKS:
-            _push_chain(forks, moved.first_child, 0 if moved.wide else moved.children)
-        if RANGES and any_lane(moved.wide):
-            sync_lanes()
-            fan.task, alone = uniform(shuffle(moved.first_child, first_lane(moved.wide))), False
-            fan.is_fresh, fan.may_offer = True, _may_offer()
+            _push_chain(forks, moved.first_child, moved.children)
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 
@@ -165,14 +155,13 @@ def feed(cell_is_full: bool) -> None:
         cell = first_lane(cell_is_full) if any_lane(cell_is_full) else 0
         task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
         sync_lanes()  # passes on the acquire in `take`
-        _receive(task & ~u32(offers.ALONE) if first else 0)
+        _receive(task if first else 0)
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
     _receive(turns.pop(is_hungry(), True))
     _receive(forks.pop(is_hungry(), False))
     worker.owed = False
-    if not RANGES or fan.task == 0:
-        _steal()
+    _steal()
 
 
 def _steal() -> None:
@@ -182,45 +171,14 @@ def _steal() -> None:
     victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
         return
-    meant_for_workers = RANGES and offers.peek(victim) & offers.ALONE != 0
-    takes_one = RANGES and any_lane(meant_for_workers)
-    if takes_one and 2 * idle < WIDTH:
-        return
-    if takes_one and victim == worker.index and fan.unanswered < TUNING.fan_patience:
-        fan.unanswered += 1  # it could not pass a piece on, as its offer is in use
-        return
-    chosen = _at_random(meant_for_workers) if takes_one else 0
-    task = offers.take(victim, not takes_one or cpu.lane == chosen, not takes_one)
+    task = offers.take(victim, True)
     trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
-    worker.offering &= takes_one
-    if takes_one and any_lane(task & offers.ALONE != 0):
-        sync_lanes()  # passes on the acquire in `take`
-        fan.task = uniform(shuffle(task, chosen)) & ~u32(offers.ALONE)
-        # A piece that comes back shows that nobody is hungry.
-        fan.is_fresh, fan.may_offer = False, victim != worker.index
-        return
-    _start(task & ~u32(offers.ALONE))
-
-
-def _at_random(among: bool) -> u32:
-    """One of the lanes where it holds."""
-    rank = multiply_high(uniform(lane.random) << 16, count_lanes(among))
-    return first_lane((rank_among(among) == rank) & among)
-
-
-def _start(task: u32) -> None:
+    worker.offering = False
     if is_idle():
         lane.incoming, task = task, 0
     forks.push(task)
     _receive(forks.pop(is_idle(), False))
-
-
-def fan_out() -> None:
-    if RANGES and fan.task != 0:
-        _start(spread((not any_lane(not is_idle())) & (queued() | regrouping.handle() == 0)))
-        if teams.exists():
-            regrouping.look_before_running()
 
 
 def offer() -> bool:

@@ -63,7 +63,7 @@ def store(context: u32, offer: u32) -> None:
         u32(worker.owed) | u32(worker.finishing) << 1 | regrouping.handle() << 2,
         lane.incoming,
     )
-    in_saved_order = own + fairness + (teams.handle(),) + forks.ends() + turns.ends()
+    in_saved_order = own + fairness + (teams.saved_word(),) + forks.ends() + turns.ends()
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
     for depth in _used_stack():
@@ -84,7 +84,7 @@ def restore(context: u32, busy: u32) -> u32:
     )
     lane.wait_record = parking >> 1
     regrouping.take_up(uniform(flags) >> 2)
-    teams.take_up(uniform(words[Saved.POOL * WIDTH]), busy)
+    teams.restore(words[Saved.POOL * WIDTH])
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     for depth in _used_stack():

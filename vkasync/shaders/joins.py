@@ -9,10 +9,12 @@ Invariants:
 from vkasync.frontend.intrinsics import acquire, atomic_add_release
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
+from vkasync.shaders import gathering
 from vkasync.shaders.heap import free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
     DETACHED,
+    GATHERS,
     HALF,
     HEAD,
     LOW_HALF,
@@ -20,7 +22,7 @@ from vkasync.shaders.layout import (
     WHOLE,
     Head,
 )
-from vkasync.shaders.state import WAITS, lane, set_stack_word, stack_word
+from vkasync.shaders.state import RANGES, WAITS, copy_words, lane, set_stack_word, stack_word
 from vkasync.shaders.tenancy.outbox import post_result
 
 
@@ -50,15 +52,21 @@ def load_incoming() -> None:
     words = words_of(task)
     state, shape = words[Head.STATE], words[Head.SHAPE]
     lane.parent, lane.place = words[Head.PARENT], words[Head.PLACE]
-    size, whole = shape & WHOLE - 1, shape & WHOLE != 0
+    size, whole = shape & GATHERS - 1, shape & WHOLE != 0
     skipped = 0 if whole else min(size, 1)
-    for word in range(size - skipped + (shape >> HALF)):
-        set_stack_word(skipped + word, words[HEAD + word])
+    copy_words(
+        size - skipped + (shape >> HALF),
+        lambda word: words[HEAD + word],
+        lambda word, value: set_stack_word(skipped + word, value),
+    )
     cpu.state, cpu.caller = state & LOW_HALF, RETURNING
     if size != 0:
         first = stack_word(0) if whole else size << SIZE_SHIFT | cpu.state
         cpu.caller = first & STATE_MASK
         set_stack_word(0, first ^ cpu.caller | RETURNING)
     lane.bottom, cpu.top, lane.incoming = 0, size, 0
-    if state >> HALF != 0:
-        free(task, (state >> HALF) - 1)
+    block, size_class = task if state >> HALF != 0 else 0, (state >> HALF) - 1
+    if RANGES and shape & GATHERS != 0:
+        block, size_class = gathering.keep_block(block, size_class)
+    if block != 0:
+        free(block, size_class)

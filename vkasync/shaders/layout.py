@@ -19,7 +19,7 @@ class Area(FromZero):
     CONTROL = auto()
     STATES = auto()  # a `Row` for each state
     CONSTANTS = auto()  # tuples that are indexed at run time
-    HINTS = auto()  # a word for each worker: it may have an offer
+    HINTS = auto()  # a word for each worker: it may have an offer. Then a cell for each; see `invitations`
     OFFERS = auto()  # a cell for each lane
     DEPOT = auto()  # DEPOT_CELLS for each size class
     FREE_LISTS = auto()  # LIST_WORDS for each lane and size class
@@ -104,6 +104,8 @@ HEAD = len(Head)
 PENDING = Head.OLDER  # while it waits: children that have not returned
 # In SHAPE: all that was on a lane's stack follows, and the first frame's first word holds the lane's `caller`.
 WHOLE = 1 << 15
+GATHERS = 1 << 14  # also in SHAPE: it is a gather block; see `gathering`
+GATHER_INPUTS = 2
 MOST_WHOLE_WORDS = 32  # unless it is one frame
 DETACHED = 0xFFFFFFFF
 HALF = 16
@@ -151,7 +153,7 @@ class Saved(FromZero):
     FAIR_TURNS = auto()
     FAIRNESS_FLAGS = auto()
     INCOMING = auto()
-    POOL = auto()
+    POOL = auto()  # see `teams.saved_word`
     FORKS = auto()
 
 

@@ -18,7 +18,6 @@ from vkasync.shaders.state import FORKS, WIDTH, area, lane, next_random, setting
 from vkasync.shaders.tenancy.tenant_accounts import is_ours, served, usage
 
 NOBODY = 0xFFFFFFFF
-ALONE = 1 << 31  # in a cell: its task is meant for a whole worker, so a thief takes no other
 
 
 def own_cell() -> u32:
@@ -28,7 +27,7 @@ def own_cell() -> u32:
 def publish(task: u32) -> None:
     """Offers each lane's task; 0 is none."""
     if task != 0:
-        words_of(task & ~u32(ALONE))[Head.OLDER] = served.tenant
+        words_of(task)[Head.OLDER] = served.tenant
         release()  # pairs with the acquire in `take`
         atomic_store(area(Area.OFFERS), worker.index * WIDTH + cpu.lane, task)
     worker.offering = any_lane(task != 0)
@@ -67,20 +66,15 @@ def scout(welcome: u32) -> tuple[u32, u32]:
     return uniform(shuffle(victim, first)), uniform(shuffle(hint, first))
 
 
-def peek(victim: u32) -> u32:
-    """What the victim's cell for this lane holds. It only guides the choice of what to take."""
-    return atomic_load(area(Area.OFFERS), victim * WIDTH + cpu.lane)
-
-
-def take(victim: u32, wanted: bool, whole: bool = True) -> u32:
+def take(victim: u32, wanted: bool) -> u32:
     """Empties the victim's cell for each lane that wants it. Gives the task, or 0."""
     task: u32 = 0
     if wanted:
-        if cpu.lane == 0 and whole:
+        if cpu.lane == 0:
             atomic_store(area(Area.HINTS), victim, 0)
         task = atomic_exchange(area(Area.OFFERS), victim * WIDTH + cpu.lane, 0)
         if task != 0:
             acquire()  # pairs with the release in `publish`
-            if not is_ours(words_of(task & ~u32(ALONE))[Head.OLDER]):
-                usage.stray, task, lane.stopping = task & ~u32(ALONE), 0, True
+            if not is_ours(words_of(task)[Head.OLDER]):
+                usage.stray, task, lane.stopping = task, 0, True
     return task

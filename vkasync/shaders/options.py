@@ -71,9 +71,17 @@ class SchedulerOptions(TargetOptions):
     state_table: Buffer | None = field(init=False)  # a copy in shared memory, or None if it is too long
     forking: tuple[int, ...] = field(init=False)  # those whose frames can have children to start
     in_ranges: tuple[int, ...] = field(init=False)  # those of range tasks' frames
-    pooled: tuple[int, ...] = field(init=False)  # where ranges of independent items start
-    even: tuple[int, ...] = field(init=False)  # where ranges start whose items cost about the same
+    # Where the ranges start that `dealing` spreads, and the kinds of those that `teams` tells apart.
+    dealt: tuple[int, ...] = field(init=False)
+    leaves: tuple[int, ...] = field(init=False)
+    even: tuple[int, ...] = field(init=False)
+    with_status: tuple[int, ...] = field(init=False)
+    regrouped: tuple[int, ...] = field(init=False)
     pool_notes: Buffer = field(init=False)
+    total_words: int = field(init=False)  # the most that any of them has
+    slots_in_flight: int = field(init=False)
+    totals: Buffer = field(init=False)  # see `passes.inline_combines`
+    combine_totals: tuple[Splice, ...] = field(init=False)  # a copy for each place where `gathering` adds
     lone_waits: tuple[int, ...] = field(init=False)  # where a wait for one item starts
     kinds: int = field(init=False)  # of costly states that are regrouped, or 0
 

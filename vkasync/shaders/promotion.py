@@ -26,7 +26,6 @@ from vkasync.shaders.layout import (
     WHOLE,
     Head,
     Row,
-    Setting,
     granules,
 )
 from vkasync.shaders.state import (
@@ -39,11 +38,10 @@ from vkasync.shaders.state import (
     lane,
     row,
     set_stack_word,
-    setting,
     stack_word,
 )
 
-_LEAST_WIDE = 8
+_WIDE = 4  # grains for each lane
 
 
 class Frame(NamedTuple):
@@ -63,7 +61,7 @@ class Frame(NamedTuple):
         if not self.is_range():
             return False
         if row(self.state, Row.GRAIN) == 0:
-            return _is_piece(self)
+            return lane.place & CONTENDED != 0
         return self.is_next() and stack_word(self.start + STRIDE) >= WIDTH
 
     def has_more_than(self, grains: int) -> bool:
@@ -85,7 +83,6 @@ class Moved(NamedTuple):
     children: u32  # how many; each links to the next through `Head.OLDER`
     first_child: u32
     failed: bool
-    wide: bool = False  # the one child is a range that is worth `fanning`
 
 
 def frame_at(start: u32) -> Frame:
@@ -128,19 +125,24 @@ def leave_whole() -> u32:
     block = allocate(size_class, True)
     if block != 0:
         words = words_of(block)
-        words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
         words[Head.STATE], words[Head.SHAPE] = (
             cpu.state | size_class + 1 << HALF,
             depth | WHOLE | inputs << HALF,
         )
-        if depth != 0:
-            set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(STATE_MASK) | cpu.caller)
-        _copy_out(words, HEAD, lane.bottom, depth + inputs)
+        copy_stack_out(words, depth + inputs)
         cpu.state, lane.parking = IDLE, False
     return block
 
 
-def promote(needed: bool, may_fan: bool) -> Moved:
+def copy_stack_out(words: Any, count: u32) -> None:
+    """Copies that many words of the lane's stack, and where it returns to, into a `WHOLE` task."""
+    words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
+    if cpu.top != lane.bottom:
+        set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(STATE_MASK) | cpu.caller)
+    _copy_out(words, HEAD, lane.bottom, count)
+
+
+def promote(needed: bool) -> Moved:
     """One step, for a lane that has a frame."""
     frame = frame_at(lane.bottom)
     unstarted = frame.unstarted()
@@ -165,8 +167,7 @@ def promote(needed: bool, may_fan: bool) -> Moved:
     words = words_of(block)
     words[Head.PARENT], words[Head.PLACE] = lane.parent, lane.place
     if splits:
-        wide = may_fan and _is_wide(frame)
-        return Moved(1, _split_range(frame, block, size_class, child, wide), False, wide)
+        return Moved(1, _split_range(frame, block, size_class, child), False)
     words[Head.STATE] = final | size_class + 1 << HALF
     words[Head.SHAPE] = frame.size | inputs << HALF
     _copy_out(words, HEAD, frame.start + 1, frame.size - 1)
@@ -179,17 +180,10 @@ def promote(needed: bool, may_fan: bool) -> Moved:
     return Moved(unstarted, first_child, False)
 
 
-def _is_wide(frame: Frame) -> bool:
-    left, grain = stack_word(frame.start + END) - stack_word(frame.start + NEXT), row(frame.state, Row.GRAIN)
-    if stack_word(frame.start + STRIDE) != 1 or left < (2 if grain == 0 else _LEAST_WIDE):
-        return False
-    return left // max(grain * WIDTH, 1) > setting(Setting.WORKERS) or not _is_piece(frame)
-
-
-def _is_piece(frame: Frame) -> bool:
-    """Whether the range has been split before."""
-    is_shared = lane.place & CONTENDED != 0
-    return is_shared and words_of(lane.parent)[Head.STATE] & LOW_HALF == row(frame.state, Row.COMBINE)
+def _is_for_a_pool(frame: Frame) -> bool:
+    """Whether a thief could spread half of this range over several workers, which needs a stride of 1."""
+    is_wide = row(frame.state, Row.GRAIN) == 0 or frame.has_more_than(_WIDE * WIDTH)
+    return is_wide and stack_word(frame.start + STRIDE) == 1
 
 
 def _child_class(frame: Frame) -> u32:
@@ -231,8 +225,8 @@ def _drop(frame: Frame) -> None:
         set_stack_word(lane.bottom, stack_word(lane.bottom) & ~u32(LOW_HALF) | RETURNING)
 
 
-def _split_range(frame: Frame, block: u32, size_class: u32, child: u32, gives_all: bool) -> u32:
-    """Puts a task that combines two totals beneath the frame, and gives a child all the items or about half."""
+def _split_range(frame: Frame, block: u32, size_class: u32, child: u32) -> u32:
+    """Puts a task that combines two totals beneath the frame, and gives a child about half of the items."""
     words, total = words_of(block), row(frame.state, Row.TOTAL_WORDS)
     words[Head.STATE] = row(frame.state, Row.COMBINE) | size_class + 1 << HALF
     words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
@@ -250,9 +244,9 @@ def _split_range(frame: Frame, block: u32, size_class: u32, child: u32, gives_al
     given = words_of(child)
     for word in range(total):
         given[HEAD - 1 + TOTAL + word] = 0
-    if gives_all or position + stride >= end:
+    if position + stride >= end:
         set_stack_word(frame.start + END, position)
-    elif stride < WIDTH:
+    elif stride < WIDTH and not _is_for_a_pool(frame):
         # Dealing items out in turn leaves neighbouring lanes with neighbouring indices.
         set_stack_word(frame.start + NEXT, position + stride)
         set_stack_word(frame.start + STRIDE, 2 * stride)

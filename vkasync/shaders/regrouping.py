@@ -6,7 +6,7 @@ left over get new work in the usual ways, or as recruits of a team, so the shelf
 
 Invariants:
 - The shelf is a heap block that only this worker uses, and is freed as soon as it is empty: the run may end.
-- It has a ring for each kind (see `shelving`). Lane k keeps the ends of ring k.
+- It has a ring for each kind (see `stack_spill`). Lane k keeps the ends of ring k.
 - A ring is first in, first out, and fair turns go round the rings, so nothing starves on the shelf. Each also
   parks one task, so neither does what a shelved task has yet to start. A fair turn breaks a team up, so a
   team goes round the rings earlier, of its own accord. That forestalls one only if a lane is free or can be shelved.
@@ -144,7 +144,7 @@ def _has_more_tasks() -> bool:
 
 
 def _is_a_teams_turn() -> bool:
-    return teams.exists() & (not worker.offering) & (worker.since_fair_turn >= TUNING.quantum // 2)
+    return teams.exists() & (worker.since_fair_turn >= TUNING.quantum // 2)
 
 
 def _hides_work(*, besides_next: bool) -> bool:

@@ -1,13 +1,12 @@
 """How long a round is. Long rounds cost less, but short ones are quicker while the scheduler has more to do.
 
-A worker is *in bulk* when each busy lane is in a piece of a range that has been fanned out. Cutting such pieces
-further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest rounds,
-and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
+A worker is *in bulk* when each busy lane is in a piece of a range that a team has dealt over its lanes. Cutting
+such pieces further costs more than it gains, and parts lanes whose accesses are adjacent. So they get the longest
+rounds, and until one such round has passed they do not mind idle lanes, nor give work up unless they are large.
 """
 
 from vkasync.frontend.intrinsics import Registers, any_lane
 from vkasync.passes.machine import IDLE, cpu
-from vkasync.shaders import teams
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
@@ -31,7 +30,7 @@ pace = Pace("pace")
 
 
 def forget() -> None:
-    worker.fuel, teams.team.pool = TUNING.least_fuel, 0
+    worker.fuel = TUNING.least_fuel
     pace.robbed = pace.in_bulk = pace.is_ripe = pace.ran_ragged = pace.is_large = pace.has_paused = False
 
 
@@ -65,14 +64,20 @@ def pauses_to_share(waits_for_lanes: bool) -> bool:
     return could & pace.has_paused
 
 
+def _least_fuel() -> int:
+    """A round costs more than a pass over all the cases."""
+    return max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
+
+
+def between_phases() -> None:
+    """For a worker whose tasks are likely to start a range soon."""
+    worker.fuel = max(_least_fuel(), TUNING.fuel_between_phases)
+
+
 def choose_fuel(is_urgent: bool) -> None:
-    # A round costs more than a pass over all the cases.
-    least = max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
-    worker.fuel = least if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
+    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
     if RANGES:
         pace.ran_ragged = any_lane(is_idle())
         pace.in_bulk &= not is_urgent
         if pace.in_bulk:
             worker.fuel = TUNING.bulk_fuel if pace.is_large else TUNING.bulk_fuel // 2
-    if teams.exists():
-        worker.fuel = TUNING.bulk_fuel

@@ -1,7 +1,8 @@
 """One round of a worker: share work, feed idle lanes, step through the state switch, deliver results.
 
-The last two repeat, as the legs of a relay, while each lane finds its own next task. A team that regroups
-repeats more: it runs several short batches in a round.
+Sharing and feeding are the costly part. So the rest repeats, as the *legs* of the round, while the lanes find their own
+next tasks: a parent that they returned to, a task that they woke, or the items of a range (see `dealing` and `teams`).
+A team that regroups repeats more: it runs several short batches in a round.
 
 Invariants:
 - Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
@@ -12,9 +13,11 @@ from typing import Any
 
 from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, YIELDING, cpu
+from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, STALLED, YIELDING, cpu
 from vkasync.shaders import (
     balance,
+    dealing,
+    gathering,
     heap,
     joins,
     offers,
@@ -26,11 +29,10 @@ from vkasync.shaders import (
     trace,
 )
 from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.fanning import fan
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.promotion import can_leave_whole, leave_whole
+from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
-from vkasync.shaders.state import FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
+from vkasync.shaders.state import FORKS, RANGES, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
 from vkasync.shaders.sync import direct_handoff
 from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
@@ -55,14 +57,16 @@ def forget_work() -> None:
     worker.offering, worker.is_shared = False, False
     round_fuel.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
-    lane.wait_record, woken.first, woken.last, woken.length, fan.task = 0, 0, 0, 0, 0
-    fan.unanswered = 0
+    lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
+    gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
+    cpu.deals, worker.is_new = False, False
+    teams.forget()
     regrouping.take_up(0)
 
 
 def play(cell: u32) -> tuple[u32, bool]:
     """Takes and gives what this lane's offer cell holds. Also says whether the dispatch has been told to stop."""
-    if regrouping.KINDS and teams.POOLED:
+    if len(teams.REGROUPED) != 0:
         steps = _play_batches(cell != 0)
     else:
         if FORKS:
@@ -75,6 +79,8 @@ def play(cell: u32) -> tuple[u32, bool]:
         slices.charge(steps)
     if FORKS:
         balance.empty_outboxes()
+    if RANGES:
+        gathering.free_spare()
     pace.robbed = worker.offering & (not any_lane(cell != 0))
     worker.offering &= not pace.robbed
     return cell, any_lane(stop != 0)
@@ -92,42 +98,67 @@ def _play_batches(cell_is_full: bool) -> u32:
 
 
 def _relay() -> tuple[u32, bool]:
-    """Gives the steps of the last leg, and whether `_team_only_regroups`."""
+    """Gives the steps of the last leg, and whether the worker is a team that only needs to regroup and go on."""
     leg = u32(1)
     while True:
         if lane.incoming != 0:
             joins.load_incoming()
+        if RANGES and not _spread_ranges(leg != 1):
+            return 0, False
         trace.before_tasks()
         steps = _run_tasks()
+        has_stalled = RANGES and any_lane(dealing.end_stall())
         if not _charges_by_clock():
             slices.charge(steps)
         trace.after_tasks()
-        only_regroups = _team_only_regroups()
-        if only_regroups or not (_vacate() and leg < TUNING.relay_legs):
-            break
+        if teams.exists():
+            teams.finish()
+            if not teams.exists():
+                round_fuel.between_phases()
+        if teams.exists():
+            goes_on = _team_goes_on()
+            if regrouping.is_regrouping():
+                return steps, goes_on
+        else:
+            goes_on = _vacate(has_stalled)
+        if not (goes_on & (leg < TUNING.relay_legs)):
+            return steps, False
         leg += 1
         if woken.length != 0:
             lane.incoming, woken.length = woken.first, 0
-    return steps, only_regroups
 
 
-def _team_only_regroups() -> bool:
-    """Whether a team has run a short batch, and needs nothing of the scheduler but another."""
-    if not (regrouping.KINDS and teams.POOLED):
+def _spread_ranges(may_wait: bool) -> bool:
+    """Ends the ranges that lanes have just gathered, and starts others. Says whether the lanes should run now."""
+    gathering.add_slots()
+    if not teams.exists() and dealing.deal(may_wait):
         return False
-    has_stopped = (cpu.state == YIELDING) | (cpu.state == FAILED) | lane.parking | lane.stopping
+    if not teams.exists():
+        return True
+    if teams.starts_regrouping():
+        regrouping.look_before_running()
+    teams.advance(regrouping.is_regrouping(), regrouping.is_in_the_batch())
+    if teams.exists():
+        worker.fuel = TUNING.most_fuel if teams.is_ending() else TUNING.bulk_fuel
+    elif not regrouping.is_regrouping():
+        round_fuel.between_phases()
+    return not (teams.exists() and teams.must_settle(regrouping.is_regrouping()))
+
+
+def _team_goes_on() -> bool:
+    """Whether a team has had a short leg, and needs nothing of the scheduler but more items."""
+    has_stopped = (cpu.state == FAILED) | lane.parking | lane.stopping
     is_long = worker.fuel - cpu.fuel >= TUNING.most_fuel
-    needs_more = worker.offering | any_lane(has_stopped | is_long | balance.is_overflowing())
-    return teams.exists() & regrouping.is_regrouping() & (not needs_more)
+    return not any_lane(has_stopped | is_long | balance.is_overflowing())
 
 
-def _vacate() -> bool:
+def _vacate(has_stalled: bool) -> bool:
     """Delivers results and parks tasks. Says whether the lanes can go on with no help from the scheduler.
 
-    That is so when all have stopped, nothing is queued, and each has at most one task to go on with: the parent
-    that it returned to, or one that it woke.
+    That is so when nothing is queued, and each lane that has stopped has at most one task to go on with: the parent
+    that it returned to, or one that it woke. Lanes may be running only if one `has_stalled` at a range.
     """
-    is_done = (cpu.state == RETURNING) & (not teams.exists())
+    is_done = cpu.state == RETURNING
     worker.finishing |= any_lane(is_done)
     if is_done:
         joins.deliver_result()
@@ -142,8 +173,10 @@ def _vacate() -> bool:
         if task != 0:
             make_ready(task)
     next_tasks = u32(lane.incoming != 0) + woken.length
-    is_stuck = any_lane((cpu.state != IDLE) | (next_tasks > 1) | lane.stopping)
-    return (not is_stuck) & any_lane(next_tasks != 0) & (balance.queued() == 0) & (not worker.owed)
+    may_run_on = has_stalled & (cpu.state >= FIRST_STATE) & (next_tasks == 0) & (not lane.parking)
+    is_stuck = any_lane((cpu.state != IDLE) & (not may_run_on) | (next_tasks > 1) | lane.stopping)
+    has_more = has_stalled | any_lane(next_tasks != 0)
+    return (not is_stuck) & has_more & (balance.queued() == 0) & (not worker.owed)
 
 
 def has_work() -> bool:
@@ -159,29 +192,34 @@ def _schedule_alone() -> None:
 
 
 def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
+    if worker.is_new:
+        worker.is_new, cpu.deals = False, RANGES
+        round_fuel.between_phases()
+        return
     was_busy = only_regroups or has_work()
     pace.in_bulk &= was_busy
     if was_busy and not only_regroups:
         balance.count_towards_fair_turn()
-        if teams.exists() and (worker.owed | any_lane(balance.is_overflowing())):
-            teams.break_up()
-        if not teams.exists():
+        if teams.exists():
+            hides_work = teams.is_ending() and cpu.state >= FIRST_STATE and has_unstarted(False)
+            teams.team.must_break_up |= worker.owed | any_lane(balance.is_overflowing() | hides_work)
+        else:
             round_fuel.look_at_lanes()
             balance.shed_owners()
             balance.share()
-    if regrouping.KINDS and was_busy:
+    if regrouping.KINDS and was_busy and teams.may_regroup():
         regrouping.regroup()
-    if teams.exists():
-        teams.draw(regrouping.is_regrouping(), regrouping.is_in_the_batch())
-        worker.fuel = TUNING.bulk_fuel
-    else:
+    if not teams.exists():
         _find_work(cell_is_full, was_busy)
-    offers.advertise()
+        offers.advertise()
+    has_spare_tasks = worker.offering | (balance.queued() | regrouping.handle() != 0) | teams.exists()
+    cpu.deals = (
+        RANGES and not has_spare_tasks and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False))
+    )
 
 
 def _find_work(cell_is_full: bool, was_busy: bool) -> None:
     balance.feed(cell_is_full)
-    balance.fan_out()
     spreading = any_lane(lane.incoming != 0) & any_lane(balance.is_hungry())
     held_up = any_lane(lane.parking | balance.is_overflowing())
     in_demand = balance.offer() & pace.robbed
@@ -192,6 +230,10 @@ def _find_work(cell_is_full: bool, was_busy: bool) -> None:
 
 def _can_run() -> bool:
     return (cpu.state >= FIRST_STATE) & ((cpu.top <= STACK_LIMIT) | (cpu.state == cpu.caller))
+
+
+def _has_stalled() -> bool:
+    return RANGES and cpu.state == STALLED
 
 
 def _run_tasks() -> u32:
@@ -222,7 +264,7 @@ def _run_tasks() -> u32:
         shared += before - cpu.fuel
         has_served |= before != cpu.fuel
         steps += STEPS_PER_CHECK
-        running, out_of_fuel = count_lanes(_can_run()), any_lane(cpu.fuel <= 0)
+        running, out_of_fuel = count_lanes(_can_run()), any_lane((cpu.fuel <= 0) | _has_stalled())
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
         if (running == 0) | out_of_fuel | (patience <= 0) | regrouping.ends_round(_can_run(), steps):
             break

@@ -1,8 +1,11 @@
 """What a worker keeps in registers and shared memory, and its access to the dispatch's parameters."""
 
+from collections.abc import Callable
 from typing import Any
 
+from vkasync.frontend.host_arrays import local
 from vkasync.frontend.intrinsics import Registers, parameter, shuffle, words_at
+from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
@@ -50,6 +53,7 @@ class Worker(Registers):
     fair_turns: u32
     owed: bool  # the next free lane goes to a task that has waited long
     steals: u32
+    is_new: bool  # it has just been given its only work, so its first round has nothing to schedule
     is_shared: bool  # subgroup tasks took most of the last round, so idle lanes are not idle
 
 
@@ -95,6 +99,26 @@ def set_stack_word(depth: u32, value: u32) -> None:
 def uniform(value: u32) -> u32:
     """The first lane's value, in a form that drivers know to be the same in all lanes."""
     return shuffle(value, u32(0))
+
+
+def first_lane_beyond(counts: u32, value: u32) -> u32:
+    """The first lane whose count is above this lane's `value`, or else the last. The counts never fall."""
+    found = u32(0)
+    for halvings in static_range(1, WIDTH.bit_length()):
+        found += u32(WIDTH >> halvings) if shuffle(counts, found + (WIDTH >> halvings) - 1) <= value else 0
+    return found
+
+
+def copy_words(count: u32, read: Callable[[u32], u32], write: Callable[[u32, u32], None]) -> None:
+    """Reads several words before it writes them, so that their loads are in flight together. The last may repeat."""
+    start = u32(0)
+    while start < count:
+        held = local(u32, TUNING.words_in_flight)
+        for ahead in static_range(TUNING.words_in_flight):
+            held[ahead] = read(min(start + ahead, count - 1) if ahead else start)
+        for ahead in static_range(TUNING.words_in_flight):
+            write(min(start + ahead, count - 1) if ahead else start, held[ahead])
+        start += TUNING.words_in_flight
 
 
 def next_random(seed: u32) -> u32:

@@ -1,158 +1,390 @@
-"""Shares a wide range of independent items by ticket, which is far cheaper than stealing.
+"""Shares a range between workers by ticket, which is far cheaper than stealing.
 
-`fanning` gives each worker only a first chunk. The range task itself, the *pool*, keeps the rest and waits for all
-those pieces as their parent. A worker that has nothing else becomes a *team*: its pieces draw more items as they
-run out, and keep their totals. Where all have finished they draw a chunk together, so they stay in step and on
-adjacent indices.
+The worker that starts the range, its *founder*, makes a *pool*: a gather block with a ticket counter and a notice
+that describes the range. It invites idle workers, and each of those becomes a *team*, as the founder does. A team
+draws a chunk of items and gives each lane a piece of it. When the pieces have returned it draws again, and they keep
+their totals. At last it adds those up, and returns to the pool as one piece.
+
+Only a *leaf* range, whose items neither fork nor block, keeps its teams. Any other is cut into one chunk for each idle
+worker, and the teams break up at once. That leaves ordinary tasks.
 
 Invariants:
 - While a team exists, each stack on its lanes or its shelf has a piece at the bottom, and nothing is queued. The
   scheduler then neither promotes, feeds nor delivers; a piece that has finished stays `RETURNING`.
-- Drawing is optional. A team may break up at any time, and when the last piece returns the pool runs what is left.
+- All the lanes of a team share one slot of the pool, until the team has *settled*: each then has its own, in a
+  gather block that returns to that slot. A team settles before it breaks up or shelves a piece.
+- The pool's `PENDING` starts at its number of slots: one for each invitation that the founder may send, one for the
+  founder, and one for the *remainder*. The founder gives back those that it does not use, when it resigns.
+- Every invited worker draws at least one chunk. The founder answers for the rest, its `surplus`: if it breaks up
+  with some left, it draws them all for the remainder, an ordinary range task that lies inside the pool.
 - A team touches the pool only before its pieces return. That keeps the pool alive, and the release in
-  `deliver_result` orders the access. The atomics here order nothing.
+  `joins.deliver_result` orders the access. The atomics here order nothing.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from vkasync.frontend.intrinsics import (
     Registers,
     any_lane,
     count_lanes,
-    first_lane,
     rank_among,
     shuffle,
     sync_lanes,
 )
-from vkasync.lang.functions import atomic_add, atomic_load
+from vkasync.lang.functions import atomic_add, atomic_load, atomic_max
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, RETURNING, cpu
+from vkasync.passes.machine import FIRST_STATE, IDLE, RETURNING, cpu
+from vkasync.shaders import gathering, invitations
+from vkasync.shaders.deque import forks
 from vkasync.shaders.heap import allocate, class_of, words_of
 from vkasync.shaders.layout import (
     CONTENDED,
     END,
+    GRANULE,
     HALF,
     HEAD,
-    LOW_HALF,
+    LINE,
     NEXT,
     PENDING,
     STRIDE,
     TOTAL,
     Head,
     Row,
-    Setting,
+    granules,
 )
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import WIDTH, lane, row, set_stack_word, setting, stack_word, uniform
+from vkasync.shaders.pool_layout import (
+    COUNTERS,
+    MOST_ITEMS,
+    MOST_SLOT_WORDS,
+    NOTICE,
+    OWN_SLOTS,
+    Counter,
+    Notice,
+    Slot,
+    words_after_slots,
+)
+from vkasync.shaders.state import (
+    TUNING,
+    WIDTH,
+    copy_words,
+    lane,
+    row,
+    set_stack_word,
+    stack_word,
+    uniform,
+    worker,
+)
 
-POOLED: Any = OPTIONS.pooled  # the states in which such ranges start
-EVEN: Any = OPTIONS.even  # and those where the items cost about the same
-# In shared memory, the pool's state and then its inputs, so numbered as in a frame. NEXT is the last that was seen.
+# The states in which ranges start whose items
+LEAVES = OPTIONS.leaves  # neither fork nor block,
+EVEN = OPTIONS.even  # also cost about the same,
+WITH_STATUS = OPTIONS.with_status  # can end it early, with a status as the first word of the total,
+REGROUPED = OPTIONS.regrouped  # or may be shelved.
+# In shared memory, the pool's `Notice` and then the range's inputs from its total on.
 NOTES: Any = OPTIONS.pool_notes
-_STATE = 0
-_NEXT = HEAD - 1 + NEXT
+_SKIPPED = HEAD - 1 + TOTAL  # words of the remainder that the notes leave out, as its taker may change them
 # The pool keeps this many chunks of the present size for each worker, so they shrink as it does,
 _CHUNKS_AHEAD, _EVEN_CHUNKS_AHEAD = 8, 2
-_MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a round
+_MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a draw
+_GRAINS_AT_ONCE = 2  # for a lane, up to which a team draws only once
+_MOST_GRAINS = 64  # for a lane in one chunk
 
 
 class Team(Registers):
-    pool: u32  # the same in all lanes; 0 if there is no team
+    """The same in all lanes."""
+
+    notice: u32  # 0 if there is no team
+    is_new: bool  # it has no pieces yet
+    may_draw: bool
+    is_settled: bool
+    must_break_up: bool
+    seen: u32  # the ticket counter after its last draw
+    unused: u32  # slots that the founder still holds, the remainder's among them; 0 in any other team
+    guests: u32  # that the founder has invited
+    surplus: u32
 
 
 team = Team("team")
 
 
+class Plan(NamedTuple):
+    chunk: u32  # the first of each team
+    slots: u32
+    extra_words: u32  # of the pool, past its slots
+    has_more: u32  # 1 if there are more chunks than teams, so that all draw again
+
+
 def exists() -> bool:
-    return len(POOLED) != 0 and team.pool != 0
+    return len(OPTIONS.dealt) != 0 and team.notice != 0
 
 
-def break_up() -> None:
-    team.pool = 0
+def forget() -> None:
+    team.notice, team.seen, team.unused, team.guests, team.surplus = 0, 0, 0, 0, 0
+    team.is_new = team.may_draw = team.is_settled = team.must_break_up = False
 
 
-def least_chunk(state: u32) -> u32:
-    return max(row(state, Row.GRAIN) * WIDTH, 1)
+def can_pool(stride: u32, items: u32) -> bool:
+    return (stride == 1) & (items <= MOST_ITEMS)
 
 
-def chunk_size(state: u32, left: u32, items: u32) -> u32:
+def _shrinking_chunk(state: u32, left: u32, items: u32) -> u32:
     ahead = left // _EVEN_CHUNKS_AHEAD if state in EVEN else left // _CHUNKS_AHEAD
-    share = max(ahead, items // _MOST_CHUNKS) // (least_chunk(state) * setting(Setting.WORKERS))
-    return max(share, 1) * least_chunk(state)
-
-
-def handle() -> u32:
-    """The pool's, or 0. It is all that a context needs."""
-    return team.pool if POOLED else 0
-
-
-def take_up(pool: u32, busy_workers: u32) -> None:
-    """Teams share nothing, so a few would keep the rest of the device idle: they leave the pool to fan out again.
-
-    That happens only when its slowest piece has returned, so many go on.
-    """
-    if POOLED and pool != 0 and 2 * busy_workers >= setting(Setting.WORKERS):
-        form(pool)
-
-
-def form(pool: u32) -> None:
-    """For a worker that has nothing but pieces of that pool."""
-    words = words_of(pool)
-    state = words[Head.STATE] & LOW_HALF
-    for word in range(cpu.lane, 1 + row(state, Row.INPUTS), WIDTH):
-        NOTES[word] = (
-            state if word == _STATE else atomic_load(words, _NEXT) if word == NEXT else words[HEAD - 1 + word]
-        )
-    sync_lanes()
-    team.pool = pool if any_lane(NOTES[NEXT] < NOTES[END]) else 0
-
-
-def draw(is_regrouping: bool, runs_a_batch: bool) -> None:
-    """Gives more items to the pieces that need them, or breaks the team up if the pool has none.
-
-    Regrouping parts the pieces, so they draw one item at a time and hide no work on the shelf. A lane that
-    `runs_a_batch` draws ahead, to come to the next item's kind in the same round.
-    """
-    state, end = NOTES[_STATE], NOTES[END]
-    has_returned, grain = cpu.state == RETURNING, row(state, Row.GRAIN)
-    is_together = not (is_regrouping | any_lane(cpu.state >= FIRST_STATE))
-    wants = has_returned & (is_together | (grain == 1))
-    if runs_a_batch:
-        wants = stack_word(lane.bottom + NEXT) >= stack_word(lane.bottom + END)
-    drawers = count_lanes(wants)
-    is_chunk = is_together & (drawers == (1 if grain == 0 else WIDTH))
-    size = drawers
-    if is_chunk:
-        size = chunk_size(state, end - NOTES[NEXT], end)
-    leader = first_lane(wants) if drawers != 0 else 0
-    first = uniform(
-        shuffle(atomic_add(words_of(team.pool), _NEXT, size) if cpu.lane == leader else 0, leader)
+    least = max(row(state, Row.GRAIN) * WIDTH, 1)
+    return (
+        min(max(max(ahead, items // _MOST_CHUNKS) // (least * invitations.candidates()), 1), _MOST_GRAINS)
+        * least
     )
-    sync_lanes()  # the notes have been read, and whichever lane delivers a piece releases the ticket
-    if first >= end:
-        break_up()
-        return
-    if cpu.lane == 0:
-        NOTES[NEXT] = min(first + size, end)
-    own = first + rank_among(wants)
-    if wants:
+
+
+def plan(state: u32, items: u32) -> Plan:
+    grain, total_words = row(state, Row.GRAIN), row(state, Row.TOTAL_WORDS)
+    workers = min(invitations.candidates(), TUNING.most_teams)
+    workers = min(workers, MOST_SLOT_WORDS // 2 // max(gathering.MOST_WORDS, 1))
+    if state in LEAVES:
+        # The teams of the last phase may not be idle yet, and adding up a slot costs more than a short item.
+        teams = max(workers >> (TUNING.fewer_teams + u32(total_words != 0) * TUNING.fewer_summing_teams), 1)
+        lanes = u32(1) if grain == 0 else u32(WIDTH)
+        chunk = lanes
+        if items > lanes * teams:
+            spread = lanes << u32(((items - 1) // (lanes * teams)).bit_length())
+            is_short = (state in EVEN) & (spread <= _GRAINS_AT_ONCE * max(grain * WIDTH, 1))
+            chunk = spread if is_short else min(spread, _shrinking_chunk(state, items, items))
+    else:
+        teams = min(invitations.idle_workers() + 1, workers)
+        chunk = (items - 1) // (teams - teams // 8) + 1
+    chunks = (items - 1) // chunk + 1
+    guests = min(chunks, workers) - 1
+    slots = OWN_SLOTS + (guests + guests // 4 + 1 if guests != 0 else 0)
+    return Plan(chunk, slots, words_after_slots(u32(len(NOTES))), u32(chunks > teams))
+
+
+def found(is_founder: bool, pool: u32, depth: u32, plan: Plan) -> None:
+    """Makes a pool of the range that one lane is about to start, and whose stack is already in the gather block."""
+    if is_founder:
+        state, slots = cpu.state, gathering.first_slot(depth)
+        total_words, first = row(state, Row.TOTAL_WORDS), stack_word(cpu.top + NEXT - 1)
+        NOTES[Notice.STATE], NOTES[Notice.END] = state, stack_word(cpu.top + END - 1)
+        NOTES[Notice.POOL], NOTES[Notice.SLOTS], NOTES[Notice.TENANT] = pool, slots, 0
+        NOTES[Notice.CHUNK], NOTES[Notice.HAS_MORE], NOTES[Notice.FIRST] = plan.chunk, plan.has_more, first
+
+        def write(word: u32, value: u32) -> None:
+            NOTES[NOTICE + word] = value
+
+        inputs = row(state, Row.INPUTS) - (TOTAL - 1)
+        copy_words(inputs, lambda word: stack_word(cpu.top + TOTAL - 1 + word), write)
+        cpu.state = IDLE
+    sync_lanes()
+    state, pool, slots, first = (
+        NOTES[Notice.STATE],
+        NOTES[Notice.POOL],
+        NOTES[Notice.SLOTS],
+        NOTES[Notice.FIRST],
+    )
+    total_words = row(state, Row.TOTAL_WORDS)
+    join(pool + granules(slots + plan.slots * total_words + 2 * LINE))
+    for word in range(cpu.lane, NOTICE + row(state, Row.INPUTS) - (TOTAL - 1), WIDTH):
+        words_of(team.notice)[_place_of_note(word)] = NOTES[word]
+    for word in range(cpu.lane, total_words, WIDTH):
+        words_of(pool)[slots + Slot.REMAINDER * total_words + word] = 0
+    if cpu.lane <= Counter.SLOT:
+        tickets = first + (plan.chunk if state in LEAVES else 0)
+        _counters()[cpu.lane] = tickets if cpu.lane == Counter.TICKET else OWN_SLOTS
+    items = NOTES[Notice.END] - first
+    team.unused, team.surplus = plan.slots - 1, uniform(items - min(plan.chunk, items))
+    sync_lanes()
+
+
+def join(notice: u32) -> None:
+    """For a worker with no work at all. Unless it is the founder, it must `read_notice` next."""
+    forget()
+    team.notice, team.is_new, team.may_draw = uniform(notice), True, True
+
+
+def read_notice() -> None:
+    """Its loads are in flight together. They are atomic because the founder may rewrite the tenant."""
+    for word in range(cpu.lane, u32(len(NOTES)), WIDTH):
+        NOTES[word] = atomic_load(words_of(team.notice), _place_of_note(word))
+    sync_lanes()
+
+
+def _place_of_note(word: u32) -> u32:
+    return word if word < NOTICE else word + _SKIPPED
+
+
+def _counters() -> Any:
+    return words_of(team.notice - COUNTERS // GRANULE)
+
+
+def saved_word() -> u32:
+    """This lane's part of the team, for a context. A team that is saved is not new."""
+    flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.guests << 3
+    return (
+        team.notice
+        if cpu.lane == 0
+        else team.unused
+        if cpu.lane == 1
+        else team.surplus
+        if cpu.lane == 2
+        else flags
+    )
+
+
+def restore(word: u32) -> None:
+    """The caller must `read_notice` next, if there is a team."""
+    team.notice, team.unused = uniform(word), uniform(shuffle(word, u32(1)))
+    team.surplus, flags = uniform(shuffle(word, u32(2))), uniform(shuffle(word, u32(3)))
+    team.may_draw, team.is_settled, team.must_break_up = flags & 1 != 0, flags & 2 != 0, flags & 4 != 0
+    team.guests = flags >> 3
+
+
+def starts_regrouping() -> bool:
+    return team.is_new and NOTES[Notice.STATE] in REGROUPED
+
+
+def advance(is_regrouping: bool, runs_a_batch: bool) -> None:
+    """Invites, draws, settles and breaks up, as far as each is due. The scheduler calls it before the lanes run."""
+    state = uniform(NOTES[Notice.STATE])
+    if (team.unused > 1) & (team.surplus != 0):
+        chunk = uniform(NOTES[Notice.CHUNK])
+        wanted = min((team.surplus - 1) // chunk + 1, team.unused - 1, invitations.candidates() - 1)
+        sent = invitations.invite(team.notice, wanted, team.unused - 1)
+        team.unused, team.guests = team.unused - sent, team.guests + sent
+        team.surplus -= min(sent * chunk, team.surplus)
+    if state in WITH_STATUS and team.may_draw and not team.is_new:
+        _close_if_failed()
+    if team.may_draw:
+        _draw(state, is_regrouping, runs_a_batch)
+    team.must_break_up |= (state not in LEAVES) | (team.is_settled & (not team.may_draw))
+    if must_settle(is_regrouping):
+        team.is_settled = count_lanes(cpu.state != IDLE) == 1 or gathering.open_for_lanes(state)
+    if team.must_break_up & team.is_settled:
+        _break_up(state)
+
+
+def must_settle(is_regrouping: bool) -> bool:
+    """If this holds after `advance`, memory was short. The dispatch then ends, and the pieces wait for the next."""
+    return (team.must_break_up | is_regrouping) & (not team.is_settled)
+
+
+def may_regroup() -> bool:
+    """Whether a worker may shelve its lanes' stacks."""
+    return not exists() or team.is_settled
+
+
+def is_ending() -> bool:
+    """Whether the team has its last items, and those may be uneven enough to share."""
+    return (not team.may_draw) & (NOTES[Notice.STATE] not in EVEN)
+
+
+def _close_if_failed() -> None:
+    """A piece that returns a status has dropped its other items, and the range drops those that nobody has drawn."""
+    if any_lane(cpu.state == RETURNING and stack_word(cpu.top) != 0):
+        if cpu.lane == 0:
+            atomic_max(_counters(), Counter.TICKET, NOTES[Notice.END])
+        team.may_draw, team.surplus = False, 0
+
+
+def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
+    """Gives more items to the pieces that need them.
+
+    Where all have finished they draw a chunk together, so they stay in step and on adjacent indices. Regrouping parts
+    the pieces, so they draw one item at a time and hide no work on the shelf. A lane that `runs_a_batch` draws ahead,
+    to come to the next item's kind in the same round.
+    """
+    end, size, grain = uniform(NOTES[Notice.END]), uniform(NOTES[Notice.CHUNK]), row(state, Row.GRAIN)
+    is_founding, is_chunk = team.is_new & (team.unused != 0), team.is_new
+    if team.is_new:
+        if state not in LEAVES:
+            size, team.surplus = size + team.surplus, 0
+        wants = has_returned = (cpu.lane == 0) | ((grain != 0) & (size != 1))
+    else:
+        has_returned = cpu.state == RETURNING
+        is_together = not (is_regrouping | any_lane(cpu.state >= FIRST_STATE))
+        wants = has_returned & (is_together | (grain == 1))
+        if runs_a_batch:
+            wants = stack_word(lane.bottom + NEXT) >= stack_word(lane.bottom + END)
+        is_chunk = is_together & (count_lanes(wants) == (1 if grain == 0 else WIDTH))
+        size = min(size, _shrinking_chunk(state, end - team.seen, end)) if is_chunk else count_lanes(wants)
+        team.surplus -= min(size, team.surplus)
+        if (size != 0) & (not is_regrouping):
+            worker.since_fair_turn = 0  # items are ending, so none has to wait for ever
+
+    drawn = NOTES[Notice.FIRST] if cpu.lane == Counter.TICKET else u32(Slot.FOUNDER)
+    takes_slot = team.is_new & (not is_founding)
+    if (cpu.lane == Counter.SLOT) & takes_slot | (cpu.lane == Counter.TICKET) & (
+        not (is_founding & (state in LEAVES))
+    ):
+        drawn = atomic_add(_counters(), cpu.lane, size if cpu.lane == Counter.TICKET else 1)
+    first, slot = min(uniform(drawn), end), shuffle(drawn, u32(Counter.SLOT))
+    team.seen = first + min(size, end - first)
+    team.surplus = min(team.surplus, end - team.seen)
+    team.may_draw = (team.seen < end) & ((uniform(NOTES[Notice.HAS_MORE]) | team.surplus) != 0)
+
+    own, stride = first + rank_among(wants), count_lanes(wants) if is_chunk else 1
+    if wants & (team.is_new | (first < end)):
+        if team.is_new:
+            cpu.caller, cpu.top, lane.bottom, lane.parent = RETURNING, 0, 0, NOTES[Notice.POOL]
+            lane.place = gathering.place_of(NOTES[Notice.SLOTS], slot, row(state, Row.TOTAL_WORDS))
         frame = cpu.top - 1 if has_returned else lane.bottom
         if has_returned:
             _restart(state, frame)
         set_stack_word(frame + NEXT, own)
-        set_stack_word(frame + END, min(first + size if is_chunk else own + 1, end))
-        set_stack_word(frame + STRIDE, drawers if is_chunk else 1)
-    sync_lanes()
+        set_stack_word(frame + END, team.seen if is_chunk else min(own + 1, end))
+        set_stack_word(frame + STRIDE, stride)
+    team.is_new = False
+    sync_lanes()  # the notes have been read, and whichever lane delivers a piece releases the ticket
 
 
 def _restart(state: u32, frame: u32) -> None:
-    """Turns a piece's result into the inputs of another, but for its items."""
-    total = row(state, Row.TOTAL_WORDS)
-    for word in reversed(range(total)):
+    """Turns a piece's result, if it has one, into the inputs of another, but for its items."""
+    kept = 0 if team.is_new else row(state, Row.TOTAL_WORDS)
+    for word in reversed(range(kept)):
         set_stack_word(frame + TOTAL + word, stack_word(cpu.top + word))
-    for word in range(TOTAL + total, 1 + row(state, Row.INPUTS)):
-        set_stack_word(frame + word, NOTES[word])
+    copy_words(
+        row(state, Row.INPUTS) - (TOTAL - 1) - kept,
+        lambda word: NOTES[NOTICE + kept + word],
+        lambda word, value: set_stack_word(frame + TOTAL + kept + word, value),
+    )
     cpu.state = state
+
+
+def finish() -> None:
+    """Once all pieces have returned for the last time, leaves the first lane with their total, as an ordinary task."""
+    if not (team.may_draw | team.is_settled | any_lane(cpu.state > RETURNING)):
+        gathering.merge_pieces(uniform(NOTES[Notice.STATE]))
+        if (team.unused != 0) & (team.guests == 0):
+            lane.place &= ~u32(CONTENDED)  # it is the pool's only piece
+        _resign(False)
+
+
+def _break_up(state: u32) -> None:
+    remainder = u32(0)
+    if team.surplus != 0 and cpu.lane == 0:
+        end, first = NOTES[Notice.END], atomic_add(_counters(), Counter.TICKET, team.surplus)
+        remainder = team.notice + NOTICE // GRANULE
+        words, total_words = words_of(remainder), row(state, Row.TOTAL_WORDS)
+        words[Head.PARENT] = NOTES[Notice.POOL]
+        words[Head.PLACE] = gathering.place_of(NOTES[Notice.SLOTS], u32(Slot.REMAINDER), total_words)
+        words[Head.STATE], words[Head.SHAPE] = state, row(state, Row.INPUTS) << HALF
+        words[HEAD - 1 + NEXT], words[HEAD - 1 + END] = (
+            min(first, end),
+            min(min(first, end) + team.surplus, end),
+        )
+        words[HEAD - 1 + STRIDE] = 1
+    cpu.deals &= team.surplus == 0
+    _resign(team.surplus != 0)
+    forks.push(remainder)
+
+
+def _resign(has_remainder: bool) -> None:
+    """Ends the team. The founder gives back the slots that nobody has taken."""
+    if team.unused != 0 and cpu.lane == 0:
+        pool = NOTES[Notice.POOL]
+        gathering.set_slots_in_use(pool, NOTES[Notice.SLOTS], OWN_SLOTS + team.guests)
+        atomic_add(words_of(pool), PENDING, u32(has_remainder) - team.unused)
+    forget()
+    sync_lanes()  # whichever lane delivers a piece releases that
 
 
 def recruit() -> tuple[u32, u32]:
@@ -160,7 +392,7 @@ def recruit() -> tuple[u32, u32]:
 
     Gives the parent and place that the shelved piece must now return to.
     """
-    state, shelved = NOTES[_STATE], (lane.parent, lane.place)
+    state, shelved = NOTES[Notice.STATE], (lane.parent, lane.place)
     total = row(state, Row.TOTAL_WORDS)
     if total == 0:
         atomic_add(words_of(lane.parent), PENDING, 1)

@@ -62,6 +62,11 @@ def draw() -> u32:
     return _draw_late()
 
 
+def is_one_waiting() -> bool:
+    """Whether a late entry has come that nobody has drawn. Lanes may differ."""
+    return atomic_load(area(Area.CONTROL), LATE_TAKEN) < atomic_load(area(Area.CONTROL), LATE_GIVEN)
+
+
 def _draw_late() -> u32:
     control, won = area(Area.CONTROL), False
     taken, given = atomic_load(control, LATE_TAKEN), atomic_load(control, LATE_GIVEN)
@@ -91,6 +96,7 @@ def take_up(action: u32, place: u32, amount: u32) -> u32:
         return contexts.restore(place, amount)
     if kind == Action.START:
         open_account(amount)
+        worker.is_new = True
         if cpu.lane == 0:
             _start(control, PAYLOAD + place)
     elif has_one and kind == Action.RUN:

@@ -15,12 +15,13 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.lang.functions import atomic_add, atomic_load
+from vkasync.lang.functions import atomic_add, atomic_load, static_range
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FAILED, cpu
-from vkasync.shaders import balance, contexts, offers, rounds, slices, trace
+from vkasync.shaders import balance, contexts, invitations, offers, rounds, slices, teams, trace
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report, Setting
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.slices import LOOP_BUDGET, meter
 from vkasync.shaders.state import FORKS, STACK_WORDS, TUNING, WAITS, area, lane, setting, uniform, worker
 from vkasync.shaders.tenancy import entries, outbox
@@ -46,6 +47,7 @@ from vkasync.shaders.tenancy.layout import (
 )
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_join, served, settle_account, term, usage
 
+INVITES = OPTIONS.ranges
 _MINUS_ONE = 0xFFFFFFFF
 
 
@@ -61,6 +63,8 @@ activity = Activity("activity")
 
 def serve() -> None:
     entries.begin()
+    if INVITES:
+        invitations.begin()
     served.tenant, served.lead, served.room, served.kept = 0, 0, 0, 0
     usage.granules, usage.short, usage.overdrawn, usage.stray = 0, 0, False, 0
     activity.engaged, activity.linger, activity.taken, activity.quiet_since = (
@@ -89,36 +93,66 @@ def serve() -> None:
 
 def _look_for_work() -> u32:
     """Gives what this lane's offer cell now holds."""
-    entry, tenant, victim = entries.draw(), u32(0), u32(offers.NOBODY)
+    entry, tenant, victim, invitation = entries.draw(), u32(0), u32(offers.NOBODY), u32(0)
     action, place, amount = u32(0), u32(0), u32(0)
     if entry != entries.NONE:
         tenant, action, place, amount = entries.read(entry)
     elif FORKS:
-        victim, tenant = _scout()
-        tenant = tenant if may_join(tenant) else 0
+        victim, tenant, invitation = _wait_for_work()
+        tenant = tenant if invitation == 0 and may_join(tenant) else 0
         if tenant != 0 and cpu.lane == 0:
             atomic_add(area(Area.CONTROL), BUSY, 1)
-    if tenant == 0:
+    if tenant | invitation == 0:
         return 0
     rounds.forget_work()
-    served.tenant, served.lead, activity.engaged, worker.idle_rounds = tenant, victim + 1, True, 0
+    handle = invitation & ~u32(invitations.TO_A_POOL)
+    if INVITES and invitation != 0:
+        tenant = atomic_load(words_of(handle), Head.OLDER) if cpu.lane == 0 else 0
+        victim, worker.is_new = offers.NOBODY, True
+        worker.steals += 1
+        if invitation != handle:
+            teams.join(handle)
+        elif cpu.lane == 0:
+            lane.incoming = handle
+    else:
+        served.tenant = tenant
+    cell = entries.take_up(action, place, amount) if entry != entries.NONE else 0
+    if teams.exists():
+        teams.read_notice()
+    served.tenant, served.lead, activity.engaged, worker.idle_rounds = uniform(tenant), victim + 1, True, 0
     if WAITS:
-        worker.nonce = area(Area.CONTROL)[NONCE] ^ (tenant >> NUMBER_SHIFT) * NONCE_STEP >> 1
+        worker.nonce = area(Area.CONTROL)[NONCE] ^ (served.tenant >> NUMBER_SHIFT) * NONCE_STEP >> 1
     if LOOP_BUDGET is not None:
         meter.turns += 3 * STACK_WORDS + (MOST_REPLY_WORDS if entries.GETS_REPLIES else 0)
-    cell = entries.take_up(action, place, amount) if entry != entries.NONE else 0
     settle_account()
     return cell
 
 
-def _scout() -> tuple[u32, u32]:
-    """As `offers.scout`. It looks several times, as empty rounds would slow the busy workers on its multiprocessor."""
-    looks = 1 if inbox.is_reserved else u32(TUNING.idle_looks)
+def _wait_for_work() -> tuple[u32, u32, u32]:
+    """Gives what `offers.scout` found, and an invitation or 0.
+
+    It looks several times, as empty rounds would slow the busy workers on its multiprocessor.
+    """
+    if INVITES:
+        invitations.open_cell()
+    looks, held = u32(TUNING.idle_looks), u32(0)
     while True:
-        stop, (victim, tenant) = slices.stop_flag(), offers.scout(YOUNG if inbox.is_reserved else OPEN)
+        if INVITES:
+            held = invitations.poll()
+        has_reason = (slices.stop_flag() != 0) | (inbox.is_reserved and entries.is_one_waiting())
+        victim, tenant = offers.scout(YOUNG if inbox.is_reserved else OPEN)
         looks -= 1
-        if (tenant != 0) | (looks == 0) | any_lane(stop != 0):
-            return victim, tenant
+        is_over = (
+            (tenant != 0)
+            | (looks == 0)
+            | any_lane(has_reason | (INVITES and invitations.is_invitation(held)))
+        )
+        for _ in static_range(TUNING.polls_per_look - 1 if INVITES else 0):
+            if not is_over:
+                held = invitations.poll()
+                is_over = any_lane(invitations.is_invitation(held))
+        if is_over:
+            return victim, tenant, invitations.close_cell(held) if INVITES else u32(0)
 
 
 def _after_round() -> bool:

@@ -84,6 +84,11 @@ def may_join(tenant: u32) -> bool:
     return worker.index < kept // (WIDTH * GRANULES_PER_LANE)
 
 
+def admitted_workers() -> u32:
+    """How many workers, counted from the first, `may_join` admits for this worker's tenant."""
+    return u32(served.kept) // (WIDTH * GRANULES_PER_LANE) if served.tenant & CAPPED else u32(_UNCAPPED)
+
+
 def settle_account() -> None:
     served.room, served.kept = _UNCAPPED, 0
     if served.tenant & CAPPED:

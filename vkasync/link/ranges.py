@@ -1,0 +1,42 @@
+"""Tells the scheduler which ranges it may spread as soon as they start, and how to add up their totals."""
+
+from __future__ import annotations
+
+from vkasync.frontend import Splice
+from vkasync.ir.nodes import Buffer, Type
+from vkasync.link.pipeline import Lowering
+from vkasync.passes.inline_combines import LEFT, inline_combines, total_words
+from vkasync.shaders import layout, pool_layout
+from vkasync.shaders.options import SchedulerOptions
+
+
+def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
+    """Sets the options of `shaders.dealing`, `teams` and `gathering`. Gives the largest size class that they use."""
+    machines = lowered.machines
+    ranges = {machines.starts[task].number: task for task in lowered.combines}
+    options.dealt = tuple(ranges)
+    options.leaves = tuple(state for state, task in ranges.items() if task.is_leaf)
+    options.even = tuple(state for state, task in ranges.items() if task.is_even)
+    options.with_status = tuple(state for state in options.leaves if ranges[state].has_status)
+    options.regrouped = tuple(
+        state
+        for state in options.leaves
+        if options.kinds and ranges[state].grain != 0 and len(ranges[state].callees()) > 1
+    )
+    inputs = max((machines.starts[task].inputs for task in ranges.values()), default=layout.TOTAL)
+    notes = pool_layout.NOTICE + inputs - (layout.TOTAL - 1)
+    options.pool_notes = Buffer("pool_notes", Type.U32, notes, shared=True)
+
+    combines = {
+        state: lowered.combines[task] for state, task in ranges.items() if total_words(lowered.combines[task])
+    }
+    words, in_flight = max(map(total_words, combines.values()), default=0), options.tuning.slots_in_flight
+    options.total_words, options.slots_in_flight = words, max(in_flight // max(words, 1), min(in_flight, 2))
+    options.totals = Buffer("totals", Type.U32, LEFT + (2 + options.slots_in_flight) * words)
+    options.combine_totals = tuple(
+        Splice(inline_combines(combines, options.totals, words)) for _ in range(2 + options.slots_in_flight)
+    )
+    if not ranges:
+        return 0
+    slots = min(2 * options.tuning.most_teams * words, pool_layout.MOST_SLOT_WORDS) + options.width * words
+    return layout.size_class(layout.HEAD + options.stack_words + slots + pool_layout.words_after_slots(notes))

@@ -1,0 +1,145 @@
+"""Spreads a range as soon as it starts, in a worker that has no other work to give away.
+
+Sharing is otherwise lazy, and takes a round for each halving. That is best while there is plenty of work, but a loop
+of phases or a narrow tree would spend most of its time on it. So while `cpu.deals` holds, a task that calls a range
+stops, and its lane's whole stack moves to the heap. The first of these that is possible then happens:
+
+1. In a worker that has nothing else, the range becomes a pool for idle workers (see `teams`).
+2. If there is an idle lane for each item, the items are dealt to them.
+3. The range and the stack are handed to an idle worker, for which 1 or 2 is possible.
+
+Otherwise the lane runs the range itself, and the worker deals nothing more in this round.
+
+Invariants:
+- Only a lane whose frames have no unstarted children takes part, so moving its stack hides no work.
+- A range's total is zero where it starts, unless it is a team's piece. Those run a step before they come here.
+"""
+
+from vkasync.frontend.intrinsics import (
+    any_lane,
+    count_lanes,
+    lane_max,
+    prefix_sum,
+    rank_among,
+    shuffle,
+    sync_lanes,
+)
+from vkasync.lang.types import u32
+from vkasync.passes.machine import IDLE, RETURNING, STALLED, WORTH_DEALING, cpu
+from vkasync.shaders import gathering, invitations, teams
+from vkasync.shaders.heap import words_of
+from vkasync.shaders.layout import END, HALF, NEXT, STRIDE, WHOLE, Head, Row
+from vkasync.shaders.offers import NOBODY
+from vkasync.shaders.options import OPTIONS
+from vkasync.shaders.promotion import copy_stack_out, has_unstarted
+from vkasync.shaders.state import (
+    WIDTH,
+    copy_words,
+    first_lane_beyond,
+    is_idle,
+    lane,
+    row,
+    set_stack_word,
+    stack_word,
+)
+
+DEALT = OPTIONS.dealt  # the states in which such ranges start
+
+
+def _input(word: u32) -> u32:
+    """Where a word of the frame of the range that the lane is about to start lies on its stack."""
+    return cpu.top + word - 1
+
+
+def end_stall() -> bool:
+    """Says whether this lane stopped at the start of a range, and makes that range what it runs next."""
+    has_stalled = len(DEALT) != 0 and cpu.state == STALLED
+    if has_stalled:
+        cpu.state = stack_word(_input(STRIDE))
+        set_stack_word(_input(STRIDE), u32(1))
+    return has_stalled
+
+
+def deal(may_wait: bool) -> bool:
+    """Says whether the lanes should wait for a round, in which one can share the older work that is in its way."""
+    if not (len(DEALT) != 0 and cpu.deals and any_lane(cpu.state in DEALT and not lane.parking)):
+        return False
+    state, first, end, stride, grain = cpu.state, u32(0), u32(0), u32(1), u32(1)
+    if state in DEALT and not lane.parking:
+        first, end, stride = stack_word(_input(NEXT)), stack_word(_input(END)), stack_word(_input(STRIDE))
+        grain = row(state, Row.GRAIN)
+    items = end - min(first, end) + stride - 1 >> u32(stride.bit_length() - 1)
+    is_worth_it = items > min(max(grain, 1), WORTH_DEALING)
+    is_blocked = is_worth_it and has_unstarted(False)
+    if may_wait & any_lane(is_blocked):
+        return True
+    wants, is_free = is_worth_it & (not is_blocked), is_idle()
+    idle = count_lanes(is_free)
+    is_alone, is_small = idle == WIDTH - 1, (items <= WIDTH) & (grain != 0)
+    founds = wants & is_alone & teams.can_pool(stride, items) & ((state in teams.LEAVES) | (not is_small))
+    lanes_taken = prefix_sum(items - 1 if wants & is_small & (not founds) else 0)
+    stays = wants & is_small & (not founds) & (lanes_taken <= idle)
+    leaves, helper = wants & (not (stays | is_alone)) & (items > grain), u32(NOBODY)
+    if any_lane(leaves):
+        helper = invitations.find_idle(leaves)
+    plan = teams.Plan(0, 0, 0, 0)
+    if any_lane(founds):
+        plan = teams.plan(lane_max(state if founds else 0), lane_max(items if founds else 0))
+
+    block, depth = u32(0), cpu.top - lane.bottom
+    if founds | stays | (helper != NOBODY):
+        block = _move_stack(plan.slots if founds else items if stays else 0, plan.extra_words)
+    cpu.deals = not any_lane(is_worth_it & (block == 0))
+    if (helper != NOBODY) & (block != 0):
+        cpu.state = IDLE
+        lane.incoming = 0 if invitations.hand_over(block, helper) else block
+    if any_lane(founds & (block != 0)):
+        teams.found(founds, block, depth, plan)
+    elif any_lane(stays & (block != 0)):
+        _deal_to_lanes(block if stays else 0, depth, items, lanes_taken, is_free)
+    return False
+
+
+def _move_stack(slots: u32, extra_words: u32) -> u32:
+    """Copies the stack to a gather block or, with no slots, to a task that starts the range. Gives it, or 0."""
+    depth = cpu.top - lane.bottom
+    inputs = row(cpu.state, Row.INPUTS) if slots == 0 else 0
+    size = gathering.first_slot(depth) + inputs + slots * row(cpu.state, Row.TOTAL_WORDS) + extra_words
+    block, size_class = gathering.take_block(size, False)
+    if block != 0:
+        words = words_of(block)
+        words[Head.STATE] = (cpu.state if slots == 0 else cpu.caller) | size_class + 1 << HALF
+        words[Head.SHAPE] = depth | WHOLE | inputs << HALF
+        copy_stack_out(words, depth + inputs)
+        if slots != 0:
+            gathering.describe(block, depth, cpu.state, slots)
+    return block
+
+
+def _deal_to_lanes(block: u32, depth: u32, items: u32, lanes_taken: u32, is_free: bool) -> None:
+    """Each lane with a `block` keeps its first item. `lanes_taken` counts the others, over it and the lanes below."""
+    rank, is_dealer = rank_among(is_free), block != 0
+    dealer = first_lane_beyond(lanes_taken, rank)
+    dealer = dealer if is_free else cpu.lane
+    block, taken = shuffle(block, dealer), shuffle(lanes_taken, dealer)
+    has_item = (block != 0) & (is_dealer | (rank < taken))
+    item = shuffle(items, dealer) + rank - taken
+    item = 0 if is_dealer else item
+    state, first = shuffle(cpu.state, dealer), gathering.first_slot(shuffle(depth, dealer))
+    inputs = row(cpu.state, Row.INPUTS) if is_dealer else 0
+
+    def read(word: u32) -> u32:
+        return shuffle(stack_word(cpu.top + word) if word < inputs else 0, dealer)
+
+    def write(word: u32, value: u32) -> None:
+        if has_item:
+            set_stack_word(word, value)
+
+    copy_words(lane_max(inputs), read, write)
+    if has_item:
+        cpu.state, cpu.caller, cpu.top, lane.bottom = state, RETURNING, 0, 0
+        lane.parent, lane.place = block, gathering.place_of(first, item, row(state, Row.TOTAL_WORDS))
+        own = stack_word(_input(NEXT)) + item * stack_word(_input(STRIDE))
+        set_stack_word(_input(NEXT), own)
+        set_stack_word(_input(END), own + 1)
+    sync_lanes()  # the items see what their parent wrote, and whichever returns last loads the block
