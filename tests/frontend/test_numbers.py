@@ -10,6 +10,9 @@ import pytest
 
 import vkasync as va
 from tests.frontend.language_cases import Cases
+from vkasync.executor.compile import portable_options
+from vkasync.link.program import link
+from vkasync.spirv_gen.target import Feature, Target
 
 MOST, LEAST = 2**31 - 1, -(2**31)
 cases = Cases()
@@ -177,7 +180,8 @@ def test_case(which, device, monkeypatch):
 
 
 def test_none_of_it_needs_a_64_bit_type():
-    assert not [feature for feature in va.compile(cases.main).features if "64" in str(feature)]
+    features = link(cases.main, {}, portable_options(4, target=Target())).kernel.module.features
+    assert not features & {Feature.INT64, Feature.FLOAT64}
 
 
 @va.task

@@ -135,3 +135,22 @@ def test_a_host_channel_does_not_round_either():
 
     with va.Executor("simulator", 4) as executor, pytest.raises(va.CompileError, match=r"va\.f64"):
         executor.run(scale(executor.channel(float, 1), 1.0))
+
+
+@va.task
+async def everyday(x: va.f64, seconds: float, halves: va.Array[va.f16]) -> tuple[va.f32, int]:
+    """What takes an `int` or a `float` also takes them once they have 64 bits."""
+    n = int(x) + 1
+    async with va.timeout(seconds * 1e6):
+        await va.sleep(seconds)
+    cells, channel = va.alloc(int, n), va.Channel[float](n)
+    await channel.send(x)
+    halves[n - 2] = await channel.recv()
+    return va.f16(x), len(cells) + va.bitcast(int, seconds * 0)
+
+
+@DEVICES
+def test_an_f64_is_rounded_once_to_an_f16(device):
+    x, halves = 1 + 2**-11 + 2**-40, np.zeros(1, np.float16)
+    assert run(everyday(x, 1e-4, halves), device) == (1 + 2**-10, 2)
+    assert halves[0] == np.float16(x) == 1 + 2**-10

@@ -129,7 +129,7 @@ def encode_arguments(call: Call[Any], program: Program, transfers: Transfers) ->
     return data
 
 
-def encode(name: str, value: Any, kind: ValueType, written: Iterator[bool], transfers: Transfers) -> bytes:
+def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], transfers: Transfers) -> bytes:
     """`written` yields a flag for each part, as `Program.written` has them."""
     if isinstance(kind, Type):
         next(written)

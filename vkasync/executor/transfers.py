@@ -6,6 +6,7 @@ So what the host has meanwhile stored in the others stays.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from bisect import bisect
@@ -24,6 +25,7 @@ from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is
 from vkasync.executor.interop.dlpack import Borrowed
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
 from vkasync.frontend.types import ArrayType, dtype_of
+from vkasync.ir.writes import Use
 from vkasync.lang.errors import DeviceError
 
 # A map can have thousands of small arrays. After the first few they share allocations, and travel together.
@@ -67,6 +69,15 @@ def bytes_on_device(value: Any) -> int:
     return Borrowed(value).nbytes if is_foreign(value) else 0
 
 
+def _has_one_stride(array: NDArray[Any]) -> bool:
+    """Whether its elements lie evenly spaced in C order, so that any shape of it is a view."""
+    axes = [
+        (length, stride) for length, stride in zip(array.shape, array.strides, strict=True) if length != 1
+    ]
+    pairs = itertools.pairwise(axes)
+    return not array.size or all(outer == length * inner for (_, outer), (length, inner) in pairs)
+
+
 def _identity(array: NDArray[Any]) -> tuple[object, ...]:
     """Equal for arrays that name the same elements in the same order."""
     order = array.size if array.flags.c_contiguous else (array.shape, array.strides)
@@ -91,7 +102,7 @@ class Transfers:
         self._sources: list[tuple[int, int, _Copy | DeviceArray]] | None = None
         self.holders = [None]  # a list, because threads can pop from it without a lock
 
-    def place_of(self, name: str, array: Any, kind: ArrayType, written: bool) -> tuple[int, tuple[int, ...]]:
+    def place_of(self, name: str, array: Any, kind: ArrayType, written: int) -> tuple[int, tuple[int, ...]]:
         """The array's address on the device, and its shape."""
         values = remote = None
         if self._originals and id(array) in self._originals:
@@ -107,6 +118,13 @@ class Transfers:
             self.on_device[address, array.shape] = array
             return address, array.shape
         check_shape(array.shape)
+        if written is Use.WRITTEN_AND_RESHAPED and not _has_one_stride(
+            remote.footprint() if remote else array
+        ):
+            raise ValueError(
+                f"{name} is transposed or has gaps, and the task both reshapes and writes it, "
+                "where NumPy's reshape may give a copy; pass np.ascontiguousarray(...) of it"
+            )
         copy, dtype = self._copies.get(key := _identity(array)), dtypes.on_device(array.dtype)
         if copy is None or (written and copy.before is None):
             make: Any = np.array if written and values is None else np.asarray

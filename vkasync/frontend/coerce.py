@@ -8,6 +8,7 @@ from typing import cast
 
 from vkasync.frontend import advice
 from vkasync.frontend.context import Context
+from vkasync.frontend.library import floats
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.types import (
@@ -33,12 +34,12 @@ from vkasync.frontend.values import (
     map_operands,
     type_of,
 )
-from vkasync.frontend.varying import Slot, Varying, varies
+from vkasync.frontend.varying import Slot, Varying, apply, varies
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
-from vkasync.lang.scalars import fits, to_bytes
+from vkasync.lang.scalars import fits, normalise, to_bytes
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import VECTORS
 
@@ -230,7 +231,16 @@ def element_operand(cx: Context, value: Value, element: Type, *, wraps: bool = F
         own = value.element if value.element and value.element.bits >= element.bits else source
         if element.is_signed or (own.is_signed and not wraps):
             require_fit(cx, value.operand, element, f"an array of {element}")
-    return operand(cx, value, element.loaded)
+    return before_half(cx, value) if element is Type.F16 else operand(cx, value, element.loaded)
+
+
+def before_half(cx: Context, value: Scalar | Literal) -> Operand:
+    """The f32 to round to an f16, such that the two roundings give what one would."""
+    if isinstance(value, Scalar) and value.operand.type is Type.F64:
+        return operand(cx, cx.call(floats.round_to_odd, Scalar(value.operand)))
+    if isinstance(value, Literal):
+        value = replace(value, options=tuple(apply(normalise, Type.F16, each) for each in value.options))
+    return operand(cx, value, Type.F32)
 
 
 def truth(cx: Context, value: Value) -> Operand:

@@ -15,7 +15,7 @@ from vkasync.frontend.coerce import snapshot, truth
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context
 from vkasync.frontend.exception_facts import HAS_FIELDS, ExceptionFacts, Feature
 from vkasync.frontend.exception_fields import field_words
-from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.types import NONE, Static, member_or_number
 from vkasync.frontend.values import Array, Literal, Member, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
@@ -103,10 +103,14 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
         case Tuple():
             items = [on_host(item, numbers) for item in value.items]
             return value.cls(*items) if value.cls else tuple(items)
+        case Scalar() if value.cls:
+            return member_or_number(value.cls, next(numbers))
         case Scalar():
             return bool(next(numbers)) if value.type is Type.BOOL else next(numbers)
         case Literal():
             option = value.options[0 if value.selector is None else next(numbers)]
+            if value.cls:
+                return member_or_number(value.cls, int(option))
             return float(option) if isinstance(option, float) else option  # it may be a `Varying`
         case Member():
             return list(value.cls)[next(numbers)]

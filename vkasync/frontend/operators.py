@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import enums, overloads, signed, varying
-from vkasync.frontend.coerce import common_type, integer, number, operand, pick, truth
+from vkasync.frontend.coerce import before_half, common_type, integer, number, operand, pick, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.overflow import require_fit
@@ -290,7 +290,7 @@ def cast(cx: Context, kind: Type, value: Value) -> Scalar:
         wide = cx.call(floats.to_integer, Static(SCALAR_CLASSES[kind.loaded]), source)
         result = operand(cx, wide)
     else:
-        result = cx.convert(source.operand, kind.loaded)
+        result = before_half(cx, source) if kind is Type.F16 else cx.convert(source.operand, kind.loaded)
     if kind is Type.F16:
         return Scalar(operand(cx, cx.call(floats.round_to_half, Scalar(result))))
     if kind.loaded is kind:

@@ -99,7 +99,7 @@ def indices_and_views(bench: Bench) -> None:
 
 @case()
 def host_layouts(bench: Bench) -> None:
-    _check_views(bench, np.asfortranarray(_numbers(bench, *SHAPE)), _numbers(bench, 27)[::-3])
+    _check_views(bench, np.flip(_numbers(bench, *SHAPE, 2)[..., 0]), _numbers(bench, 27)[::-3])
     _check_views(bench, _numbers(bench, *SHAPE).astype(">i4"), _numbers(bench, 9, 2)[:, 1])
 
 

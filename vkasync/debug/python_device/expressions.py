@@ -42,10 +42,10 @@ class _Place:
 
 
 class _Single(float):
-    """The subject of a `match`: a literal that it meets is an f32 too."""
+    """The subject of a `match`: a float literal that it meets is an f32 too."""
 
     def __eq__(self, other: Any) -> bool:
-        return bool(float(self) == normalise(Type.F32, other))
+        return bool(float(self) == (other if isinstance(other, int) else normalise(Type.F32, other)))
 
     __hash__ = float.__hash__
 

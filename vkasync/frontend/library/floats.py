@@ -18,6 +18,7 @@ from vkasync.frontend.library.representation import (
     power_of_two,
     times_sign,
 )
+from vkasync.lang.functions import bitcast
 from vkasync.lang.types import f32, i32, i64, u32, u64
 
 
@@ -62,6 +63,13 @@ def to_integer(to: Any, x: Any) -> Any:
     wrapped = size - raw_floor(size * power_of_two(x, -bits_of(to(0)))) * period
     low = convert(u32 if bits_of(to(0)) == 32 else u64, wrapped)
     return to(-low if x < 0 else low)
+
+
+def round_to_odd(x: Any) -> f32:
+    """An f32 from which rounding to an f16 gives what rounding the f64 would: an inexact one has its last bit set."""
+    near = f32(x)
+    toward_zero = bitcast(u32, near) - u32(abs(type(x)(near)) > abs(x))
+    return near if (type(x)(near) == x) | (x != x) else bitcast(f32, toward_zero | 1)
 
 
 def round_to_half(x: f32) -> f32:
