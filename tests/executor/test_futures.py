@@ -14,7 +14,7 @@ import pytest
 
 import vkasync as va
 from tests.executor.soak import HANG_SECONDS
-from vkasync.executor.dispatching import driver
+from vkasync.executor.dispatching import backend
 from vkasync.executor.threads import ThreadPool
 from vkasync.executor.transfers import Transfers
 
@@ -66,8 +66,8 @@ def ex(request):
 @pytest.fixture
 def translating(monkeypatch):
     """Holds up every translation until it is set."""
-    link, may_go_on = driver.link_once, threading.Event()
-    monkeypatch.setattr(driver, "link_once", lambda *given: may_go_on.wait(HANG_SECONDS) and link(*given))
+    link, may_go_on = backend.link_once, threading.Event()
+    monkeypatch.setattr(backend, "link_once", lambda *given: may_go_on.wait(HANG_SECONDS) and link(*given))
     yield may_go_on
     may_go_on.set()
 

@@ -18,7 +18,7 @@ from vkasync.executor.channels import HostChannel
 from vkasync.executor.columns import table_of
 from vkasync.executor.compile import default_call
 from vkasync.executor.device_array import DeviceArray, array_from, new_array
-from vkasync.executor.dispatching.driver import Driver
+from vkasync.executor.dispatching.backend import DeviceBackend
 from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.futures import Future
 from vkasync.executor.intake import Intake
@@ -70,7 +70,9 @@ class Executor:
             whole("seed", seed),
             trace,
         )
-        self._backend: Backend = DebugTools.python_backend(options) if is_python(device) else Driver(options)
+        self._backend: Backend = (
+            DebugTools.python_backend(options) if is_python(device) else DeviceBackend(options)
+        )
         self._connection, self._intake = self._backend.connection, Intake(self._backend)
 
     @property

@@ -1,4 +1,4 @@
-"""The backend for devices that run shaders, and the threads that move its scheduler on.
+"""The threads that move a scheduler on.
 
 Invariants:
 - One thread drives at a time. Whoever is waiting does so if it can, which saves two hand-overs through the GIL.
@@ -15,31 +15,18 @@ import asyncio
 import contextlib
 import sys
 import threading
-import weakref
-from dataclasses import replace
 from functools import partial
 from threading import get_ident
 from time import perf_counter, sleep
 from typing import Any
 
-from vkasync.device.selection import open_device
-from vkasync.device.tuning import tuning_for
-from vkasync.executor.backend import DebugTools, Stats
-from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import CLOSED, Connection
-from vkasync.executor.dispatching.loading import DeviceProgram, SharedPipeline, workers_for
 from vkasync.executor.dispatching.scheduler import Scheduler
 from vkasync.executor.dispatching.shortcut import Shortcut
-from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.futures import Cancelled
-from vkasync.executor.options import Options
-from vkasync.executor.programs import LoadedProgram, Variant, link_once
 from vkasync.executor.submission import Submission
 from vkasync.lang.errors import DeviceError
-from vkasync.lang.task import Call, Task
-from vkasync.link.compiling import CompileTimer
-from vkasync.link.kernels import AnyKernel
-from vkasync.link.program import BuildOptions
+from vkasync.lang.task import Call
 
 # All times are in seconds.
 _TICK = 5e-4
@@ -59,69 +46,23 @@ def _nap_after(waited: float) -> float:
 
 
 class Driver:
-    channel_class: type[HostChannel[Any]] = HostChannel
     _driver: int | None = None  # the thread that is driving
     _is_stepping = False
     _thread: threading.Thread | None = None
     _thread_waits = False  # for its turn to drive
     _polling: asyncio.AbstractEventLoop | None = None  # the loop that has a poll scheduled
-    _covered_until = _active_at = (
-        0.0  # until when others do the background thread's work, and when there was any
-    )
+    _covered_until = 0.0  # until when others are doing the background thread's work
+    _active_at = 0.0  # when there last was any
 
-    def __init__(self, options: Options) -> None:
-        device = open_device(options.device, options.subgroup_size, options.seed)
-        self.connection, self.info, self.width = Connection(device), device.info, device.width
-        tuning, tracer = tuning_for(device.info, device.traits), DebugTools.tracer_for(device, options.trace)
-        memory = options.memory or tuning.most_heap_bytes
-        self._build = BuildOptions(
-            device.width, device.traits, tuning, options.checks, traced=tracer is not None
-        )
-        self._crew = options.workgroups, device.traits.compute_units * tuning.workers_per_unit, memory
-        self._pipelines: weakref.WeakValueDictionary[AnyKernel, SharedPipeline] = (
-            weakref.WeakValueDictionary()
-        )
-        heap = FrameHeap(device, tuning.first_heap_bytes, memory)
-        self.scheduler = Scheduler(device, heap, tracer, options.slice_seconds, options.resident)
-        self.is_resident, self._is_mapped = (
-            self.scheduler.launcher.is_resident,
-            self.scheduler.mailboxes.are_mapped,
-        )
-        self._spins = self._is_mapped and not self.scheduler.launcher.is_on_cpu
-        self._lock, self._driving, self._starting = (
-            self.connection.turn(),
-            threading.RLock(),
-            threading.RLock(),
-        )
-        self._shortcut, self._is_live = (
-            Shortcut(self.scheduler, self._lock),
-            self.scheduler.mailboxes.are_live,
-        )
+    def __init__(self, connection: Connection, scheduler: Scheduler) -> None:
+        self.connection, self.scheduler, self._lock = connection, scheduler, connection.turn()
+        self._is_mapped, self._is_live = scheduler.mailboxes.are_mapped, scheduler.mailboxes.are_live
+        self._spins = self._is_mapped and not scheduler.launcher.is_on_cpu
+        self._driving, self._starting = threading.RLock(), threading.RLock()
+        self._shortcut = Shortcut(scheduler, self._lock)
         self._bell = threading.Lock()  # it rings while it is unlocked
-        self.connection.users.add(self)
-        self.connection.locks.append(self._driving)
-
-    def translate(self, task: Task[..., Any], variant: Variant) -> LoadedProgram:
-        options = replace(self._build, huge_arrays=variant.huge_arrays, host_channels=variant.host_channels)
-        with (timer := CompileTimer(task._function.__name__)):
-            program = link_once(task, variant.constants, options)
-        workers = workers_for(program, self.width, *self._crew)
-        return DeviceProgram(program, variant, self.connection, workers, self._pipelines, timer)
-
-    def warm_up(self, loaded: LoadedProgram) -> None:
-        """It sets up the program's memory, and dispatches it with no work."""
-        if loaded in self.scheduler.queues:
-            return
-        with self._driving, self._lock:
-            self.connection.require_open()
-            if len(self.scheduler.mailboxes.all) <= len(self.scheduler.queues):
-                self.scheduler.mailboxes.add()
-            for mailbox in (each for each in self.scheduler.mailboxes.all if not each.is_busy):
-                mailbox.fit(loaded)  # type: ignore[arg-type]
-        nothing = Submission(Call(None, {}), self)  # type: ignore[arg-type]
-        nothing.loaded, nothing.arguments, nothing.count, nothing.is_blocking = loaded, b"", 0, True
-        if nothing.wait(None) and nothing.error is not None:
-            raise nothing.error
+        connection.users.add(self)
+        connection.locks.append(self._driving)
 
     def start(self, submission: Submission) -> None:
         if not submission.is_sent:
@@ -390,16 +331,6 @@ class Driver:
                     self._thread = threading.current_thread()
             events = scheduler.tenancy.events
 
-    def stats(self) -> Stats:
-        """With nothing open, they cover all that has been submitted."""
-        scheduler = self.scheduler
-        if not scheduler.tenancy.count and not (self._is_stepping and self._driver == get_ident()):
-            with self._driving, self._lock:
-                if not (scheduler.tenancy.count or self._shortcut.pending or self.connection.closed):
-                    scheduler.finish_dispatches()
-                    scheduler.tenancy.rest()
-        return replace(scheduler.tenancy.stats)
-
     def _shut_down(self) -> None:
         """Where it refuses, the next step will find the connection closed."""
         if self._is_stepping and self._driver == get_ident():
@@ -409,10 +340,8 @@ class Driver:
         try:
             if not self._driving.acquire(timeout=patience):
                 raise DeviceError(_CLOSED_MIDWAY)
-            with self._lock, contextlib.suppress(DeviceError):
-                if not (
-                    self.scheduler.tenancy.count or self._shortcut.pending
-                ):  # so that the statistics are complete
+            with self._lock, contextlib.suppress(DeviceError):  # this completes the statistics
+                if not (self.scheduler.tenancy.count or self._shortcut.pending):
                     self.scheduler.finish_dispatches()
             self._drive(None, may_block=True)
         finally:
