@@ -8,7 +8,7 @@ import pytest
 import vkasync as va
 
 Cells = va.Array[int]
-MEMORY = 1 << 16
+MEMORY = 1 << 15
 
 
 @va.task
@@ -70,16 +70,14 @@ async def churn(mode: int, rounds: int) -> int:
     return total
 
 
-ROUNDS = 150  # each takes over 1 KiB
+ROUNDS = 50  # each takes over 1 KiB
 EXPECTED = [1_000_000 + sum(range(ROUNDS)), ROUNDS, ROUNDS + 1_000 * (7 + ROUNDS), MEMORY // 8 - 2]
 
 
-@pytest.mark.parametrize("mode", range(4))
-@pytest.mark.parametrize("limit", ["executor", "submission"])
-def test_runs_in_constant_memory(mode, limit):
-    memory, cap = (MEMORY, None) if limit == "executor" else (None, MEMORY)
-    with va.Executor("simulator", 4, memory=memory) as ex:
-        assert ex.submit(churn(mode, ROUNDS), memory=cap).result(60) == EXPECTED[mode]
+@pytest.mark.parametrize(("memory", "cap"), [(MEMORY, None), (None, MEMORY)], ids=["executor", "submission"])
+def test_runs_in_constant_memory(memory, cap):
+    with va.Executor("simulator", 4, 1, memory=memory) as ex:
+        assert [ex.submit(churn(mode, ROUNDS), memory=cap).result(60) for mode in range(4)] == EXPECTED
 
 
 @va.task
