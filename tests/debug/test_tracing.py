@@ -24,7 +24,7 @@ from vkasync.spirv_gen import Target, generate
 async def grind(n: int) -> int:
     total = 0
     for i in range(n):
-        total = total * 31 + i
+        total = va.i32(total * 31 + i)
     return total
 
 

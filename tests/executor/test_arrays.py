@@ -277,3 +277,23 @@ def test_a_missing_feature_is_named(element, feature, needs_vulkan, monkeypatch)
         monkeypatch.setitem(vars(physical), "features", frozenset())
         with pytest.raises(va.DeviceError, match=feature):
             ex.run(swap(np.zeros(2, va.dtype(element))))
+
+
+@va.task
+async def through_a_reshape(m: va.Array2[int]) -> int:
+    m.reshape(-1)[1] = 99
+    return m[0, 1]
+
+
+@va.task
+async def second_item(m: va.Array2[int]) -> int:
+    return m.reshape(-1)[1]
+
+
+def test_a_write_through_a_reshape_that_numpy_would_copy_is_refused(ex):
+    whole = np.arange(24, dtype=np.int32).reshape(4, 6)
+    for view in (whole.T, whole[:, :4], whole[::-1]):
+        with pytest.raises(ValueError, match="ascontiguousarray"):
+            ex.run(through_a_reshape(view))
+        assert ex.run(second_item(view)) == view.reshape(-1)[1]
+    assert ex.run(through_a_reshape(whole[:, ::2])) == whole[0, 2] == 99

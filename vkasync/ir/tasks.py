@@ -124,7 +124,6 @@ class Fault:
     # A caller can catch it. The details then start with the scope to cancel, or 0, and the exception's mask.
     unwinds: bool = False
     is_relayed: bool = False  # it stands for another fault, whose number comes before all other details
-    is_overflow: bool = False  # see `overflow.is_overflow_check`
 
 
 @dataclass(eq=False, slots=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Operand, Stmt
 from vkasync.ir.tasks import TaskCode
-from vkasync.ir.writes import written_addresses
+from vkasync.ir.writes import Use, written_addresses
 from vkasync.passes.batches import batch_loops
 from vkasync.passes.flat_ranges import flatten_ranges
 from vkasync.passes.growth import within_budget
@@ -19,6 +19,7 @@ from vkasync.passes.range_joins import outline_range_joins
 from vkasync.passes.simplify import simplify
 from vkasync.passes.split import StateMachines
 from vkasync.passes.structure import structure
+from vkasync.passes.tail_sums import return_sums_unchecked
 from vkasync.passes.unrolling import unroll_short_loops
 
 
@@ -29,13 +30,14 @@ class Lowering:
     tasks: list[TaskCode]  # the root first
     width: int
     keeps_storage: bool = field(init=False)  # some blocks are freed only by the end of the run
-    written: set[Operand] = field(init=False)  # addresses of arrays that may change
+    written: dict[Operand, Use] = field(init=False)  # addresses of arrays that may change
     combines: dict[TaskCode, TaskCode] = field(init=False)  # of the ranges that are spread at once
     machines: StateMachines = field(init=False)
 
 
 def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     program = Lowering(tasks, width)
+    program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
     program.keeps_storage = keep_escaping_storage(program.tasks)
     program.written = written_addresses(program.tasks)

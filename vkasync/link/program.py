@@ -21,6 +21,7 @@ from vkasync.ir.nodes import Buffer, Stmt, Type
 from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
+from vkasync.ir.writes import Use
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.task import Task
 from vkasync.link.cache.programs import cached
@@ -34,7 +35,7 @@ from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.traits import Traits
 from vkasync.link.widths import at_its_widths
 from vkasync.passes.collective_regions import Stretches as Regions
-from vkasync.passes.machine import STATE_MASK, State
+from vkasync.passes.machine import State
 from vkasync.shaders import allocations, deque, heap, layout, stack_spill, state, sync, worker
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tenancy import calls
@@ -43,6 +44,7 @@ from vkasync.shaders.tuning import Tuning
 from vkasync.spirv_gen import generate
 
 _MOST_FRAME_WORDS = 4096
+_MOST_STATES = 4096  # far more can be numbered, but a driver would take hours
 _LEAST_STACK_LIMIT = 16
 RUNTIME = frontend.Runtime(
     allocate_local=heap.allocate_local,
@@ -89,7 +91,9 @@ class Program:
     needs_host_time: bool
     cleans_up: bool  # it has code that must run when it is cancelled
     wait_sites: list[WaitSite]
-    written: tuple[bool, ...]  # for each part of the arguments: it is the address of an array that may change
+    written: tuple[
+        Use, ...
+    ]  # for each part of the arguments: true for the address of an array that may change
     reads: Reads
     traced_names: tuple[str, ...]
     host_sites: tuple[Any, ...]
@@ -221,7 +225,7 @@ def _build(
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,
         wait_sites=list(unit.wait_sites),
-        written=tuple(parameter in lowered.written for parameter in tasks[0].parameters),
+        written=tuple(lowered.written.get(parameter, Use.READ) for parameter in tasks[0].parameters),
         reads=reads,
         traced_names=traced_names,
         host_sites=tuple(unit.host_sites),
@@ -233,8 +237,8 @@ def _check_sizes(states: Sequence[State], root: TaskCode) -> None:
         if each.frame + each.inputs > _MOST_FRAME_WORDS:
             message = f"`{each.task}` holds more than {4 * _MOST_FRAME_WORDS} bytes of values here"
             refuse_at(each.span, message, "keep them in an array")
-    if states[-1].number > STATE_MASK:
-        refuse_at(root.span, f"this program has over {STATE_MASK} states", "unroll fewer awaits and loops")
+    if len(states) > _MOST_STATES:
+        refuse_at(root.span, f"this program has over {_MOST_STATES} states", "unroll fewer awaits and loops")
 
 
 def _stack_limit(states: Sequence[State], most: int, tuning: Tuning) -> int:

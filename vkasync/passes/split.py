@@ -17,6 +17,7 @@ from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
+from vkasync.passes.deferred_checks import defer_checks
 from vkasync.passes.failing import Failure
 from vkasync.passes.frames import Frame, receive
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
@@ -324,10 +325,12 @@ class _TaskSplitter(Builder):
                 self.assign(RESUMED, ir.TRUE)
 
         self._enter_here(_Landing(state, arrive, frame, family))
+        report_faults = defer_checks(loop)
         self._lower_in_place(loop.body)
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
             with self.when(self.op(Op.LE, FUEL, 0)):
+                self._lower(report_faults())
                 self._push(frame, family, state)
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))
