@@ -131,7 +131,7 @@ BODIES = [
     ("async with $va.Event()$: pass", "expected a lock", "event.wait()"),
     ("for y in $va.Channel[int](1)$: pass", "cannot go over a channel", "`async for`"),
     ("async for y in $a$: pass", "expected a channel", "plain `for`"),
-    ("x = $len(va.Channel[int](1))$", "has no length", "count"),
+    ("x = $len(va.Lock())$", "has no length", "count"),
     ("$va.Channel[int](1).put$(x)", "no attribute `put`", "close, recv, send"),
     ("$va.Channel(1)$", "needs the type of its items", "va.Channel[int]"),
     ("$va.Channel[int, int]$(1)", "takes one type", "tuple[int, float]"),

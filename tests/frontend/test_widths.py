@@ -26,22 +26,24 @@ async def same(x: int) -> int:
 
 @va.task
 async def integers(x: va.Array[int], n: int, r: float, out: va.Array[va.i64]) -> tuple[(va.i64,) * 7]:
-    total, product = 0, 1
+    total = 0
+    product: int = 1
     for item in x:
         total += item
     for i in range(2, n + 1):
         product *= i
     square = x[0] * x[0]
     out[0], out[1] = square, await va.sum(same(item) for item in x)
+    out[2] = await va.reduce(lambda a, b: a + b, (same(item) for item in x), 0)
     return total, product, n << 32 | 7, pack(n, 7), int(r), math.comb(3 * n, n), 1 << 2 * n
 
 
 @DEVICES
 def test_integers_are_computed_wide(device):
-    out, packed = np.zeros(2, np.int64), 20 << 32 | 7
+    out, packed = np.zeros(3, np.int64), 20 << 32 | 7
     found = run(integers(np.full(3, 2**30, np.int32), 20, 3e9, out), device)
     assert found == (3 * 2**30, math.factorial(20), packed, packed, 3 * 10**9, math.comb(60, 20), 2**40)
-    assert out.tolist() == [2**60, 3 * 2**30]
+    assert out.tolist() == [2**60, 3 * 2**30, 3 * 2**30]
     with pytest.raises(OverflowError, match="i64"):
         run(integers(np.ones(1, np.int32), 21, 0, out), device)
 
@@ -143,6 +145,7 @@ async def everyday(x: va.f64, seconds: float, halves: va.Array[va.f16]) -> tuple
     n = int(x) + 1
     async with va.timeout(seconds * 1e6):
         await va.sleep(seconds)
+    assert va.u64(1) + n == 3 and va.random_u32(1, (n, 0)) == va.random_u32(1, 2)
     cells, channel = va.alloc(int, n), va.Channel[float](n)
     await channel.send(x)
     halves[n - 2] = await channel.recv()

@@ -14,7 +14,7 @@ async def stir(n: int) -> int:
     total = 1
     for _ in range(n):
         for j in range(n):
-            total = total * 3 + (total >> 5) + j
+            total = (total * 3 + (total >> 5) + j) & 0xFFFF
     return total
 
 

@@ -92,11 +92,14 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
     if cls is float:
         (real,) = to_float(cx, value)
         return Scalar(cx.convert(real.operand, Type.F64 if real.operand.type is Type.F64 else cx.float_type))
-    return signed.as_int(cx, value) if signed.is_integer(value) else _truncated(cx, operand(cx, value))
+    if signed.is_integer(value):
+        return signed.as_int(cx, value)
+    # The first translation of a program with an f64 is thrown away, and must accept what an `int` can do.
+    return _truncated(cx, operand(cx, value), is_wide=cx.unit.widths.double)
 
 
-def _truncated(cx: Context, x: Operand) -> Value:
-    kind = int_type(cx, Type.I64 if x.type is Type.F64 else Type.I32)
+def _truncated(cx: Context, x: Operand, *, is_wide: bool = True) -> Value:
+    kind = int_type(cx, Type.I64 if x.type is Type.F64 and is_wide else Type.I32)
     if cx.span.is_privileged:
         return cast(cx, kind, Scalar(x))
     return _checked_call(cx, floats.to_signed, Static(SCALAR_CLASSES[kind]), Scalar(x))

@@ -44,7 +44,7 @@ from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import VECTORS
 
 _LONGEST_SELECT_CHAIN = 8
-_NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.F64, Type.F32))
+_NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.I64, Type.U64), (Type.F64, Type.F32))
 
 
 def snapshot(cx: Context, value: Value) -> Value:
@@ -154,6 +154,8 @@ def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -
     kind = type_of(values[0])
     for value in values[1:]:
         wider = widest(kind, type_of(value), floats=floats)
+        if {kind, type_of(value)} == {Type.I64, Type.U64} and cx.unit.widths.has_widened:
+            wider = Type.U64
         if wider is None:
             cx.refuse(f"cannot mix {kind} and {type_of(value)}", mixing_remedy(kind, type_of(value)))
         kind = wider

@@ -19,7 +19,7 @@ from vkasync.frontend.terms import MODULAR, Bounds, Part, Term, bit_length, boun
 from vkasync.frontend.values import Scalar, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
-from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.lang.scalars import limits
 
 _PLAIN = {"+": Op.ADD, "-": Op.SUB, "*": Op.MUL, "&": Op.AND, "|": Op.OR, "^": Op.XOR}
@@ -238,7 +238,7 @@ class Evaluation:
         )[0]
 
     def compare(self, op: Op, a: Part, b: Part) -> Operand:
-        cx, multiword, count = self.cx, self.multiword, self.length(a, b)
+        cx, multiword = self.cx, self.multiword
         for one, other in ((a, b), (b, a)):
             if self.fits(other) and (side := self._only_side(one)):
                 # As in `i + 1 < n`: overflow decides it, and the passes still see the plain comparison.
@@ -248,7 +248,7 @@ class Evaluation:
                 return cx.op(Op.AND, plain, cx.op(Op.NOT, flag))
 
         def exact() -> Words:
-            x, y = self.words(a, count), self.words(b, count)
+            x, y = (self.words(part, self.length(a, b)) for part in (a, b))
             if op in (Op.EQ, Op.NE):
                 holds = multiword.is_equal(x, y)
             else:
@@ -259,10 +259,22 @@ class Evaluation:
 
     def _only_side(self, part: Part) -> int:
         """For a single step: 1 if it can only be too large, -1 if only too small, and else 0."""
+        if is_power(part):
+            return 1
         if isinstance(part, Term) and not all(map(self.fits, _values(part))):
             return 0
         (low, high), (least, most) = _bounds(part), limits(self.kind)
         return (high > most) - (low < least)
+
+
+def is_power(part: Part) -> bool:
+    """Whether it is like `1 << n`, `10**n` or `x & 1 << n`: never negative, and `may_not_fit` is exact for it."""
+    match part:
+        case Term("<<" | "**", (int(base), Var() | Const())):
+            return 0 < base <= limits(Type.I32)[1]
+        case Term("&", (Var() as x, Term("<<", (1, _)) as bit)):
+            return x.type.is_signed and is_power(bit)
+    return False
 
 
 def _values(term: Term) -> tuple[Part, ...]:

@@ -15,6 +15,7 @@ from vkasync.frontend.context import SYNTAX, Context, Unreachable
 from vkasync.frontend.faults import check
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.loops import iterable_at
+from vkasync.frontend.overflow import int_type, may_widen
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.sums import Sum
@@ -66,11 +67,12 @@ def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Va
     if not isinstance(function, Static):
         cx.refuse(*misuse(function, "a function"), op)
 
+    span, whole = cx.span, int_type(cx)
+
     # `op` has no known identity, so a total is (whether there is a value, the value).
     def lift(result: Value) -> Value:
-        return Tuple(
-            (boolean(True), coerce(cx, result, settled(common_type(cx, [result, first])), "the total"))
-        )
+        kind = settled(common_type(cx, [result, first]))
+        return Tuple((boolean(True), coerce(cx, result, whole if kind is Type.I32 else kind, "the total")))
 
     def apply(a: Value, b: Value) -> Value:
         return coerce(cx, cx.call(function.obj, a, b), type_of(b), "the total")
@@ -83,7 +85,11 @@ def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Va
     def finish(total: Value) -> Value:
         present, value = _halves(total)
         start = coerce(cx, first, type_of(value), "the total")
-        return choose(cx, present, lambda: apply(start, value), lambda: start)
+        result = choose(cx, present, lambda: apply(start, value), lambda: start)
+        if isinstance(result, Scalar):
+            with cx.located(span):
+                may_widen(cx, result.operand)
+        return result
 
     return Static(_over(cx, calls, _Monoid(lift, add), finish))
 

@@ -52,6 +52,11 @@ def checked(cx: Context, result: Operand, overflowed: Operand) -> Operand:
     return result
 
 
+def may_widen(cx: Context, result: Operand) -> None:
+    """Makes `int_type` give i64 at this place if the result feeds a 64-bit value, though its checks stand elsewhere."""
+    cx.add(Overflowed(Op.COPY, Var("", Type.BOOL), (ir.TRUE,), cx.span, result=result))
+
+
 def is_outside(cx: Context, value: Operand, bounds: Bounds) -> Operand:
     (least, most), flag = limits(value.type), ir.FALSE
     below = cx.op(Op.LT, value, bounds[0]) if bounds[0] > least else flag

@@ -27,7 +27,8 @@ def _halves(cx: Context, value: Scalar | Literal) -> list[Operand]:
 def _words(cx: Context, name: str, value: Value, count: int) -> Tuple:
     if isinstance(value, Tuple):
         items = [integer(cx, item) for item in value.items]
-        if len(items) > count or any(machine_type(item).bits == 64 for item in items):
+        is_wide = any(machine_type(item).bits == 64 for item in items) and not cx.unit.widths.has_widened
+        if len(items) > count or is_wide:
             cx.refuse(
                 f"a {name} that is a tuple holds up to {count} integers of 32 bits",
                 "combine some of them, or convert with va.u32(...)",

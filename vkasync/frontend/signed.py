@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import EXPRESSIONS, Context
-from vkasync.frontend.exact import Evaluation
+from vkasync.frontend.exact import Evaluation, is_power
 from vkasync.frontend.library import integers
 from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_type
 from vkasync.frontend.terms import Part, Term, bounds_of, kind_of, term, within
@@ -97,13 +97,11 @@ def _computed(cx: Context, part: Part, least: Type = Type.I32) -> Operand:
 
 
 def _is_natural(part: Part) -> bool:
-    """Whether it is a power of two or the mask below one, whose sign the passes could not tell."""
+    """Whether it is a power, or the mask below a power of two, whose sign the passes could not tell."""
     match part:
-        case Term("<<", (int(value), _)):
-            return value >= 0
         case Term("-", (-1, Term("<<", (-1, _)))):
             return True
-    return False
+    return is_power(part)
 
 
 @EXPRESSIONS.on(Term)
@@ -251,7 +249,9 @@ def _remainder(cx: Context, a: Part, b: Part, least: Type) -> Value:
 
 
 def compare(cx: Context, op: Op, left: Value, right: Value) -> Operand:
-    a, b = (with_bounds(cx, part_of(cx, value)) for value in (left, right))
+    a, b = part_of(cx, left), part_of(cx, right)
+    a = a if is_power(a) and within(bounds_of(b), kind_of(a)) else with_bounds(cx, a)
+    b = b if is_power(b) and within(bounds_of(a), kind_of(b)) else with_bounds(cx, b)
     kinds = [
         each.kind if isinstance(each, Term) else each.type for each in (a, b) if not isinstance(each, int)
     ]

@@ -9,7 +9,7 @@ from typing import TypeVar
 from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.scope import Binding, Flow, Scope
-from vkasync.frontend.types import NONE, Static, ValueType, parts_of, settled, widest
+from vkasync.frontend.types import NONE, Static, ValueType, hinted, parts_of, settled, widest
 from vkasync.frontend.values import (
     Array,
     Value,
@@ -81,6 +81,7 @@ def _needs_storage(scope: Scope, name: str) -> bool:
 def declare(cx: Context, name: str, kind: ValueType) -> None:
     scope = cx.scope
     known = scope.inference.types.get(name)
+    kind = hinted(kind, known or kind)
     if name in scope.declared and known != kind:
         cx.refuse(f"`{name}` is already declared as {known}", "use another name")
     scope.declared.add(name)
@@ -95,6 +96,8 @@ def assign(cx: Context, name: str, value: Value) -> None:
     _check_nameable(cx, value)
     if name not in scope.declared:
         _widen(cx, name, type_of(value))
+    elif not cx.span.is_privileged:
+        _set_type(scope, name, hinted(scope.inference.types[name], type_of(value)))
     kind = _slot_type(scope, name)
     value = coerce(cx, value, kind, f"`{name}`")
     slot = scope.slots.setdefault(name, variables_for(kind, name))

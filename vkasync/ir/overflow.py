@@ -26,6 +26,11 @@ class Widths:
     double: bool = False  # `float` is f64
     wide: frozenset[Position] = frozenset()  # the integer expressions that are computed as i64
 
+    @property
+    def has_widened(self) -> bool:
+        """If so, an i64 may stand where an `int` could: the first translation has refused those that were declared."""
+        return self.double or bool(self.wide)
+
 
 @dataclass(eq=False, slots=True)
 class Shortcut(If):

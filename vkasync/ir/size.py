@@ -9,7 +9,7 @@ from vkasync.ir.nodes import Op, Span, Stmt
 from vkasync.ir.refusals import refuse_at
 
 MOST_OPERATIONS = 1 << 17
-MOST_BRANCHES = 1 << 14  # a check is one too
+MOST_BRANCHES = 1 << 13  # a check is one too
 
 
 @dataclass
