@@ -157,8 +157,7 @@ def test_a_function_that_was_compiled_by_itself(modules):
     module = importlib.import_module(modules("tasks", TASKS.format(helpers=name)))
     assert run(module.bill(3)) == (6, 6, 6, 6)
     modules("helpers", HELPERS.replace("x * 2", "va.i32(x) * 5"))
-    exec(compile("def price(x):
-    return va.i32(x) * 5", helpers.__file__, "exec"), new := {})
+    exec(compile("def price(x):\n    return va.i32(x) * 5", helpers.__file__, "exec"), new := {})
     helpers.price.__code__ = new["price"].__code__
     assert run(module.bill(3)) == (15, 6, 6, 6)
 
