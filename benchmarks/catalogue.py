@@ -19,6 +19,7 @@ from benchmarks import (
     softmax,
     sorting,
     stages,
+    traffic,
     trees,
 )
 from benchmarks.measuring import compile_ahead
@@ -26,7 +27,20 @@ from benchmarks.workloads import Workload
 
 
 def catalogue(*, quick: bool) -> list[Workload]:
-    modules = (trees, flat, softmax, divergence, sorting, stages, bfs, heat, layers, service, concurrency)
+    modules = (
+        trees,
+        flat,
+        softmax,
+        divergence,
+        sorting,
+        stages,
+        bfs,
+        heat,
+        layers,
+        service,
+        traffic,
+        concurrency,
+    )
     return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 

@@ -61,17 +61,16 @@ def _requests(executor: va.Executor) -> list[tuple[Callable[[], va.Call[Any]], A
 
 def _mix(each_client: int, executor: va.Executor, *, has_long_job: bool) -> Prepared:
     requests, latencies = _requests(executor), list[float]()
+    outcomes: list[tuple[Any, Any]] = []
     executor.prepare(total, gather, fib)
 
-    async def client(first: int) -> list[tuple[Any, Any]]:
-        outcomes = []
+    async def client(first: int) -> None:
         for make, expected in itertools.islice(itertools.cycle(requests), first, first + each_client):
             started = time.perf_counter()
             async with asyncio.timeout(_REQUEST_TIMEOUT):
                 result = await executor.submit(make())
             latencies.append(time.perf_counter() - started)
             outcomes.append((result, expected))
-        return outcomes
 
     async def long_job() -> None:
         while has_long_job:
@@ -79,17 +78,18 @@ def _mix(each_client: int, executor: va.Executor, *, has_long_job: bool) -> Prep
                 async with asyncio.timeout(_LONG_JOB_TIMEOUT):
                     await executor.submit(fib(70))
 
-    async def serve() -> list[list[tuple[Any, Any]]]:
+    async def serve() -> None:
         latencies.clear()
+        outcomes.clear()
         beside = asyncio.create_task(long_job())
         try:
-            return await asyncio.gather(*map(client, range(_CLIENTS)))
+            await asyncio.gather(*map(client, range(_CLIENTS)))
         finally:
             beside.cancel()
 
     return Prepared(
         lambda: asyncio.run(serve()),
-        lambda clients: all(np.array_equal(*outcome) for each in clients for outcome in each),
+        lambda _: len(outcomes) == _CLIENTS * each_client and all(np.array_equal(*each) for each in outcomes),
         lambda seconds: {
             "a second": len(latencies) / seconds,
             "ms p99": 1e3 * float(np.percentile(latencies, 99)),
@@ -147,7 +147,8 @@ def _map_of_views(rows: int, executor: va.Executor) -> Prepared:
 
 
 def workloads(*, quick: bool) -> list[Workload]:
-    requests, rows, resident = (3, 20, {"resident": True}) if quick else (150, 10_000, {"resident": True})
+    requests, rows = (3, 20) if quick else (150, 10_000)
+    resident = {"resident": True}
     return [
         Workload("mix of 32 clients", partial(_mix, requests, has_long_job=False)),
         Workload(
