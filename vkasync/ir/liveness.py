@@ -75,7 +75,7 @@ class Liveness:
 
     def _control(self, statement: Stmt, live: Live) -> tuple[Live, bool]:
         match statement:
-            case ir.Switch():
+            case ir.Switch() if not isinstance(statement, ir.FinishedSwitch):
                 scans = [self._scan(inner, set(live)) for inner in statement.bodies()]
                 return live.union(*(before for before, _ in scans)), any(matters for _, matters in scans)
             case Block():

@@ -260,6 +260,11 @@ class Switch(Stmt):
 
 
 @dataclass(eq=False, slots=True)
+class FinishedSwitch(Switch):
+    """Its cases have been through all the passes, and share only registers and buffers with the code around them."""
+
+
+@dataclass(eq=False, slots=True)
 class Loop(Stmt):
     """Repeats `body` until something leaves it. `trips` bounds the repeats where the compiler knows."""
 

@@ -1,4 +1,4 @@
-"""Links tasks with the scheduler into one kernel."""
+"""Links a task, all that it calls and the scheduler into a `Program`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.traits import Traits
 from vkasync.link.widths import at_its_widths
-from vkasync.passes.collective_regions import Stretches as Regions
+from vkasync.passes.collective_regions import CollectiveRegions
 from vkasync.passes.machine import State
 from vkasync.shaders import allocations, deque, heap, layout, stack_spill, state, sync, worker
 from vkasync.shaders.options import SchedulerOptions
@@ -57,7 +57,7 @@ RUNTIME = frontend.Runtime(
     host_calls=calls,
     host_layout=host_layout,
     granule=layout.GRANULE,
-    divide_into_regions=Regions,
+    divide_into_regions=CollectiveRegions,
 )
 
 
@@ -87,13 +87,11 @@ class Program:
     size_classes: int
     largest_block_bytes: int  # of those that any lane may take
     forks: bool  # if not, one lane runs it all
-    keeps_storage: bool  # some blocks are freed only by the end of the run
+    keeps_storage: bool  # some blocks are freed only by the collector
     needs_host_time: bool
     cleans_up: bool  # it has code that must run when it is cancelled
     wait_sites: list[WaitSite]
-    written: tuple[
-        Use, ...
-    ]  # for each part of the arguments: true for the address of an array that may change
+    written: tuple[Use, ...]  # for each part of the arguments: how an array at that address is used
     reads: Reads
     traced_names: tuple[str, ...]
     host_sites: tuple[Any, ...]
@@ -108,7 +106,7 @@ class Program:
 
 
 def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
-    """With the fields that do not depend on the tasks."""
+    """Makes the options, with only the fields that do not depend on the tasks."""
     traits, width = options.traits, options.width
     return SchedulerOptions(
         width=width,
@@ -136,10 +134,8 @@ def _compile(
         scheduler = _scheduler_options(options)
         unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **known)
         try:
-            tasks, signature = (
-                frontend.compile_tasks(unit, root, constants),
-                frontend.signature_of(unit, root),
-            )
+            tasks = frontend.compile_tasks(unit, root, constants)
+            signature = frontend.signature_of(unit, root)
             if options.host_channels:
                 tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
             unit.exceptions.confirm()
@@ -152,6 +148,7 @@ def _compile(
 
 
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
+    """Gives the program for the root task with those `va.Const` arguments, from the cache if it is there."""
     if context_class.get() is not Context:  # the Python device needs to watch the translation
         with recording() as reads:
             return _build(root, constants, options, reads)
@@ -168,6 +165,7 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
 
 
 def _scheduler(options: SchedulerOptions, huge_arrays: bool) -> list[Stmt]:
+    """Translates the scheduler. The options hold the tasks' code, so this gives the whole kernel."""
     unit = frontend.Unit(RUNTIME, False, frozenset(), options, huge_arrays=huge_arrays)
     body = lower_kernel(frontend.compile_procedure(unit, cast(FunctionType, worker.main)))
     assert not unit.constants, "the scheduler cannot use tables of constants"
@@ -206,6 +204,7 @@ def _build(
     pool_class = describe_ranges(scheduler, lowered)
     describe_states(scheduler, machines.states)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
+    size_classes = max(largest_class, stepping_class, pool_class) + 1
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
     return Program(
         kernel=kernel if target is None else CompiledKernel(width, generate(kernel, target)),
@@ -216,9 +215,7 @@ def _build(
         constants=bytes(unit.constants),
         float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
-        size_classes=layout.SIZE_CLASSES
-        if unit.any_size
-        else max(largest_class, stepping_class, pool_class) + 1,
+        size_classes=layout.SIZE_CLASSES if unit.any_size else size_classes,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,

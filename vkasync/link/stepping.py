@@ -46,9 +46,7 @@ def _stretches_of(machines: StateMachines, width: int) -> Stretches:
 
 
 def _kinds(machines: StateMachines, width: int) -> list[list[Case]]:
-    """Divides the costly cases into the kinds by which `shaders.regrouping` sorts lanes. Gives none if that cannot
-    pay.
-    """
+    """Divides the costly cases into the kinds by which `shaders.regrouping` sorts lanes, if that can pay."""
     costly = [case for case in machines.cases if case.is_costly]
     if len(costly) < _FEWEST_KINDS or width < _MOST_KINDS:
         return []
@@ -115,7 +113,7 @@ def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
     if cases:
         has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
         selector = builder.select(has_room, STATE, ir.u32(IDLE))
-        builder.add(ir.Switch(selector, [(case.labels, case.body) for case in cases]))
+        builder.add(ir.FinishedSwitch(selector, [(case.labels, case.body) for case in cases]))
 
 
 def loop_budget(

@@ -40,7 +40,7 @@ class _Run(Block):
     ends: frozenset[Block] = field(default_factory=frozenset)  # leaving these is the same as running out
 
 
-class Stretches(Builder):
+class CollectiveRegions(Builder):
     """Rewrites a task whose one `Return` is its last statement. The caller provides a home of `home_words`."""
 
     def __init__(self, task: TaskCode, width: int) -> None:

@@ -75,7 +75,7 @@ class _OpenDivergence:
     interruptions: list[list[Stmt]] = field(default_factory=list)  # for each place; empty where there is none
 
 
-class StretchCompiler(Builder):
+class RegionCompiler(Builder):
     def __init__(self, task: TaskCode, program: Lockstep, stack: Stack, failure: Failure) -> None:
         super().__init__(task.span)
         self.task, self.program, self.stack, self.failure = task, program, stack, failure

@@ -20,7 +20,7 @@ from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return
 from vkasync.passes.deferred_checks import defer_checks
 from vkasync.passes.failing import Failure
 from vkasync.passes.frames import Frame, receive
-from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, StretchCompiler
+from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
 from vkasync.passes.machine import (
     CALLER,
     DEALS,
@@ -69,11 +69,9 @@ class StateMachines:
             if not task.together:
                 _TaskSplitter(self, task).split()
                 continue
-            stretch = StretchCompiler(task, self.lockstep, stack, self.new_failure())
-            preempted = (
-                self.new_state(task.name, task.span, PREEMPTED_INPUTS) if stretch.preemptible else None
-            )
-            stretch.compile(self.starts[task], preempted)
+            region = RegionCompiler(task, self.lockstep, stack, self.new_failure())
+            preempted = self.new_state(task.name, task.span, PREEMPTED_INPUTS) if region.preemptible else None
+            region.compile(self.starts[task], preempted)
 
     def new_failure(self) -> Failure:
         storing = (state.number for task, state in self.starts.items() if task.stores_exceptions)
@@ -151,7 +149,8 @@ class _TaskSplitter(Builder):
         limit_device_nesting(body, self.task.span)
         # Guards hide from the driver that these are assigned before use. It would keep them in registers
         # through every other task's code.
-        body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in inputs_of(body))
+        unassigned = inputs_of(body, prune=True)
+        body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in unassigned)
         labels = tuple(landing.state.number for landing in self.landings)
         self.machines.cases.append(
             Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)

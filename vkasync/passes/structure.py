@@ -124,7 +124,7 @@ class _Structurer:
                     self.statements(statement.otherwise, inner) if statement.otherwise else ([], [])
                 )
                 return [If(statement.condition, then, otherwise)] if then or otherwise else [], first + second
-            case ir.Switch():
+            case ir.Switch() if not isinstance(statement, ir.FinishedSwitch):
                 cases = [
                     (labels, self.statements(case, _Place(depth=inner.depth))[0])
                     for labels, case in statement.cases
