@@ -14,7 +14,7 @@ from vkasync.device import probes
 from vkasync.executor import programs
 from vkasync.executor.dispatching.mailbox import Mailbox
 from vkasync.frontend import intrinsics, templates
-from vkasync.shaders import deque, heap, joins, offers, state, teams, worker
+from vkasync.shaders import deque, gathering, heap, invitations, joins, offers, state, teams, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
 from vkasync.shaders.sync import direct_handoff, guard
@@ -87,6 +87,21 @@ def test_a_missing_fence_is_a_race(plant, module, name, replacement):
     detail = first_failure(TREE, 4, range(16))
     assert detail.startswith("DataRace")
     assert "shaders" in detail, "it names the scheduler's lines"
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "replacement"),
+    [
+        (invitations, "release", nothing),
+        (invitations, "acquire", nothing),
+        (invitations, "atomic_cas_release", va.atomic_cas),
+        (gathering, "sync_lanes", nothing),
+    ],
+    ids=["invite release", "invitation acquire", "hand-over release", "gather sync"],
+)
+def test_a_missing_fence_of_a_phase_is_a_race(plant, module, name, replacement):
+    plant(module, name, replacement)
+    assert first_failure("scheduler.deep_narrow_trees[many]", 4, [None, *range(16)]).startswith("DataRace")
 
 
 def test_wide_workgroups_steal_too_so_a_missing_release_shows(plant):

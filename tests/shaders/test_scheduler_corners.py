@@ -42,7 +42,7 @@ def test_a_slow_item_does_not_hold_up_its_pool_when_dispatches_end():
 @va.task
 async def grind(kind: va.Const[int], value: int, rounds: int) -> int:
     for _ in range(rounds):
-        value = (value ^ value >> 7) * (2 * kind + 3) + 1
+        value = va.i32((value ^ value >> 7) * (2 * kind + 3) + 1)
     if kind == 3:
         raise ValueError("found")
     return value
@@ -137,3 +137,26 @@ def test_a_directly_parked_receiver_whose_caller_has_left_the_stack(monkeypatch)
         with va.Executor("simulator", 4, 1 + seed % 3, seed=seed) as executor:
             assert executor.run(unequal_pairs(seed)) == 3 * 2 * sum(range(6))
             assert executor.stats.live_frames == 0
+
+
+@va.task
+async def branch(group: va.TaskGroup, leaves: va.Array[int], depth: int) -> None:
+    if depth == 0:
+        va.atomic_add(leaves, 0, 1)
+        return
+    for _ in range(4):
+        group.spawn(branch(group, leaves, depth - 1))
+
+
+@va.task
+async def search(leaves: va.Array[int], depth: int) -> int:
+    async with va.TaskGroup() as group:
+        group.spawn(branch(group, leaves, depth))
+    return leaves[0]
+
+
+@pytest.mark.parametrize("workgroups", [1, 3])
+def test_a_search_that_spawns_fits_where_it_would_depth_first(workgroups):
+    """Oldest first, all 4,096 leaves would wait at once, in 64 bytes or more each."""
+    with va.Executor("simulator", 4, workgroups, memory=128 << 10) as executor:
+        assert executor.run(search(np.zeros(1, np.int32), 6)) == 4**6

@@ -33,8 +33,10 @@ def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
     words, in_flight = max(map(total_words, combines.values()), default=0), options.tuning.slots_in_flight
     options.total_words, options.slots_in_flight = words, max(in_flight // max(words, 1), min(in_flight, 2))
     options.totals = Buffer("totals", Type.U32, LEFT + (2 + options.slots_in_flight) * words)
+    options.halvings = options.width.bit_length() - 1
+    copies = 2 * options.halvings + options.slots_in_flight
     options.combine_totals = tuple(
-        Splice(inline_combines(combines, options.totals, words)) for _ in range(2 + options.slots_in_flight)
+        Splice(inline_combines(combines, options.totals, words)) for _ in range(copies)
     )
     if not ranges:
         return 0

@@ -57,6 +57,8 @@ def inline_combines(combines: Mapping[int, TaskCode], operands: Buffer, most_wor
     for state, combine in combines.items():
         body = _inline(combine, operands, most_words)
         alike.setdefault(format_body(body), ([], body))[0].append(state)
+    if len(alike) == 1:
+        return next(iter(alike.values()))[1]
     builder = Builder()
     cases = [(tuple(states), body) for states, body in alike.values()]
     builder.add(ir.Switch(builder.load(operands, ir.u32(STATE)), cases))
@@ -86,5 +88,6 @@ def _inline(combine: TaskCode, operands: Buffer, most_words: int) -> list[Stmt]:
                 elif not isinstance(statement, Discard):
                     builder.add(statement)
     builder.add(block)
-    builder.store(operands, ir.u32(HAS_FAILED), builder.convert(builder.op(Op.NOT, HEALTHY), ir.Type.U32))
+    if any(isinstance(each, Fail) for each in ir.walk(combine.body)):
+        builder.store(operands, ir.u32(HAS_FAILED), builder.convert(builder.op(Op.NOT, HEALTHY), ir.Type.U32))
     return structure(builder.out)

@@ -31,6 +31,7 @@ STALLED = (
 FIRST_STATE = 5
 
 WORTH_DEALING = 8  # a range of more items is always quicker on several lanes
+NEVER_STALLS = 0xFFFFFFFF
 
 SIZE_SHIFT = 16
 STATE_MASK = (1 << SIZE_SHIFT) - 1
@@ -43,12 +44,12 @@ class Cpu(Registers):
     lane: u32  # its index in the subgroup
     fuel: int
     tasks: u32  # how many this lane has started
-    deals: bool  # a task that calls a range becomes STALLED; the same in all lanes
+    most_serial: u32  # a task that calls a range of more items becomes STALLED; the same in all lanes
 
 
 cpu = Cpu("cpu")
-STATE, CALLER, TOP, FUEL, TASKS, DEALS = (
-    vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks", "deals")
+STATE, CALLER, TOP, FUEL, TASKS, MOST_SERIAL = (
+    vars(cpu)[name] for name in ("state", "caller", "top", "fuel", "tasks", "most_serial")
 )
 
 

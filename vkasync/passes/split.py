@@ -23,9 +23,10 @@ from vkasync.passes.frames import Frame, receive
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
 from vkasync.passes.machine import (
     CALLER,
-    DEALS,
     FIRST_STATE,
     FUEL,
+    MOST_SERIAL,
+    NEVER_STALLS,
     STALLED,
     STATE,
     TASKS,
@@ -254,8 +255,14 @@ class _TaskSplitter(Builder):
         start = self.machines.starts[task].number
         self._go_to(start, arguments)
         if task.is_dealt:
-            is_wide = self.op(Op.LT, ir.u32(min(max(task.grain, 1), WORTH_DEALING)), self.stack.register(1))
-            stalls = self.op(Op.AND, DEALS, is_wide)
+            items = self.stack.register(1)
+            is_wanted = (
+                self.op(Op.LT, MOST_SERIAL, items)
+                if task.grain
+                else self.op(Op.NE, MOST_SERIAL, NEVER_STALLS)
+            )
+            is_worth_it = self.op(Op.LT, ir.u32(min(max(task.grain, 1), WORTH_DEALING)), items)
+            stalls = self.op(Op.AND, is_wanted, is_worth_it)
             self.assign(self.stack.register(2), self.select(stalls, ir.u32(start), ir.u32(1)))
             self.assign(STATE, self.select(stalls, ir.u32(STALLED), ir.u32(start)))
 

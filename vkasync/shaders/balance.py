@@ -2,6 +2,10 @@
 
 Sharing is lazy: a lane gives work up only when another lane is idle or the worker's offer has been taken.
 
+Spawned and woken tasks run oldest first, which worklist algorithms need. A search that spawns its children would fill
+the memory that way. So while that backlog is large and growing, the newest run first, until it is small again or a
+task waits: what that waits for may be among the old ones.
+
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
 the forks or the turns, also in rotation. Starting old forks costs memory, so while tasks are finishing anyway,
@@ -29,6 +33,7 @@ from vkasync.shaders.state import (
     FORKS,
     STACK_LIMIT,
     TUNING,
+    WAITS,
     WIDTH,
     is_idle,
     lane,
@@ -67,7 +72,7 @@ def _may_offer() -> bool:
 
 def count_towards_fair_turn() -> None:
     worker.since_fair_turn += 1
-    backlog = min(1 + forks.length() // 64, 64)
+    backlog = min(1 + (queued() if WAITS and worker.goes_deep else forks.length()) // 64, 64)
     due = worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1)
     if due and worker.finishing and worker.since_fair_turn < TUNING.quantum * _SLOWER_WITHOUT_ROOM:
         due = any_lane(has_room_to_share())
@@ -123,6 +128,18 @@ def _is_among_the_deepest(giving: bool) -> bool:
 def empty_outboxes() -> None:
     _push_chain(turns, woken.first, woken.length)
     woken.length = 0
+    if WAITS:
+        has_grown, worker.backlog = turns.length() > worker.backlog, turns.length()
+        worker.goes_deep = (has_grown | worker.goes_deep & (not worker.has_waiter)) and _has_large_backlog()
+        worker.has_waiter = False
+
+
+def _has_large_backlog() -> bool:
+    if turns.length() <= 4 * WIDTH:
+        return False
+    return turns.length() > TUNING.most_backlog // setting(Setting.WORKERS) or not any_lane(
+        has_room_to_share()
+    )
 
 
 def _push_chain(queue: Deque, child: u32, count: u32) -> None:
@@ -158,7 +175,9 @@ def feed(cell_is_full: bool) -> None:
         _receive(task if first else 0)
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
-    _receive(turns.pop(is_hungry(), True))
+    goes_deep = WAITS and worker.goes_deep
+    is_oldest = (not goes_deep) | (source == 2)
+    _receive(turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest))
     _receive(forks.pop(is_hungry(), False))
     worker.owed = False
     _steal()

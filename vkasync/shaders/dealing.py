@@ -1,8 +1,8 @@
 """Spreads a range as soon as it starts, in a worker that has no other work to give away.
 
 Sharing is otherwise lazy, and takes a round for each halving. That is best while there is plenty of work, but a loop
-of phases or a narrow tree would spend most of its time on it. So while `cpu.deals` holds, a task that calls a range
-stops, and its lane's whole stack moves to the heap. The first of these that is possible then happens:
+of phases or a narrow tree would spend most of its time on it. So a task that calls a range of more than
+`cpu.most_serial` items stops, its whole stack moves to the heap, and the first of these that is possible happens:
 
 1. In a worker that has nothing else, the range becomes a pool for idle workers (see `teams`).
 2. If there is an idle lane for each item, the items are dealt to them.
@@ -18,6 +18,7 @@ Invariants:
 from vkasync.frontend.intrinsics import (
     any_lane,
     count_lanes,
+    first_lane,
     lane_max,
     prefix_sum,
     rank_among,
@@ -25,7 +26,7 @@ from vkasync.frontend.intrinsics import (
     sync_lanes,
 )
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, RETURNING, STALLED, WORTH_DEALING, cpu
+from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, WORTH_DEALING, cpu
 from vkasync.shaders import gathering, invitations, teams
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import END, HALF, NEXT, STRIDE, WHOLE, Head, Row
@@ -33,6 +34,7 @@ from vkasync.shaders.offers import NOBODY
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import copy_stack_out, has_unstarted
 from vkasync.shaders.state import (
+    TUNING,
     WIDTH,
     copy_words,
     first_lane_beyond,
@@ -51,6 +53,25 @@ def _input(word: u32) -> u32:
     return cpu.top + word - 1
 
 
+def _idle_eighths() -> u32:
+    """How many of the workers must be idle for a small range to be dealt. That costs as much as many cheap steps."""
+    return u32(
+        TUNING.idle_eighths if OPTIONS.step_cost >= TUNING.costly_step else TUNING.idle_eighths_if_cheap
+    )
+
+
+def choose_limit(has_spare_tasks: bool) -> None:
+    """Sets `cpu.most_serial` for a round."""
+    cpu.most_serial = NEVER_STALLS
+    if (
+        len(DEALT) != 0
+        and not has_spare_tasks
+        and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False))
+    ):
+        is_quiet = 8 * invitations.idle_workers() >= _idle_eighths() * (invitations.candidates() - 1)
+        cpu.most_serial = 0 if is_quiet else WIDTH
+
+
 def end_stall() -> bool:
     """Says whether this lane stopped at the start of a range, and makes that range what it runs next."""
     has_stalled = len(DEALT) != 0 and cpu.state == STALLED
@@ -62,14 +83,18 @@ def end_stall() -> bool:
 
 def deal(may_wait: bool) -> bool:
     """Says whether the lanes should wait for a round, in which one can share the older work that is in its way."""
-    if not (len(DEALT) != 0 and cpu.deals and any_lane(cpu.state in DEALT and not lane.parking)):
+    if not (
+        len(DEALT) != 0
+        and cpu.most_serial != NEVER_STALLS
+        and any_lane(cpu.state in DEALT and not lane.parking)
+    ):
         return False
     state, first, end, stride, grain = cpu.state, u32(0), u32(0), u32(1), u32(1)
     if state in DEALT and not lane.parking:
         first, end, stride = stack_word(_input(NEXT)), stack_word(_input(END)), stack_word(_input(STRIDE))
         grain = row(state, Row.GRAIN)
     items = end - min(first, end) + stride - 1 >> u32(stride.bit_length() - 1)
-    is_worth_it = items > min(max(grain, 1), WORTH_DEALING)
+    is_worth_it = (items > min(max(grain, 1), WORTH_DEALING)) & ((grain == 0) | (items > cpu.most_serial))
     is_blocked = is_worth_it and has_unstarted(False)
     if may_wait & any_lane(is_blocked):
         return True
@@ -77,19 +102,23 @@ def deal(may_wait: bool) -> bool:
     idle = count_lanes(is_free)
     is_alone, is_small = idle == WIDTH - 1, (items <= WIDTH) & (grain != 0)
     founds = wants & is_alone & teams.can_pool(stride, items) & ((state in teams.LEAVES) | (not is_small))
-    lanes_taken = prefix_sum(items - 1 if wants & is_small & (not founds) else 0)
-    stays = wants & is_small & (not founds) & (lanes_taken <= idle)
+    stays, lanes_taken = wants & is_small & (not founds), u32(0)
+    if any_lane(stays):
+        lanes_taken = prefix_sum(items - 1 if stays else 0)
+        stays &= lanes_taken <= idle
     leaves, helper = wants & (not (stays | is_alone)) & (items > grain), u32(NOBODY)
     if any_lane(leaves):
-        helper = invitations.find_idle(leaves)
+        helper = invitations.find_idle(leaves, _idle_eighths() if is_small else u32(0))
     plan = teams.Plan(0, 0, 0, 0)
     if any_lane(founds):
-        plan = teams.plan(lane_max(state if founds else 0), lane_max(items if founds else 0))
+        founder = first_lane(founds)
+        plan = teams.plan(shuffle(state, founder), shuffle(items, founder))
 
     block, depth = u32(0), cpu.top - lane.bottom
     if founds | stays | (helper != NOBODY):
         block = _move_stack(plan.slots if founds else items if stays else 0, plan.extra_words)
-    cpu.deals = not any_lane(is_worth_it & (block == 0))
+    if any_lane(is_worth_it & (block == 0)):
+        cpu.most_serial = NEVER_STALLS
     if (helper != NOBODY) & (block != 0):
         cpu.state = IDLE
         lane.incoming = 0 if invitations.hand_over(block, helper) else block

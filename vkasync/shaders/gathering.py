@@ -27,6 +27,7 @@ MOST_WORDS = OPTIONS.total_words  # of any total; 0 if no range has one
 # The operands of `passes.inline_combines`, and then the slots that are being loaded.
 _OPERANDS: Any = OPTIONS.totals
 _COMBINE: Any = OPTIONS.combine_totals
+_HALVINGS = OPTIONS.halvings
 
 
 class Spare(Registers):
@@ -122,10 +123,11 @@ def add_slots() -> None:
             _add_some_slots(block, first, total_words, slot, step, count)
             slot += step * OPTIONS.slots_in_flight
         if is_shared & (total_words != 0):
-            _add_across_lanes(_COMBINE[0])
+            _add_across_lanes(0)
         sync_lanes()  # the slots have been read, so the owner may use the block again
         _give_total(state, spare.has_slots & (owner == cpu.lane), is_shared)
         spare.has_slots &= owner != cpu.lane
+    spare.has_slots = False  # as it is already, but now drivers keep no register for it
 
 
 def merge_pieces(state: u32) -> None:
@@ -136,7 +138,7 @@ def merge_pieces(state: u32) -> None:
         _start_total(
             state, lambda word: stack_word(cpu.top + word) if has_total & (word < total_words) else 0
         )
-        _add_across_lanes(_COMBINE[1])
+        _add_across_lanes(_HALVINGS)
         _give_total(state, cpu.lane == 0, True)
     if cpu.lane != 0:
         cpu.state = IDLE
@@ -165,21 +167,19 @@ def _add_some_slots(block: u32, first: u32, total_words: u32, slot: u32, step: u
             _OPERANDS[_loaded(ahead) + word] = words_of(block)[at + min(word, total_words - 1)]
     for ahead in static_range(OPTIONS.slots_in_flight):
         if slot + ahead * step < count:
-            _add(_COMBINE[2 + ahead], _loaded(ahead))
+            _add(_COMBINE[2 * _HALVINGS + ahead], _loaded(ahead))
 
 
 def _loaded(ahead: int) -> int:
     return LEFT + (2 + ahead) * MOST_WORDS
 
 
-def _add_across_lanes(combine: Callable[[], None]) -> None:
-    """Leaves the sum of all lanes' totals in each."""
-    distance = u32(1)
-    while distance < WIDTH:
+def _add_across_lanes(first_copy: int) -> None:
+    """Leaves the sum of all lanes' totals in each. In a loop, NVIDIA would check at each shuffle that all are there."""
+    for step in static_range(_HALVINGS):
         for word in static_range(MOST_WORDS):
-            _OPERANDS[_loaded(0) + word] = shuffle(_OPERANDS[LEFT + word], cpu.lane ^ distance)
-        _add(combine, _loaded(0))
-        distance *= 2
+            _OPERANDS[_loaded(0) + word] = shuffle(_OPERANDS[LEFT + word], cpu.lane ^ 1 << step)
+        _add(_COMBINE[first_copy + step], _loaded(0))
 
 
 def _give_total(state: u32, is_owner: bool, is_shared: bool) -> None:

@@ -159,10 +159,10 @@ def _allocate(size_class: u32, needed: bool) -> u32:
 def _next_list(size_class: u32, spare: u32, is_thorough: bool) -> tuple[u32, u32]:
     """Takes a list from the spare chain, or else from the depot. Gives it, or 0, and the new spare chain."""
     depot, cell, chain = area(Area.DEPOT), _random_cell(size_class), spare
-    for probe in range(u32(DEPOT_CELLS)):
+    for probe in range(u32(DEPOT_CELLS) if is_thorough else 1):  # a constant bound would be unrolled
         if chain == 0 and atomic_load(depot, cell ^ probe) != 0:
             chain = atomic_exchange(depot, cell ^ probe, 0)
-        if (chain != 0) | (not is_thorough):
+        if chain != 0:
             cell ^= probe
             break
     rest = u32(0)

@@ -164,10 +164,10 @@ def _swap_rows(invitation: u32, start: u32, tries: u32, count: u32) -> u32:
     return won
 
 
-def find_idle(is_wanted: bool) -> u32:
+def find_idle(is_wanted: bool, eighths: u32) -> u32:
     """Gives each lane that wants one a different worker whose cell was open, or NOBODY.
 
-    It finds none on a busy device, where the few idle workers do better to steal a batch of old tasks.
+    It gives none unless so many `eighths` are idle: a few idle workers do better to steal a batch of old tasks.
     """
     count = candidates()
     index = _wrapped(_random_worker(count) + cpu.lane, count)
@@ -177,7 +177,7 @@ def find_idle(is_wanted: bool) -> u32:
     rank = rank_among(is_wanted)
     chosen = shuffle(index, first_lane_beyond(rank_among(is_open) + u32(is_open), rank))
     found = count_lanes(is_open)
-    is_plenty = 8 * found >= TUNING.idle_eighths * min(count, WIDTH)
+    is_plenty = 8 * found >= eighths * min(count - 1, WIDTH)
     return chosen if is_wanted & is_plenty & (rank < found) else NOBODY
 
 

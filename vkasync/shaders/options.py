@@ -79,6 +79,7 @@ class SchedulerOptions(TargetOptions):
     regrouped: tuple[int, ...] = field(init=False)
     pool_notes: Buffer = field(init=False)
     total_words: int = field(init=False)  # the most that any of them has
+    halvings: int = field(init=False)  # of the width, down to 1
     slots_in_flight: int = field(init=False)
     totals: Buffer = field(init=False)  # see `passes.inline_combines`
     combine_totals: tuple[Splice, ...] = field(init=False)  # a copy for each place where `gathering` adds

@@ -28,7 +28,7 @@ class Counter(FromZero):
 
 class Notice(FromZero):
     STATE = auto()  # in which the range starts
-    FIRST = auto()  # item
+    FIRST = auto()  # item; in a team's notes, the first that was left after its last draw
     END = auto()
     POOL = auto()  # its handle
     TENANT = auto()  # in the place of `Head.OLDER`; see `invitations`

@@ -13,7 +13,7 @@ from typing import Any
 
 from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, RETURNING, STALLED, YIELDING, cpu
+from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, YIELDING, cpu
 from vkasync.shaders import (
     balance,
     dealing,
@@ -59,7 +59,8 @@ def forget_work() -> None:
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
-    cpu.deals, worker.is_new = False, False
+    cpu.most_serial, worker.is_new = NEVER_STALLS, False
+    worker.goes_deep, worker.has_waiter, worker.backlog = False, False, 0
     teams.forget()
     regrouping.take_up(0)
 
@@ -106,7 +107,11 @@ def _relay() -> tuple[u32, bool]:
         if RANGES and not _spread_ranges(leg != 1):
             return 0, False
         trace.before_tasks()
+        team = teams.saved_word() if len(teams.LEAVES) != 0 else u32(0)
         steps = _run_tasks()
+        teams.forget()
+        if any_lane(team != 0):
+            teams.restore(team)
         has_stalled = RANGES and any_lane(dealing.end_stall())
         if not _charges_by_clock():
             slices.charge(steps)
@@ -164,6 +169,8 @@ def _vacate(has_stalled: bool) -> bool:
         joins.deliver_result()
     if not FORKS:
         return False
+    if WAITS:
+        worker.has_waiter |= any_lane(cpu.state == YIELDING)
     if cpu.state == YIELDING:
         cpu.state, lane.parking = cpu.caller, True
     if lane.parking and can_leave_whole():
@@ -193,7 +200,7 @@ def _schedule_alone() -> None:
 
 def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
     if worker.is_new:
-        worker.is_new, cpu.deals = False, RANGES
+        worker.is_new, cpu.most_serial = False, 0
         round_fuel.between_phases()
         return
     was_busy = only_regroups or has_work()
@@ -212,10 +219,7 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
     if not teams.exists():
         _find_work(cell_is_full, was_busy)
         offers.advertise()
-    has_spare_tasks = worker.offering | (balance.queued() | regrouping.handle() != 0) | teams.exists()
-    cpu.deals = (
-        RANGES and not has_spare_tasks and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False))
-    )
+    dealing.choose_limit(worker.offering | (balance.queued() | regrouping.handle() != 0) | teams.exists())
 
 
 def _find_work(cell_is_full: bool, was_busy: bool) -> None:

@@ -53,6 +53,9 @@ class Worker(Registers):
     fair_turns: u32
     owed: bool  # the next free lane goes to a task that has waited long
     steals: u32
+    goes_deep: bool  # it runs the newest of its turns first; see `balance`
+    backlog: u32  # its turns after the last round
+    has_waiter: bool  # a task has yielded or blocked in this round
     is_new: bool  # it has just been given its only work, so its first round has nothing to schedule
     is_shared: bool  # subgroup tasks took most of the last round, so idle lanes are not idle
 

@@ -33,7 +33,7 @@ from vkasync.frontend.intrinsics import (
 )
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_max
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, IDLE, RETURNING, cpu
+from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, cpu
 from vkasync.shaders import gathering, invitations
 from vkasync.shaders.deque import forks
 from vkasync.shaders.heap import allocate, class_of, words_of
@@ -99,7 +99,6 @@ class Team(Registers):
     may_draw: bool
     is_settled: bool
     must_break_up: bool
-    seen: u32  # the ticket counter after its last draw
     unused: u32  # slots that the founder still holds, the remainder's among them; 0 in any other team
     guests: u32  # that the founder has invited
     surplus: u32
@@ -120,7 +119,7 @@ def exists() -> bool:
 
 
 def forget() -> None:
-    team.notice, team.seen, team.unused, team.guests, team.surplus = 0, 0, 0, 0, 0
+    team.notice, team.unused, team.guests, team.surplus = 0, 0, 0, 0
     team.is_new = team.may_draw = team.is_settled = team.must_break_up = False
 
 
@@ -138,12 +137,12 @@ def _shrinking_chunk(state: u32, left: u32, items: u32) -> u32:
 
 
 def plan(state: u32, items: u32) -> Plan:
-    grain, total_words = row(state, Row.GRAIN), row(state, Row.TOTAL_WORDS)
+    grain = row(state, Row.GRAIN)
     workers = min(invitations.candidates(), TUNING.most_teams)
     workers = min(workers, MOST_SLOT_WORDS // 2 // max(gathering.MOST_WORDS, 1))
     if state in LEAVES:
-        # The teams of the last phase may not be idle yet, and adding up a slot costs more than a short item.
-        teams = max(workers >> (TUNING.fewer_teams + u32(total_words != 0) * TUNING.fewer_summing_teams), 1)
+        # The teams of the last phase may not be idle yet.
+        teams = max(workers >> TUNING.fewer_teams, 1)
         lanes = u32(1) if grain == 0 else u32(WIDTH)
         chunk = lanes
         if items > lanes * teams:
@@ -217,7 +216,7 @@ def _counters() -> Any:
 
 
 def saved_word() -> u32:
-    """This lane's part of the team, for a context. A team that is saved is not new."""
+    """This lane's part of a team that is not new. It serves a context, and frees registers while the tasks run."""
     flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.guests << 3
     return (
         team.notice
@@ -231,9 +230,9 @@ def saved_word() -> u32:
 
 
 def restore(word: u32) -> None:
-    """The caller must `read_notice` next, if there is a team."""
-    team.notice, team.unused = uniform(word), uniform(shuffle(word, u32(1)))
-    team.surplus, flags = uniform(shuffle(word, u32(2))), uniform(shuffle(word, u32(3)))
+    """After a context, the caller must `read_notice` next if there is a team."""
+    team.notice, team.is_new = uniform(word), False
+    team.unused, team.surplus, flags = shuffle(word, u32(1)), shuffle(word, u32(2)), shuffle(word, u32(3))
     team.may_draw, team.is_settled, team.must_break_up = flags & 1 != 0, flags & 2 != 0, flags & 4 != 0
     team.guests = flags >> 3
 
@@ -305,7 +304,11 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
         if runs_a_batch:
             wants = stack_word(lane.bottom + NEXT) >= stack_word(lane.bottom + END)
         is_chunk = is_together & (count_lanes(wants) == (1 if grain == 0 else WIDTH))
-        size = min(size, _shrinking_chunk(state, end - team.seen, end)) if is_chunk else count_lanes(wants)
+        size = (
+            min(size, _shrinking_chunk(state, end - NOTES[Notice.FIRST], end))
+            if is_chunk
+            else count_lanes(wants)
+        )
         team.surplus -= min(size, team.surplus)
         if (size != 0) & (not is_regrouping):
             worker.since_fair_turn = 0  # items are ending, so none has to wait for ever
@@ -317,9 +320,9 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
     ):
         drawn = atomic_add(_counters(), cpu.lane, size if cpu.lane == Counter.TICKET else 1)
     first, slot = min(uniform(drawn), end), shuffle(drawn, u32(Counter.SLOT))
-    team.seen = first + min(size, end - first)
-    team.surplus = min(team.surplus, end - team.seen)
-    team.may_draw = (team.seen < end) & ((uniform(NOTES[Notice.HAS_MORE]) | team.surplus) != 0)
+    seen = first + min(size, end - first)
+    team.surplus = min(team.surplus, end - seen)
+    team.may_draw = (seen < end) & ((uniform(NOTES[Notice.HAS_MORE]) | team.surplus) != 0)
 
     own, stride = first + rank_among(wants), count_lanes(wants) if is_chunk else 1
     if wants & (team.is_new | (first < end)):
@@ -330,10 +333,13 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
         if has_returned:
             _restart(state, frame)
         set_stack_word(frame + NEXT, own)
-        set_stack_word(frame + END, team.seen if is_chunk else min(own + 1, end))
+        set_stack_word(frame + END, seen if is_chunk else min(own + 1, end))
         set_stack_word(frame + STRIDE, stride)
     team.is_new = False
     sync_lanes()  # the notes have been read, and whichever lane delivers a piece releases the ticket
+    if cpu.lane == 0:
+        NOTES[Notice.FIRST] = seen
+    sync_lanes()
 
 
 def _restart(state: u32, frame: u32) -> None:
@@ -372,7 +378,8 @@ def _break_up(state: u32) -> None:
             min(min(first, end) + team.surplus, end),
         )
         words[HEAD - 1 + STRIDE] = 1
-    cpu.deals &= team.surplus == 0
+    if team.surplus != 0:
+        cpu.most_serial = NEVER_STALLS
     _resign(team.surplus != 0)
     forks.push(remainder)
 
