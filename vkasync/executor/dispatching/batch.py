@@ -34,6 +34,7 @@ _pack_entry = struct.Struct(f"<{ENTRY}I").pack
 class Batch:
     count = sent = 0  # entries
     has_map = False
+    is_divided = False  # some of its tenants may be closed to idle workers
     _payload_words = _payload_sent = 0
 
     def __init__(self, width: int) -> None:

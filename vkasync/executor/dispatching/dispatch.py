@@ -147,6 +147,8 @@ class Dispatch:
         if not self.is_wide and queue.loaded.program.forks and now - oldest.sent_at > narrow_stay:
             queue.needs_all_workers = True
             return True
+        if self.batch.is_divided and now - self.started > self._shared_slice:
+            return True
         if second or oldest.map or (oldest.requests is not None and oldest.requests.needs_a_look):
             return now - (second[0] if second else oldest).sent_at > self._shared_slice
         return False

@@ -51,6 +51,7 @@ class Driver:
     _thread: threading.Thread | None = None
     _thread_waits = False  # for its turn to drive
     _polling: asyncio.AbstractEventLoop | None = None  # the loop that has a poll scheduled
+    _is_crowded = False  # the last poll of a loop found several submissions, so they are better sent together
     _covered_until = 0.0  # until when others are doing the background thread's work
     _active_at = 0.0  # when there last was any
 
@@ -72,7 +73,7 @@ class Driver:
 
     def send_at_once(self, call: Call[Any], loaded: Any, arguments: bytes) -> Submission | None:
         shortcut = self._shortcut
-        if not (self._is_live and loaded.is_plain) or self._thread_waits or self._driver is not None:
+        if not (self._is_live and loaded.is_plain) or self._thread_waits or self._is_crowded or self._driver:
             return None
         try:
             if not self._driving.acquire(False) or shortcut.pending is not None or self.connection.closed:
@@ -110,7 +111,11 @@ class Driver:
                 return
             try:
                 self._driver, self._is_stepping = get_ident(), True
-                if (words := shortcut.receive()) is not None:
+                if (words := shortcut.receive()) is None:
+                    return
+                if submission.future is None:  # then no other thread knows of it
+                    submission.result, submission.has_ended = submission.loaded.codec.decode(words), True
+                else:
                     submission.succeed(words, ())
                     submission.end()
             except BaseException:
@@ -142,7 +147,7 @@ class Driver:
             self._receive(submission)
             if submission.has_ended:
                 return
-        arrivals = self.scheduler.arrivals
+        arrivals, self._is_crowded = self.scheduler.arrivals, False
         is_new = submission.is_blocking and submission.state is None and not submission.is_sent
         try:
             if self._driver is not None and self._driver == get_ident():
@@ -265,6 +270,7 @@ class Driver:
             return
         scheduler, events, self._polling = self.scheduler, self.scheduler.tenancy.events, None
         self._covered_until = perf_counter() + _LOOP_GRACE
+        self._is_crowded = scheduler.tenancy.count + len(scheduler.arrivals) > 1
         could = self._drive(None)
         now = perf_counter()
         if scheduler.tenancy.events != events:

@@ -98,16 +98,18 @@ class Launcher:
 
     def _fill(self, queue: ProgramQueue) -> Batch:
         batch, newcomers, shares = Batch(self.width), queue.newcomers, queue.shares
-        if not (shares or queue.replied) and queue.may_start and len(newcomers) <= shares.capacity:
+        # A few newcomers beside one other tenant take nothing from it that is worth dividing the workers for.
+        others = len(shares) + len(queue.replied)
+        if queue.may_start and len(newcomers) <= (
+            0 if others > 1 else shares.capacity // (_NARROW if others else 1)
+        ):
             newcomers = [each for each in newcomers if not (each.is_closed or batch.add_start(each, NEW))]
-        if newcomers or shares or queue.replied:
-            is_divided = not batch.tenants
+        if newcomers or others:
             for tenant in (*newcomers, *queue.replied):
                 if tenant.count or not (tenant.is_closed or batch.add_start(tenant, NEW)):
                     shares.enqueue(tenant)
             queue.replied.clear()
-            if is_divided:
-                shares.fill(batch, queue.may_start)
+            shares.fill(batch, queue.may_start)
         queue.newcomers.clear()
         if not shares:
             del self.tenancy.ready[queue]

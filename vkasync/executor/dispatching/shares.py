@@ -62,7 +62,7 @@ class Shares:
             self._divide(batch, tenants, entries, may_start)
 
     def _divide(self, batch: Batch, tenants: list[Tenant], entries: list[int], may_start: bool) -> None:
-        grants = self._grant(tenants, entries)
+        grants, batch.is_divided = self._grant(tenants, entries), True
         keeps_idle = any(grant > count for grant, count in zip(grants, entries, strict=True))
         for tenant, count, grant in zip(tenants, entries, grants, strict=True):
             self._grants[tenant] = grant, max(grant - count, 0)

@@ -54,8 +54,8 @@ _MINUS_ONE = 0xFFFFFFFF
 class Activity(Registers):
     engaged: bool  # it counts in BUSY
     linger: u32
-    taken: u32  # LATE_TAKEN when the dispatch last seemed to have work,
-    quiet_since: u32  # and what it had spent by then
+    taken: u32  # LATE_TAKEN when it last looked, if no worker was busy then
+    quiet_since: u32  # what it had spent by then
 
 
 activity = Activity("activity")
@@ -176,8 +176,9 @@ def _has_waited_enough() -> bool:
         return not FORKS or worker.idle_rounds > TUNING.patience
     if meter.spent - activity.quiet_since >= activity.linger // 2:
         taken = uniform(atomic_load(area(Area.CONTROL), LATE_TAKEN))
-        lane.stopping |= (taken == activity.taken) & (atomic_load(area(Area.CONTROL), BUSY) == 0)
-        activity.taken, activity.quiet_since = taken, meter.spent
+        is_idle = uniform(atomic_load(area(Area.CONTROL), BUSY)) == 0
+        lane.stopping |= is_idle & (taken == activity.taken)
+        activity.taken, activity.quiet_since = taken if is_idle else _MINUS_ONE, meter.spent
     return False
 
 
