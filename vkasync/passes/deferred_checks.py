@@ -1,25 +1,22 @@
 """Takes the overflow checks out of a preemptible loop that only computes.
 
-A check there only sets a flag and empties the fuel, which ends the loop after that round. The faults are reported,
+A check there only sets a flag, which preempts the loop after that round. The faults are reported,
 in their order, wherever the loop is left. Nothing can tell the difference, as the loop has no effect.
 """
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Instr, Loop, Op, Stmt, Type, Var
 from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Fail, Return
-from vkasync.passes.machine import FUEL
 
 _MOST_FLAGS = 4  # a GPU has few registers for them
 
 
-def defer_checks(loop: Loop) -> Callable[[], list[Stmt]]:
-    """Gives a maker of the code that reports the faults, for where the loop is preempted.
+def defer_checks(loop: Loop) -> list[ir.If]:
+    """Gives the checks of the flags, for where the loop is preempted.
 
     The flags are false until a fault, so they need no place in a frame: every case starts with such variables at zero.
     """
@@ -27,9 +24,9 @@ def defer_checks(loop: Loop) -> Callable[[], list[Stmt]]:
     flags = {each: Var("overflowed", Type.BOOL) for each in inner if is_overflow_check(each)}
     fails = [each for each in inner if isinstance(each, Fail)]
     if not (len(flags) == len(fails) <= _MOST_FLAGS and all(map(_only_computes, inner))):
-        return list
+        return []
 
-    def reports() -> list[Stmt]:
+    def reports() -> list[ir.If]:
         return [ir.If(flag, list(check.bodies()[0])) for check, flag in flags.items()]
 
     for body in list(ir.bodies_in(loop.body)):
@@ -38,7 +35,6 @@ def defer_checks(loop: Loop) -> Callable[[], list[Stmt]]:
             if statement in flags:
                 (failed,) = statement.reads()
                 builder.assign(flags[statement], builder.op(Op.OR, flags[statement], failed))
-                builder.assign(FUEL, builder.select(failed, ir.zero(FUEL.type), FUEL))
                 continue
             if isinstance(statement, ir.Break | Return) or (
                 isinstance(statement, ir.Exit) and statement.block not in inner
@@ -46,7 +42,7 @@ def defer_checks(loop: Loop) -> Callable[[], list[Stmt]]:
                 builder.out += reports()
             builder.add(statement)
         body[:] = builder.out
-    return reports
+    return reports()
 
 
 def _only_computes(statement: Stmt) -> bool:

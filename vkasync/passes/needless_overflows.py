@@ -181,7 +181,18 @@ class _Overflows(Reasoner):
                 (each for each, flag in self._decided.items() if flag == source), None
             ) or self.value(source)
         self.learn(target, value)
+        if source is None and instr.op is Op.ADD_OVERFLOWS:
+            return self._of_a_growing_sum(instr, args)
         return instr if source is None else ir.copy(target, source, instr.span)
+
+    def _of_a_growing_sum(self, test: Instr, args: tuple[Value, ...]) -> Instr:
+        """Where one summand is not negative, one comparison tells: the sum has wrapped if it is below the other."""
+        total = self._previous
+        if total.op is Op.ADD and total.args == test.args and all(isinstance(arg, Var) for arg in test.args):
+            for summand, other in zip(args, test.args[::-1], strict=True):
+                if self.bounds(summand)[0] >= 0 and total.target not in total.args:
+                    return Instr(Op.LT, test.target, (*total.writes(), other), test.span)
+        return test
 
     def _numbered(self, op: Op, kind: Type, args: tuple[Value, ...]) -> Value:
         key = op, kind, args

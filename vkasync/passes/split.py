@@ -331,12 +331,15 @@ class _TaskSplitter(Builder):
                 self.assign(RESUMED, ir.TRUE)
 
         self._enter_here(_Landing(state, arrive, frame, family))
-        report_faults = defer_checks(loop)
+        checks = defer_checks(loop)
         self._lower_in_place(loop.body)
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
-            with self.when(self.op(Op.LE, FUEL, 0)):
-                self._lower(report_faults())
+            stops = self.op(Op.LE, FUEL, 0)
+            for check in checks:
+                stops = self.op(Op.OR, stops, check.condition)
+            with self.when(stops):
+                self._lower([*checks])
                 self._push(frame, family, state)
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))

@@ -86,6 +86,15 @@ def _shift(signed: int, unsigned: int = 0) -> Writer:
     return write
 
 
+def _of_factors(write: Writer) -> Writer:
+    def with_disguises(out: Builder, instr: Instr, operands: list[int]) -> int:
+        return write(
+            out, instr, [disguise.factor(out, *pair) for pair in zip(instr.args, operands, strict=True)]
+        )
+
+    return with_disguises
+
+
 def _to_whole(function: int) -> Writer:
     native = _library(function)
 
@@ -193,11 +202,11 @@ _WRITERS: dict[Op, Writer] = {
     Op.SELECT: _select,
     Op.ADD: _plain(spec.OpIAdd, floats=spec.OpFAdd),
     Op.SUB: _plain(spec.OpISub, floats=spec.OpFSub),
-    Op.MUL: _plain(spec.OpIMul, floats=spec.OpFMul),
+    Op.MUL: _of_factors(_plain(spec.OpIMul, floats=spec.OpFMul)),
     Op.NEG: _plain(spec.OpSNegate, floats=spec.OpFNegate),
     Op.DIV: _plain(spec.OpUDiv, floats=spec.OpFDiv),
     Op.REM: _plain(spec.OpUMod),
-    Op.MUL_HIGH: _multiply_high,
+    Op.MUL_HIGH: _of_factors(_multiply_high),
     **dict.fromkeys(OVERFLOWS, _overflows),
     Op.MIN: _library(Glsl.SMin, unsigned=Glsl.UMin),
     Op.MAX: _library(Glsl.SMax, unsigned=Glsl.UMax),

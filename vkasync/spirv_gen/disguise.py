@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import Const, Instr, Op, Type
+from vkasync.ir.nodes import Const, Instr, Op, Operand, Type
+from vkasync.lang.scalars import normalise
 from vkasync.spirv_gen.builder import Builder
 
 _LONGEST_CHAIN = 64
@@ -26,6 +27,15 @@ def constant(out: Builder, const: Const) -> int:
         zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), _zero(out))
         return out.compute(spec.OpIAdd, out.scalar(kind), out.constant(kind, const.value), zero)
     return out.constant(kind, const.value)
+
+
+def factor(out: Builder, given: Operand, value: int) -> int:
+    """NVIDIA gives the wrong sign for a 64-bit product with 2**31 or -2**31, so no such number may reach it."""
+    if isinstance(given, Const) and given.type.bits == 64 and given.type.is_integer:
+        if 2**31 <= abs(normalise(Type.I64, given.value)) < 2**32:
+            zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), _zero(out))
+            return out.compute(spec.OpIAdd, out.scalar(given.type), value, zero)
+    return value
 
 
 def shift_count(out: Builder, shifted: Type, count: int) -> int:

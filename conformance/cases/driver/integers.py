@@ -12,6 +12,7 @@ from vkasync.conformance.catalogue import case, optional_program, program
 
 OPERATIONS = "+ - * // % << >> & | ^ ~ neg abs min max < <= bit_count bit_length pow".split()
 OPERATIONS += ["mean", "product modulo", "product compared", "product divided"]  # exact beyond one word
+OPERATIONS += ["* 2**31", "* -2**31"]
 
 
 def operate(a: Any, b: Any, out: Any, is_signed: bool) -> None:
@@ -27,6 +28,7 @@ def operate(a: Any, b: Any, out: Any, is_signed: bool) -> None:
     if is_signed:
         out[20], out[21], out[22] = (a + b) // 2, a * b % (b >> 1 ^ a | 1), a * b > a + b
         out[23] = wrap(a * a // (b | 1))
+        out[24], out[25] = wrap(wrap(va.i32(a)) * 2**31), wrap(wrap(va.i32(a)) * -(2**31))
 
 
 @va.task

@@ -15,6 +15,7 @@ from vkasync.lang.functions import static_range
 from vkasync.lang.types import f32
 
 _ZERO_PRODUCT_LENGTH = 66  # 2**64 divides the product of any so many consecutive integers
+_LONGEST_COMB = 128  # steps; each at least doubles the result, so it has long overflowed by then
 
 
 def _euclid(a: Any, b: Any) -> Any:
@@ -111,7 +112,7 @@ def comb(n: Any, k: Any) -> Any:
         (up, gained), (down, lost) = _odd_part(as_unsigned(n) - step), _odd_part(step + 1)
         top, bottom, twos = top * up, bottom * down, twos + gained - lost
         size *= raw_divide(f32(as_unsigned(n) - step), f32(step + 1))
-        if is_signed(n) and size > limit:
+        if is_signed(n) and step == _LONGEST_COMB:
             break
     inverse = bottom  # right in three bits, and each of Newton's steps doubles that
     for _ in (6, 12, 24, 48, 96):
