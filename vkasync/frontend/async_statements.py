@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from vkasync.frontend import unwinding
+from vkasync.frontend import selects, unwinding  # noqa: F401, it compiles `va.select`
 from vkasync.frontend.awaits import awaitable
 from vkasync.frontend.coerce import misuse, snapshot
 from vkasync.frontend.context import STATEMENTS, Context

@@ -1,8 +1,7 @@
-"""Task groups, handles and `va.select`."""
+"""Task groups and handles."""
 
 from __future__ import annotations
 
-import functools
 from asyncio import CancelledError
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,22 +17,20 @@ from vkasync.frontend.awaits import (
     outline,
     runtime_word,
 )
-from vkasync.frontend.branches import Path, choose, first_of
-from vkasync.frontend.coerce import coerce, mixing_remedy
+from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import FUNCTIONS, Context, pushed
 from vkasync.frontend.exception_facts import EVERYTHING, ExceptionFacts, Feature
 from vkasync.frontend.exception_records import store
 from vkasync.frontend.faults import abort, check
 from vkasync.frontend.primitives import own_reference
-from vkasync.frontend.references import zero_of
 from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
-from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of, settled, widest
-from vkasync.frontend.values import Reference, Scalar, Tuple, Value, boolean, operands_of, type_of
-from vkasync.frontend.waits import as_words, blocking, failures_of, from_words, wait_for, wait_site
+from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of, settled
+from vkasync.frontend.values import Reference, Tuple, Value, boolean, operands_of, type_of
+from vkasync.frontend.waits import as_words, blocking, from_words, wait_site
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Const, Op, Operand, Type, Var
+from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, Child, Escape, Fault, StartState
 from vkasync.ir.urgency import Urgency
 from vkasync.lang import sync as _sync
@@ -129,7 +126,7 @@ def _caught_around_groups(facts: ExceptionFacts) -> int:
     return EVERYTHING if bits & EVERYTHING else bits & ~CANCELLED
 
 
-def _raise_ending(cx: Context, ending: Ending, *, can_fail: bool) -> None:
+def raise_ending(cx: Context, ending: Ending, *, can_fail: bool) -> None:
     """A task's failure comes first, as what left the block may be only its consequence."""
     if can_fail:
         has_failed = cx.op(Op.NE, ending.failure, 0)
@@ -144,7 +141,7 @@ def in_group(cx: Context, body: Callable[[Reference], object]) -> None:
     can_fail = bool(facts.ask(_caught_around_groups))
 
     def finish(ending: Ending) -> None:
-        _raise_ending(cx, ending, can_fail=can_fail)
+        raise_ending(cx, ending, can_fail=can_fail)
         unwinding.checkpoint(cx)
 
     run_group(cx, body, finish, is_race=False, interrupts=can_fail)
@@ -228,7 +225,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
     return Reference(kind, (handle,)) if with_handle else NONE
 
 
-def _handle_case(cx: Context, handle: Reference, *, is_branch: bool = False) -> Case:
+def handle_case(cx: Context, handle: Reference, *, is_branch: bool = False) -> Case:
     """A branch of a select leaves its failure to the select's group, and is cancelled only with the select."""
     sync, facts = cx.unit.runtime.sync, cx.unit.exceptions
 
@@ -253,7 +250,7 @@ def _handle_case(cx: Context, handle: Reference, *, is_branch: bool = False) -> 
 
 @FUNCTIONS.on(_sync.Handle.__await__)
 def _await_handle(cx: Context, handle: Reference) -> Value:
-    return blocking(cx, _handle_case(cx, handle))
+    return blocking(cx, handle_case(cx, handle))
 
 
 @FUNCTIONS.on(_sync.Handle.done)
@@ -264,59 +261,3 @@ def _done(cx: Context, handle: Reference) -> Value:
 @FUNCTIONS.on(_sync.Handle.cancelled)
 def _cancelled(cx: Context, handle: Reference) -> Value:
     return call_runtime(cx, cx.unit.runtime.sync.groups.was_cancelled, handle.handle)
-
-
-@FUNCTIONS.on(_sync.select)
-def _select(cx: Context, *values: Value) -> Value:
-    if not values:
-        cx.refuse("va.select needs a branch", "give it what to wait for")
-    branches, span, outcomes = [awaitable(cx, value) for value in values], cx.span, list[Value]()
-
-    def race(passes_on: int, group: Reference) -> None:
-        cases, outer = [], cx.unrolled
-        for index, branch in enumerate(branches):
-            if branch.case is not None:
-                cases.append(branch.case)
-                continue
-            cx.unrolled = (*outer, index)  # gives each handle its own storage
-            handle = spawn(cx, group, branch, passes_on, with_handle=True)
-            cx.unrolled = outer
-            assert isinstance(handle, Reference)
-            cases.append(_handle_case(cx, handle, is_branch=True))
-        outcomes.append(_first_of(cx, cases))
-
-    def run() -> Value:
-        with cx.located(span):
-            cases = [branch.case for branch in branches if branch.case is not None]
-            if len(cases) == len(branches):
-                return _first_of(cx, cases)
-            passes_on = cx.unwinding.catchable & ~CANCELLED
-            finish = functools.partial(_raise_ending, cx, can_fail=bool(passes_on))
-            run_group(cx, functools.partial(race, passes_on), finish, is_race=True, interrupts=False)
-            return outcomes[-1]
-
-    return Static(Awaitable(run))
-
-
-def _first_of(cx: Context, cases: list[Case]) -> Value:
-    kinds = [case.gives for case in cases if case.gives != NONE] or [NONE]
-    kind = kinds[0]
-    for other in kinds:
-        kind = widest(kind, other) or cx.refuse(
-            f"the branches of va.select give both {kind} and {other}", mixing_remedy(kind, other)
-        )
-    status, nodes, winner = wait_for(cx, cases)
-    unwinding.raise_outcome(cx, status, failures_of(cx, cases))
-
-    def outcome(index: int) -> Value:
-        value = cases[index].read(nodes[index])
-        value = zero_of(cx, kind) if value == NONE else coerce(cx, value, kind, "the value")
-        return Tuple((Scalar(Const(Type.I32, index)), value))
-
-    def if_won(index: int, path: Path) -> None:
-        choose(cx, cx.op(Op.EQ, winner, nodes[index]), path, lambda: None)
-
-    clauses = [
-        (functools.partial(if_won, index), functools.partial(outcome, index)) for index in range(len(cases))
-    ]
-    return first_of(cx, clauses[:-1], clauses[-1][1])

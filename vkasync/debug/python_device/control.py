@@ -8,8 +8,9 @@ from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import Any, Self
 
-from vkasync.debug.python_device.children import Clause, TaskGroup, Timeout, as_awaitable, result_of
+from vkasync.debug.python_device.children import Clause, as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact, Table
+from vkasync.debug.python_device.groups import TaskGroup, Timeout
 from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
 from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop

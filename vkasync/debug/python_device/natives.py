@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from vkasync.debug.python_device import children, ports
+from vkasync.debug.python_device import children, groups, ports
 from vkasync.debug.python_device.host import CallOfHost
 from vkasync.debug.python_device.memory import Array, Block
 from vkasync.debug.python_device.scheduler import current
@@ -32,10 +32,10 @@ _TWINS: dict[Any, Any] = {
     **{same: same for same in (isinstance, len, range, enumerate, reversed, print, functions.static_range)},
     functions.yield_now: ports.Yield,
     functions.join: lambda *calls: children.Join(calls),
-    sync.select: lambda *branches: children.Select(branches),
+    sync.select: lambda *branches: groups.Select(branches),
     sync.sleep: ports.Sleep,
-    sync.timeout: children.Timeout,
-    sync.TaskGroup: lambda: children.TaskGroup,  # `async with` makes it
+    sync.timeout: groups.Timeout,
+    sync.TaskGroup: lambda: groups.TaskGroup,  # `async with` makes it
     sync.Lock: ports.Lock,
     sync.Event: ports.Event,
 }

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from vkasync.device.interface import Device, Region
 from vkasync.executor.collector import Blocks, Words, is_collected, trace
+from vkasync.executor.dispatching.program_queue import ProgramQueue
 from vkasync.executor.dispatching.tenants import Tenant, Tenants
 from vkasync.executor.failures import read_region
 from vkasync.executor.frame_heap import GRANULE_BYTES, Census, FrameHeap
@@ -38,23 +39,22 @@ def garbage_among(device: Device, heap: FrameHeap, tenants: Tenants, blocks: Blo
 
 def _roots(device: Device, tenants: list[Tenant]) -> Iterator[Words]:
     for tenant in tenants:
-        held = [note.words for note in tenant.notes] + (
-            tenant.requests.arguments() if tenant.requests else []
-        )
-        yield np.frombuffer(b"".join(held), "<u4")
+        arguments = tenant.requests.arguments() if tenant.requests else []
+        yield np.frombuffer(b"".join([*(note.words for note in tenant.notes), *arguments]), "<u4")
     for queue in {tenant.queue for tenant in tenants}:
-        rows = np.concatenate(
-            [rows for each in tenants if each.queue is queue for rows in (each.contexts, each.stalled)]
-        )
-        indices, program = np.sort(rows[:, Entry.PLACE]).astype(np.int64), queue.loaded.program
-        counts = [each.inputs for each in program.states]
-        inputs = np.array([max(program.result_words, *counts)] * FIRST_STATE + counts)
-        for run in (
-            np.split(indices, np.flatnonzero(np.diff(indices) > _MOST_SKIPPED) + 1) if len(indices) else ()
-        ):
-            first, count = queue.context(int(run[0])), int(run[-1] - run[0]) + 1
-            data = read_region(device, Region(first.memory, first.offset, first.nbytes * count))
-            yield _stacks(np.frombuffer(data, "<u4").reshape(count, -1, device.width)[run - run[0]], inputs)
+        rows = [rows for each in tenants if each.queue is queue for rows in (each.contexts, each.stalled)]
+        if len(indices := np.concatenate(rows)[:, Entry.PLACE]):
+            yield from _saved_stacks(device, queue, np.sort(indices).astype(np.int64))
+
+
+def _saved_stacks(device: Device, queue: ProgramQueue, indices: NDArray[np.int64]) -> Iterator[Words]:
+    program = queue.loaded.program
+    counts = [each.inputs for each in program.states]
+    inputs = np.array([max(program.result_words, *counts)] * FIRST_STATE + counts)  # by state
+    for run in np.split(indices, np.flatnonzero(np.diff(indices) > _MOST_SKIPPED) + 1):
+        first, count = queue.context(int(run[0])), int(run[-1] - run[0]) + 1
+        data = read_region(device, Region(first.memory, first.offset, first.nbytes * count))
+        yield _stacks(np.frombuffer(data, "<u4").reshape(count, -1, device.width)[run - run[0]], inputs)
 
 
 def _stacks(contexts: Words, inputs: NDArray[np.int64]) -> Words:
