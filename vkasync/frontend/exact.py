@@ -109,6 +109,8 @@ class Evaluation:
         cx, first, last = self.cx, self.low(term.args[0]), term.args[-1]
         if term.op == "int":
             return first, ir.FALSE
+        if term.op == "-" and term.args[0] == -1:
+            return cx.op(Op.NOT, self.low(last)), ir.FALSE
         if term.op in _PLAIN:
             second = self.low(last)
             can_overflow = term.op in _TESTS and self._can_overflow(term)

@@ -10,7 +10,7 @@ from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.exact import Evaluation, is_power
 from vkasync.frontend.library import integers
-from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_type
+from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_type, shortcut
 from vkasync.frontend.terms import Part, Term, bounds_of, kind_of, term, within
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Literal, Scalar, Value
@@ -269,7 +269,12 @@ def _nearer(part: Part, other: Part) -> Part:
 
 def wrapped(cx: Context, value: Term, bits: int) -> Operand:
     """The low bits, of which it gives at least so many."""
-    return Evaluation(cx, Type.I64 if bits == 64 else value.kind).low(value)
+    own = Evaluation(cx, value.kind)
+    low = own.low(value)
+    if bits <= value.kind.bits:
+        return low
+    exact, quick = (lambda: [Evaluation(cx, Type.I64).low(value)]), (lambda: [cx.convert(low, Type.I64)])
+    return shortcut(cx, own.may_not_fit(value), exact, quick)[0]
 
 
 def to_float(cx: Context, value: Term, kind: Type) -> Operand:

@@ -5,7 +5,7 @@
 - "float, integer": the first as for "floats"; the others keep their integer types.
 
 Keyword arguments are passed on as they are. `floor`, `ceil`, `trunc`, `dist` and `prod` are in
-`frontend.builtins`.
+`frontend.math_functions`.
 """
 
 import math
