@@ -46,6 +46,12 @@ def test_selecting_and_cancelling_need_one_wait_no_range_and_one_free_for_all_ta
     assert "free_released" in callers and "free_block" not in callers and len(callers) <= 3
 
 
+def test_allocating_is_preempted_only_between_attempts():
+    """A task that resumed on another lane in the middle of one would overwrite that lane's free list."""
+    states = [state for state in linked(select_and_cancel()).states if state.task == "allocate_local"]
+    assert [state.span.function for state in states] == ["allocate_local"] * 2
+
+
 @va.task
 async def same(x: int) -> int:
     return x

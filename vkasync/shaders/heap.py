@@ -7,8 +7,9 @@ Invariants:
   compare-and-swap, but a cell is only ever emptied whole, by an exchange. So nobody follows a link that it does
   not own, and there is no ABA.
 - `allocate` and `free` hold no loop that can be preempted, because a task may resume on another lane.
-- Allocation never waits. When it fails for something that cannot do without, the dispatch ends, the host adds
-  a segment, and the same step is tried again.
+- A block that a task has released is on its lane's `released` list until the end of that step, and then is freed.
+- Allocation never waits. When it fails for a block that is needed, the dispatch ends, the host finds or adds
+  memory, and the same step is tried again.
 """
 
 from typing import Any
@@ -65,7 +66,7 @@ released = Released("released")
 
 
 def _kept_at(word: u32) -> u32:
-    """For a word past the shared ones."""
+    """Where this lane's word lies in `Area.FREE_LISTS`, if it is not one of those in shared memory."""
     return (word * setting(Setting.MOST_WORKERS) + worker.index) * WIDTH + cpu.lane
 
 
@@ -123,9 +124,9 @@ def _random_cell(size_class: u32) -> u32:
     return size_class * DEPOT_CELLS + (lane.random >> 16) % DEPOT_CELLS
 
 
-def allocate(size_class: u32, needed: bool) -> u32:
-    """A block's handle, or 0."""
-    block = _allocate(size_class, needed) if may_take(1 << size_class, needed) else 0
+def allocate(size_class: u32, needed: bool, in_task: bool = False) -> u32:
+    """A block's handle, or 0. A block that is not `needed` is only for sharing work, so it may be refused sooner."""
+    block = _allocate(size_class, needed, in_task) if may_take(1 << size_class, needed) else 0
     if block != 0:
         _note_owner(block, served.tenant & ~u32(FLAGS) | size_class)
         usage.granules += int(1 << size_class)
@@ -143,12 +144,12 @@ def _note_owner(block: u32, owner: u32) -> None:
     table[index] = owner
 
 
-def _allocate(size_class: u32, needed: bool) -> u32:
+def _allocate(size_class: u32, needed: bool, in_task: bool) -> u32:
     block, length, spare = _own_list(size_class)
     if block == 0:
         cursor, size = atomic_load(ledger(), CURSOR), 1 << size_class
         is_thorough = (size_class >= _LARGE) | (cursor + size > setting(Setting.HEAP_END))
-        block, spare = _next_list(size_class, spare, is_thorough)
+        block, spare = _next_list(size_class, spare, u32(DEPOT_CELLS) if is_thorough else 1, in_task)
         if block == 0:
             return _from_segment(cursor, size, needed)
         length = words_of(block)[_LENGTH]
@@ -156,13 +157,14 @@ def _allocate(size_class: u32, needed: bool) -> u32:
     return block
 
 
-def _next_list(size_class: u32, spare: u32, is_thorough: bool) -> tuple[u32, u32]:
+def _next_list(size_class: u32, spare: u32, probes: u32, in_task: bool) -> tuple[u32, u32]:
     """Takes a list from the spare chain, or else from the depot. Gives it, or 0, and the new spare chain."""
     depot, cell, chain = area(Area.DEPOT), _random_cell(size_class), spare
-    for probe in range(u32(DEPOT_CELLS) if is_thorough else 1):  # a constant bound would be unrolled
+    # Drivers would unroll a loop of constant length, but a task could be preempted in any other.
+    for probe in range(u32(DEPOT_CELLS) if in_task else probes):
         if chain == 0 and atomic_load(depot, cell ^ probe) != 0:
             chain = atomic_exchange(depot, cell ^ probe, 0)
-        if chain != 0:
+        if (chain != 0) | (in_task and probe + 1 == probes):
             cell ^= probe
             break
     rest = u32(0)
@@ -171,7 +173,7 @@ def _next_list(size_class: u32, spare: u32, is_thorough: bool) -> tuple[u32, u32
         rest = words_of(chain)[_NEXT_LIST]
         if (rest != 0) & (spare == 0):
             release()
-            rest = atomic_exchange(depot, cell, rest)  # what was pushed meanwhile, if anything
+            rest = atomic_exchange(depot, cell, rest)  # this gives what others pushed meanwhile
     return chain, rest
 
 
@@ -257,13 +259,13 @@ def free_released() -> None:
 
 
 def class_of(words: u32) -> u32:
-    """`layout.size_class`, in u32s."""
+    """The size class of a block of so many words; the device's version of `layout.size_class`."""
     return u32(((max(words, 1) - 1) // GRANULE).bit_length())
 
 
 @task
 async def allocate_local(words: u32) -> u32:
-    while (block := allocate(class_of(words), True)) == 0:
+    while (block := allocate(class_of(words), True, in_task=True)) == 0:
         cpu.fuel = 0  # suspends until the next round
     return block
 

@@ -2,6 +2,7 @@
 
 from enum import IntEnum, auto
 
+from vkasync.ir import nodes
 from vkasync.lang.types import u32
 
 LINE = 32  # words in a cache line; words that many workers touch get one each
@@ -28,7 +29,7 @@ class Area(FromZero):
     SEGMENTS = auto()  # the first of the heap's MAX_SEGMENTS
 
 
-MAX_SEGMENTS = 4  # `heap.address_of` relies on this number
+MAX_SEGMENTS = 4  # `Op.SEGMENT_LOW` relies on this number, and on the size of a granule
 ADDRESS_WORDS = 2 * (Area.SEGMENTS + MAX_SEGMENTS)
 
 
@@ -73,7 +74,7 @@ class Report(FromZero):
 
 # The heap is segments that never move. A handle is a segment's number above a granule's; 0 is none.
 GRANULE = 8
-SEGMENT_SHIFT = 27
+SEGMENT_SHIFT = nodes.SEGMENT_SHIFT
 MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
 SIZE_CLASSES = MAX_SEGMENT_GRANULES.bit_length()
 DEPOT_CELLS = 16
