@@ -58,7 +58,7 @@ async def sweep(form: int, visits: va.Array[int], start: int, stop: int, step: i
         return await va.reduce(widen, (bounds(visits, i) for i in range(start, stop)), (1 << 30, -5, 1000))
     else:
         await va.each(
-            visit(visits, i >> SPARSE_SHIFT) for i in range(stop) if ~i << 32 - SPARSE_SHIFT == step
+            visit(visits, i >> SPARSE_SHIFT) for i in range(stop) if ~i % (1 << SPARSE_SHIFT) == step
         )
     return 0, 0, 0
 
