@@ -134,6 +134,34 @@ def test_every_element_type_inside_tuples(ex):
     assert [array.tolist() for array in arrays] == [[last, 0, last] for last in lasts]
 
 
+class Scaling(NamedTuple):
+    source: va.Array2[int]
+    terms: tuple[int, va.f64]
+    target: va.Array[int]
+
+
+@va.task
+async def scale(row: int, job: Scaling, negate: bool) -> float:
+    for i in range(len(job.target)):
+        job.target[i] = job.source[row, i] * job.terms[0]
+    return float(-job.terms[1] if negate else job.terms[1])
+
+
+def test_nested_tuples_are_encoded_directly_and_still_checked(ex, monkeypatch):
+    source, target = ex.array(np.arange(6, dtype=np.int32).reshape(2, 3)), np.zeros(3, np.int32)
+    ex.prepare(scale)
+    with pytest.raises(TypeError, match=r"item terms of .*job.* must be a tuple"):
+        ex.run(scale(0, Scaling(source, (1, 0.5, 2), target), False))
+    with pytest.raises(OverflowError, match=r"item 0 of item terms of .*job"):
+        ex.run(scale(0, Scaling(source, (2**31, 0.5), target), False))
+    with pytest.raises(TypeError, match=r"item target of .*job.*scale"):
+        ex.run(scale(0, Scaling(source, (1, 0.5), np.zeros(3, np.float32)), False))
+    monkeypatch.delattr("vkasync.executor.marshal.encode_arguments")
+    for each in (target, ex.array(target)):
+        assert ex.run(scale(1, Scaling(source, (7, 0.25), each), True)) == -0.25
+        assert np.asarray(each).tolist() == [21, 28, 35]
+
+
 def test_gaps_in_a_strided_array_are_left_alone(ex):
     whole, expected = grid(), grid()
     ex.run(add(whole[:, ::2], whole[:, 1::2]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.marshal import argument_name
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import NONE, ArrayType, dtype_of, parts_of
+from vkasync.frontend.types import NONE, ArrayType, TupleType, ValueType, dtype_of, parts_of
 from vkasync.ir.nodes import Type
+from vkasync.ir.writes import Use
 from vkasync.lang.task import Call
 from vkasync.link.program import Program
 
@@ -37,25 +39,16 @@ class Codec:
         #: Whether it covers every parameter, and whether the result too.
         self.applies = not program.host_sites and all(type(each) is int for each in constants.values())
         self.decodes = all(each in _SCALARS for each in items)
-        self._arrays: dict[str, tuple[ArrayType, bool]] = {}  # with whether each may be written
-        part = 0
+        self._arrays: dict[str, tuple[ArrayType, Use]] = {}
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
-        formats = "<"
-        for name, kind in signature.parameters.items():
-            if name in signature.constants:
-                continue
-            if isinstance(kind, ArrayType):
-                self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
-                self._arrays[name] = kind, program.written[part + 1]
-                formats += f"Q{kind.rank}i"
-            elif kind in _SCALARS:
-                self._parameters.append((name, _SCALARS[kind][1], None, 0))
-                formats += _SCALARS[kind][0]
-            else:
-                self.applies = False
-                break
-            part += len(parts_of(kind))
-        self._pack = struct.Struct(formats).pack
+        self._tuples: list[tuple[str, Any, list[str]]] = []  # with their items' names; the outer ones first
+        uses = iter(program.written)
+        formats = [
+            self._add(name, kind, uses)
+            for name, kind in signature.parameters.items()
+            if name not in signature.constants
+        ]
+        self._pack = struct.Struct("<" + "".join(formats)).pack
         self._unpack = struct.Struct(
             "<" + "".join(_SCALARS[each][0] for each in items if self.decodes)
         ).unpack
@@ -65,6 +58,24 @@ class Codec:
             result == NONE,
         )
 
+    def _add(self, name: str, kind: ValueType, uses: Iterator[Use]) -> str:
+        """Notes a parameter, or an item of one, and gives its format."""
+        if isinstance(kind, TupleType):
+            labels = getattr(kind.cls, "_fields", range(len(kind.items)))
+            names = [f"item {label} of {name}" for label in labels]
+            self._tuples.append((name, kind.cls or tuple, names))
+            return "".join([self._add(*each, uses) for each in zip(names, kind.items, strict=True)])
+        own = [next(uses) for _ in parts_of(kind)] if self.applies else []
+        if own and isinstance(kind, ArrayType):
+            self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
+            self._arrays[name] = kind, own[1]
+            return f"Q{kind.rank}i"
+        if kind in _SCALARS:
+            self._parameters.append((name, _SCALARS[kind][1], None, 0))
+            return _SCALARS[kind][0]
+        self.applies = False
+        return ""
+
     def encode(
         self, call: Call[Any], connection: Connection, transfers: Transfers | None = None
     ) -> bytes | None:
@@ -73,6 +84,13 @@ class Codec:
         for name, value in self._constants:
             if type(arguments[name]) is not int or arguments[name] != value:
                 return None
+        if self._tuples:
+            arguments = dict(arguments)
+            for name, cls, names in self._tuples:
+                values: Any = arguments[name]
+                if type(values) is not cls or len(values) != len(names):
+                    return None
+                arguments.update(zip(names, values, strict=True))
         numbers: list[Any] = []
         for name, cls, dtype, rank in self._parameters:
             value = arguments[name]
@@ -84,7 +102,9 @@ class Codec:
                     or value.nbytes > _FEW_BYTES
                 ):
                     return None
-                address, shape = transfers.place_of(argument_name(call, name), value, *self._arrays[name])
+                items, space, parameter = name.rpartition(" ")
+                label = items + space + argument_name(call, parameter)
+                address, shape = transfers.place_of(label, value, *self._arrays[name])
                 numbers += (address, *shape[:rank])
                 continue
             if not rank:
