@@ -291,3 +291,23 @@ def test_a_helper_outlives_work_that_raises(capsys):
     helpers.run(lambda: sys.exit("gone"))
     helpers.run(ran.set)
     assert ran.wait(HANG_SECONDS) and "gone" in capsys.readouterr().err
+
+
+def test_a_submission_may_end_before_it_has_a_future(needs_vulkan, monkeypatch):
+    send, ended = backend.DeviceBackend.send_at_once, []
+
+    def send_and_let_it_end(self, *arguments):
+        if (submission := send(self, *arguments)) is not None:
+            while not submission.has_ended:
+                self._drive(None, may_block=True)
+            ended.append(submission)
+        return submission
+
+    monkeypatch.setattr(backend.DeviceBackend, "send_at_once", send_and_let_it_end)
+    with va.Executor(0, resident=True) as ex:
+        if not ex.resident:
+            pytest.skip("only a device that the host can reach is sent to at once")
+        for n in range(20):
+            future = ex.submit(successor(n))
+            assert future.result(HANG_SECONDS) == n + 1 and future.done()
+    assert ended

@@ -105,8 +105,7 @@ class Intake:
                 _connect_to_host(submission, Venue(loop), [call])
         if priority or memory:
             submission.weight, submission.memory = weight_of(priority), memory
-        future: Future[Any] = Future(submission, self._connection.callbacks)
-        submission.future = future
+        future = submission.make_future(self._connection.callbacks)
         if rest is None:
             self._backend.start(submission)
         else:

@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
 from vkasync.executor import columns, marshal
+from vkasync.executor.callbacks import Callbacks
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
 from vkasync.executor.host_calls import Venue
@@ -74,7 +75,7 @@ class Submission:
     state: Any = None  # the backend's
     result: Any = None
     error: BaseException | None = None
-    is_cancelled = has_ended = False
+    is_cancelled = has_ended = _is_ending = False
 
     def __init__(self, call: Call[Any], runner: Runner) -> None:
         self._call: Any = call  # it keeps the device arrays alive
@@ -83,6 +84,14 @@ class Submission:
 
     def call(self, item: int) -> Call[Any]:
         return self._call  # type: ignore[no-any-return]
+
+    def make_future(self, callbacks: Callbacks) -> Future[Any]:
+        """One that `is_sent` may end meanwhile. This and `end` each write before they read, so one sees the other."""
+        future: Future[Any] = Future(self, callbacks)
+        self.future = future
+        if self._is_ending:
+            future._finish(self.result, self.error, self.is_cancelled)
+        return future
 
     def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
         """The caller holds the connection's lock. An array in the result may lie in `heap`."""
@@ -121,6 +130,7 @@ class Submission:
 
     def end(self) -> None:
         """A second call only frees what has been attached since."""
+        self._is_ending = True
         transfers, channels, future = self.transfers, self.channels, self.future
         self.transfers = self.future = self.state = self._call = None
         if transfers is not None:
