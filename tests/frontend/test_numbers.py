@@ -55,7 +55,7 @@ async def idioms_fit_though_a_step_does_not(one: int, a: va.Array[int]) -> None:
     )
     assert big * big > MOST and big * big * big > big * big and low - 1 < low and abs(low - big) > big
     assert big < 1 << 31 * one and big <= 10 ** (30 * one) and low & 1 << 31 * one != 0 == big & 1 << 40 * one
-    assert big < 2**31 and low != 2**31
+    assert big < 2**31 and low != 2**31 and min(big, 10**18) == big
 
 
 @cases.like_python

@@ -50,6 +50,7 @@ from vkasync.frontend.values import (
     Value,
     assemble,
     boolean,
+    known_number,
     literal,
     operands_of,
     type_of,
@@ -57,7 +58,7 @@ from vkasync.frontend.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Instr, Op, Type
 from vkasync.lang import functions, sync
-from vkasync.lang.scalars import limits
+from vkasync.lang.scalars import fits, limits
 from vkasync.lang.types import SCALAR_CLASSES, SCALAR_TYPES
 
 FUNCTIONS[arrays.reshape] = arrays.reshape
@@ -153,7 +154,9 @@ def _extreme(function: Callable[..., Any], cx: Context, first: Value, /, *rest: 
         is_member = any(getattr(each, "cls", None) for each in (best, other))
         if not is_member and (folded := fold_literals(cx, function, best, other)):
             return folded
-        if any(map(signed.term_in, (best, other))) and signed.is_signed(cx, best, other):
+        if signed.is_signed(cx, best, other) and any(
+            signed.term_in(each) or not fits(Type.I32, known_number(each) or 0) for each in (best, other)
+        ):
             return signed.apply(cx, function.__name__, best, other)
         best, other = signed.computed(cx, best), signed.computed(cx, other)
         kind = common_type(cx, [best, other], cx.float_type)

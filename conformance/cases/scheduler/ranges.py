@@ -22,17 +22,17 @@ class Form(IntEnum):
 
 
 @va.task
-async def visit(visits: va.Array[int], index: int) -> int:
-    """Some items pause, so that lanes fall out of step."""
+async def visit(visits: va.Array[int], index: int) -> va.u32:
+    """Some items pause, so that lanes fall out of step. The sum of the results wraps."""
     if index % 13 == 5:
         await va.yield_now()
     va.atomic_add(visits, index, 1)
-    return index
+    return va.u32(index)
 
 
 @va.task
 async def bounds(visits: va.Array[int], index: int) -> tuple[int, int, int]:
-    value = await visit(visits, index)
+    value = int(await visit(visits, index))
     return value, value, 1
 
 
@@ -44,7 +44,7 @@ def widen(a: tuple[int, int, int], b: tuple[int, int, int]) -> tuple[int, int, i
 @va.task
 async def sweep(form: int, visits: va.Array[int], start: int, stop: int, step: int) -> tuple[int, int, int]:
     if form == Form.SUM:
-        return await va.sum(visit(visits, i) for i in range(start, stop, step)), 0, 0
+        return va.i32(await va.sum(visit(visits, i) for i in range(start, stop, step))), 0, 0
     if form == Form.FILTERED:
         await va.each(visit(visits, i) for i in range(stop) if i % step == 0 or i > start)
     elif form == Form.TRIANGLE:

@@ -16,7 +16,7 @@ _Ints = NDArray[np.int32]
 @va.task
 async def churn(kind: va.Const[int], value: int, rounds: int, missing: va.Array[int]) -> int:
     for _ in range(rounds):
-        value = (value ^ value >> 7) * (2 * kind + 3) + 1
+        value = va.i32((value ^ value >> 7) * (2 * kind + 3) + 1)
     if len(missing):
         va.atomic_add(missing, 0, -1)
         while va.atomic_load(missing, 0):
@@ -27,23 +27,23 @@ async def churn(kind: va.Const[int], value: int, rounds: int, missing: va.Array[
 @va.task
 async def choose(
     kinds: va.Array[int], values: va.Array[int], i: int, rounds: int, missing: va.Array[int]
-) -> int:
+) -> va.u32:
     for kind in va.static_range(_KINDS):
         if kinds[i] == kind:
             values[i] = await churn(kind, values[i], rounds, missing)
-    return i
+    return va.u32(i)
 
 
 @program
 @va.task
 async def mixture(kinds: va.Array[int], values: va.Array[int], rounds: int, missing: va.Array[int]) -> int:
-    return await va.sum(choose(kinds, values, i, rounds, missing) for i in range(len(kinds)))
+    return va.i32(await va.sum(choose(kinds, values, i, rounds, missing) for i in range(len(kinds))))
 
 
 @va.task
 async def grind(kind: va.Const[int], value: int, rounds: int) -> int:
     for _ in range(rounds):
-        value = (value ^ value >> 7) * (2 * kind + 3) + 1
+        value = va.i32((value ^ value >> 7) * (2 * kind + 3) + 1)
     return value
 
 
@@ -56,7 +56,7 @@ async def grind_one(kinds: va.Array[int], values: va.Array[int], i: int, rounds:
 
 
 def add_pairs(a: tuple[int, int], b: tuple[int, int]) -> tuple[int, int]:
-    return a[0] + b[0], a[1] + b[1]
+    return va.i32(a[0] + b[0]), a[1] + b[1]
 
 
 @program
