@@ -56,6 +56,7 @@ class TaskCode:
     body: list[Stmt] = field(default_factory=list)
     combine: TaskCode | None = None
     is_dealt: bool = False  # of a range: the scheduler may spread it as soon as it starts
+    is_flat: bool = False  # of a range: its items are inlined
     is_leaf: bool = False  # of a range: its items neither fork nor block
     is_even: bool = False  # of a leaf: its items have no long loops, so they cost about the same
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
@@ -72,6 +73,16 @@ class TaskCode:
     def together(self) -> bool:
         """Whether it is a collective region, which all lanes run for the lane that called it."""
         return self.lanes > 1
+
+    def reached(self) -> list[TaskCode]:
+        """This task, and all that it calls directly or through others."""
+        found = {self: None}
+        pending = [self]
+        while pending:
+            fresh = dict.fromkeys(callee for callee in pending.pop().callees() if callee not in found)
+            found |= fresh
+            pending += fresh
+        return list(found)
 
     def callees(self) -> list[TaskCode]:
         called = [child.task for statement in walk(self.body) for child in children_of(statement)]

@@ -28,6 +28,7 @@ from vkasync.link.cache.programs import cached
 from vkasync.link.compiling import without_collections
 from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
+from vkasync.link.packing import add_packing
 from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.ranges import describe_ranges
 from vkasync.link.state_table import block_words, describe_states, state_table
@@ -203,6 +204,7 @@ def _build(
     stepping_class = add_stepping(scheduler, machines)
     pool_class = describe_ranges(scheduler, lowered)
     describe_states(scheduler, machines.states)
+    add_packing(scheduler)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
     size_classes = max(largest_class, stepping_class, pool_class) + 1
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)

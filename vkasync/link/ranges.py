@@ -21,7 +21,7 @@ def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
     options.regrouped = tuple(
         state
         for state in options.leaves
-        if options.kinds and ranges[state].grain != 0 and len(ranges[state].callees()) > 1
+        if options.kinds and ranges[state].grain != 0 and not ranges[state].is_flat
     )
     inputs = max((machines.starts[task].inputs for task in ranges.values()), default=layout.TOTAL)
     notes = pool_layout.NOTICE + inputs - (layout.TOTAL - 1)

@@ -32,7 +32,7 @@ def flatten_ranges(tasks: Sequence[TaskCode]) -> list[TaskCode]:
 def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
     for body in list(ir.bodies_in(task.body)):
         for loop in [each for each in body if isinstance(each, ItemLoop)]:
-            is_inlined = _inline(loop, calls)
+            is_inlined = task.is_flat = _inline(loop, calls)
             if code := _all_code_of_an_item(loop):
                 task.is_leaf = True
                 task.is_even = not (
@@ -48,7 +48,7 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
                 for inner in [each for each in ir.walk(faster) if isinstance(each, Loop)]:
                     inner.body[:0] = _after_preemption(checkpoint)
             loop.body[:0] = _after_preemption(checkpoint)
-    if _reaches_a_subgroup_task(task):
+    if any(each.together for each in task.reached()):
         task.grain = 0
 
 
@@ -101,13 +101,6 @@ def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: i
         if not callees[task]:
             return False
     return True
-
-
-def _reaches_a_subgroup_task(task: TaskCode) -> bool:
-    reached = [task]
-    for each in reached:
-        reached += (callee for callee in dict.fromkeys(each.callees()) if callee not in reached)
-    return any(each.together for each in reached)
 
 
 def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:

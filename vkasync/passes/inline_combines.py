@@ -20,6 +20,7 @@ from vkasync.passes.frames import receive
 from vkasync.passes.structure import structure
 
 STATE, HAS_FAILED, LEFT = range(3)
+_COSTLY_NODE = 1024  # in fuel
 _MOST_INPUTS = 128  # words of a range, which its teams keep in shared memory
 _MOST_TOTAL_WORDS = 16  # which the scheduler keeps in registers
 
@@ -35,11 +36,18 @@ def choose_dealt_ranges(tasks: Sequence[TaskCode]) -> dict[TaskCode, TaskCode]:
         inputs = word_count(each.type for each in task.parameters)
         if not (combine := task.combine) or inputs > _MOST_INPUTS or total_words(combine) > _MOST_TOTAL_WORDS:
             continue
-        if _can_inline(combine):
+        if _can_inline(combine) and not _is_a_cheap_tree(task):
             cloner, task.is_dealt = Cloner(), True
             parameters = [cloner.variable(each) for each in combine.parameters]
             copies[task] = TaskCode(combine.name, combine.span, parameters, cloner.body(combine.body))
     return copies
+
+
+def _is_a_cheap_tree(task: TaskCode) -> bool:
+    """Whether the range recurses, and one lane gets through a node's children sooner than they could be dealt."""
+    reached = task.reached()
+    recurses = any(task in each.callees() for each in reached)
+    return recurses and sum(fuel.cost(each.body) for each in reached) < _COSTLY_NODE
 
 
 def _can_inline(combine: TaskCode) -> bool:

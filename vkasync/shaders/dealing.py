@@ -7,6 +7,7 @@ of phases or a narrow tree would spend most of its time on it. So a task that ca
 1. In a worker that has nothing else, the range becomes a pool for idle workers (see `teams`).
 2. If there is an idle lane for each item, the items are dealt to them.
 3. The range and the stack are handed to an idle worker, for which 1 or 2 is possible.
+4. A wide range is dealt over a share of the idle lanes.
 
 Otherwise the lane runs the range itself, and the worker deals nothing more in this round.
 
@@ -29,7 +30,7 @@ from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, WORTH_DEALING, cpu
 from vkasync.shaders import gathering, invitations, teams
 from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import END, HALF, NEXT, STRIDE, WHOLE, Head, Row
+from vkasync.shaders.layout import CONTENDED, END, HALF, NEXT, STRIDE, WHOLE, Head, Row
 from vkasync.shaders.offers import NOBODY
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import copy_stack_out, has_unstarted
@@ -53,22 +54,15 @@ def _input(word: u32) -> u32:
     return cpu.top + word - 1
 
 
-def _idle_eighths() -> u32:
-    """How many of the workers must be idle for a small range to be dealt. That costs as much as many cheap steps."""
-    return u32(
-        TUNING.idle_eighths if OPTIONS.step_cost >= TUNING.costly_step else TUNING.idle_eighths_if_cheap
-    )
-
-
 def choose_limit(has_spare_tasks: bool) -> None:
-    """Sets `cpu.most_serial` for a round."""
+    """Sets `cpu.most_serial` for a round. On a busy device, small ranges are quicker to run than to deal."""
     cpu.most_serial = NEVER_STALLS
     if (
         len(DEALT) != 0
         and not has_spare_tasks
         and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False))
     ):
-        is_quiet = 8 * invitations.idle_workers() >= _idle_eighths() * (invitations.candidates() - 1)
+        is_quiet = 8 * invitations.idle_workers() >= TUNING.idle_eighths * (invitations.candidates() - 1)
         cpu.most_serial = 0 if is_quiet else WIDTH
 
 
@@ -108,15 +102,22 @@ def deal(may_wait: bool) -> bool:
         stays &= lanes_taken <= idle
     leaves, helper = wants & (not (stays | is_alone)) & (items > grain), u32(NOBODY)
     if any_lane(leaves):
-        helper = invitations.find_idle(leaves, _idle_eighths() if is_small else u32(0))
+        helper = invitations.find_idle(leaves, u32(TUNING.idle_eighths) if is_small else u32(0))
+    pieces = items if stays else 0
+    is_left = wants & (not (founds | is_small)) & (helper == NOBODY) & (grain != 0) & (stride == 1)
+    if any_lane(is_left):
+        lanes = (idle - lane_max(lanes_taken if stays else 0)) // count_lanes(is_left) + 1
+        if is_left & (lanes != 1):
+            pieces, stays = u32(1) << u32(lanes.bit_length() - 1), True
+        lanes_taken = prefix_sum(pieces - 1 if stays else 0)
     plan = teams.Plan(0, 0, 0, 0)
     if any_lane(founds):
-        founder = first_lane(founds)
-        plan = teams.plan(shuffle(state, founder), shuffle(items, founder))
+        founder, has_siblings = first_lane(founds), any_lane(founds & (lane.place & CONTENDED != 0))
+        plan = teams.plan(shuffle(state, founder), shuffle(items, founder), has_siblings)
 
     block, depth = u32(0), cpu.top - lane.bottom
     if founds | stays | (helper != NOBODY):
-        block = _move_stack(plan.slots if founds else items if stays else 0, plan.extra_words)
+        block = _move_stack(plan.slots if founds else pieces, plan.extra_words)
     if any_lane(is_worth_it & (block == 0)):
         cpu.most_serial = NEVER_STALLS
     if (helper != NOBODY) & (block != 0):
@@ -125,7 +126,7 @@ def deal(may_wait: bool) -> bool:
     if any_lane(founds & (block != 0)):
         teams.found(founds, block, depth, plan)
     elif any_lane(stays & (block != 0)):
-        _deal_to_lanes(block if stays else 0, depth, items, lanes_taken, is_free)
+        _deal_to_lanes(block if stays else 0, depth, pieces, lanes_taken, is_free)
     return False
 
 
@@ -145,15 +146,15 @@ def _move_stack(slots: u32, extra_words: u32) -> u32:
     return block
 
 
-def _deal_to_lanes(block: u32, depth: u32, items: u32, lanes_taken: u32, is_free: bool) -> None:
-    """Each lane with a `block` keeps its first item. `lanes_taken` counts the others, over it and the lanes below."""
+def _deal_to_lanes(block: u32, depth: u32, pieces: u32, lanes_taken: u32, is_free: bool) -> None:
+    """Each lane with a `block` keeps its first piece. `lanes_taken` counts the others, over it and the lanes below."""
     rank, is_dealer = rank_among(is_free), block != 0
     dealer = first_lane_beyond(lanes_taken, rank)
     dealer = dealer if is_free else cpu.lane
     block, taken = shuffle(block, dealer), shuffle(lanes_taken, dealer)
-    has_item = (block != 0) & (is_dealer | (rank < taken))
-    item = shuffle(items, dealer) + rank - taken
-    item = 0 if is_dealer else item
+    has_piece = (block != 0) & (is_dealer | (rank < taken))
+    pieces = shuffle(pieces, dealer)
+    item = 0 if is_dealer else pieces + rank - taken
     state, first = shuffle(cpu.state, dealer), gathering.first_slot(shuffle(depth, dealer))
     inputs = row(cpu.state, Row.INPUTS) if is_dealer else 0
 
@@ -161,14 +162,18 @@ def _deal_to_lanes(block: u32, depth: u32, items: u32, lanes_taken: u32, is_free
         return shuffle(stack_word(cpu.top + word) if word < inputs else 0, dealer)
 
     def write(word: u32, value: u32) -> None:
-        if has_item:
+        if has_piece:
             set_stack_word(word, value)
 
     copy_words(lane_max(inputs), read, write)
-    if has_item:
+    if has_piece:
         cpu.state, cpu.caller, cpu.top, lane.bottom = state, RETURNING, 0, 0
         lane.parent, lane.place = block, gathering.place_of(first, item, row(state, Row.TOTAL_WORDS))
-        own = stack_word(_input(NEXT)) + item * stack_word(_input(STRIDE))
-        set_stack_word(_input(NEXT), own)
-        set_stack_word(_input(END), own + 1)
+        start, end, stride = stack_word(_input(NEXT)), stack_word(_input(END)), stack_word(_input(STRIDE))
+        has_one_item = end - start <= pieces * stride
+        set_stack_word(_input(NEXT), start + item * stride)
+        if has_one_item:
+            set_stack_word(_input(END), start + item * stride + 1)
+        else:
+            set_stack_word(_input(STRIDE), pieces)
     sync_lanes()  # the items see what their parent wrote, and whichever returns last loads the block

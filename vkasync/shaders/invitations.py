@@ -80,6 +80,11 @@ def idle_workers() -> u32:
     return min(census.running - min(busy, census.running), candidates() - 1)
 
 
+def share_of_idle_workers(others_want_some: bool) -> u32:
+    idle = idle_workers()
+    return idle // (census.running - idle) if others_want_some else idle
+
+
 def _cell(index: u32) -> u32:
     return setting(Setting.MOST_WORKERS) + index
 

@@ -89,6 +89,8 @@ class SchedulerOptions(TargetOptions):
     # The tasks' code, and what it costs to step through it.
     load_registers: Splice = field(init=False)
     store_registers: Splice = field(init=False)
+    pack_registers: Splice = field(init=False)  # see `link.packing`
+    unpack_registers: Splice = field(init=False)
     start_tasks: Splice = field(init=False)
     resume_tasks: Splice = field(init=False)
     stretches: Stretches = field(init=False)

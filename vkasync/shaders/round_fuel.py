@@ -12,6 +12,7 @@ from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker
 
 STEP_COST = OPTIONS.step_cost  # of all the cases
+_LEAST_STEPS = 16  # in the longest round
 _LARGE = 32  # grains for each lane
 
 
@@ -69,13 +70,19 @@ def _least_fuel() -> int:
     return max(TUNING.least_fuel, min(STEP_COST, TUNING.most_fuel // 4))
 
 
+def _most_fuel() -> int:
+    """Costly steps get a longer round, as it would otherwise hold only a few."""
+    is_plain = not (OPTIONS.waits or OPTIONS.subgroups or OPTIONS.kinds)
+    return max(TUNING.most_fuel, min(_LEAST_STEPS * STEP_COST, TUNING.bulk_fuel) if is_plain else 0)
+
+
 def between_phases() -> None:
     """For a worker whose tasks are likely to start a range soon."""
     worker.fuel = max(_least_fuel(), TUNING.fuel_between_phases)
 
 
 def choose_fuel(is_urgent: bool) -> None:
-    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, TUNING.most_fuel)
+    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, _most_fuel())
     if RANGES:
         pace.ran_ragged = any_lane(is_idle())
         pace.in_bulk &= not is_urgent

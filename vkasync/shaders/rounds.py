@@ -40,6 +40,8 @@ from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 # That has two halves, so that a lane gets through a call and a return in one pass over the cases.
 load_registers: Any = OPTIONS.load_registers
 store_registers: Any = OPTIONS.store_registers
+pack_registers: Any = OPTIONS.pack_registers
+unpack_registers: Any = OPTIONS.unpack_registers
 start_tasks: Any = OPTIONS.start_tasks
 resume_tasks: Any = OPTIONS.resume_tasks
 STEPS_PER_CHECK = OPTIONS.steps_per_check
@@ -107,11 +109,9 @@ def _relay() -> tuple[u32, bool]:
         if RANGES and not _spread_ranges(leg != 1):
             return 0, False
         trace.before_tasks()
-        team = teams.saved_word() if len(teams.LEAVES) != 0 else u32(0)
+        if len(teams.LEAVES) == 0:
+            teams.forget()  # there is none by now, and this lets drivers know
         steps = _run_tasks()
-        teams.forget()
-        if any_lane(team != 0):
-            teams.restore(team)
         has_stalled = RANGES and any_lane(dealing.end_stall())
         if not _charges_by_clock():
             slices.charge(steps)
@@ -250,10 +250,11 @@ def _run_tasks() -> u32:
     held = cpu.state
     cpu.state = IDLE if lane.parking else held
     load_registers()
-    patience, shared = int(started) * (TUNING.tolerated_waste // 4 if WAITS else TUNING.tolerated_waste), 0
+    patience, shared = int(started) * (TUNING.tolerated_waste // 8 if WAITS else TUNING.tolerated_waste), 0
     has_served = False
     subgroups.begin_round()
     direct_handoff.begin_leg()
+    pack_registers()
     while True:
         for _ in range(STEPS_PER_CHECK):
             start_tasks()
@@ -272,6 +273,7 @@ def _run_tasks() -> u32:
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
         if (running == 0) | out_of_fuel | (patience <= 0) | regrouping.ends_round(_can_run(), steps):
             break
+    unpack_registers()
     regrouping.note_cost(steps)
     subgroups.end_round()
     direct_handoff.end_leg()

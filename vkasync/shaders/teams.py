@@ -136,13 +136,15 @@ def _shrinking_chunk(state: u32, left: u32, items: u32) -> u32:
     )
 
 
-def plan(state: u32, items: u32) -> Plan:
+def plan(state: u32, items: u32, has_siblings: bool) -> Plan:
+    """A range that `has_siblings` probably shares the device with them."""
     grain = row(state, Row.GRAIN)
     workers = min(invitations.candidates(), TUNING.most_teams)
     workers = min(workers, MOST_SLOT_WORDS // 2 // max(gathering.MOST_WORDS, 1))
+    teams = max(workers >> TUNING.fewer_teams, 1)  # those of the last phase may not count as idle yet
+    if has_siblings | (state not in LEAVES):
+        teams = min(invitations.share_of_idle_workers(has_siblings) + 1, workers)
     if state in LEAVES:
-        # The teams of the last phase may not be idle yet.
-        teams = max(workers >> TUNING.fewer_teams, 1)
         lanes = u32(1) if grain == 0 else u32(WIDTH)
         chunk = lanes
         if items > lanes * teams:
@@ -150,7 +152,6 @@ def plan(state: u32, items: u32) -> Plan:
             is_short = (state in EVEN) & (spread <= _GRAINS_AT_ONCE * max(grain * WIDTH, 1))
             chunk = spread if is_short else min(spread, _shrinking_chunk(state, items, items))
     else:
-        teams = min(invitations.idle_workers() + 1, workers)
         chunk = (items - 1) // (teams - teams // 8) + 1
     chunks = (items - 1) // chunk + 1
     guests = min(chunks, workers) - 1
@@ -216,7 +217,7 @@ def _counters() -> Any:
 
 
 def saved_word() -> u32:
-    """This lane's part of a team that is not new. It serves a context, and frees registers while the tasks run."""
+    """This lane's part of a team that is not new, for a context."""
     flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.guests << 3
     return (
         team.notice
@@ -230,7 +231,7 @@ def saved_word() -> u32:
 
 
 def restore(word: u32) -> None:
-    """After a context, the caller must `read_notice` next if there is a team."""
+    """The caller must `read_notice` next, if there is a team."""
     team.notice, team.is_new = uniform(word), False
     team.unused, team.surplus, flags = shuffle(word, u32(1)), shuffle(word, u32(2)), shuffle(word, u32(3))
     team.may_draw, team.is_settled, team.must_break_up = flags & 1 != 0, flags & 2 != 0, flags & 4 != 0
@@ -294,7 +295,7 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
     end, size, grain = uniform(NOTES[Notice.END]), uniform(NOTES[Notice.CHUNK]), row(state, Row.GRAIN)
     is_founding, is_chunk = team.is_new & (team.unused != 0), team.is_new
     if team.is_new:
-        if state not in LEAVES:
+        if (state not in LEAVES) & (team.surplus > team.guests * size):  # too few are idle for another pool
             size, team.surplus = size + team.surplus, 0
         wants = has_returned = (cpu.lane == 0) | ((grain != 0) & (size != 1))
     else:

@@ -15,7 +15,7 @@ class Tuning:
     fuel_after_waking: int = 2048  # so that a waker that goes on to compute delays nobody
     fuel_between_phases: int = 1024  # for a task that a range has just returned to
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
-    tolerated_waste: int = 4096  # unused fuel a lane that ends a round; a quarter if tasks wait
+    tolerated_waste: int = 8192  # unused fuel a lane that ends a round; an eighth if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
     relay_legs: int = 16  # in a round, at most
     most_backlog: int = 1 << 16  # spawned or woken tasks of all workers, beyond which the newest run first
@@ -24,9 +24,7 @@ class Tuning:
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
-    costly_step: int = 1024  # fuel; for these three, see `dealing`
-    idle_eighths: int = 1
-    idle_eighths_if_cheap: int = 7
+    idle_eighths: int = 1  # of the workers must be idle for a small range to be dealt
     most_teams: int = 1 << 13  # for one range
     fewer_teams: int = 1  # how often their number is halved for a short range
     # How many of each are in flight together. A CPU gains nothing from that, and its driver is slow to compile it.
@@ -46,7 +44,7 @@ CPU = replace(
     least_fuel=64,
     most_fuel=4096,
     bulk_fuel=16384,
-    tolerated_waste=1024,
+    tolerated_waste=2048,
     quantum=32,
     workers_per_unit=1,
     fewer_teams=0,

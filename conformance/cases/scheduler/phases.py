@@ -65,22 +65,30 @@ def each_phase_sees_the_last(bench: Bench) -> None:
         expect_array(rows, expected, "the rows")
 
 
+def _weight(depth: int) -> int:
+    """Costly, as a tree of cheap nodes is not dealt."""
+    weight = depth
+    for _ in va.static_range(160):
+        weight = (weight * 5 + 1 ^ weight >> 3) & 0xFF
+    return weight
+
+
 @va.task
 async def comb(depth: int, teeth: int, broken: int) -> int:
     """One child in the middle goes on, and the last leaves have siblings that fork once more."""
     assert depth != broken
     if depth <= 0:
         return 1
-    return 1 + await va.sum(
+    return _weight(depth) + await va.sum(
         comb(depth - 1 if i == teeth // 2 else min(depth - 1, i % 2), teeth, broken) for i in range(teeth)
     )
 
 
-def _comb_size(depth: int, teeth: int) -> int:
+def _comb_weight(depth: int, teeth: int) -> int:
     if depth <= 0:
         return 1
-    return 1 + sum(
-        _comb_size(depth - 1 if i == teeth // 2 else min(depth - 1, i % 2), teeth) for i in range(teeth)
+    return _weight(depth) + sum(
+        _comb_weight(depth - 1 if i == teeth // 2 else min(depth - 1, i % 2), teeth) for i in range(teeth)
     )
 
 
@@ -115,7 +123,7 @@ def _one_int() -> NDArray[np.int32]:
 def deep_narrow_trees(bench: Bench) -> None:
     depth = bench.size(simulator=6, cpu=60, gpu=300)
     for teeth in (2, 3, min(bench.width, 8), 9):
-        expect(bench.run(shapes(0, _one_int(), depth, teeth, -1)), _comb_size(depth, teeth), "the nodes")
+        expect(bench.run(shapes(0, _one_int(), depth, teeth, -1)), _comb_weight(depth, teeth), "the weight")
 
 
 @case(ONE, MANY)
