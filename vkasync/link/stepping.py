@@ -16,7 +16,7 @@ from vkasync.passes.lockstep import PREEMPTED_INPUTS, together
 from vkasync.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.passes.split import Case, StateMachines
 from vkasync.shaders import heap, layout, regrouping, stack_spill
-from vkasync.shaders.options import LoopBudget, SchedulerOptions, Stretches
+from vkasync.shaders.options import LockstepCode, LoopBudget, SchedulerOptions
 from vkasync.shaders.tuning import Tuning
 
 MOST_STEPS_PER_CHECK = 4
@@ -26,14 +26,14 @@ _WAIT_ARGUMENTS = 4  # see `sync.direct_handoff`
 _OPEN, _CLOSING, _KIND = vars(regrouping.gate).values()
 
 
-def _stretches_of(machines: StateMachines, width: int) -> Stretches:
+def _lockstep_code(machines: StateMachines, width: int) -> LockstepCode:
     lockstep = machines.lockstep
     pairs = [labels for labels, _ in lockstep.cases if len(labels) == 2]
     builder = Builder()
     # Knowing its range, a driver can fold constants into the addresses that are made from it.
     lane = builder.op(Op.AND, builder.emit(Op.LANE, Type.U32), width - 1)
     builder.assign(LANE, builder.convert(lane, Type.I32))
-    return Stretches(
+    return LockstepCode(
         run=Splice([*builder.out, ir.Switch(vars(together)["state"], lockstep.cases)]),
         states=tuple(label for labels, _ in lockstep.cases for label in labels),
         preemptible=tuple(start for start, _ in pairs),
@@ -69,8 +69,8 @@ def _releases_blocks(machines: StateMachines) -> bool:
 def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
     """Sets the options that hold the tasks' code, and gives the largest size class that it allocates."""
     width = options.width
-    stretches, kinds = _stretches_of(machines, width), _kinds(machines, width) if options.forks else []
-    options.stretches, options.kinds = stretches, len(kinds)
+    regions, kinds = _lockstep_code(machines, width), _kinds(machines, width) if options.forks else []
+    options.regions, options.kinds = regions, len(kinds)
     options.releases = _releases_blocks(machines)
     options.lone_waits = _lone_waits(machines)
     options.wait_arguments = tuple(machines.stack.registers[:_WAIT_ARGUMENTS])
@@ -83,7 +83,7 @@ def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
     )
     options.start_tasks, options.resume_tasks = Splice(code["start_tasks"]), Splice(code["resume_tasks"])
     shelf_class = layout.size_class(stack_spill.shelf_words(len(kinds), width)) if kinds else 0
-    return max(stretches.size_class, shelf_class)
+    return max(regions.size_class, shelf_class)
 
 
 def _generated_code(

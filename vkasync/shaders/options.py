@@ -26,10 +26,10 @@ class LoopBudget:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretches:
+class LockstepCode:
     """What `shaders.subgroups` needs to know of the code that all lanes run together."""
 
-    run: Splice  # the stretch whose state is `together.state`
+    run: Splice  # the collective region whose state is `together.state`
     states: tuple[int, ...]
     preemptible: tuple[int, ...]  # where those start that may be preempted
     preempted: tuple[int, ...]  # and where they go on
@@ -93,7 +93,7 @@ class SchedulerOptions(TargetOptions):
     unpack_registers: Splice = field(init=False)
     start_tasks: Splice = field(init=False)
     resume_tasks: Splice = field(init=False)
-    stretches: Stretches = field(init=False)
+    regions: LockstepCode = field(init=False)
     step_cost: int = field(init=False)  # the fuel of all the cases together
     steps_per_check: int = field(init=False)
     loop_budget: LoopBudget | None = field(init=False)  # None unless the driver caps loops

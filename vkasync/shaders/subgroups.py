@@ -26,7 +26,7 @@ from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
 
-REGIONS: Any = OPTIONS.stretches
+REGIONS: Any = OPTIONS.regions
 SUBGROUPS = OPTIONS.subgroups
 
 
