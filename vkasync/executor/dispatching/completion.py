@@ -83,7 +83,7 @@ class Completion:
         stats.steals += report[_STEALS]
         stats.peak_memory = max(stats.peak_memory, tenancy.heap.used_bytes)
         stats.live_frames = (stats.live_frames + report[_BLOCKS]) & 0xFFFFFFFF
-        queue.dispatch = None
+        queue.dispatch, queue.has_spread = None, report[_STEALS] > 0
         if batch.tenants or batch.pieces or report[_SAVED]:
             self._settle(dispatch, report, seconds)
         dispatch.mailbox.empty()

@@ -13,7 +13,7 @@ from vkasync.executor.dispatching.tenancy import Tenancy
 
 # All times are in seconds.
 _RESIDENT_LINGER = 0.04  # a dispatch with no work ends after half of this at least, and all of it at most
-_BRIEF_LINGER = 2e-4  # likewise without `resident`, and only while a program's submissions follow closely
+_BRIEF_LINGER = 2e-4  # likewise without `resident`, and only while small submissions follow closely
 _LONGEST_STAY = 2.0  # without `slice_ms`, a context that no worker is free to restore would wait for ever
 _CROWDED_FOR = 0.1  # after a late entry has found no worker, some are reserved for this long
 _NARROW = 32  # a narrow dispatch has this fraction of the workers, and a wide one may reserve as many
@@ -33,7 +33,7 @@ class Launcher:
         self.is_resident = resident and mailboxes.are_live
         self.is_on_cpu = device.info.kind == "cpu"  # it needs the cores that polling would take
         self._heap, self._slice, self._is_live = tenancy.heap, slice_seconds, mailboxes.are_live
-        self._virtual_time = 0.0
+        self._virtual_time, self.brief_linger = 0.0, 0.0 if self.is_on_cpu else _BRIEF_LINGER
 
     def launch(self, queue: ProgramQueue) -> bool:
         """Says whether it could. If not, it asks a dispatch that is in the way to end."""
@@ -77,8 +77,8 @@ class Launcher:
         if self._is_live and loaded.is_warm and not (batch.has_map or loaded.program.needs_host_time):
             if self.is_resident:
                 linger = _RESIDENT_LINGER
-            elif now - queue.last_ended_at < _BRIEF_LINGER and not self.is_on_cpu:
-                linger = _BRIEF_LINGER
+            elif now - queue.last_ended_at < self.brief_linger and not (is_wide and queue.has_spread):
+                linger = self.brief_linger
         if not loaded.program.forks:  # a power of two, so that the same commands serve again
             wanted = max(1 << (batch.count - 1).bit_length(), workers // _NARROW if linger else 1)
             workers, is_wide = min(workers, wanted), is_wide and wanted > workers // _NARROW

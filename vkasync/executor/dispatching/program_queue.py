@@ -31,6 +31,7 @@ class ProgramQueue:
     progress = 0.0  # seconds on the device, over its weight
     era = -1  # see `FrameHeap.era`
     last_ended_at = last_crowded_at = -1.0  # when a tenant ended, and when a late entry found no worker
+    has_spread = False  # in its last dispatch, some worker took work from another
     needs_all_workers = False  # its last submissions outgrew a narrow dispatch
     _key: object = None  # what `_parameters` was made from
 

@@ -32,6 +32,7 @@ from vkasync.lang.errors import DeviceError
 
 # Seconds after which a submission has outgrown a narrow dispatch.
 _NARROW_STAY, _LONE_NARROW_STAY = 1e-3, 2e-4
+_SMALL = 1e-4  # seconds within which a small submission ends
 _SLOW_BYTES = 1 << 20
 _progress = operator.attrgetter("progress")
 
@@ -187,6 +188,9 @@ class Scheduler:
                 self._review(dispatch, now)
 
     def _review(self, dispatch: Dispatch, now: float) -> None:
+        if dispatch.is_wide and not self.launcher.is_resident:
+            # Work of some size gains little from joining, and does better with a fresh heap and no reserved workers.
+            dispatch.lingers &= now - next(iter(dispatch.batch.tenants)).sent_at < _SMALL
         if dispatch.is_kept_out():
             for other in self.running:
                 if other.is_wide and (now - other.started > LEAST_TURN or not other.batch.tenants):

@@ -31,6 +31,7 @@ class Shortcut:
 
     pending: Submission | None = None
     _dispatch: Dispatch
+    _sent_at = 0.0
 
     def __init__(self, scheduler: Scheduler, lock: Any) -> None:
         self._scheduler, self._tenancy, self._lock = scheduler, scheduler.tenancy, lock
@@ -52,6 +53,7 @@ class Shortcut:
                 if not batch.send_start(mailbox, number << NUMBER_SHIFT | NEW, arguments):
                     return False
                 mailbox.give_late(batch.count - dispatch.first_late)
+                self._sent_at = perf_counter()
                 return True
         return not (tenancy.count or scheduler.arrivals) and self._launch(queue, arguments)
 
@@ -69,6 +71,7 @@ class Shortcut:
             mailbox, batch = queue.mailbox or launcher.mailboxes.all[0], Batch(launcher.width)
             batch.send_start(mailbox, self._number << NUMBER_SHIFT | NEW, arguments)
             self._dispatch = launcher.start(queue, mailbox, batch, queue.loaded.workers, True)
+            self._sent_at = self._dispatch.started
             return True
         finally:
             try:
@@ -101,7 +104,7 @@ class Shortcut:
         submission, dispatch = self.pending, self._dispatch
         assert submission is not None
         tenant = submission.state = Tenant(submission, dispatch.queue)
-        tenant.entry, tenant.started, tenant.sent_at = dispatch.batch.count - 1, 1, perf_counter()
+        tenant.entry, tenant.started, tenant.sent_at = dispatch.batch.count - 1, 1, self._sent_at
         dispatch.batch.tenants[tenant] = 0
         self._tenancy.open(tenant)
         self.pending = None
