@@ -13,7 +13,7 @@ from vkasync.shaders.tuning import CPU, GPU, SIMULATOR, Tuning
 def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
     tuning = {"cpu": CPU, "simulator": SIMULATOR}.get(info.kind, GPU)
     if traits.loop_cap is not None:
-        tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, relay_legs=1)
+        tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, most_legs=1)
     return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
 
 

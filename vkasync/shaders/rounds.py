@@ -76,7 +76,7 @@ def play(cell: u32) -> tuple[u32, bool]:
             _schedule(cell != 0)
         else:
             _schedule_alone()
-        steps = _relay()[0]
+        steps = _play_legs()[0]
     cell, stop = offers.own_cell(), slices.stop_flag()
     if _charges_by_clock():
         slices.charge(steps)
@@ -94,13 +94,13 @@ def _play_batches(cell_is_full: bool) -> u32:
     batch = u32(1)
     while True:
         _schedule(cell_is_full, batch != 1)
-        steps, only_regroups = _relay()
-        if not (only_regroups & (batch < TUNING.relay_legs)):
+        steps, only_regroups = _play_legs()
+        if not (only_regroups & (batch < TUNING.most_legs)):
             return steps
         batch += 1
 
 
-def _relay() -> tuple[u32, bool]:
+def _play_legs() -> tuple[u32, bool]:
     """Gives the steps of the last leg, and whether the worker is a team that only needs to regroup and go on."""
     leg = u32(1)
     while True:
@@ -126,7 +126,7 @@ def _relay() -> tuple[u32, bool]:
                 return steps, goes_on
         else:
             goes_on = _vacate(has_stalled)
-        if not (goes_on & (leg < TUNING.relay_legs)):
+        if not (goes_on & (leg < TUNING.most_legs)):
             return steps, False
         leg += 1
         if woken.length != 0:

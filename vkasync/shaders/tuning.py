@@ -17,7 +17,7 @@ class Tuning:
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
     tolerated_waste: int = 8192  # unused fuel a lane that ends a round; an eighth if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
-    relay_legs: int = 16  # in a round, at most
+    most_legs: int = 16  # in a round, at most
     most_backlog: int = 1 << 16  # spawned or woken tasks of all workers, beyond which the newest run first
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
@@ -64,7 +64,7 @@ SIMULATOR = replace(
     fuel_after_waking=256,
     most_backlog=256,
     quantum=8,
-    relay_legs=3,
+    most_legs=3,
     fuel_between_phases=128,
     invitation_rows=2,
     slots_in_flight=2,
