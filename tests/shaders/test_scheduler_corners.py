@@ -84,7 +84,7 @@ async def all_receive(count: int) -> None:
 
 
 @pytest.mark.parametrize("count", [170, 225, 280])
-def test_a_range_that_finds_no_memory_to_fan_out_makes_no_race(count):
+def test_a_range_that_finds_no_memory_to_spread_makes_no_race(count):
     with va.Executor("simulator", 4, 1, 1 << 16) as executor, pytest.raises((va.Deadlock, va.OutOfFrames)):
         executor.run(all_receive(count))
 

@@ -14,7 +14,7 @@ def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
     """Sets the options of `shaders.dealing`, `teams` and `gathering`. Gives the largest size class that they use."""
     machines = lowered.machines
     ranges = {machines.starts[task].number: task for task in lowered.combines}
-    options.dealt = tuple(ranges)
+    options.dealt, options.deals = tuple(ranges), bool(ranges)
     options.leaves = tuple(state for state, task in ranges.items() if task.is_leaf)
     options.even = tuple(state for state, task in ranges.items() if task.is_even)
     options.with_status = tuple(state for state in options.leaves if ranges[state].has_status)

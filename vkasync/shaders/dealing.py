@@ -35,6 +35,7 @@ from vkasync.shaders.offers import NOBODY
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import copy_stack_out, has_unstarted
 from vkasync.shaders.state import (
+    DEALS,
     TUNING,
     WIDTH,
     copy_words,
@@ -57,18 +58,14 @@ def _input(word: u32) -> u32:
 def choose_limit(has_spare_tasks: bool) -> None:
     """Sets `cpu.most_serial` for a round. On a busy device, small ranges are quicker to run than to deal."""
     cpu.most_serial = NEVER_STALLS
-    if (
-        len(DEALT) != 0
-        and not has_spare_tasks
-        and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False))
-    ):
+    if DEALS and not has_spare_tasks and not any_lane(cpu.state >= FIRST_STATE and has_unstarted(False)):
         is_quiet = 8 * invitations.idle_workers() >= TUNING.idle_eighths * (invitations.candidates() - 1)
         cpu.most_serial = 0 if is_quiet else WIDTH
 
 
 def end_stall() -> bool:
     """Says whether this lane stopped at the start of a range, and makes that range what it runs next."""
-    has_stalled = len(DEALT) != 0 and cpu.state == STALLED
+    has_stalled = DEALS and cpu.state == STALLED
     if has_stalled:
         cpu.state = stack_word(_input(STRIDE))
         set_stack_word(_input(STRIDE), u32(1))
@@ -77,11 +74,7 @@ def end_stall() -> bool:
 
 def deal(may_wait: bool) -> bool:
     """Says whether the lanes should wait for a round, in which one can share the older work that is in its way."""
-    if not (
-        len(DEALT) != 0
-        and cpu.most_serial != NEVER_STALLS
-        and any_lane(cpu.state in DEALT and not lane.parking)
-    ):
+    if not (DEALS and cpu.most_serial != NEVER_STALLS and any_lane(cpu.state in DEALT and not lane.parking)):
         return False
     state, first, end, stride, grain = cpu.state, u32(0), u32(0), u32(1), u32(1)
     if state in DEALT and not lane.parking:

@@ -22,7 +22,7 @@ from vkasync.shaders.layout import (
     WHOLE,
     Head,
 )
-from vkasync.shaders.state import RANGES, WAITS, copy_words, lane, set_stack_word, stack_word
+from vkasync.shaders.state import DEALS, WAITS, copy_words, lane, set_stack_word, stack_word
 from vkasync.shaders.tenancy.outbox import post_result
 
 
@@ -66,7 +66,7 @@ def load_incoming() -> None:
         set_stack_word(0, first ^ cpu.caller | RETURNING)
     lane.bottom, cpu.top, lane.incoming = 0, size, 0
     block, size_class = task if state >> HALF != 0 else 0, (state >> HALF) - 1
-    if RANGES and shape & GATHERS != 0:
+    if DEALS and shape & GATHERS != 0:
         block, size_class = gathering.keep_block(block, size_class)
     if block != 0:
         free(block, size_class)

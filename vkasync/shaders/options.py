@@ -55,6 +55,7 @@ class SchedulerOptions(TargetOptions):
     forks: bool = field(init=False)  # there is a join, a range or a wait, and so work to share
     waits: bool = field(init=False)  # tasks can block or be spawned
     ranges: bool = field(init=False)
+    deals: bool = field(init=False)  # some of those are spread as soon as they start
     subgroups: bool = field(init=False)  # there are subgroup tasks
     releases: bool = field(init=False)  # tasks free heap blocks
     gets_replies: bool = field(init=False)  # tasks await the host

@@ -32,7 +32,7 @@ from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
-from vkasync.shaders.state import FORKS, RANGES, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
+from vkasync.shaders.state import DEALS, FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
 from vkasync.shaders.sync import direct_handoff
 from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
@@ -82,7 +82,7 @@ def play(cell: u32) -> tuple[u32, bool]:
         slices.charge(steps)
     if FORKS:
         balance.empty_outboxes()
-    if RANGES:
+    if DEALS:
         gathering.free_spare()
     pace.robbed = worker.offering & (not any_lane(cell != 0))
     worker.offering &= not pace.robbed
@@ -106,13 +106,13 @@ def _play_legs() -> tuple[u32, bool]:
     while True:
         if lane.incoming != 0:
             joins.load_incoming()
-        if RANGES and not _spread_ranges(leg != 1):
+        if DEALS and not _spread_ranges(leg != 1):
             return 0, False
         trace.before_tasks()
         if len(teams.LEAVES) == 0:
             teams.forget()  # there is none by now, and this lets drivers know
         steps = _run_tasks()
-        has_stalled = RANGES and any_lane(dealing.end_stall())
+        has_stalled = DEALS and any_lane(dealing.end_stall())
         if not _charges_by_clock():
             slices.charge(steps)
         trace.after_tasks()
@@ -152,7 +152,7 @@ def _spread_ranges(may_wait: bool) -> bool:
 
 def _team_goes_on() -> bool:
     """Whether a team has had a short leg, and needs nothing of the scheduler but more items."""
-    has_stopped = (cpu.state == FAILED) | lane.parking | lane.stopping
+    has_stopped = (cpu.state == FAILED) | lane.parking | lane.stopping | (woken.length != 0)
     is_long = worker.fuel - cpu.fuel >= TUNING.most_fuel
     return not any_lane(has_stopped | is_long | balance.is_overflowing())
 
@@ -209,7 +209,8 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
         balance.count_towards_fair_turn()
         if teams.exists():
             hides_work = teams.is_ending() and cpu.state >= FIRST_STATE and has_unstarted(False)
-            teams.team.must_break_up |= worker.owed | any_lane(balance.is_overflowing() | hides_work)
+            teams.team.must_break_up |= worker.owed | (balance.queued() != 0)
+            teams.team.must_break_up |= any_lane(balance.is_overflowing() | hides_work)
         else:
             round_fuel.look_at_lanes()
             balance.shed_owners()
@@ -237,7 +238,7 @@ def _can_run() -> bool:
 
 
 def _has_stalled() -> bool:
-    return RANGES and cpu.state == STALLED
+    return DEALS and cpu.state == STALLED
 
 
 def _run_tasks() -> u32:

@@ -20,6 +20,7 @@ STATE_TABLE: Any = OPTIONS.state_table  # a copy in shared memory, which fences 
 FORKS = OPTIONS.forks  # the program has a join, a range or a wait; if not, there is nothing to share
 WAITS = OPTIONS.waits  # tasks can block or be spawned
 RANGES = OPTIONS.ranges
+DEALS = OPTIONS.deals
 IN_RANGES: Any = OPTIONS.in_ranges  # the states of range tasks' frames
 FORKING: Any = OPTIONS.forking  # the states whose frames can have children to start
 

@@ -65,6 +65,7 @@ from vkasync.shaders.pool_layout import (
     words_after_slots,
 )
 from vkasync.shaders.state import (
+    DEALS,
     TUNING,
     WIDTH,
     copy_words,
@@ -115,7 +116,7 @@ class Plan(NamedTuple):
 
 
 def exists() -> bool:
-    return len(OPTIONS.dealt) != 0 and team.notice != 0
+    return DEALS and team.notice != 0
 
 
 def forget() -> None:

@@ -21,9 +21,19 @@ from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import balance, contexts, invitations, offers, rounds, slices, teams, trace
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report, Setting
-from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.slices import LOOP_BUDGET, meter
-from vkasync.shaders.state import FORKS, STACK_WORDS, TUNING, WAITS, area, lane, setting, uniform, worker
+from vkasync.shaders.state import (
+    DEALS,
+    FORKS,
+    STACK_WORDS,
+    TUNING,
+    WAITS,
+    area,
+    lane,
+    setting,
+    uniform,
+    worker,
+)
 from vkasync.shaders.tenancy import entries, outbox
 from vkasync.shaders.tenancy.entries import inbox
 from vkasync.shaders.tenancy.layout import (
@@ -47,7 +57,6 @@ from vkasync.shaders.tenancy.layout import (
 )
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_join, served, settle_account, term, usage
 
-INVITES = OPTIONS.ranges
 _MINUS_ONE = 0xFFFFFFFF
 
 
@@ -63,7 +72,7 @@ activity = Activity("activity")
 
 def serve() -> None:
     entries.begin()
-    if INVITES:
+    if DEALS:
         invitations.begin()
     served.tenant, served.lead, served.room, served.kept = 0, 0, 0, 0
     usage.granules, usage.short, usage.overdrawn, usage.stray = 0, 0, False, 0
@@ -106,7 +115,7 @@ def _look_for_work() -> u32:
         return 0
     rounds.forget_work()
     handle = invitation & ~u32(invitations.TO_A_POOL)
-    if INVITES and invitation != 0:
+    if DEALS and invitation != 0:
         tenant = atomic_load(words_of(handle), Head.OLDER) if cpu.lane == 0 else 0
         victim, worker.is_new = offers.NOBODY, True
         worker.steals += 1
@@ -133,26 +142,24 @@ def _wait_for_work() -> tuple[u32, u32, u32]:
 
     It looks several times, as empty rounds would slow the busy workers on its multiprocessor.
     """
-    if INVITES:
+    if DEALS:
         invitations.open_cell()
     looks, held = u32(TUNING.idle_looks), u32(0)
     while True:
-        if INVITES:
+        if DEALS:
             held = invitations.poll()
         has_reason = (slices.stop_flag() != 0) | (inbox.is_reserved and entries.is_one_waiting())
         victim, tenant = offers.scout(YOUNG if inbox.is_reserved else OPEN)
         looks -= 1
         is_over = (
-            (tenant != 0)
-            | (looks == 0)
-            | any_lane(has_reason | (INVITES and invitations.is_invitation(held)))
+            (tenant != 0) | (looks == 0) | any_lane(has_reason | (DEALS and invitations.is_invitation(held)))
         )
-        for _ in static_range(TUNING.polls_per_look - 1 if INVITES else 0):
+        for _ in static_range(TUNING.polls_per_look - 1 if DEALS else 0):
             if not is_over:
                 held = invitations.poll()
                 is_over = any_lane(invitations.is_invitation(held))
         if is_over:
-            return victim, tenant, invitations.close_cell(held) if INVITES else u32(0)
+            return victim, tenant, invitations.close_cell(held) if DEALS else u32(0)
 
 
 def _after_round() -> bool:
