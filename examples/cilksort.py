@@ -62,9 +62,9 @@ async def merge_piece(left: va.Array[int], right: va.Array[int], target: va.Arra
     i = taken_from_left(left, right, start)
     for done in range(start, min(start + PIECE * size, len(target)), size):
         # Against the right run's next keys in reverse, the lesser of each pair are the smallest of both.
-        from_left = 0
+        from_left, last = 0, done - i + size - 1
         for row in va.static_range(ROWS):
-            a, b = key_at(left, i + place_of(row)), key_at(right, done - i + size - 1 - place_of(row))
+            a, b = key_at(left, i + place_of(row)), key_at(right, last - place_of(row))
             block[row], from_left = min(a, b), from_left + (a <= b)
         i += va.subgroup.sum(from_left)
         order_runs(block, (ROWS * va.subgroup.size).bit_length() - 1)

@@ -248,6 +248,17 @@ class Evaluation:
                 if op is Op.NE or (op is not Op.EQ and (side < 0) == (one is a)):
                     return cx.op(Op.OR, plain, flag)
                 return cx.op(Op.AND, plain, cx.op(Op.NOT, flag))
+            if (
+                self.fits(other)
+                and not self.fits(one)
+                and op in (Op.LT, Op.LE)
+                and (pair := self._summands(one))
+            ):
+                # As in `i + j < n`: a sum that overflows has the sign of either summand.
+                plain, flag = cx.op(op, self.low(a), self.low(b)), self.may_not_fit(one)
+                is_negative = cx.op(Op.LT, pair[1], 0)
+                holds = is_negative if one is a else cx.op(Op.NOT, is_negative)
+                return cx.op(Op.OR, cx.op(Op.AND, plain, cx.op(Op.NOT, flag)), cx.op(Op.AND, flag, holds))
 
         def exact() -> Words:
             x, y = (self.words(part, self.length(a, b)) for part in (a, b))

@@ -164,6 +164,8 @@ class _Overflows(Reasoner):
             self.narrow(value, instr.least, instr.most)
         if (isinstance(instr, Overflowed) or instr.op in ir.OVERFLOWS) and self.bounds(value) == (0, 0):
             source = ir.FALSE
+        elif instr.op is Op.LT and self.bounds(args[1]) == self.bounds(value) == (0, 0):  # a test of the sign
+            source = ir.FALSE
         elif isinstance(instr, Overflowed | Bounded):
             source = instr.args[0]
             self._possible += [instr] if isinstance(instr, Overflowed) and not self.is_trial else []
