@@ -24,7 +24,7 @@ def ex(request):
 async def polling(mode: int, state: Cells) -> None:
     """Nothing waits for a scope here, so the host only sets a flag."""
     try:
-        state[0] = 1
+        va.atomic_store(state, 0, 1)
         while mode == COMPUTES:
             va.atomic_add(state, 1, 0)
         while True:
@@ -117,3 +117,20 @@ def test_what_a_failing_task_has_sent_reaches_the_host(ex):
     with pytest.raises(KeyError):
         ex.run(last_words(out))
     assert [out.get(0), out.get(0)] == [1, 2]
+
+
+@va.task
+async def cancelled_then_timed_out(state: Cells) -> int:
+    try:
+        async with va.timeout(0.5), va.TaskGroup() as group:
+            group.spawn(polling(COMPUTES, state))
+            while va.atomic_load(state, 0) == 0:
+                await va.yield_now()
+            group.cancel()  # which a loop inside `try` does not heed
+    except TimeoutError:
+        return state[0]
+    return 0
+
+
+def test_a_timeout_reaches_a_scope_that_a_request_has_closed(ex):
+    assert ex.run(cancelled_then_timed_out(ex.zeros(2, int)), timeout=PATIENCE) == 2

@@ -85,7 +85,7 @@ def trace(
         found = np.searchsorted(starts, places, "right") - 1
         return found[(found >= 0) & (places < limits[found])]
 
-    owned = blocks.where(~collected & np.isin(blocks.owners, candidates.owners))
+    owned = blocks.where(~collected)
     words = np.concatenate([roots, contents.of(owned.handles, owned.granules)])
     is_live, seen = np.zeros(len(starts), np.bool_), [roots]
     while len(words := np.unique(words)):

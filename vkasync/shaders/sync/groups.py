@@ -1,8 +1,9 @@
 """Task groups and handles. Each starts with a cancel scope (see `scopes`).
 
 Invariants:
-- A group's LIVE counts its block and its children. Whoever brings it to 0 swaps it for _ENDED, unless a late
-  spawn has come first. The one that succeeds is the last member to touch the group.
+- A group's LIVE counts its block and its children. Whoever brings it to 0 swaps it for _ENDED, and is then the last
+  member to touch the group. A late spawn that finds 0 adds one more for that member, whose swap fails and who leaves
+  again. So the group is still there when the swap comes.
 - The first task that fails leaves its status in FAILURE. Each closes the scope in TO_CANCEL before it leaves, so
   that scope is still there.
 - A handle has two owners, its task and the variable that holds it. The second to release it frees it.
@@ -58,16 +59,18 @@ async def fail(group: u32, status: u32) -> None:
 
 def add_child(group: u32) -> bool:
     """Counts a new child, unless the group has ended. It orders nothing: the child's start does."""
-    return atomic_add(words_of(group + AFTER_SCOPE), Record.LIVE, 1) < _ENDED
+    while (before := atomic_add(words_of(group + AFTER_SCOPE), Record.LIVE, 1)) == 0:
+        pass
+    return before < _ENDED
 
 
 def _is_last(group: u32) -> bool:
     words = words_of(group + AFTER_SCOPE)
-    if atomic_add_release(words, Record.LIVE, _MINUS_ONE) != 1:
-        return False
-    last = atomic_cas_release(words, Record.LIVE, 0, _ENDED) == 0
-    acquire()  # pairs with the add in every other member
-    return last
+    while atomic_add_release(words, Record.LIVE, _MINUS_ONE) == 1:
+        if atomic_cas_release(words, Record.LIVE, 0, _ENDED) == 0:
+            acquire()  # pairs with the add in every other member
+            return True
+    return False
 
 
 def leave(group: u32) -> None:

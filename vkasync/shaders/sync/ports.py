@@ -12,7 +12,7 @@ Branches are visited by joins. A range would bring the scheduler's code for rang
 """
 
 from vkasync.frontend.intrinsics import acquire, release
-from vkasync.lang.functions import atomic_cas, atomic_load, atomic_max, atomic_or, atomic_store, each, join
+from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_store, each, join
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import allocate_local, class_of, release_block, words_of
@@ -21,7 +21,7 @@ from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.state import lane, next_random
 from vkasync.shaders.sync import wait_list
 from vkasync.shaders.sync.guard import lock, unlock
-from vkasync.shaders.sync.layout import EMPTY, FREE, SIGNAL_GRANULES, URGENCY, WAS_CLOSED, Kind, Node, Port
+from vkasync.shaders.sync.layout import EMPTY, FREE, SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
 from vkasync.shaders.sync.parking import notify
 
 _FAN_OUT = 8
@@ -90,12 +90,6 @@ def _branches(port: u32) -> u32:
     return atomic_load(words_of(port), Port.BRANCHES)
 
 
-def pass_urgency(signal: u32, to: u32) -> None:
-    """Before `to` is closed, whose release orders it."""
-    if (urgency := atomic_load(words_of(signal), URGENCY)) != 0:
-        atomic_max(words_of(to), URGENCY, urgency)
-
-
 @task
 async def close(port: u32, is_signal: Const[bool]) -> None:
     """On return, every waiter has been claimed, and every scope within has been closed."""
@@ -105,7 +99,6 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
         while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:
             wait_list.remove(port, node)
             if is_signal and words_of(node)[Node.KIND] == Kind.SCOPE:
-                pass_urgency(port, wait_list.owner_of(node))
                 await close(wait_list.owner_of(node), True)
             elif wait_list.claim(node, WAS_CLOSED):
                 notify(wait_list.owner_of(node))
@@ -113,8 +106,6 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
             release()  # pairs with the acquire in `watch`; the task may have changed lanes since the last
             if (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
                 acquire()  # pairs with the release in `_grow`
-                for branch in range(u32(_FAN_OUT)):
-                    pass_urgency(port, branches + branch * SIGNAL_GRANULES)
                 await _close_branches(branches)
     await unlock(port)
 

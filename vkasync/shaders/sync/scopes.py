@@ -2,7 +2,7 @@
 
 Invariants:
 - A scope is a signal that watches the scope around it, so closing one closes all within it before it returns.
-  Every wait in a scope watches that scope too. Closing passes the scope's URGENCY on as well.
+  Every wait in a scope watches that scope too. A scope outlives those within it.
 - In a program where nothing watches a scope (`watched` is false), it is only a flag that tasks poll.
 - The first task's scope is followed by a `Record`. Between dispatches the host finds it through the heap's table
   of owners, and sets BY_HOST in its CLAIM if that is still 0. Then it wakes the task that parks on the record or,
@@ -19,7 +19,7 @@ from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.sync import ports
-from vkasync.shaders.sync.layout import AFTER_SCOPE, SCOPE_NODE, URGENCY, Kind, Port, Record
+from vkasync.shaders.sync.layout import AFTER_SCOPE, OUTER, SCOPE_NODE, URGENCY, Kind, Port, Record
 from vkasync.shaders.sync.parking import notify, park
 from vkasync.shaders.sync.waiting import set_case
 
@@ -28,9 +28,9 @@ BY_HOST, ENDED = 1, 2  # in the first scope's CLAIM
 
 
 async def enter(scope: u32, outer: u32) -> None:
+    words_of(scope)[OUTER] = outer
     set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
     if await ports.watch(scope + SCOPE_NODE):
-        ports.pass_urgency(outer, scope)
         await ports.close(scope, True)
 
 
@@ -104,4 +104,11 @@ def stop_watching_host(scope: u32) -> None:
 
 def is_cancelled(scope: u32, least: u32) -> bool:
     """Whether it has been, with at least that urgency."""
-    return ports.has_fired(scope) and (least == 0 or atomic_load(words_of(scope), URGENCY) >= least)
+    return ports.has_fired(scope) and (least == 0 or _is_urgent(scope, least))
+
+
+def _is_urgent(scope: u32, least: u32) -> bool:
+    """A scope is closed only once, so a later and more urgent reason shows only in the outer scope that has it."""
+    while scope != 0 and atomic_load(words_of(scope), URGENCY) < least:
+        scope = words_of(scope)[OUTER]
+    return scope != 0
