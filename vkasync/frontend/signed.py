@@ -250,13 +250,16 @@ def _remainder(cx: Context, a: Part, b: Part, least: Type) -> Value:
 
 def compare(cx: Context, op: Op, left: Value, right: Value) -> Operand:
     a, b = part_of(cx, left), part_of(cx, right)
-    a = a if is_power(a) and within(bounds_of(b), kind_of(a)) else with_bounds(cx, a)
-    b = b if is_power(b) and within(bounds_of(a), kind_of(b)) else with_bounds(cx, b)
-    kinds = [
-        each.kind if isinstance(each, Term) else each.type for each in (a, b) if not isinstance(each, int)
-    ]
-    kind = Type.I64 if any(each.bits == 64 for each in kinds) else Type.I32
-    return Evaluation(cx, kind).compare(op, _nearer(a, b), _nearer(b, a))
+    a = a if is_power(a) and within(bounds_of(b), _word_for(a, b)) else with_bounds(cx, a)
+    b = b if is_power(b) and within(bounds_of(a), _word_for(a, b)) else with_bounds(cx, b)
+    return Evaluation(cx, _word_for(a, b)).compare(op, _nearer(a, b), _nearer(b, a))
+
+
+def _word_for(*parts: Part) -> Type:
+    kinds = (
+        part.kind if isinstance(part, Term) else part.type for part in parts if not isinstance(part, int)
+    )
+    return Type.I64 if any(kind.bits == 64 for kind in kinds) else Type.I32
 
 
 def _nearer(part: Part, other: Part) -> Part:
