@@ -4,10 +4,12 @@ import asyncio
 import concurrent.futures
 import gc
 import io
+import itertools
 import sys
 import threading
 import time
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import pytest
 import vkasync as va
 from tests.executor.soak import HANG_SECONDS
 from vkasync.executor.dispatching import backend
+from vkasync.executor.submission import Submission
 from vkasync.executor.threads import ThreadPool
 from vkasync.executor.transfers import Transfers
 
@@ -311,3 +314,29 @@ def test_a_submission_may_end_before_it_has_a_future(needs_vulkan, monkeypatch):
             future = ex.submit(successor(n))
             assert future.result(HANG_SECONDS) == n + 1 and future.done()
     assert ended
+
+
+@pytest.mark.parametrize("cancels", [True, False])
+def test_a_result_that_arrives_at_any_line_of_a_cancel_or_failure(cancels):
+    error, outcomes = KeyError(), set()
+    for line in range(20):
+        submission = Submission(successor(41), Mock())
+        submission.loaded = Mock(**{"codec.decode.return_value": 42})
+        future, lines = submission.make_future(Mock()), itertools.count()
+
+        def switch_threads(frame, event, argument, submission=submission, lines=lines, line=line):
+            if event == "line" and next(lines) == line:
+                submission.succeed(b"", ())
+                submission.end()
+            return switch_threads
+
+        before = sys.gettrace()
+        sys.settrace(switch_threads)
+        try:
+            was_in_time = submission.cancel() if cancels else submission.fail(error)
+        finally:
+            sys.settrace(before)
+        if future.done():
+            assert future.cancelled() == bool(was_in_time)
+            outcomes.add("cancelled" if future.cancelled() else future.exception() or future.result())
+    assert outcomes == {42, "cancelled" if cancels else error}

@@ -79,7 +79,8 @@ class Submission:
 
     def __init__(self, call: Call[Any], runner: Runner) -> None:
         self._call: Any = call  # it keeps the device arrays alive
-        self._runner, self._decision, self._latch = runner, Lock(), Lock()
+        self._runner, self._latch = runner, Lock()
+        self._verdicts: list[list[Any]] = []  # the first counts
         self._latch.acquire()
 
     def call(self, item: int) -> Call[Any]:
@@ -93,9 +94,18 @@ class Submission:
             future._finish(self.result, self.error, self.is_cancelled)
         return future
 
+    def _decide(self, error: BaseException | None = None, *, is_cancelled: bool = False) -> bool:
+        """Says whether this came first. Every caller records the first verdict, as any may go on to `end`."""
+        self._verdicts.append(own := [error, is_cancelled])
+        error, self.is_cancelled = first = self._verdicts[0]
+        if error is not None:
+            vars(self).setdefault("error", error)  # not over one that has overruled it
+        own[0] = None  # an error's traceback may refer to this submission
+        return first is own
+
     def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
         """The caller holds the connection's lock. An array in the result may lie in `heap`."""
-        if not self._decision.acquire(False):
+        if not self._decide():
             return
         try:
             if (transfers := self.transfers) is None:
@@ -109,8 +119,7 @@ class Submission:
             self.error = error.with_traceback(None)
 
     def fail(self, error: BaseException) -> None:
-        if self._decision.acquire(False):
-            self.error = error
+        self._decide(error)
 
     def overrule(self, error: BaseException) -> None:
         """For an error that came to light after the outcome was decided, but before `end`."""
@@ -120,9 +129,8 @@ class Submission:
 
     def cancel(self) -> bool:
         """Says whether it was in time."""
-        if not self._decision.acquire(False):
+        if not self._decide(is_cancelled=True):
             return False
-        self.is_cancelled = True
         if (transfers := self.transfers) is not None:
             transfers.give_up_claims()
         self._runner.cancel(self)
@@ -202,6 +210,6 @@ class Map(Submission):
 
     def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
         """Every item has ended, in one way or the other."""
-        if self._decision.acquire(False) and self.first_error is not None:
+        if self._decide() and self.first_error is not None:
             self.error = self.first_error[1]
             self.error.add_note(f"In item {self.first_error[0]} of the map.")
