@@ -118,9 +118,12 @@ def test_case(which):
 
 @va.task
 async def churn(rounds: int, size: int, keep: bool) -> va.Array[int]:
+    kept = va.Channel[va.Array[int]](rounds)
     for _ in range(rounds):
         made = va.alloc(int, size)
-        if not keep:
+        if keep:
+            await kept.send(made)
+        else:
             va.free(made)
     last = va.alloc(int, 3)
     last[1] = 5

@@ -45,6 +45,7 @@ from vkasync.shaders.state import (
     row,
     set_stack_word,
     stack_word,
+    worker,
 )
 
 DEALT = OPTIONS.dealt  # the states in which such ranges start
@@ -102,7 +103,7 @@ def deal(may_wait: bool) -> bool:
         lanes = (idle - lane_max(lanes_taken if stays else 0)) // count_lanes(is_left) + 1
         if is_left & (lanes != 1):
             pieces, stays = u32(1) << u32(lanes.bit_length() - 1), True
-        lanes_taken = prefix_sum(pieces - 1 if stays else 0)
+        lanes_taken, worker.fuel = prefix_sum(pieces - 1 if stays else 0), TUNING.most_fuel
     plan = teams.Plan(0, 0, 0, 0)
     if any_lane(founds):
         founder, has_siblings = first_lane(founds), any_lane(founds & (lane.place & CONTENDED != 0))

@@ -145,6 +145,8 @@ def _spread_ranges(may_wait: bool) -> bool:
     teams.advance(regrouping.is_regrouping(), regrouping.is_in_the_batch())
     if teams.exists():
         worker.fuel = TUNING.most_fuel if teams.is_ending() else TUNING.bulk_fuel
+    elif teams.filled_its_lanes():
+        worker.fuel = TUNING.most_fuel
     elif not regrouping.is_regrouping():
         round_fuel.between_phases()
     return not (teams.exists() and teams.must_settle(regrouping.is_regrouping()))

@@ -131,10 +131,8 @@ def can_pool(stride: u32, items: u32) -> bool:
 def _shrinking_chunk(state: u32, left: u32, items: u32) -> u32:
     ahead = left // _EVEN_CHUNKS_AHEAD if state in EVEN else left // _CHUNKS_AHEAD
     least = max(row(state, Row.GRAIN) * WIDTH, 1)
-    return (
-        min(max(max(ahead, items // _MOST_CHUNKS) // (least * invitations.candidates()), 1), _MOST_GRAINS)
-        * least
-    )
+    chunks = max(ahead, items // _MOST_CHUNKS) // least // invitations.candidates()
+    return min(max(chunks, 1), _MOST_GRAINS) * least
 
 
 def plan(state: u32, items: u32, has_siblings: bool) -> Plan:
@@ -254,7 +252,7 @@ def advance(is_regrouping: bool, runs_a_batch: bool) -> None:
         team.surplus -= min(sent * chunk, team.surplus)
     if state in WITH_STATUS and team.may_draw and not team.is_new:
         _close_if_failed()
-    if team.may_draw:
+    if team.may_draw & (team.is_new | (not team.must_break_up)):
         _draw(state, is_regrouping, runs_a_batch)
     team.must_break_up |= (state not in LEAVES) | (team.is_settled & (not team.may_draw))
     if must_settle(is_regrouping):
@@ -271,6 +269,11 @@ def must_settle(is_regrouping: bool) -> bool:
 def may_regroup() -> bool:
     """Whether a worker may shelve its lanes' stacks."""
     return not exists() or team.is_settled
+
+
+def filled_its_lanes() -> bool:
+    """For a team that has just broken up: whether its chunk had an item for every lane, so sharing can wait."""
+    return (NOTES[Notice.CHUNK] >= WIDTH) & (row(NOTES[Notice.STATE], Row.GRAIN) != 0)
 
 
 def is_ending() -> bool:
