@@ -122,7 +122,9 @@ def loop_budget(
     """For a driver that caps loop iterations: the most that each part of a worker's loop can take."""
     if cap is None:
         return None
-    assert tuning.most_legs == 1 and tuning.bulk_fuel == tuning.most_fuel, "a round has one leg of `most_fuel`"
+    assert tuning.most_legs == 1 and tuning.bulk_fuel == tuning.most_fuel, (
+        "a round has one leg of `most_fuel`"
+    )
     promotion = 2 * max(map(block_words, machines.states)) + layout.DEPOT_CELLS + layout.STOP_COPIES + 16
     per_round = tuning.promotions * promotion + 5 * stack_words + 64
     per_round += 2 * stack_spill.MOST_WORDS + layout.DEPOT_CELLS if _kinds(machines, width) else 0

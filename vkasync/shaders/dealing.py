@@ -28,7 +28,7 @@ from vkasync.frontend.intrinsics import (
 )
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, WORTH_DEALING, cpu
-from vkasync.shaders import gathering, invitations, teams
+from vkasync.shaders import chunks, gathering, invitations, teams
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CONTENDED, END, HALF, NEXT, STRIDE, WHOLE, Head, Row
 from vkasync.shaders.offers import NOBODY
@@ -77,11 +77,7 @@ def deal(may_wait: bool) -> bool:
     """Says whether the lanes should wait for a round, in which one can share the older work that is in its way."""
     if not (DEALS and cpu.most_serial != NEVER_STALLS and any_lane(cpu.state in DEALT and not lane.parking)):
         return False
-    state, first, end, stride, grain = cpu.state, u32(0), u32(0), u32(1), u32(1)
-    if state in DEALT and not lane.parking:
-        first, end, stride = stack_word(_input(NEXT)), stack_word(_input(END)), stack_word(_input(STRIDE))
-        grain = row(state, Row.GRAIN)
-    items = end - min(first, end) + stride - 1 >> u32(stride.bit_length() - 1)
+    state, (items, stride, grain) = cpu.state, _range_to_start()
     is_worth_it = (items > min(max(grain, 1), WORTH_DEALING)) & ((grain == 0) | (items > cpu.most_serial))
     is_blocked = is_worth_it and has_unstarted(False)
     if may_wait & any_lane(is_blocked):
@@ -89,14 +85,14 @@ def deal(may_wait: bool) -> bool:
     wants, is_free = is_worth_it & (not is_blocked), is_idle()
     idle = count_lanes(is_free)
     is_alone, is_small = idle == WIDTH - 1, (items <= WIDTH) & (grain != 0)
-    founds = wants & is_alone & teams.can_pool(stride, items) & ((state in teams.LEAVES) | (not is_small))
+    founds = wants & is_alone & chunks.can_pool(stride, items) & ((state in chunks.LEAVES) | (not is_small))
     stays, lanes_taken = wants & is_small & (not founds), u32(0)
     if any_lane(stays):
         lanes_taken = prefix_sum(items - 1 if stays else 0)
         stays &= lanes_taken <= idle
-    leaves, helper = wants & (not (stays | is_alone)) & (items > grain), u32(NOBODY)
-    if any_lane(leaves):
-        helper = invitations.find_idle(leaves, u32(TUNING.idle_eighths) if is_small else u32(0))
+    moves, helper = wants & (not (stays | is_alone)) & (items > grain), u32(NOBODY)
+    if any_lane(moves):
+        helper = invitations.find_idle(moves, u32(TUNING.idle_eighths) if is_small else u32(0))
     pieces = items if stays else 0
     is_left = wants & (not (founds | is_small)) & (helper == NOBODY) & (grain != 0) & (stride == 1)
     if any_lane(is_left):
@@ -104,10 +100,10 @@ def deal(may_wait: bool) -> bool:
         if is_left & (lanes != 1):
             pieces, stays = u32(1) << u32(lanes.bit_length() - 1), True
         lanes_taken, worker.fuel = prefix_sum(pieces - 1 if stays else 0), TUNING.most_fuel
-    plan = teams.Plan(0, 0, 0, 0)
+    plan = chunks.Plan(0, 0, 0, 0)
     if any_lane(founds):
         founder, has_siblings = first_lane(founds), any_lane(founds & (lane.place & CONTENDED != 0))
-        plan = teams.plan(shuffle(state, founder), shuffle(items, founder), has_siblings)
+        plan = chunks.plan(shuffle(state, founder), shuffle(items, founder), has_siblings)
 
     block, depth = u32(0), cpu.top - lane.bottom
     if founds | stays | (helper != NOBODY):
@@ -122,6 +118,16 @@ def deal(may_wait: bool) -> bool:
     elif any_lane(stays & (block != 0)):
         _deal_to_lanes(block if stays else 0, depth, pieces, lanes_taken, is_free)
     return False
+
+
+def _range_to_start() -> tuple[u32, u32, u32]:
+    """Its items, stride and grain. A lane that is not about to start one has no items."""
+    if cpu.state not in DEALT or lane.parking:
+        return 0, 1, 1
+    first, end, stride = stack_word(_input(NEXT)), stack_word(_input(END)), stack_word(_input(STRIDE))
+    # A stride is a power of two.
+    items = end - min(first, end) + stride - 1 >> u32(stride.bit_length() - 1)
+    return items, stride, row(cpu.state, Row.GRAIN)
 
 
 def _move_stack(slots: u32, extra_words: u32) -> u32:

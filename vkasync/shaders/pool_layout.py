@@ -33,7 +33,7 @@ class Notice(FromZero):
     POOL = auto()  # its handle
     TENANT = auto()  # in the place of `Head.OLDER`; see `invitations`
     SLOTS = auto()  # where they start in the pool
-    CHUNK = auto()  # for these two, see `teams.Plan`
+    CHUNK = auto()  # for these two, see `chunks.Plan`
     HAS_MORE = auto()
 
 

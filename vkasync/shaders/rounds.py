@@ -32,7 +32,7 @@ from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
-from vkasync.shaders.state import DEALS, FORKS, STACK_LIMIT, TUNING, WAITS, is_idle, lane, worker
+from vkasync.shaders.state import DEALS, FORKS, STACK_LIMIT, TUNING, WAITS, WIDTH, is_idle, lane, worker
 from vkasync.shaders.sync import direct_handoff
 from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
@@ -109,7 +109,7 @@ def _play_legs() -> tuple[u32, bool]:
         if DEALS and not _spread_ranges(leg != 1):
             return 0, False
         trace.before_tasks()
-        if len(teams.LEAVES) == 0:
+        if len(OPTIONS.leaves) == 0:
             teams.forget()  # there is none by now, and this lets drivers know
         steps = _run_tasks()
         has_stalled = DEALS and any_lane(dealing.end_stall())
@@ -146,7 +146,7 @@ def _spread_ranges(may_wait: bool) -> bool:
     if teams.exists():
         worker.fuel = TUNING.most_fuel if teams.is_ending() else TUNING.bulk_fuel
     elif teams.filled_its_lanes():
-        worker.fuel = TUNING.most_fuel
+        worker.fuel, cpu.most_serial = TUNING.most_fuel, max(cpu.most_serial, WIDTH)
     elif not regrouping.is_regrouping():
         round_fuel.between_phases()
     return not (teams.exists() and teams.must_settle(regrouping.is_regrouping()))

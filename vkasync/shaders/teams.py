@@ -21,7 +21,7 @@ Invariants:
   `joins.deliver_result` orders the access. The atomics here order nothing.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from vkasync.frontend.intrinsics import (
     Registers,
@@ -35,6 +35,7 @@ from vkasync.lang.functions import atomic_add, atomic_load, atomic_max
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, cpu
 from vkasync.shaders import gathering, invitations
+from vkasync.shaders.chunks import EVEN, LEAVES, Plan, shrinking_chunk
 from vkasync.shaders.deque import forks
 from vkasync.shaders.heap import allocate, class_of, words_of
 from vkasync.shaders.layout import (
@@ -55,18 +56,14 @@ from vkasync.shaders.layout import (
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.pool_layout import (
     COUNTERS,
-    MOST_ITEMS,
-    MOST_SLOT_WORDS,
     NOTICE,
     OWN_SLOTS,
     Counter,
     Notice,
     Slot,
-    words_after_slots,
 )
 from vkasync.shaders.state import (
     DEALS,
-    TUNING,
     WIDTH,
     copy_words,
     lane,
@@ -77,19 +74,13 @@ from vkasync.shaders.state import (
     worker,
 )
 
-# The states in which ranges start whose items
-LEAVES = OPTIONS.leaves  # neither fork nor block,
-EVEN = OPTIONS.even  # also cost about the same,
-WITH_STATUS = OPTIONS.with_status  # can end it early, with a status as the first word of the total,
-REGROUPED = OPTIONS.regrouped  # or may be shelved.
+WITH_STATUS = (
+    OPTIONS.with_status
+)  # where ranges start whose total begins with a status, which ends them early
+REGROUPED = OPTIONS.regrouped  # and those whose pieces may be shelved
 # In shared memory, the pool's `Notice` and then the range's inputs from its total on.
 NOTES: Any = OPTIONS.pool_notes
 _SKIPPED = HEAD - 1 + TOTAL  # words of the remainder that the notes leave out, as its taker may change them
-# The pool keeps this many chunks of the present size for each worker, so they shrink as it does,
-_CHUNKS_AHEAD, _EVEN_CHUNKS_AHEAD = 8, 2
-_MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a draw
-_GRAINS_AT_ONCE = 2  # for a lane, up to which a team draws only once
-_MOST_GRAINS = 64  # for a lane in one chunk
 
 
 class Team(Registers):
@@ -108,13 +99,6 @@ class Team(Registers):
 team = Team("team")
 
 
-class Plan(NamedTuple):
-    chunk: u32  # the first of each team
-    slots: u32
-    extra_words: u32  # of the pool, past its slots
-    has_more: u32  # 1 if there are more chunks than teams, so that all draw again
-
-
 def exists() -> bool:
     return DEALS and team.notice != 0
 
@@ -122,40 +106,6 @@ def exists() -> bool:
 def forget() -> None:
     team.notice, team.unused, team.guests, team.surplus = 0, 0, 0, 0
     team.is_new = team.may_draw = team.is_settled = team.must_break_up = False
-
-
-def can_pool(stride: u32, items: u32) -> bool:
-    return (stride == 1) & (items <= MOST_ITEMS)
-
-
-def _shrinking_chunk(state: u32, left: u32, items: u32) -> u32:
-    ahead = left // _EVEN_CHUNKS_AHEAD if state in EVEN else left // _CHUNKS_AHEAD
-    least = max(row(state, Row.GRAIN) * WIDTH, 1)
-    chunks = max(ahead, items // _MOST_CHUNKS) // least // invitations.candidates()
-    return min(max(chunks, 1), _MOST_GRAINS) * least
-
-
-def plan(state: u32, items: u32, has_siblings: bool) -> Plan:
-    """A range that `has_siblings` probably shares the device with them."""
-    grain = row(state, Row.GRAIN)
-    workers = min(invitations.candidates(), TUNING.most_teams)
-    workers = min(workers, MOST_SLOT_WORDS // 2 // max(gathering.MOST_WORDS, 1))
-    teams = max(workers >> TUNING.fewer_teams, 1)  # those of the last phase may not count as idle yet
-    if has_siblings | (state not in LEAVES):
-        teams = min(invitations.share_of_idle_workers(has_siblings) + 1, workers)
-    if state in LEAVES:
-        lanes = u32(1) if grain == 0 else u32(WIDTH)
-        chunk = lanes
-        if items > lanes * teams:
-            spread = lanes << u32(((items - 1) // (lanes * teams)).bit_length())
-            is_short = (state in EVEN) & (spread <= _GRAINS_AT_ONCE * max(grain * WIDTH, 1))
-            chunk = spread if is_short else min(spread, _shrinking_chunk(state, items, items))
-    else:
-        chunk = (items - 1) // (teams - teams // 8) + 1
-    chunks = (items - 1) // chunk + 1
-    guests = min(chunks, workers) - 1
-    slots = OWN_SLOTS + (guests + guests // 4 + 1 if guests != 0 else 0)
-    return Plan(chunk, slots, words_after_slots(u32(len(NOTES))), u32(chunks > teams))
 
 
 def found(is_founder: bool, pool: u32, depth: u32, plan: Plan) -> None:
@@ -218,15 +168,10 @@ def _counters() -> Any:
 def saved_word() -> u32:
     """This lane's part of a team that is not new, for a context."""
     flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.guests << 3
-    return (
-        team.notice
-        if cpu.lane == 0
-        else team.unused
-        if cpu.lane == 1
-        else team.surplus
-        if cpu.lane == 2
-        else flags
-    )
+    word = flags
+    for index, value in enumerate((team.notice, team.unused, team.surplus)):
+        word = value if cpu.lane == u32(index) else word
+    return word
 
 
 def restore(word: u32) -> None:
@@ -310,7 +255,7 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
             wants = stack_word(lane.bottom + NEXT) >= stack_word(lane.bottom + END)
         is_chunk = is_together & (count_lanes(wants) == (1 if grain == 0 else WIDTH))
         size = (
-            min(size, _shrinking_chunk(state, end - NOTES[Notice.FIRST], end))
+            min(size, shrinking_chunk(state, end - NOTES[Notice.FIRST], end))
             if is_chunk
             else count_lanes(wants)
         )

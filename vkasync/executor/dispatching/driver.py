@@ -164,6 +164,9 @@ class Driver:
 
     def _drive_own(self, submission: Submission, deadline: float | None) -> None:
         scheduler, patience, started = self.scheduler, _SPIN if self._spins else 0, 0.0
+        # Otherwise the background thread could take over at once, and each hand-over costs a sleep.
+        if scheduler.tenancy.count <= (submission.state is not None) and not scheduler.arrivals:
+            self._covered_until = perf_counter() + 2 * _LONGEST_NAP
         if self._thread_waits:  # locks are not fair
             sleep(0)
         while self._drive(submission, patience) and not submission.has_ended:
