@@ -222,8 +222,10 @@ def filled_its_lanes() -> bool:
 
 
 def is_ending() -> bool:
-    """Whether the team has its last items, and those may be uneven enough to share."""
-    return (not team.may_draw) & (NOTES[Notice.STATE] not in EVEN)
+    """Whether the team has its last items, and a lane may have several uneven ones to share."""
+    state = NOTES[Notice.STATE]
+    lanes = u32(1) if row(state, Row.GRAIN) == 0 else u32(WIDTH)
+    return (not team.may_draw) & (state not in EVEN) & (NOTES[Notice.CHUNK] > lanes)
 
 
 def _close_if_failed() -> None:
