@@ -126,28 +126,32 @@ def _spin(seconds: float) -> None:
 
 def _map_of_views(rows: int, executor: va.Executor) -> Prepared:
     """The figure compares ten times the rows with the first tenth of them."""
-    matrix, seconds = np.zeros((rows, 4), np.int32), dict[str, float]()
+    matrix, seconds = np.zeros((rows, 4), np.int32), list[tuple[float, float]]()
 
     def run() -> list[Any]:
         started = time.perf_counter()
         executor.map(tail, matrix[: rows // 10])
         middle = time.perf_counter()
         views = executor.map(tail, matrix)
-        seconds["times as long for ten times the rows"] = (time.perf_counter() - middle) / (middle - started)
+        seconds.append((middle - started, time.perf_counter() - middle))
         return views
+
+    def figures(_: float) -> dict[str, float]:
+        tenth, whole = np.median(seconds, axis=0)
+        return {"times as long for ten times the rows": float(whole / tenth)}
 
     return Prepared(
         run,
         lambda views: (
             np.array_equal(views, matrix[:, 1:]) and np.shares_memory(views[-1], matrix) and views[-1][0] == 1
         ),
-        lambda _: dict(seconds),
+        figures,
         reset=partial(matrix.fill, 0),
     )
 
 
 def workloads(*, quick: bool) -> list[Workload]:
-    requests, rows = (3, 20) if quick else (150, 10_000)
+    requests, rows = (3, 20) if quick else (150, 3000)
     resident = {"resident": True}
     return [
         Workload("mix of 32 clients", partial(_mix, requests, has_long_job=False)),

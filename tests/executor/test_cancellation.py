@@ -112,10 +112,18 @@ async def last_words(out: va.Channel[int]) -> None:
         await out.send(2)
 
 
-def test_what_a_failing_task_has_sent_reaches_the_host(ex):
+@va.task
+async def last_words_without_try(out: va.Channel[int]) -> None:
+    await out.send(1)
+    await out.send(2)
+    raise KeyError
+
+
+@pytest.mark.parametrize("task", [last_words, last_words_without_try])
+def test_what_a_failing_task_has_sent_reaches_the_host(ex, task):
     out = ex.channel(int, 4)
     with pytest.raises(KeyError):
-        ex.run(last_words(out))
+        ex.run(task(out))
     assert [out.get(0), out.get(0)] == [1, 2]
 
 

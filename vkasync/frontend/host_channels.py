@@ -10,6 +10,7 @@ from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import CALLABLES, Context, Unit
+from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.host_calls import Site, ask, from_reply, isolated, tell
 from vkasync.frontend.primitives import _create
@@ -165,6 +166,8 @@ def with_pumps(
     """Takes the root's tasks, and gives all. The signature is the root's, less the channels."""
     signature = signature_of(unit, root)
     channels = _directions(unit, tasks, signature)
+    if "out" in channels.values():  # an exception must wait for the pumps, or it would lose what they hold
+        unit.exceptions.note(Feature.CLEANS_UP, Feature.CANCELS)
     for name in (each.parameter for each in channels):
         if signature.parameters[name] != read_signature(root).parameters[name]:
             context_for(unit, root).refuse(
