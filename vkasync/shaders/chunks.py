@@ -1,6 +1,6 @@
 """How a pool's range is cut into chunks, and how many teams it is meant for; see `teams`."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vkasync.lang.types import u32
 from vkasync.shaders import gathering, invitations
@@ -11,6 +11,7 @@ from vkasync.shaders.state import TUNING, WIDTH, row
 
 LEAVES = OPTIONS.leaves  # the states in which ranges start whose items neither fork nor block
 EVEN = OPTIONS.even  # and those whose items also cost about the same
+NOTES: Any = OPTIONS.pool_notes  # in shared memory, the pool's `Notice` and then the range's inputs from its total on
 # The pool keeps this many chunks of the present size for each worker, so they shrink as it does,
 _CHUNKS_AHEAD, _EVEN_CHUNKS_AHEAD = 8, 2
 _MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a draw
@@ -56,4 +57,4 @@ def plan(state: u32, items: u32, has_siblings: bool) -> Plan:
     chunks = (items - 1) // chunk + 1
     guests = min(chunks, workers) - 1
     slots = OWN_SLOTS + (guests + guests // 4 + 1 if guests != 0 else 0)
-    return Plan(chunk, slots, words_after_slots(u32(len(OPTIONS.pool_notes))), u32(chunks > teams))
+    return Plan(chunk, slots, words_after_slots(u32(len(NOTES))), u32(chunks > teams))

@@ -35,7 +35,7 @@ from vkasync.lang.functions import atomic_add, atomic_load, atomic_max
 from vkasync.lang.types import u32
 from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, cpu
 from vkasync.shaders import gathering, invitations
-from vkasync.shaders.chunks import EVEN, LEAVES, Plan, shrinking_chunk
+from vkasync.shaders.chunks import EVEN, LEAVES, NOTES, Plan, shrinking_chunk
 from vkasync.shaders.deque import forks
 from vkasync.shaders.heap import allocate, class_of, words_of
 from vkasync.shaders.layout import (
@@ -78,8 +78,6 @@ WITH_STATUS = (
     OPTIONS.with_status
 )  # where ranges start whose total begins with a status, which ends them early
 REGROUPED = OPTIONS.regrouped  # and those whose pieces may be shelved
-# In shared memory, the pool's `Notice` and then the range's inputs from its total on.
-NOTES: Any = OPTIONS.pool_notes
 _SKIPPED = HEAD - 1 + TOTAL  # words of the remainder that the notes leave out, as its taker may change them
 
 
