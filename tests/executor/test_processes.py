@@ -123,6 +123,48 @@ def test_interrupts_at_any_moment_do_no_harm(start):
     assert output_of(child) == ["500 True"]
 
 
+def test_an_interrupt_at_each_call_leaves_no_lock_held(start):
+    """Python looks for signals when a function starts and after a built-in returns. Chance finds few of those."""
+    child = start("""
+        import itertools, sys, threading
+
+        def interrupt_at(wanted):
+            events = itertools.count()
+
+            def hook(frame, event, argument):
+                if event in ("call", "c_return") and next(events) == wanted:
+                    place[:] = [frame.f_code.co_name, frame.f_lineno]
+                    raise KeyboardInterrupt
+
+            return hook
+
+        def works_from_another_thread():
+            outcome = []
+            other = threading.Thread(target=lambda: outcome.append(is_right(ex, 5)), daemon=True)
+            other.start()
+            other.join(60)
+            return outcome == [True]
+
+        ex, place, sys.unraisablehook = open_executor(), [], lambda _: None
+        for out in (np.zeros(1, np.uint32), ex.zeros(1, np.uint32)):
+            for moment in itertools.count():
+                place.clear()
+                call = churn(out.copy() if isinstance(out, np.ndarray) else out, 3)
+                try:
+                    sys.setprofile(interrupt_at(moment))
+                    ex.run(call)
+                    sys.setprofile(None)
+                except KeyboardInterrupt:
+                    pass
+                assert works_from_another_thread(), place
+                if not place:
+                    break
+            assert moment > 50
+        print("done")
+    """)
+    assert output_of(child) == ["done"]
+
+
 def test_a_forked_child_is_refused_and_harms_nothing(start):
     child = start("""
         import os, sys

@@ -183,7 +183,8 @@ class Driver:
 
     def _drive(self, own: Submission | None, patience: float = 0, *, may_block: bool = False) -> bool:
         """One step and its outcomes: for `own` alone, or for all. Says whether it could take it."""
-        scheduler, outer, is_inside = self.scheduler, self._driver, False
+        # An interrupt can come after any call, so the `finally` blocks make none before they release.
+        scheduler, outer, is_inside, this_thread = self.scheduler, self._driver, False, get_ident()
         try:
             if not (
                 self._driving.acquire(False) or self._driving.acquire(timeout=-1 if may_block else _SPIN)
@@ -191,7 +192,7 @@ class Driver:
                 return False
             outer = self._driver
             try:
-                self._driver = get_ident()
+                self._driver = this_thread
                 if not self._lock.acquire(may_block):
                     return False
                 if self.connection.closed:
@@ -221,7 +222,7 @@ class Driver:
                 outcomes.popleft()()
             return could
         finally:
-            if self._driver == get_ident():
+            if self._driver == this_thread:
                 self._driver = outer
             try:
                 self._driving.release()
