@@ -11,7 +11,8 @@ from vkasync.shaders.state import TUNING, WIDTH, row
 
 LEAVES = OPTIONS.leaves  # the states in which ranges start whose items neither fork nor block
 EVEN = OPTIONS.even  # and those whose items also cost about the same
-NOTES: Any = OPTIONS.pool_notes  # in shared memory, the pool's `Notice` and then the range's inputs from its total on
+# In shared memory, the pool's `Notice` and then the range's inputs from its total on.
+NOTES: Any = OPTIONS.pool_notes
 # The pool keeps this many chunks of the present size for each worker, so they shrink as it does,
 _CHUNKS_AHEAD, _EVEN_CHUNKS_AHEAD = 8, 2
 _MOST_CHUNKS = 64  # but a worker's share is cut no finer than this, as each costs a draw
