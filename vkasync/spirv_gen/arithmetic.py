@@ -141,7 +141,7 @@ def _overflows(out: Builder, instr: Instr, operands: list[int]) -> int:
     is_sum = instr.op is Op.ADD_OVERFLOWS
     result = out.compute(spec.OpIAdd if is_sum else spec.OpISub, number, a, b)
     moved = out.compute(spec.OpSLessThan, flag, *((result, a) if is_sum else (a, result)))
-    is_negative = out.compute(spec.OpSLessThan, flag, b, out.constant(kind, 0))
+    is_negative = out.compute(spec.OpSLessThan, flag, b, _bound(out, kind, 0))
     return out.compute(spec.OpLogicalNotEqual, flag, moved, is_negative)
 
 
@@ -161,11 +161,15 @@ def _safe_beside(op: Op, kind: Type, known: int, *, is_first: bool) -> tuple[int
 def _is_outside(out: Builder, kind: Type, value: int, low: int, high: int) -> int:
     flag, (least, most) = out.scalar(Type.BOOL), limits(kind)
     if low == least:
-        return out.compute(spec.OpSLessThan, flag, out.constant(kind, high), value)
+        return out.compute(spec.OpSLessThan, flag, _bound(out, kind, high), value)
     if high == most:
-        return out.compute(spec.OpSLessThan, flag, value, out.constant(kind, low))
-    offset = out.compute(spec.OpISub, out.scalar(kind), value, out.constant(kind, low))
-    return out.compute(spec.OpULessThan, flag, out.constant(kind, normalise(kind, high - low)), offset)
+        return out.compute(spec.OpSLessThan, flag, value, _bound(out, kind, low))
+    offset = out.compute(spec.OpISub, out.scalar(kind), value, _bound(out, kind, low))
+    return out.compute(spec.OpULessThan, flag, _bound(out, kind, normalise(kind, high - low)), offset)
+
+
+def _bound(out: Builder, kind: Type, value: int) -> int:
+    return disguise.constant(out, Const(kind, value))
 
 
 def _bit_length(out: Builder, instr: Instr, operands: list[int]) -> int:
