@@ -216,7 +216,9 @@ def may_regroup() -> bool:
 
 def filled_its_lanes() -> bool:
     """For a team that has just broken up: whether its chunk had an item for every lane, so sharing can wait."""
-    return (NOTES[Notice.CHUNK] >= WIDTH) & (row(NOTES[Notice.STATE], Row.GRAIN) != 0)
+    was_filled = (NOTES[Notice.CHUNK] >= WIDTH) & (row(NOTES[Notice.STATE], Row.GRAIN) != 0)
+    sync_lanes()  # orders these loads before the next team's stores, in `found` or `read_notice`
+    return was_filled
 
 
 def is_ending() -> bool:
