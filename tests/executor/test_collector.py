@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.device.simulator.device import Simulator
+from vkasync.executor import collector
+from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.owners import Use
 
 Cells = va.Array[int]
 MEMORY = 1 << 15
@@ -113,3 +117,16 @@ def test_a_use_after_free_stays_inside_its_submission():
         assert careless.result(60) == 0
         flags[1] = 2
         assert {each.result(60) for each in others} == {42}
+
+
+def test_the_blocks_of_a_submission_with_no_garbage_still_name_host_exceptions():
+    words, exception = np.zeros((4, GRANULE), np.uint32), 0x7654_3210
+    words[1, 0] = exception
+    handles, sizes, owners, uses = [1, 2], [1, 1], [1, 2], [Use.OWNED, Use.LEAF]
+    blocks = collector.Blocks(*map(np.array, (handles, sizes, owners, uses)))
+    device = Simulator(4)
+    segment = device.allocate(words.nbytes)
+    device.write(segment, 0, words.data.cast("B"))
+    is_garbage, live_words = collector.trace(device, [segment], blocks, np.zeros(0, np.uint32))
+    assert is_garbage.tolist() == [False, True]
+    assert exception in live_words

@@ -160,3 +160,57 @@ def test_a_search_that_spawns_fits_where_it_would_depth_first(workgroups):
     """Oldest first, all 4,096 leaves would wait at once, in 64 bytes or more each."""
     with va.Executor("simulator", 4, workgroups, memory=128 << 10) as executor:
         assert executor.run(search(np.zeros(1, np.int32), 6)) == 4**6
+
+
+@va.task
+async def count_one(counts: va.Array[int], which: int) -> None:
+    await va.yield_now()
+    va.atomic_add(counts, which, 1)
+
+
+@va.task
+async def spawn_from_outside(group: va.TaskGroup, counts: va.Array[int], delay: int) -> None:
+    while va.atomic_load(counts, 0) == 0:
+        await va.yield_now()
+    for _ in range(delay):
+        await va.yield_now()
+    try:
+        group.spawn(nothing())
+    except RuntimeError:
+        return
+
+
+@va.task
+async def nothing() -> None:
+    pass
+
+
+@va.task
+async def end_a_group(counts: va.Array[int], delay: int) -> None:
+    async with va.TaskGroup() as outer, va.TaskGroup() as inner:
+        inner.spawn(count_one(counts, 0))
+        outer.spawn(spawn_from_outside(inner, counts, delay))
+
+
+@va.task
+async def bits_in_new_arrays(arrays: int) -> int:
+    array = va.alloc(int, 30)
+    if arrays == 0:
+        for _ in range(60):
+            await va.yield_now()
+    bits = await bits_in_new_arrays(arrays - 1) if arrays else 0
+    for value in array:
+        bits |= value
+    return bits
+
+
+@va.task
+async def reuse_a_groups_memory(counts: va.Array[int], delay: int) -> int:
+    await end_a_group(counts, delay)
+    return await bits_in_new_arrays(12)
+
+
+def test_a_spawn_as_a_group_ends_leaves_its_memory_alone():
+    for seed in (*range(4, 480, 8), *range(7, 480, 8)):  # these schedules stall a worker for long
+        with va.Executor("simulator", 4, 3, seed=seed) as ex:
+            assert ex.run(reuse_a_groups_memory(np.zeros(1, np.int32), seed // 8 % 4), timeout=60) == 0
