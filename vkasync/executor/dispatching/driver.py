@@ -197,6 +197,8 @@ class Driver:
                     return False
                 if self.connection.closed:
                     raise DeviceError(CLOSED)
+                if own is not None and self._shortcut.pending not in (None, own):
+                    return False  # the background thread adopts it, where no interrupt can fail it
                 self._is_stepping = is_inside = True
                 if self._shortcut.pending is not None:
                     self._shortcut.adopt()

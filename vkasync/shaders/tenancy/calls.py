@@ -13,7 +13,6 @@ from typing import Any
 
 from vkasync.frontend.intrinsics import release
 from vkasync.lang.errors import ChannelClosed
-from vkasync.lang.functions import atomic_exchange, atomic_store
 from vkasync.lang.types import u32
 from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
@@ -26,7 +25,7 @@ from vkasync.shaders.tenancy import outbox
 from vkasync.shaders.tenancy.layout import Topic
 from vkasync.shaders.tenancy.tenant_accounts import served
 
-_RECALLED = Port.BRANCHES  # a channel has no branches
+_RECALLED = Port.OLDEST  # a pump's port has no buffer; BRANCHES would not do, since closing may seal it
 
 
 def tell(topic: u32, record: u32, words: Any) -> None:
@@ -62,9 +61,14 @@ def reply_word(start: Any, index: u32) -> u32:
     return words_of(record)[GRANULE + offset + index]
 
 
-def _was_recalled(handle: u32) -> bool:
+async def _was_recalled(handle: u32) -> bool:
     """Whether `recall_when_asked` ended the pump's last wait. Waking the pump has ordered the flag."""
-    return atomic_exchange(words_of(handle), _RECALLED, 0) != 0
+    if words_of(handle)[_RECALLED] == 0:
+        return False
+    await lock(handle)  # every transfer reads the word under the guard
+    words_of(handle)[_RECALLED] = 0
+    await unlock(handle)
+    return True
 
 
 async def pump_in(port: Any, handle: u32, link: Any) -> None:
@@ -76,7 +80,7 @@ async def pump_in(port: Any, handle: u32, link: Any) -> None:
                 break
             for index in range(count):
                 await port.send(link.item(record, index))
-                if _was_recalled(handle):
+                if await _was_recalled(handle):
                     link.recalled()
                     break
                 link.taken()
@@ -93,7 +97,7 @@ async def pump_out(port: Any, handle: u32, link: Any) -> None:
                 break
             for _ in range(room):
                 item = await port.recv()
-                if _was_recalled(handle):
+                if await _was_recalled(handle):
                     link.recalled()
                     break
                 link.put(item)
@@ -106,7 +110,7 @@ async def recall_when_asked(handle: u32, watch: Any, pumps: u32) -> None:
     while reply_word((await watch(handle), u32(0)), 0) != 0:
         await lock(handle)
         if (node := wait_list.claim_first(handle, pumps)) != 0:
-            atomic_store(words_of(handle), _RECALLED, 1)
+            words_of(handle)[_RECALLED] = 1
             notify(wait_list.owner_of(node))
         await unlock(handle)
 
