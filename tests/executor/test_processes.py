@@ -213,9 +213,10 @@ def test_a_driver_that_caps_loops_gives_the_right_answer_or_an_error(start):
     unwanted = ("LD_LIBRARY_PATH", "VK_", "VKASYNC_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
     environment["VK_DRIVER_FILES"] = os.pathsep.join(map(str, SYSTEM_LAVAPIPES))
+    environment["VKASYNC_CACHE_MB"] = "0"  # the reckless program must not be stored
     body = """
         import dataclasses, sys
-        from vkasync.executor import program, programs
+        from vkasync.link import program
 
         ex = open_executor(slice_ms=None)
         if ex._connection.device.traits.loop_cap is None:
@@ -225,8 +226,7 @@ def test_a_driver_that_caps_loops_gives_the_right_answer_or_an_error(start):
 
         honest = program.loop_budget
         program.loop_budget = lambda *given: dataclasses.replace(honest(*given), total=1 << 30)
-        programs._linked.clear()
-        reckless = open_executor(slice_ms=None)
+        reckless = open_executor(slice_ms=None, checks=False)  # other options, so it is compiled anew
         try:
             print(is_right(reckless, 500_000))
         except va.DeviceError as error:

@@ -58,8 +58,8 @@ TENANCY = REPORT + LINE  # `tenancy.layout` has the rest
 
 
 class Report(FromZero):
+    LOOPS_CUT = auto()  # first, so that it reaches the host even if the loop that copies these is cut too
     SHORT = auto()  # the most granules that an allocation lacked
-    LOOPS_CUT = auto()
     SPENT = auto()  # of the budget
     SAVED = auto()  # contexts
     TASKS_LOW = auto()

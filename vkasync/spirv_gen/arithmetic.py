@@ -168,7 +168,7 @@ def _is_outside(out: Builder, kind: Type, value: int, low: int, high: int) -> in
     return out.compute(spec.OpULessThan, flag, _bound(out, kind, normalise(kind, high - low)), offset)
 
 
-def _bound(out: Builder, kind: Type, value: int) -> int:
+def _bound(out: Builder, kind: Type, value: float) -> int:
     return disguise.constant(out, Const(kind, value))
 
 

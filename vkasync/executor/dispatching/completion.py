@@ -42,12 +42,16 @@ _BLOCKS, _CURSOR = int(Report.BLOCKS), int(Report.CURSOR)
 class Completion:
     def __init__(self, tenancy: Tenancy) -> None:
         self._tenancy = tenancy
+        # Where the driver caps loops, only the report at a dispatch's end says whether its results can be trusted.
+        self.holds_results = tenancy.device.traits.loop_cap is not None
 
     def read_messages(self, dispatch: Dispatch) -> None:
-        tenancy, mailbox = self._tenancy, dispatch.mailbox
+        tenancy, mailbox, held = self._tenancy, dispatch.mailbox, []
         while mailbox.posted[mailbox.unread] and (message := mailbox.next_message()) is not None:
             topic, word, record, words = message
-            if topic == _RESULT:
+            if topic == _RESULT and self.holds_results:
+                held.append((word >> NUMBER_SHIFT, words))
+            elif topic == _RESULT:
                 tenancy.succeed(word >> NUMBER_SHIFT, words)
             elif topic == _END:
                 dispatch.report = _unpack_report(words)
@@ -57,6 +61,9 @@ class Completion:
                 tenant.requests.take(message)
             elif tenant.is_live(word >> NUMBER_SHIFT):
                 tenant.add_note(Note(word, Action.RUN, record.to_bytes(4, "little")))
+        if held and dispatch.report is not None and not dispatch.report[_LOOPS_CUT]:
+            for number, words in held:
+                tenancy.succeed(number, words)
 
     def complete(self, dispatch: Dispatch) -> None:
         """All its workers have left."""

@@ -165,7 +165,7 @@ class Scheduler:
 
     def attend(self, dispatch: Dispatch) -> None:
         queue, mailbox, ready = dispatch.queue, dispatch.mailbox, self.tenancy.ready
-        if mailbox.posted[mailbox.unread] and not dispatch.reads_in_bulk:
+        if mailbox.posted[mailbox.unread] and not (dispatch.reads_in_bulk or self._completion.holds_results):
             self._completion.read_messages(dispatch)
         if queue in ready and self._is_live and not dispatch.is_stopped:
             # Without tenants or a reason to stay it is about to end, and the next would start sooner.
