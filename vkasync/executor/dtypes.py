@@ -88,7 +88,7 @@ def _described(element: Element) -> tuple[str, str]:
     """For messages: the dtype, and the code that makes it."""
     dtype = dtype_of(element)
     if isinstance(element, Type):
-        return str(dtype), f"np.{dtype.type.__name__}"
+        return str(dtype), f"{'ml_dtypes' if element is Type.BF16 else 'np'}.{dtype.type.__name__}"
     return _shown(dtype), f"va.dtype({'va.' * (element.cls in VECTORS.values())}{element})"
 
 
@@ -114,13 +114,15 @@ def _require_fit(source: NDArray[Any], dtype: np.dtype[Any]) -> None:
         return
     if source.dtype.kind == "c":
         raise TypeError(f"complex numbers do not fit in {dtype}; take .real or .imag")
+    if source.dtype.name == Type.BF16.value and source.dtype != dtype:
+        source = source.astype(np.float32)
     if source.dtype.kind not in "iuf" or dtype.kind == "b" or np.can_cast(source.dtype, dtype):
         return
-    if dtype.kind == "f" and source.dtype.kind == "f":
+    is_float = "float" in dtype.name  # NumPy gives a bfloat16 no kind
+    if is_float and source.dtype.kind == "f":
         source = source[np.isfinite(source)]
     for extreme in (source.min().item(), source.max().item()) if source.size else ():
         with np.errstate(over="ignore"):
-            is_float = dtype.kind == "f"
             fits = (
                 np.isfinite(dtype.type(extreme))
                 if is_float

@@ -7,6 +7,7 @@ from types import FunctionType, ModuleType, NoneType
 from typing import cast
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from vkasync.frontend import hints, reads
 from vkasync.frontend.coerce import pick
@@ -32,6 +33,8 @@ def from_host(cx: Context, obj: object) -> Value:
             return Scalar(pick(cx, varying, kind.loaded)) if kind else varying
         case bool() | np.bool_():
             return boolean(bool(obj))
+        case bfloat16():
+            return Scalar(constant(Type.F32, float(obj)))
         case enum.Enum() if not isinstance(obj, int):
             if obj not in list(type(obj)):
                 cx.refuse(f"{obj} is a combination of flags", "derive the class from enum.IntFlag")

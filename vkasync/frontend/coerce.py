@@ -39,7 +39,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
-from vkasync.lang.scalars import fits, normalise, to_bytes
+from vkasync.lang.scalars import HALVES, fits, normalise, to_bytes
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import VECTORS
 
@@ -233,15 +233,15 @@ def element_operand(cx: Context, value: Value, element: Type, *, wraps: bool = F
         own = value.element if value.element and value.element.bits >= element.bits else source
         if element.is_signed or (own.is_signed and not wraps):
             require_fit(cx, value.operand, element, f"an array of {element}")
-    return before_half(cx, value) if element is Type.F16 else operand(cx, value, element.loaded)
+    return before_half(cx, value, element) if element in HALVES else operand(cx, value, element.loaded)
 
 
-def before_half(cx: Context, value: Scalar | Literal) -> Operand:
-    """The f32 to round to an f16, such that the two roundings give what one would."""
+def before_half(cx: Context, value: Scalar | Literal, half: Type) -> Operand:
+    """The f32 to round to an f16 or a bf16, such that the two roundings give what one would."""
     if isinstance(value, Scalar) and value.operand.type is Type.F64:
         return operand(cx, cx.call(floats.round_to_odd, Scalar(value.operand)))
     if isinstance(value, Literal):
-        value = replace(value, options=tuple(apply(normalise, Type.F16, each) for each in value.options))
+        value = replace(value, options=tuple(apply(normalise, half, each) for each in value.options))
     return operand(cx, value, Type.F32)
 
 

@@ -25,7 +25,7 @@ from vkasync.frontend.values import (
     type_of,
 )
 from vkasync.ir.nodes import Op, Operand, Type, Var
-from vkasync.lang.scalars import normalise
+from vkasync.lang.scalars import HALVES, normalise
 from vkasync.lang.types import SCALAR_CLASSES
 
 PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
@@ -290,9 +290,10 @@ def cast(cx: Context, kind: Type, value: Value) -> Scalar:
         wide = cx.call(floats.to_integer, Static(SCALAR_CLASSES[kind.loaded]), source)
         result = operand(cx, wide)
     else:
-        result = before_half(cx, source) if kind is Type.F16 else cx.convert(source.operand, kind.loaded)
-    if kind is Type.F16:
-        return Scalar(operand(cx, cx.call(floats.round_to_half, Scalar(result))))
+        result = before_half(cx, source, kind) if kind in HALVES else cx.convert(source.operand, kind.loaded)
+    if kind in HALVES:
+        rounding = floats.round_to_half if kind is Type.F16 else floats.round_to_bfloat
+        return Scalar(operand(cx, cx.call(rounding, Scalar(result))))
     if kind.loaded is kind:
         return Scalar(result)
     if not kind.is_signed:

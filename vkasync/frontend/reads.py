@@ -18,10 +18,10 @@ import numpy as np
 
 from vkasync.frontend.varying import Tape
 from vkasync.lang.privilege import is_own_function
-from vkasync.lang.types import f16, f32, f64
+from vkasync.lang.types import bf16, f16, f32, f64
 
 MISSING: Any = object()
-_FLOATS = frozenset({float, np.float16, np.float32, np.float64, f16, f32, f64})
+_FLOATS = frozenset({float, np.float16, np.float32, np.float64, bf16, f16, f32, f64})
 #: It takes the owner, the name, and what to give if there is no such thing.
 Accessor = Callable[[Any, Any, Any], Any]
 Key = tuple[int, Hashable]  # the `id` of the owner, and the name

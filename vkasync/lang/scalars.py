@@ -6,6 +6,8 @@ import math
 import struct
 from enum import Enum
 
+import ml_dtypes  # noqa: F401, it teaches NumPy the name "bfloat16"
+
 
 class Type(Enum):
     """A machine type. The values are NumPy's names. A `BOOL` in device memory is one byte."""
@@ -23,14 +25,15 @@ class Type(Enum):
     I16 = "int16"
     U16 = "uint16"
     F16 = "float16"
+    BF16 = "bfloat16"
 
     __hash__ = object.__hash__  # Enum's own is Python code, and every pass looks types up
 
     def __init__(self, dtype: str) -> None:
-        self.is_float = dtype.startswith("float")
+        self.is_float = "float" in dtype
         self.is_signed = dtype.startswith("int")
         self.is_integer = "int" in dtype
-        self.bits = 8 if dtype == "bool" else int(dtype.lstrip("uintfloa"))
+        self.bits = 8 if dtype == "bool" else int(dtype.lstrip("buintfloa"))
 
     @property
     def loaded(self) -> Type:
@@ -43,6 +46,8 @@ class Type(Enum):
         return self.name.lower()
 
 
+#: The floats of 16 bits.
+HALVES = (Type.F16, Type.BF16)
 _FORMATS = {
     Type.I32: "<i",
     Type.U32: "<I",
@@ -72,13 +77,23 @@ def normalise(kind: Type, value: float) -> int | float:
     if kind.is_integer:
         low = limits(kind)[0]
         return (int(value) - low) % (1 << kind.bits) + low
-    if isinstance(value, int) and kind is Type.F32 and (excess := value.bit_length() - 40) > 0:
+    if isinstance(value, int) and kind.bits <= 32 and (excess := value.bit_length() - 40) > 0:
         # Keep a sticky bit, or going through a double would round twice.
         value = (value >> excess | (value % (1 << excess) != 0)) << excess
     try:
+        if kind is Type.BF16:
+            return normalise(Type.F32, _with_eight_bits(float(value)))
         return from_bytes(kind, to_bytes(kind, float(value)))
     except OverflowError:
         return math.inf if value > 0 else -math.inf
+
+
+def _with_eight_bits(value: float) -> float:
+    """Rounds to the precision of a bf16, whose smallest step is 2**-133."""
+    if not math.isfinite(value):
+        return value
+    last_place = max(math.frexp(value)[1] - 8, -133)
+    return math.copysign(math.ldexp(round(math.ldexp(value, -last_place)), last_place), value)
 
 
 def to_bytes(kind: Type, value: float) -> bytes:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     i64: TypeAlias = int
     u64: TypeAlias = int
     f16: TypeAlias = float
+    bf16: TypeAlias = float
     f32: TypeAlias = float
     f64: TypeAlias = float
 else:

@@ -29,6 +29,7 @@ _SIGNED_AND_UNSIGNED_ATOMICS = {
     Op.ATOMIC_CAS: (spec.OpAtomicCompareExchange, spec.OpAtomicCompareExchange),
     Op.ATOMIC_CAS_RELEASE: (spec.OpAtomicCompareExchange, spec.OpAtomicCompareExchange),
 }
+_STORED_AS = {Type.BOOL: Type.U8, Type.BF16: Type.U16}
 _FENCES = {
     Op.RELEASE: Semantics.Release | Semantics.MakeAvailable | Semantics.UniformMemory,
     Op.ACQUIRE: Semantics.Acquire | Semantics.MakeVisible | Semantics.UniformMemory,
@@ -63,12 +64,17 @@ class Accesses:
             pointer, access = self._in_buffer(instr.buffer, operands[0])
             return out.compute(spec.OpLoad, out.scalar(instr.buffer.element), pointer, *access)
         assert instr.element is not None
-        element = Type.U8 if instr.element is Type.BOOL else instr.element
+        element = _STORED_AS.get(instr.element, instr.element)
         pointer = self._on_device(element, operands)
         value = out.compute(spec.OpLoad, out.scalar(element), pointer, *_device_access(element))
         if instr.element is Type.BOOL:
             byte = convert(out, value, element, Type.U32)
             return out.compute(spec.OpINotEqual, out.scalar(Type.BOOL), byte, out.word(0))
+        if instr.element is Type.BF16:
+            bits = out.compute(
+                spec.OpShiftLeftLogical, out.u32, convert(out, value, element, Type.U32), out.word(16)
+            )
+            return reinterpret(out, bits, Type.U32, Type.F32)
         return value if element.bits >= 32 else convert(out, value, element, element.loaded)
 
     def _store(self, out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -77,7 +83,7 @@ class Accesses:
             out.emit(spec.OpStore, pointer, operands[1], *access)
         else:
             assert instr.element is not None
-            element = Type.U8 if instr.element is Type.BOOL else instr.element
+            element = _STORED_AS.get(instr.element, instr.element)
             value = operands[3] if element.bits >= 32 else _narrow(out, operands[3], instr.element)
             out.emit(spec.OpStore, self._on_device(element, operands), value, *_device_access(element))
         return NO_RESULT
@@ -143,12 +149,29 @@ def _narrow(out: Builder, value: int, element: Type) -> int:
         half = out.compute(spec.OpFConvert, out.scalar(element), value)
         out.decorate(half, Decoration.FPRoundingMode, spec.FPRoundingMode.RTE)
         return half
+    if element is Type.BF16:
+        return out.compute(spec.OpUConvert, out.scalar(Type.U16), _bfloat_bits(out, value))
     if element.is_signed:
         return out.compute(spec.OpSConvert, out.scalar(element), value)
     if element is Type.BOOL:
         byte = out.compute(spec.OpSelect, out.u32, value, out.word(1), out.word(0))
         return out.compute(spec.OpUConvert, out.scalar(Type.U8), byte)
     return out.compute(spec.OpUConvert, out.scalar(element), reinterpret(out, value, Type.I32, Type.U32))
+
+
+def _bfloat_bits(out: Builder, value: int) -> int:
+    """Rounds an f32 to the nearest bf16, and to the even one at a tie. A NaN is made quiet, so that it stays one."""
+
+    def word(opcode: int, *operands: int) -> int:
+        return out.compute(opcode, out.u32, *operands)
+
+    bits = reinterpret(out, value, Type.F32, Type.U32)
+    is_odd = word(spec.OpBitwiseAnd, word(spec.OpShiftRightLogical, bits, out.word(16)), out.word(1))
+    rounded = word(spec.OpIAdd, word(spec.OpIAdd, bits, out.word(0x7FFF)), is_odd)
+    size = word(spec.OpBitwiseAnd, bits, out.word(0x7FFFFFFF))
+    is_nan = out.compute(spec.OpULessThan, out.scalar(Type.BOOL), out.word(0x7F800000), size)
+    chosen = word(spec.OpSelect, is_nan, word(spec.OpBitwiseOr, bits, out.word(0x400000)), rounded)
+    return word(spec.OpShiftRightLogical, chosen, out.word(16))
 
 
 def _fence(out: Builder, instr: Instr, operands: list[int]) -> int:

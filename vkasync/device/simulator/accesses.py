@@ -45,7 +45,7 @@ class Element:
         self.is_f32 = kind is Type.F32
         self._from_bits = FROM_BITS[kind]
         self._to_bits = TO_BITS[kind]
-        self._keeps_bits = kind not in (Type.BOOL, Type.F16)
+        self._keeps_bits = kind not in (Type.BOOL, Type.F16, Type.BF16)
 
     def decode(self, bits: int | Poison) -> Any:
         if isinstance(bits, Poison):

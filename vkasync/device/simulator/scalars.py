@@ -64,6 +64,11 @@ def _f16_to_bits(value: float) -> int:
     return bits
 
 
+def _bf16_to_bits(value: float) -> int:
+    bits = _f32_to_bits(value)
+    return (bits + 0x7FFF + (bits >> 16 & 1) if value == value else bits | 0x400000) >> 16
+
+
 def _integer_from_bits(kind: Type) -> Callable[[int], int]:
     sign = -limits(kind)[0]
     return (lambda bits: (bits ^ sign) - sign) if sign else int
@@ -73,14 +78,16 @@ _INTEGERS = [kind for kind in Type if kind.is_integer]
 FROM_BITS: dict[Type, Callable[[int], Any]] = {
     Type.BOOL: bool,
     Type.F16: _f16_from_bits,
+    Type.BF16: lambda bits: _f32_from_bits(bits << 16),
     Type.F32: _f32_from_bits,
     Type.F64: _f64_from_bits,
     **{kind: _integer_from_bits(kind) for kind in _INTEGERS},
 }
-#: These narrow an integer by wrapping, and an f32 to an f16 by rounding.
+#: These narrow an integer by wrapping, and an f32 to 16 bits by rounding.
 TO_BITS: dict[Type, Callable[[Any], int]] = {
     Type.BOOL: int,
     Type.F16: _f16_to_bits,
+    Type.BF16: _bf16_to_bits,
     Type.F32: _f32_to_bits,
     Type.F64: _f64_to_bits,
     **{kind: ((1 << kind.bits) - 1).__and__ for kind in _INTEGERS},

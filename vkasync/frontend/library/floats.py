@@ -14,7 +14,6 @@ from vkasync.frontend.library.representation import (
     for_width,
     fraction_bits,
     ldexp,
-    magnitude_bits,
     power_of_two,
     times_sign,
 )
@@ -66,18 +65,25 @@ def to_integer(to: Any, x: Any) -> Any:
 
 
 def round_to_odd(x: Any) -> f32:
-    """An f32 from which rounding to an f16 gives what rounding the f64 would: an inexact one has its last bit set."""
+    """An f32 from which rounding to 16 bits gives what rounding the f64 would: an inexact one has its last bit set."""
     near = f32(x)
     toward_zero = bitcast(u32, near) - u32(abs(type(x)(near)) > abs(x))
     return near if (type(x)(near) == x) | (x != x) else bitcast(f32, toward_zero | 1)
 
 
 def round_to_half(x: f32) -> f32:
-    """The nearest f16, with no need for that type."""
-    if abs(x) >= 65520:
-        return x * math.inf
-    last_place = max(i32(magnitude_bits(x) >> 23) - 127, -14) - 10
-    return copysign(raw_round(x * power_of_two(x, -last_place)) * power_of_two(x, last_place), x)
+    """The nearest f16, with no need for that type. Adding a number 2**13 times as large drops the other bits."""
+    exponent = min(max(bitcast(u32, x) & 0x7F800000, 113 << 23), 143 << 23)
+    large = bitcast(f32, exponent + (13 << 23))
+    size, rounded = abs(x), abs(x) + large - large
+    return copysign(math.inf if size >= 65520 else rounded, x)
+
+
+def round_to_bfloat(x: f32) -> f32:
+    """The nearest bf16. A NaN is made quiet, since its other bits may all be dropped."""
+    bits = bitcast(u32, x)
+    rounded, quiet = bits + 0x7FFF + (bits >> 16 & 1), bits | 0x400000
+    return bitcast(f32, (rounded if x == x else quiet) & 0xFFFF0000)
 
 
 def _powers_of_ten(count: int, nearest: Any) -> tuple[tuple[float, float, int], ...]:
