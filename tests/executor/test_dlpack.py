@@ -10,6 +10,8 @@ import pytest
 import vkasync as va
 from vkasync.executor.interop import dlpack
 
+pytest.importorskip("numpy", "2.1", reason="the producers here need NumPy's DLPack 1.0")
+
 
 class Legacy:
     def __init__(self, array):
@@ -24,11 +26,25 @@ class Current(Legacy):
         return self.array.__dlpack__(**options)
 
 
+class OldTensor(Legacy):
+    """As PyTorch's and CuPy's were before DLPack 1.0."""
+
+    __module__ = "torch.tensors"
+
+
+class Copying(Legacy):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options, copy=True)
+
+
+def versioned(capsule):
+    return dlpack._Versioned.from_address(dlpack._pointer_in(capsule, b"dltensor_versioned"))
+
+
 def altered(array, **fields):
-    capsule = array.__dlpack__()
-    tensor = dlpack._Tensor.from_address(dlpack._pointer_in(capsule, b"dltensor"))
+    capsule = array.__dlpack__(max_version=(1, 0))
     for name, value in fields.items():
-        setattr(tensor, name, value)
+        setattr(versioned(capsule).tensor, name, value)
     return capsule
 
 
@@ -42,6 +58,21 @@ class Remote(Legacy):
 
     def __setitem__(self, key, values):
         self.array[key] = values
+
+
+class OldRemote(Remote):
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__()
+        if "dl_device" not in options:
+            dlpack._Tensor.from_address(dlpack._pointer_in(capsule, b"dltensor")).device[0] = 2
+        return capsule
+
+
+class Stuck(Remote):
+    """Ignores the request for a copy on the host."""
+
+    def __dlpack__(self, **options):
+        return super().__dlpack__()
 
 
 class Brain(Legacy):
@@ -67,7 +98,7 @@ def grid():
     return np.arange(12, dtype=np.int32).reshape(3, 4)
 
 
-@pytest.mark.parametrize("wrap", [Legacy, Current, Remote])
+@pytest.mark.parametrize("wrap", [OldTensor, Current, Remote])
 def test_arguments_are_read_and_written(ex, wrap):
     total, expected = grid(), grid()
     expected[::-1, ::2] += grid().T[:3, :2]
@@ -76,7 +107,7 @@ def test_arguments_are_read_and_written(ex, wrap):
     assert ex.array(wrap(grid().T), va.f32).numpy().tolist() == grid().T.tolist()
 
 
-@pytest.mark.parametrize("wrap", [Legacy, Remote])
+@pytest.mark.parametrize("wrap", [OldTensor, Remote])
 def test_one_array_is_one_array_and_overlaps_are_refused(ex, wrap):
     both = grid()
     assert ex.run(add_into(wrap(both), wrap(both))) == 22
@@ -84,12 +115,41 @@ def test_one_array_is_one_array_and_overlaps_are_refused(ex, wrap):
         ex.run(add_into(wrap(both[1:]), wrap(both[:2])))
 
 
-@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="cannot export a read-only array")
 def test_read_only_is_respected(ex):
     frozen = grid()
     frozen.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         ex.run(add_into(Current(frozen), grid()))
+
+
+@pytest.mark.parametrize(
+    ("wrap", "reason"), [(Legacy, "does not say"), (OldRemote, "does not say"), (Copying, "only as a copy")]
+)
+def test_what_may_not_be_writable_is_only_read(ex, wrap, reason):
+    total = grid()
+    assert ex.run(add_into(total, wrap(grid()))) == 11
+    with pytest.raises(ValueError, match=f"`total`.*{reason}"):
+        ex.run(add_into(wrap(total), grid()))
+    assert total.tolist() == (2 * grid()).tolist()
+
+
+def test_a_jax_array_is_never_changed(ex):
+    array = pytest.importorskip("jax.numpy").asarray(grid())
+    assert ex.run(add_into(grid(), array)) == 11
+    with pytest.raises(ValueError, match="read-only"):
+        ex.run(add_into(array, grid()))
+    assert array.tolist() == grid().tolist()
+
+
+def test_a_pytorch_tensor_is_written(ex):
+    tensor = pytest.importorskip("torch").asarray(grid())
+    ex.run(add_into(tensor.T, grid().T))
+    assert tensor.tolist() == (2 * grid()).tolist()
+
+
+def test_memory_that_stays_on_another_device_is_never_read(ex):
+    with pytest.raises(TypeError, match="cannot copy itself"):
+        ex.array(Stuck(grid()))
 
 
 def test_wrong_types_are_named(ex):
@@ -112,5 +172,7 @@ def test_a_view_holds_the_memory_only_while_it_lives():
 def test_a_device_array_exports_a_copy(ex):
     array = ex.array(grid())
     assert np.from_dlpack(array[1:]).tolist() == grid()[1:].tolist()
+    capsule = array.__dlpack__(max_version=(1, 0))
+    assert versioned(capsule).flags == 2  # it says that it is a copy
     with pytest.raises(BufferError, match="copy"):
         array.__dlpack__(copy=False)

@@ -167,10 +167,9 @@ class DeviceArray:
             raise BufferError("a device array can be exported only as a copy in host memory")
         if self._dtype.names:
             raise BufferError("DLPack has no structured types; take a field of .numpy()")
-        knows_versions = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-        return (
-            self.numpy().__dlpack__(max_version=max_version) if knows_versions else self.numpy().__dlpack__()
-        )
+        if stream is not None:
+            raise ValueError("host memory has no streams, so `stream` must be None")
+        return dlpack.export_copy(self.numpy(), max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """Where `__dlpack__` puts its copy."""

@@ -22,7 +22,7 @@ from vkasync.device.interface import Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is_foreign
-from vkasync.executor.interop.dlpack import Borrowed
+from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
 from vkasync.frontend.types import ArrayType, dtype_of
 from vkasync.ir.writes import Use
@@ -205,7 +205,10 @@ class Transfers:
             if not (count := np.count_nonzero(changed)):
                 continue
             if not copy.array.flags.writeable:
-                raise ValueError(f"the task wrote to {copy.name}, which is read-only; pass a copy")
+                raise ValueError(
+                    f"the task wrote to {copy.name}, which {protection_of(copy.array)}; "
+                    "pass a copy, from np.array(...) or ex.array(...)"
+                )
             change = (..., after) if count == after.size else (changed, after[changed])
             if copy.remote:
                 present = np.array(copy.remote.on_host())

@@ -2,11 +2,14 @@
 
 One in host memory becomes a NumPy view of that memory. Vulkan cannot reach another API's device memory, so an
 array there is copied to the host by its own library, and assigned to if it has changed.
+
+The capsule is read here, and not by `np.from_dlpack`, which hides the flags and refuses other devices' memory.
 """
 
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from typing import Any
 
@@ -18,7 +21,9 @@ from vkasync.ir.nodes import Type
 HOST = (1, 0)  # a DLPack device: its type and its number
 _HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
+# Before DLPack 1.0 an export had no flags. These libraries have no read-only arrays, so theirs need none.
+_ALWAYS_WRITABLE = {"torch", "cupy"}
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -60,27 +65,36 @@ class _Footprint(np.ndarray[Any, Any]):
 class Borrowed:
     """What a DLPack object exports. The capsule is never consumed, so its end gives the memory back."""
 
+    #: Why it must not be written, as the end of a sentence. It is None if it may be.
+    protection: str | None = None
+
     def __init__(self, owner: Any) -> None:
         self.owner = owner
         try:
             self._capsule = owner.__dlpack__(max_version=(1, 0))
-        except TypeError:
+        except TypeError:  # a producer from before DLPack 1.0
             self._capsule = owner.__dlpack__()
         name = _name_of(self._capsule)
         if name == b"dltensor_versioned":
             versioned = _Versioned.from_address(_pointer_in(self._capsule, name))
             if versioned.version[0] != 1:
                 raise BufferError(f"DLPack {versioned.version[0]} is not supported; pass a NumPy array")
-            tensor, self.read_only = versioned.tensor, bool(versioned.flags & _READ_ONLY)
+            tensor = versioned.tensor
+            if versioned.flags & _READ_ONLY:
+                self.protection = "is read-only"
+            elif versioned.flags & _IS_COPIED:
+                self.protection = "its library exports only as a copy"
         else:
-            tensor, self.read_only = _Tensor.from_address(_pointer_in(self._capsule, b"dltensor")), False
+            tensor = _Tensor.from_address(_pointer_in(self._capsule, b"dltensor"))
+            if _ALWAYS_WRITABLE.isdisjoint(_packages_of(owner)):
+                self.protection = "counts as read-only, as its library does not say that it may be written"
         self.device, self.dtype = tuple(tensor.device), _dtype(tensor)
         self.address = (tensor.data or 0) + tensor.byte_offset
         self.shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
-        in_order = [int(np.prod(self.shape[axis + 1 :])) for axis in range(tensor.ndim)]
+        in_order = [math.prod(self.shape[axis + 1 :]) for axis in range(tensor.ndim)]
         steps = tensor.strides[: tensor.ndim] if tensor.strides else in_order
         self.strides = tuple(step * self.dtype.itemsize for step in steps)
-        self.nbytes = int(np.prod(self.shape)) * self.dtype.itemsize
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def is_on_host(self) -> bool:
@@ -95,7 +109,7 @@ class Borrowed:
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        data = (self.address, self.read_only)
+        data = (self.address, self.protection is not None)
         return {
             "version": 3,
             "data": data,
@@ -111,7 +125,9 @@ class Borrowed:
         if self.is_on_host:
             return np.asarray(self)
         copy = Borrowed(_host_copy(self.owner))
-        copy.read_only = self.read_only
+        if not copy.is_on_host:
+            raise _no_host_copy(self.owner)
+        copy.protection = self.protection
         return np.asarray(copy)
 
     def assign(self, values: NDArray[Any]) -> None:
@@ -120,14 +136,33 @@ class Borrowed:
         if hasattr(owner, "__array_namespace__"):
             library = owner.__array_namespace__()
         else:
-            packages = (sys.modules.get(cls.__module__.partition(".")[0]) for cls in type(owner).__mro__)
+            packages = map(sys.modules.get, _packages_of(owner))
             library = next((package for package in packages if hasattr(package, "asarray")), np)
         owner[...] = library.asarray(values)
 
 
+def _packages_of(owner: object) -> list[str]:
+    return [cls.__module__.partition(".")[0] for cls in type(owner).__mro__]
+
+
+def protection_of(array: NDArray[Any]) -> str:
+    """Why a read-only array is so, as the end of a sentence."""
+    return getattr(array.base, "protection", None) or "is read-only"
+
+
+def export_copy(copy: NDArray[Any], max_version: tuple[int, int] | None) -> object:
+    """The capsule of an array that was made for the consumer, with the flag that says so."""
+    if max_version is None or np.lib.NumpyVersion(np.__version__) < "2.1.0":
+        return copy.__dlpack__()
+    capsule = copy.__dlpack__(max_version=max_version)
+    if (name := _name_of(capsule)) == b"dltensor_versioned":
+        _Versioned.from_address(_pointer_in(capsule, name)).flags |= _IS_COPIED
+    return capsule
+
+
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     kind = _KINDS.get(tensor.kind, f"DLPack's type {tensor.kind} of width ")
-    name = kind if kind == "bool" else f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes != 1)
+    name = f"{kind}{tensor.bits}".replace("bool8", "bool") + f"x{tensor.lanes}" * (tensor.lanes != 1)
     if name not in (each.value for each in Type):
         raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
     return np.dtype(name)
@@ -150,6 +185,8 @@ def _host_copy(owner: Any) -> Any:
     try:
         return _OnHost(owner)
     except (TypeError, BufferError) as error:
-        raise TypeError(
-            f"this {type(owner).__name__} cannot copy itself to the host; pass a NumPy array"
-        ) from error
+        raise _no_host_copy(owner) from error
+
+
+def _no_host_copy(owner: object) -> TypeError:
+    return TypeError(f"this {type(owner).__name__} cannot copy itself to the host; pass a NumPy array")
