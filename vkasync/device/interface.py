@@ -13,6 +13,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel
 from vkasync.link.traits import Traits
@@ -93,6 +96,12 @@ class Device(Protocol):
     def clear(self, memory: Memory) -> None:
         """Zeroes all of it."""
 
+    def share(self, memory: Memory) -> NDArray[np.uint8] | None:
+        """Its bytes in place, or None unless they are the host's own memory.
+
+        They last as long as the array does, also after `close`. The caller does not free them until then.
+        """
+
     def build(self, kernel: AnyKernel) -> Pipeline:
         """Raises `MissingFeature` if the kernel needs one that the device lacks."""
 
@@ -112,7 +121,7 @@ class Device(Protocol):
         """
 
     def close(self) -> None:
-        """Frees all that is left. Later calls, and calls in a forked child, raise `DeviceError`."""
+        """Frees all that is not shared. Later calls, and calls in a forked child, raise `DeviceError`."""
 
 
 class Window(NamedTuple):

@@ -97,6 +97,7 @@ class Codec:
             if type(value) is not cls:
                 if (
                     transfers is None
+                    or connection.shared
                     or not rank
                     or type(value) is not np.ndarray
                     or value.nbytes > _FEW_BYTES

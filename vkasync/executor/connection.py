@@ -6,10 +6,11 @@ import atexit
 import os
 import threading
 import weakref
-from typing import Protocol
+from typing import Any, Protocol
 
 from vkasync.device.interface import Device
 from vkasync.executor.callbacks import Callbacks, finish_all
+from vkasync.executor.interop.sharing import SharedMemory
 from vkasync.executor.overlaps import Claims
 from vkasync.lang.errors import DeviceError
 
@@ -35,6 +36,7 @@ class Connection:
         self.closed = False
         self.users: weakref.WeakSet[User] = weakref.WeakSet()
         self.callbacks, self.claims = Callbacks(), Claims()
+        self.shared = SharedMemory[Any]()  # of the device arrays that other libraries use in place
         self.locks = [self._lock]  # those that a callback may need
         weakref.finalize(self, device.close).atexit = False
         _connections.add(self)

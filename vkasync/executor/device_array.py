@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 import weakref
@@ -60,6 +61,16 @@ class Storage:
         with self.connection.turn():
             self.connection.device.clear(self.memory)
 
+    def share(self) -> NDArray[np.uint8]:
+        """Its bytes in place. They keep it alive."""
+        with self.connection.turn():
+            if (data := self.connection.device.share(self.memory)) is None:
+                raise BufferError(
+                    f"{self.connection.device.info.name} cannot share its memory, as only a CPU driver can; "
+                    "for a copy, use torch.from_numpy(a.numpy())"
+                )
+            return self.connection.shared.host_view(data, self)
+
 
 class DeviceArray:
     """An array in a device's memory, from `Executor.array` or `Executor.zeros`. Tasks use it without copies."""
@@ -94,6 +105,17 @@ class DeviceArray:
         copy = np.empty(self._shape, self._dtype)
         self._storage.read(self._offset, copy)
         return copy
+
+    def torch(self) -> Any:
+        """A PyTorch tensor that shares its memory, and keeps that alive. It raises `BufferError` rather than copy."""
+        if self._dtype.names:
+            raise BufferError("PyTorch has no structured types; take a field of .numpy()")
+        shared = self._shared()
+        return importlib.import_module("torch").from_dlpack(shared)
+
+    def _shared(self) -> NDArray[Any]:
+        data = self._storage.share()[self._offset : self._offset + self.nbytes]
+        return data.view(self._dtype).reshape(self._shape)
 
     def reshape(self, *shape: Any) -> DeviceArray:
         """A view with the same elements."""
@@ -204,6 +226,15 @@ def new_array(connection: Connection, shape: tuple[int, ...], dtype: np.dtype[An
     """Its contents are undefined."""
     check_shape(shape)
     return DeviceArray(Storage(connection, math.prod(shape) * dtype.itemsize), 0, shape, dtype)
+
+
+def in_place(connection: Connection, array: NDArray[Any]) -> DeviceArray | None:
+    """The device array that has the same memory as this view of an `a.torch()`, if one can."""
+    flags = array.flags
+    if array.ndim and flags.c_contiguous and flags.aligned and flags.writeable and not array.dtype.names:
+        if array.dtype.isnative and (found := connection.shared.find(array)):
+            return DeviceArray(*found, array.shape, array.dtype)
+    return None
 
 
 def is_foreign(value: object) -> bool:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from vkasync.device.interface import Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
-from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, is_foreign
+from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, in_place, is_foreign
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
 from vkasync.frontend.types import ArrayType, dtype_of
@@ -84,6 +84,14 @@ def _identity(array: NDArray[Any]) -> tuple[object, ...]:
     return array.__array_interface__["data"][0], array.dtype, order
 
 
+def _refuse_overlap(members: Sequence[Footprint]) -> None:
+    if pair := find_overlap(members):
+        raise ValueError(
+            f"{pair[0].name}, which the task writes, overlaps {pair[1].name}; "
+            "pass the whole array and slice it in the task, or use views of one ex.array(...)"
+        )
+
+
 class Transfers:
     """The caller holds the connection's lock for whatever touches the device."""
 
@@ -99,6 +107,7 @@ class Transfers:
         self._memories: list[Memory] = []
         self._bundles: dict[Memory, bytearray] = {}
         self._claimed: list[Cluster] = []
+        self._in_place: list[tuple[str, DeviceArray, bool]] = []  # with whether the task may write it
         self._sources: list[tuple[int, int, _Copy | DeviceArray]] | None = None
         self.holders = [None]  # a list, because threads can pop from it without a lock
 
@@ -111,6 +120,8 @@ class Transfers:
             array, remote = self._as_numpy(name, array)
         if array.dtype != dtype_of(kind.element) or array.ndim != kind.rank:
             dtypes.check_argument(name, array, kind)
+        if self._connection.shared:
+            array = self._in_place_if_shared(name, array, written)
         if isinstance(array, DeviceArray):
             if array._storage.connection is not self._connection:
                 raise ValueError(f"{name} belongs to another executor; copy it with ex.array(a.numpy())")
@@ -135,6 +146,21 @@ class Transfers:
         if written and (copy.before is None or not array.flags.writeable):
             copy.name, copy.array, copy.before = name, array, values if copy.before is None else copy.before
         return copy.memory.address + copy.offset, array.shape
+
+    def _in_place_if_shared(self, name: str, array: Any, written: int) -> Any:
+        """A copy of memory that the task also uses in place would not see its writes, so `seal` looks for those."""
+        if isinstance(array, np.ndarray) and (found := in_place(self._connection, array)) is not None:
+            array = found
+        if isinstance(array, DeviceArray):
+            self._in_place.append((name, array, bool(written)))
+        return array
+
+    def _refuse_copies_of_shared(self) -> None:
+        for copy in self._copies.values():
+            if found := self._connection.shared.find(copy.array):
+                for name, array, is_written in self._in_place:
+                    if array._storage is found[0]:
+                        _refuse_overlap([copy.footprint(), Footprint(name, array._shared(), is_written)])
 
     def _as_numpy(self, name: str, array: Any) -> tuple[NDArray[Any], Borrowed | None]:
         if is_foreign(array):
@@ -174,6 +200,8 @@ class Transfers:
         """After the last `place_of`. It refuses arrays that overlap, and claims those that may be written."""
         for memory, contents in self._bundles.items():
             self._device.write(memory, 0, memoryview(contents))
+        if self._in_place:
+            self._refuse_copies_of_shared()
         written = [each for each in self._copies.values() if each.before is not None]
         if not written:
             return
@@ -185,11 +213,8 @@ class Transfers:
         if len(writable) < len(self._copies):
             clusters = clusters_of([each.footprint() for each in self._copies.values()])
         for cluster in clusters:
-            if len(cluster.members) > 1 and (pair := find_overlap(cluster.members)):
-                raise ValueError(
-                    f"{pair[0].name}, which the task writes, overlaps {pair[1].name}; "
-                    "pass the whole array and slice it in the task, or use views of one ex.array(...)"
-                )
+            if len(cluster.members) > 1:
+                _refuse_overlap(cluster.members)
         self._claimed = claimed
         self._connection.claims.take(claimed)
 

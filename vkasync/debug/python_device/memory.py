@@ -76,6 +76,9 @@ class HostMemory:
     def clear(self, memory: Block) -> None:
         np.frombuffer(memory.data, np.uint8)[:] = 0
 
+    def share(self, memory: Block) -> NDArray[np.uint8]:
+        return np.frombuffer(memory.data, np.uint8)
+
     def close(self) -> None:
         pass
 

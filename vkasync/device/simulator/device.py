@@ -77,6 +77,9 @@ class Simulator:
     def clear(self, memory: Memory) -> None:
         self._own(memory).clear()
 
+    def share(self, memory: Memory) -> None:
+        """It has to see every write, to know which bytes are defined."""
+
     def build(self, kernel: AnyKernel) -> Pipeline:
         self._check_usable()
         if kernel.width != self.width:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -96,8 +97,8 @@ class Buffers:
         if buffer.allocation is not None:
             lib.vkFreeMemory(self._device, buffer.allocation, NULL)
 
-    def destroy_all(self) -> None:
-        for buffer in list(self.live):
+    def destroy_all(self, but: Iterable[RawBuffer] = ()) -> None:
+        for buffer in self.live.difference(but):
             self.destroy(buffer)
 
     def _create(self, nbytes: int, usage: int, preferences: list[int], extra: CData) -> RawBuffer:

@@ -5,12 +5,14 @@ Invariants:
   Compiling alone goes without the lock, and puts the teardown off instead.
 - `free` only joins a queue, so a finalizer may call it anywhere. The next call on the device empties that
   queue, except for pipelines, which wait until no stream is busy.
+- Closing leaves the buffers that are shared, and the logical device that they need. The last loan's end destroys it.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -20,6 +22,7 @@ from os import getpid
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vkasync.device.coherence import echoes
 from vkasync.device.interface import Memory, Patch, Pipeline, Region, Stream, Window
@@ -131,12 +134,13 @@ class VulkanDevice:
         self._freed: deque[_Resource] = deque()
         self._old_pipelines: list[CData] = []
         self.is_coherent = False
-        self._teardown = ExitStack()
+        self._loans: dict[object, RawBuffer] = {}
+        self._teardown, self._last_teardown = ExitStack(), ExitStack()
         try:
             self._logical = LogicalDevice(physical)
-            self._teardown.callback(self._logical.destroy)
+            self._last_teardown.callback(self._logical.destroy)
             self._buffers = Buffers(self._logical)
-            self._teardown.callback(self._buffers.destroy_all)
+            self._last_teardown.callback(self._buffers.destroy_all)
             self._queue = Queue(self._logical)
             self._teardown.callback(self._queue.destroy)
             self._has_copy_queue = self._logical.queue_count > 1
@@ -218,6 +222,21 @@ class VulkanDevice:
         self._queue.begin()
         self._queue.zero(buffer, start, memory.nbytes + -memory.nbytes % 4)  # places are whole words
         self._queue.run()
+
+    @_guarded
+    def share(self, memory: Memory) -> NDArray[np.uint8] | None:
+        buffer, start = self._locate(memory, 0, memory.nbytes)
+        if self.info.kind != "cpu" or (mapped := self._buffers.in_place(buffer, 0, reading=True)) is None:
+            return None
+        data, loan = np.frombuffer(ffi.buffer(mapped + start, memory.nbytes), np.uint8), object()
+        self._loans[loan] = buffer
+        weakref.finalize(data, self._end_loan, loan).atexit = False
+        return data
+
+    def _end_loan(self, loan: object) -> None:
+        del self._loans[loan]
+        if self._is_closed:
+            self.close()
 
     def build(self, kernel: AnyKernel) -> Pipeline:
         if kernel.width != self.width:
@@ -316,8 +335,17 @@ class VulkanDevice:
 
     def _tear_down_if_unused(self) -> None:
         """Otherwise a build, or the call that a finalizer interrupted, does so as it ends."""
-        if not (self._is_busy or self._builds):
+        if self._is_busy or self._builds:
+            return
+        try:
+            self._is_busy = True  # a loan may end meanwhile, in a finalizer
             self._teardown.close()
+            if self._loans:
+                self._buffers.destroy_all(but=self._loans.copy().values())
+        finally:
+            self._is_busy = False
+        if not self._loans:
+            self._last_teardown.close()
 
     def _require_open(self) -> None:
         if self._is_closed:
