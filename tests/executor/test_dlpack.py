@@ -75,11 +75,6 @@ class Stuck(Remote):
         return super().__dlpack__()
 
 
-class Brain(Legacy):
-    def __dlpack__(self):
-        return altered(self.array, kind=4)
-
-
 @va.task
 async def add_into(total: va.Array2[int], part: va.Array2[int]) -> int:
     for i in range(len(total)):
@@ -155,8 +150,13 @@ def test_memory_that_stays_on_another_device_is_never_read(ex):
 def test_wrong_types_are_named(ex):
     with pytest.raises(TypeError, match=r"int32.*not of float64"):
         ex.run(add_into(Legacy(np.ones((2, 2))), grid()))
-    with pytest.raises(TypeError, match="bfloat16"):
-        ex.array(Brain(np.ones(2, np.float16)))
+    with pytest.raises(TypeError, match="complex64"):
+        ex.array(Current(np.ones(2, np.complex64)))
+
+
+def test_bfloat16_goes_both_ways(ex):
+    array = ex.array(Current(ex.array([1.5, -(2.0**100)], va.bf16)))
+    assert (array.dtype.name, array.numpy().tolist()) == ("bfloat16", [1.5, -(2.0**100)])
 
 
 def test_a_view_holds_the_memory_only_while_it_lives():

@@ -96,7 +96,8 @@ def test_with_pytorch_itself(ex):
     torch = pytest.importorskip("torch")
     tensor = ex.zeros(4, int).torch().add_(1)
     ex.run(running_sum(tensor, tensor))
-    for dtype in ("bool", "uint8", "int64", "float16", "float64"):
+    for dtype in ("bool", "uint8", "int64", "float16", "bfloat16", "float64"):
         assert ex.zeros((2, 3), dtype)[1].torch().dtype == getattr(torch, dtype)
+    assert ex.array(torch.ones(2, 2, dtype=torch.bfloat16).T).torch().tolist() == [[1, 1], [1, 1]]
     ex.close()
     assert (tensor * 2).tolist() == [2, 4, 6, 8]

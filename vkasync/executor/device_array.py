@@ -108,9 +108,7 @@ class DeviceArray:
 
     def torch(self) -> Any:
         """A PyTorch tensor that shares its memory, and keeps that alive. It raises `BufferError` rather than copy."""
-        if self._dtype.names:
-            raise BufferError("PyTorch has no structured types; take a field of .numpy()")
-        shared = self._shared()
+        shared = dlpack.Export(self._shared(), is_copy=False)
         return importlib.import_module("torch").from_dlpack(shared)
 
     def _shared(self) -> NDArray[Any]:
@@ -187,11 +185,7 @@ class DeviceArray:
         """Exports a copy in host memory."""
         if copy is False or tuple(dl_device or dlpack.HOST) != dlpack.HOST:
             raise BufferError("a device array can be exported only as a copy in host memory")
-        if self._dtype.names:
-            raise BufferError("DLPack has no structured types; take a field of .numpy()")
-        if stream is not None:
-            raise ValueError("host memory has no streams, so `stream` must be None")
-        return dlpack.export_copy(self.numpy(), max_version)
+        return dlpack.Export(self.numpy(), is_copy=True).__dlpack__(stream=stream, max_version=max_version)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         """Where `__dlpack__` puts its copy."""

@@ -20,7 +20,8 @@ from vkasync.ir.nodes import Type
 
 HOST = (1, 0)  # a DLPack device: its type and its number
 _HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_BFLOAT = 4
+_KINDS = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
 _READ_ONLY, _IS_COPIED = 1, 2
 # Before DLPack 1.0 an export had no flags. These libraries have no read-only arrays, so theirs need none.
 _ALWAYS_WRITABLE = {"torch", "cupy"}
@@ -74,20 +75,14 @@ class Borrowed:
             self._capsule = owner.__dlpack__(max_version=(1, 0))
         except TypeError:  # a producer from before DLPack 1.0
             self._capsule = owner.__dlpack__()
-        name = _name_of(self._capsule)
-        if name == b"dltensor_versioned":
-            versioned = _Versioned.from_address(_pointer_in(self._capsule, name))
-            if versioned.version[0] != 1:
-                raise BufferError(f"DLPack {versioned.version[0]} is not supported; pass a NumPy array")
-            tensor = versioned.tensor
-            if versioned.flags & _READ_ONLY:
-                self.protection = "is read-only"
-            elif versioned.flags & _IS_COPIED:
-                self.protection = "its library exports only as a copy"
-        else:
-            tensor = _Tensor.from_address(_pointer_in(self._capsule, b"dltensor"))
+        tensor, versioned = _contents(self._capsule)
+        if versioned is None:
             if _ALWAYS_WRITABLE.isdisjoint(_packages_of(owner)):
                 self.protection = "counts as read-only, as its library does not say that it may be written"
+        elif versioned.flags & _READ_ONLY:
+            self.protection = "is read-only"
+        elif versioned.flags & _IS_COPIED:
+            self.protection = "its library exports only as a copy"
         self.device, self.dtype = tuple(tensor.device), _dtype(tensor)
         self.address = (tensor.data or 0) + tensor.byte_offset
         self.shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
@@ -105,7 +100,7 @@ class Borrowed:
         return self.device, self.address, self.dtype, self.shape, self.strides
 
     def footprint(self) -> NDArray[Any]:
-        return np.asarray(self).view(_Footprint) if self.nbytes else self.on_host()
+        return self._view().view(_Footprint) if self.nbytes else self.on_host()
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -118,17 +113,20 @@ class Borrowed:
             "strides": self.strides,
         }
 
+    def _view(self) -> NDArray[Any]:
+        return np.asarray(self).view(self.dtype)  # the interface has no name for bfloat16
+
     def on_host(self) -> NDArray[Any]:
         """A view if it is in host memory, and otherwise a copy."""
         if not self.nbytes:
             return np.empty(self.shape, self.dtype)
         if self.is_on_host:
-            return np.asarray(self)
+            return self._view()
         copy = Borrowed(_host_copy(self.owner))
         if not copy.is_on_host:
             raise _no_host_copy(self.owner)
         copy.protection = self.protection
-        return np.asarray(copy)
+        return copy._view()
 
     def assign(self, values: NDArray[Any]) -> None:
         """For one that is not in host memory."""
@@ -138,7 +136,10 @@ class Borrowed:
         else:
             packages = map(sys.modules.get, _packages_of(owner))
             library = next((package for package in packages if hasattr(package, "asarray")), np)
-        owner[...] = library.asarray(values)
+        if values.dtype.name == "bfloat16":
+            owner[...] = library.from_dlpack(Export(values, is_copy=False))
+        else:
+            owner[...] = library.asarray(values)
 
 
 def _packages_of(owner: object) -> list[str]:
@@ -147,17 +148,46 @@ def _packages_of(owner: object) -> list[str]:
 
 def protection_of(array: NDArray[Any]) -> str:
     """Why a read-only array is so, as the end of a sentence."""
-    return getattr(array.base, "protection", None) or "is read-only"
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return (base.protection if isinstance(base, Borrowed) else None) or "is read-only"
 
 
-def export_copy(copy: NDArray[Any], max_version: tuple[int, int] | None) -> object:
-    """The capsule of an array that was made for the consumer, with the flag that says so."""
-    if max_version is None or np.lib.NumpyVersion(np.__version__) < "2.1.0":
-        return copy.__dlpack__()
-    capsule = copy.__dlpack__(max_version=max_version)
-    if (name := _name_of(capsule)) == b"dltensor_versioned":
-        _Versioned.from_address(_pointer_in(capsule, name)).flags |= _IS_COPIED
-    return capsule
+class Export:
+    """A NumPy array for a consumer. NumPy itself exports no bfloat16, and marks only its own copies as such."""
+
+    def __init__(self, array: NDArray[Any], *, is_copy: bool) -> None:
+        if array.dtype.names:
+            raise BufferError("DLPack has no structured types; take a field of .numpy()")
+        self._array, self._is_copy = array, is_copy
+
+    def __dlpack__(self, *, stream: Any = None, max_version: Any = None, **others: object) -> object:
+        if stream is not None:
+            raise ValueError("host memory has no streams, so `stream` must be None")
+        is_bfloat = self._array.dtype.name == "bfloat16"
+        array = self._array.view(np.uint16) if is_bfloat else self._array
+        knows_versions = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        capsule = array.__dlpack__(max_version=max_version) if knows_versions else array.__dlpack__()
+        tensor, versioned = _contents(capsule)
+        if is_bfloat:
+            tensor.kind = _BFLOAT
+        if versioned and self._is_copy:
+            versioned.flags |= _IS_COPIED
+        return capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return HOST
+
+
+def _contents(capsule: object) -> tuple[_Tensor, _Versioned | None]:
+    """They last as long as the capsule. One from before DLPack 1.0 has only the tensor."""
+    if (name := _name_of(capsule)) != b"dltensor_versioned":
+        return _Tensor.from_address(_pointer_in(capsule, b"dltensor")), None
+    versioned = _Versioned.from_address(_pointer_in(capsule, name))
+    if versioned.version[0] != 1:
+        raise BufferError(f"DLPack {versioned.version[0]} is not supported; pass a NumPy array")
+    return versioned.tensor, versioned
 
 
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
@@ -165,7 +195,8 @@ def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     name = f"{kind}{tensor.bits}".replace("bool8", "bool") + f"x{tensor.lanes}" * (tensor.lanes != 1)
     if name not in (each.value for each in Type):
         raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
-    return np.dtype(name)
+    dtype: np.dtype[Any] = np.dtype(name)
+    return dtype
 
 
 class _OnHost:
