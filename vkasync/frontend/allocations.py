@@ -69,6 +69,8 @@ def _free(cx: Context, array: Value) -> Value:
         cx.refuse(misuse(array, "an array from va.alloc")[0], "leave it out: nothing else needs freeing")
     if array.buffer is not None:
         cx.refuse("only an array from va.alloc can be freed", "leave it out: this one ends with its task")
+    if array.strides:
+        cx.refuse("a view with gaps cannot be freed", "give the array that va.alloc gave")
     nbytes = cx.op(Op.MUL, cx.convert(size_of(cx, array.shape), Type.U32), array.element.bits // 8)
     freed = runtime_word(cx, cx.unit.runtime.allocations.mark_freed, array.low, array.high, nbytes)
     message = "va.free needs the whole of an array from va.alloc that has not been freed yet"

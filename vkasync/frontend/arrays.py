@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,14 @@ from vkasync.frontend.comparisons import is_negative
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place, size_of, view
 from vkasync.frontend.faults import check
+from vkasync.frontend.strides import offset_at, offset_from, strides_of
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import WrapIndex
 from vkasync.ir.writes import Reshaped
-from vkasync.lang.scalars import fits
+from vkasync.lang.scalars import fits, limits
 
 MAX_RANK = 4
 
@@ -27,6 +29,14 @@ class Slice:
     upper: Value
     step: Value
     described = "a slice"
+
+    @property
+    def is_dense(self) -> bool:
+        return self.step == NONE or known_number(self.step) == 1
+
+
+WHOLE = Slice(NONE, NONE, NONE)
+_ELLIPSIS = Static(...)
 
 
 def index_operand(cx: Context, value: Value) -> Operand:
@@ -51,87 +61,174 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     return cx.convert(position, Type.U32)
 
 
+def _position(cx: Context, array: Array, axis: int, index: Value) -> Operand:
+    if isinstance(index, Scalar) and index.type is Type.BOOL:
+        cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
+    if isinstance(index, Array | Static) and not hasattr(getattr(index, "obj", None), "remedy"):
+        cx.refuse(
+            "an index must be an integer, a slice, `...` or None",
+            "for a mask use np.where(mask, x, y), and for arrays of indices, loops",
+        )
+    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    return position_in(cx, index, array.shape[axis], message)
+
+
 def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
-    """Which sub-array of `array.shape[len(indices):]` the indices name."""
-    if len(indices) > len(array.shape):
-        cx.refuse(f"{len(indices)} indices for an {array.type}", "give one index for each dimension")
+    """Which sub-array of `array.shape[len(indices):]` the indices name, in an array with no gaps."""
     offset: Operand = ir.u32(0)
     for axis, (index, length) in enumerate(zip(indices, array.shape, strict=False)):
-        if isinstance(index, Static) and isinstance(index.obj, Slice):
-            cx.refuse("only the last index can be a slice", "views have no gaps: loop over this dimension")
-        if isinstance(index, Scalar) and index.type is Type.BOOL:
-            cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
-        if isinstance(index, Array | Static) and not hasattr(getattr(index, "obj", None), "remedy"):
-            cx.refuse(
-                "an index must be an integer or a slice",
-                "for masks, index arrays, `...` and None, use loops or reshape",
-            )
-        message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-        position = position_in(cx, index, length, message)
+        position = _position(cx, array, axis, index)
         offset = cx.op(Op.ADD, cx.op(Op.MUL, offset, cx.convert(length, Type.U32)), position)
     return offset
 
 
-def item_at(cx: Context, array: Array, offset: Operand, depth: int = 1) -> Value:
-    """The element or sub-array at an offset that is known to be in range."""
+def _packed_item(cx: Context, array: Array, offset: Operand, depth: int) -> Value:
     rest = array.shape[depth:]
     return view(cx, array, offset, rest, rest) if rest else Place.of(array, offset).load(cx)
+
+
+def item_at(cx: Context, array: Array, position: Operand) -> Value:
+    """The element or sub-array at a position of the first axis that is known to be in range."""
+    if not array.strides:
+        return _packed_item(cx, array, position, 1)
+    return _part(cx, array, offset_at(cx, array, [position]), array.shape[1:], array.strides[1:])
+
+
+def _part(
+    cx: Context, array: Array, start: Operand, shape: Sequence[Operand], strides: Sequence[Operand]
+) -> Value:
+    if strides:
+        return replace(array, start=start, shape=tuple(shape), strides=tuple(strides))
+    return view(cx, array, start, (), shape) if shape else Place.of(array, start).load(cx)
 
 
 def _indices(key: Value) -> tuple[Value, ...]:
     return key.items if isinstance(key, Tuple) else (key,)
 
 
-def subscript(cx: Context, array: Array, key: Value) -> Value:
+def _slice_in(index: Value) -> Slice | None:
+    return index.obj if isinstance(index, Static) and isinstance(index.obj, Slice) else None
+
+
+def _takes_one(index: Value) -> bool:
+    return index != NONE and _slice_in(index) is None
+
+
+def _spelled_out(cx: Context, array: Array, key: Value) -> list[Value]:
+    """An index for every axis, with the Nones between them."""
     indices = list(_indices(key))
-    if len(indices) <= len(array.shape):
-        while indices and indices[-1] == Static(WHOLE):
-            indices.pop()
-    last = indices[-1] if indices else None
-    if not (isinstance(last, Static) and isinstance(last.obj, Slice)):
-        return item_at(cx, array, _offset(cx, array, indices), len(indices))
-    if len(indices) > len(array.shape):
-        _offset(cx, array, indices)
-    rows = item_at(cx, array, _offset(cx, array, indices[:-1]), len(indices) - 1)
+    if indices.count(_ELLIPSIS) > 1:
+        cx.refuse("an index can have only one `...`", "write `:` for each of the other axes")
+    given = sum(index not in (NONE, _ELLIPSIS) for index in indices)
+    if given > len(array.shape):
+        cx.refuse(f"{given} indices for an {array.type}", "give one index for each dimension")
+    place = indices.index(_ELLIPSIS) if _ELLIPSIS in indices else len(indices)
+    indices[place : place + 1] = [Static(WHOLE)] * (len(array.shape) - given)
+    return indices
+
+
+def names_element(cx: Context, array: Array, key: Value) -> bool:
+    return all(map(_takes_one, _spelled_out(cx, array, key)))
+
+
+def subscript(cx: Context, array: Array, key: Value) -> Value:
+    indices = _spelled_out(cx, array, key)
+    leading = list(itertools.takewhile(_takes_one, indices))
+    rest = indices[len(leading) :]
+    bounds = _slice_in(rest[0]) if rest else WHOLE
+    if array.strides or not (bounds and bounds.is_dense) or any(each != Static(WHOLE) for each in rest[1:]):
+        return _with_strides(cx, array, indices)
+    rows = _packed_item(cx, array, _offset(cx, array, leading), len(leading))
+    if bounds is WHOLE:
+        return rows
     assert isinstance(rows, Array)
-    return _slice(cx, rows, last.obj)
+    start, count, _ = _steps(cx, bounds, rows.shape[0])
+    return view(cx, rows, cx.convert(start, Type.U32), rows.shape[1:], (count, *rows.shape[1:]))
 
 
-WHOLE = Slice(NONE, NONE, NONE)
+def _with_strides(cx: Context, array: Array, indices: Sequence[Value]) -> Value:
+    """Which axes have gaps follows from the types alone, so the Python device finds the same for each operation."""
+    own, axes = strides_of(cx, array), itertools.count()
+    starts: list[Operand] = []
+    shape: list[Operand] = []
+    strides: list[Operand] = []
+    gaps = 0
+    for index in indices:
+        if index == NONE:
+            shape.append(Const(Type.I32, 1))
+            strides.append(ir.zero(Type.I32))
+            continue
+        axis, bounds = next(axes), _slice_in(index)
+        if bounds is not WHOLE:
+            gaps = len(shape)
+        if bounds is None:
+            starts.append(_position(cx, array, axis, index))
+            continue
+        start, count, step = _steps(cx, bounds, array.shape[axis])
+        starts.append(start)
+        shape.append(count)
+        strides.append(cx.op(Op.MUL, own[axis], step))
+        if axis < len(array.strides) or not bounds.is_dense:
+            gaps = len(shape)
+    if len(shape) > MAX_RANK:
+        cx.refuse(f"an array has one to {MAX_RANK} dimensions", "add fewer axes with None")
+    return _part(cx, array, offset_from(cx, array.start, own, starts), shape, strides[:gaps])
 
 
-def _slice(cx: Context, array: Array, bounds: Slice) -> Array:
-    if bounds.step != NONE and known_number(bounds.step) != 1:
-        cx.refuse("a view cannot have a step", "loop over range(start, stop, step) or reversed(...) instead")
-    length, *rest = array.shape
-    start = ir.zero(Type.I32) if bounds.lower == NONE else _clamp(cx, bounds.lower, length)
-    stop = length if bounds.upper == NONE else _clamp(cx, bounds.upper, length)
-    count = cx.op(Op.MAX, cx.op(Op.SUB, stop, start), 0)
-    return view(cx, array, cx.convert(start, Type.U32), rest, (count, *rest))
+def _steps(cx: Context, bounds: Slice, length: Operand) -> tuple[Operand, Operand, Operand]:
+    """The first position, the count and the step, as i32s. The step is 1 wherever it is never taken."""
+    zero, one = ir.zero(Type.I32), Const(Type.I32, 1)
+    if bounds is WHOLE:
+        return zero, length, one
+    if bounds.is_dense:
+        start = zero if bounds.lower == NONE else _clamp(cx, bounds.lower, length, zero)
+        stop = length if bounds.upper == NONE else _clamp(cx, bounds.upper, length, zero)
+        return start, cx.op(Op.MAX, cx.op(Op.SUB, stop, start), 0), one
+    given = index_operand(cx, bounds.step)
+    check(cx, cx.op(Op.NE, given, 0), ValueError, "slice step cannot be zero")
+    backwards, most = is_negative(cx, Scalar(given)), limits(Type.I32)[1]
+    given = cx.op(Op.MAX, given, -most) if given.type.is_signed else given
+    step = cx.convert(cx.op(Op.MIN, given, most), Type.I32)
+    least = cx.select(backwards, Const(Type.I32, -1), zero)
+    last = cx.op(Op.ADD, length, least)
+    start, stop = (
+        cx.select(backwards, *ends) if bound == NONE else _clamp(cx, bound, length, least)
+        for bound, ends in ((bounds.lower, (last, least)), (bounds.upper, (least, last)))
+    )
+    distance = cx.select(backwards, cx.op(Op.SUB, start, stop), cx.op(Op.SUB, stop, start))
+    size = cx.op(Op.MAX, cx.convert(cx.select(backwards, cx.op(Op.NEG, step), step), Type.U32), 1)
+    more = cx.op(Op.DIV, cx.convert(cx.op(Op.SUB, distance, 1), Type.U32), size)
+    count = cx.select(cx.op(Op.LT, zero, distance), cx.convert(cx.op(Op.ADD, more, 1), Type.I32), zero)
+    if not isinstance(step, Const) or abs(step.value) > 1:
+        step = cx.select(cx.op(Op.LT, one, count), step, one)
+    return cx.op(Op.MAX, start, 0), count, step
 
 
-def _clamp(cx: Context, bound: Value, length: Operand) -> Operand:
+def _clamp(cx: Context, bound: Value, length: Operand, least: Operand) -> Operand:
+    """`least` is 0, or -1 for a slice that goes backwards."""
     given = index_operand(cx, bound)
     size = cx.convert(length, given.type)
-    from_end = cx.op(Op.MAX, cx.op(Op.ADD, given, size), 0)
-    return cx.convert(
-        cx.select(is_negative(cx, Scalar(given)), from_end, cx.op(Op.MIN, given, size)), Type.I32
-    )
+    from_end = cx.op(Op.MAX, cx.op(Op.ADD, given, size), cx.convert(least, given.type))
+    position = cx.select(is_negative(cx, Scalar(given)), from_end, cx.op(Op.MIN, given, size))
+    position = cx.convert(position, Type.I32)
+    return position if least == ir.zero(Type.I32) else cx.op(Op.MIN, position, cx.op(Op.ADD, length, least))
 
 
 def offset_of_element(cx: Context, array: Array, key: Value) -> Operand:
-    indices = _indices(key)
-    if len(indices) < len(array.shape) or any(
-        isinstance(i, Static) and isinstance(i.obj, Slice) for i in indices
-    ):
-        cx.refuse("only one element can be written at a time", "give every index, in a loop if need be")
-    return _offset(cx, array, indices)
+    indices = _spelled_out(cx, array, key)
+    if not all(map(_takes_one, indices)):
+        cx.refuse("this takes one element of an array", "give every index, in a loop if need be")
+    if not array.strides:
+        return _offset(cx, array, indices)
+    return offset_at(cx, array, [_position(cx, array, *each) for each in enumerate(indices)])
 
 
 def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     wanted = _indices(lengths[0]) if len(lengths) == 1 else lengths
     if not 1 <= len(wanted) <= MAX_RANK:
         cx.refuse(f"an array has one to {MAX_RANK} dimensions", "give that many lengths")
+    if array.strides and len(array.shape) > 1:
+        cx.refuse("a view with gaps between its rows cannot be reshaped", "write .copy().reshape(...)")
     given = [index_operand(cx, length) for length in wanted]
     shape = [cx.convert(length, Type.I32) for length in given]
     size = cx.convert(size_of(cx, array.shape), Type.U32)
@@ -154,4 +251,9 @@ def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     filled = (cx.select(cx.op(Op.EQ, length, -1), cx.convert(missing, Type.I32), length) for length in shape)
     if len(array.shape) > 1:
         cx.add(Reshaped(Op.COPY, Var("", Type.U32), (array.high,), cx.span))
-    return replace(array, shape=tuple(filled))
+    packed = replace(array, shape=tuple(filled), strides=())
+    if not array.strides:
+        return packed
+    return replace(
+        packed, strides=tuple(cx.op(Op.MUL, each, *array.strides) for each in strides_of(cx, packed))
+    )

@@ -11,6 +11,7 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.library import floats
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.overflow import require_fit
+from vkasync.frontend.strides import with_gaps
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
@@ -20,6 +21,7 @@ from vkasync.frontend.types import (
     TupleType,
     ValueType,
     converts,
+    laid_out_as,
     settled,
     widest,
 )
@@ -203,6 +205,10 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         )
     elif given == kind:
         return value
+    elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
+        if kind.gaps < len(value.strides):
+            cx.refuse(f"{what} cannot be a view with gaps", "give it a copy, from .copy()")
+        return with_gaps(cx, value, kind.gaps)
     cx.refuse(f"{what} is {kind}, but this is {given}", _mismatch_remedy(kind, given))
 
 

@@ -52,7 +52,8 @@ def size_of(cx: Context, shape: Sequence[Operand]) -> Operand:
 def view(
     cx: Context, array: Array, rows: Operand, row_shape: Sequence[Operand], shape: Sequence[Operand]
 ) -> Array:
-    """The array of `shape` that starts after `rows` sub-arrays of `row_shape`."""
+    """The array of `shape`, with no gaps, that starts `rows` sub-arrays of `row_shape` past the address."""
+    array = replace(array, strides=(), start=ir.u32(0))
     skipped = cx.op(Op.MUL, rows, cx.convert(size_of(cx, row_shape), Type.U32))
     if array.buffer is not None:
         return replace(array, low=cx.op(Op.ADD, array.low, skipped), shape=tuple(shape))

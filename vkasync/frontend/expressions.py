@@ -20,6 +20,7 @@ from vkasync.frontend.iteration import member_of
 from vkasync.frontend.operators import deferred_binary, unary
 from vkasync.frontend.optionals import as_used
 from vkasync.frontend.scope import Scope
+from vkasync.frontend.strides import transposed
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import (
     Array,
@@ -150,6 +151,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return Scalar(size_of(cx, owner.shape))
         case Array(), "ndim":
             return literal(len(owner.shape))
+        case Array(), "T":
+            return transposed(cx, owner)
         case Array(), "reshape":
             return _bound(cx, arrays.reshape, owner)
         case Member() | Scalar() | Literal(), _ if owner.cls and isinstance(

@@ -10,12 +10,15 @@ from typing import Any, NoReturn
 from vkasync.frontend import hints, reads
 from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.scope import parameters_of
-from vkasync.frontend.types import ValueType
+from vkasync.frontend.types import Static, ValueType
 from vkasync.lang import source
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.scalars import Type
 from vkasync.lang.task import Task
+
+#: The type of a parameter that one of vkasync's own tasks annotates as `Any`. It takes that of each call's argument.
+ANY = Static(Any)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ def read_signature(task: Task[..., Any], *, double: bool = False) -> Signature:
             _refuse(task, name, message, "annotate it, as in `-> int` or `-> None`")
         if name not in written:
             _refuse(task, name, f"the parameter `{name}` has no type", f"annotate it, as in `{name}: int`")
+        if privilege_of(function) and hints.evaluate(written[name], function, namespace) is Any:
+            return ANY
         try:
             return hints.resolve(written[name], function, namespace, floats)
         except hints.BadAnnotation as error:

@@ -21,11 +21,11 @@ from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
 from vkasync.frontend.local_arrays import take_lane_blocks
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
-from vkasync.frontend.signatures import Signature, read_signature
+from vkasync.frontend.signatures import ANY, Signature, read_signature
 from vkasync.frontend.subgroup_tasks import divide_into_regions, refuse_lane_index
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
 from vkasync.frontend.throwing import HIDDEN
-from vkasync.frontend.types import Static, ValueType
+from vkasync.frontend.types import Static, ValueType, laid_out_as, settled
 from vkasync.frontend.values import (
     Literal,
     Value,
@@ -34,6 +34,7 @@ from vkasync.frontend.values import (
     is_constant,
     known_number,
     operands_of,
+    type_of,
     variables_for,
 )
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
@@ -86,16 +87,24 @@ def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) ->
 
 
 def instance_of(
-    cx: Context, task: Task[..., Any], constants: dict[str, Value], within: Unwinding
+    cx: Context,
+    task: Task[..., Any],
+    constants: dict[str, Value],
+    within: Unwinding,
+    kinds: dict[str, ValueType] | None = None,
 ) -> TaskCode:
-    """The task's code for these `va.Const` arguments and this caller. Its body is compiled later."""
+    """The task's code for these `va.Const` arguments and this caller. Its body is compiled later.
+
+    `kinds` are the parameters' types in this call, where arrays have the gaps of the arguments.
+    """
     unit, signature = cx.unit, signature_of(cx.unit, task)
+    signature = replace(signature, parameters=signature.parameters | (kinds or {}))
     fixed = {
         name: _constant_argument(cx, name, value, signature.parameters[name])
         for name, value in constants.items()
     }
     caller = (within.inherited, within.own_scope is None, within.cancels_on_failure)
-    key = (task, repr([caller, *(fixed[name] for name in sorted(fixed))]))
+    key = (task, repr([caller, signature.parameters, *(fixed[name] for name in sorted(fixed))]))
     if key not in unit.tasks:
         if fixed and sum(other is task for other, _ in unit.tasks) >= _MOST_VARIANTS:
             cx.refuse(
@@ -146,23 +155,30 @@ def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords:
     signature, name = signature_of(cx.unit, task), task._function.__name__
     given = bind_arguments(cx, task._function, definition_of(cx, task._function), values, keywords)
     constants = {each: given.pop(each) for each in sorted(signature.constants)}
-    arguments = [
-        coerce(cx, v, signature.parameters[each], f"`{each}` of `{name}`") for each, v in given.items()
-    ]
+    kinds = {each: _parameter_type(signature.parameters[each], type_of(v)) for each, v in given.items()}
+    arguments = [coerce(cx, v, kinds[each], f"`{each}` of `{name}`") for each, v in given.items()]
     require_addresses(arguments)
     parts = [part for argument in arguments for part in operands_of(argument)]
     lent = {site for argument in arguments for array in arrays_in(argument) for site in array.sites}
 
-    return Static(child_call(cx, lambda: _callee(cx, task, constants, parts), lent=lent))
+    return Static(child_call(cx, lambda: _callee(cx, task, constants, parts, kinds), lent=lent))
+
+
+def _parameter_type(declared: ValueType, given: ValueType) -> ValueType:
+    return settled(given) if declared == ANY else laid_out_as(declared, given)
 
 
 def _callee(
-    cx: Context, task: Task[..., Any], constants: dict[str, Value], parts: Sequence[Operand]
+    cx: Context,
+    task: Task[..., Any],
+    constants: dict[str, Value],
+    parts: Sequence[Operand],
+    kinds: dict[str, ValueType] | None = None,
 ) -> Callee:
     within = Unwinding() if privilege_of(task._function) else cx.unwinding.for_callee()
     scope = [] if within.own_scope is None else [within.own_scope]
     return Callee(
-        instance_of(cx, task, constants, within), [*scope, *parts], signature_of(cx.unit, task).result
+        instance_of(cx, task, constants, within, kinds), [*scope, *parts], signature_of(cx.unit, task).result
     )
 
 

@@ -10,7 +10,7 @@ from vkasync.frontend.arrays import Slice, position_in
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce, common_type, select_by
 from vkasync.frontend.context import Context
-from vkasync.frontend.types import NONE, Static, TupleType, ValueType, settled
+from vkasync.frontend.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
 from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, one_of, operands_of
 from vkasync.frontend.variables import with_storage_of
 from vkasync.ir import nodes as ir
@@ -91,7 +91,7 @@ def field(cx: Context, value: Tuple, position: int) -> Value:
 
 
 def typed_struct(cx: Context, value: Tuple) -> Tuple:
-    kind: Any = annotated_type(cx, value.cls)
+    kind: Any = laid_out_as(annotated_type(cx, value.cls), value.type)
     fields = zip(value.items, kind.items, kind.cls._fields, strict=True)
     return Tuple(
         tuple(coerce(cx, item, declared, f"the field `{name}`") for item, declared, name in fields), kind.cls

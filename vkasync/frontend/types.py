@@ -78,10 +78,15 @@ def scalars_of(element: Element) -> list[Type]:
 
 @dataclass(frozen=True)
 class ArrayType:
-    """A reference to elements in C order with no gaps: two address words, then an i32 for each dimension."""
+    """A reference to elements: two address words, then an i32 for each dimension.
+
+    The first `gaps` axes have strides of their own, and the others are packed in C order. If there are any, the
+    reference goes on with the u32 offset of the first element, and an i32 for each of those strides.
+    """
 
     element: Element
     rank: int
+    gaps: int = 0
 
     def __str__(self) -> str:
         return f"Array{self.rank if self.rank > 1 else ''}[{self.element}]"
@@ -187,7 +192,8 @@ def parts_of(kind: ValueType) -> list[Type]:
         case TupleType():
             return [part for item in kind.items for part in parts_of(item)]
         case ArrayType():
-            return [Type.U32, Type.U32, *[Type.I32] * kind.rank]
+            strides = [Type.U32, *[Type.I32] * kind.gaps] if kind.gaps else []
+            return [Type.U32, Type.U32, *[Type.I32] * kind.rank, *strides]
         case EnumType() | IntEnumType():
             return [Type.I32]
         case ReferenceType():
@@ -211,6 +217,8 @@ def widest(
     """
     if a == b:
         return a
+    if isinstance(a, ArrayType) and isinstance(b, ArrayType):
+        return max(a, b, key=lambda kind: kind.gaps) if laid_out_as(a, b) == b else None
     if isinstance(a, IntEnumType) or isinstance(b, IntEnumType):
         number = Type.U32 if Type.U32 in (a, b) else Type.I32
         a, b = (number if isinstance(each, IntEnumType) else each for each in (a, b))
@@ -244,8 +252,19 @@ def converts(source: Type, target: Type) -> bool:
     return widest(source, target) is target
 
 
+def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
+    """The declared type, with the gaps that the given arrays have. An annotation says nothing about those."""
+    if isinstance(declared, ArrayType) and isinstance(given, ArrayType):
+        return ArrayType(declared.element, declared.rank, min(given.gaps, declared.rank))
+    if isinstance(declared, TupleType) and isinstance(given, TupleType):
+        if len(declared.items) == len(given.items):
+            return TupleType(tuple(map(laid_out_as, declared.items, given.items)), declared.cls)
+    return declared
+
+
 def hinted(hint: ValueType, given: ValueType) -> ValueType:
     """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
+    hint = widest(hint, laid_out_as(hint, given)) or hint
     if isinstance(hint, TupleType) and isinstance(given, TupleType) and len(hint.items) == len(given.items):
         return hint if hint.cls else TupleType(tuple(map(hinted, hint.items, given.items)))
     return given if (hint, given) == (Type.I32, Type.I64) else hint

@@ -77,7 +77,11 @@ class Site:
 
 @dataclass(frozen=True)
 class Array:
-    """With a `buffer`, `low` is the index of the first element in it, and `high` is unused."""
+    """With a `buffer`, `low` is an index in it, and `high` is unused.
+
+    A view with gaps has `strides` for its first axes, which may be negative. Its first element is `start` elements
+    past the address, and none lies before the address. See `strides` for where an element is.
+    """
 
     element: Element
     low: Operand
@@ -85,10 +89,12 @@ class Array:
     shape: tuple[Operand, ...]
     buffer: Buffer | None = None
     sites: frozenset[Site] = frozenset()  # the task's own local arrays that this may be a view of
+    strides: tuple[Operand, ...] = ()
+    start: Operand = Const(Type.U32, 0)  # noqa: RUF009
 
     @property
     def type(self) -> ArrayType:
-        return ArrayType(self.element, len(self.shape))
+        return ArrayType(self.element, len(self.shape), len(self.strides))
 
 
 @dataclass(frozen=True)
@@ -170,7 +176,9 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
                 return replace(leaf, selector=change(leaf.selector))
             case Array():
                 low, high = change(leaf.low), change(leaf.high)
-                return replace(leaf, low=low, high=high, shape=tuple(map(change, leaf.shape)))
+                leaf = replace(leaf, low=low, high=high, shape=tuple(map(change, leaf.shape)))
+                if leaf.strides:
+                    return replace(leaf, start=change(leaf.start), strides=tuple(map(change, leaf.strides)))
             case Member():
                 return Member(leaf.cls, change(leaf.position))
             case Reference():
@@ -209,7 +217,12 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
         case TupleType():
             return Tuple(tuple(assemble(item, parts) for item in kind.items), kind.cls)
         case ArrayType():
-            return Array(kind.element, next(parts), next(parts), tuple(next(parts) for _ in range(kind.rank)))
+            array = Array(
+                kind.element, next(parts), next(parts), tuple(next(parts) for _ in range(kind.rank))
+            )
+            if kind.gaps:
+                return replace(array, start=next(parts), strides=tuple(next(parts) for _ in range(kind.gaps)))
+            return array
         case IntEnumType():
             return Scalar(next(parts), cls=kind.cls)
         case EnumType():

@@ -96,13 +96,31 @@ def store(kind: Type, low: int, high: int, index: int, value: Any) -> None:
 class Array:
     """What a task's array is. In a debugger it shows, and is indexed and assigned, as NumPy's."""
 
-    def __init__(self, kind: ArrayType, low: int, high: int, shape: tuple[int, ...]) -> None:
-        self.kind, self.low, self.high, self.shape = kind, low, high, shape
+    def __init__(
+        self,
+        kind: ArrayType,
+        low: int,
+        high: int,
+        shape: tuple[int, ...],
+        start: int = 0,
+        strides: tuple[int, ...] = (),
+    ) -> None:
+        self.kind, self.low, self.high, self.shape, self.start = kind, low, high, shape, start
+        self.strides = (*strides, *(math.prod(shape[axis + 1 :]) for axis in range(len(strides), len(shape))))
         self.block = _blocks.get(high)  # None for the empty array that va.select may give
 
+    def parts(self, gaps: int) -> list[int]:
+        """Those of a reference whose type has so many axes with gaps."""
+        if gaps:
+            return [self.low, self.high, *self.shape, self.start, *self.strides[:gaps]]
+        return [(self.low + self.start * self.kind.element.bits // 8) & _MOST_BYTES, self.high, *self.shape]
+
     def numpy(self) -> NDArray[Any]:
-        data = self.block.data[self.low :] if self.block else b""
-        return np.frombuffer(data, dtype_of(self.kind.element), math.prod(self.shape)).reshape(self.shape)
+        data, dtype = self.block.data if self.block else b"", dtype_of(self.kind.element)
+        if 0 in self.shape:
+            return np.empty(self.shape, dtype)
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, dtype, data, self.low + self.start * dtype.itemsize, strides)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -113,8 +131,9 @@ class Array:
             return found.item()
         if not isinstance(key, int):
             return found
-        low = self.low + key % len(self) * found.nbytes
-        return Array(ArrayType(self.kind.element, found.ndim), low, self.high, found.shape)
+        kind = ArrayType(self.kind.element, found.ndim, max(self.kind.gaps - 1, 0))
+        start = self.start + key % len(self) * self.strides[0]
+        return Array(kind, self.low, self.high, found.shape, start, self.strides[1:])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.numpy()[key] = value

@@ -157,7 +157,7 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
                 raise NotThatConstant
             parts += [] if selector is None else [position]
         case Array():
-            parts += value.low, value.high, *value.shape
+            parts += value.parts(len(template.strides))
         case Tuple(items):
             for item, each in zip(items, value, strict=True):
                 add_parts(item, each, parts)
@@ -182,7 +182,8 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             return _tuple(cls, (from_parts(item, parts, objects) for item in items))
         case Array():
             low, high, *shape = (next(parts) for _ in range(2 + len(template.shape)))
-            return memory.Array(template.type, low, high, tuple(shape))
+            start, *strides = [next(parts) for _ in parts_of(template.type)[2 + len(shape) :]] or [0]
+            return memory.Array(template.type, low, high, tuple(shape), start, tuple(strides))
         case Member(cls):
             return list(cls)[next(parts)]
         case Reference():

@@ -1,0 +1,104 @@
+"""Views with steps, slices on every axis and `.T` name the elements that NumPy's do."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+SHAPE = (4, 5, 6)
+DEVICES = [{"device": "simulator", "subgroup_size": 4}, {"device": "python"}]
+on_each_device = pytest.mark.parametrize("options", DEVICES, ids=lambda options: options["device"])
+
+#: Each takes an array of `SHAPE`, two bounds and two steps, and gives a view of two dimensions.
+FORMS = (
+    lambda a, i, j, s, t: a[1, i:j:s, ::t],
+    lambda a, i, j, s, t: a[i::s, -1, :j:t],
+    lambda a, i, j, s, t: a[..., 2][::-1, i:j],
+    lambda a, i, j, s, t: a[:, i:j][2],
+    lambda a, i, j, s, t: a.T[i:j:s, ::t, 3].T[::2],
+    lambda a, i, j, s, t: a[::s][::t][0].T[j:i:-1],
+    lambda a, i, j, s, t: a[2, None, i:j:s, 4],
+    lambda a, i, j, s, t: a[2, 3, ::s, None],
+    lambda a, i, j, s, t: a.reshape(-1)[::-2].reshape(6, 10)[i:j:s, ::t],
+    lambda a, i, j, s, t: a[3] if i < j else a[:, 1, ::s],
+)
+
+
+@va.task
+async def visit(view: va.Array2[int], seen: va.Array[int]) -> tuple[int, int]:
+    await va.yield_now()
+    for row, items in enumerate(view):
+        for column, item in enumerate(items):
+            seen[row * view.shape[1] + column] = item
+            view[row, column - view.shape[1]] += 1000
+    return view.shape[0], view.shape[1]
+
+
+@va.task
+async def sliced(
+    which: int, a: va.Array3[int], seen: va.Array[int], i: int, j: int, s: int, t: int
+) -> tuple[int, int]:
+    for index, form in enumerate(FORMS):
+        if index == which:
+            view = form(a, i, j, s, t)
+            await va.yield_now()
+            return await visit(view, seen)
+    return -1, -1
+
+
+@on_each_device
+def test_random_slices_agree_with_numpy(options):
+    rng = random.Random(1)
+    bounds, steps = [*range(-8, 9), 2**31 - 1, -(2**31)], [1, -1, 2, -2, 3, -3, 2**31 - 1, -(2**31)]
+    with va.Executor(**options) as ex:
+        for which in [*range(len(FORMS))] * 6:
+            numbers = (*rng.choices(bounds, k=2), *rng.choices(steps, k=2))
+            a, seen = np.arange(120, dtype=np.int32).reshape(SHAPE), np.zeros(120, np.int32)
+            view = FORMS[which](expected := a.copy(), *numbers)
+            assert ex.run(sliced(which, a, seen, *numbers)) == view.shape, (which, numbers)
+            assert seen[: view.size].tolist() == view.ravel().tolist(), (which, numbers)
+            view += 1000
+            assert np.array_equal(a, expected), (which, numbers)
+        with pytest.raises(ValueError, match="slice step cannot be zero"):
+            ex.run(sliced(0, a, seen, 0, 1, 0, 1))
+
+
+class Pair(NamedTuple):
+    left: va.Array[int]
+    right: va.Array[int]
+
+
+@va.task
+async def product(pair: Pair, i: int) -> int:
+    return pair.left[i] * pair.right[i]
+
+
+@va.task
+async def halving(x: va.Array[int]) -> int:
+    if len(x) == 1:
+        return x[0]
+    even, odd = await va.join(halving(x[::2]), halving(x[1::2]))
+    return 2 * even + odd
+
+
+@va.task
+async def passed_around(a: va.Array2[int], i: int) -> tuple[int, int, int, int]:
+    line: va.Array[int] = a[0]
+    for _ in range(2):
+        line = line[::-1][1:]
+    va.atomic_add(a.T[::-1], (0, 1), 100)
+    small = va.local(int, 6)
+    small.reshape(2, 3).T[2, 0] = 7
+    return await product(Pair(a[:, 1], a[2]), i), await halving(a[1]), line[0], small[::-1][3]
+
+
+@on_each_device
+def test_views_go_through_structs_variables_recursion_and_atomics(options):
+    a = np.arange(12, dtype=np.int32).reshape(3, 4)
+    with va.Executor(**options) as ex:
+        assert ex.run(passed_around(a, 2)) == (9 * 10, 2 * (2 * 4 + 6) + 2 * 5 + 107, 1, 7)
+        with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
+            ex.run(passed_around(a, 3))
