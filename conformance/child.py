@@ -30,7 +30,7 @@ def _explain(error: Exception) -> str:
     return "".join([f"{type(error).__name__}: {error}\n", *lines[:-1]]).rstrip()
 
 
-class Station:
+class Responder:
     """Serves the requests for one device at one width."""
 
     def __init__(self, package: str, choice: str | None, width: int) -> None:
@@ -59,10 +59,10 @@ class Station:
             return Result(name, "failed", _explain(error), seed)
         return Result(name, "passed", seed=seed)
 
-    def build(self, name: str) -> Result:
+    def build(self, name: str, *, measures: bool) -> Result:
         (program,) = (each for each in catalogue.programs_in(self._package) if each.name == name)
         try:
-            return Result(name, "passed", statistics=self._compiler.build(program.code))
+            return Result(name, "passed", statistics=self._compiler.build(program.code, measures=measures))
         except Exception as error:
             if isinstance(error, MissingFeature) and program.optional:
                 return Result(name, "skipped", error.reason)
@@ -96,17 +96,17 @@ def main(package: str, choice: str | None, width: int) -> None:
     faulthandler.enable()
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    station = Station(package, choice, width)
+    responder = Responder(package, choice, width)
     while True:
         request = json.loads(requests.get())
         faulthandler.dump_traceback_later(0.9 * request["timeout"])
         match request["action"]:
             case "describe":
                 reply = _describe(choice)
-            case "build":
-                reply = asdict(station.build(request["name"]))
+            case "build" | "measure" as action:
+                reply = asdict(responder.build(request["name"], measures=action == "measure"))
             case _:
-                reply = asdict(station.run(request["name"], request["seed"]))
+                reply = asdict(responder.run(request["name"], request["seed"]))
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(reply), file=replies, flush=True)
 

@@ -10,6 +10,7 @@ from vkasync.device.selection import choose_device
 from vkasync.device.tuning import tuning_for
 from vkasync.lang.errors import DeviceError
 from vkasync.lang.task import Task
+from vkasync.link.kernels import AnyKernel
 from vkasync.link.program import BuildOptions, link
 from vkasync.spirv_gen import Feature
 
@@ -27,8 +28,13 @@ class Compiler:
         traits = physical.traits(memory_bytes=0, clock_rate=clock_rate, loop_cap=None)
         self.options = BuildOptions(width, traits, tuning_for(physical.info, traits), checks=True)
 
-    def build(self, code: Callable[..., Any]) -> dict[str, float]:
-        """The driver's statistics."""
+    def build(self, code: Callable[..., Any], *, measures: bool) -> dict[str, float]:
+        """Gives the driver's statistics if it `measures`. Otherwise it builds exactly as an executor does."""
         if isinstance(code, Task):
-            return self.device.measure(link(code, {}, self.options).kernel)
-        return self.device.measure(probes.kernel_of(code, self.options.width))
+            kernel: AnyKernel = link(code, {}, self.options).kernel
+        else:
+            kernel = probes.kernel_of(code, self.options.width)
+        if measures:
+            return self.device.measure(kernel)
+        self.device.destroy_pipeline(self.device.create_pipeline(kernel))
+        return {}

@@ -113,10 +113,17 @@ def _widths(plan: Plan) -> list[tuple[int, dict[str, str]]]:
 
 
 def _attempt(supervisor: Supervisor, plan: Plan, name: str, seed: int | None) -> Result:
-    started, action = time.perf_counter(), "build" if plan.compile_only else "run"
-    try:
-        result = Result(**supervisor.ask(plan.timeout, action=action, name=name, seed=seed))
-    except ChildLost as lost:
-        result = Result(name, lost.status, str(lost), seed)
+    def ask(action: str) -> Result:
+        try:
+            return Result(**supervisor.ask(plan.timeout, action=action, name=name, seed=seed))
+        except ChildLost as lost:
+            return Result(name, lost.status, str(lost), seed)
+
+    started = time.perf_counter()
+    result = ask("measure" if plan.compile_only else "run")
+    if plan.compile_only and result.status == "crashed":
+        # RADV's estimate of cycles overruns a table when every register is in use. An executor never asks for it.
+        result = ask("build")
+        result.detail = result.detail or "it builds, but the driver crashes when asked for its statistics"
     result.seconds = round(time.perf_counter() - started, 4)
     return result

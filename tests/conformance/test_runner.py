@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import textwrap
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,9 +13,10 @@ import pytest
 import vkasync as va
 from vkasync.cli.conformance import execute
 from vkasync.cli.main import main
-from vkasync.conformance import catalogue
+from vkasync.conformance import catalogue, runner
 from vkasync.conformance.bench import WrongAnswer, expect_array
 from vkasync.conformance.runner import Plan
+from vkasync.conformance.supervisor import ChildLost
 
 CASES = """
     import os
@@ -204,6 +206,17 @@ def test_compile_only_builds_the_marked_programs(run, needs_vulkan):
     status, document = run(device="0", compile_only=True)
     assert (status, list(by_name(document))) == (0, ["needed", "extra"])
     assert document["targets"][0]["evidence"] == "compiled"
+
+
+@pytest.mark.parametrize(("crashing", "status"), [({"measure"}, "passed"), ({"measure", "build"}, "crashed")])
+def test_a_crash_in_the_statistics_alone_fails_no_program(crashing, status):
+    def ask(timeout, action, name, seed):
+        if action in crashing:
+            raise ChildLost("crashed", "it was ended")
+        return {"name": name, "status": "passed"}
+
+    result = runner._attempt(SimpleNamespace(ask=ask), Plan(compile_only=True), "needed", None)
+    assert result.status == status and ("statistics" in result.detail) == (status == "passed")
 
 
 @pytest.mark.parametrize(

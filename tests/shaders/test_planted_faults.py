@@ -9,7 +9,7 @@ import vkasync as va
 from tests.executor.soak import TREE as TREE_KIND
 from tests.executor.soak import tenant
 from vkasync.conformance import catalogue
-from vkasync.conformance.child import Station
+from vkasync.conformance.child import Responder
 from vkasync.device import probes
 from vkasync.executor import programs
 from vkasync.executor.dispatching.mailbox import Mailbox
@@ -44,9 +44,9 @@ def the_next_worker():
 
 
 def first_failure(name, width, seeds):
-    with closing(Station(catalogue.BUILT_IN, "simulator", width)) as station:
+    with closing(Responder(catalogue.BUILT_IN, "simulator", width)) as responder:
         for seed in seeds:
-            result = station.run(name, seed)
+            result = responder.run(name, seed)
             if result.status != "passed":
                 assert result.status == "failed"
                 return result.detail
