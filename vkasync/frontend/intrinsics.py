@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from vkasync.ir.nodes import Op, Type
+from vkasync.ir.nodes import Buffer, Op, Type
+from vkasync.ir.tiles import MatrixUnits
 from vkasync.ir.tasks import Registers as Registers
 from vkasync.lang.linked import placeholders
 
@@ -32,6 +33,8 @@ class TargetOptions:
     width: int  # lanes in a subgroup
     fused_fma: tuple[bool, ...] = (False, False)  # for f32 and f64: `Op.FMA` rounds once
     exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
+    matrix_units: MatrixUnits | None = None
+    tile_buffers: dict[str, Buffer] = field(default_factory=dict)  # those that all tasks share, by name
 
 
 TARGET = placeholders(TargetOptions)
@@ -63,6 +66,11 @@ def as_unsigned(value: float) -> int:
 
 def convert(to: Callable[[Any], Any], value: float) -> Any:
     """`Op.CONVERT`: undefined if `value` is a float that the integer type cannot hold."""
+    _device_only()
+
+
+def as_tile_type(tile: Any, kind: Any) -> Any:
+    """The tile in a type that holds it. This is how `coerce` reaches `tiles`."""
     _device_only()
 
 

@@ -1,4 +1,4 @@
-"""Operators that a NamedTuple or an Enum defines for itself."""
+"""Operators that a NamedTuple, an Enum or a tile defines for itself."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from types import FunctionType
 
 from vkasync.frontend.captures import capture_attribute
 from vkasync.frontend.context import Context
-from vkasync.frontend.values import Literal, Member, Scalar, Tuple, Value
+from vkasync.frontend.values import Literal, Member, Scalar, Tile, Tuple, Value
 
 ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "add",
@@ -41,7 +41,7 @@ _METHODS: dict[object, tuple[str, ...]] = {
 
 
 def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
-    if not isinstance(value, Tuple | Member | Scalar | Literal) or value.cls is None or kind not in _METHODS:
+    if not isinstance(value, Tuple | Member | Scalar | Literal | Tile) or value.cls is None or kind not in _METHODS:
         return None
     found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
     return found if isinstance(found, FunctionType) and found.__module__ != "enum" else None

@@ -50,8 +50,12 @@ class Builder:
         """For a `for` whose body builds code that runs `count` times. Gives the iteration, a u32."""
         if count <= _MOST_UNROLLED:
             yield from map(ir.u32, range(count))
-            return
-        position, done, loop = Var("", Type.U32), ir.Block(), ir.Loop([], self.span, count)
+        else:
+            yield from self.looping(count)
+
+    def looping(self, count: int, *, unbroken: bool = False) -> Iterator[Operand]:
+        """As `counting`, but always a loop."""
+        position, done, loop = Var("", Type.U32), ir.Block(), ir.Loop([], self.span, count, unbroken)
         self.assign(position, ir.u32(0))
         with self.into(loop.body):
             self.add(ir.If(self.op(Op.LT, position, count), [], [ir.Exit(done)]))

@@ -12,6 +12,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Loop, Op, Stmt
 from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Await
+from vkasync.ir.tiles import TileStmt
 
 LEAST_PER_TURN = 4
 LEAST_PER_STEP = 16
@@ -27,7 +28,7 @@ def suspends_in_every_round(statement: Stmt) -> bool:
 
 
 def is_preemptible(loop: Loop) -> bool:
-    if suspends_in_every_round(loop):
+    if loop.is_unbroken or suspends_in_every_round(loop):
         return False
     return loop.trips is None or (
         loop.trips > 1 and loop.trips * _instructions(loop.body) > _LONGEST_UNBROKEN
@@ -49,7 +50,9 @@ def _instructions(body: list[Stmt]) -> int:
         elif isinstance(statement, Loop):
             inner = _instructions(statement.body)
             unbroken = (statement.trips or 0) * inner
-            total += unbroken if 0 < unbroken <= _LONGEST_UNBROKEN else inner
+            total += unbroken if statement.is_unbroken or 0 < unbroken <= _LONGEST_UNBROKEN else inner
+        elif isinstance(statement, TileStmt):
+            total += _MEMORY_ACCESS + len(statement.args)
         elif not is_overflow_check(statement):
             total += 1 + sum(map(_instructions, statement.bodies()))
     return total

@@ -5,6 +5,7 @@ from __future__ import annotations
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Const, Instr, Loop, Op, Stmt, Var
 from vkasync.ir.tasks import Await, Discard, Escape, Register, Renew, Return
+from vkasync.ir.tiles import Transient
 
 Live = set[Var | Buffer]
 _LOAD = Op.LOAD  # looking a member up in its enum is slow
@@ -43,7 +44,7 @@ class Liveness:
                     live.remove(target)
                 elif statement.op not in ir.EFFECTS and type(target) is not Register:
                     continue
-                if statement.buffer is not None and statement.op is _LOAD:
+                if statement.buffer is not None and statement.op is _LOAD and type(statement.buffer) is not Transient:
                     live.add(statement.buffer)
                 operands = statement.args
             elif isinstance(statement, ir.If):

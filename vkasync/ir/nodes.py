@@ -4,8 +4,8 @@ Invariants, which `validate` checks for a `Kernel`:
 - Values are scalars. Tuples, structs and arrays were taken apart by the front end.
 - Every operand has exactly the type that its `Op` asks for; nothing converts implicitly.
 - A variable belongs to one invocation, and holds nothing until it is assigned.
-- A `Kernel` holds only `Instr`, `If`, `Switch`, `Loop` and `Break`. `Block` and `Exit` are removed by
-  `passes.structure`, and the statements in `ir.tasks` by `passes.split`.
+- A `Kernel` holds only `Instr`, `If`, `Switch`, `Loop`, `Break` and the statements in `ir.tiles`. `Block` and
+  `Exit` are removed by `passes.structure`, and the statements in `ir.tasks` by `passes.split`.
 - A `Break` is the last statement of its list, and no `Switch` stands between it and its `Loop`.
 - A workgroup is one subgroup. Collectives and `SYNC_LANES` are reached by all of its lanes together.
 """
@@ -121,6 +121,8 @@ class Op(Enum):
     PACK = auto()  # (low u32, high u32) to any 64-bit type
     LOW_WORD = auto()  # any 64-bit type to u32
     HIGH_WORD = auto()
+    PACK_HALVES = auto()  # (low f32, high f32) to a u32 of two f16s; undefined unless each is an f16's value
+    UNPACK_HALF = auto()  # the f16 in a u32's low half, as an f32
 
     # On floats, with the precision that Vulkan gives them.
     ABS = auto()
@@ -271,6 +273,7 @@ class Loop(Stmt):
     body: list[Stmt]
     span: Span = NOWHERE
     trips: int | None = None
+    is_unbroken: bool = False  # it has `trips`, and is never preempted, however long that takes
 
     def bodies(self) -> tuple[list[Stmt], ...]:
         return (self.body,)

@@ -176,6 +176,11 @@ OpGroupNonUniformUMin = 354
 OpGroupNonUniformSMax = 356
 OpGroupNonUniformUMax = 357
 OpCopyLogical = 400
+OpTypeCooperativeMatrixKHR = 4456
+OpCooperativeMatrixLoadKHR = 4457
+OpCooperativeMatrixStoreKHR = 4458
+OpCooperativeMatrixMulAddKHR = 4459
+OpCooperativeMatrixLengthKHR = 4460
 OpReadClockKHR = 5056
 OpAtomicFAddEXT = 6035
 
@@ -271,11 +276,29 @@ class Capability:
     SignedZeroInfNanPreserve = 4466
     RoundingModeRTE = 4467
     ShaderClockKHR = 5055
+    BFloat16TypeKHR = 5116
+    BFloat16CooperativeMatrixKHR = 5118
     VulkanMemoryModel = 5345
     VulkanMemoryModelDeviceScope = 5346
     PhysicalStorageBufferAddresses = 5347
+    CooperativeMatrixKHR = 6022
     AtomicFloat32AddEXT = 6033
     AtomicFloat64AddEXT = 6034
+
+
+class CooperativeMatrixLayout:
+    RowMajorKHR = 0
+    ColumnMajorKHR = 1
+
+
+class CooperativeMatrixUse:
+    MatrixAKHR = 0
+    MatrixBKHR = 1
+    MatrixAccumulatorKHR = 2
+
+
+class FPEncoding:
+    BFloat16KHR = 0
 
 
 class Glsl:

@@ -29,6 +29,7 @@ from vkasync.ir.nodes import (
     walk,
 )
 from vkasync.ir.printer import format_body
+from vkasync.ir.tiles import FragmentLength, MatrixStmt, WideAccess
 
 
 class InvalidIR(AssertionError):
@@ -72,6 +73,8 @@ _SIGNATURES: dict[Op, tuple[str, Collection[Type]]] = {
         ([Op.CONVERT, Op.BITCAST], "n>n", ()),
         ([Op.PACK], "uu>T", _WIDE),
         ([Op.LOW_WORD, Op.HIGH_WORD], "T>u", _WIDE),
+        ([Op.PACK_HALVES], "TT>u", (Type.F32,)),
+        ([Op.UNPACK_HALF], "u>T", (Type.F32,)),
         ([Op.ABS, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN, Op.SQRT], "T>T", _FLOATS),
         ([Op.FMA], "TTT>T", _FLOATS),
         ([Op.EXP2, Op.LOG2, Op.SIN, Op.COS], "T>T", (Type.F32,)),
@@ -165,6 +168,16 @@ def _check_statement(statement: Stmt, may_break: bool, is_last: bool) -> None:
             _require(is_last, "a break must be the last statement of its list")
         case Loop():
             pass
+        case WideAccess():
+            values = statement.args + statement.targets
+            _require(all(each.type is Type.U32 for each in values), "a wide access moves u32s")
+            _require(len(values) - 3 in (1, 2, 4), "expected a place, and one, two or four words")
+        case FragmentLength():
+            pass
+        case MatrixStmt():
+            values = statement.args + statement.targets
+            _require(all(each.type is Type.F32 for each in values), "a fragment holds f32s")
+            _require(statement.buffer.shared and statement.buffer.element is Type.U32, "expected shared u32s")
         case _:
             raise _Broken(f"a kernel cannot hold a {type(statement).__name__}")
 

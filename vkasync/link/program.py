@@ -113,6 +113,7 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         width=width,
         fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
         exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
+        matrix_units=traits.matrix_units,
         tuning=options.tuning,
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from vkasync.ir.tiles import MatrixUnits
 from vkasync.spirv_gen import Target
 
 
@@ -20,4 +21,5 @@ class Traits:
     fused_fma: frozenset[int] = frozenset()  # those for which `Op.FMA` is known to round once
     exact_division: frozenset[int] = frozenset()  # those for which `Op.DIV` and `Op.SQRT` are IEEE 754's
     exact_clock_rate: float | None = None  # the rate that the driver states, if `clock_rate` bears it out
+    matrix_units: MatrixUnits | None = None  # as the driver reports them; see `device.matrix_test`
     target: Target | None = None  # what SPIR-V is made for; None for the simulator, which runs the IR

@@ -23,6 +23,7 @@ from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import COUNT_SHIFT, HEALTHY, Fail, Registers, Return, TaskCode
+from vkasync.ir.tiles import Transient
 from vkasync.lang.types import u32
 from vkasync.passes.failing import Failure
 from vkasync.passes.frames import receive, restore, size_of, words_in
@@ -88,7 +89,8 @@ class RegionCompiler(Builder):
         self.divergences: list[_OpenDivergence] = []
         self.offsets: dict[Buffer, int] = {}
         self.scratch_words = 0
-        for buffer in (each for each in self.order if isinstance(each, Buffer) and each.shared):
+        self.buffers = [each for each in self.order if isinstance(each, Buffer) and not isinstance(each, Transient)]
+        for buffer in (each for each in self.buffers if each.shared):
             self.offsets[buffer], self.scratch_words = self.scratch_words, self.scratch_words + buffer.length
         program.scratch.length = max(program.scratch.length, self.scratch_words)
 
@@ -126,7 +128,7 @@ class RegionCompiler(Builder):
         for variable in inputs_of(body):
             self.assign(variable, ir.zero(variable.type))
         for buffer in (
-            each for each in self.order if isinstance(each, Buffer) and not each.shared and preempted
+            each for each in self.buffers if not each.shared and preempted
         ):
             for index in range(buffer.length):
                 self.store(buffer, ir.u32(index), ir.zero(buffer.element))
@@ -164,7 +166,7 @@ class RegionCompiler(Builder):
                 case Fail():
                     with self.when(HEALTHY):
                         self.failure.record(self, statement)
-                case Instr(buffer=Buffer(shared=True) as buffer):
+                case Instr(buffer=Buffer(shared=True) as buffer) if buffer in self.offsets:
                     self._in_scratch(statement, buffer)
                 case ir.If() if statement.condition in (HEALTHY, ALL_HEALTHY) and not self.can_fail:
                     self._lower(statement.then)

@@ -19,6 +19,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Var
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import HEALTHY, LANE, RESUMED, Await, Discard, Escape, Fail, Register, Return
+from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
 
@@ -52,7 +53,7 @@ def is_interruption(statement: Stmt) -> bool:
 def is_owners(statement: Stmt) -> bool:
     """Whether only the lane that owns the task runs the statement. The statements inside it are not considered."""
     if not isinstance(statement, Instr):
-        return not isinstance(statement, ir.If | Loop | Block | ir.Exit | Fail | Discard | End)
+        return not isinstance(statement, ir.If | Loop | Block | ir.Exit | Fail | Discard | End | TileStmt)
     if any(
         isinstance(each, Register) and each not in (LANE, HEALTHY)
         for each in (*statement.args, statement.target)
@@ -126,6 +127,10 @@ class Uniformity:
             match statement:
                 case Instr():
                     self._compute(statement, here)
+                case TileStmt():
+                    cause = Cause(statement.span, "", statement.span, "the tile")
+                    for target in statement.targets:
+                        self._causes.setdefault(self._webs.of(statement, target, Role.WRITTEN), cause)
                 case ir.Exit() if here:
                     left.setdefault(statement.block, here)
                 case ir.If():
@@ -191,7 +196,7 @@ class Uniformity:
                 )
                 if isinstance(inside, Var) and inside is not before:
                     body.append(ir.copy(inside, before))
-            body += [] if isinstance(statement, End) else [statement]
+            body += [] if isinstance(statement, End | RequireUniform) else [statement]
             read = tuple(self._named(statement, each, Role.READ) for each in statement.reads())
             match statement:
                 case Instr():
@@ -199,6 +204,9 @@ class Uniformity:
                     statement.args, statement.target = read, target if isinstance(target, Var) else None
                 case ir.If():
                     (statement.condition,) = read
+                case TileStmt():
+                    targets = (self._named(statement, each, Role.WRITTEN) for each in statement.targets)
+                    statement.args, statement.targets = read, tuple(e for e in targets if isinstance(e, Var))
                 case Fail():
                     statement.details = read
             for inner in statement.bodies():
@@ -213,6 +221,8 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
         span = getattr(statement, "span", span)
         if isinstance(statement, Instr) and statement.op in NEED_ALL_LANES:
             yield statement, f"the call of va.subgroup on {_line(span)}"
+        elif isinstance(statement, RequireUniform):
+            yield statement, f"the operation on a tile on {_line(span)}"
         elif isinstance(statement, Await) and not span.is_privileged:
             yield statement, f"the await, spawn, send or print on {_line(span)}"
         elif isinstance(statement, Return):

@@ -197,6 +197,16 @@ def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
     return out.compute(spec.OpCompositeExtract, out.u32, pair, 1 if instr.op is Op.HIGH_WORD else 0)
 
 
+def _pack_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
+    pair = out.compute(spec.OpCompositeConstruct, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands)
+    return out.glsl(Glsl.PackHalf2x16, out.u32, pair)
+
+
+def _unpack_half(out: Builder, instr: Instr, operands: list[int]) -> int:
+    pair = out.glsl(Glsl.UnpackHalf2x16, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands)
+    return out.compute(spec.OpCompositeExtract, out.scalar(Type.F32), pair, 0)
+
+
 def _in_short_chains(write: Writer) -> Writer:
     return lambda out, instr, operands: disguise.break_chain(out, instr, write(out, instr, operands))
 
@@ -232,6 +242,8 @@ _WRITERS: dict[Op, Writer] = {
     Op.PACK: _pack,
     Op.LOW_WORD: _unpack,
     Op.HIGH_WORD: _unpack,
+    Op.PACK_HALVES: _pack_halves,
+    Op.UNPACK_HALF: _unpack_half,
     Op.ABS: _library(Glsl.FAbs),
     Op.FLOOR: _to_whole(Glsl.Floor),
     Op.TRUNC: _to_whole(Glsl.Trunc),

@@ -28,11 +28,16 @@ _CAPABILITIES = {
     Feature.FLOAT32_ATOMIC_ADD: Capability.AtomicFloat32AddEXT,
     Feature.FLOAT64_ATOMIC_ADD: Capability.AtomicFloat64AddEXT,
     Feature.CLOCK: Capability.ShaderClockKHR,
+    Feature.MATRICES: Capability.CooperativeMatrixKHR,
+    Feature.BFLOAT16: Capability.BFloat16TypeKHR,
+    Feature.BFLOAT16_MATRICES: Capability.BFloat16CooperativeMatrixKHR,
 }
 _EXTENSIONS = {
     Feature.FLOAT32_ATOMIC_ADD: "SPV_EXT_shader_atomic_float_add",
     Feature.FLOAT64_ATOMIC_ADD: "SPV_EXT_shader_atomic_float_add",
     Feature.CLOCK: "SPV_KHR_shader_clock",
+    Feature.MATRICES: "SPV_KHR_cooperative_matrix",
+    Feature.BFLOAT16: "SPV_KHR_bfloat16",
 }
 # Storage alone is not enough for the small types: it allows no bitcast to a pointer to them.
 _TYPE_FEATURES = {

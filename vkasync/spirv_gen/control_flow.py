@@ -23,6 +23,8 @@ from vkasync.ir.nodes import (
     Var,
     walk,
 )
+from vkasync.ir.tiles import TileStmt
+from vkasync.spirv_gen.tiles import TileWriter
 from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
@@ -41,6 +43,7 @@ class KernelWriter:
         self._out = Builder(target)
         self._accesses = Accesses(self._out)
         self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
+        self._tiles = TileWriter(self._out, self._accesses)
         self._stored = stored_variables(kernel.body)
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
@@ -62,6 +65,10 @@ class KernelWriter:
                 result = self._writers[statement.op](self._out, statement, operands)
                 if statement.target is not None:
                     self._assign(statement.target, result)
+            elif isinstance(statement, TileStmt):
+                results = self._tiles.write(statement, list(map(self._read, statement.args)))
+                for target, result in zip(statement.targets, results, strict=True):
+                    self._assign(target, result)
             elif isinstance(statement, Switch) and self._out.target.chains_cases:
                 self._chain(statement)
             elif not self._construct(statement):

@@ -61,11 +61,11 @@ class Accesses:
 
     def _load(self, out: Builder, instr: Instr, operands: list[int]) -> int:
         if instr.buffer is not None:
-            pointer, access = self._in_buffer(instr.buffer, operands[0])
+            pointer, access = self.in_buffer(instr.buffer, operands[0])
             return out.compute(spec.OpLoad, out.scalar(instr.buffer.element), pointer, *access)
         assert instr.element is not None
         element = _STORED_AS.get(instr.element, instr.element)
-        pointer = self._on_device(element, operands)
+        pointer = self.on_device(element, operands)
         value = out.compute(spec.OpLoad, out.scalar(element), pointer, *_device_access(element))
         if instr.element is Type.BOOL:
             byte = convert(out, value, element, Type.U32)
@@ -79,13 +79,13 @@ class Accesses:
 
     def _store(self, out: Builder, instr: Instr, operands: list[int]) -> int:
         if instr.buffer is not None:
-            pointer, access = self._in_buffer(instr.buffer, operands[0])
+            pointer, access = self.in_buffer(instr.buffer, operands[0])
             out.emit(spec.OpStore, pointer, operands[1], *access)
         else:
             assert instr.element is not None
             element = _STORED_AS.get(instr.element, instr.element)
             value = operands[3] if element.bits >= 32 else _narrow(out, operands[3], instr.element)
-            out.emit(spec.OpStore, self._on_device(element, operands), value, *_device_access(element))
+            out.emit(spec.OpStore, self.on_device(element, operands), value, *_device_access(element))
         return NO_RESULT
 
     def _atomic(self, out: Builder, instr: Instr, operands: list[int]) -> int:
@@ -95,7 +95,7 @@ class Accesses:
         order = [out.word(Scope.Device), out.word(semantics)]
         if element.is_float and instr.op is Op.ATOMIC_ADD:
             out.features.add(Feature.FLOAT32_ATOMIC_ADD if element.bits == 32 else Feature.FLOAT64_ATOMIC_ADD)
-            pointer = self._on_device(element, operands)
+            pointer = self.on_device(element, operands)
             return out.compute(spec.OpAtomicFAddEXT, out.scalar(element), pointer, *order, operands[3])
 
         # The other float atomics only move bits, and more devices can do that with integers.
@@ -103,7 +103,7 @@ class Accesses:
         if integer.bits == 64:
             out.features.add(Feature.INT64_ATOMICS)
         opcode = _SIGNED_AND_UNSIGNED_ATOMICS[instr.op][0 if integer.is_signed else 1]
-        pointer = self._on_device(integer, operands)
+        pointer = self.on_device(integer, operands)
         values = [reinterpret(out, value, element, integer) for value in operands[3:]]
         if instr.op is Op.ATOMIC_STORE:
             out.emit(opcode, pointer, *order, *values)
@@ -114,7 +114,7 @@ class Accesses:
         old = out.compute(opcode, out.scalar(integer), pointer, *order, *values)
         return reinterpret(out, old, integer, element)
 
-    def _in_buffer(self, buffer: Buffer, index: int) -> tuple[int, tuple[int, ...]]:
+    def in_buffer(self, buffer: Buffer, index: int) -> tuple[int, tuple[int, ...]]:
         """A pointer to the element, and the memory operands of an access through it."""
         out = self._out
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
@@ -128,7 +128,7 @@ class Accesses:
         pointer = out.compute(spec.OpAccessChain, out.pointer(storage, element), self._buffers[buffer], index)
         return pointer, (MemoryAccess.NonPrivatePointer,) if buffer.shared else ()
 
-    def _on_device(self, element: Type, place: list[int]) -> int:
+    def on_device(self, element: Type, place: list[int]) -> int:
         out = self._out
         if element not in self._pointer_types:
             self._pointer_types[element] = (

@@ -39,6 +39,9 @@ class Feature(Enum):
     FLOAT32_ATOMIC_ADD = "shaderBufferFloat32AtomicAdd"
     FLOAT64_ATOMIC_ADD = "shaderBufferFloat64AtomicAdd"
     CLOCK = "shaderDeviceClock"
+    MATRICES = "cooperativeMatrix"
+    BFLOAT16 = "shaderBFloat16Type"
+    BFLOAT16_MATRICES = "shaderBFloat16CooperativeMatrix"
 
     def __str__(self) -> str:
         return f"{_MEANINGS[self]} ({self.value})"
@@ -56,6 +59,9 @@ _MEANINGS = {
     Feature.FLOAT32_ATOMIC_ADD: "atomic addition of f32",
     Feature.FLOAT64_ATOMIC_ADD: "atomic addition of f64",
     Feature.CLOCK: "a device-wide clock",
+    Feature.MATRICES: "matrix units",
+    Feature.BFLOAT16: "bf16 as a type",
+    Feature.BFLOAT16_MATRICES: "matrix units for bf16",
 }
 
 

@@ -3,10 +3,11 @@
 import operator
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 
 from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region
-from vkasync.device.simulator import cache, dispatch, schedule
+from vkasync.device.simulator import cache, dispatch, matrices, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
 from vkasync.ir.nodes import MAX_PARAMETERS, Kernel
@@ -52,7 +53,7 @@ class Simulator:
             sizes = ", ".join(map(str, INFO.subgroup_sizes))
             raise DeviceError(f"the simulator has no subgroup size {width}; it offers {sizes}")
         self.info = INFO
-        self.traits = _TRAITS
+        self.traits = replace(_TRAITS, matrix_units=matrices.UNITS.get(width))
         self.width = width
         self._seed = None if seed is None else operator.index(seed)
         self._random = Random(self._seed)

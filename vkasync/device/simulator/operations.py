@@ -92,6 +92,10 @@ def computation(instr: Instr) -> list[str]:
             return _assign(_bitcast(source, kind))
         case Op.PACK:
             return _assign(f"pack({{a}}, {{b}}, {kind}_from_bits)")
+        case Op.PACK_HALVES:
+            return _assign("exact_half(+{a}) | exact_half(+{b}) << 16")
+        case Op.UNPACK_HALF:
+            return _assign("f16_from_bits({a} & 0xFFFF)")
         case Op.LOW_WORD | Op.HIGH_WORD:
             shift = 32 if op is Op.HIGH_WORD else 0
             bits = "f64_to_bits({a})" if source.is_float else "{a}"

@@ -64,6 +64,13 @@ def _f16_to_bits(value: float) -> int:
     return bits
 
 
+def exact_half(value: float) -> int:
+    bits = _f16_to_bits(value)
+    if _f16_from_bits(bits) != value and value == value:
+        raise Fault(f"PACK_HALVES of {value}, which is no f16")
+    return bits
+
+
 def _bf16_to_bits(value: float) -> int:
     bits = _f32_to_bits(value)
     return (bits + 0x7FFF + (bits >> 16 & 1) if value == value else bits | 0x400000) >> 16

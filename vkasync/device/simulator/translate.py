@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-from vkasync.device.simulator import accesses, operations, scalars, shared
+from vkasync.device.simulator import accesses, matrices, operations, scalars, shared
 from vkasync.device.simulator.poison import Poison
 from vkasync.device.simulator.program import (
     EXCHANGES,
@@ -26,6 +26,7 @@ from vkasync.device.simulator.program import (
 from vkasync.device.simulator.variables import Variables
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
+from vkasync.ir.tiles import MatrixStmt, WideAccess
 
 _MAX_INDENT = 60
 _MAX_LOOPS = 16
@@ -75,7 +76,9 @@ class _Context(NamedTuple):
 
 
 def _meets(statement: ir.Stmt) -> bool:
-    return isinstance(statement, ir.Instr) and (statement.op in MEETINGS or statement.op in EXCHANGES)
+    if isinstance(statement, ir.Instr):
+        return statement.op in MEETINGS or statement.op in EXCHANGES
+    return isinstance(statement, MatrixStmt)
 
 
 class _Translator:
@@ -85,6 +88,7 @@ class _Translator:
         self._variables = Variables(kernel.body)
         self._buffers: dict[ir.Buffer, str] = {}
         self._counters: list[str] = []
+        self._matrix_sites: dict[str, matrices.MatrixSite] = {}
         self._sites = [Site(None, ir.NOWHERE, None)]
         self._context = _Context()
         self._function = _Function()
@@ -126,6 +130,8 @@ class _Translator:
         lasting = self._variables.lasting
         return {
             **vars(scalars),
+            **self._matrix_sites,
+            "require_aligned": matrices.require_aligned,
             **{f"{kind}_from_bits": function for kind, function in scalars.FROM_BITS.items()},
             **{f"{kind}_to_bits": function for kind, function in scalars.TO_BITS.items()},
             **{str(kind): accesses.Element(kind) for kind in ir.Type},
@@ -169,6 +175,10 @@ class _Translator:
                 self._switch(statement)
             elif isinstance(statement, ir.Loop):
                 self._loop(statement)
+            elif isinstance(statement, WideAccess):
+                self._wide_access(statement)
+            elif isinstance(statement, MatrixStmt):
+                self._matrix(statement)
             elif isinstance(statement, ir.Break):
                 self._emit(self._break())
             else:
@@ -259,6 +269,27 @@ class _Translator:
                 self._choose(side, start)
                 self._function.indent -= 1
 
+    # Tiles. Each site has an instruction that stands for the statement in error messages.
+
+    def _wide_access(self, access: WideAccess) -> None:
+        op, words = (Op.LOAD, access.targets) if access.targets else (Op.STORE, access.args[3:])
+        instr = ir.Instr(op, None, access.args, access.span, element=ir.Type.U32)
+        self._enter_site(instr, access.span)
+        low, high, index = map(self._name, access.args[:3])
+        self._emit(f"require_aligned({low}, {index}, {len(words)})")
+        for offset, word in enumerate(map(self._name, words)):
+            for template in self._device_access(instr):
+                self._emit(template.format(a=low, b=high, c=f"{index} + {offset}", d=word, t=word))
+
+    def _matrix(self, statement: MatrixStmt) -> None:
+        op = Op.LOAD if statement.targets else Op.STORE
+        self._enter_site(ir.Instr(op, None, (ir.u32(0),), statement.span, statement.buffer), statement.span)
+        site, name = len(self._sites) - 1, f"matrix{len(self._matrix_sites)}"
+        self._matrix_sites[name] = matrices.MatrixSite(statement, self._kernel.width, site)
+        self._emit(self._meeting(Op.ANY, None)[0].format(t="_", a="True"))
+        targets, args = (", ".join(map(self._name, each)) for each in (statement.targets, statement.args))
+        self._emit(f"[{targets}] = {name}({self._buffer_name(statement.buffer)}, lane, stamp, {args})")
+
     # Instructions, as templates like those of `operations`
 
     def _instruction(self, instr: ir.Instr) -> list[str]:
@@ -274,8 +305,11 @@ class _Translator:
             return ["{t} = " + _INQUIRIES[instr.op]]
         return operations.computation(instr)
 
+    def _buffer_name(self, buffer: ir.Buffer) -> str:
+        return self._buffers.setdefault(buffer, f"{'s' if buffer.shared else 'p'}{len(self._buffers)}")
+
     def _buffer_access(self, instr: ir.Instr, buffer: ir.Buffer) -> list[str]:
-        name = self._buffers.setdefault(buffer, f"{'s' if buffer.shared else 'p'}{len(self._buffers)}")
+        name = self._buffer_name(buffer)
         values = f"{name}_values" if buffer.shared else name
         verb, move = ("read", "{t} = %s[{a}]") if instr.op is Op.LOAD else ("write", "%s[{a}] = {b}")
         if not buffer.shared:
