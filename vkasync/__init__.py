@@ -63,6 +63,7 @@ from vkasync.lang.sync import (
     timeout,
 )
 from vkasync.lang.task import Call, Task, task
+from vkasync.lang.tile import Tile, tile
 from vkasync.lang.types import (
     Array,
     Array2,
@@ -120,6 +121,7 @@ __all__ = [
     "Stats",
     "Task",
     "TaskGroup",
+    "Tile",
     "alloc",
     "atomic_add",
     "atomic_and",
@@ -166,6 +168,7 @@ __all__ = [
     "subgroup",
     "sum",
     "task",
+    "tile",
     "timeout",
     "u8",
     "u16",

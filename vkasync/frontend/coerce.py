@@ -8,10 +8,12 @@ from typing import cast
 
 from vkasync.frontend import advice
 from vkasync.frontend.context import Context
+from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.strides import with_gaps
+from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
@@ -31,6 +33,7 @@ from vkasync.frontend.values import (
     Member,
     Reference,
     Scalar,
+    Tile,
     Tuple,
     Value,
     map_operands,
@@ -60,6 +63,8 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
         remedy = advice.TEXT if isinstance(value.obj, str) else getattr(value.obj, "remedy", remedy)
     elif isinstance(value, Reference):
         remedy = value.type.usage
+    elif isinstance(value, Tile):
+        remedy = "apply this to each element with va.tile.map, or reduce it to a number with .sum() or .max()"
     elif isinstance(value, Array):
         remedy = advice.BY_ELEMENT
     elif isinstance(value, Tuple) and wanted == "a number":
@@ -171,6 +176,8 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     for kind in (a, b):
         if isinstance(kind, Static) and hasattr(kind.obj, "remedy"):
             return str(kind.obj.remedy)
+    if isinstance(a, TileType) or isinstance(b, TileType):
+        return "make both tiles of one shape and type, with va.tile.full or .astype"
     for vector, other in ((a, b), (b, a)):
         if isinstance(vector, TupleType) and vector.cls in VECTORS.values() and isinstance(other, Type):
             return f"make the number a vector, as in va.{vector}(0)"
@@ -203,6 +210,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         cx.refuse(
             f"{what} is {kind}, but this is {given}", f"convert it with {cast}(...), or declare {given}"
         )
+    elif isinstance(value, Tile) and widest(given, kind) == kind:
+        return cx.call(as_tile_type, value, Static(kind))
     elif given == kind:
         return value
     elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
@@ -215,6 +224,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
 def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
     if isinstance(given, Static) or (isinstance(wanted, Static) and wanted != NONE):
         return mixing_remedy(wanted, given)
+    if isinstance(given, TileType):
+        return "a tile stays in its task: write it to an array with va.tile.store, and pass that"
     change = f"or change the annotation to {settled(given)}"
     if isinstance(given, ArrayType) and isinstance(wanted, ArrayType):
         if given.element != wanted.element:

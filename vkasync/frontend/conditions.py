@@ -6,6 +6,7 @@ import ast
 import functools
 from collections.abc import Callable, Sequence
 
+from vkasync.frontend import overloads
 from vkasync.frontend.awaits import join_awaitables
 from vkasync.frontend.branches import Guard, Joiner, Junction, Path, choose, first_of
 from vkasync.frontend.coerce import truth
@@ -19,7 +20,7 @@ from vkasync.frontend.operators import binary
 from vkasync.frontend.optionals import is_optional
 from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
-from vkasync.frontend.values import Array, Scalar, Tuple, Value
+from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 
@@ -154,6 +155,9 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
         left = operands[-1]
         if not isinstance(op, ast.In | ast.NotIn):
             operands.append(cx.evaluate(other, deferring=True))
+            if isinstance(left, Tile) or isinstance(operands[-1], Tile):
+                if flags := overloads.binary(cx, type(op), computed(cx, left), computed(cx, operands[-1])):
+                    return flags
             return Scalar(compare(cx, type(op), left, operands[-1]))
         if isinstance(other, ast.List | ast.Set):
             operands.append(Tuple(tuple(evaluate_all(cx, other.elts))))

@@ -28,6 +28,7 @@ from vkasync.frontend.values import (
     Member,
     Reference,
     Scalar,
+    Tile,
     Tuple,
     Value,
     leaves,
@@ -145,6 +146,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return _bound(cx, getattr(owner.type.cls, name), owner)
         case Reference(), _:
             cx.refuse(f"{owner.type} has no attribute `{name}`", references.attribute_remedy(owner.type))
+        case Tile(), _ if not name.startswith("_") and hasattr(owner.cls, name):
+            return _class_attribute(cx, owner, owner.cls, name)
         case Array(), "shape":
             return Tuple(tuple(map(Scalar, owner.shape)))
         case Array(), "size":
@@ -177,6 +180,8 @@ def _attribute_remedy(owner: Value, name: str) -> str:
     if isinstance(owner, Array):
         is_field = name in getattr(getattr(owner.element, "cls", None), "_fields", ())
         return advice.for_field(name) if is_field else advice.for_array_attribute(name)
+    if isinstance(owner, Tile):
+        return "it has T, shape, astype, sum, max and min; for other functions use va.tile.map"
     if isinstance(owner, Static) and isinstance(owner.obj, Subgroup):
         return f"it has {', '.join(each for each in dir(Subgroup) if not each.startswith('_'))}"
     if isinstance(owner, Static):

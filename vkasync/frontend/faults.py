@@ -16,7 +16,7 @@ from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context
 from vkasync.frontend.exception_facts import HAS_FIELDS, ExceptionFacts, Feature
 from vkasync.frontend.exception_fields import field_words
 from vkasync.frontend.types import NONE, Static, member_or_number
-from vkasync.frontend.values import Array, Literal, Member, Reference, Scalar, Tuple, Value, operands_of
+from vkasync.frontend.values import Array, Literal, Member, Reference, Scalar, Tile, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import HEALTHY, Fail, Fault
@@ -86,6 +86,10 @@ def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
             return [part for item in value.items for part in details_of(cx, item, refusal)]
         case Reference():
             cx.refuse(f"{refusal} a {value.type}", "give a number that tells which it is")
+        case Tile():
+            cx.refuse(
+                f"{refusal} a tile", "give its .sum() or .max(), or store it in an array and give an element"
+            )
         case Array():
             cx.refuse(f"{refusal} an array", "give one of its elements, or its length")
     return operands_of(value)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from vkasync.ir.nodes import Buffer, Op, Type
-from vkasync.ir.tiles import MatrixUnits
 from vkasync.ir.tasks import Registers as Registers
+from vkasync.ir.tiles import MatrixUnits
 from vkasync.lang.linked import placeholders
 
 

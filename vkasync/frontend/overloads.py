@@ -41,7 +41,11 @@ _METHODS: dict[object, tuple[str, ...]] = {
 
 
 def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
-    if not isinstance(value, Tuple | Member | Scalar | Literal | Tile) or value.cls is None or kind not in _METHODS:
+    if (
+        not isinstance(value, Tuple | Member | Scalar | Literal | Tile)
+        or value.cls is None
+        or kind not in _METHODS
+    ):
         return None
     found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
     return found if isinstance(found, FunctionType) and found.__module__ != "enum" else None

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from vkasync.frontend.tile_types import TileType, widest_tile
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import fits
 from vkasync.lang.sync import SETS, WITH_ITEMS
@@ -179,7 +180,9 @@ class ReferenceType:
         return f"{self.cls.__name__}[{self.item}]" if self.cls in WITH_ITEMS else self.cls.__name__
 
 
-ValueType = Type | LiteralType | TupleType | ArrayType | EnumType | IntEnumType | ReferenceType | Static
+ValueType = (
+    Type | LiteralType | TupleType | ArrayType | EnumType | IntEnumType | ReferenceType | TileType | Static
+)
 
 
 def parts_of(kind: ValueType) -> list[Type]:
@@ -196,6 +199,8 @@ def parts_of(kind: ValueType) -> list[Type]:
             return [Type.U32, Type.U32, *[Type.I32] * kind.rank, *strides]
         case EnumType() | IntEnumType():
             return [Type.I32]
+        case TileType():
+            return kind.parts
         case ReferenceType():
             return [Type.U32] * (3 if kind.is_set else 1)
     return []
@@ -219,6 +224,8 @@ def widest(
         return a
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
         return max(a, b, key=lambda kind: kind.gaps) if laid_out_as(a, b) == b else None
+    if isinstance(a, TileType) and isinstance(b, TileType):
+        return widest_tile(a, b)
     if isinstance(a, IntEnumType) or isinstance(b, IntEnumType):
         number = Type.U32 if Type.U32 in (a, b) else Type.I32
         a, b = (number if isinstance(each, IntEnumType) else each for each in (a, b))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vkasync.frontend.terms import Term
+from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
     ArrayType,
     Element,
@@ -20,6 +21,7 @@ from vkasync.frontend.types import (
     parts_of,
 )
 from vkasync.ir.nodes import Buffer, Const, Operand, Span, Type, Var
+from vkasync.lang import tile
 
 
 # No value is ever changed. The most common ones are not frozen, which makes them three times as quick to make.
@@ -117,7 +119,14 @@ class Reference:
         return self.parts[0]
 
 
-Value = Scalar | Literal | Tuple | Array | Member | Reference | Static
+@dataclass(frozen=True)
+class Tile:
+    type: TileType
+    parts: tuple[Operand, ...]  # this lane's
+    cls = tile.Tile  # which has its operators and methods
+
+
+Value = Scalar | Literal | Tuple | Array | Tile | Member | Reference | Static
 
 
 def type_of(value: Value) -> ValueType:
@@ -183,6 +192,8 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
                 return Member(leaf.cls, change(leaf.position))
             case Reference():
                 return Reference(leaf.type, tuple(map(change, leaf.parts)))
+            case Tile():
+                return Tile(leaf.type, tuple(map(change, leaf.parts)))
             case Static(Term() as term):
                 return Static(term.with_operands(change))
         return leaf
@@ -223,6 +234,8 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
             if kind.gaps:
                 return replace(array, start=next(parts), strides=tuple(next(parts) for _ in range(kind.gaps)))
             return array
+        case TileType():
+            return Tile(kind, tuple(next(parts) for _ in kind.parts))
         case IntEnumType():
             return Scalar(next(parts), cls=kind.cls)
         case EnumType():

@@ -44,7 +44,11 @@ class Liveness:
                     live.remove(target)
                 elif statement.op not in ir.EFFECTS and type(target) is not Register:
                     continue
-                if statement.buffer is not None and statement.op is _LOAD and type(statement.buffer) is not Transient:
+                if (
+                    statement.buffer is not None
+                    and statement.op is _LOAD
+                    and type(statement.buffer) is not Transient
+                ):
                     live.add(statement.buffer)
                 operands = statement.args
             elif isinstance(statement, ir.If):

@@ -89,7 +89,9 @@ class RegionCompiler(Builder):
         self.divergences: list[_OpenDivergence] = []
         self.offsets: dict[Buffer, int] = {}
         self.scratch_words = 0
-        self.buffers = [each for each in self.order if isinstance(each, Buffer) and not isinstance(each, Transient)]
+        self.buffers = [
+            each for each in self.order if isinstance(each, Buffer) and not isinstance(each, Transient)
+        ]
         for buffer in (each for each in self.buffers if each.shared):
             self.offsets[buffer], self.scratch_words = self.scratch_words, self.scratch_words + buffer.length
         program.scratch.length = max(program.scratch.length, self.scratch_words)
@@ -127,9 +129,7 @@ class RegionCompiler(Builder):
         # As in `split`: guards hide from the driver that these are assigned before use.
         for variable in inputs_of(body):
             self.assign(variable, ir.zero(variable.type))
-        for buffer in (
-            each for each in self.buffers if not each.shared and preempted
-        ):
+        for buffer in (each for each in self.buffers if not each.shared and preempted):
             for index in range(buffer.length):
                 self.store(buffer, ir.u32(index), ir.zero(buffer.element))
         self.program.cases.append(

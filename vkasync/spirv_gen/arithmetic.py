@@ -198,7 +198,9 @@ def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _pack_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
-    pair = out.compute(spec.OpCompositeConstruct, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands)
+    pair = out.compute(
+        spec.OpCompositeConstruct, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands
+    )
     return out.glsl(Glsl.PackHalf2x16, out.u32, pair)
 
 

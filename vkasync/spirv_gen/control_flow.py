@@ -24,7 +24,6 @@ from vkasync.ir.nodes import (
     walk,
 )
 from vkasync.ir.tiles import TileStmt
-from vkasync.spirv_gen.tiles import TileWriter
 from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
@@ -32,6 +31,7 @@ from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.invocation import Invocation
 from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Module, Target
+from vkasync.spirv_gen.tiles import TileWriter
 
 _NO_HINTS, _UNROLL, _DO_NOT_UNROLL = range(3)
 _MOST_TRIPS_UNROLLED = 32

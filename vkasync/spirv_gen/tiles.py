@@ -14,7 +14,15 @@ from vkasync.ir.spirv_spec import (
     Scope,
     StorageClass,
 )
-from vkasync.ir.tiles import FragmentAccess, FragmentLength, MatrixProduct, MatrixStmt, Placement, TileStmt, WideAccess
+from vkasync.ir.tiles import (
+    FragmentAccess,
+    FragmentLength,
+    MatrixProduct,
+    MatrixStmt,
+    Placement,
+    TileStmt,
+    WideAccess,
+)
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Feature
@@ -30,10 +38,16 @@ class TileWriter:
             case WideAccess():
                 return self._wide(len(statement.targets), operands[:3], operands[3:])
             case FragmentLength():
-                return [self._out.compute(spec.OpCooperativeMatrixLengthKHR, self._out.u32, self._sums_type(statement))]
+                return [
+                    self._out.compute(
+                        spec.OpCooperativeMatrixLengthKHR, self._out.u32, self._sums_type(statement)
+                    )
+                ]
             case FragmentAccess(targets=()):
                 pointer, *layout = self._place(statement, statement.place)
-                self._out.emit(spec.OpCooperativeMatrixStoreKHR, pointer, self._fragment(statement, operands), *layout)
+                self._out.emit(
+                    spec.OpCooperativeMatrixStoreKHR, pointer, self._fragment(statement, operands), *layout
+                )
                 return []
             case FragmentAccess():
                 fragment = self._load(statement, self._sums_type(statement), statement.place)
@@ -46,14 +60,20 @@ class TileWriter:
         pointer, kind = self._accesses.on_device(Type.U32, place), out.u32
         if count > 1:
             kind = out.words(count)
-            pointer = out.compute(spec.OpBitcast, out.pointer(StorageClass.PhysicalStorageBuffer, kind), pointer)
+            pointer = out.compute(
+                spec.OpBitcast, out.pointer(StorageClass.PhysicalStorageBuffer, kind), pointer
+            )
         access = MemoryAccess.Aligned | MemoryAccess.NonPrivatePointer, 4 * count
         if stored:
             value = out.compute(spec.OpCompositeConstruct, kind, *stored) if count > 1 else stored[0]
             out.emit(spec.OpStore, pointer, value, *access)
             return []
         value = out.compute(spec.OpLoad, kind, pointer, *access)
-        return [out.compute(spec.OpCompositeExtract, out.u32, value, n) for n in range(count)] if count > 1 else [value]
+        return (
+            [out.compute(spec.OpCompositeExtract, out.u32, value, n) for n in range(count)]
+            if count > 1
+            else [value]
+        )
 
     def _type(self, element: Type, rows: int, columns: int, use: int) -> int:
         out = self._out
@@ -63,7 +83,9 @@ class TileWriter:
             component = out.type(spec.OpTypeFloat, element.bits, FPEncoding.BFloat16KHR)
         else:
             component = out.scalar(element)
-        return out.type(spec.OpTypeCooperativeMatrixKHR, component, *map(out.word, (Scope.Subgroup, rows, columns, use)))
+        return out.type(
+            spec.OpTypeCooperativeMatrixKHR, component, *map(out.word, (Scope.Subgroup, rows, columns, use))
+        )
 
     def _sums_type(self, statement: MatrixStmt) -> int:
         units = statement.units
@@ -72,7 +94,11 @@ class TileWriter:
     def _place(self, statement: MatrixStmt, place: Placement) -> tuple[int, ...]:
         out = self._out
         pointer, access = self._accesses.in_buffer(statement.buffer, out.word(place.start))
-        order = CooperativeMatrixLayout.ColumnMajorKHR if place.by_columns else CooperativeMatrixLayout.RowMajorKHR
+        order = (
+            CooperativeMatrixLayout.ColumnMajorKHR
+            if place.by_columns
+            else CooperativeMatrixLayout.RowMajorKHR
+        )
         return pointer, out.word(order), out.word(place.stride), *access
 
     def _load(self, statement: MatrixStmt, kind: int, place: Placement) -> int:

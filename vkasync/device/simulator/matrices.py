@@ -14,7 +14,15 @@ from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS
 from vkasync.device.simulator.shared import SharedBuffer, site_mark
 from vkasync.ir.nodes import Type
-from vkasync.ir.tiles import ALIGNED_WORDS, FragmentAccess, FragmentLength, MatrixProduct, MatrixStmt, MatrixUnits, Placement
+from vkasync.ir.tiles import (
+    ALIGNED_WORDS,
+    FragmentAccess,
+    FragmentLength,
+    MatrixProduct,
+    MatrixStmt,
+    MatrixUnits,
+    Placement,
+)
 from vkasync.lang.scalars import HALVES
 
 #: By width. The other widths stand for devices that have none.
@@ -76,7 +84,10 @@ class MatrixSite:
         units, phase = product.units, stamp - lane
 
         def matrix(place: Placement, shape: tuple[int, int]) -> NDArray[np.float64]:
-            (lines, length), (start, stride, by_columns) = shape[:: -1 if place.by_columns else 1], _checked(place)
+            (lines, length), (start, stride, by_columns) = (
+                shape[:: -1 if place.by_columns else 1],
+                _checked(place),
+            )
             indices = [start + line * stride + word for line in range(lines) for word in range(length // 2)]
             self._note_reads(buffer, indices, lane, stamp)
             words = np.array([+buffer.values[index] for index in indices], "<u4")
@@ -85,8 +96,15 @@ class MatrixSite:
 
         with np.errstate(all="ignore"):
             if buffer.product is None or buffer.product[:2] != (self, phase):
-                left = np.block([[matrix(each, (units.rows, units.depth)) for each in row] for row in product.left])
-                right = np.block([[matrix(each, (units.depth, units.columns)).T for each in column] for column in product.right])
+                left = np.block(
+                    [[matrix(each, (units.rows, units.depth)) for each in row] for row in product.left]
+                )
+                right = np.block(
+                    [
+                        [matrix(each, (units.depth, units.columns)).T for each in column]
+                        for column in product.right
+                    ]
+                )
                 buffer.product = self, phase, left @ right.T
             whole = buffer.product[2]
             blocks = whole.reshape(-1, units.rows, len(product.right), units.columns).swapaxes(1, 2)

@@ -36,7 +36,9 @@ class SharedBuffer:
         self.owners = [_NOBODY] * buffer.length
         self.writes = [0] * buffer.length
         self.reads = [0] * buffer.length
-        self.product: tuple[object, int, Any] | None = None  # the latest, with its site and phase; see `matrices`
+        self.product: tuple[object, int, Any] | None = (
+            None  # the latest, with its site and phase; see `matrices`
+        )
         # A read by another lane than the one in `reads`: of two readers, at least one is not the writer.
         self._other_reads = [0] * buffer.length
 

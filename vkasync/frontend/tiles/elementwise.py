@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from vkasync.frontend import overloads
@@ -157,7 +156,9 @@ FUNCTIONS[_METHODS["__abs__"]] = lambda cx, tile: on_each(cx, partial(cx.call, a
 @FUNCTIONS.on(tiles.map)
 def _map(cx: Context, function: Value, *values: Value) -> Value:
     if not isinstance(function, Static) or function == NONE:
-        cx.refuse(misuse(function, "a function")[0], "give the function first, as in va.tile.map(math.exp, t)")
+        cx.refuse(
+            misuse(function, "a function")[0], "give the function first, as in va.tile.map(math.exp, t)"
+        )
     if not any(isinstance(each, Tile) for each in values):
         cx.refuse("va.tile.map needs at least one tile", "for numbers, call the function itself")
     return on_each(cx, partial(cx.call, function.obj), values)

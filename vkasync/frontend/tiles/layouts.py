@@ -91,7 +91,9 @@ def _corner_in_block(cx: Context, kind: TileType) -> list[Operand]:
 
 def corner(cx: Context, kind: TileType) -> list[Operand]:
     """The row and the column of this lane's first element, as u32s."""
-    return [at if size > 1 else ir.u32(0) for at, size in zip(_corner_in_block(cx, kind), kind.shape, strict=True)]
+    return [
+        at if size > 1 else ir.u32(0) for at, size in zip(_corner_in_block(cx, kind), kind.shape, strict=True)
+    ]
 
 
 def is_first_holder(cx: Context, kind: TileType) -> Operand:
@@ -234,8 +236,13 @@ def _to_fragments(cx: Context, tile: Tile, shape: Pair) -> list[Operand]:
         band.write(kind, top, words)
         sync(cx)
         for place in band.fragments():
-            fragments.append(tuple(Var("", Type.F32) for _ in range(units.rows * units.columns // kind.width)))
+            fragments.append(
+                tuple(Var("", Type.F32) for _ in range(units.rows * units.columns // kind.width))
+            )
             cx.add(FragmentAccess(fragments[-1], (), cx.span, units, band.buffer, place))
     corners = itertools.product(range(0, shape[0], units.rows), range(0, shape[1], units.columns))
-    numbers = (row % rows // units.rows * (columns // units.columns) + column % columns // units.columns for row, column in corners)
+    numbers = (
+        row % rows // units.rows * (columns // units.columns) + column % columns // units.columns
+        for row, column in corners
+    )
     return [part for number in numbers for part in fragments[number]]

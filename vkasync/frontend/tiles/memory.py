@@ -7,7 +7,6 @@ tile goes element by element, in a loop that keeps the code small.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.coerce import misuse
@@ -62,7 +61,9 @@ class _Window:
             remedy = "give an array of numbers with one or two dimensions; of more, take one as a[i]"
             cx.refuse(misuse(array, "a va.Array2 of numbers")[0], remedy)
         if not (isinstance(at, Tuple) and len(at.items) == 2):
-            cx.refuse(misuse(at, "a row and a column")[0], "write it as (i, j); an array of one dimension is row 0")
+            cx.refuse(
+                misuse(at, "a row and a column")[0], "write it as (i, j); an array of one dimension is row 0"
+            )
         if array.buffer is not None and not array.buffer.shared:
             raise NeedsAddress(array.sites)  # then it is refused, as each lane has another one
         require_uniform(cx, array, at)

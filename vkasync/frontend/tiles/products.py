@@ -18,7 +18,6 @@ from vkasync.frontend.tiles.layouts import (
     elements_of,
     first_word,
     in_lanes,
-    is_first_holder,
     require_uniform,
     sync,
     tile_type,
@@ -48,7 +47,9 @@ def add_to_product(cx: Context, product: Tile, addend: Tile) -> Tile | None:
 
     No code has been built since the product's, so nothing else uses it, and the addend was ready before it.
     """
-    if not (isinstance(product, _Product) and cx.out and cx.out[-1] is product.last and addend is not product):
+    if not (
+        isinstance(product, _Product) and cx.out and cx.out[-1] is product.last and addend is not product
+    ):
         return None
     if addend.type != product.type:
         return None
@@ -69,7 +70,9 @@ def _product(cx: Context, left: Tile, other: Value) -> Value:
         )
     for each in (left, right):
         if each.type.element.loaded is not Type.F32:
-            cx.refuse(f"`@` takes tiles of f16, bf16 or f32, not of {each.type.element}", "use .astype(va.f32)")
+            cx.refuse(
+                f"`@` takes tiles of f16, bf16 or f32, not of {each.type.element}", "use .astype(va.f32)"
+            )
     if 1 in (rows, depth, columns):
         return _with_vector(cx, left, right)
     units, element = cx.unit.options.matrix_units, left.type.element
@@ -103,7 +106,9 @@ def _with_vector(cx: Context, left: Tile, right: Tile) -> Tile:
     return terms if depth == 1 else reductions.reduced(cx, terms, 0 if rows == 1 else 1, reductions.add)
 
 
-def _on_lanes(cx: Context, kind: TileType, sides: Sequence[Tile], stretch: range, sums: Sequence[Var]) -> None:
+def _on_lanes(
+    cx: Context, kind: TileType, sides: Sequence[Tile], stretch: range, sums: Sequence[Var]
+) -> None:
     """In shared memory, a row has both tiles' f32s for one step along the common dimension."""
     starts, stride = (0, kind.shape[0]), sum(kind.shape) + ALIGNED_WORDS
     buffer = transient(cx, len(stretch) * stride, shared=True)
@@ -141,7 +146,9 @@ def _on_matrix_units(
     left, right = grids
     right = [[each._replace(by_columns=not each.by_columns) for each in column] for column in right]
     results = [Var("", Type.F32) for _ in sums]
-    cx.add(MatrixProduct(tuple(results), tuple(sums), cx.span, units, buffer, sides[0].type.element, left, right))
+    cx.add(
+        MatrixProduct(tuple(results), tuple(sums), cx.span, units, buffer, sides[0].type.element, left, right)
+    )
     return results
 
 

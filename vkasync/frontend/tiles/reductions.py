@@ -36,7 +36,9 @@ def _extreme(greatest: bool, cx: Context, a: Operand, b: Operand) -> Operand:
 
 
 def _from_lane(cx: Context, op: Op, value: Operand, lane: Operand) -> Operand:
-    return cx.from_words(value.type, iter([cx.emit(op, Type.U32, each, lane) for each in cx.to_words([value])]))
+    return cx.from_words(
+        value.type, iter([cx.emit(op, Type.U32, each, lane) for each in cx.to_words([value])])
+    )
 
 
 def reduced(cx: Context, tile: Tile, axis: int, combine: Combine) -> Tile:
@@ -44,7 +46,9 @@ def reduced(cx: Context, tile: Tile, axis: int, combine: Combine) -> Tile:
     kind, groups = tile.type, defaultdict[Pair, list[Operand]](list)
     for (row, column), element in zip(kind.offsets, elements_of(cx, tile), strict=True):
         is_counted = combine is add and element.type is Type.BOOL
-        groups[(row, 0) if axis else (0, column)].append(cx.convert(element, Type.I32) if is_counted else element)
+        groups[(row, 0) if axis else (0, column)].append(
+            cx.convert(element, Type.I32) if is_counted else element
+        )
     # The low bits of a lane's index say which run it holds, and the others which rows.
     distances = [
         1 << bit
@@ -69,7 +73,10 @@ def _reduction(combine: Combine, cx: Context, tile: Tile, axis: Value = NONE) ->
         return Scalar(_from_lane(cx, Op.BROADCAST, total, ir.u32(0)))
     known = known_number(axis)
     if not isinstance(known, int) or known not in range(-2, 2):
-        cx.refuse("a tile's axis must be the constant 0 or 1", "write 1 for each row's result, and 0 for each column's")
+        cx.refuse(
+            "a tile's axis must be the constant 0 or 1",
+            "write 1 for each row's result, and 0 for each column's",
+        )
     return reduced(cx, tile, known % 2, combine)
 
 
