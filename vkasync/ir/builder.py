@@ -55,7 +55,11 @@ class Builder:
 
     def looping(self, count: int, *, unbroken: bool = False) -> Iterator[Operand]:
         """As `counting`, but always a loop."""
-        position, done, loop = Var("", Type.U32), ir.Block(), ir.Loop([], self.span, count, unbroken)
+        position, done, loop = (
+            Var("", Type.U32),
+            ir.Block(),
+            ir.Loop([], self.span, count, is_unbroken=unbroken),
+        )
         self.assign(position, ir.u32(0))
         with self.into(loop.body):
             self.add(ir.If(self.op(Op.LT, position, count), [], [ir.Exit(done)]))

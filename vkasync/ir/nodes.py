@@ -273,7 +273,7 @@ class Loop(Stmt):
     body: list[Stmt]
     span: Span = NOWHERE
     trips: int | None = None
-    is_unbroken: bool = False  # it has `trips`, and is never preempted, however long that takes
+    is_unbroken: bool = field(default=False, kw_only=True)  # it has `trips`, and is never preempted
 
     def bodies(self) -> tuple[list[Stmt], ...]:
         return (self.body,)

@@ -169,14 +169,14 @@ def _check_statement(statement: Stmt, may_break: bool, is_last: bool) -> None:
         case Loop():
             pass
         case WideAccess():
-            values = statement.args + statement.targets
-            _require(all(each.type is Type.U32 for each in values), "a wide access moves u32s")
-            _require(len(values) - 3 in (1, 2, 4), "expected a place, and one, two or four words")
+            moved = statement.args + statement.targets
+            _require(all(each.type is Type.U32 for each in moved), "a wide access moves u32s")
+            _require(len(moved) - 3 in (1, 2, 4), "expected a place, and one, two or four words")
         case FragmentLength():
             pass
         case MatrixStmt():
-            values = statement.args + statement.targets
-            _require(all(each.type is Type.F32 for each in values), "a fragment holds f32s")
+            moved = statement.args + statement.targets
+            _require(all(each.type is Type.F32 for each in moved), "a fragment holds f32s")
             _require(statement.buffer.shared and statement.buffer.element is Type.U32, "expected shared u32s")
         case _:
             raise _Broken(f"a kernel cannot hold a {type(statement).__name__}")

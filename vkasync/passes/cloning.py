@@ -74,7 +74,9 @@ class Cloner:
             case ir.If():
                 return ir.If(self.operand(old.condition), self.body(old.then), self.body(old.otherwise))
             case ir.Loop():
-                return ir.Loop(self.body(old.body), self._span(old.span), old.trips, old.is_unbroken)
+                return ir.Loop(
+                    self.body(old.body), self._span(old.span), old.trips, is_unbroken=old.is_unbroken
+                )
             case Block():
                 block = self._blocks[old] = Block()
                 block.body = self.body(old.body)
