@@ -20,6 +20,7 @@ from vkasync.executor.futures import Future
 from vkasync.frontend.glsl.source import Glsl, glsl
 from vkasync.frontend.host_arrays import alloc, dtype, local
 from vkasync.lang import pickling as _pickling  # noqa: F401, it tells `pickle` how to send tasks
+from vkasync.lang.algorithms import argsort, cumsum, sort
 from vkasync.lang.errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
 from vkasync.lang.functions import (
     atomic_add,
@@ -123,6 +124,7 @@ __all__ = [
     "TaskGroup",
     "Tile",
     "alloc",
+    "argsort",
     "atomic_add",
     "atomic_and",
     "atomic_cas",
@@ -138,6 +140,7 @@ __all__ = [
     "channels",
     "compile",
     "cross",
+    "cumsum",
     "devices",
     "dot",
     "dtype",
@@ -164,6 +167,7 @@ __all__ = [
     "run",
     "select",
     "sleep",
+    "sort",
     "static_range",
     "subgroup",
     "sum",

@@ -16,7 +16,7 @@ from vkasync.frontend.context import FUNCTIONS, Context, Owned
 from vkasync.frontend.elements import element_named, refuse_shape, size_of
 from vkasync.frontend.faults import check
 from vkasync.frontend.types import NONE, Element
-from vkasync.frontend.values import Array, Value, operands_of
+from vkasync.frontend.values import Array, Value, boolean, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Span, Type, Var
 from vkasync.ir.tasks import Escape, Release
@@ -38,6 +38,11 @@ def _alloc(cx: Context, element: Value, size: Value) -> Value:
     kind, given = element_named(cx, element), index_operand(cx, size)
     message = "va.alloc cannot make an array of negative size {}"
     check(cx, cx.op(Op.LE, ir.zero(given.type), given), ValueError, message, given, always=True)
+    return allocate(cx, kind, given, zeroed=True)
+
+
+def allocate(cx: Context, kind: Element, given: Operand, *, zeroed: bool, may_vary: bool = True) -> Array:
+    """An array of a size that is not negative. Unless it `may_vary`, all lanes use the same views of it."""
     most = cx.unit.runtime.allocations.MOST_BYTES // (kind.bits // 8)
     message = f"one va.alloc can hold {most} elements of {kind} at most, whatever memory= allows, not {{}}"
     check(cx, cx.op(Op.LE, given, most), OutOfFrames, message, given, always=True)
@@ -54,11 +59,12 @@ def _alloc(cx: Context, element: Value, size: Value) -> Value:
     reference = task_bodies.renew(cx, block, "alloc")
     task_bodies.release(cx, block)
     cx.assign(block.count, words)
-    cx.assign(block.handle, runtime_word(cx, allocations.take, nbytes))
+    cx.assign(block.handle, runtime_word(cx, allocations.take, nbytes, boolean(zeroed)))
     task_bodies.let_collect(cx, block.handle, block.storage.kept, refers=False)
     low, high = operands_of(call_runtime(cx, allocations.array_in, block.handle))
     cx.assign(reference, low)
-    if task_bodies.in_subgroup_task(cx):  # views that vary go through memory, where they cannot be traced
+    # Views that vary go through memory, where they cannot be traced.
+    if may_vary and task_bodies.in_subgroup_task(cx):
         cx.add(Escape((reference,)))
     return Array(kind, reference, high, (length,))
 

@@ -28,13 +28,13 @@ def block_words(size: u32) -> u32:
     return _HEADER_WORDS + (size + 3) // 4
 
 
-async def take(size: u32) -> u32:
-    """A block that holds an array of so many zeroed bytes."""
+async def take(size: u32, zeroed: bool) -> u32:
+    """A block that holds an array of so many bytes."""
     words = block_words(size)
     block = await heap.allocate_local(words)
-    if size <= MOST_BYTES_CLEARED_ALONE:
+    if zeroed and size <= MOST_BYTES_CLEARED_ALONE:
         heap.clear_local(block, words)
-    else:
+    elif zeroed:
         await _clear_together(block, words)
     header = heap.words_of(block)
     header[u32(_SIZE)], header[u32(HANDLE)] = size | _IN_USE, block

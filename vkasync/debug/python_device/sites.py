@@ -6,6 +6,7 @@ import ast
 import typing
 from typing import Any
 
+from vkasync.debug.python_device import algorithms  # noqa: F401, it adds to `NATIVES`
 from vkasync.debug.python_device.calls import CallSite
 from vkasync.debug.python_device.caught import site_class_for
 from vkasync.debug.python_device.control import Control
