@@ -20,7 +20,7 @@ from vkasync.frontend.tuples import item_chosen
 from vkasync.frontend.types import ReferenceType, Static
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, known_number, literal
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.lang import functions, sync
 from vkasync.lang.scalars import limits
 
@@ -37,8 +37,15 @@ class Iteration:
     single_use: bool = False  # Python's iterator could not be gone through twice
     holds: Callable[[Value], Operand] | None = None  # `in`, for a range
     most: int | None = None  # a bound of a `count` that is not constant
+    reaches: Callable[[Operand], Operand] | None = (
+        None  # `has`, for what a loop's body can make longer or shorter
+    )
     described = "an iterator"
     remedy = "write it directly in a `for`"
+
+    def has(self, cx: Context, position: Operand) -> Operand:
+        """Whether a loop that has come to this position finds an item there."""
+        return self.reaches(position) if self.reaches else cx.op(Op.LT, position, self.count)
 
 
 def iterate(cx: Context, value: Value) -> Iteration:
@@ -161,7 +168,7 @@ def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Valu
             index = literal(position.value)
         return Tuple((binary(cx, ast.Add, first, index), inner.item(position)))
 
-    return Static(Iteration(inner.count, item, inner.unroll, single_use=True))
+    return Static(Iteration(inner.count, item, inner.unroll, single_use=True, reaches=inner.reaches))
 
 
 @FUNCTIONS.on(zip)
@@ -177,9 +184,18 @@ def _zip(cx: Context, *iterables: Value, strict: Value | None = None) -> Value:
     def item(position: Operand) -> Value:
         return Tuple(tuple(inner.item(cx.convert(position, inner.count.type)) for inner in inners))
 
+    def reaches(position: Operand) -> Operand:
+        goes_on = Var("", Type.BOOL)
+        cx.assign(goes_on, ir.TRUE)
+        for inner in inners:
+            with cx.when(goes_on):
+                cx.assign(goes_on, inner.has(cx, cx.convert(position, inner.count.type)))
+        return goes_on
+
+    may_change = any(inner.reaches for inner in inners)
     unroll = min((inner.unroll for inner in inners if inner.unroll is not None), default=None)
     count = functools.reduce(lambda a, b: cx.op(Op.MIN, a, b), counts)
-    return Static(Iteration(count, item, unroll, single_use=True))
+    return Static(Iteration(count, item, unroll, single_use=True, reaches=reaches if may_change else None))
 
 
 @FUNCTIONS.on(reversed)
@@ -188,7 +204,17 @@ def _reversed(cx: Context, sequence: Value) -> Value:
     if inner.single_use:
         cx.refuse("only a range, an array or a tuple can be reversed", "reverse the arguments instead")
 
-    def item(position: Operand) -> Value:
-        return inner.item(cx.op(Op.SUB, cx.op(Op.SUB, inner.count, 1), position))
+    def from_end(position: Operand) -> Operand:
+        return cx.op(Op.SUB, cx.op(Op.SUB, inner.count, 1), position)
 
-    return Static(Iteration(inner.count, item, inner.unroll, single_use=True))
+    def item(position: Operand) -> Value:
+        return inner.item(from_end(position))
+
+    def reaches(position: Operand) -> Operand:
+        return inner.has(
+            cx, from_end(position)
+        )  # past the first item, the position wraps to one that nothing has
+
+    return Static(
+        Iteration(inner.count, item, inner.unroll, single_use=True, reaches=inner.reaches and reaches)
+    )

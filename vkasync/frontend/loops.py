@@ -109,11 +109,14 @@ def _for(cx: Context, node: ast.For) -> None:
 
     loop = LoopBuilder(cx, node)
     trips = int(items.count.value) if isinstance(items.count, Const) else None
-    loop.repeat(trips, lambda: loop.go_on_if(cx.op(Op.LT, position, items.count)), advance, most=items.most)
+    loop.repeat(trips, lambda: loop.go_on_if(items.has(cx, position)), advance, most=items.most)
     loop.finish()
 
 
 def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
+    def go_on(position: Const) -> None:
+        loop.go_on_if(items.has(cx, position))
+
     def advance(position: Const) -> None:
         assign_to(cx, node.target, items.item(position), variables.bind_steady)
 
@@ -127,9 +130,8 @@ def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
         with cx.into(loop.rounds.body):
             for index in range(items.unroll or 0):
                 cx.unrolled, position = (*outer, index), Const(items.count.type, index)
-                more = functools.partial(loop.go_on_if, cx.op(Op.LT, position, items.count))
                 start = len(cx.out)
-                loop.one_round(more, functools.partial(advance, position))
+                loop.one_round(functools.partial(go_on, position), functools.partial(advance, position))
                 size.add(cx.out[start:], cx.span)
     finally:
         cx.unrolled = outer
