@@ -41,7 +41,7 @@ class Rig:
     def executor(self, setup: Setup, memory: int | None) -> va.Executor:
         if (setup, memory) not in self._executors:
             workgroups = setup.workgroups.on(self.info.kind)
-            slice_ms = setup.slice_ms.on(self.info.kind) if setup.slice_ms else 500
+            slice_ms: Any = setup.slice_ms.on(self.info.kind) if setup.slice_ms else "auto"
             if setup.slice_ms and self.info.kind == "simulator":
                 slice_ms *= self.width * (workgroups or 1)
             opened = va.Executor(self.choice, self.width, workgroups, memory, slice_ms, seed=self.seed)

@@ -9,6 +9,7 @@ Invariants:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
@@ -20,6 +21,8 @@ from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel
 from vkasync.link.traits import Traits
 
+DEFAULT_SLICE = 0.5  # seconds
+
 
 class MissingFeature(DeviceError):
     """A kernel needs something that Vulkan leaves optional."""
@@ -28,6 +31,10 @@ class MissingFeature(DeviceError):
     def reason(self) -> str:
         """The message, without its list of what is on offer."""
         return str(self).partition(". It offers")[0]
+
+
+class BuildFailure(DeviceError):
+    """The driver's compiler gave up on a kernel. It may do better at a narrower width."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,18 @@ class DeviceInfo:
     default_subgroup_size: int
     driver: str
     driver_version: str
+
+
+class SliceLimits(NamedTuple):
+    """For one dispatch, in seconds."""
+
+    default: float = DEFAULT_SLICE
+    longest: float = math.inf
+
+    def choose(self, asked: float | Literal["auto"] | None) -> float | None:
+        """None asks for no limit, and gets it only where there is no watchdog."""
+        seconds = self.default if asked == "auto" else min(asked or math.inf, self.longest)
+        return None if seconds == math.inf else seconds
 
 
 class Memory(Protocol):
@@ -83,7 +102,11 @@ class Device(Protocol):
     def traits(self) -> Traits: ...
 
     @property
-    def width(self) -> int: ...
+    def width(self) -> int:
+        """That of its kernels, unless the driver cannot compile one of them so."""
+
+    @property
+    def slice_limits(self) -> SliceLimits: ...
 
     def allocate(self, nbytes: int) -> Memory:
         """Raises `MemoryError` when the device has no room. Zero bytes are allowed."""
@@ -103,7 +126,7 @@ class Device(Protocol):
         """
 
     def build(self, kernel: AnyKernel) -> Pipeline:
-        """Raises `MissingFeature` if the kernel needs one that the device lacks."""
+        """At any of the device's widths. It may raise `MissingFeature` or `BuildFailure`."""
 
     def dispatch(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from vkasync.device.interface import Device, DeviceInfo
@@ -22,6 +23,7 @@ class Pace:
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
+    _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
     _SIMULATED_LANE_RATE = 2e6
 
     def __init__(self, device: Device, workers: int) -> None:
@@ -37,6 +39,11 @@ class Pace:
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
 
     def observe(self, spent: int, seconds: float) -> None:
-        """Work varies in cost, so this aims at half of the slice, and speeds up with care."""
-        if self._learns and seconds > 0.002:
-            self._rate = min(spent / seconds / 2, self._rate * 4)
+        """Work varies in cost, so this aims at half of the slice, and speeds up with care.
+
+        The host's time includes its own delays, so it only bounds the rate: surely from below, and loosely from above.
+        """
+        if self._learns:
+            at_least = spent / seconds / 2
+            at_most = spent / (seconds - self._HOST_DELAY) / 2 if seconds > self._HOST_DELAY else math.inf
+            self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)

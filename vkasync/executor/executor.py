@@ -7,7 +7,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -22,7 +22,15 @@ from vkasync.executor.dispatching.backend import DeviceBackend
 from vkasync.executor.dtypes import element_dtype
 from vkasync.executor.futures import Future
 from vkasync.executor.intake import Intake
-from vkasync.executor.options import LEAST_MEMORY, MOST_WORKGROUPS, Options, duration, require_flag, whole
+from vkasync.executor.options import (
+    LEAST_MEMORY,
+    MOST_WORKGROUPS,
+    Options,
+    duration,
+    require_flag,
+    slice_seconds,
+    whole,
+)
 from vkasync.executor.programs import require_call
 from vkasync.lang.task import Call, Task
 
@@ -34,10 +42,11 @@ class Executor:
     """Runs tasks on one device, for any number of threads at once.
 
     device: an index into `va.devices()`, part of a name or vendor, "simulator" or "python"; by default the best GPU.
-    subgroup_size: one of the device's `subgroup_sizes`; by default its own.
+    subgroup_size: one of the device's `subgroup_sizes`; by default its `default_subgroup_size`.
     workgroups: how many workers a dispatch has; by default enough to fill the device.
     memory: the most bytes for task frames, which grow on demand.
-    slice_ms: the longest single dispatch. With None there is no limit, so no timeout or Ctrl-C either.
+    slice_ms: the longest single dispatch; by default 500, or less where a desktop or a watchdog needs that. It is
+        capped below the device's watchdog. Where there is none, None means no limit, so no timeout or Ctrl-C either.
     resident: keeps a dispatch up between submissions and talks to it directly, where the device allows that.
     checks: False drops the index and arithmetic checks.
     seed: makes the simulator interleave workgroups adversarially and repeatably.
@@ -52,19 +61,18 @@ class Executor:
         subgroup_size: int | None = None,
         workgroups: int | None = None,
         memory: int | None = None,
-        slice_ms: float | None = 500,
+        slice_ms: float | Literal["auto"] | None = "auto",
         resident: bool = False,
         checks: bool = True,
         seed: int | None = None,
         trace: str | os.PathLike[str] | None = None,
     ) -> None:
-        slice_ms = duration("slice_ms", slice_ms, may_be_zero=False)
         self._options = options = Options(
             device,
             subgroup_size,
             whole("workgroups", workgroups, 1, MOST_WORKGROUPS),
             whole("memory", memory, LEAST_MEMORY),
-            slice_ms and slice_ms / 1000,
+            slice_seconds(slice_ms),
             require_flag("resident", resident),
             require_flag("checks", checks),
             whole("seed", seed),

@@ -44,7 +44,9 @@ def exception_of(
     host_errors: Mapping[int, BaseException],
 ) -> BaseException:
     """`host_errors` has what the submission's host functions have raised, by the keys in their replies."""
-    words: list[int] = np.frombuffer(read_region(device, context), "<u4")[lane :: device.width].tolist()
+    words: list[int] = np.frombuffer(read_region(device, context), "<u4")[
+        lane :: program.kernel.width
+    ].tolist()
     stack, top = words[SAVED_STACK:], words[Saved.TOP]
     waiting = [*_on_stack(stack, words[Saved.BOTTOM], top, words[Saved.CALLER])]
     waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), MOST_FRAMES)

@@ -7,7 +7,7 @@ import numbers
 import os
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,6 +36,13 @@ def duration(name: str, value: Any, *, may_be_zero: bool) -> float | None:
     return min(float(value), threading.TIMEOUT_MAX)
 
 
+def slice_seconds(slice_ms: Any) -> float | Literal["auto"] | None:
+    if isinstance(slice_ms, str) and slice_ms == "auto":
+        return "auto"
+    checked = duration("slice_ms", slice_ms, may_be_zero=False)
+    return checked and checked / 1000
+
+
 def require_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
@@ -50,7 +57,7 @@ class Options:
     subgroup_size: int | None
     workgroups: int | None
     memory: int | None
-    slice_seconds: float | None
+    slice_seconds: float | Literal["auto"] | None
     resident: bool
     checks: bool
     seed: int | None

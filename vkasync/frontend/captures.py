@@ -69,6 +69,8 @@ def from_host(cx: Context, obj: object) -> Value:
         case np.ndarray():
             cx.refuse("a task cannot capture an array", "pass it as an argument, annotated as va.Array[...]")
         case Linked():
+            if not cx.span.is_privileged:
+                cx.unit.options.shows_width = True
             return from_host(cx, getattr(cx.unit.options, obj.name))
         case LaneIndex():
             return Scalar(cx.snapshot(LANE))

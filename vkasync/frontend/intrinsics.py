@@ -35,6 +35,7 @@ class TargetOptions:
     exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
     matrix_units: MatrixUnits | None = None
     tile_buffers: dict[str, Buffer] = field(default_factory=dict)  # those that all tasks share, by name
+    shows_width: bool = False  # users' code has read the width
 
 
 TARGET = placeholders(TargetOptions)

@@ -90,6 +90,7 @@ class Program:
     forks: bool  # if not, one lane runs it all
     keeps_storage: bool  # some blocks are freed only by the collector
     needs_host_time: bool
+    shows_width: bool  # users' code can tell how many lanes a subgroup has
     cleans_up: bool  # it has code that must run when it is cancelled
     wait_sites: list[WaitSite]
     written: tuple[Use, ...]  # for each part of the arguments: how an array at that address is used
@@ -223,6 +224,8 @@ def _build(
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
+        shows_width=scheduler.shows_width
+        or any(task.together and not task.span.is_privileged for task in tasks),
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,
         wait_sites=list(unit.wait_sites),
         written=tuple(lowered.written.get(parameter, Use.READ) for parameter in tasks[0].parameters),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import Registers, clock, lane_sum
+from vkasync.frontend.intrinsics import Registers, clock, lane_max, lane_sum
 from vkasync.ir.fuel import LEAST_PER_TURN
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_max, atomic_store
 from vkasync.lang.types import u32
@@ -49,12 +49,13 @@ def charge(steps: u32) -> None:
     if HAS_CLOCK:
         now = uniform(clock())
         cost, meter.clock = now - meter.clock, now
-    if not HAS_CLOCK or LOOP_BUDGET is not None:
-        fuel = uniform(lane_sum(u32(worker.fuel - cpu.fuel))) if steps != 0 else 0
-    if not HAS_CLOCK:
-        cost = _WORK_PER_ROUND + fuel // (_FUEL_PER_WORK * WIDTH) + steps
+    else:
+        # The lanes run in step, so a round lasts as long as its busiest lane.
+        most_fuel = uniform(lane_max(u32(worker.fuel - cpu.fuel))) if steps != 0 else 0
+        cost = _WORK_PER_ROUND + most_fuel // _FUEL_PER_WORK + steps
     meter.spent += min(cost, UNLIMITED - 1 - meter.spent)
     if LOOP_BUDGET is not None:
+        fuel = uniform(lane_sum(u32(worker.fuel - cpu.fuel))) if steps != 0 else 0
         meter.turns += LOOP_BUDGET.per_round + steps * LOOP_BUDGET.per_step + fuel // LEAST_PER_TURN
 
 

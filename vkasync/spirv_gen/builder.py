@@ -28,6 +28,7 @@ _CAPABILITIES = {
     Feature.FLOAT32_ATOMIC_ADD: Capability.AtomicFloat32AddEXT,
     Feature.FLOAT64_ATOMIC_ADD: Capability.AtomicFloat64AddEXT,
     Feature.CLOCK: Capability.ShaderClockKHR,
+    Feature.SUBGROUP_CLOCK: Capability.ShaderClockKHR,
     Feature.MATRICES: Capability.CooperativeMatrixKHR,
     Feature.BFLOAT16: Capability.BFloat16TypeKHR,
     Feature.BFLOAT16_MATRICES: Capability.BFloat16CooperativeMatrixKHR,
@@ -36,6 +37,7 @@ _EXTENSIONS = {
     Feature.FLOAT32_ATOMIC_ADD: "SPV_EXT_shader_atomic_float_add",
     Feature.FLOAT64_ATOMIC_ADD: "SPV_EXT_shader_atomic_float_add",
     Feature.CLOCK: "SPV_KHR_shader_clock",
+    Feature.SUBGROUP_CLOCK: "SPV_KHR_shader_clock",
     Feature.MATRICES: "SPV_KHR_cooperative_matrix",
     Feature.BFLOAT16: "SPV_KHR_bfloat16",
 }

@@ -157,6 +157,9 @@ def _reduce(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _clock(out: Builder, instr: Instr, operands: list[int]) -> int:
-    out.features.add(Feature.CLOCK)
-    ticks = out.compute(spec.OpReadClockKHR, out.words(2), out.word(Scope.Device))
+    is_local = out.target.clock_is_local
+    out.features.add(Feature.SUBGROUP_CLOCK if is_local else Feature.CLOCK)
+    ticks = out.compute(
+        spec.OpReadClockKHR, out.words(2), out.word(Scope.Subgroup if is_local else Scope.Device)
+    )
     return out.compute(spec.OpCompositeExtract, out.u32, ticks, 0)

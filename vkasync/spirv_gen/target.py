@@ -14,6 +14,7 @@ class Target:
     preserves_specials: frozenset[int] = frozenset()  # signed zeros, infinities and NaN
     preserves_denormals: frozenset[int] = frozenset()
     rounds_to_even: frozenset[int] = frozenset()
+    clock_is_local: bool = False  # each subgroup has its own, so only its own readings can be compared
 
     # Ways around drivers' faults.
     hides_wide_constants: bool = False  # it miscompares a widened integer with a 64-bit constant
@@ -39,6 +40,7 @@ class Feature(Enum):
     FLOAT32_ATOMIC_ADD = "shaderBufferFloat32AtomicAdd"
     FLOAT64_ATOMIC_ADD = "shaderBufferFloat64AtomicAdd"
     CLOCK = "shaderDeviceClock"
+    SUBGROUP_CLOCK = "shaderSubgroupClock"
     MATRICES = "cooperativeMatrix"
     BFLOAT16 = "shaderBFloat16Type"
     BFLOAT16_MATRICES = "shaderBFloat16CooperativeMatrix"
@@ -59,6 +61,7 @@ _MEANINGS = {
     Feature.FLOAT32_ATOMIC_ADD: "atomic addition of f32",
     Feature.FLOAT64_ATOMIC_ADD: "atomic addition of f64",
     Feature.CLOCK: "a device-wide clock",
+    Feature.SUBGROUP_CLOCK: "a clock for each subgroup",
     Feature.MATRICES: "matrix units",
     Feature.BFLOAT16: "bf16 as a type",
     Feature.BFLOAT16_MATRICES: "matrix units for bf16",

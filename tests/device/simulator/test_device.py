@@ -78,8 +78,8 @@ def test_kernels_that_do_not_fit_are_refused():
     k.load(ir.Buffer("huge", Type.U32, 1 << 20, shared=True), 0)
     with pytest.raises(DeviceError, match="shared memory"):
         k.run()
-    with pytest.raises(DeviceError, match="width 8"):
-        Simulator(4, None).build(ir.Kernel([], 8))
+    with pytest.raises(DeviceError, match="width 12"):
+        Simulator(4, None).build(ir.Kernel([], 12))
 
 
 def test_a_kernel_that_was_changed_is_translated_again():

@@ -92,6 +92,8 @@ class Tracer:
         end = time.perf_counter() - self._opened
 
         totals = self._read(FIRST_TOTALS, workers, words)
+        if device.traits.target and device.traits.target.clock_is_local and device.traits.clock_rate:
+            totals[:, Totals.STARTED] = 0  # the workers' clocks cannot be compared
         spans = self._read(first_span, min(int(totals[:, Totals.SPANS].max()), rows), workers, SPAN)
         made = int(self._read(0, 1)[0])
         marks = self._read(FIRST_MARK, min(made, MOST_MARKS), MARK)

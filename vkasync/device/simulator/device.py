@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
+from typing import cast
 
-from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region
+from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, SliceLimits
 from vkasync.device.simulator import cache, dispatch, matrices, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
@@ -38,8 +39,8 @@ _LARGEST_TRANSFER = 1 << 16
 
 
 class _Pipeline:
-    def __init__(self, programs: dict[Pipeline, Program]) -> None:
-        self._programs = programs
+    def __init__(self, programs: dict[Pipeline, Program], width: int) -> None:
+        self._programs, self.width = programs, width
 
     def free(self) -> None:
         self._programs.pop(self, None)
@@ -54,7 +55,7 @@ class Simulator:
             raise DeviceError(f"the simulator has no subgroup size {width}; it offers {sizes}")
         self.info = INFO
         self.traits = replace(_TRAITS, matrix_units=matrices.UNITS.get(width))
-        self.width = width
+        self.width, self.slice_limits = width, SliceLimits()
         self._seed = None if seed is None else operator.index(seed)
         self._random = Random(self._seed)
         # Addresses draw on a stream of their own, so that one more allocation does not change a schedule.
@@ -83,8 +84,8 @@ class Simulator:
 
     def build(self, kernel: AnyKernel) -> Pipeline:
         self._check_usable()
-        if kernel.width != self.width:
-            raise DeviceError(f"the kernel is for width {kernel.width}, and the simulator has {self.width}")
+        if kernel.width not in INFO.subgroup_sizes:
+            raise DeviceError(f"the kernel is for width {kernel.width}, which the simulator lacks")
         assert isinstance(kernel, Kernel), "its traits name no target"
         program = cache.program_for(kernel, pause_anywhere=self._seed is not None)
         needed = sum(buffer.length * buffer.element.bits // 8 for buffer in program.shared_buffers)
@@ -92,7 +93,7 @@ class Simulator:
             raise DeviceError(
                 f"the kernel needs {needed} bytes of shared memory; the limit is {_TRAITS.shared_bytes}"
             )
-        pipeline = _Pipeline(self._programs)
+        pipeline = _Pipeline(self._programs, kernel.width)
         self._programs[pipeline] = program
         return pipeline
 
@@ -128,7 +129,7 @@ class Simulator:
         for memory, offset, data in patches:
             self._own(memory).write(offset, data)
         plan = schedule.plan(workgroups, self._seed, self._random)
-        dispatch.run(self._programs[pipeline], self.width, self._heap, words, plan)
+        dispatch.run(self._programs[pipeline], cast(_Pipeline, pipeline).width, self._heap, words, plan)
         return self._own(fetch.memory).read(fetch.offset, fetch.nbytes)
 
     def close(self) -> None:

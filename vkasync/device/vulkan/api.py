@@ -27,11 +27,15 @@ NULL: CData = ffi.NULL
 VULKAN_1_2 = 1 << 22 | 2 << 12
 VULKAN_1_3 = 1 << 22 | 3 << 12
 
-_OUT_OF_MEMORY = (
+OUT_OF_MEMORY = (
     vk.VK_ERROR_OUT_OF_HOST_MEMORY,
     vk.VK_ERROR_OUT_OF_DEVICE_MEMORY,
     vk.VK_ERROR_TOO_MANY_OBJECTS,
 )
+
+# Without asking for these, an instance does not list drivers such as MoltenVK, and a device may not be opened.
+_PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration"
+PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 
 _loading_process: int | None = None
 
@@ -41,7 +45,7 @@ def result_name(result: int) -> str:
 
 
 def check(result: int, doing: str) -> None:
-    if result in _OUT_OF_MEMORY:
+    if result in OUT_OF_MEMORY:
         raise MemoryError(f"the Vulkan driver has no memory to {doing} ({result_name(result)})")
     if result < 0:
         raise DeviceError(f"the Vulkan driver failed to {doing} ({result_name(result)})")
@@ -81,6 +85,11 @@ def enumerate_all(function: Callable[..., int | None], item_type: str, *argument
     return items if count[0] == len(items) else ffi.new(f"{item_type}[]", list(items)[: count[0]])
 
 
+def extension_names(function: Callable[..., int], *arguments: object) -> frozenset[str]:
+    listed = enumerate_all(function, "VkExtensionProperties", *arguments, NULL)
+    return frozenset(text(extension.extensionName) for extension in listed)
+
+
 def text(characters: CData) -> str:
     return str(ffi.string(characters).decode(errors="replace"))
 
@@ -112,8 +121,17 @@ def create_instance() -> tuple[CData, int]:
         raise DeviceError("the Vulkan loader is older than version 1.2")
     version = VULKAN_1_3 if offered[0] >= VULKAN_1_3 else VULKAN_1_2
     application = struct("VkApplicationInfo", pEngineName=ffi.new("char[]", b"vkasync"), apiVersion=version)
+    is_portable = _PORTABILITY_ENUMERATION in extension_names(lib.vkEnumerateInstanceExtensionProperties)
+    extensions = [ffi.new("char[]", _PORTABILITY_ENUMERATION.encode())] * is_portable
+    info = struct(
+        "VkInstanceCreateInfo",
+        flags=lib.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR * is_portable,
+        pApplicationInfo=application,
+        enabledExtensionCount=len(extensions),
+        ppEnabledExtensionNames=ffi.new("char*[]", extensions),
+    )
     handle = ffi.new("VkInstance*")
-    result = lib.vkCreateInstance(struct("VkInstanceCreateInfo", pApplicationInfo=application), NULL, handle)
+    result = lib.vkCreateInstance(info, NULL, handle)
     if result == vk.VK_ERROR_INCOMPATIBLE_DRIVER:
         raise DeviceError("the Vulkan loader found no driver")
     check(result, "start")

@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 
 from vkasync.device.coherence import echoes
 from vkasync.device.interface import Memory, Patch, Pipeline, Region, Stream, Window
+from vkasync.device.occupancy import workers_at_once
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.allocator import Allocator, Place
 from vkasync.device.vulkan.api import CData, ffi
@@ -36,9 +37,11 @@ from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.device.vulkan.self_test import Findings, self_test
 from vkasync.device.vulkan.staging import Staging
+from vkasync.device.watchdogs import slice_limits
 from vkasync.ir.nodes import MAX_PARAMETERS, Type
 from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel
+from vkasync.shaders.tuning import GPU
 from vkasync.spirv_gen import Feature
 
 _MAX_INLINE_BYTES = 64 << 10
@@ -46,6 +49,7 @@ _MAX_INLINE_BYTES = 64 << 10
 _findings: dict[tuple[PhysicalDevice, int], Findings] = {}
 _float_findings: dict[tuple[PhysicalDevice, int], FloatFindings] = {}
 _coherent: dict[PhysicalDevice, bool] = {}
+_workers: dict[PhysicalDevice, int] = {}  # that run at once
 
 
 class _Resource:
@@ -126,7 +130,7 @@ class _Stream:
 class VulkanDevice:
     def __init__(self, physical: PhysicalDevice, width: int) -> None:
         self.info = physical.info
-        self.width = width
+        self.width, self.slice_limits = width, slice_limits(physical.info, physical.card)
         self._lock, self._process = threading.RLock(), getpid()
         self._is_closed = False
         self._is_busy = False
@@ -152,7 +156,7 @@ class VulkanDevice:
             self._allocator = Allocator(self._buffers)
             self._staging = Staging(self._buffers, self._queue)
             if (physical, width) not in _findings:
-                _findings[physical, width] = self_test(self, has_clock=Feature.CLOCK in physical.features)
+                _findings[physical, width] = self_test(self, physical.features)
             if (physical, width) not in _float_findings:
                 kinds = [Type.F32, Type.F64] if Feature.FLOAT64 in physical.features else [Type.F32]
                 _float_findings[physical, width] = probe_floats(self, kinds)
@@ -161,12 +165,16 @@ class VulkanDevice:
                 is_capped = _findings[physical, width].loop_cap is not None
                 _coherent[physical] = not is_capped and (self.info.kind == "cpu" or echoes(self))
             self.is_coherent = _coherent[physical]
+            if physical.compute_units is None and physical not in _workers:
+                _workers[physical] = workers_at_once(self)
         except BaseException:
             self.close()
             raise
         found = _findings[physical, width]
         self.traits = physical.traits(self._buffers.heap_bytes, found.clock_rate, found.loop_cap)
         self.traits = replace(self.traits, **_float_findings[physical, width]._asdict())
+        if physical in _workers:
+            self.traits = replace(self.traits, compute_units=-(-_workers[physical] // GPU.workers_per_unit))
 
     @_guarded
     def allocate(self, nbytes: int) -> Memory:
@@ -239,9 +247,11 @@ class VulkanDevice:
             self.close()
 
     def build(self, kernel: AnyKernel) -> Pipeline:
-        if kernel.width != self.width:
-            raise ValueError(f"the kernel has width {kernel.width}, and the device {self.width}")
+        if kernel.width not in self.info.subgroup_sizes:
+            raise ValueError(f"the kernel has width {kernel.width}, which the device lacks")
         api.refuse_if_forked()
+        if kernel.width != self.width:
+            VulkanDevice(self._logical.physical, kernel.width).close()  # for its self-test at that width
         build = object()
         try:
             with self._lock:

@@ -5,7 +5,7 @@ Nothing here touches a queue or memory, so it also works on drivers that compile
 
 from __future__ import annotations
 
-from vkasync.device.interface import MissingFeature
+from vkasync.device.interface import BuildFailure, MissingFeature
 from vkasync.device.vulkan import api
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import FEATURE_STRUCTS, PhysicalDevice, feature_fields
@@ -49,12 +49,21 @@ class LogicalDevice:
                 basePipelineIndex=-1,
             )
             with pipeline_cache(self.handle, self.physical.info, module.spirv, flags) as cache:
-                create, doing = lib.vkCreateComputePipelines, "compile a program"
-                pipeline = api.create(create, "VkPipeline", doing, self.handle, cache, 1, info)
+                pipeline = self._compile(cache, info, kernel.width)
                 self._pipelines.add(pipeline)
         finally:
             lib.vkDestroyShaderModule(self.handle, shader, NULL)
         return pipeline
+
+    def _compile(self, cache: CData, info: CData, width: int) -> CData:
+        pipeline = ffi.new("VkPipeline*")
+        # Drivers give any error for a program that is too much for them, even that of a host with no memory.
+        if (result := lib.vkCreateComputePipelines(self.handle, cache, 1, info, NULL, pipeline)) < 0:
+            raise BuildFailure(
+                f"{self.physical.info.name} failed to compile a program at subgroup size {width} "
+                f"({api.result_name(result)})"
+            )
+        return pipeline[0]
 
     def destroy_pipeline(self, pipeline: CData) -> None:
         self._pipelines.remove(pipeline)
@@ -96,7 +105,7 @@ class LogicalDevice:
 
 
 def _create_device(physical: PhysicalDevice, queue_count: int) -> CData:
-    features, extensions = [], []
+    features, wanted = [], {api.PORTABILITY_SUBSET}
     for name, extension, fields in FEATURE_STRUCTS:
         offered = physical.feature_names.intersection(fields)
         if extension is not None and not offered:
@@ -104,8 +113,8 @@ def _create_device(physical: PhysicalDevice, queue_count: int) -> CData:
         features.append(struct(name))
         for field in offered:
             setattr(feature_fields(features[-1]), field, vk.VK_TRUE)
-        if extension is not None and extension in physical.extensions:
-            extensions.append(ffi.new("char[]", extension.encode()))
+        wanted.add(extension or "")
+    extensions = [ffi.new("char[]", name.encode()) for name in sorted(wanted & physical.extensions)]
     queue = struct(
         "VkDeviceQueueCreateInfo",
         queueFamilyIndex=physical.queue_family,

@@ -9,7 +9,7 @@ from typing import Literal
 
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.vulkan import api
-from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
+from vkasync.device.vulkan.api import CData, ffi, lib, struct, vk
 from vkasync.lang.errors import DeviceError
 from vkasync.link.traits import Traits
 from vkasync.spirv_gen import Feature, Target
@@ -32,6 +32,8 @@ _VENDORS = {
     0x8086: "Intel",
     0x10005: "Mesa",
 }
+# At their drivers' own widths, 64 and 32, these vendors' compilers run out of registers for the scheduler.
+_BEST_WIDTHS = {"AMD": 32, "Intel": 16}
 _SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 _REQUIRED_FEATURES = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope", "bufferDeviceAddress")
 _REQUIRED_COLLECTIVES = ("basic", "vote", "arithmetic", "ballot", "shuffle")
@@ -58,7 +60,11 @@ FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
         _SIZE_CONTROL,
         ("subgroupSizeControl", "computeFullSubgroups"),
     ),
-    ("VkPhysicalDeviceShaderClockFeaturesKHR", "VK_KHR_shader_clock", ("shaderDeviceClock",)),
+    (
+        "VkPhysicalDeviceShaderClockFeaturesKHR",
+        "VK_KHR_shader_clock",
+        ("shaderDeviceClock", "shaderSubgroupClock"),
+    ),
     (
         "VkPhysicalDeviceShaderAtomicFloatFeaturesEXT",
         "VK_EXT_shader_atomic_float",
@@ -86,10 +92,7 @@ class PhysicalDevice:
     def __init__(self, handle: CData, version: int) -> None:
         self.handle = handle
         self._version = version
-        listed = api.enumerate_all(
-            lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, NULL
-        )
-        self.extensions = frozenset(api.text(extension.extensionName) for extension in listed)
+        self.extensions = api.extension_names(lib.vkEnumerateDeviceExtensionProperties, handle)
         self.feature_names = self._query_features()
         self.features = frozenset(feature for feature in Feature if feature.value in self.feature_names)
 
@@ -98,12 +101,14 @@ class PhysicalDevice:
         vulkan12 = self._properties("VkPhysicalDeviceVulkan12Properties")
         pinnable = self._pinnable_widths()
         self.can_pin_width = bool(pinnable)
+        vendor = _VENDORS.get(basics.vendorID, f"vendor {basics.vendorID:#x}")
+        best = _BEST_WIDTHS.get(vendor, 0)
         self.info = DeviceInfo(
             name=api.text(basics.deviceName),
-            vendor=_VENDORS.get(basics.vendorID, f"vendor {basics.vendorID:#x}"),
+            vendor=vendor,
             kind=_KINDS.get(basics.deviceType, "other"),
             subgroup_sizes=pinnable or (vulkan11.subgroupSize,),
-            default_subgroup_size=vulkan11.subgroupSize,
+            default_subgroup_size=best if best in pinnable else vulkan11.subgroupSize,
             driver=api.text(vulkan12.driverName),
             driver_version=api.text(vulkan12.driverInfo) or _dotted(basics.driverVersion),
         )
@@ -113,6 +118,7 @@ class PhysicalDevice:
             preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
             preserves_denormals=_float_widths(vulkan12, "shaderDenormPreserve", "denormBehaviorIndependence"),
             rounds_to_even=_float_widths(vulkan12, "shaderRoundingModeRTE", "roundingModeIndependence"),
+            clock_is_local=Feature.CLOCK not in self.features,
             hides_float_zeros=is_lavapipe,
             # Version 22 finds `6 < i64(x)` true where x is 5.
             hides_wide_constants=is_lavapipe and not self.info.driver_version.startswith("Mesa 26"),
@@ -128,12 +134,13 @@ class PhysicalDevice:
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
         self.compute_units = self._compute_units()
+        self.card = self._card()
 
         families = api.enumerate_all(
             lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle
         )
         computing = [i for i, family in enumerate(families) if family.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
-        # On NVIDIA's graphics queues, a long dispatch holds up the copies and dispatches beside it.
+        # A long dispatch on a graphics queue holds up the desktop, and on NVIDIA the copies and dispatches beside it.
         self.queue_family = min(
             computing, key=lambda i: families[i].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT, default=0
         )
@@ -152,10 +159,11 @@ class PhysicalDevice:
         """The arguments are what only an open device can tell."""
         # Vulkan gives the shader clock no unit, but it is usually the clock of timestamps.
         stated = 1e9 / (self._timestamp_nanoseconds or 1)
+        is_exact = clock_rate and 0.6 * stated <= clock_rate <= stated and not self.target.clock_is_local
         return Traits(
             target=self.target,
-            exact_clock_rate=stated if clock_rate and 0.6 * stated <= clock_rate <= stated else None,
-            compute_units=self.compute_units,
+            exact_clock_rate=stated if is_exact else None,
+            compute_units=self.compute_units or 1,
             shared_bytes=self.shared_bytes,
             memory_bytes=memory_bytes,
             clock_rate=clock_rate,
@@ -198,7 +206,15 @@ class PhysicalDevice:
         # succeed, and then copy with 32-bit offsets.
         return min(limit, promised_allocation) if self.info.kind == "cpu" else limit
 
-    def _compute_units(self) -> int:
+    def _card(self) -> int | None:
+        """Its number among Linux's DRM devices."""
+        if "VK_EXT_physical_device_drm" not in self.extensions:
+            return None
+        drm = self._properties("VkPhysicalDeviceDrmPropertiesEXT")
+        return int(drm.primaryMinor) if drm.hasPrimary else None
+
+    def _compute_units(self) -> int | None:
+        """None if the driver does not say."""
         if "VK_NV_shader_sm_builtins" in self.extensions:
             return int(self._properties("VkPhysicalDeviceShaderSMBuiltinsPropertiesNV").shaderSMCount)
         if "VK_AMD_shader_core_properties" in self.extensions:
@@ -207,7 +223,7 @@ class PhysicalDevice:
             return max(1, int(arrays * core.computeUnitsPerShaderArray))
         if self.info.kind == "cpu":
             return _cpu_threads(is_lavapipe=self.info.driver == "llvmpipe")
-        return 32 if self.info.kind == "discrete" else 8
+        return None
 
 
 def _basic_properties(handle: CData) -> CData:

@@ -5,7 +5,8 @@ Invariants:
   finishes the job, and the owner calls it before anything else.
 - Only `submit` leaves the device working. `has_ended` or `settle` then makes it idle.
 - Every command buffer ends with a barrier that covers the host and all later work, so none starts with one.
-- After a failure to submit or wait, nobody knows what the device did. It counts as lost for good.
+- Recording or submitting may raise `MemoryError`, and the device has then done none of that work. After any other
+  failure, nobody knows what it did. It counts as lost for good.
 """
 
 from __future__ import annotations
@@ -74,8 +75,8 @@ class Queue:
         self.settle()
         self.recorded, self._has_dispatched = None, False
         self._written.clear()
-        self._check(lib.vkResetCommandPool(self._device, self._pool, 0))
-        self._check(lib.vkBeginCommandBuffer(self._commands, self._begin))
+        self._check_preparation(lib.vkResetCommandPool(self._device, self._pool, 0))
+        self._check_preparation(lib.vkBeginCommandBuffer(self._commands, self._begin))
 
     def zero(self, buffer: RawBuffer, offset: int, nbytes: int) -> None:
         end = offset + nbytes
@@ -125,11 +126,13 @@ class Queue:
 
     def end(self) -> None:
         lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK_AND_HOST, 0, 1, self._last, 0, NULL, 0, NULL)
-        self._check(lib.vkEndCommandBuffer(self._commands))
+        self._check_preparation(lib.vkEndCommandBuffer(self._commands))
 
     def submit(self, hurry: Callable[[], None] | None = None) -> None:
         self._unsettled, self.hurry = True, hurry
-        self._check(lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence))
+        if result := lib.vkQueueSubmit(self._queue, 1, self._submit, self._fence):
+            self._unsettled, self.hurry = result not in api.OUT_OF_MEMORY, None
+            self._check_preparation(result)
         self._will_signal = hurry is not None
 
     def has_ended(self) -> bool:
@@ -199,6 +202,11 @@ class Queue:
     def _barrier(self) -> None:
         lib.vkCmdPipelineBarrier(self._commands, _WORK, _WORK, 0, 1, self._between, 0, NULL, 0, NULL)
         self._written.clear()
+
+    def _check_preparation(self, result: int) -> None:
+        if result in api.OUT_OF_MEMORY:
+            api.check(result, "start work on the device")
+        self._check(result)
 
     def _check(self, result: int) -> None:
         if result < 0:

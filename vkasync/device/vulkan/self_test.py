@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import statistics
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import NamedTuple
 
 from vkasync.device.interface import Device, Region
 from vkasync.ir.nodes import TRUE, Break, If, Instr, Kernel, Loop, Op, Operand, Stmt, Type, Var, copy, u32
 from vkasync.lang.errors import DeviceError
+from vkasync.spirv_gen import Feature
 
 _LONG_LOOP = 70_000  # just past the one cap that is known, 65,535
 _CLOCK_SECONDS = (0.002, 0.1)  # the least and the most to spend on the clock
+_LEAST_CLOCK_RATE = 1e6  # a clock that seems slower does not work
 
 
 class Findings(NamedTuple):
@@ -32,13 +35,14 @@ class _Report(NamedTuple):
     total: int
     trips: int
     noise: int
-    clock: int
+    clock: int  # a reading of the device's clock, or the loop's length by the subgroup's
 
 
-def self_test(device: Device, has_clock: bool) -> Findings:
+def self_test(device: Device, features: Set[Feature]) -> Findings:
     """Raises `DeviceError` unless a workgroup is one sound subgroup of the device's width."""
     width, layout = device.width, struct.Struct(f"{len(_Report._fields)}I")
-    pipeline = device.build(_kernel(width, has_clock))
+    clock = next((each for each in (Feature.CLOCK, Feature.SUBGROUP_CLOCK) if each in features), None)
+    pipeline = device.build(_kernel(width, clock))
     memory = device.allocate(width * layout.size)
     everything = Region(memory, 0, memory.nbytes)
 
@@ -57,7 +61,10 @@ def self_test(device: Device, has_clock: bool) -> Findings:
                     "results would be wrong. Choose another size or device."
                 )
     trips = min(report.trips for report in reports)
-    clock_rate = _clock_rate(lambda: run(0)[0].clock) if has_clock else None
+    if clock is Feature.SUBGROUP_CLOCK:
+        clock_rate = _local_clock_rate(lambda count: run(count)[0].clock)
+    else:
+        clock_rate = clock and _clock_rate(lambda: run(0)[0].clock)
     pipeline.free()
     memory.free()
     return Findings(trips if trips < _LONG_LOOP else None, clock_rate)
@@ -75,7 +82,7 @@ def _expected(lane: int, width: int) -> dict[str, int]:
     }
 
 
-def _kernel(width: int, has_clock: bool) -> Kernel:
+def _kernel(width: int, clock: Feature | None) -> Kernel:
     body: list[Stmt] = []
 
     def value(op: Op, *args: Operand, kind: Type = Type.U32) -> Var:
@@ -99,7 +106,7 @@ def _kernel(width: int, has_clock: bool) -> Kernel:
         "total": value(Op.LANE_SUM, square),
         "trips": trips,
         "noise": noise,
-        "clock": value(Op.CLOCK) if has_clock else u32(0),
+        "clock": value(Op.CLOCK) if clock else u32(0),
     }
 
     # `noise` has no closed form, so the driver has to run the loop.
@@ -112,6 +119,8 @@ def _kernel(width: int, has_clock: bool) -> Kernel:
         Instr(Op.ADD, trips, (trips, u32(1))),
     ]
     body += [copy(trips, u32(0)), copy(noise, lane), Loop(step)]
+    if clock is Feature.SUBGROUP_CLOCK:
+        fields["clock"] = value(Op.SUB, value(Op.CLOCK), fields["clock"])
 
     # The remainder keeps a driver whose lanes are out of range inside the allocation.
     row = value(Op.MUL, value(Op.REM, lane, u32(width)), u32(len(fields)))
@@ -119,6 +128,18 @@ def _kernel(width: int, has_clock: bool) -> Kernel:
         index = value(Op.ADD, row, u32(column))
         body.append(Instr(Op.STORE, None, (low, high, index, fields[name]), element=Type.U32))
     return Kernel(body, width)
+
+
+def _local_clock_rate(ticks_for: Callable[[int], int]) -> float | None:
+    """A loop lies within the host's time for its dispatch, so each run bounds the rate from below."""
+    rates = []
+    for doublings in range(12):
+        before, ticks, after = time.perf_counter(), ticks_for(_LONG_LOOP << doublings), time.perf_counter()
+        rates.append(ticks / (after - before))
+        if len(rates) >= 3 and after - before > 2 * _CLOCK_SECONDS[0]:
+            break
+    rate = statistics.median(rates[-3:])  # Intel's clock jumps when a subgroup is preempted
+    return rate if rate >= _LEAST_CLOCK_RATE else None
 
 
 def _clock_rate(read_clock: Callable[[], int]) -> float | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import replace
+from functools import partial
 from threading import get_ident
 from typing import Any
 
-from vkasync.device.selection import open_device
+from vkasync.device.selection import open_device, resolve_width
 from vkasync.device.tuning import tuning_for
 from vkasync.executor.backend import DebugTools, Stats
 from vkasync.executor.channels import HostChannel
@@ -34,18 +35,28 @@ class DeviceBackend(Driver):
         tuning, tracer = tuning_for(device.info, device.traits), DebugTools.tracer_for(device, options.trace)
         memory = options.memory or tuning.most_heap_bytes
         self._build = BuildOptions(device.width, device.traits, tuning, options.checks, traced=bool(tracer))
-        self._crew = options.workgroups, device.traits.compute_units * tuning.workers_per_unit, memory
+        filling = device.traits.compute_units * tuning.workers_per_unit
+        self._count_workers = partial(workers_for, asked=options.workgroups, filling=filling, memory=memory)
+        is_fixed = resolve_width(options.subgroup_size) is not None
+        self._narrower_widths = [
+            each for each in reversed(device.info.subgroup_sizes) if each < device.width and not is_fixed
+        ]
         self._pipelines = weakref.WeakValueDictionary[AnyKernel, SharedPipeline]()
         heap = FrameHeap(device, tuning.first_heap_bytes, memory)
-        super().__init__(connection, Scheduler(device, heap, tracer, options.slice_seconds, options.resident))
+        slice_seconds = device.slice_limits.choose(options.slice_seconds)
+        super().__init__(connection, Scheduler(device, heap, tracer, slice_seconds, options.resident))
         self.is_resident = self.scheduler.launcher.is_resident
 
     def translate(self, task: Task[..., Any], variant: Variant) -> LoadedProgram:
         options = replace(self._build, huge_arrays=variant.huge_arrays, host_channels=variant.host_channels)
         with (timer := CompileTimer(task._function.__name__)):
             program = link_once(task, variant.constants, options)
-        workers = workers_for(program, self.width, *self._crew)
-        return DeviceProgram(program, variant, self.connection, workers, self._pipelines, timer)
+        # A program that can tell its width must have the one that the executor shows.
+        widths = [] if program.shows_width else self._narrower_widths
+        narrower = (link_once(task, variant.constants, replace(options, width=each)) for each in widths)
+        return DeviceProgram(
+            program, variant, self.connection, self._count_workers, narrower, self._pipelines, timer
+        )
 
     def warm_up(self, loaded: LoadedProgram) -> None:
         """It sets up the program's memory, and dispatches it with no work."""

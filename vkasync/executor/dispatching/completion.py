@@ -97,6 +97,11 @@ class Completion:
         if report[_SHORT] or not tenancy.heap.allows_sharing:
             tenancy.shortages.note_lack(report[_SHORT])
 
+    def take_back(self, dispatch: Dispatch) -> None:
+        """The device has refused it, so it is as one that drew no entry."""
+        dispatch.queue.dispatch = None
+        self._settle(dispatch, (0,) * len(Report), 0.0)
+
     def _settle(self, dispatch: Dispatch, report: tuple[int, ...], seconds: float) -> None:
         tenancy, queue, batch = self._tenancy, dispatch.queue, dispatch.batch
         if batch.tenants and any(each is not queue for each in tenancy.ready):

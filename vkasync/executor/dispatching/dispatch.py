@@ -10,6 +10,7 @@ the host stops it when somebody has waited. Elsewhere it is short, unless a lone
 from __future__ import annotations
 
 import itertools
+import math
 import random
 import struct
 from time import perf_counter
@@ -51,6 +52,7 @@ class Dispatch:
     is_stopped = False  # it has been asked to end
     lingers = False  # it waits for late entries when it has no work
     has_begun = True  # False for one beside another, until a worker is seen to have drawn an entry
+    deadline = math.inf  # at which the host stops it, should its budget last longer
     _late_before = _late_taken = 0  # entries that had been sent at the last check, and that were seen drawn
 
     def __init__(
@@ -72,6 +74,8 @@ class Dispatch:
         """`reserved` workers keep themselves free for late entries."""
         queue, mailbox, count, workers = self.queue, self.mailbox, self.batch.count, self.workers
         loaded, self.lingers = queue.loaded, linger > 0
+        if seconds is not None:
+            self.deadline = self.started + seconds
         if queue.mailbox is not mailbox:
             mailbox.fit(loaded)
         queue.mailbox = mailbox

@@ -54,7 +54,7 @@ def _saved_stacks(device: Device, queue: ProgramQueue, indices: NDArray[np.int64
     for run in np.split(indices, np.flatnonzero(np.diff(indices) > _MOST_SKIPPED) + 1):
         first, count = queue.context(int(run[0])), int(run[-1] - run[0]) + 1
         data = read_region(device, Region(first.memory, first.offset, first.nbytes * count))
-        yield _stacks(np.frombuffer(data, "<u4").reshape(count, -1, device.width)[run - run[0]], inputs)
+        yield _stacks(np.frombuffer(data, "<u4").reshape(count, -1, queue.loaded.width)[run - run[0]], inputs)
 
 
 def _stacks(contexts: Words, inputs: NDArray[np.int64]) -> Words:

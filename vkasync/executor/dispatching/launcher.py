@@ -28,7 +28,7 @@ class Launcher:
         slice_seconds: float | None,
         resident: bool,
     ) -> None:
-        self.tenancy, self.mailboxes, self.width = tenancy, mailboxes, device.width
+        self.tenancy, self.mailboxes = tenancy, mailboxes
         self.running: list[Dispatch] = []
         self.is_resident = resident and mailboxes.are_live
         self.is_on_cpu = device.info.kind == "cpu"  # it needs the cores that polling would take
@@ -97,7 +97,7 @@ class Launcher:
         return dispatch
 
     def _fill(self, queue: ProgramQueue) -> Batch:
-        batch, newcomers, shares = Batch(self.width), queue.newcomers, queue.shares
+        batch, newcomers, shares = Batch(queue.loaded.width), queue.newcomers, queue.shares
         # A few newcomers beside one other tenant take nothing from it that is worth dividing the workers for.
         others = len(shares) + len(queue.replied)
         if queue.may_start and len(newcomers) <= (

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 
-from vkasync.device.interface import Memory, Pipeline
+from vkasync.device.interface import BuildFailure, Memory, Pipeline
 from vkasync.device.tuning import Pace
 from vkasync.executor.connection import Connection
 from vkasync.executor.programs import LoadedProgram, Variant
@@ -22,8 +22,9 @@ _LEAST_BYTES_PER_LANE = 512
 _building: weakref.WeakKeyDictionary[Program, threading.RLock] = weakref.WeakKeyDictionary()
 
 
-def workers_for(program: Program, width: int, asked: int | None, filling: int, memory: int) -> int:
+def workers_for(program: Program, asked: int | None, filling: int, memory: int) -> int:
     """`filling` is as many as fill the device."""
+    width = program.kernel.width
     # Every lane may ask for the largest block at once, and that should not use up the memory.
     burst = width * max(program.largest_block_bytes, _LEAST_BYTES_PER_LANE)
     context_bytes = 4 * width * (SAVED_STACK + program.stack_words)
@@ -47,20 +48,25 @@ class DeviceProgram(LoadedProgram):
     _is_warm = True
     shared: SharedPipeline
     tables: Memory
+    width: int
+    workers: int
+    pace: Pace
 
     def __init__(
         self,
         program: Program,
         variant: Variant,
         connection: Connection,
-        workers: int,
+        count_workers: Callable[[Program], int],
+        narrower: Iterator[Program],
         pipelines: MutableMapping[AnyKernel, SharedPipeline],
         timer: CompileTimer,
     ) -> None:
+        """`narrower` links it at each width to fall back on, should the driver fail to compile it."""
         super().__init__(program, variant)
+        self._count_workers, self._narrower = count_workers, narrower
         self._connection, self._pipelines, self._timer = connection, pipelines, timer
         self._loading = _building.setdefault(program, threading.RLock())
-        self.workers, self.pace = workers, Pace(connection.device, workers)
         #: Whether the thread that waits for it may drive it, although an interrupt would then end it abruptly.
         self.is_plain = not (program.host_sites or program.cleans_up)
 
@@ -80,10 +86,9 @@ class DeviceProgram(LoadedProgram):
         with self._loading:
             if self.is_loaded:
                 return
-            device, kernel = self._connection.device, self.program.kernel
-            if (shared := self._pipelines.get(kernel)) is None:
-                with self._timer:
-                    shared = self._pipelines[kernel] = SharedPipeline(device.build(kernel))
+            device, shared = self._connection.device, self._build()
+            self.width, self.workers = self.program.kernel.width, self._count_workers(self.program)
+            self.pace = Pace(device, self.workers)
             self.shared, self.is_warm = shared, shared.is_warm or device.info.kind != "cpu"
             tables = self.program.state_table + self.program.constants
             with self._connection.turn():
@@ -91,3 +96,19 @@ class DeviceProgram(LoadedProgram):
                 weakref.finalize(self, self.tables.free).atexit = False
                 device.write(self.tables, 0, memoryview(tables))
             self.is_loaded = True
+
+    def _build(self) -> SharedPipeline:
+        device, kernel = self._connection.device, self.program.kernel
+        try:
+            if (shared := self._pipelines.get(kernel)) is None:
+                with self._timer:
+                    shared = self._pipelines[kernel] = SharedPipeline(device.build(kernel))
+            return shared
+        except BuildFailure as failure:
+            # Submissions may have been made already. They fit any width, if the captured values are still the same.
+            if (narrower := next(self._narrower, None)) is None or not self.is_current():
+                if smaller := [each for each in device.info.subgroup_sizes if each < kernel.width]:
+                    failure.add_note(f"An Executor with subgroup_size={max(smaller)} may succeed.")
+                raise
+        self.program = narrower
+        return self._build()

@@ -49,7 +49,7 @@ class Mailbox(ABC):
 
     def __init__(self, device: Device) -> None:
         self.room = 1 << (12 if device.info.kind == "simulator" else 20)  # words; see `Term.OUTBOX_ROOM`
-        self.saved_at, self._width = 0, device.width
+        self.saved_at = 0
         self._fitted: weakref.WeakSet[DeviceProgram] = weakref.WeakSet()
         self.outbox = device.allocate(0)
         self._read_from(memoryview(bytearray(_HEAD.size)))
@@ -62,7 +62,7 @@ class Mailbox(ABC):
         if loaded in self._fitted:
             return
         program, workers = loaded.program, loaded.workers
-        kept = (MESSAGE + program.result_words + MESSAGE * self._width) * workers + (1 << HALF)
+        kept = (MESSAGE + program.result_words + MESSAGE * loaded.width) * workers + (1 << HALF)
         self.saved_at = max(self.saved_at, self.room + kept)
         if self.outbox.nbytes < (needed := 4 * (self.saved_at + ENTRY * workers)):
             self._replace_outbox(needed + needed // 8)

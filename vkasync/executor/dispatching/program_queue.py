@@ -41,7 +41,7 @@ class ProgramQueue:
         self.replied: dict[Tenant, None] = {}  # those with notes that a running dispatch might take
         self.shares = Shares(loaded.workers, program.forks)  # all others that have entries
 
-        lanes = loaded.workers * device.width
+        lanes = loaded.workers * loaded.width
         sizes = {
             Area.HINTS: 2 * loaded.workers,
             Area.OFFERS: lanes,
@@ -53,7 +53,7 @@ class ProgramQueue:
             self._offsets[area], nbytes = nbytes, nbytes + 4 * (words + -words % LINE)
         self._workspace = device.allocate(nbytes)
         self._contexts: Memory = device.allocate(0)
-        self._context_bytes, self._capacity = 4 * device.width * (SAVED_STACK + program.stack_words), 0
+        self._context_bytes, self._capacity = 4 * loaded.width * (SAVED_STACK + program.stack_words), 0
         self._most_contexts = min(_MOST_CONTEXT_BYTES, device.traits.memory_bytes // 8) // self._context_bytes
         self._spare = np.zeros(0, "<u4")
         self.may_start = True

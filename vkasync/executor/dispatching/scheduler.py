@@ -158,10 +158,24 @@ class Scheduler:
         if own is None:
             for queue in sorted(ready, key=_progress) if len(ready) > 1 else list(ready):
                 if queue.dispatch is None:
-                    self.launcher.launch(queue)
+                    self._launch(queue)
         elif own.dispatch is None and own in ready:
-            return len(ready) == 1 and (self.launcher.launch(own) or tenancy.count == 1)
+            return len(ready) == 1 and (self._launch(own) or tenancy.count == 1)
         return True
+
+    def _launch(self, queue: ProgramQueue) -> bool:
+        try:
+            return self.launcher.launch(queue)
+        except MemoryError as error:
+            # An unmapped mailbox runs the dispatch before it returns, so there the work may have been done.
+            if (dispatch := queue.dispatch) is None or not self.mailboxes.are_mapped:
+                raise
+            newest = max(dispatch.batch.tenants, key=lambda each: each.number)
+            newest.submission.fail(error.with_traceback(None))
+            self.tenancy.drop(newest)
+            self._completion.take_back(dispatch)
+            self._forget(dispatch)
+            return True
 
     def attend(self, dispatch: Dispatch) -> None:
         queue, mailbox, ready = dispatch.queue, dispatch.mailbox, self.tenancy.ready
@@ -184,6 +198,8 @@ class Scheduler:
             dispatch.checked = now
             if mailbox.has_ended():  # this also finds out if the device is lost
                 self._complete(dispatch)
+            elif self._is_live and now > dispatch.deadline:
+                dispatch.stop()
             elif self._is_live and dispatch.batch.tenants and not dispatch.is_stopped:
                 self._review(dispatch, now)
 
@@ -202,6 +218,9 @@ class Scheduler:
 
     def _complete(self, dispatch: Dispatch) -> None:
         self._completion.complete(dispatch)
+        self._forget(dispatch)
+
+    def _forget(self, dispatch: Dispatch) -> None:
         self.running.remove(dispatch)
         dispatch.mailbox.is_busy = False
         if not (self.running or self.tenancy.count):

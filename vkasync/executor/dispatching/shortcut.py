@@ -68,7 +68,7 @@ class Shortcut:
             if launcher.running or self._tenancy.shortages.is_pressing:
                 return False
             launcher.tidy_heap(queue)
-            mailbox, batch = queue.mailbox or launcher.mailboxes.all[0], Batch(launcher.width)
+            mailbox, batch = queue.mailbox or launcher.mailboxes.all[0], Batch(queue.loaded.width)
             batch.send_start(mailbox, self._number << NUMBER_SHIFT | NEW, arguments)
             self._dispatch = launcher.start(queue, mailbox, batch, queue.loaded.workers, True)
             self._sent_at = self._dispatch.started
