@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
-from vkasync.executor import marshal
+from vkasync.executor import marshal, tables
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.transfers import Transfers, region_in
-from vkasync.frontend.types import ArrayType, TupleType, ValueType, parts_of
+from vkasync.frontend import signatures
+from vkasync.frontend.types import ArrayType, TextType, TupleType, ValueType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
 from vkasync.lang.task import Call, Task
@@ -64,6 +65,19 @@ def _on_host(iterable: Any) -> Any:
     if hasattr(iterable, "to_pylist"):  # an Arrow column, whose own items are no numbers
         return iterable.to_pylist()
     return iterable.numpy() if isinstance(iterable, DeviceArray) and iterable.ndim == 1 else iterable
+
+
+def with_columns_read(table: Table) -> Table:
+    """As `marshal.with_columns_read`, for every call."""
+    kinds = signatures.signature(table.task).parameters
+    common, read = marshal.with_columns_read(Call(table.task, table.common)), dict(table.columns)
+    for name, values in table.columns.items():
+        if not (is_plain(kinds[name]) or isinstance(kinds[name], TextType)):
+            label = marshal.argument_name(common, name)
+            read[name] = [
+                tables.read(f"{label}, in item {n},", each, kinds[name]) for n, each in enumerate(values)
+            ]
+    return table._replace(columns=read, common=common._arguments)
 
 
 def encode_arguments(table: Table, program: Program, transfers: Transfers) -> NDArray[np.uint32]:
@@ -117,8 +131,10 @@ def arrays_in_heap(
     """For each array in an item's result, a copy if it lies in the heap, which will be used again, or else None."""
     found: list[Any] = []
 
-    def note(address: int, shape: tuple[int, ...], kind: ArrayType) -> None:
-        found.append(transfers.array_at(heap, address, shape, kind) if region_in(heap, address, 0) else None)
+    def note(address: int, shape: tuple[int, ...], kind: ArrayType | TextType) -> Any:
+        is_copied = isinstance(kind, TextType) or region_in(heap, address, 0)
+        found.append(transfers.array_at(heap, address, shape, kind) if is_copied else None)
+        return found[-1]
 
     with contextlib.suppress(TypeError):  # `decode_results` will raise it
         marshal.decode_result(row.tobytes(), program, note)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from vkasync.executor.connection import Connection
 from vkasync.executor.dtypes import converted, refuse_masks
 from vkasync.executor.dtypes import element_dtype as element_dtype
-from vkasync.executor.interop import dlpack
+from vkasync.executor.interop import arrow, dlpack
 from vkasync.frontend.arrays import MAX_RANK
 from vkasync.frontend.hints import is_struct
 
@@ -191,6 +191,13 @@ class DeviceArray:
         """Where `__dlpack__` puts its copy."""
         return dlpack.HOST
 
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        """Exports a copy in host memory."""
+        return self._to_arrow().__arrow_c_array__(requested_schema)
+
+    def _to_arrow(self) -> Any:
+        return arrow.exported(self.numpy())
+
     def __eq__(self, other: object) -> Any:
         """By element, on the host. Python's default would make `a == 0` quietly false."""
         return self.numpy() == other
@@ -232,8 +239,9 @@ def in_place(connection: Connection, array: NDArray[Any]) -> DeviceArray | None:
 
 
 def is_foreign(value: object) -> bool:
-    """Whether it is another library's array."""
-    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | DeviceArray | type)
+    """Whether it is another library's array, to be read through DLPack."""
+    is_exporter = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | DeviceArray | type)
+    return is_exporter and not arrow.is_arrow(value)
 
 
 def array_from(connection: Connection, values: Any, dtype: Any) -> DeviceArray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vkasync.executor.interop import arrow
 from vkasync.frontend import host_arrays
 from vkasync.frontend.hints import is_struct
 from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
@@ -84,6 +85,10 @@ def check_argument(name: str, array: Any, kind: ArrayType) -> None:
         raise TypeError(f"{name} must have {rank} dimension(s) ({kind}), not shape {array.shape}")
 
 
+def annotation(dtype: Any) -> str:
+    return _ANNOTATIONS.get(dtype.name, "another type")
+
+
 def _described(element: Element) -> tuple[str, str]:
     """For messages: the dtype, and the code that makes it."""
     dtype = dtype_of(element)
@@ -101,6 +106,12 @@ def _shown(dtype: np.dtype[Any]) -> str:
 def refuse_masks(values: object) -> None:
     if isinstance(values, np.ma.MaskedArray):
         raise TypeError("a device array has no mask; say what goes in its place with .filled(value)")
+    if (
+        hasattr(values, "__array__")
+        and not isinstance(values, np.ndarray | np.generic)
+        and arrow.is_arrow(values)
+    ):
+        arrow.refuse_nulls("the value", values)
     if isinstance(values, list | tuple) and not set(map(type, values)) <= {int, float, bool}:
         for item in values:
             refuse_masks(item)

@@ -91,6 +91,7 @@ class Intake:
     def submit(self, call: Call[Any], priority: int, memory: int | None) -> Future[Any]:
         rest: Callable[[], None] | None = None
         if (submission := self._quickly(call, priority != 0 or memory is not None)) is None:
+            call = marshal.with_columns_read(call)
             submission, loop = Submission(call, self._backend), running_loop()
             variant = variant_of(call)
             loaded = (self.programs.find if loop else self.programs.get)(call._task, variant)
@@ -183,6 +184,7 @@ class Intake:
         submission = self._quickly(call)
         try:
             if submission is None:
+                call = marshal.with_columns_read(call)
                 loaded = self.programs.get(call._task, variant_of(call))
                 loaded.load()
                 self._read(submission := Submission(call, self._backend), loaded)
@@ -205,6 +207,7 @@ class Intake:
 
     def map(self, table: Table) -> list[Any]:
         """Its parts share one copy of each array, which goes back only if every item has succeeded."""
+        table = columns.with_columns_read(table)
         tables, transfers = _parts_of(table), Transfers(self._connection)
         parts: list[Map] = []
         try:

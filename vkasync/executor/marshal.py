@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import operator
@@ -12,14 +13,22 @@ from typing import Any
 
 import numpy as np
 
+from vkasync.executor import tables
+from vkasync.executor.device_column import NO_NULLS, ColumnData
+from vkasync.executor.interop import strings
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.arrays import MAX_RANK
 from vkasync.frontend.hints import overridden
+from vkasync.frontend.signatures import signature
 from vkasync.frontend.types import (
+    BYTES,
     ArrayType,
+    ColumnType,
     EnumType,
     IntEnumType,
+    OpaqueType,
     ReferenceType,
+    TextType,
     TupleType,
     ValueType,
     member_or_number,
@@ -38,7 +47,7 @@ _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RAN
 
 
 #: Gives the array of that address, shape and type.
-ArraySource = Callable[[int, tuple[int, ...], ArrayType], Any]
+ArraySource = Callable[[int, tuple[int, ...], ArrayType | TextType], Any]
 
 
 def argument_name(call: Call[Any], name: str) -> str:
@@ -103,6 +112,13 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
         yield f"item {label} of {name}", item, item_kind
 
 
+def _checked_text(name: str, value: Any, kind: TextType) -> bytes:
+    if not isinstance(value, kind.python):
+        raise TypeError(f"{name} must be {kind}, not {type(value).__name__}")
+    _refuse_subclass(name, value, kind.python)
+    return strings.encoded(name, value)
+
+
 def checked_constant(name: str, value: Any, kind: ValueType) -> object:
     """The value of a `va.Const` argument, as plain Python."""
     if isinstance(kind, Type):
@@ -112,7 +128,10 @@ def checked_constant(name: str, value: Any, kind: ValueType) -> object:
         return checked_number(name, value.value if isinstance(value, kind.cls) else value, Type.I32)
     if isinstance(kind, TupleType):
         return tuple(checked_constant(*item) for item in _items(name, value, kind))
-    if isinstance(kind, ArrayType):
+    if isinstance(kind, TextType):
+        data = _checked_text(name, value, kind)
+        return data.decode() if kind.python is str else data
+    if isinstance(kind, ArrayType | ColumnType):
         raise TypeError(f"{name} is an array, which cannot be a va.Const")
     if not isinstance(value, kind.cls if isinstance(kind, EnumType) else type(None)):
         raise TypeError(f"{name} must be {kind}, not {type(value).__name__}")
@@ -121,10 +140,17 @@ def checked_constant(name: str, value: Any, kind: ValueType) -> object:
     return value
 
 
+def with_columns_read(call: Call[Any]) -> Call[Any]:
+    """See `tables`."""
+    kinds, given = signature(call._task).parameters, call._arguments
+    read = {name: tables.read(argument_name(call, name), given[name], kinds[name]) for name in given}
+    return Call(call._task, read)
+
+
 def encode_arguments(call: Call[Any], program: Program, transfers: Transfers) -> bytes:
-    signature, written, data = program.signature, iter(program.written), b""
-    for name, kind in signature.parameters.items():
-        if name not in signature.constants:
+    declared, written, data = program.signature, iter(program.written), b""
+    for name, kind in declared.parameters.items():
+        if name not in declared.constants:
             data += encode(argument_name(call, name), call._arguments[name], kind, written, transfers)
     return data
 
@@ -142,6 +168,8 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
             remedy = f"pass an ex.channel(item, capacity) as an argument of its own, or {remedy}"
         raise TypeError(f"{name} is a {kind}, which {type(value).__name__} cannot stand for; {remedy}")
     flags = [next(written) for _ in parts_of(kind)]
+    if isinstance(kind, OpaqueType):
+        return _encode_fields(name, value, kind, flags, transfers)
     if isinstance(kind, ArrayType):
         address, shape = transfers.place_of(name, value, kind, written=flags[1])
         return _ARRAY_FORMATS[kind.rank].pack(address, *shape[: kind.rank])
@@ -151,12 +179,53 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
     return to_bytes(Type.I32, list(kind.cls).index(value)) if isinstance(kind, EnumType) else b""
 
 
+def _encode_fields(name: str, value: Any, kind: OpaqueType, flags: list[int], transfers: Transfers) -> bytes:
+    """Tasks cannot write strings, even where a reference to one is kept in memory."""
+    if isinstance(kind, TextType):
+        address, shape = transfers.place_of_text(_checked_text(name, value, kind))
+        return _ARRAY_FORMATS[1].pack(address, *shape)
+    values, nulls = tables.column_data(name, value, kind)
+    written, (first, *_) = (
+        itertools.repeat(0) if isinstance(kind.item, TextType) else iter(flags),
+        kind.fields,
+    )
+    if isinstance(kind.item, TextType):
+        data = encode(name, values.words, first, written, transfers) + struct.pack("<4I", *values[1:])
+    else:
+        data = encode(name, values, first, written, transfers)
+    if kind.is_optional and nulls.size:
+        return data + encode(name, nulls, kind.fields[-1], written, transfers)
+    return data + bytes(_ARRAY_FORMATS[1].size * kind.is_optional)
+
+
 def numbers_in(data: bytes, kinds: Iterable[Type]) -> Iterator[Any]:
     start = 0
     for kind in kinds:
         end = start + (8 if kind.bits == 64 else 4)
         yield from_bytes(kind, data[start:end])
         start = end
+
+
+class _Words:
+    """An array on the device, of which only the slices that are asked for come to the host."""
+
+    def __init__(self, parts: Iterator[int], array_at: ArraySource, dtype: type) -> None:
+        self._address, self._length = next(parts) | next(parts) << 32, next(parts)
+        self._array_at, self._dtype = array_at, np.dtype(dtype)
+
+    def __getitem__(self, key: slice) -> Any:
+        wanted, size = range(self._length)[key], self._dtype.itemsize
+        return self._array_at(self._address + size * wanted.start, (size * len(wanted),), BYTES).view(
+            self._dtype
+        )
+
+
+def _decode_column(kind: ColumnType, parts: Iterator[Any], array_at: ArraySource) -> Any:
+    """Only a column of strings can be declared as a result."""
+    values = strings.Strings(_Words(parts, array_at, np.uint32), *(next(parts) for _ in range(4)))
+    return ColumnData(
+        values, _Words(parts, array_at, np.bool_)[:] if kind.is_optional else NO_NULLS
+    ).to_numpy(kind)
 
 
 def decode_result(data: bytes, program: Program, array_at: ArraySource) -> Any:
@@ -174,6 +243,12 @@ def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
         case ArrayType():
             address = next(parts) | next(parts) << 32
             return array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
+        case TextType():
+            address = next(parts) | next(parts) << 32
+            data = array_at(address, (next(parts),), kind).tobytes()
+            return data.decode() if kind.python is str else data
+        case ColumnType():
+            return _decode_column(kind, parts, array_at)
         case ReferenceType():
             raise TypeError(f"the task returned a {kind}, which ended with the run")
         case IntEnumType():

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from vkasync.device.interface import Memory
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.codec import Codec
 from vkasync.executor.marshal import argument_name, checked_constant
@@ -93,6 +94,7 @@ class LoadedProgram:
 
     is_loaded = True
     is_warm = True  # if not, the driver will compile it in its first dispatch
+    constants: Sequence[Memory] = ()  # where its literal strings lie
 
     def __init__(self, program: Program, variant: Variant) -> None:
         self.program, self.variant, self.codec = program, variant, Codec(program, variant.constants)

@@ -20,14 +20,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.interface import Memory
+from vkasync.device.interface import Memory, Region
 from vkasync.executor import columns, marshal
 from vkasync.executor.callbacks import Callbacks
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
 from vkasync.executor.host_calls import Venue
 from vkasync.executor.programs import LoadedProgram
-from vkasync.executor.transfers import Transfers
+from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend.host_calls import holds
 from vkasync.frontend.types import ArrayType
 from vkasync.lang.task import Call
@@ -112,11 +112,17 @@ class Submission:
                 self.result = self.loaded.codec.decode(words)
             else:
                 transfers.copy_back()
+                heap = [*heap, *self.loaded.constants]
                 self.result = marshal.decode_result(
                     words, self.loaded.program, partial(transfers.array_at, heap)
                 )
         except Exception as error:
             self.error = error.with_traceback(None)
+
+    def region_at(self, address: int, nbytes: int, heap: Sequence[Memory] = ()) -> Region | None:
+        """Where those bytes lie, if that is in `heap`, in an argument or among the program's constants."""
+        region = region_in([*heap, *self.loaded.constants], address, nbytes)
+        return region or (self.transfers.region_at(address, nbytes, ()) if self.transfers else None)
 
     def fail(self, error: BaseException) -> None:
         self._decide(error)
@@ -192,7 +198,7 @@ class Map(Submission):
         return self._call.call(item)  # type: ignore[no-any-return]
 
     def note_results(self, items: NDArray[Any], rows: NDArray[np.uint32], heap: Sequence[Memory]) -> None:
-        program = self.loaded.program
+        program, heap = self.loaded.program, [*heap, *self.loaded.constants]
         if self.transfers is not None and holds(program.signature.result, ArrayType):
             for item, row in zip(items.tolist(), rows, strict=True):
                 self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers, heap)

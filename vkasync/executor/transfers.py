@@ -22,9 +22,10 @@ from vkasync.device.interface import Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, in_place, is_foreign
+from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
-from vkasync.frontend.types import ArrayType, dtype_of
+from vkasync.frontend.types import ArrayType, TextType, dtype_of
 from vkasync.ir.writes import Use
 from vkasync.lang.errors import DeviceError
 
@@ -50,6 +51,9 @@ class _Copy:
         return Footprint(self.name, addresses, self.before is not None)
 
 
+_Source = _Copy | DeviceArray | Memory  # the last for `Chunks`, which nothing on the host stands for
+
+
 def changed_elements(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
     """By their bits, without the padding of structures."""
     if not before.dtype.names:
@@ -64,7 +68,9 @@ def changed_elements(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bo
 
 def bytes_on_device(value: Any) -> int:
     """0 for what is no array."""
-    if isinstance(value, np.ndarray | DeviceArray):
+    if isinstance(value, DeviceArray | Chunks):
+        return value.nbytes
+    if isinstance(value, np.ndarray):
         return value.size * (dtypes.on_device(value.dtype) if value.dtype.names else value.dtype).itemsize
     return Borrowed(value).nbytes if is_foreign(value) else 0
 
@@ -106,14 +112,19 @@ class Transfers:
         self._fetched: dict[tuple[object, ...], NDArray[Any]] = {}
         self._memories: list[Memory] = []
         self._bundles: dict[Memory, bytearray] = {}
+        self._uploads: dict[Chunks, Memory] = {}
         self._claimed: list[Cluster] = []
         self._in_place: list[tuple[str, DeviceArray, bool]] = []  # with whether the task may write it
-        self._sources: list[tuple[int, int, _Copy | DeviceArray]] | None = None
+        self._sources: list[tuple[int, int, _Source]] | None = None
         self.holders = [None]  # a list, because threads can pop from it without a lock
 
     def place_of(self, name: str, array: Any, kind: ArrayType, written: int) -> tuple[int, tuple[int, ...]]:
         """The array's address on the device, and its shape."""
         values = remote = None
+        if isinstance(array, Chunks):
+            if not written and array.nbytes > _SMALL_BYTES:
+                return self._upload(name, array, kind), array.shape
+            array = array.joined()
         if self._originals and id(array) in self._originals:
             values, array = array, self._originals[id(array)]
         if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
@@ -146,6 +157,24 @@ class Transfers:
         if written and (copy.before is None or not array.flags.writeable):
             copy.name, copy.array, copy.before = name, array, values if copy.before is None else copy.before
         return copy.memory.address + copy.offset, array.shape
+
+    def place_of_text(self, data: bytes) -> tuple[int, tuple[int, ...]]:
+        """Equal strings share one copy."""
+        if (key := (data,)) not in self._copies:
+            array = np.frombuffer(data, np.uint8)
+            self._copies[key] = _Copy("a string", array, None, array.dtype, *self._copy_in(array.data))
+        copy = self._copies[key]
+        return copy.memory.address + copy.offset, copy.array.shape
+
+    def _upload(self, name: str, chunks: Chunks, kind: ArrayType) -> int:
+        if chunks not in self._uploads:
+            dtypes.check_argument(name, chunks, kind)
+            check_shape(chunks.shape)
+            self._memories.append(memory := self._device.allocate(chunks.nbytes + -chunks.nbytes % 4))
+            self._uploads[chunks], self.nbytes = memory, self.nbytes + chunks.nbytes
+            for offset, piece in chunks.placed():
+                self._device.write(memory, offset, piece.data)
+        return self._uploads[chunks].address
 
     def _in_place_if_shared(self, name: str, array: Any, written: int) -> Any:
         """A copy of memory that the task also uses in place would not see its writes, so `seal` looks for those."""
@@ -253,13 +282,14 @@ class Transfers:
         self._device.read(copy.memory, 0, bytes_of(array))
         return array
 
-    def _source_of(self, address: int, nbytes: int) -> tuple[int, _Copy | DeviceArray] | None:
+    def _source_of(self, address: int, nbytes: int) -> tuple[int, _Source] | None:
         """The argument that those bytes lie in, and its address. A device array stands for all its storage."""
         if self._sources is None:
-            spans: dict[int, tuple[int, int, _Copy | DeviceArray]] = {}
+            spans: dict[int, tuple[int, int, _Source]] = {}
             for array in self.on_device.values():
                 memory = array._storage.memory
                 spans[memory.address] = memory.address, memory.nbytes, array
+            spans.update((each.address, (each.address, each.nbytes, each)) for each in self._uploads.values())
             for copy in self._copies.values():
                 start = copy.memory.address + copy.offset
                 spans[start] = start, copy.array.size * copy.dtype.itemsize, copy
@@ -275,20 +305,28 @@ class Transfers:
         if (region := region_in(heap, address, nbytes)) is None and (
             found := self._source_of(address, nbytes)
         ):
-            memory = found[1].memory if isinstance(found[1], _Copy) else found[1]._storage.memory
+            source = found[1]._storage if isinstance(found[1], DeviceArray) else found[1]
+            memory: Memory = getattr(source, "memory", source)  # type: ignore[arg-type]
             return Region(memory, address - memory.address, nbytes)
         return region
 
-    def array_at(self, heap: Sequence[Memory], address: int, shape: tuple[int, ...], kind: ArrayType) -> Any:
+    def array_at(
+        self, heap: Sequence[Memory], address: int, shape: tuple[int, ...], kind: ArrayType | TextType
+    ) -> Any:
         """An array that a task gave as its result: a view of an argument, or a copy of what it allocated."""
         dtype = dtype_of(kind.element)
         nbytes = math.prod(shape) * dtype.itemsize
-        if region := region_in(heap, address, nbytes):
+        region = region_in(heap, address, nbytes)
+        found = None if region else self._source_of(address, nbytes)
+        if found and (isinstance(kind, TextType) or not isinstance(found[1], _Copy | DeviceArray)):
+            region = self.region_at(address, nbytes, ())
+        if region:
             result = np.empty(shape, dtype)
             self._device.read(region.memory, region.offset, bytes_of(result))
             return result
-        if found := self._source_of(address, nbytes):
+        if found:
             start, source = found
+            assert isinstance(source, _Copy | DeviceArray)
             array = source.array if isinstance(source, _Copy) else source
             is_by_components = array.dtype != dtype and not dtypes.holds(array.dtype, kind.element)
             whole = (*shape, dtype.itemsize // 4) if is_by_components else shape

@@ -15,7 +15,7 @@ from vkasync.lang.types import ARRAY_RANKS
 LIST = "use a tuple, or for items that change, va.local(type, constant_size) or va.alloc(type, size)"
 DICT = "use a NamedTuple, or an array indexed by the key"
 SET = "use a tuple, the bits of an integer, or an array of flags"
-TEXT = "a task holds no strings: use numbers or an Enum, or an f-string directly in print, raise or assert"
+TEXT = "a task can compare, search and slice strings, but makes new ones only as f-strings in print, raise or assert"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
@@ -137,6 +137,6 @@ def for_annotation(annotation: object) -> str:
         "set": SET,
     }
     return specific.get(name) or (
-        "use bool, int, float, a va scalar type or vector, va.Array[...] to va.Array4[...], "
+        "use bool, int, float, a va scalar type or vector, str, va.Array[...] to va.Array4[...], "
         "a tuple of fixed length, a NamedTuple or an Enum"
     )

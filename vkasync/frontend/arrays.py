@@ -142,7 +142,7 @@ def subscript(cx: Context, array: Array, key: Value) -> Value:
     if bounds is WHOLE:
         return rows
     assert isinstance(rows, Array)
-    start, count, _ = _steps(cx, bounds, rows.shape[0])
+    start, count, _ = slice_steps(cx, bounds, rows.shape[0])
     return view(cx, rows, cx.convert(start, Type.U32), rows.shape[1:], (count, *rows.shape[1:]))
 
 
@@ -164,7 +164,7 @@ def _with_strides(cx: Context, array: Array, indices: Sequence[Value]) -> Value:
         if bounds is None:
             starts.append(_position(cx, array, axis, index))
             continue
-        start, count, step = _steps(cx, bounds, array.shape[axis])
+        start, count, step = slice_steps(cx, bounds, array.shape[axis])
         starts.append(start)
         shape.append(count)
         strides.append(cx.op(Op.MUL, own[axis], step))
@@ -175,7 +175,7 @@ def _with_strides(cx: Context, array: Array, indices: Sequence[Value]) -> Value:
     return _part(cx, array, offset_from(cx, array.start, own, starts), shape, strides[:gaps])
 
 
-def _steps(cx: Context, bounds: Slice, length: Operand) -> tuple[Operand, Operand, Operand]:
+def slice_steps(cx: Context, bounds: Slice, length: Operand) -> tuple[Operand, Operand, Operand]:
     """The first position, the count and the step, as i32s. The step is 1 wherever it is never taken."""
     zero, one = ir.zero(Type.I32), Const(Type.I32, 1)
     if bounds is WHOLE:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
-from vkasync.frontend import advice
+from vkasync.frontend import advice, opaque
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
@@ -17,11 +17,14 @@ from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
+    ColumnType,
     IntEnumType,
     LiteralType,
     Static,
+    TextType,
     TupleType,
     ValueType,
+    as_parameter,
     converts,
     laid_out_as,
     settled,
@@ -31,6 +34,7 @@ from vkasync.frontend.values import (
     Array,
     Literal,
     Member,
+    Opaque,
     Reference,
     Scalar,
     Tile,
@@ -59,8 +63,10 @@ def snapshot(cx: Context, value: Value) -> Value:
 def misuse(value: Value, wanted: str) -> tuple[str, str]:
     """The message and remedy for a value that stands where `wanted` is needed."""
     remedy = f"give {wanted} here"
-    if isinstance(value, Static):
-        remedy = advice.TEXT if isinstance(value.obj, str) else getattr(value.obj, "remedy", remedy)
+    if own := opaque.opaque_type(value):
+        remedy = advice.TEXT if isinstance(own, TextType) else advice.BY_ELEMENT
+    elif isinstance(value, Static):
+        remedy = getattr(value.obj, "remedy", remedy)
     elif isinstance(value, Reference):
         remedy = value.type.usage
     elif isinstance(value, Tile):
@@ -214,6 +220,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         return cx.call(as_tile_type, value, Static(kind))
     elif given == kind:
         return value
+    elif isinstance(kind, TextType | ColumnType) and (converted_value := opaque.converted(cx, value, kind)):
+        return converted_value
     elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
         if kind.gaps < len(value.strides):
             cx.refuse(f"{what} cannot be a view with gaps", "give it a copy, from .copy()")
@@ -226,6 +234,8 @@ def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
         return mixing_remedy(wanted, given)
     if isinstance(given, TileType):
         return "a tile stays in its task: write it to an array with va.tile.store, and pass that"
+    if isinstance(given, ColumnType) and as_parameter(wanted) == given:
+        return "an argument's nulls lie apart from its values: copy its elements to an array from va.alloc"
     change = f"or change the annotation to {settled(given)}"
     if isinstance(given, ArrayType) and isinstance(wanted, ArrayType):
         if given.element != wanted.element:
@@ -274,6 +284,8 @@ def truth(cx: Context, value: Value) -> Operand:
             return cx.op(Op.AND, *(truth(cx, item) for item in value.items))
         case Tuple():
             return ir.TRUE if value.items else ir.FALSE
+        case Opaque():
+            return cast(Operand, opaque.apply(cx, "truth", value))
         case Member():
             return select_by(cx, value.position, [constant(Type.BOOL, bool(member)) for member in value.cls])
         case Static() if not hasattr(value.obj, "remedy"):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import math
-from typing import Any
+from typing import Any, cast
 
-from vkasync.frontend import overloads, signed
+from vkasync.frontend import opaque, overloads, signed
 from vkasync.frontend.coerce import machine_type, number, operand, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.exact import Evaluation
@@ -17,6 +17,7 @@ from vkasync.frontend.terms import Part, Term, bit_length, bounds_of
 from vkasync.frontend.types import NONE, EnumType, IntEnumType, Static
 from vkasync.frontend.values import (
     Member,
+    Opaque,
     Reference,
     Scalar,
     Tuple,
@@ -41,6 +42,10 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
     if is_optional(left) or is_optional(right):
         same = _is_same_optional(cx, ast.Is if kind in (ast.Is, ast.IsNot) else ast.Eq, left, right)
         return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
+    if kind not in (ast.Is, ast.IsNot) and NONE not in (left, right):
+        for side in filter(opaque.opaque_type, (left, right)):
+            if isinstance(side, Opaque) or kind not in _IDENTITY_TESTS:
+                return cast(Operand, opaque.apply(cx, "compare", side, kind, left, right))
     if kind in (ast.Is, ast.IsNot) or any(
         isinstance(v, Tuple) or getattr(v, "cls", None) for v in (left, right)
     ):
@@ -172,7 +177,7 @@ def _compare_with_float(cx: Context, op: Op, part: Part, x: Operand, order: int)
 
 
 def _is_plain_object(value: Value) -> bool:
-    return isinstance(value, Static) and (isinstance(value.obj, str) or callable(value.obj))
+    return isinstance(value, Static) and (isinstance(value.obj, str | bytes) or callable(value.obj))
 
 
 def _require_identity(cx: Context, left: Value, right: Value) -> None:

@@ -20,7 +20,16 @@ from vkasync.frontend.local_arrays import take_block
 from vkasync.frontend.regions import Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.throwing import HIDDEN, give_up, may_fail, numbered
-from vkasync.frontend.types import NONE, ArrayType, ReferenceType, Static, TupleType, ValueType, parts_of
+from vkasync.frontend.types import (
+    NONE,
+    ArrayType,
+    OpaqueType,
+    ReferenceType,
+    Static,
+    TupleType,
+    ValueType,
+    parts_of,
+)
 from vkasync.frontend.values import Scalar, Tuple, Value, arrays_in, assemble, operands_of
 from vkasync.frontend.waits import as_words
 from vkasync.ir import nodes as ir
@@ -106,7 +115,7 @@ def from_reply(cx: Context, kind: ValueType, record: Operand, offset: Operand) -
 
 
 def holds(kind: ValueType, *classes: type) -> bool:
-    items = kind.items if isinstance(kind, TupleType) else ()
+    items = kind.items if isinstance(kind, TupleType) else kind.fields if isinstance(kind, OpaqueType) else ()
     return isinstance(kind, classes) or any(holds(item, *classes) for item in items)
 
 
@@ -141,7 +150,7 @@ def _site_of(cx: Context, function: HostFunction[..., Any]) -> CallSite:
     most = cx.unit.runtime.host_layout.MOST_REPLY_WORDS
     if holds(result, ArrayType) or word_count(parts_of(result)) >= most:
         cx.refuse(
-            f"the host function `{name}` can return no array, and at most {4 * (most - 1)} bytes",
+            f"the host function `{name}` can return no array or string, and at most {4 * (most - 1)} bytes",
             "pass it an array to fill",
         )
     return CallSite(function, TupleType(tuple(kinds)), result)

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from vkasync.frontend import opaque
 from vkasync.frontend.arrays import item_at
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import integer, misuse, operand, snapshot, truth
@@ -75,6 +76,9 @@ def iterate(cx: Context, value: Value) -> Iteration:
                 lambda position: item_chosen(cx, items, cx.convert(position, Type.U32)),
                 len(items),
             )
+        case _ if opaque.opaque_type(value):
+            items_of: Iteration = opaque.apply(cx, "iterate", value)
+            return items_of
     cx.refuse(*misuse(value, "a range, an array or a tuple"))
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.tile_types import TileType, widest_tile
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import fits
@@ -91,6 +92,67 @@ class ArrayType:
 
     def __str__(self) -> str:
         return f"Array{self.rank if self.rank > 1 else ''}[{self.element}]"
+
+
+@dataclass(frozen=True)
+class TextType:
+    """A reference to the bytes of a `str` or a `bytes`; see `strings`."""
+
+    python: type
+    element = Type.U8
+
+    @property
+    def fields(self) -> tuple[ValueType, ...]:
+        return (ArrayType(Type.U8, 1),)
+
+    def __str__(self) -> str:
+        return self.python.__name__
+
+
+STR, BYTES = TextType(str), TextType(bytes)
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    """An array of one dimension whose strings or nulls lie apart from the rest; see `columns`."""
+
+    item: Type | TextType
+    is_optional: bool
+
+    @property
+    def fields(self) -> tuple[ValueType, ...]:
+        nulls = [ArrayType(Type.BOOL, 1)] * self.is_optional
+        if isinstance(self.item, Type):
+            return (ArrayType(self.item, 1), *nulls)
+        return (ArrayType(Type.U32, 1), Type.U32, Type.I32, Type.U32, Type.U32, *nulls)
+
+    @property
+    def element_name(self) -> str:
+        return f"{self.item}{' | None' * self.is_optional}"
+
+    def __str__(self) -> str:
+        return f"Array[{self.element_name}]"
+
+
+#: Their values are made of `fields`, which only their own operations look into.
+OpaqueType = TextType | ColumnType
+
+
+def text_type(kind: ValueType) -> TextType | None:
+    """If it is the type of a string, or of a literal one."""
+    if isinstance(kind, Static):
+        return STR if isinstance(kind.obj, str) else BYTES if isinstance(kind.obj, bytes) else None
+    return kind if isinstance(kind, TextType) else None
+
+
+def as_parameter(kind: ValueType) -> ValueType:
+    """The host gives an `Array[T | None]` as a column. One that a task allocates has a record for each element."""
+    match kind:
+        case ArrayType(Record((_, Type() as item), cls), 1) if cls is Maybe:
+            return ColumnType(item, is_optional=True)
+        case TupleType():
+            return TupleType(tuple(map(as_parameter, kind.items)), kind.cls)
+    return kind
 
 
 @dataclass(frozen=True)
@@ -181,7 +243,16 @@ class ReferenceType:
 
 
 ValueType = (
-    Type | LiteralType | TupleType | ArrayType | EnumType | IntEnumType | ReferenceType | TileType | Static
+    Type
+    | LiteralType
+    | TupleType
+    | ArrayType
+    | OpaqueType
+    | EnumType
+    | IntEnumType
+    | ReferenceType
+    | TileType
+    | Static
 )
 
 
@@ -197,6 +268,8 @@ def parts_of(kind: ValueType) -> list[Type]:
         case ArrayType():
             strides = [Type.U32, *[Type.I32] * kind.gaps] if kind.gaps else []
             return [Type.U32, Type.U32, *[Type.I32] * kind.rank, *strides]
+        case TextType() | ColumnType():
+            return [part for field in kind.fields for part in parts_of(field)]
         case EnumType() | IntEnumType():
             return [Type.I32]
         case TileType():
@@ -224,6 +297,8 @@ def widest(
         return a
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
         return max(a, b, key=lambda kind: kind.gaps) if laid_out_as(a, b) == b else None
+    if (text := text_type(a)) and text == text_type(b):
+        return text
     if isinstance(a, TileType) and isinstance(b, TileType):
         return widest_tile(a, b)
     if isinstance(a, IntEnumType) or isinstance(b, IntEnumType):
@@ -263,6 +338,12 @@ def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
     """The declared type, with the gaps that the given arrays have. An annotation says nothing about those."""
     if isinstance(declared, ArrayType) and isinstance(given, ArrayType):
         return ArrayType(declared.element, declared.rank, min(given.gaps, declared.rank))
+    if isinstance(declared, ArrayType | ColumnType) and as_parameter(declared) == as_parameter(given):
+        return given
+    if isinstance(given, ColumnType) and declared == ColumnType(given.item, is_optional=True):
+        return given
+    if given == BYTES and declared == ArrayType(Type.U8, 1):  # they stay read-only
+        return given
     if isinstance(declared, TupleType) and isinstance(given, TupleType):
         if len(declared.items) == len(given.items):
             return TupleType(tuple(map(laid_out_as, declared.items, given.items)), declared.cls)
@@ -271,7 +352,7 @@ def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
 
 def hinted(hint: ValueType, given: ValueType) -> ValueType:
     """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
-    hint = widest(hint, laid_out_as(hint, given)) or hint
+    hint = widest(hint, laid_out := laid_out_as(hint, given)) or laid_out
     if isinstance(hint, TupleType) and isinstance(given, TupleType) and len(hint.items) == len(given.items):
         return hint if hint.cls else TupleType(tuple(map(hinted, hint.items, given.items)))
     return given if (hint, given) == (Type.I32, Type.I64) else hint

@@ -10,12 +10,15 @@ from vkasync.frontend.terms import Term
 from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
     ArrayType,
+    ColumnType,
     Element,
     EnumType,
     IntEnumType,
     LiteralType,
+    OpaqueType,
     ReferenceType,
     Static,
+    TextType,
     TupleType,
     ValueType,
     parts_of,
@@ -120,13 +123,21 @@ class Reference:
 
 
 @dataclass(frozen=True)
+class Opaque:
+    """A string or a column; see `opaque`."""
+
+    type: OpaqueType
+    parts: tuple[Operand, ...]
+
+
+@dataclass(frozen=True)
 class Tile:
     type: TileType
     parts: tuple[Operand, ...]  # this lane's
     cls = tile.Tile  # which has its operators and methods
 
 
-Value = Scalar | Literal | Tuple | Array | Tile | Member | Reference | Static
+Value = Scalar | Literal | Tuple | Array | Opaque | Tile | Member | Reference | Static
 
 
 def type_of(value: Value) -> ValueType:
@@ -192,6 +203,8 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
                 return Member(leaf.cls, change(leaf.position))
             case Reference():
                 return Reference(leaf.type, tuple(map(change, leaf.parts)))
+            case Opaque():
+                return Opaque(leaf.type, tuple(map(change, leaf.parts)))
             case Tile():
                 return Tile(leaf.type, tuple(map(change, leaf.parts)))
             case Static(Term() as term):
@@ -234,6 +247,8 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
             if kind.gaps:
                 return replace(array, start=next(parts), strides=tuple(next(parts) for _ in range(kind.gaps)))
             return array
+        case TextType() | ColumnType():
+            return Opaque(kind, tuple(next(parts) for _ in parts_of(kind)))
         case TileType():
             return Tile(kind, tuple(next(parts) for _ in kind.parts))
         case IntEnumType():

@@ -88,6 +88,10 @@ def copy_state_table() -> None:
             STATE_TABLE[word] = area(Area.STATES)[word]
 
 
+def constant_words() -> Any:
+    return area(Area.CONSTANTS)
+
+
 def read_constant(index: u32) -> u32:
     return area(Area.CONSTANTS)[index]
 

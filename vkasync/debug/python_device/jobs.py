@@ -15,6 +15,7 @@ from vkasync.debug.python_device.host import PythonChannel
 from vkasync.debug.python_device.programs import Watched
 from vkasync.debug.python_device.scheduler import Fiber, Run
 from vkasync.debug.python_device.sites import Sites
+from vkasync.debug.python_device.strings import LITERALS
 from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.executor.backend import Stats
 from vkasync.executor.channels import HostChannel
@@ -36,6 +37,8 @@ def nap(seconds: float) -> None:
 
 
 class PythonProgram(LoadedProgram):
+    constants = LITERALS
+
     def __init__(self, watched: Watched, variant: Variant, connection: Connection) -> None:
         super().__init__(watched.program, variant)
         self.root, self._connection = watched.root, connection

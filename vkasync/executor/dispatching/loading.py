@@ -95,7 +95,7 @@ class DeviceProgram(LoadedProgram):
                 self.tables = device.allocate(len(tables))
                 weakref.finalize(self, self.tables.free).atexit = False
                 device.write(self.tables, 0, memoryview(tables))
-            self.is_loaded = True
+            self.constants, self.is_loaded = [self.tables], True
 
     def _build(self) -> SharedPipeline:
         device, kernel = self._connection.device, self.program.kernel

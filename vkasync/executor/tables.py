@@ -1,0 +1,294 @@
+"""Reads tables, columns and lists of strings as the types that are declared for them, and keeps them on a device.
+
+Reading comes before a call's program is chosen, because that depends on the arrays' sizes and a stream can be read
+only once. It leaves arrays on the host, which `Transfers` or `upload` then copies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vkasync.executor import dtypes
+from vkasync.executor.connection import Connection
+from vkasync.executor.device_array import DeviceArray, array_from, new_array
+from vkasync.executor.device_column import NO_NULLS, ColumnData, DeviceColumn, with_nulls_apart
+from vkasync.executor.interop import arrow, strings
+from vkasync.executor.interop.chunks import Chunks, in_one_piece
+from vkasync.frontend import advice, hints
+from vkasync.frontend.types import (
+    ArrayType,
+    ColumnType,
+    TextType,
+    TupleType,
+    ValueType,
+    as_parameter,
+    dtype_of,
+)
+from vkasync.ir.nodes import Type
+from vkasync.lang.types import Array
+
+
+def read(name: str, value: Any, kind: ValueType) -> Any:
+    """Whatever needs no reading stays as it is, and is checked later."""
+    if isinstance(kind, ColumnType):
+        return column_data(name, value, kind)
+    if isinstance(kind, ArrayType) and type(value) not in (np.ndarray, DeviceArray):
+        return _array(name, value, kind)
+    if not isinstance(kind, TupleType):
+        return value
+    if isinstance(value, tuple) and len(value) == len(kind.items):
+        labels = getattr(kind.cls, "_fields", range(len(value)))
+        items = list(map(read, (f"item {label} of {name}" for label in labels), value, kind.items))
+        is_same = all(new is old for new, old in zip(items, value, strict=True))
+        return value if is_same else tuple.__new__(type(value), items)
+    return _table(name, value, kind) if _is_table(kind) and _has_columns(value) else value
+
+
+def _is_table(kind: ValueType) -> bool:
+    return (
+        isinstance(kind, TupleType)
+        and hasattr(kind.cls, "_fields")
+        and all(isinstance(item, ArrayType | ColumnType) or _is_table(item) for item in kind.items)
+    )
+
+
+def _has_columns(value: object) -> bool:
+    return isinstance(value, Mapping) or arrow.is_arrow(value)
+
+
+def _table(name: str, table: Any, kind: Any) -> Any:
+    columns = list(table.items()) if isinstance(table, Mapping) else arrow.columns_of(name, table)
+    labels, found = [str(label) for label, _ in columns], []
+    for field, item in zip(kind.cls._fields, kind.items, strict=True):
+        if field not in labels:
+            remedy = advice.for_name(field, labels, f"it has {', '.join(labels) or 'none'}")
+            raise TypeError(f"{name} has no column `{field}`, which {kind} needs; {remedy}")
+        if labels.count(field) > 1:
+            raise TypeError(f"{name} has {labels.count(field)} columns named `{field}`; rename or drop some")
+        label = f"the column `{field}` of {name}"
+        found.append(read(label, columns[labels.index(field)][1], item))
+    return tuple.__new__(kind.cls, found)
+
+
+def _array(name: str, value: Any, kind: ArrayType, *, converts: bool = False) -> Any:
+    if isinstance(value, DeviceColumn):
+        raise TypeError(f"{name} is an {value._kind}, not an {kind}; annotate it so")
+    if arrow.is_plain_pandas(value) and kind.rank == 1:
+        return _as(name, in_one_piece(np.asarray(value)), NO_NULLS, kind, converts)
+    if not arrow.is_arrow(value):
+        return value
+    column, row_shape = arrow.Column(name, value).only_field().flattened()
+    numbers = _numbers(column.require_values(), kind)
+    if row_shape or kind.rank > 1:  # the check of its dtype and rank comes later
+        return numbers.joined().reshape(-1, *row_shape)
+    return _as(column.name, numbers, NO_NULLS, kind, converts)
+
+
+def _numbers(column: arrow.Column, kind: ArrayType | ColumnType) -> Chunks:
+    element = kind.element if isinstance(kind, ArrayType) else kind.item
+    column = column.typed_if_null(element.value if isinstance(element, Type) else "float32")
+    if column.dtype is None:
+        raise _wrong_type(column, kind)
+    return column.numbers()
+
+
+def _wrong_type(column: arrow.Column, kind: ValueType) -> TypeError:
+    remedy = "cast it to a number or a string first"
+    if column.cls or column.dtype is not None:
+        remedy = f"annotate its elements as {column.cls.__name__ if column.cls else dtypes.annotation(column.dtype)}"
+    elif str(column.type).startswith("struct"):
+        remedy = "pass one column, or declare a NamedTuple of arrays for the table"
+    return TypeError(f"{column.name} must be an {kind}, not Arrow's {column.type}; {remedy}")
+
+
+def _as(name: str, numbers: Chunks, nulls: Any, kind: ArrayType | ColumnType, converts: bool) -> Any:
+    """Integers take any type that holds them all. Other numbers change their type only if it `converts`."""
+    wanted = dtype_of(kind.element if isinstance(kind, ArrayType) else kind.item)  # type: ignore[arg-type]
+    if numbers.dtype == wanted:
+        return numbers
+    if not (converts or (numbers.dtype.kind in "iu" and wanted.kind in "iu")):
+        raise TypeError(
+            f"{name} must be an {kind}, not a column of {numbers.dtype.name}; "
+            f"cast it, or annotate its elements as {dtypes.annotation(numbers.dtype)}"
+        )
+    values = numbers.joined()
+    if nulls.size:
+        values = np.where(nulls.joined(), values.dtype.type(0), values)
+    return in_one_piece(_converted(name, values, wanted))
+
+
+def _converted(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
+    try:
+        return dtypes.converted(values, dtype)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise type(error)(f"in {name}, {error}") from None
+
+
+def column_data(name: str, value: Any, kind: ColumnType, *, converts: bool = False) -> ColumnData:
+    item = kind.item
+    if isinstance(value, ColumnData):
+        return value
+    if isinstance(value, DeviceColumn):
+        if value._kind.item != item or (len(value._data.nulls) and not kind.is_optional):
+            raise TypeError(f"{name} is an {value._kind}, not an {kind}; annotate it so")
+        return value._data
+    if arrow.is_plain_pandas(value) and isinstance(item, Type) and value.dtype.kind != "f":
+        return ColumnData(_as(name, in_one_piece(np.asarray(value)), NO_NULLS, kind, converts), NO_NULLS)
+    if arrow.is_arrow(value):
+        return _from_arrow(arrow.Column(name, value).only_field(), kind, converts)
+    if isinstance(item, TextType):
+        return _from_strings(name, value, kind, item.python)
+    if isinstance(value, np.ma.MaskedArray) and not converts:  # a task can write both its values and its mask
+        return ColumnData(value.data, NO_NULLS if value.mask is np.ma.nomask else value.mask)
+    is_objects = isinstance(value, np.ndarray) and value.dtype.kind == "O"
+    if not (converts or is_objects or isinstance(value, list | tuple)):
+        return ColumnData(value, NO_NULLS)
+    values, nulls = with_nulls_apart(value if isinstance(value, list | tuple) else _on_host(value), False)
+    given, wanted = np.asarray(values), dtype_of(item)
+    if given.ndim != 1 or not (converts or not given.size or np.can_cast(given.dtype, wanted, "same_kind")):
+        if given.ndim != 1 or given.dtype.kind not in "iu" or wanted.kind not in "iu":
+            raise TypeError(f"{name} must be an {kind}, not {given.dtype.name} of shape {given.shape}")
+    return ColumnData(in_one_piece(_converted(name, values, wanted)), in_one_piece(nulls))
+
+
+def _on_host(values: Any) -> Any:
+    return np.from_dlpack(values) if not hasattr(values, "__array__") else np.asanyarray(values)
+
+
+def _from_arrow(column: arrow.Column, kind: ColumnType, converts: bool) -> ColumnData:
+    if not isinstance(kind.item, TextType):
+        nulls = column.nulls()
+        return ColumnData(_as(column.name, _numbers(column, kind), nulls, kind, converts), nulls)
+    column = column.typed_if_null("string" if kind.item.python is str else "binary")
+    if column.cls is not kind.item.python:
+        raise _wrong_type(column, kind)
+    return ColumnData(column.strings(), (column if kind.is_optional else column.require_values()).nulls())
+
+
+def _from_strings(name: str, value: Any, kind: ColumnType, cls: type) -> ColumnData:
+    if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)):
+        shape = f" of shape {value.shape}" if hasattr(value, "shape") else ""
+        raise TypeError(
+            f"{name} must be a list, a NumPy array of one dimension or a column of {cls.__name__}, "
+            f"not {type(value).__name__}{shape}"
+        )
+    items, nulls = with_nulls_apart(value, cls())
+    if nulls.any() and not kind.is_optional:
+        raise ValueError(
+            f"item {nulls.argmax()} of {name} is None; replace it, or declare the elements as `{cls.__name__} | None`"
+        )
+    return ColumnData(strings.from_list(name, items, cls), in_one_piece(nulls) if nulls.any() else NO_NULLS)
+
+
+def upload(connection: Connection, name: str, value: Any, kind: ValueType) -> Any:
+    """For what `read` has given."""
+    if isinstance(kind, TupleType):
+        if not isinstance(value, tuple) or len(value) != len(kind.items):
+            raise TypeError(f"{name} must be a table, or a dict of columns, not {type(value).__name__}")
+        cls: Any = kind.cls
+        names = (f"the column `{field}` of {name}" for field in cls._fields)
+        return cls(*(upload(connection, *each) for each in zip(names, value, kind.items, strict=True)))
+    if isinstance(kind, ColumnType):
+        values, nulls = value
+        if isinstance(kind.item, TextType):
+            values = values._replace(words=_copy(connection, values.words))
+        else:
+            values = upload(connection, name, values, ArrayType(kind.item, 1))
+            nulls = nulls if nulls.size else np.zeros(len(values), np.bool_)  # a task may store None
+        return DeviceColumn(kind, ColumnData(values, _copy(connection, nulls) if nulls.size else NO_NULLS))
+    assert isinstance(kind, ArrayType)
+    if isinstance(value, list | tuple):
+        value = _converted(name, value, dtype_of(kind.element))
+    dtypes.check_argument(name, array := _copy(connection, value), kind)
+    return array
+
+
+def _copy(connection: Connection, values: Any) -> DeviceArray:
+    if not isinstance(values, Chunks):
+        return array_from(connection, values, None)
+    array = new_array(connection, values.shape, dtypes.on_device(values.dtype))
+    for offset, piece in values.placed():
+        array._storage.write(offset, piece)
+    return array
+
+
+def _declared(annotation: object) -> ValueType:
+    try:
+        return as_parameter(hints.resolve(annotation, None, ()))
+    except hints.BadAnnotation as error:
+        raise TypeError(f"{error}; {error.remedy}") from None
+
+
+def table_on(connection: Connection, table: object, columns: type) -> Any:
+    """`Executor.table`."""
+    if not (hints.is_struct(columns) and _is_table(kind := _declared(columns))):
+        raise TypeError(
+            f"the columns must be given as a NamedTuple class whose fields are arrays, not {columns!r}"
+        )
+    return upload(connection, "the table", read("the table", table, kind), kind)
+
+
+def column_type(dtype: Any) -> ColumnType | None:
+    """If that `dtype` argument asks for one."""
+    if dtype is str or dtype is bytes or type(None) in getattr(dtype, "__args__", ()):
+        with contextlib.suppress(TypeError):
+            return kind if isinstance(kind := _declared(Array[dtype]), ColumnType) else None
+    return None
+
+
+def array_on(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
+    """`Executor.array`."""
+    name, wanted = "the array", column_type(dtype)
+    if isinstance(values, DeviceColumn):
+        values, wanted = values.numpy(), values._kind if dtype is None else wanted
+    elif arrow.is_arrow(values) and not arrow.is_plain_pandas(values) and getattr(values, "ndim", 1) == 1:
+        column = arrow.Column("the column", values)
+        column = column if hasattr(values, "__array__") else column.only_field()
+        if column.cls or column.dtype is not None:
+            name, values, is_optional = column.name, column.data, column.data.null_count > 0
+            item = TextType(column.cls) if column.cls else Type(str(column.dtype))
+            if dtype is None and (is_optional or column.cls):
+                wanted = ColumnType(item, is_optional)
+            elif wanted is None and not (element := dtypes.element_dtype(dtype or column.dtype)).names:
+                kind = ArrayType(Type(element.name), 1)
+                return _copy(connection, _array(name, values, kind, converts=True))
+        elif wanted is None and not hasattr(values, "__array__"):
+            raise TypeError(
+                f"a device array cannot hold Arrow's {column.type}; for a table, use ex.table(...)"
+            )
+        else:
+            values = values if wanted is None else column.data
+    elif dtype is None:
+        wanted = _type_of_strings(values)
+    if wanted is None:
+        return array_from(connection, values, dtype)
+    uploaded: DeviceArray = upload(connection, name, column_data(name, values, wanted, converts=True), wanted)
+    return uploaded
+
+
+def _type_of_strings(values: object) -> ColumnType | None:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SUTO" and values.ndim == 1:
+        if not len(values) and values.dtype.kind != "O":
+            return ColumnType(TextType(bytes if values.dtype.kind == "S" else str), False)
+    elif not isinstance(values, list | tuple):
+        return None
+    first = next((each for each in values if each is not None), None)
+    if not isinstance(first, str | bytes):
+        return None
+    return ColumnType(
+        TextType(str if isinstance(first, str) else bytes), any(each is None for each in values)
+    )
+
+
+def nulls_on(connection: Connection, length: int, kind: ColumnType) -> DeviceColumn:
+    """`Executor.zeros` of an optional type: every element is None, as in a task's new array."""
+    if isinstance(kind.item, TextType):
+        raise TypeError(f"an {kind} cannot be changed, so make it from its strings, with ex.array(...)")
+    values, nulls = (new_array(connection, (length,), dtype_of(each)) for each in (kind.item, Type.BOOL))
+    values._storage.clear()
+    nulls[:] = True
+    return DeviceColumn(kind, ColumnData(values, nulls))
