@@ -6,7 +6,7 @@ import ast
 import dis
 import struct
 from asyncio import CancelledError
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from types import FrameType, TracebackType
@@ -27,12 +27,21 @@ from vkasync.shaders.layout import DETACHED, GATHERS, HEAD, LOW_HALF, SAVED_STAC
 from vkasync.shaders.sync.exceptions import FAILURE, MOST_FRAMES, WORDS, Stored
 
 _LONGEST_CHAIN = 100  # of causes and contexts
+Locator = Callable[[int, int], Region | None]  # finds so many bytes at an address
 
 
 def read_region(device: Device, region: Region) -> bytearray:
     data = bytearray(region.nbytes)
     device.read(region.memory, region.offset, memoryview(data))
     return data
+
+
+def read_strings(device: Device, region_at: Locator, details: list[Any], positions: Sequence[int]) -> None:
+    """Puts each string's bytes in the place of the first of its details, which are its address and its size."""
+    for index in positions:
+        low, high, size = details[index : index + 3]
+        region = region_at(low | high << 32, size) if size > 0 else None
+        details[index] = bytes(read_region(device, region)) if region else b""
 
 
 def exception_of(
@@ -42,6 +51,7 @@ def exception_of(
     context: Region,
     lane: int,
     host_errors: Mapping[int, BaseException],
+    region_at: Locator,
 ) -> BaseException:
     """`host_errors` has what the submission's host functions have raised, by the keys in their replies."""
     words: list[int] = np.frombuffer(read_region(device, context), "<u4")[
@@ -51,14 +61,19 @@ def exception_of(
     waiting = [*_on_stack(stack, words[Saved.BOTTOM], top, words[Saved.CALLER])]
     waiting += islice(_in_heap(device, heap, words[Saved.PARENT]), MOST_FRAMES)
     states = [program.states[number - FIRST_STATE] for number in waiting]
-    decoder = _Decoder(device, program, heap, host_errors)
+    decoder = _Decoder(device, program, heap, host_errors, region_at)
     return decoder.exception(stack[top], stack[top + 1 :], [state.span for state in states if state.traced])
 
 
 def stored_exception(
-    device: Device, program: Program, heap: FrameHeap, host_errors: Mapping[int, BaseException], status: int
+    device: Device,
+    program: Program,
+    heap: FrameHeap,
+    host_errors: Mapping[int, BaseException],
+    region_at: Locator,
+    status: int,
 ) -> BaseException | None:
-    return _Decoder(device, program, heap, host_errors).stored(status)
+    return _Decoder(device, program, heap, host_errors, region_at).stored(status)
 
 
 @dataclass
@@ -69,6 +84,7 @@ class _Decoder:
     program: Program
     heap: FrameHeap
     host_errors: Mapping[int, BaseException]
+    region_at: Locator
     made: dict[int, BaseException] = field(default_factory=dict)  # by status
     depth: int = 0
 
@@ -92,6 +108,7 @@ class _Decoder:
             return self.host_errors[numbers[-1]]
         for index in fault.statuses:
             numbers[index] = self.stored(numbers[index])
+        read_strings(self.device, self.region_at, numbers, fault.strings)
         return fault.make(numbers)
 
     def stored(self, status: int) -> BaseException | None:

@@ -14,8 +14,10 @@ from vkasync.frontend import (  # noqa: F401
     allocations,
     arrays,
     atomics,
+    columns,
     enums,
     intrinsics,
+    opaque,
     overloads,
     random_numbers,
     references,
@@ -104,6 +106,9 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
 def _len(cx: Context, value: Value, /) -> Value:
     if isinstance(value, Tuple):
         return literal(len(value.items))
+    if opaque.opaque_type(value):
+        length: Value = opaque.apply(cx, "len", value)
+        return length
     if isinstance(value, Reference) and value.type.cls is sync.Channel:
         references.require_object(cx, value)
         return cx.call(sync.Channel.__len__, value)

@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Callable, Sequence
 
-from vkasync.frontend import overloads
+from vkasync.frontend import opaque, overloads
 from vkasync.frontend.awaits import join_awaitables
 from vkasync.frontend.branches import Guard, Joiner, Junction, Path, choose, first_of
 from vkasync.frontend.coerce import truth
@@ -173,6 +173,9 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
 
 
 def _contains(cx: Context, container: Value, item: Value) -> Operand:
+    if opaque.opaque_type(container):
+        found: Operand = opaque.apply(cx, "contains", container, item)
+        return found
     if flag_class(container):
         return compare(cx, ast.Eq, binary(cx, ast.BitAnd, container, item), item)
     if isinstance(container, Array) and len(container.shape) == 1:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from vkasync.frontend import advice, arrays, references, tuples, variables
+from vkasync.frontend import advice, arrays, opaque, references, tuples, variables
 from vkasync.frontend.captures import MISSING, capture_attribute, capture_name, from_host
 from vkasync.frontend.coerce import misuse, number, snapshot
 from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
@@ -26,6 +26,7 @@ from vkasync.frontend.values import (
     Array,
     Literal,
     Member,
+    Opaque,
     Reference,
     Scalar,
     Tile,
@@ -103,6 +104,8 @@ def _host_object(cx: Context, node: ast.expr) -> object:
             cx.refuse(f"the name `{node.id}` is not defined", remedy, node)
         return found
     if isinstance(node, ast.Attribute) and (owner := _host_object(cx, node.value)) is not MISSING:
+        if type(owner) in (str, bytes):
+            return MISSING
         if isinstance(owner, enum.Enum) or isinstance(from_host(cx, owner), Static):
             return capture_attribute(cx, owner, node.attr)
     return MISSING
@@ -146,6 +149,9 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return _bound(cx, getattr(owner.type.cls, name), owner)
         case Reference(), _:
             cx.refuse(f"{owner.type} has no attribute `{name}`", references.attribute_remedy(owner.type))
+        case Opaque(), _:
+            value = opaque.apply(cx, "attribute", owner, name)
+            return value
         case Tile(), _ if not name.startswith("_") and hasattr(owner.cls, name):
             return _class_attribute(cx, owner, owner.cls, name)
         case Array(), "shape":
@@ -227,6 +233,9 @@ def _subscript(cx: Context, node: ast.Subscript) -> Value:
 def subscript(cx: Context, container: Value, key: Value) -> Value:
     if isinstance(container, Array | Tuple) and isinstance(key, Static) and isinstance(key.obj, str):
         cx.refuse("a string cannot be an index", advice.for_field(key.obj))
+    if opaque.opaque_type(container):
+        item: Value = opaque.apply(cx, "item", container, key)
+        return item
     if isinstance(container, Array):
         return arrays.subscript(cx, container, key)
     if isinstance(container, Tuple) and container.cls is Mask:

@@ -15,8 +15,20 @@ from vkasync.frontend.coerce import snapshot, truth
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context
 from vkasync.frontend.exception_facts import HAS_FIELDS, ExceptionFacts, Feature
 from vkasync.frontend.exception_fields import field_words
-from vkasync.frontend.types import NONE, Static, member_or_number
-from vkasync.frontend.values import Array, Literal, Member, Reference, Scalar, Tile, Tuple, Value, operands_of
+from vkasync.frontend.types import NONE, STR, Static, TextType, member_or_number
+from vkasync.frontend.values import (
+    Array,
+    Literal,
+    Member,
+    Opaque,
+    Reference,
+    Scalar,
+    Tile,
+    Tuple,
+    Value,
+    leaves,
+    operands_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import HEALTHY, Fail, Fault
@@ -55,22 +67,26 @@ def _f_string(cx: Context, node: ast.JoinedStr) -> Value:
     return Static(Text(tuple(pieces)))
 
 
-def statuses_among(details: Sequence[Operand], value: Value) -> tuple[int, ...]:
-    """The positions of those that name the exceptions in the value."""
-    return tuple(index for index, each in enumerate(details) if each in _exceptions_in(value))
+def to_be_read(value: Value, start: int = 0) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Where the stored exceptions are among the value's details, and where the strings are. The host reads both."""
+    statuses, strings = [], []
+    for leaf in _shown_leaves(value):
+        if isinstance(leaf, Static) and isinstance(leaf.obj, StoredException):
+            statuses.append(start)
+            start += 1
+        elif isinstance(leaf, Opaque):
+            strings.append(start)
+        start += len(operands_of(leaf))
+    return tuple(statuses), tuple(strings)
 
 
-def _exceptions_in(value: Value) -> list[Operand]:
-    match value:
-        case Static(StoredException(status)):
-            return [status]
-        case Static(Text(pieces)):
-            return [status for shown, _, spec in pieces for status in _exceptions_in(Tuple((shown, spec)))]
-    return (
-        [status for item in value.items for status in _exceptions_in(item)]
-        if isinstance(value, Tuple)
-        else []
-    )
+def _shown_leaves(value: Value) -> Iterator[Value]:
+    for leaf in leaves(value):
+        if isinstance(leaf, Static) and isinstance(leaf.obj, Text):
+            for shown, _, spec in leaf.obj.pieces:
+                yield from _shown_leaves(Tuple((shown, spec)))
+        else:
+            yield leaf
 
 
 def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
@@ -90,7 +106,7 @@ def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
             cx.refuse(
                 f"{refusal} a tile", "give its .sum() or .max(), or store it in an array and give an element"
             )
-        case Array():
+        case Array() | Opaque() if not isinstance(value.type, TextType):
             cx.refuse(f"{refusal} an array", "give one of its elements, or its length")
     return operands_of(value)
 
@@ -116,6 +132,13 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
             if value.cls:
                 return member_or_number(value.cls, int(option))
             return float(option) if isinstance(option, float) else option  # it may be a `Varying`
+        case Opaque():
+            data, _, _ = (
+                next(numbers),
+                next(numbers),
+                next(numbers),
+            )  # the host has put its bytes in the first
+            return data.decode(errors="replace") if value.type == STR else data
         case Member():
             return list(value.cls)[next(numbers)]
     assert isinstance(value, Static)
@@ -140,7 +163,7 @@ def fault_for(
     everything = Tuple(tuple(arguments))
     details = (*first, *details_of(cx, everything, "an exception cannot hold"))
     kinds, make = tuple(each.type for each in details), partial(_exception, make, everything, len(first))
-    return Fault(cx.span, kinds, make, statuses_among(details, everything)), details
+    return Fault(cx.span, kinds, make, *to_be_read(everything, len(first))), details
 
 
 def fail(cx: Context, cls: type[BaseException], arguments: Sequence[Value]) -> None:

@@ -24,6 +24,7 @@ class PrintSite(Site):
     values: Tuple  # the arguments, and then the keywords' values
     keywords: tuple[str, ...]
     statuses: tuple[int, ...]  # the details that name stored exceptions, which `show` is given instead
+    strings: tuple[int, ...]  # likewise, the first detail of each string
 
     def show(self, numbers: list[Any]) -> None:
         values = faults.on_host(self.values, iter(numbers))
@@ -44,7 +45,7 @@ def _print(cx: Context, *values: Value, **keywords: Value) -> Value:
         tuple(each.type for each in details),
         everything,
         tuple(keywords),
-        faults.statuses_among(details, everything),
+        *faults.to_be_read(everything),
     )
 
     def send() -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from vkasync.frontend import arrays, variables
+from vkasync.frontend import arrays, opaque, variables
 from vkasync.frontend.coerce import coerce, misuse, operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
@@ -44,6 +44,9 @@ def element_place(cx: Context, target: ast.expr) -> Place | None:
     if not isinstance(target, ast.Subscript):
         return None
     array, key = cx.evaluate(target.value), cx.evaluate(target.slice)
+    if opaque.opaque_type(array) and not names:
+        row: Place = opaque.apply(cx, "place", array, key)
+        return row
     if isinstance(array, Tuple):
         remedy = "build a new one, or use va.local(type, size)"
         if array.cls:

@@ -19,6 +19,7 @@ from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
 from vkasync.frontend.local_arrays import take_lane_blocks
+from vkasync.frontend.opaque import opaque_type
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import ANY, Signature, read_signature
@@ -33,6 +34,7 @@ from vkasync.frontend.values import (
     assemble,
     is_constant,
     known_number,
+    leaves,
     operands_of,
     type_of,
     variables_for,
@@ -77,6 +79,8 @@ def signature_of(unit: Unit, task: Task[..., Any]) -> Signature:
 
 def _constant_argument(cx: Context, name: str, value: Value, kind: ValueType) -> Value:
     typed = coerce(cx, value, kind, f"the parameter `{name}`")
+    if is_constant(value) and any(map(opaque_type, leaves(value))):
+        return value  # a string stays a literal
     if not is_constant(typed):
         cx.refuse(
             f"`{name}` is a va.Const parameter, but this value is known only at run time",

@@ -142,6 +142,8 @@ def _set_type(scope: Scope, name: str, kind: ValueType) -> None:
         scope.widened = True
         del scope.slots[name]
     scope.inference.types[name] = kind
+    if len(parts_of(known)) != len(parts_of(kind)):  # its earlier values could not be merged with later ones
+        raise Restart(scope)
 
 
 def _slot_type(scope: Scope, name: str) -> ValueType:

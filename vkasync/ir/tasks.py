@@ -132,6 +132,7 @@ class Fault:
     details: tuple[Type, ...]
     make: Callable[[list[Any]], BaseException] | None
     statuses: tuple[int, ...] = ()  # the details that name stored exceptions, which `make` is given instead
+    strings: tuple[int, ...] = ()  # likewise, the first detail of each string
     # A caller can catch it. The details then start with the scope to cancel, or 0, and the exception's mask.
     unwinds: bool = False
     is_relayed: bool = False  # it stands for another fault, whose number comes before all other details

@@ -204,4 +204,5 @@ class Completion:
         tenant = tenancy.tenants.find(number)
         assert tenant is not None
         program, errors = queue.loaded.program, tenant.requests.errors if tenant.requests else {}
-        return exception_of(tenancy.device, program, tenancy.heap, queue.context(context), lane, errors)
+        saved, region_at = queue.context(context), tenant.submission.region_at
+        return exception_of(tenancy.device, program, tenancy.heap, saved, lane, errors, region_at)

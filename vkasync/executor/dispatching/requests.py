@@ -17,7 +17,7 @@ from vkasync.executor.collector import Words
 from vkasync.executor.dispatching.mailbox import Received
 from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Tenant
-from vkasync.executor.failures import stored_exception
+from vkasync.executor.failures import read_strings, stored_exception
 from vkasync.executor.host_calls import HostCall, Loans
 from vkasync.frontend import host_calls
 from vkasync.frontend.host_channels import ChannelSite
@@ -128,8 +128,10 @@ class Requests:
         """Exceptions are read now, since a collection may come before the line is written."""
         values: list[Any] = list(marshal.numbers_in(words, site.details))
         device, heap, program = self._tenancy.device, self._tenancy.heap, self._submission.loaded.program
+        region_at = self._submission.region_at
         for index in site.statuses:
-            values[index] = stored_exception(device, program, heap, self.errors, values[index])
+            values[index] = stored_exception(device, program, heap, self.errors, region_at, values[index])
+        read_strings(device, region_at, values, site.strings)
         return values
 
     def _print(self, site: PrintSite, values: list[Any]) -> None:
@@ -141,8 +143,8 @@ class Requests:
 
     def _call(self, site: host_calls.CallSite, message: Received) -> None:
         tenancy, submission, (_, word, record, words) = self._tenancy, self._submission, message
-        assert submission.transfers is not None and submission.venue is not None
-        loans = Loans(tenancy.device, partial(submission.transfers.region_at, heap=tenancy.heap.segments))
+        assert submission.venue is not None
+        loans = Loans(tenancy.device, partial(submission.region_at, heap=tenancy.heap.segments))
         try:
             call = self._calls.setdefault(word >> NUMBER_SHIFT, {})[record] = HostCall(site, words, loans)
             call.start(
