@@ -33,6 +33,18 @@ def _echo() -> None:
             seen += 1
 
 
+def publish(words: memoryview, index: int, value: int, lock: threading.Lock) -> None:
+    """Stores a word that the device sees only after the host's earlier writes. It pairs with `acquire()` there.
+
+    The CPU gathers writes to device memory in any order, and a lock's atomics send them on. On Arm, only a release
+    that is followed by an acquire keeps earlier stores ahead of later ones.
+    """
+    with lock:
+        pass
+    with lock:
+        words[index] = value
+
+
 def echoes(device: MappingDevice) -> bool:
     inbox, outbox = device.map(4 * _WORDS, on_device=True), device.map(4 * _MESSAGES, on_device=False)
     if inbox is None or outbox is None:
@@ -45,8 +57,7 @@ def echoes(device: MappingDevice) -> bool:
         stream.launch(pipeline, 1, [*addresses, polls], (), lambda: words.__setitem__(_STOP, 1))
         for message in range(_MESSAGES):
             word = words[_QUESTIONS + message] = 0x9E3779B1 * (message + 1) & 0xFFFFFFFF
-            with fence:  # its atomics keep the CPU's writes in order
-                words[_GIVEN] = message + 1
+            publish(words, _GIVEN, message + 1, fence)
             deadline = time.perf_counter() + (_SECONDS if message else _FIRST_SECONDS)
             while answers[message] != word:
                 if time.perf_counter() > deadline or stream.has_ended():

@@ -74,12 +74,12 @@ def _may_overlap(a: NDArray[Any], b: NDArray[Any]) -> bool:
 
 def _runs(array: NDArray[Any]) -> tuple[NDArray[np.int64], int]:
     """Where each run of adjacent elements starts, and the bytes in one."""
-    starts, length = np.array([array.__array_interface__["data"][0]]), array.itemsize
+    starts, length = np.array([array.__array_interface__["data"][0]], np.int64), array.itemsize
     for stride, count in sorted(zip(array.strides, array.shape, strict=True), key=lambda axis: abs(axis[0])):
         if stride == length:
             length *= count
         elif count > 1:
-            starts = np.add.outer(np.arange(count) * stride, starts).ravel()
+            starts = np.add.outer(np.arange(count, dtype=np.int64) * stride, starts).ravel()
     return starts, length
 
 

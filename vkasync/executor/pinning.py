@@ -7,7 +7,6 @@ that the task's code mentions, and that of the functions which it can reach.
 from __future__ import annotations
 
 import functools
-import inspect
 import re
 import sys
 import typing
@@ -20,6 +19,7 @@ import numpy as np
 from vkasync.executor.device_array import is_foreign
 from vkasync.executor.interop.dlpack import Borrowed
 from vkasync.frontend import reads
+from vkasync.lang.annotations import annotations_of
 from vkasync.lang.host import HostFunction
 from vkasync.lang.task import Call, Task
 
@@ -73,7 +73,7 @@ class PinnedCall:
             self._owners.append((value, depth))
 
     def _visit_function(self, function: FunctionType) -> None:
-        annotations = function.__annotations__.values()
+        annotations = annotations_of(function).values()
         names = set(_names_in(function.__code__))
         names.update(*(re.findall(r"\w+", each) for each in annotations if isinstance(each, str)))
         self._names |= names
@@ -113,11 +113,7 @@ def _parts(value: Any) -> tuple[object, ...]:
     if isinstance(value, property):
         return (value.fget,)
     if isinstance(value, type):
-        return (
-            ()
-            if _is_library(value.__module__)
-            else (*inspect.get_annotations(value).values(), *_operators(value))
-        )
+        return () if _is_library(value.__module__) else (*annotations_of(value).values(), *_operators(value))
     return (type(value), *(value if isinstance(value, tuple) else typing.get_args(value)))
 
 

@@ -26,6 +26,7 @@ from vkasync.frontend.types import (
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
+from vkasync.lang.annotations import annotations_of, expand_alias
 from vkasync.lang.privilege import is_own_module
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
@@ -44,8 +45,8 @@ _KNOWN_PACKAGES = ("builtins", "enum", "numpy", "vkasync")
 _WITHOUT_BEHAVIOUR = frozenset(
     f"__{name}__"
     for name in (
-        "module doc slots dict weakref annotations firstlineno static_attributes orig_bases match_args new init "
-        "repr str format hash reduce reduce_ex getnewargs getstate dir"
+        "module doc slots dict weakref annotations annotate_func annotations_cache firstlineno static_attributes "
+        "orig_bases match_args new init repr str format hash reduce reduce_ex getnewargs getstate dir"
     ).split()
 )
 
@@ -72,17 +73,18 @@ def is_const(annotation: object) -> bool:
 
 
 def evaluate(annotation: object, function: FunctionType | None, namespace: Namespace) -> object:
-    """Evaluates an annotation that was left as a string, also one that was quoted twice."""
-    while isinstance(annotation, str | typing.ForwardRef):
-        text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
+    """Evaluates an annotation that was left as a string, also one that was quoted twice, and expands an alias."""
+    while True:
+        text = annotation.__forward_arg__ if isinstance(annotation, typing.ForwardRef) else annotation
         try:
-            annotation = evaluate_text(text, function, namespace)
+            found = evaluate_text(text, function, namespace) if isinstance(text, str) else expand_alias(text)
         except Exception as error:
-            raise BadAnnotation(
-                f"cannot evaluate the annotation {text!r}: {error}",
-                "define or import its names before the task runs",
-            ) from None
-    return annotation
+            is_missing = isinstance(error, NameError | AttributeError)
+            remedy = "define or import its names before the task runs" if is_missing else ""
+            raise BadAnnotation(f"cannot evaluate the annotation {text!r}: {error}", remedy) from None
+        if found is annotation:
+            return found
+        annotation = found
 
 
 def resolve(
@@ -101,8 +103,6 @@ def resolve(
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is None or annotation is type(None):
         return NONE
-    if hasattr(annotation, "__value__") and origin is None:  # a `type` statement's alias
-        return inner(annotation.__value__)
     if origin is Annotated or origin is typing.Final:
         return inner(arguments[0])
     if (scalar := scalar_type(annotation)) is not None:
@@ -146,8 +146,6 @@ def element_type(
 ) -> Element:
     annotation = evaluate(annotation, function, namespace)
     origin, items, cls = typing.get_origin(annotation), typing.get_args(annotation), None
-    if hasattr(annotation, "__value__") and origin is None:
-        return element_type(annotation.__value__, function, namespace, within)
     if origin is Annotated:
         return element_type(items[0], function, namespace, within)
     if (scalar := scalar_type(annotation)) is not None:
@@ -201,7 +199,7 @@ def _fields_of(
     check_struct(cls)
     if cls in within:
         raise BadAnnotation(f"{cls.__name__} contains itself", "link records by their indices in an array")
-    declared = next((found for base in cls.__mro__ if (found := inspect.get_annotations(base))), {})
+    declared = next((found for base in cls.__mro__ if (found := annotations_of(base))), {})
     fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkasync.frontend.varying import Tape
+from vkasync.lang.annotations import annotations_of
 from vkasync.lang.privilege import is_own_function
 from vkasync.lang.types import bf16, f16, f32, f64
 
@@ -158,6 +159,7 @@ def note_function(function: FunctionType) -> None:
     """Reads the parts of a function that can be replaced in place, as IPython's %autoreload does."""
     if is_own_function(function):
         return
+    annotations_of(function)  # so that they can be read as an attribute
     code = attribute(function, "__code__")
     read(getattr, function, "__defaults__")
     for table in ("__annotations__", "__kwdefaults__") if code.co_kwonlyargcount else ("__annotations__",):

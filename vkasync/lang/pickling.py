@@ -10,7 +10,6 @@ from __future__ import annotations
 import ast
 import copyreg
 import functools
-import inspect
 import io
 import pickle
 import re
@@ -22,11 +21,12 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from vkasync.lang import source
+from vkasync.lang.annotations import annotations_of
 from vkasync.lang.host import HostFunction
 from vkasync.lang.task import Marked, Task
 
 _WORD = re.compile(r"\w+")
-_CACHES = ("_known_signature", "_declared")  # attributes that the receiver fills for itself
+_CACHES = ("_known_signature", "_declared", "__annotate__")  # attributes that the receiver does without
 
 
 def reduce_task(task: Marked) -> str | tuple[Any, ...]:
@@ -65,6 +65,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(thing, Marked) and not _is_importable(thing):
             self.is_pure &= not isinstance(thing, HostFunction)
             return object.__new__, (type(thing),), vars(thing) | dict.fromkeys(_CACHES)
+        if isinstance(thing, FunctionType) and not _is_importable(thing):
+            annotations_of(thing)  # so that cloudpickle can read them
         reduced = super().reducer_override(thing)
         if not isinstance(thing, FunctionType) or reduced is NotImplemented:
             return reduced
@@ -137,7 +139,7 @@ def _values_read(function: FunctionType) -> list[Any]:
 def _field_annotations(value: object) -> str:
     """As text, if the value is a class."""
     bases = value.__mro__ if isinstance(value, type) else ()
-    fields = [each for base in bases for each in inspect.get_annotations(base).values()]
+    fields = [each for base in bases for each in annotations_of(base).values()]
     return " ".join(getattr(each, "__forward_arg__", str(each)) for each in fields)
 
 
@@ -173,7 +175,7 @@ def _functions_behind(classes: Iterable[type]) -> list[FunctionType]:
         elif isinstance(each, property | staticmethod | classmethod):
             pending.append(each.fget if isinstance(each, property) else each.__func__)
         elif isinstance(each, type) and not _is_importable(each):
-            pending += [*each.__bases__, *vars(each).values(), *inspect.get_annotations(each).values()]
+            pending += [*each.__bases__, *vars(each).values(), *annotations_of(each).values()]
         elif isinstance(each, FunctionType) and not _is_importable(each):
             if (each.__module__ or "").partition(".")[0] in sys.stdlib_module_names:
                 continue

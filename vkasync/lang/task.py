@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any, Generic, Literal, ParamSpec, TypeVar, get_args, overload
 
 from vkasync.lang import source
+from vkasync.lang.annotations import annotations_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R", covariant=True)
@@ -35,7 +36,7 @@ class Marked:
     def _signature(self) -> inspect.Signature:
         """It follows the function when that is patched in place."""
         function = inspect.unwrap(self._function) if self._follows_wrapped else self._function
-        parts = [function.__code__, function.__defaults__, *function.__annotations__.values()]
+        parts = [function.__code__, function.__defaults__, *annotations_of(function).values()]
         parts += (function.__kwdefaults__ or {}).values()
         known = self._known_signature
         if known is None or len(known[0]) != len(parts) or not all(map(operator.is_, known[0], parts)):

@@ -54,9 +54,8 @@ def _probe(device: Device, kind: Type) -> tuple[bool, bool]:
 def _operands(kind: Type) -> Any:
     """Normal numbers of every size, then each pair of edge values."""
     limits, random = np.finfo(kind.value), np.random.default_rng(0)
-    exponents = random.integers(limits.minexp, limits.maxexp, (2, _SAMPLES)).astype(
-        np.intc
-    )  # as `ldexp` takes
+    # `ldexp` takes C's `int` everywhere, but an int64 only where that is C's `long`.
+    exponents = random.integers(limits.minexp, limits.maxexp, (2, _SAMPLES)).astype(np.intc)
     operands = np.ldexp(random.uniform(1, 1.999, (2, _SAMPLES)), exponents).astype(kind.value)
     operands[:, : len(_EDGES) ** 2] = np.reshape(np.meshgrid(_EDGES, _EDGES), (2, -1))
     return operands

@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.device.coherence import publish
 from vkasync.device.interface import Device, MappingDevice, Memory, Patch, Region, Stream, Window
 from vkasync.executor.backend import Tracer
 from vkasync.executor.dispatching.loading import DeviceProgram
@@ -141,8 +142,7 @@ class MappedMailbox(Mailbox):
         super().__init__(device)
         self._device, self._stream, (self.control, self._control) = device, stream, control
         self._words = control.view.cast("I")
-        # The CPU gathers writes to device memory in any order. The atomics of a lock send them on.
-        self._fence = threading.Lock()
+        self._fence = threading.Lock()  # see `publish`
 
     def _replace_outbox(self, nbytes: int) -> None:
         window = self._device.map(nbytes + -nbytes % 4, on_device=False)
@@ -159,8 +159,7 @@ class MappedMailbox(Mailbox):
         return self._words[index]
 
     def give_late(self, count: int) -> None:
-        with self._fence:
-            self._words[LATE_GIVEN] = count  # in one store
+        publish(self._words, LATE_GIVEN, count, self._fence)
 
     def stop(self) -> None:
         with self._fence:

@@ -14,6 +14,7 @@ import hashlib
 import inspect
 import sys
 import typing
+from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any
 
@@ -21,6 +22,7 @@ import numpy as np
 
 from vkasync.frontend.reads import MISSING
 from vkasync.lang import source
+from vkasync.lang.annotations import annotations_of, is_alias
 from vkasync.lang.host import HostFunction
 from vkasync.lang.privilege import is_own_function, is_own_module, privilege_of
 from vkasync.lang.task import Task
@@ -120,8 +122,11 @@ class Description:
         ):  # the front end knows some by name
             names = ("__name__",) if cls is ModuleType else ("__module__", "__qualname__", "__name__")
             self._add_all("named", *(getattr(value, name, None) for name in names))
-        elif cls.__name__ == "TypeAliasType":
-            self._add_all("alias of", value.__value__)
+        elif is_alias(value):
+            with suppress(NameError):  # it then names no type, here as for the front end
+                self._add_all("alias of", value.__type_params__, value.__value__)
+        elif cls is typing.TypeVar:
+            self._add_all("default", getattr(value, "__default__", None))
 
     def _add_function(self, function: FunctionType) -> None:
         cells = function.__closure__ or ()
@@ -145,7 +150,7 @@ class Description:
     @staticmethod
     def _members(cls: type) -> list[tuple[str, object]]:
         """Private names are left out unless they hold code or fields, since Python keeps its caches under them."""
-        found: list[tuple[str, object]] = [("annotations", tuple(inspect.get_annotations(cls).items()))]
+        found: list[tuple[str, object]] = [("annotations", tuple(annotations_of(cls).items()))]
         for name, value in vars(cls).items():
             if name in ("_field_defaults", "_member_map_"):
                 found.append((name, tuple(value.items())))
