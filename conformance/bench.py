@@ -73,6 +73,12 @@ class Bench:
         return self._rig.executor(self.setup, self.memory)
 
     @property
+    def device(self) -> Device:
+        if self.is_python:
+            raise Skip("this device runs no shaders")
+        return self._rig.device
+
+    @property
     def loop_cap(self) -> int | None:
         return self._rig.device.traits.loop_cap
 
@@ -103,10 +109,8 @@ class Bench:
 
     def probe(self, probe: probes.Probe, workgroups: int, words: ArrayLike) -> NDArray[np.uint32]:
         """Runs a kernel without the scheduler, and gives what it made of `words`."""
-        if self.is_python:
-            raise Skip("this device runs no shaders")
         with _skipping_if_optional(probe):
-            return probes.run(self._rig.device, probe, workgroups, np.asarray(words, np.uint32))
+            return probes.run(self.device, probe, workgroups, np.asarray(words, np.uint32))
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def pretend(vulkan_device, patch_driver, monkeypatch):
         monkeypatch.setattr(PhysicalDevice, "_query_features", lambda self: query(self) - set(without))
         if widths is not None:
             monkeypatch.setattr(PhysicalDevice, "_pinnable_widths", lambda self: widths)
-        physical = PhysicalDevice(real.handle, real._version)
+        physical = PhysicalDevice(real.instance, real.handle, real._version)
         monkeypatch.setattr(selection, "_survey", lambda: ([physical], []))
         return physical
 

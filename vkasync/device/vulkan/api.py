@@ -12,6 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
+import cffi
 import vulkan
 
 from vkasync.lang.errors import DeviceError
@@ -37,6 +38,15 @@ OUT_OF_MEMORY = (
 _PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration"
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 
+# These are newer than the `vulkan` package. Each struct has its `sType`, and the names of its flags.
+COMPONENT_TYPE_BFLOAT16 = 1000141000
+_NEWER_STRUCTS = {
+    "VkPhysicalDeviceShaderBfloat16FeaturesKHR": (
+        1000141000,
+        "shaderBFloat16Type, shaderBFloat16DotProduct, shaderBFloat16CooperativeMatrix",
+    )
+}
+
 _loading_process: int | None = None
 
 
@@ -52,13 +62,22 @@ def check(result: int, doing: str) -> None:
 
 
 @cache
-def _structure_type(name: str) -> int:
-    return int(getattr(vk, name)().sType)
+def structure_type(name: str) -> int:
+    return _NEWER_STRUCTS[name][0] if name in _NEWER_STRUCTS else int(getattr(vk, name)().sType)
+
+
+@cache
+def _definer(name: str) -> Any:
+    if name not in _NEWER_STRUCTS:
+        return ffi
+    own = cffi.FFI()
+    own.cdef(f"typedef struct {{ int32_t sType; void *pNext; uint32_t {_NEWER_STRUCTS[name][1]}; }} {name};")
+    return own
 
 
 def struct(name: str, **fields: object) -> CData:
     """A pointer to a new struct with its `sType` set. It keeps alive whatever its fields point at."""
-    pointer = ffi.new(f"{name}*", {"sType": _structure_type(name), **fields})
+    pointer = _definer(name).new(f"{name}*", {"sType": structure_type(name), **fields})
     return ffi.gc(pointer, lambda _: fields)
 
 

@@ -8,8 +8,10 @@ from functools import cache
 from typing import Literal
 
 from vkasync.device.interface import DeviceInfo
-from vkasync.device.vulkan import api
+from vkasync.device.vulkan import api, matrices
 from vkasync.device.vulkan.api import CData, ffi, lib, struct, vk
+from vkasync.ir.nodes import Type
+from vkasync.ir.tiles import MatrixUnits
 from vkasync.lang.errors import DeviceError
 from vkasync.link.traits import Traits
 from vkasync.spirv_gen import Feature, Target
@@ -70,6 +72,12 @@ FEATURE_STRUCTS: tuple[tuple[str, str | None, tuple[str, ...]], ...] = (
         "VK_EXT_shader_atomic_float",
         ("shaderBufferFloat32AtomicAdd", "shaderBufferFloat64AtomicAdd"),
     ),
+    ("VkPhysicalDeviceCooperativeMatrixFeaturesKHR", "VK_KHR_cooperative_matrix", ("cooperativeMatrix",)),
+    (
+        "VkPhysicalDeviceShaderBfloat16FeaturesKHR",
+        "VK_KHR_shader_bfloat16",
+        ("shaderBFloat16Type", "shaderBFloat16CooperativeMatrix"),
+    ),
     (
         "VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR",
         "VK_KHR_pipeline_executable_properties",
@@ -89,8 +97,8 @@ def feature_fields(features: CData) -> CData:
 class PhysicalDevice:
     """A device of Vulkan 1.2 or later. It is usable if `missing` is empty."""
 
-    def __init__(self, handle: CData, version: int) -> None:
-        self.handle = handle
+    def __init__(self, instance: CData, handle: CData, version: int) -> None:
+        self.instance, self.handle = instance, handle
         self._version = version
         self.extensions = api.extension_names(lib.vkEnumerateDeviceExtensionProperties, handle)
         self.feature_names = self._query_features()
@@ -135,6 +143,7 @@ class PhysicalDevice:
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
         self.compute_units = self._compute_units()
         self.card = self._card()
+        self.matrix_units = self._matrix_units()
 
         families = api.enumerate_all(
             lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle
@@ -168,6 +177,7 @@ class PhysicalDevice:
             memory_bytes=memory_bytes,
             clock_rate=clock_rate,
             loop_cap=loop_cap,
+            matrix_units=self.matrix_units,
             float_atomic_add=frozenset(bits for bits, add in _FLOAT_ADDS.items() if add in self.features),
         )
 
@@ -205,6 +215,25 @@ class PhysicalDevice:
         # Past the promised size an allocation may succeed or fail, so a GPU gets to try. A CPU driver would
         # succeed, and then copy with 32-bit offsets.
         return min(limit, promised_allocation) if self.info.kind == "cpu" else limit
+
+    def _matrix_units(self) -> MatrixUnits | None:
+        # Before SPIR-V 1.6, a shader with cooperative matrices must ask for full subgroups.
+        if Feature.MATRICES not in self.features or "computeFullSubgroups" not in self.feature_names:
+            return None
+        has_mixed_dot_products = (
+            self._version >= api.VULKAN_1_3
+            and self._properties(
+                "VkPhysicalDeviceVulkan13Properties"
+            ).integerDotProduct4x8BitPackedMixedSignednessAccelerated
+        )
+        if matrices.is_known_to_be_bad(self.info, bool(has_mixed_dot_products)):
+            return None
+        needs = {
+            Type.F16: {Feature.FLOAT16, Feature.STORAGE_16_BIT},
+            Type.BF16: {Feature.BFLOAT16, Feature.BFLOAT16_MATRICES},
+        }
+        offers = matrices.offers_of(self.instance, self.handle)
+        return matrices.best_units(each for each in offers if needs[each[0]] <= self.features)
 
     def _card(self) -> int | None:
         """Its number among Linux's DRM devices."""
@@ -278,7 +307,7 @@ def _survey() -> tuple[list[PhysicalDevice], list[str]]:
         if basics.apiVersion < api.VULKAN_1_2:
             reasons.append(f"{api.text(basics.deviceName)} lacks Vulkan 1.2")
             continue
-        device = PhysicalDevice(handle, min(instance_version, basics.apiVersion))
+        device = PhysicalDevice(instance, handle, min(instance_version, basics.apiVersion))
         if device.missing:
             reasons.append(f"{device.info.name} lacks {', '.join(device.missing)}")
         else:

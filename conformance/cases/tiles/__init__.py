@@ -1,0 +1,1 @@
+"""Tiles, on the matrix units if the device has any, and on ordinary lanes."""

@@ -1,0 +1,103 @@
+"""The numbers are small and whole, so every product is exact in whatever order it is added."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import vkasync as va
+from vkasync.conformance.bench import Bench, Skip, expect, expect_array
+from vkasync.conformance.catalogue import case, optional_program, program
+from vkasync.conformance.setups import MANY, ONE_SLICED, SLICED
+from vkasync.device.matrix_test import find_fault, has_even_fragments
+
+tile = va.tile
+
+
+def _numbers(bench: Bench, dtype: str, *shape: int) -> NDArray[Any]:
+    return bench.random.integers(-8, 9, shape).astype(dtype)
+
+
+@case()
+def matrix_units(bench: Bench) -> None:
+    """The test that decides whether they are used. If it fails, tiles are still right, but slower."""
+    units = bench.device.traits.matrix_units
+    if units is None or not has_even_fragments(bench.device, units):
+        raise Skip("the device has no matrix units that vkasync uses at this width")
+    expect(find_fault(bench.device, units), None, f"the fault of the matrix units {units}")
+
+
+def _block(a: va.Array2[Any], b: va.Array2[Any], i: int, j: int) -> va.Tile:
+    """Its loop is preempted with the sums in the registers."""
+    total = tile.zeros(va.f32, (16, 16))
+    for k in range(0, a.shape[1], 16):
+        total += tile.load(a, (i, k), (16, 16)) @ tile.load(b, (k, j), (16, 16))
+    return total
+
+
+@va.task(scope="subgroup")
+async def _half_block(
+    a: va.Array2[va.f16], b: va.Array2[va.f16], c: va.Array3[va.f32], i: int, j: int
+) -> None:
+    total = _block(a, b, i, j)
+    await va.yield_now()
+    tile.store(c[0], (i, j), total)
+    own = tile.load(a, (i, 0), (16, 16))
+    tile.store(c[1], (i, j), total * own.max(1) + own.T @ own.T)
+
+
+@optional_program
+@va.task
+async def half_product(a: va.Array2[va.f16], b: va.Array2[va.f16], c: va.Array3[va.f32]) -> None:
+    await va.each(_half_block(a, b, c, i, j) for i in range(0, len(a), 16) for j in range(0, b.shape[1], 16))
+
+
+@case(MANY, SLICED, ONE_SLICED, quick=False)
+def halves(bench: Bench) -> None:
+    """Sums survive preemption and awaits, and meet tiles of other layouts. Only some rows are aligned."""
+    rows, depth, columns = bench.size((16, 88, 19), (48, 520, 43), (512, 4104, 523))
+    a, b = _numbers(bench, "float16", rows, depth), _numbers(bench, "float16", depth, columns)
+    c = np.zeros((2, rows, columns), np.float32)
+    bench.run(half_product(a, b, c))
+    product, own = a.astype(np.float64) @ b, a[:, :16].astype(np.float64).reshape(-1, 16, 16)
+    squares = np.tile((own @ own).swapaxes(1, 2).reshape(rows, 16), columns // 16 + 1)[:, :columns]
+    expect_array(c[0] + 0, product + 0, "the product")
+    expect_array(c[1] + 0, product * own.max(2).reshape(rows, 1) + squares + 0, "the scaled product")
+
+
+@optional_program
+@va.task(scope="subgroup")
+async def bfloat_product(a: va.Array2[va.bf16], b: va.Array2[va.bf16], c: va.Array2[va.bf16]) -> None:
+    tile.store(c, (0, 0), _block(a, b.T, 0, 0))
+
+
+@case(quick=False)
+def bfloats(bench: Bench) -> None:
+    """They are far outside the range of an f16."""
+    a, b = (_numbers(bench, "bfloat16", 13, 40) * np.array(2.0**40, "bfloat16") for _ in range(2))
+    c = np.zeros((13, 13), "bfloat16")
+    bench.run(bfloat_product(a, b, c))
+    expected = (a.astype(np.float32) @ b.astype(np.float32).T).astype("bfloat16")
+    expect_array(c.astype(np.float32) + 0, expected.astype(np.float32) + 0, "the product")
+
+
+@program
+@va.task(scope="subgroup")
+async def single_product(a: va.Array2[va.f32], b: va.Array2[va.f32], c: va.Array2[va.f32]) -> None:
+    total = _block(a, b, 0, 0)
+    rows, columns = tile.indices((16, 16))
+    tile.store(c, (0, 0), tile.map(lambda x, kept: x if kept else 0.0, total, rows >= columns))
+    tile.store(c, (0, 16), total.min(1))
+    tile.store(c, (16, 0), total.max(0))
+
+
+@case()
+def singles(bench: Bench) -> None:
+    """The first factors have more bits than any matrix unit keeps."""
+    a, b = _numbers(bench, "float32", 16, 20) + 8192, _numbers(bench, "float32", 20, 16)
+    c, product = np.zeros((17, 17), np.float32), a.astype(np.float64) @ b
+    bench.run(single_product(a, b, c))
+    expect_array(
+        c[:16] + 0, np.c_[np.tril(product), product.min(1)] + 0, "the triangle, and the rows' minima"
+    )
+    expect_array(c[16, :16] + 0, product.max(0) + 0, "the columns' maxima")
