@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any, cast
 
 # Importing these fills the tables in `context`.
-from vkasync.frontend import async_statements, builtins, generators, patterns, try_statements  # noqa: F401
+from vkasync.frontend import async_functions, async_statements, builtins, generators, patterns, try_statements  # noqa: F401
 from vkasync.frontend.context import CALLABLES, Context, NeedsZeroChecks, Runtime, Unit
 from vkasync.frontend.functions import definition_of
 from vkasync.frontend.glsl import calls  # noqa: F401

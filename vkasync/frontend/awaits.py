@@ -64,6 +64,8 @@ class Awaitable:
     # Set where one child does the job: gives that child, and the way from its result to the value.
     start: Callable[[], tuple[Child, Callable[[], Value]]] | None = None
     case: Case | None = None  # set where `va.select` can do it without a task
+    is_inlined: bool = False  # `run` puts the callee's code here, and only `start` makes a task of it
+    before_spawn: Callable[[], None] = lambda: None  # refuses a call that must not outlive this statement
     described = "a call that has not been awaited"
     remedy = "put `await` before it, or pass it directly to va.join, va.select or a group's spawn"
     single_use = True
@@ -139,7 +141,16 @@ def open_scope(cx: Context) -> tuple[Operand, Callable[[], object]]:
     return scope, lambda: call_runtime(cx, scopes.close_watched, scope, is_nested)
 
 
-def _status_check(cx: Context) -> AbstractContextManager[None]:
+def run_as_task(cx: Context, call: Awaitable) -> Value:
+    """Awaits the call so that its storage is freed by the time this returns."""
+    if not (call.is_inlined and call.start):
+        return call.run()
+    child, value = call.start()
+    _suspend(cx, [child], cx.span, None)
+    return value()
+
+
+def status_check(cx: Context) -> AbstractContextManager[None]:
     cx.add(check := StatusCheck())
     return cx.into(check.body)
 
@@ -150,7 +161,7 @@ def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) 
     if not statuses:
         cx.add(statement)
         return
-    with _status_check(cx):
+    with status_check(cx):
         unwinding.checkpoint(cx)
     opened, close = open_scope(cx) if scope else (None, lambda: None)
     cx.out += [ir.copy(scope, opened), statement] if scope and opened else [statement]
@@ -160,7 +171,7 @@ def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) 
     is_range = (
         len(children) == 1 and children[0].task.combine is not None
     )  # whose own frame shows this function
-    with _status_check(cx):
+    with status_check(cx):
         unwinding.throw_if(
             cx, cx.op(Op.NE, worst, 0), lambda: pass_on(cx, worst, HIDDEN if is_range else span)
         )
@@ -177,13 +188,19 @@ def runtime_word(cx: Context, function: object, *arguments: Value | Operand | in
     return operand(cx, call_runtime(cx, function, *arguments))
 
 
+def can_await(value: Value) -> bool:
+    if isinstance(value, Reference):
+        return value.type.cls is sync.Handle
+    return isinstance(value, Static) and isinstance(value.obj, Awaitable)
+
+
 def awaitable(cx: Context, value: Value) -> Awaitable:
     if isinstance(value, Reference) and value.type.cls is sync.Handle:
         require_object(cx, value)
         value = cx.call(sync.Handle.__await__, value)
     if not (isinstance(value, Static) and isinstance(value.obj, Awaitable)):
         remedy = (
-            "write the call of a @va.task function itself, with no `await` inside va.join or va.each; "
+            "write the call of an `async def` itself, with no `await` inside va.join; "
             "a value or a plain function needs neither"
         )
         if isinstance(value, Static) and hasattr(value.obj, "_function"):
@@ -249,7 +266,15 @@ def _join(cx: Context, *values: Value) -> Value:
             _suspend(cx, [child for child, _ in started], span, scope)
         return Tuple(tuple(value() for _, value in started))
 
-    return Static(Awaitable(run))
+    return Static(Awaitable(run, before_spawn=_checks_of(calls)))
+
+
+def _checks_of(calls: Sequence[Awaitable]) -> Callable[[], None]:
+    def check_each() -> None:
+        for call in calls:
+            call.before_spawn()
+
+    return check_each
 
 
 def join_awaitables(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Value]) -> Value:
@@ -265,4 +290,4 @@ def join_awaitables(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[
         choose(cx, cx.op(Op.EQ, chosen, index), path, lambda: None)
 
     clauses = [(functools.partial(when_chosen, index), call.run) for index, call in enumerate(calls[:-1])]
-    return Static(Awaitable(lambda: first_of(cx, clauses, calls[-1].run)))
+    return Static(Awaitable(lambda: first_of(cx, clauses, calls[-1].run), before_spawn=_checks_of(calls)))

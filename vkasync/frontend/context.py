@@ -108,6 +108,7 @@ class Unit:
     unbuilt: dict[TaskCode, Callable[[], None]] = field(default_factory=dict)
     inferences: dict[Hashable, Inference] = field(default_factory=dict)
     definitions: dict[FunctionType, FunctionNode | None] = field(default_factory=dict)
+    recursive: set[FunctionNode] = field(default_factory=set)  # see `async_functions`
     templates: dict[Any, list[Any]] = field(default_factory=dict)  # see `templates`
     constants: bytearray = field(default_factory=bytearray)
     float_slots: list[Slot] = field(default_factory=list)
@@ -193,6 +194,9 @@ class Context(Builder):
 
     def note_store(self, value: Value) -> None:
         """Called with what an assignment is about to store in an array, for `device="python"` to watch."""
+
+    def note_call(self, callee: object, *, is_new: bool) -> None:
+        """Tells `device="python"` whether a call compiles its callee, or recurses into one that is being compiled."""
 
     def heap_sites(self) -> list[Site]:
         """The task's local arrays so far that have an address, and so could be behind any reference."""

@@ -7,11 +7,11 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
 from vkasync.frontend import advice, hints, reads, variables
-from vkasync.frontend.annotations import namespace_of
+from vkasync.frontend.annotations import Namespace, namespace_of
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.branches import join_values
 from vkasync.frontend.captures import from_host
@@ -55,6 +55,10 @@ class Closure:
 def _lambda(cx: Context, node: ast.Lambda | ast.FunctionDef) -> Value:
     if getattr(node, "decorator_list", None):
         cx.refuse("a function inside a task cannot have decorators", "define it outside the task")
+    return Static(closure_of(cx, node))
+
+
+def closure_of(cx: Context, node: FunctionNode) -> Closure:
     declared = node.args
     positional = [*declared.posonlyargs, *declared.args]
     written = zip(
@@ -63,7 +67,7 @@ def _lambda(cx: Context, node: ast.Lambda | ast.FunctionDef) -> Value:
         strict=True,
     )
     defaults = {each.arg: snapshot(cx, cx.evaluate(default)) for each, default in written if default}
-    return Static(Closure(node, cx.scope, defaults))
+    return Closure(node, cx.scope, defaults)
 
 
 @STATEMENTS.on(ast.FunctionDef)
@@ -158,10 +162,9 @@ def definition_of(cx: Context, function: FunctionType) -> FunctionNode:
 def _call_function(
     cx: Context, function: FunctionType, values: list[Value], keywords: dict[str, Value]
 ) -> Value:
-    name = function.__name__
     is_async = inspect.iscoroutinefunction(function)
     if is_async and not privilege_of(function):
-        cx.refuse(f"`{name}` is an `async def` but not a task", "put @va.task on it")
+        return _call_async(cx, function, values, keywords)
     node = definition_of(cx, function)
     arguments = bind_arguments(cx, function, node, values, keywords)
     run = functools.partial(inline, cx, function, node, None, arguments)
@@ -170,8 +173,16 @@ def _call_function(
     return inline_once(cx, function, arguments, run) if privilege_of(function) else run()
 
 
+def _call_async(cx: Context, function: object, values: list[Value], keywords: dict[str, Value]) -> Value:
+    """See `async_functions`."""
+    call: Value = CALLABLES[CoroutineType](cx, function, values, keywords)
+    return call
+
+
 @CALLABLES.on(Closure)
 def _call_closure(cx: Context, closure: Closure, values: list[Value], keywords: dict[str, Value]) -> Value:
+    if isinstance(closure.node, ast.AsyncFunctionDef):
+        return _call_async(cx, closure, values, keywords)
     arguments = bind_arguments(cx, closure, closure.node, values, keywords)
     return inline(cx, closure.parent.function, closure.node, closure.parent, arguments)
 
@@ -214,16 +225,22 @@ def bind_arguments(
     return {each: given[each] if each in given else from_host(cx, defaults[each]) for each in names}
 
 
-def _hint(
-    cx: Context, function: FunctionType, scope: Scope, node: ast.expr | None, name: str
+def hint_of(
+    cx: Context,
+    function: FunctionType,
+    namespace: Namespace,
+    node: ast.expr | None,
+    name: str,
+    *,
+    is_nested: bool,
 ) -> ValueType | None:
     """What a plain function's annotation asks for. One that names no device type, like `Any`, asks nothing."""
     if node is None:
         return None
-    written = ast.unparse(node) if scope.parent else function.__annotations__.get(name, object)
+    written = ast.unparse(node) if is_nested else function.__annotations__.get(name, object)
     try:
         floats = Type.F32 if privilege_of(function) else cx.float_type
-        return hints.resolve(written, function, scope.namespace, floats)
+        return hints.resolve(written, function, namespace, floats)
     except hints.BadAnnotation:
         return None
 
@@ -259,32 +276,41 @@ def run_body(cx: Context, node: FunctionNode) -> None:
 
 
 def inline(
-    cx: Context, function: FunctionType, node: FunctionNode, parent: Scope | None, arguments: dict[str, Value]
+    cx: Context,
+    function: FunctionType,
+    node: FunctionNode,
+    parent: Scope | None,
+    arguments: dict[str, Value],
+    *,
+    is_outermost: bool = False,
 ) -> Value:
-    name = getattr(node, "name", "<lambda>")
+    """If the function `is_outermost` in a task that was made for it, the task's caller shows the call's line."""
+    name, caller = getattr(node, "name", "<lambda>"), None if is_outermost else cx.span
     # A function that is given a function may come to be called within itself, without recursing.
     takes_function = any(isinstance(value, Static) and value != NONE for value in arguments.values())
     if cx.inlining.count((function, node)) > (_MOST_REENTRIES if takes_function or parent else 0):
         cx.refuse(
-            f"`{name}` calls itself, which a plain function cannot", "make it an `async def` with @va.task"
+            f"`{name}` calls itself, which a plain function cannot",
+            "make it an `async def`, and await its calls",
         )
     namespace = parent.namespace if parent else namespace_of(function, cx.scope.namespace)
-    outline = Scope(function, node, name, cx.span, Inference(), names_in(node), namespace, parent)
+    names, hint_for = (
+        names_in(node),
+        functools.partial(hint_of, cx, function, namespace, is_nested=bool(parent)),
+    )
     for parameter in parameters_of(node):
-        hint = _hint(cx, function, outline, parameter.annotation, parameter.arg)
+        hint = hint_for(parameter.annotation, parameter.arg)
         if hint is not None and parameter is not node.args.vararg:
             given = arguments[parameter.arg]
             kind = hint if privilege_of(function) else hinted(hint, type_of(given))
             arguments[parameter.arg] = coerce(cx, given, kind, f"`{parameter.arg}` of `{name}`")
-    if outline.names.has_closures:  # one may outlive the call, and the caller's variables may change by then
+    if names.has_closures:  # one may outlive the call, and the caller's variables may change by then
         arguments = {each: snapshot(cx, value) for each, value in arguments.items()}
-    result = _hint(cx, function, outline, getattr(node, "returns", None), "return")
+    result = hint_for(getattr(node, "returns", None), "return")
     inference = inference_for(cx, (function, node), list(arguments.values()), parent)
 
     def new_scope() -> Scope:
-        return Scope(
-            function, node, name, cx.span, inference, outline.names, namespace, parent, result=result
-        )
+        return Scope(function, node, name, caller, inference, names, namespace, parent, result=result)
 
     def build() -> Value | None:
         scope = cx.scope

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vkasync.frontend import unwinding, variables
-from vkasync.frontend.awaits import Awaitable, Callee, awaitable, child_call, outline
+from vkasync.frontend.awaits import Awaitable, Callee, awaitable, can_await, child_call, outline, status_check
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import coerce, common_type, misuse, snapshot
 from vkasync.frontend.conditions import condition
 from vkasync.frontend.context import SYNTAX, Context, Unreachable
+from vkasync.frontend.expressions import Method
 from vkasync.frontend.faults import check
+from vkasync.frontend.functions import Closure
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.loops import iterable_at
 from vkasync.frontend.overflow import int_type, may_widen
@@ -28,6 +30,7 @@ from vkasync.frontend.values import (
     Value,
     assemble,
     boolean,
+    leaves,
     operands_of,
     type_of,
     variables_for,
@@ -35,7 +38,7 @@ from vkasync.frontend.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Await, ItemLoop, Return, TaskCode
+from vkasync.ir.tasks import Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.lang import functions
 
 _Generator = ast.GeneratorExp | ast.ListComp
@@ -167,7 +170,9 @@ class _RangeTask:
         with cx.into(exhausted):
             end_task(cx, assemble(kind, iter(total)))
         own = {*self.cursor, *total, *(part for each in cx.locals.owned.values() for part in each.variables)}
-        captured = [variable for variable in inputs_of([search, *run]) if variable not in own]
+        captured = [
+            variable for variable in inputs_of([search, *run, Return(tuple(total))]) if variable not in own
+        ]
         found = Var("found", Type.BOOL)
         always_suspends = any(isinstance(statement, Await) for statement in run)
         cx.assign(found, ir.FALSE)
@@ -188,8 +193,9 @@ class _RangeTask:
         with cx.into(attempt.body):
             cx.add(ir.If(cx.op(Op.LE, end, position), exhausted))
             start = len(cx.out)
-            item = self.items.item(cx.convert(cx.snapshot(position), self.items.count.type))
-            cx.assign(position, cx.op(Op.ADD, position, stride))
+            taken = cx.convert(cx.snapshot(position), self.items.count.type)
+            cx.assign(position, cx.op(Op.ADD, position, stride))  # first, as making the item may suspend
+            item = self.items.item(taken)
             assign_to(cx, clause.target, item)
             for test in clause.ifs:
                 cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
@@ -204,9 +210,30 @@ class _RangeTask:
                 inner = _RangeTask(cx, node, depth, iterable_at(cx, node.generators[depth].iter), self.monoid)
                 return child_call(cx, inner.prepare).run()
             with cx.at(node.elt):
-                return self.monoid.lift(awaitable(cx, cx.evaluate(node.elt)).run())
+                return self.monoid.lift(self._result_of(cx.evaluate(node.elt)))
         except Unreachable:
             cx.refuse("every item of this generator raises", "raise before the generator instead")
+
+    def _result_of(self, item: Value) -> Value:
+        """An item that is no call of a task is computed by the range itself."""
+        cx = self.cx
+        call = awaitable(cx, item) if can_await(item) else None
+        result = call.run() if call else item
+        for leaf in () if call else leaves(item):
+            if isinstance(leaf, Static) and isinstance(leaf.obj, Awaitable):
+                cx.refuse("this call never runs", leaf.obj.remedy)
+            if isinstance(leaf, Static) and (callable(leaf.obj) or isinstance(leaf.obj, Closure | Method)):
+                cx.refuse(f"{leaf} is never called", "put its arguments in () after it")
+        is_here = call is None or call.is_inlined
+        if (
+            is_here
+            and cx.unwinding.cancel_scope
+            and not any(isinstance(each, StatusCheck) for each in cx.out)
+        ):
+            with cx.into(first := list[Stmt]()), status_check(cx):
+                unwinding.checkpoint(cx)
+            cx.out[:0] = first
+        return result
 
     def _combine(self, kind: ValueType) -> TaskCode:
         cx = self.cx

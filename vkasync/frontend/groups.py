@@ -15,6 +15,7 @@ from vkasync.frontend.awaits import (
     call_runtime,
     open_scope,
     outline,
+    run_as_task,
     runtime_word,
 )
 from vkasync.frontend.coerce import coerce
@@ -156,7 +157,8 @@ def _cancel(cx: Context, scope: Reference) -> Value:
 @FUNCTIONS.on(_sync.TaskGroup.spawn)
 def _spawn(cx: Context, group: Reference, call: Value) -> Value:
     passes_on = cx.unit.exceptions.ask(_caught_around_groups)
-    return spawn(cx, group, awaitable(cx, call), passes_on, with_handle=cx.span != cx.unused)
+    (spawned := awaitable(cx, call)).before_spawn()
+    return spawn(cx, group, spawned, passes_on, with_handle=cx.span != cx.unused)
 
 
 def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, with_handle: bool) -> Value:
@@ -167,7 +169,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
 
     def run() -> None:
         unwinding.checkpoint(cx)
-        value = call.run()
+        value = run_as_task(cx, call)
         results.append(settled(type_of(value)))
         if with_handle:
             value = coerce(cx, value, results[-1], "the result")

@@ -100,6 +100,13 @@ class Scope:
         assert self.flow is not None
         return self.flow
 
+    def owner_of(self, name: str) -> Scope | None:
+        """This scope or one around it, if the name is a variable."""
+        scope: Scope | None = self
+        while scope is not None and name not in scope.names.bindings:
+            scope = scope.parent
+        return scope
+
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes and their descendants, without the insides of nested functions or comprehension targets."""
@@ -121,7 +128,10 @@ def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
     for node in own_nodes(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             yield node.id
-        elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.ExceptHandler) and node.name:
+        elif (
+            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.MatchAs | ast.ExceptHandler)
+            and node.name
+        ):
             yield node.name
 
 

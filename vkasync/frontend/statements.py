@@ -34,7 +34,6 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Import: ("a task cannot import", "import at the top of the module"),
     ast.ImportFrom: ("a task cannot import", "import at the top of the module"),
     ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
-    ast.AsyncFunctionDef: ("a task cannot define a task", "define it outside, and pass it what it needs"),
     ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
     ast.TryStar: (
         "`except*` is not supported",

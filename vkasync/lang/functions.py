@@ -6,7 +6,7 @@ Those that make sense without a device also work on the host, so plain functions
 from __future__ import annotations
 
 import operator
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
@@ -21,6 +21,7 @@ _C = TypeVar("_C")
 _D = TypeVar("_D")
 _Number = TypeVar("_Number", int, float)
 _Summand = TypeVar("_Summand", int, float, vec2, vec3, vec4)
+_Items = Iterable[_T] | AsyncIterable[_T]  # a generator expression with an `await` in it is the second
 _Index = int | tuple[int, ...]
 
 
@@ -43,17 +44,25 @@ def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:
     _device_only("join")
 
 
-def each(calls: Iterable[Awaitable[object]], /) -> Awaitable[None]:
-    """Runs one task for each item of a generator expression."""
+def each(items: _Items[object], /) -> Awaitable[None]:
+    """Computes the items of a generator expression in parallel, and awaits those that are calls."""
     _device_only("each")
 
 
-def sum(calls: Iterable[Awaitable[_Summand]], /) -> Awaitable[_Summand]:
+@overload
+def sum(items: _Items[Awaitable[_Summand]], /) -> Awaitable[_Summand]: ...
+@overload
+def sum(items: _Items[_Summand], /) -> Awaitable[_Summand]: ...
+def sum(items: Any, /) -> Awaitable[Any]:
     """As `each`, and adds up the results in any order."""
     _device_only("sum")
 
 
-def reduce(op: Callable[[_T, _T], _T], calls: Iterable[Awaitable[_T]], initial: _T) -> Awaitable[_T]:
+@overload
+def reduce(op: Callable[[_T, _T], _T], calls: _Items[Awaitable[_T]], initial: _T) -> Awaitable[_T]: ...
+@overload
+def reduce(op: Callable[[_T, _T], _T], calls: _Items[_T], initial: _T) -> Awaitable[_T]: ...
+def reduce(op: Any, calls: Any, initial: Any) -> Awaitable[Any]:
     """As `each`, and combines `initial` and the results by `op`, which is associative and commutative."""
     _device_only("reduce")
 

@@ -104,8 +104,10 @@ def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: i
 
 
 def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
-    """Says whether the loop's one await could be replaced."""
+    """Replaces the loop's one await if it can, and says whether the loop has none now."""
     awaits = [each for each in ir.walk(loop.body) if isinstance(each, Await)]
+    if not awaits:
+        return True
     if len(awaits) != 1 or awaits[0] not in loop.run or len(awaits[0].children) != 1:
         return False
     (call,), (child,) = awaits, awaits[0].children

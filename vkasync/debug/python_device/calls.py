@@ -11,10 +11,11 @@ from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Any
 
+from vkasync.debug.python_device.children import TaskCall
 from vkasync.debug.python_device.control import Control
 from vkasync.debug.python_device.debugger import stop_in_debugger
 from vkasync.debug.python_device.expressions import Site
-from vkasync.debug.python_device.facts import Given
+from vkasync.debug.python_device.facts import Given, Table
 from vkasync.debug.python_device.natives import NATIVES
 from vkasync.debug.python_device.scheduler import Awaitable
 from vkasync.debug.python_device.values import conform
@@ -22,6 +23,13 @@ from vkasync.frontend.expressions import Method
 from vkasync.frontend.functions import Closure
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Reference, Scalar, Value
+
+
+def _as_called(node: ast.AST, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Calling an `async def` only makes something to await."""
+    if not isinstance(node, ast.AsyncFunctionDef):
+        return function
+    return lambda *values, **named: TaskCall(partial(function, *values, **named))
 
 
 class CallSite(Site):
@@ -38,10 +46,14 @@ class CallSite(Site):
     def function(self) -> Any:
         return typing.cast(Static, self.template(self.node.func)).obj
 
+    @property
+    def _callees(self) -> dict[object, Table]:
+        return (self.fact.recurses_into or self.fact).callees
+
     def callee(self, function: Any) -> Callable[..., Any]:
         known = self.function
         if isinstance(known, Closure):
-            return partial(function, self.sites_of(self.fact.callees[known.node]))
+            return _as_called(known.node, partial(function, self.sites_of(self._callees[known.node])))
         return stop_in_debugger() if known is breakpoint else self._fixed
 
     @cached_property
@@ -68,8 +80,8 @@ class CallSite(Site):
         inner, owner = (
             (function.__func__, [function.__self__]) if isinstance(function, MethodType) else (function, [])
         )
-        table = self.fact.callees.get(inner) if isinstance(inner, FunctionType) else None
-        return partial(self.entrance(table), *owner) if table else None
+        table = self._callees.get(inner) if isinstance(inner, FunctionType) else None
+        return _as_called(table.scope.node, partial(self.entrance(table), *owner)) if table else None
 
     def _compiled(
         self, callee: Callable[..., ast.expr], templates: list[Value], names: Sequence[str], owners: int = 0

@@ -14,6 +14,7 @@ from vkasync.debug.python_device.groups import TaskGroup, Timeout
 from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
 from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop
+from vkasync.frontend.awaits import can_await
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Tuple
@@ -49,7 +50,11 @@ class Control(dict[int, Any]):
         return as_awaitable(value, self._fact(key)).begin()
 
     def finish(self, key: int, value: Any) -> Body:
-        return result_of(as_awaitable(value, self._fact(key)))
+        """For an item of a generator, which may need no awaiting."""
+        fact = self.table.find(key)
+        if fact and fact.value and can_await(fact.value):
+            return result_of(as_awaitable(value, fact))
+        return _at_once(value)
 
     def rounds(self, key: int, items: Iterable[Any]) -> Iterator[tuple[Control, Any]]:
         """Each round of an unrolled loop has types of its own."""
@@ -102,6 +107,10 @@ class Control(dict[int, Any]):
     def cleans_up(self, key: int) -> bool:
         is_ending, current.is_ending = current.is_ending, False
         return not is_ending
+
+
+async def _at_once(value: Any) -> Any:
+    return value
 
 
 def _is_short(loop: Fact) -> bool:

@@ -51,6 +51,7 @@ class Fact:
     catchable: int = 0
     cancellable: bool = False
     least_urgency: int = 0  # of a cancellation that interrupts a loop here
+    recurses_into: Fact | None = None  # the call that has the callee's table
     site: Any = None
 
 
@@ -86,6 +87,7 @@ class Watcher(GivenContext):
         super().__init__(unit, in_task=in_task)
         self._tables: dict[Scope, tuple[Table, int]] = {}  # with how many unrolled loops stand around
         self._open: list[Fact] = []
+        self._first_calls: dict[int, Fact] = {}  # by the id of the callee
 
     def _table_for(self, scope: Scope) -> Table:
         if scope.is_task:
@@ -152,12 +154,17 @@ class Watcher(GivenContext):
         if self.scope in self._tables:
             self._open[-1].stored = value
 
+    def note_call(self, callee: object, *, is_new: bool) -> None:
+        if is_new:
+            self._first_calls[id(callee)] = self._open[-1]
+        self._open[-1].recurses_into = None if is_new else self._first_calls[id(callee)]
+
     def _note(self, node: ast.expr, evaluated: ast.expr, deferring: bool) -> Value:
         fact = self._fact_at(node)
         with pushed(self._open, fact):
             value = fact.value = super().evaluate(evaluated, deferring=deferring)
         if isinstance(node, ast.Name):
-            fact.is_capture = not _is_variable(self.scope, node.id)
+            fact.is_capture = self.scope.owner_of(node.id) is None
         elif isinstance(node, ast.Attribute):
             fact.is_capture = fact.table.find(id(node.value)) is None
         elif isinstance(node, ast.Call) and isinstance(value, Static) and isinstance(value.obj, Awaitable):
@@ -195,7 +202,3 @@ class Watcher(GivenContext):
         if self._open and isinstance(function, FunctionType) and function in self._open[-1].callees:
             self._open[-1].callees[function].result = value
         return value
-
-
-def _is_variable(scope: Scope | None, name: str) -> bool:
-    return scope is not None and (name in scope.names.bindings or _is_variable(scope.parent, name))
