@@ -21,6 +21,7 @@ from vkasync.frontend.library.text import VIEW_WORDS
 _EXPORTS = ("__arrow_c_array__", "__arrow_c_stream__", "__arrow_array__")
 _TEXT = {"string": str, "large_string": str, "string_view": str}
 _CLASSES = _TEXT | {name.replace("string", "binary"): bytes for name in _TEXT}
+_SAMPLED = 61  # one view in so many is looked at, to estimate their total size
 _NO_BYTES = np.empty(0, np.uint8)
 
 
@@ -221,7 +222,10 @@ def _runs(chunks: list[Any]) -> list[strings.Run]:
         return runs
     # A slice or a selection of views still has all the buffers of the column that it came from.
     held = sum({each.ctypes.data: len(each) for run in runs for each in run.buffers}.values())
-    if held and held > 2 * sum(run.entries.nbytes + int(run.entries[:, 0].sum()) for run in runs):
+    sizes = (
+        run.entries[::_SAMPLED, 0].mean() * run.length + run.entries.nbytes for run in runs if run.length
+    )
+    if held and held > 2 * sum(sizes):
         return [_run(chunk.cast(_without_views(chunk.type))) for chunk in chunks]
     return runs
 

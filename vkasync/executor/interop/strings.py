@@ -92,7 +92,8 @@ def packed(
 def _moved(numbers: NDArray[Any], by: int, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
     """The sums fit the unsigned `dtype`, so it does not matter that the terms wrap."""
     term = dtype.type(by % (1 << 8 * dtype.itemsize))
-    return (np.add(block, term, dtype=dtype, casting="unsafe") for block in blocks_of(numbers))
+    blocks = blocks_of(numbers.view(f"u{numbers.itemsize}"))
+    return (np.add(block, term, dtype=dtype, casting="unsafe") for block in blocks)
 
 
 def _moved_views(views: NDArray[np.uint32], starts: list[int]) -> Iterator[NDArray[Any]]:
@@ -102,7 +103,8 @@ def _moved_views(views: NDArray[np.uint32], starts: list[int]) -> Iterator[NDArr
     table = np.array(starts, np.uint32)
     for block in map(np.array, blocks_of(views)):
         # The third word of a short string or of a null is no buffer's number.
-        block[:, 3] += table.take(block[:, 2], mode="clip") * (block[:, 0] > INLINE_BYTES)
+        start = table.take(block[:, 2], mode="clip") if len(table) > 1 else table[0]
+        block[:, 3] += start * (block[:, 0] > INLINE_BYTES)
         yield block
 
 
