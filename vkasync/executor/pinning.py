@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from vkasync.executor.device_array import is_foreign
+from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed
 from vkasync.frontend import reads
 from vkasync.lang.annotations import annotations_of
@@ -47,6 +48,8 @@ class PinnedCall:
         if isinstance(value, tuple):
             items = [self._snapshot(each) for each in value]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if isinstance(value, Chunks):
+            return value.joined()
         if isinstance(value, np.ndarray | np.void):
             copy = value.copy()
         elif is_foreign(value):

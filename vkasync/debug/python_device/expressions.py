@@ -15,7 +15,7 @@ from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.values import conform, from_parts
 from vkasync.frontend.statements import Update
-from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.types import NONE, Static, text_type
 from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import normalise
@@ -140,7 +140,7 @@ class Site:
     @cached_property
     def item(self) -> Callable[..., Any]:
         container = self.template(self.node.value)
-        if isinstance(container, Static):  # a type, such as va.Channel[int]
+        if isinstance(container, Static) and not text_type(container):  # a type, such as va.Channel[int]
             return lambda *_: self._captured
         return partial(_member, container) if isinstance(container, Reference) else self.load
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from vkasync.debug.python_device import memory
+from vkasync.debug.python_device import memory, strings
 from vkasync.executor.marshal import numbers_in
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.terms import Term
@@ -20,6 +20,7 @@ from vkasync.frontend.values import (
     Array,
     Literal,
     Member,
+    Opaque,
     Reference,
     Scalar,
     Tuple,
@@ -83,7 +84,7 @@ def conform(template: Value | None, value: Any) -> Any:
             return _in_class(template, int(value)) if hasattr(value, "__index__") else float(value)
         case Reference(kind) if value is None:
             return [] if kind.is_set else _Nothing(kind)
-        case Array() | Member() if value is None:
+        case Array() | Member() | Opaque() if value is None:
             return from_parts(template, iter([0] * len(parts_of(template.type))))
     return value
 
@@ -161,6 +162,8 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
         case Tuple(items):
             for item, each in zip(items, value, strict=True):
                 add_parts(item, each, parts)
+        case Opaque():
+            parts += strings.to_parts(value)
         case Member(cls):
             parts.append(list(cls).index(value))
         case Reference(kind):
@@ -184,6 +187,8 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             low, high, *shape = (next(parts) for _ in range(2 + len(template.shape)))
             start, *strides = [next(parts) for _ in parts_of(template.type)[2 + len(shape) :]] or [0]
             return memory.Array(template.type, low, high, tuple(shape), start, tuple(strides))
+        case Opaque():
+            return strings.from_parts(template.type, [next(parts) for _ in template.parts])
         case Member(cls):
             return list(cls)[next(parts)]
         case Reference():
