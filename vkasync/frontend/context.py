@@ -87,6 +87,7 @@ class Runtime:
     clear_local: Callable[..., Any]  # (handle, size in words)
     local_address: Callable[..., Any]  # (handle) -> (low, high)
     read_constant: Callable[..., Any]  # (index into `Unit.constants`) -> u32
+    constants_address: Callable[..., Any]  # () -> the array of those words
     sync: Any  # the package of the synchronisation primitives
     allocations: Any  # the module behind `va.alloc`
     host_calls: Any  # the module that talks to the host

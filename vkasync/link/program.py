@@ -53,6 +53,7 @@ RUNTIME = frontend.Runtime(
     clear_local=heap.clear_local,
     local_address=heap.address_of,
     read_constant=state.read_constant,
+    constants_address=state.constant_words,
     sync=sync,
     allocations=allocations,
     host_calls=calls,

@@ -10,6 +10,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from vkasync.debug.python_device import strings
 from vkasync.debug.python_device.facts import Fact, Given, GivenContext, Table
 from vkasync.debug.python_device.ports import lend_turn
 from vkasync.debug.python_device.translate import PythonCall, to_python
@@ -27,8 +28,8 @@ from vkasync.frontend.context import Unreachable
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.signed import term_in
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Scalar, Tuple, Value, leaves, operands_of
-from vkasync.ir.nodes import Type, Var
+from vkasync.frontend.values import Array, Scalar, Tuple, Value, leaves, operands_of
+from vkasync.ir.nodes import Type, Var, u32
 
 Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
 Entrance = Callable[[Table], Callable[..., Any]]  # gives the rewritten function of a table
@@ -50,6 +51,9 @@ class _OperationContext(GivenContext):
             word, pool = Var("", Type.U32), self.unit.constants
             self.add(PythonCall(partial(_read_word, pool), [operand(self, args[0])], [word]))
             return Scalar(word)
+        if function is self.unit.runtime.constants_address:
+            constants = strings.literal(bytes(self.unit.constants))
+            return Array(Type.U32, u32(constants.low), u32(constants.high), ())
         if not (isinstance(function, FunctionType) and function in self._callees):
             return super().call(function, *args, keywords=keywords)
         table = self._callees[function]
