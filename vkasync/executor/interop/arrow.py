@@ -39,7 +39,9 @@ def _is_pandas(value: object, *classes: str) -> bool:
 
 def is_arrow(value: object) -> bool:
     """Whether it is another library's column or table."""
-    if type(value).__module__.startswith("vkasync"):
+    if type(value).__module__.partition(".")[0] == "vkasync":
+        return False
+    if hasattr(type(value), "to_numpy_ndarray"):  # pyarrow's tensors, whose shape only DLPack tells
         return False
     return any(hasattr(type(value), name) for name in _EXPORTS) or _is_pandas(value, "Index", "Categorical")
 
@@ -69,8 +71,11 @@ def _imported(name: str, value: Any) -> Any:
 
 def columns_of(name: str, table: Any) -> list[tuple[Any, Any]]:
     """The name and the contents of each. A stream is read to its end."""
-    if _is_pandas(table, "DataFrame"):  # its own export converts every column, and fails if any cannot be
+    # These two would convert every column to export a table, and fail if any cannot be.
+    if _is_pandas(table, "DataFrame"):
         return list(table.items())
+    if type(table).__module__.startswith("polars.") and hasattr(table, "get_columns"):
+        return [(column.name, column) for column in table.get_columns()]
     rows = _imported(name, table)
     if not library().types.is_struct(rows.type):
         raise TypeError(f"{name} must be a table, not a single column of {rows.type}")
@@ -172,7 +177,7 @@ class Column:
         coded = []
         for chunk in self._chunks:
             words, indices = chunk.dictionary, chunk.indices
-            key = (words.offset, len(words), *(each and each.address for each in words.buffers()))
+            key = (words.offset, len(words), *(getattr(each, "address", 0) for each in words.buffers()))
             if numbers.setdefault(key, len(numbers)) == len(dictionaries):
                 dictionaries.append(words)
             coded.append((_items(indices, np.dtype(f"u{indices.type.byte_width}")), numbers[key]))
