@@ -13,10 +13,11 @@ from vkasync.debug.python_device.control import Control
 from vkasync.debug.python_device.facts import Fact, Table
 from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
+from vkasync.debug.python_device.tiles import operation_on_tiles
 from vkasync.debug.python_device.values import conform, from_parts
 from vkasync.frontend.statements import Update
 from vkasync.frontend.types import NONE, Static, text_type
-from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
+from vkasync.frontend.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import normalise
 
@@ -94,6 +95,9 @@ class Site:
         return self.sites_of(table).function
 
     def operation(self, syntax: Syntax, templates: Sequence[Value]) -> Operation:
+        if any(isinstance(each, Tile) for each in templates):
+            if found := operation_on_tiles(self, syntax, templates):
+                return typing.cast(Operation, found)
         return Operation(self.fact, self.entrance, syntax, templates)
 
     def _as_written(self, node: ast.expr, operands: Sequence[ast.expr]) -> Operation:

@@ -19,12 +19,24 @@ from vkasync.device.interface import MissingFeature
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.context import Context, Unit, pushed
 from vkasync.frontend.scope import Scope
+from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Value
+from vkasync.frontend.values import Scalar, Value
 from vkasync.ir.nodes import NOWHERE, Span
-from vkasync.ir.tasks import Child
+from vkasync.ir.tasks import LANE, Child
+from vkasync.lang import functions
 from vkasync.lang.privilege import privilege_of
+from vkasync.lang.subgroup import subgroup
 from vkasync.lang.task import Task
+
+_FOR_EACH_LANE = {
+    **{
+        id(getattr(subgroup, name)): f"va.subgroup.{name}"
+        for name in dir(subgroup)
+        if not name.startswith("_")
+    },
+    **{id(each): f"va.{name}" for name, each in vars(functions).items() if name.startswith("atomic_")},
+}
 
 
 class Given(ast.expr):
@@ -87,16 +99,12 @@ class Watcher(GivenContext):
         super().__init__(unit, in_task=in_task)
         self._tables: dict[Scope, tuple[Table, int]] = {}  # with how many unrolled loops stand around
         self._open: list[Fact] = []
+        self._task_name = ""
         self._first_calls: dict[int, Fact] = {}  # by the id of the callee
 
     def _table_for(self, scope: Scope) -> Table:
         if scope.is_task:
-            tasks: Any = self.unit.signatures
-            if any(task._function is scope.function and task._scope == "subgroup" for task in tasks):
-                raise MissingFeature(
-                    f'device="python" has no lanes, so it cannot run the subgroup task `{scope.name}`; '
-                    'use device="simulator"'
-                )
+            self._task_name = scope.name
             return self.tasks.setdefault(id(self.span), (self.span, Table(self.unit, scope)))[1]
         key = scope.node if scope.parent else scope.function
         return self._open[-1].callees.setdefault(key, Table(self.unit, scope))
@@ -159,6 +167,14 @@ class Watcher(GivenContext):
             self._first_calls[id(callee)] = self._open[-1]
         self._open[-1].recurses_into = None if is_new else self._first_calls[id(callee)]
 
+    def _refuse_lanes(self, used: str) -> None:
+        """A subgroup task runs here as one coroutine, which is right as long as its own code tells no lanes apart."""
+        if self.scope in self._tables and in_subgroup_task(self):
+            raise MissingFeature(
+                f'device="python" has no lanes for {used}, so it cannot run the subgroup task `{self._task_name}`; '
+                'use device="simulator"'
+            )
+
     def _note(self, node: ast.expr, evaluated: ast.expr, deferring: bool) -> Value:
         fact = self._fact_at(node)
         with pushed(self._open, fact):
@@ -169,6 +185,8 @@ class Watcher(GivenContext):
             fact.is_capture = fact.table.find(id(node.value)) is None
         elif isinstance(node, ast.Call) and isinstance(value, Static) and isinstance(value.obj, Awaitable):
             return Static(self._watched(value.obj, fact))
+        if fact.is_capture and isinstance(value, Scalar) and self.out and self.out[-1].reads() == (LANE,):
+            self._refuse_lanes("va.subgroup.lane")
         return value
 
     def _watched(self, call: Awaitable, fact: Fact) -> Awaitable:
@@ -198,6 +216,8 @@ class Watcher(GivenContext):
     def call(self, function: object, *args: Value, keywords: Mapping[str, Value] | None = None) -> Value:
         if function is breakpoint:
             return NONE
+        if id(function) in _FOR_EACH_LANE:
+            self._refuse_lanes(f"`{_FOR_EACH_LANE[id(function)]}`")
         value = super().call(function, *args, keywords=keywords)
         if self._open and isinstance(function, FunctionType) and function in self._open[-1].callees:
             self._open[-1].callees[function].result = value

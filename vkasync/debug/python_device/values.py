@@ -23,6 +23,7 @@ from vkasync.frontend.values import (
     Opaque,
     Reference,
     Scalar,
+    Tile,
     Tuple,
     Value,
     assemble,
@@ -82,6 +83,8 @@ def conform(template: Value | None, value: Any) -> Any:
             return _tuple(cls, map(conform, items, [None] * len(items) if value is None else value))
         case Literal():
             return _in_class(template, int(value)) if hasattr(value, "__index__") else float(value)
+        case Tile() if value is not None:
+            return value.held_as(template.type.element)
         case Reference(kind) if value is None:
             return [] if kind.is_set else _Nothing(kind)
         case Array() | Member() | Opaque() if value is None:
@@ -141,7 +144,7 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
-    """Appends what `operands_of(template)` stand for. A reference's handle is the object itself."""
+    """Appends what `operands_of(template)` stand for. A reference's handle, or a tile's part, is the object itself."""
     if isinstance(template, Scalar):
         if isinstance(template.operand, Const) and not _is_same(template.operand.value, value):
             raise NotThatConstant
@@ -164,6 +167,8 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
                 add_parts(item, each, parts)
         case Opaque():
             parts += strings.to_parts(value)
+        case Tile():
+            parts += [value] * len(template.parts)
         case Member(cls):
             parts.append(list(cls).index(value))
         case Reference(kind):
@@ -191,7 +196,7 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             return strings.from_parts(template.type, [next(parts) for _ in template.parts])
         case Member(cls):
             return list(cls)[next(parts)]
-        case Reference():
+        case Reference() | Tile():
             handle, *_ = (next(parts) for _ in template.parts)
             return handle
     return (objects or {}).get(id(template.obj), template.obj)
