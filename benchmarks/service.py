@@ -12,9 +12,8 @@ import numpy as np
 
 import vkasync as va
 from benchmarks import cuda
+from benchmarks.orders import SMALL, Query, Tables, answer, random_queries, random_tables, upload, with_numpy
 from benchmarks.workloads import Peer, Prepared, Workload
-from examples import query_service
-from examples.query_service import Query, Tables, answer
 
 _CUDA_SUCCESSOR = 'extern "C" __global__ void successor(int* result, int n) { *result = n + 1; }'
 
@@ -83,11 +82,11 @@ def _torch_answer(torch: Any, tables: Any, query: Query) -> Any:
 
 def _small_queries(count: int, orders: int, executor: va.Executor) -> Prepared:
     tables, queries = (
-        query_service.random_tables(orders),
-        query_service.random_queries(count, orders, query_service.SMALL),
+        random_tables(orders),
+        random_queries(count, orders, SMALL),
     )
-    expected = [query_service.with_numpy(query, tables) for query in queries]
-    resident, columns = query_service.upload(executor, tables), np.array(queries, np.int32).T
+    expected = [with_numpy(query, tables) for query in queries]
+    resident, columns = upload(executor, tables), np.array(queries, np.int32).T
 
     def with_torch(cleanup: ExitStack) -> Prepared:
         torch = cuda.torch(executor)
@@ -106,11 +105,11 @@ def _small_queries(count: int, orders: int, executor: va.Executor) -> Prepared:
 
 def _beside_a_tenant(orders: int, executor: va.Executor) -> Prepared:
     tables, queries = (
-        query_service.random_tables(orders),
-        query_service.random_queries(100, orders, query_service.SMALL),
+        random_tables(orders),
+        random_queries(100, orders, SMALL),
     )
-    expected = {query: query_service.with_numpy(query, tables) for query in queries}
-    resident, asked = query_service.upload(executor, tables), itertools.cycle(queries)
+    expected = {query: with_numpy(query, tables) for query in queries}
+    resident, asked = upload(executor, tables), itertools.cycle(queries)
     tenant, tasks = executor.submit(fill_the_device(resident)), executor.stats.tasks
     while executor.stats.tasks == tasks and not tenant.done():
         time.sleep(0.01)

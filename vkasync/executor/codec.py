@@ -10,9 +10,10 @@ import numpy as np
 
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray
-from vkasync.executor.marshal import argument_name
+from vkasync.executor.device_column import DeviceColumn
+from vkasync.executor.marshal import argument_name, encode
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import NONE, ArrayType, TupleType, ValueType, dtype_of, parts_of
+from vkasync.frontend.types import NONE, ArrayType, OpaqueType, TupleType, ValueType, dtype_of, parts_of
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang.task import Call
@@ -31,6 +32,18 @@ _SCALARS: dict[object, tuple[str, type]] = {
 }
 
 
+def _label(call: Call[Any], name: str) -> str:
+    items, space, parameter = name.rpartition(" ")
+    return items + space + argument_name(call, parameter)
+
+
+def _is_small(value: object) -> bool:
+    """Whether it is a string or a column that needs little or no copying, and no program for huge arrays."""
+    if type(value) is DeviceColumn:
+        return value._storage.memory.nbytes < _SMALL_BYTES
+    return type(value) is str and len(value) <= _FEW_BYTES
+
+
 class Codec:
     def __init__(self, program: Program, constants: dict[str, object]) -> None:
         signature, result = program.signature, program.signature.result
@@ -40,6 +53,7 @@ class Codec:
         self.applies = not program.host_sites and all(type(each) is int for each in constants.values())
         self.decodes = all(each in _SCALARS for each in items)
         self._arrays: dict[str, tuple[ArrayType, Use]] = {}
+        self._opaque: dict[str, tuple[OpaqueType, list[Use]]] = {}  # strings and columns
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         self._tuples: list[tuple[str, Any, list[str]]] = []  # with their items' names; the outer ones first
         uses = iter(program.written)
@@ -70,6 +84,10 @@ class Codec:
             self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
             self._arrays[name] = kind, own[1]
             return f"Q{kind.rank}i"
+        if own and isinstance(kind, OpaqueType):
+            self._parameters.append((name, None, None, 0))
+            self._opaque[name] = kind, own
+            return f"{4 * len(own)}s"
         if kind in _SCALARS:
             self._parameters.append((name, _SCALARS[kind][1], None, 0))
             return _SCALARS[kind][0]
@@ -94,6 +112,12 @@ class Codec:
         numbers: list[Any] = []
         for name, cls, dtype, rank in self._parameters:
             value = arguments[name]
+            if cls is None:
+                if transfers is None or not _is_small(value):
+                    return None
+                kind, uses = self._opaque[name]
+                numbers.append(encode(_label(call, name), value, kind, iter(uses), transfers))
+                continue
             if type(value) is not cls:
                 if (
                     transfers is None
@@ -103,9 +127,7 @@ class Codec:
                     or value.nbytes > _FEW_BYTES
                 ):
                     return None
-                items, space, parameter = name.rpartition(" ")
-                label = items + space + argument_name(call, parameter)
-                address, shape = transfers.place_of(label, value, *self._arrays[name])
+                address, shape = transfers.place_of(_label(call, name), value, *self._arrays[name])
                 numbers += (address, *shape[:rank])
                 continue
             if not rank:
