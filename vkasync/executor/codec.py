@@ -11,9 +11,9 @@ import numpy as np
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.device_column import DeviceColumn
-from vkasync.executor.marshal import argument_name, encode
+from vkasync.executor.marshal import argument_name
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import NONE, ArrayType, OpaqueType, TupleType, ValueType, dtype_of, parts_of
+from vkasync.frontend.types import NONE, STR, ArrayType, OpaqueType, TupleType, ValueType, dtype_of, parts_of
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang.task import Call
@@ -32,16 +32,18 @@ _SCALARS: dict[object, tuple[str, type]] = {
 }
 
 
-def _label(call: Call[Any], name: str) -> str:
-    items, space, parameter = name.rpartition(" ")
-    return items + space + argument_name(call, parameter)
-
-
-def _is_small(value: object) -> bool:
-    """Whether it is a string or a column that needs little or no copying, and no program for huge arrays."""
-    if type(value) is DeviceColumn:
-        return value._storage.memory.nbytes < _SMALL_BYTES
-    return type(value) is str and len(value) <= _FEW_BYTES
+def _reference(value: Any, kind: OpaqueType, connection: Connection, transfers: Transfers) -> bytes | None:
+    """For a short string, or a device column of just that type."""
+    if kind == STR and type(value) is str and len(value) <= _FEW_BYTES and value.isprintable():
+        address, shape = transfers.place_of_text(value.encode())
+        return struct.pack("<Qi", address, *shape)
+    if type(value) is not DeviceColumn or value._kind != kind:
+        return None
+    memory = value._storage.memory
+    if value._storage.connection is not connection or memory.nbytes >= _SMALL_BYTES:
+        return None
+    transfers.on_device[memory.address, ()] = value
+    return value._reference
 
 
 class Codec:
@@ -53,7 +55,6 @@ class Codec:
         self.applies = not program.host_sites and all(type(each) is int for each in constants.values())
         self.decodes = all(each in _SCALARS for each in items)
         self._arrays: dict[str, tuple[ArrayType, Use]] = {}
-        self._opaque: dict[str, tuple[OpaqueType, list[Use]]] = {}  # strings and columns
         self._parameters: list[tuple[str, Any, Any, int]] = []  # with an array's dtype and rank
         self._tuples: list[tuple[str, Any, list[str]]] = []  # with their items' names; the outer ones first
         uses = iter(program.written)
@@ -85,8 +86,7 @@ class Codec:
             self._arrays[name] = kind, own[1]
             return f"Q{kind.rank}i"
         if own and isinstance(kind, OpaqueType):
-            self._parameters.append((name, None, None, 0))
-            self._opaque[name] = kind, own
+            self._parameters.append((name, None, kind, 0))
             return f"{4 * len(own)}s"
         if kind in _SCALARS:
             self._parameters.append((name, _SCALARS[kind][1], None, 0))
@@ -113,10 +113,12 @@ class Codec:
         for name, cls, dtype, rank in self._parameters:
             value = arguments[name]
             if cls is None:
-                if transfers is None or not _is_small(value):
+                if (
+                    transfers is None
+                    or (reference := _reference(value, dtype, connection, transfers)) is None
+                ):
                     return None
-                kind, uses = self._opaque[name]
-                numbers.append(encode(_label(call, name), value, kind, iter(uses), transfers))
+                numbers.append(reference)
                 continue
             if type(value) is not cls:
                 if (
@@ -127,7 +129,9 @@ class Codec:
                     or value.nbytes > _FEW_BYTES
                 ):
                     return None
-                address, shape = transfers.place_of(_label(call, name), value, *self._arrays[name])
+                items, space, parameter = name.rpartition(" ")
+                label = items + space + argument_name(call, parameter)
+                address, shape = transfers.place_of(label, value, *self._arrays[name])
                 numbers += (address, *shape[:rank])
                 continue
             if not rank:

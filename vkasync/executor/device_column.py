@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -50,6 +52,21 @@ class DeviceColumn(DeviceArray):
             super().__init__(values.words._storage, 0, (values.length,), np.dtype(object))
         else:
             super().__init__(values._storage, values._offset, values.shape, values.dtype)
+
+    @cached_property
+    def _reference(self) -> bytes:
+        """The words by which a task refers to it."""
+
+        def place(array: DeviceArray) -> bytes:
+            return struct.pack("<Qi", array._storage.memory.address + array._offset, len(array))
+
+        values, nulls = self._data
+        data = (
+            place(values.words) + struct.pack("<4I", *values[1:])
+            if isinstance(values, Strings)
+            else place(values)
+        )
+        return data + (place(nulls) if len(nulls) else bytes(12)) * self._kind.is_optional
 
     @property
     def nbytes(self) -> int:
