@@ -133,6 +133,7 @@ def for_annotation(annotation: object) -> str:
         "Callable": "define the task inside a function that takes the callable, and use it as a closure value",
         "complex": _CALLS["builtins"]["complex"],
         "HostChannel": "annotate it as the tasks see it, as in va.Channel[int]",
+        "Tile": "a tile stays in its task: store it in an array and pass that, or use a plain function",
         "dict": DICT,
         "set": SET,
     }

@@ -19,7 +19,7 @@ from vkasync.frontend.overflow import fail_if, is_outside
 from vkasync.frontend.scope import Arm
 from vkasync.frontend.targets import assign_to, element_place
 from vkasync.frontend.task_bodies import end_task
-from vkasync.frontend.tuples import annotated_type
+from vkasync.frontend.tuples import annotated_type, names_tile
 from vkasync.frontend.types import NONE, Static, hinted
 from vkasync.frontend.unwinding import run_cleanups
 from vkasync.frontend.values import Scalar, Value, leaves, type_of
@@ -74,7 +74,7 @@ def _assign(cx: Context, node: ast.Assign) -> None:
 
 @STATEMENTS.on(ast.AnnAssign)
 def _annotated(cx: Context, node: ast.AnnAssign) -> None:
-    if isinstance(node.target, ast.Name):
+    if isinstance(node.target, ast.Name) and not names_tile(cx, ast.unparse(node.annotation)):
         with cx.at(node.annotation):
             variables.declare(cx, node.target.id, annotated_type(cx, ast.unparse(node.annotation)))
     if node.value is not None:

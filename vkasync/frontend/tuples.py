@@ -10,11 +10,14 @@ from vkasync.frontend.arrays import Slice, position_in
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce, common_type, select_by
 from vkasync.frontend.context import Context
+from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
 from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, one_of, operands_of
 from vkasync.frontend.variables import with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.ir.tiles import RequireUniform
+from vkasync.lang import tile
 
 
 def annotated_type(cx: Context, annotation: object) -> ValueType:
@@ -23,6 +26,14 @@ def annotated_type(cx: Context, annotation: object) -> ValueType:
         return hints.resolve(annotation, cx.scope.function, cx.scope.namespace, cx.float_type)
     except hints.BadAnnotation as error:
         cx.refuse(str(error), error.remedy)
+
+
+def names_tile(cx: Context, annotation: str) -> bool:
+    """`va.Tile` gives neither a shape nor an element, so it declares nothing."""
+    try:
+        return hints.evaluate(annotation, cx.scope.function, cx.scope.namespace) is tile.Tile
+    except hints.BadAnnotation:
+        return False
 
 
 def subscript(cx: Context, value: Tuple, key: Value) -> Value:
@@ -60,6 +71,8 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
             cx.op(Op.ADD, item.selector or ir.u32(0), at) for item, at in zip(literals, starts, strict=True)
         )
         return one_of(literals, select_by(cx, position, list(inner)))
+    if isinstance(kind, TileType):
+        cx.add(RequireUniform((), (position,), cx.span))
     rows = [operands_of(coerce(cx, item, settled(kind), "an item")) for item in items]
     parts = (select_by(cx, position, column) for column in zip(*rows, strict=True))
     return with_storage_of(items, assemble(kind, parts))

@@ -27,8 +27,9 @@ from vkasync.frontend.tiles.products import add_to_product
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value, literal
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Buffer, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Discard
+from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Stmt, Type, Var
+from vkasync.ir.tasks import LANE, Discard
+from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang import tile as declared
 from vkasync.lang.tile import tile as tiles
 
@@ -88,6 +89,7 @@ def on_each(
     except Unreachable:
         cx.out += first
         raise
+    _require_same_everywhere(cx, first, inputs, result)
     element = element or result.type
     kind = tile_type(cx, element, shape, _common_layout(given, element, joins_fragments))
     columns = [broadcast(cx, each, kind) for each in given]
@@ -99,6 +101,29 @@ def on_each(
     rows = list(zip(*columns, strict=True))
     cx.out += [*map(ir.copy, inputs, rows[0]), *first]
     return from_elements(cx, kind, [result, *map(apply, rows[1:])])
+
+
+def _require_same_everywhere(cx: Context, body: list[Stmt], inputs: Sequence[Var], result: Operand) -> None:
+    """Which lanes hold an element, and how many do, differs between devices. A function must not be able to tell."""
+    statements = list(ir.walk(body))
+    for each in statements:
+        if isinstance(each, Instr) and not each.span.in_scheduler:
+            is_private = each.buffer is not None and not each.buffer.shared
+            if LANE in each.args or each.op in ir.COLLECTIVES or (each.op in ir.EFFECTS and not is_private):
+                break
+        elif isinstance(each, TileStmt):
+            break
+    else:
+        own = {*inputs, *(variable for each in statements for variable in each.writes())}
+        read = dict.fromkeys([*(value for each in statements for value in each.reads()), result])
+        cx.add(
+            RequireUniform((), tuple(each for each in read if type(each) is Var and each not in own), cx.span)
+        )
+        return
+    cx.refuse(
+        "a function on a tile's elements cannot write to an array, or use va.subgroup or a tile",
+        "do that before or after, and give it what it needs as further arguments of va.tile.map",
+    )
 
 
 def _in_a_loop(
