@@ -21,6 +21,7 @@ from vkasync.frontend.optionals import is_optional
 from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value
+from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, is_array, on_arrays
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 
@@ -155,6 +156,8 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
         left = operands[-1]
         if not isinstance(op, ast.In | ast.NotIn):
             operands.append(cx.evaluate(other, deferring=True))
+            if (is_array(left) or is_array(operands[-1])) and type(op) in ON_ARRAYS:
+                return on_arrays(cx, type(op), left, operands[-1])
             if isinstance(left, Tile) or isinstance(operands[-1], Tile):
                 if flags := overloads.binary(cx, type(op), computed(cx, left), computed(cx, operands[-1])):
                     return flags

@@ -36,9 +36,11 @@ from vkasync.frontend.values import (
     literal,
     type_of,
 )
+from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
 from vkasync.lang.subgroup import Mask, Subgroup
+from vkasync.lang.types import SCALAR_CLASSES
 
 _LIST = ("a task cannot build a list", advice.LIST)
 _GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
@@ -134,7 +136,10 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         if isinstance(found, FunctionType) and any(found in vars(cls).values() for cls in sync.CLASSES):
             cx.refuse(f"`{node.attr}` is called on an object, not on its class", f"write x.{node.attr}(...)")
         return from_host(cx, found)
-    owner, name = cx.evaluate(node.value), node.attr
+    with fusing(cx, [node.value] if node.attr in ON_ARRAYS else ()):
+        owner, name = cx.evaluate(node.value), node.attr
+    if is_array(owner) and name in ON_ARRAYS:
+        return _bound(cx, OnArrays(name, ON_ARRAYS[name]), owner)
     match owner, name:
         case Static(obj), _ if type(obj) in ATTRIBUTES:
             value: Value = ATTRIBUTES[type(obj)](cx, obj, name)
@@ -160,6 +165,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return Scalar(size_of(cx, owner.shape))
         case Array(), "ndim":
             return literal(len(owner.shape))
+        case Array(Type() as element), "dtype":
+            return Static(SCALAR_CLASSES[element])
         case Array(), "T":
             return transposed(cx, owner)
         case Array(), "reshape":

@@ -21,11 +21,11 @@ from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Const, Op, Operand, Type
 from vkasync.ir.tasks import LANE, Discard
 
-_MOST_WORDS_IN_REGISTERS = 64
+MOST_WORDS_IN_REGISTERS = 64
 MOST_BYTES = 1 << 20
 
 
-class _LaneSite(Site):
+class LaneSite(Site):
     """In a subgroup task, where each lane has an array of its own."""
 
     @property
@@ -51,17 +51,21 @@ def new_site(cx: Context, cls: type[Site], name: str, element: Value, size: Valu
 @FUNCTIONS.on(host_arrays.local)
 def _local(cx: Context, element: Value, size: Value) -> Value:
     per_lane = task_bodies.in_subgroup_task(cx)
-    site = new_site(cx, _LaneSite if per_lane else Site, "va.local", element, size)
+    return local_array(cx, new_site(cx, LaneSite if per_lane else Site, "va.local", element, size))
+
+
+def local_array(cx: Context, site: Site) -> Array:
+    per_lane = isinstance(site, LaneSite)
     kind, shape, sites = site.element, (Const(Type.I32, site.size),), frozenset({site})
     if site in cx.locals.in_heap:
-        if isinstance(site, _LaneSite):
+        if isinstance(site, LaneSite):
             return Array(kind, *_lane_address(cx, site), shape, None, sites)
         low, high, handle = heap_address(cx, site, site.words)
         call_runtime(cx, cx.unit.runtime.clear_local, handle, site.words)
         return Array(kind, low, high, shape, None, sites)
     cells = cells_of(kind)
     # A subgroup task's arrays are in no frame, so they can be longer.
-    if cells is None or site.size * word_count(scalars_of(kind)) > _MOST_WORDS_IN_REGISTERS << per_lane:
+    if cells is None or site.size * word_count(scalars_of(kind)) > MOST_WORDS_IN_REGISTERS << per_lane:
         raise NeedsAddress(sites)
     buffer = cx.locals.buffers.setdefault(site, Buffer("local", cells[0], max(site.size * cells[1], 1)))
     cx.add(Discard(buffer))
@@ -97,11 +101,11 @@ def heap_address(cx: Context, site: Site, words: int) -> tuple[Operand, Operand,
 
 def take_lane_blocks(cx: Context) -> None:
     """At a task's start, since the lanes may have parted by the time they need them."""
-    for site in sorted((each for each in cx.locals.in_heap if isinstance(each, _LaneSite)), key=repr):
+    for site in sorted((each for each in cx.locals.in_heap if isinstance(each, LaneSite)), key=repr):
         take_block(cx, site, site.spacing * task_bodies.width_of(cx))
 
 
-def _lane_address(cx: Context, site: _LaneSite) -> tuple[Operand, Operand]:
+def _lane_address(cx: Context, site: LaneSite) -> tuple[Operand, Operand]:
     low, high = operands_of(call_runtime(cx, cx.unit.runtime.local_address, cx.locals.owned[site].handle))
     lane = cx.convert(cx.snapshot(LANE), Type.U32)
     own = view(cx, Array(Type.U32, low, high, ()), lane, (Const(Type.I32, site.spacing),), ())

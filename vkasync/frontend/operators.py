@@ -24,6 +24,7 @@ from vkasync.frontend.values import (
     literal,
     type_of,
 )
+from vkasync.frontend.whole_arrays.lazy import is_array, on_arrays
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.lang.scalars import HALVES, normalise
 from vkasync.lang.types import SCALAR_CLASSES
@@ -135,7 +136,9 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
 
 
 def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
-    """The operands and the result may be terms."""
+    """The operands and the result may be terms, or element-wise expressions."""
+    if is_array(left) or is_array(right):
+        return on_arrays(cx, kind, left, right)
     if any(isinstance(side, Tuple) or getattr(side, "cls", None) for side in (left, right)):
         left, right = signed.computed(cx, left), signed.computed(cx, right)
         if result := overloads.binary(cx, kind, left, right):
@@ -147,7 +150,7 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
         if kind in _BITWISE and (cls := enums.flag_class(left, right)):
             return enums.as_flags(binary(cx, kind, number(cx, left), number(cx, right)), cls)
     if kind not in PYTHON:
-        cx.refuse("`@` is not supported", "use va.dot for vectors, and loops for arrays")
+        cx.refuse("`@` takes arrays, vectors and matrices", "multiply numbers with *")
     if not _is_huge(kind, left, right) and (folded := fold_literals(cx, PYTHON[kind], left, right)):
         return folded
     if _is_signed(cx, kind, left, right):
@@ -257,7 +260,9 @@ def _power(cx: Context, left: Value, right: Value) -> Value:
 
 
 def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
-    """The operand and the result may be terms."""
+    """The operand and the result may be terms, or element-wise expressions."""
+    if is_array(value):
+        return on_arrays(cx, kind, value)
     if method := overloads.method_for(cx, kind, value):
         return cx.call(method, value)
     if kind is ast.Invert and (cls := enums.flag_class(value)):

@@ -22,7 +22,11 @@ _MOST_SHARED_WORDS = 1024  # of a task
 @FUNCTIONS.on(subgroup.scratch)
 def _scratch(cx: Context, element: Value, size: Value) -> Value:
     require_subgroup(cx)
-    site, width = new_site(cx, Site, "va.subgroup.scratch", element, size), width_of(cx)
+    return scratch_array(cx, new_site(cx, Site, "va.subgroup.scratch", element, size))
+
+
+def scratch_array(cx: Context, site: Site) -> Array:
+    width = width_of(cx)
     shape, sites, rows = (Const(Type.I32, site.size),), frozenset({site}), max(-(-site.words // width), 1)
     cells, buffer = cells_of(site.element), None
     if site in cx.locals.in_heap:

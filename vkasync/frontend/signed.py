@@ -14,6 +14,7 @@ from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_ty
 from vkasync.frontend.terms import Part, Term, bounds_of, kind_of, term, within
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Literal, Scalar, Value
+from vkasync.frontend.whole_arrays.lazy import stored
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.lang.scalars import fits, limits
 
@@ -106,9 +107,9 @@ def _is_natural(part: Part) -> bool:
 
 @EXPRESSIONS.on(Term)
 def computed(cx: Context, value: Value, least: Type = Type.I32) -> Value:
-    """A number in place of a term."""
+    """A number in place of a term, and an array in place of an element-wise expression."""
     found = term_in(value)
-    return Scalar(_computed(cx, found, least), element=found.element) if found else value
+    return Scalar(_computed(cx, found, least), element=found.element) if found else stored(cx, value)
 
 
 def with_bounds(cx: Context, part: Part) -> Part:

@@ -13,6 +13,7 @@ from vkasync.frontend.faults import check
 from vkasync.frontend.intrinsics import Registers
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Array, Tuple, Value
+from vkasync.frontend.whole_arrays.stores import ViewPlace
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
 
@@ -35,8 +36,8 @@ def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variab
             _store_attribute(cx, cx.evaluate(target.value), target.attr, value)
 
 
-def element_place(cx: Context, target: ast.expr) -> Place | None:
-    """The place of `array[index]` or of a field in it, at any depth. Other targets are left unevaluated."""
+def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
+    """The place of `array[index]`, of a view, or of a field in it, at any depth. Other targets are left unevaluated."""
     names = []
     while isinstance(target, ast.Attribute):
         names.append(target.attr)
@@ -54,6 +55,10 @@ def element_place(cx: Context, target: ast.expr) -> Place | None:
         cx.refuse("a tuple cannot be changed", remedy)
     if not isinstance(array, Array):
         cx.refuse(*misuse(array, "an array"))
+    if not (names or arrays.names_element(cx, array, key)):
+        view = arrays.subscript(cx, array, key)
+        assert isinstance(view, Array)
+        return ViewPlace(view)
     place = Place.of(array, arrays.offset_of_element(cx, array, key))
     for name in reversed(names):
         fields = getattr(getattr(place.holds, "cls", None), "_fields", ())

@@ -52,13 +52,13 @@ def require_addresses(values: list[Value]) -> None:
 
 
 def end_task(cx: Context, result: Value) -> None:
+    require_addresses([result])  # an expression's result is allocated then, and can be returned
     own = set(cx.locals.created)
     if any(array.sites & own for array in arrays_in(result)):
         cx.refuse(
             "a task cannot return a va.local array, which ends with it",
             "create the array in the caller and pass it in, or return a tuple",
         )
-    require_addresses([result])
     status = [ir.u32(0)] if cx.unwinding.inherited else []
     cx.add(Return((*status, *operands_of(result))))
 

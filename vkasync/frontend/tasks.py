@@ -41,7 +41,7 @@ from vkasync.frontend.values import (
 )
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
 from vkasync.ir.nodes import Operand, Span, Type, Var
-from vkasync.ir.tasks import TaskCode
+from vkasync.ir.tasks import NotUniform, TaskCode
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import Privilege, privilege_of
 from vkasync.lang.source import FunctionNode
@@ -148,10 +148,15 @@ def _build(
         run_body(cx, node)
 
     subgroup = task._scope == "subgroup"
-    code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
-    if subgroup:
-        limit_nesting(code)
-        divide_into_regions(cx, code)
+    while True:
+        code.body, _ = build_task_body(cx, lambda: variables.settle(cx, new_scope, build), subgroup=subgroup)
+        try:
+            if subgroup:
+                limit_nesting(code)
+                divide_into_regions(cx, code)
+            return
+        except NotUniform as wrong:
+            cx.unshared |= wrong.spans
 
 
 @CALLABLES.on(Task)

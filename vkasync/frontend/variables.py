@@ -241,9 +241,9 @@ def close_loop(cx: Context, head: Flow, created_before: int) -> None:
         if not after.stored:
             cx.scope.inference.stored.add(name)
             raise Restart(cx.scope)
+        with_storage_of([before.value, after.value], before.value)
         if any(array.sites & fresh for array in arrays_in(after.value)):
             cx.refuse(
                 f"`{name}` carries a va.local array into the next round of the loop that creates it",
                 "create the arrays before the loop, and swap or refill them inside it",
             )
-        with_storage_of([before.value, after.value], before.value)

@@ -224,6 +224,23 @@ class WrapIndex(Instr):
 
 
 @dataclass(eq=False, slots=True)
+class UnaliasedLoad(Instr):
+    """A load of something that no earlier round of its loop has written."""
+
+
+@dataclass(eq=False, slots=True)
+class AssumedUniform(Instr):
+    """A copy that the front end takes to be reached by all lanes together, with one value."""
+
+
+class NotUniform(Exception):
+    """The `AssumedUniform`s at these places were wrong. The task is compiled again."""
+
+    def __init__(self, spans: set[Span]) -> None:
+        self.spans = spans
+
+
+@dataclass(eq=False, slots=True)
 class ItemLoop(Loop):
     """A range task's loop. Its body holds the statements of these lists; `take` is empty if there is a filter."""
 

@@ -24,7 +24,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.ir.overflow import OverflowFault, is_overflow_check
-from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return, TaskCode, WrapIndex
+from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return, TaskCode, UnaliasedLoad, WrapIndex
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.speculation import Speculation
 from vkasync.passes.structure import falls_through
@@ -213,8 +213,9 @@ class _Batch:
     def _load(self, load: Instr) -> Operand | None:
         early = self.early
         self._has_views |= not early.changing.isdisjoint(load.args[:2])
-        writes = [each for each in self._writes if each is not None and not early.must_overlap(load, each)]
-        if self._own_guards == math.inf or len(writes) < len(self._writes):
+        earlier = [] if isinstance(load, UnaliasedLoad) else self._writes
+        writes = [each for each in earlier if each is not None and not early.must_overlap(load, each)]
+        if self._own_guards == math.inf or len(writes) < len(earlier):
             return None
         for write in writes:
             early.require_apart(load, write)

@@ -18,7 +18,19 @@ from typing import NoReturn
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Var
 from vkasync.ir.refusals import refuse_at
-from vkasync.ir.tasks import HEALTHY, LANE, RESUMED, Await, Discard, Escape, Fail, Register, Return
+from vkasync.ir.tasks import (
+    HEALTHY,
+    LANE,
+    RESUMED,
+    AssumedUniform,
+    Await,
+    Discard,
+    Escape,
+    Fail,
+    NotUniform,
+    Register,
+    Return,
+)
 from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
@@ -90,6 +102,9 @@ class Uniformity:
 
     def settle(self, body: list[Stmt]) -> None:
         """Checks the analysed code, and rewrites it with twins. Only then is `varying` complete."""
+        assumed = (each for each in ir.walk(body) if isinstance(each, AssumedUniform))
+        if wrong := {e.span for e in assumed if e in self.divergent or self.cause_among(e, e.args)}:
+            raise NotUniform(wrong)
         self._check(body)
         self._rename(body)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from types import FunctionType
@@ -12,7 +13,9 @@ from typing import Any
 
 from vkasync.debug.python_device import strings
 from vkasync.debug.python_device.facts import Fact, Given, GivenContext, Table
+from vkasync.debug.python_device.memory import Block
 from vkasync.debug.python_device.ports import lend_turn
+from vkasync.debug.python_device.scheduler import current
 from vkasync.debug.python_device.translate import PythonCall, to_python
 from vkasync.debug.python_device.values import (
     NotThatConstant,
@@ -25,6 +28,7 @@ from vkasync.debug.python_device.values import (
 )
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Unreachable
+from vkasync.frontend.library import blocks
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.signed import term_in
 from vkasync.frontend.types import NONE, Static
@@ -33,6 +37,8 @@ from vkasync.ir.nodes import Type, Var, u32
 
 Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
 Entrance = Callable[[Table], Callable[..., Any]]  # gives the rewritten function of a table
+#: The blocks that the running operation has made. Until it ends, it refers to them only by number.
+_temporaries: ContextVar[list[Block]] = ContextVar("temporaries")
 
 
 class _OperationContext(GivenContext):
@@ -54,6 +60,12 @@ class _OperationContext(GivenContext):
         if function is self.unit.runtime.constants_address:
             constants = strings.literal(bytes(self.unit.constants))
             return Array(Type.U32, u32(constants.low), u32(constants.high), ())
+        if function is blocks.spare:
+            like, size = args
+            assert isinstance(like, Array)
+            high, length = Var("", Type.U32), operand(self, size)
+            self.add(PythonCall(partial(_allocate, like.element.bits // 8), [length], [high]))
+            return Array(like.element, u32(0), high, (length,))
         if not (isinstance(function, FunctionType) and function in self._callees):
             return super().call(function, *args, keywords=keywords)
         table = self._callees[function]
@@ -68,6 +80,13 @@ class _OperationContext(GivenContext):
         if table.result is None:
             raise Unreachable
         return result
+
+
+def _allocate(item_bytes: int, length: int) -> list[int]:
+    run = current.run
+    run.require_memory(item_bytes * length)
+    _temporaries.get().append(block := Block(item_bytes * length, run.usage))
+    return [block.number]
 
 
 def _read_word(pool: bytearray, index: int) -> list[int]:
@@ -105,7 +124,11 @@ class Operation:
             pass
         else:
             objects = objects_in(self._inputs, values) if self._gives_objects else None
-            return from_parts(self.result, iter(self._run(*parts)), objects)
+            token = _temporaries.set([])
+            try:
+                return from_parts(self.result, iter(self._run(*parts)), objects)
+            finally:
+                _temporaries.reset(token)
         templates = list(map(fitted, self._inputs.items, values))
         if (key := repr(templates)) not in self._others:
             self._others[key] = self._again(templates)

@@ -1,0 +1,150 @@
+"""Assignment to views, element-wise expressions, reductions and products do what NumPy's do."""
+
+import functools
+import random
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+SIMULATOR, PYTHON = {"device": "simulator", "subgroup_size": 4}, {"device": "python"}
+SETUPS = {"lane": ("lane", SIMULATOR), "subgroup": ("subgroup", SIMULATOR), "python": ("lane", PYTHON)}
+in_each_setup = pytest.mark.parametrize(("scope", "options"), SETUPS.values(), ids=SETUPS)
+
+
+def window(a, at):
+    row, column, rows, columns, down, right = at
+    return a[row::down, column::right][:rows, :columns]
+
+
+def copy(x, y, z):
+    x[...] = y
+
+
+def add_in_place(x, y, z):
+    x += y.T
+
+
+def stencil(x, y, z):
+    x[:] = (y + z) // 2 - x[0]
+
+
+def product(x, y, z):
+    x[:, :] -= y @ (z % 3)
+
+
+def outer(x, y, z):
+    x[...] = np.where(y > z, y[:, :1] * z[:1], -x.max(axis=1, keepdims=True))
+
+
+def named(x, y, z):
+    kept = y - z
+    y.fill(3)
+    x[...] = kept + clear(z)
+
+
+def clear(z):
+    z[...] = 0
+    return 1
+
+
+def in_order(x, y, z):
+    x[...] = y * 2 + clear(y)
+
+
+STATEMENTS = (copy, add_in_place, stencil, product, outer, named, in_order)
+Window = tuple[int, int, int, int, int, int]
+
+
+@functools.cache
+def running(scope):
+    @va.task(scope=scope)
+    async def run(which: int, a: va.Array2[int], windows: tuple[Window, Window, Window]) -> None:
+        x, y, z = window(a, windows[0]), window(a, windows[1]), window(a, windows[2])
+        for index, statement in enumerate(STATEMENTS):
+            if index == which:
+                statement(x, y, z)
+
+    return run
+
+
+def random_window(rng, size):
+    rows, columns = (size if rng.random() < 0.9 else rng.choice((0, 1, 1, 2)) for _ in range(2))
+    steps = rng.choices((1, -1, 2), (6, 1, 1), k=2)
+    starts = (rng.randint(0, 7 - (size - 1) * abs(step) - 1) for step in steps)
+    return (
+        *(start if step > 0 else 6 - start for start, step in zip(starts, steps, strict=True)),
+        rows,
+        columns,
+        *steps,
+    )
+
+
+def check_statements(ex, scope, seed, rounds):
+    rng = random.Random(seed)
+    for which in [*range(len(STATEMENTS))] * rounds:
+        size, a = rng.randint(1, 3), np.array(rng.choices(range(-50, 50), k=49), np.int32).reshape(7, 7)
+        windows = tuple(random_window(rng, size) for _ in range(3))
+        expected = a.copy()
+        try:
+            STATEMENTS[which](*(window(expected, each) for each in windows))
+        except (ValueError, IndexError) as error:
+            with pytest.raises(type(error)):
+                ex.run(running(scope)(which, a, windows))
+        else:
+            ex.run(running(scope)(which, a, windows))
+            assert np.array_equal(a, expected), (STATEMENTS[which].__name__, windows)
+
+
+@in_each_setup
+def test_random_windows_of_one_matrix(scope, options):
+    with va.Executor(**options) as ex:
+        check_statements(ex, scope, 1, 12)
+
+
+def summary(x, n):
+    return (
+        (x.sum(), x.T.min(), x.max(), x.mean(), va.dot(x[0], x[-1]), abs(x - 1).sum(axis=0)[0]),
+        (x.argmin(), x.T.argmax(), n.sum(), n[:, 0] @ n[:, -1], (n > 0).sum(), n.argmax(1)[-1]),
+        ((n == 3).any(), (x < 9).all()),
+    )
+
+
+@functools.cache
+def summarising(scope):
+    @va.task(scope=scope)
+    async def run(
+        x: va.Array2[va.f32], n: va.Array2[int]
+    ) -> tuple[tuple[float, float, float, float, float, float], Window, tuple[bool, bool]]:
+        return summary(x, n)
+
+    return run
+
+
+@in_each_setup
+def test_reductions(scope, options):
+    rng = np.random.default_rng(2)
+    with va.Executor(**options) as ex:
+        for shape, special in (
+            ((1, 1), 0),
+            ((3, 5), 0),
+            ((2, 7), np.nan),
+            ((5, 2), -np.inf),
+            ((2, 3), np.inf),
+        ):
+            x, n = rng.integers(-3, 4, shape).astype(np.float32), rng.integers(-3, 4, shape, np.int32)
+            x.flat[rng.integers(x.size, size=2)] = special
+            with np.errstate(all="ignore"):
+                for found, expected in zip(ex.run(summarising(scope)(x, n)), summary(x, n), strict=True):
+                    np.testing.assert_array_equal(found, expected)
+        with pytest.raises(ValueError, match="zero-size array to reduction operation minimum"):
+            ex.run(summarising(scope)(x[:0], n))
+        # One plain f32 sum would lose every 1, and the sum of the integers fits though a part of it does not.
+        x, n = np.ones((2, 20), np.float32), np.zeros((2, 5), np.int32)
+        x[0, :4], n[0, 1:4], n[1, 1:4] = 2**24, 2**31 - 1, 2 - 2**31
+        floats, integers, _ = ex.run(summarising(scope)(x, n))
+        assert abs(floats[0] - (2**26 + 36)) <= 4 and integers[2] == 3
+        n[1] = 0
+        with pytest.raises(OverflowError):
+            ex.run(summarising(scope)(x, n))

@@ -1,0 +1,183 @@
+"""Operators and NumPy's element-wise functions on arrays. Each element is computed as a number would be.
+
+So unsigned arithmetic wraps, as in NumPy, but a signed result that does not fit raises, and so does an integer
+division by zero.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vkasync.frontend import signed
+from vkasync.frontend.coerce import operand, truth
+from vkasync.frontend.comparisons import compare
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.elements import element_named
+from vkasync.frontend.operators import binary, cast, unary
+from vkasync.frontend.types import Record
+from vkasync.frontend.values import Scalar, Value, known_number
+from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, stored
+from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
+from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
+from vkasync.ir.nodes import Op, Type
+
+_OF_BOOLS: dict[object, type[ast.operator]] = {
+    ast.Add: ast.BitOr,
+    ast.Mult: ast.BitAnd,
+    **{kind: kind for kind in (ast.BitAnd, ast.BitOr, ast.BitXor)},
+}
+
+
+def in_type(cx: Context, kind: Type, function: Callable[..., Value], *values: Value) -> Scalar:
+    """`function` of the values as elements of that type, as another such element."""
+    given = [as_element(cx, each, kind) for each in values]
+    if kind in (Type.U8, Type.U16):
+        wrapping = function(*(Scalar(operand(cx, each, Type.U32)) for each in given))
+        return tagged(cast(cx, kind, wrapping), kind)
+    return as_element(cx, signed.computed(cx, function(*given)), kind)
+
+
+def of_elements(cx: Context, op: type[ast.operator], kind: Type, left: Value, right: Value) -> Scalar:
+    return in_type(
+        cx, kind, functools.partial(binary, cx, _OF_BOOLS[op] if kind is Type.BOOL else op), left, right
+    )
+
+
+def _binary(op: type[ast.operator], cx: Context, left: Value, right: Value, /) -> Value:
+    sources = sources_of(cx, [left, right])
+    if record := next((each.element for each in sources if isinstance(each.element, Record)), None):
+        return mapped(cx, record, functools.partial(binary, cx, op), *sources)
+    kind = result_type(cx, sources)
+    if op is ast.Div:
+        kind = as_float(cx, kind)
+    elif kind is Type.BOOL and op is ast.Sub:
+        cx.refuse("NumPy does not subtract arrays of bools", "use ^, or convert one with .astype(int)")
+    elif kind is Type.BOOL and op not in _OF_BOOLS:
+        kind = Type.I8
+    if op is ast.Pow and kind.is_integer and (known_number(right) or 0) < 0:
+        cx.refuse("NumPy does not raise integers to negative powers", "write the power as a float")
+    return mapped(cx, kind, functools.partial(of_elements, cx, op, kind), *sources)
+
+
+def _unary(op: Any, cx: Context, value: Value, /) -> Value:
+    source = source_of(cx, value)
+    function = functools.partial(cx.call, abs) if op is abs else functools.partial(unary, cx, op)
+    if isinstance(kind := source.element, Record):
+        return mapped(cx, kind, function, source)
+    if kind is not Type.BOOL:
+        return mapped(cx, kind, functools.partial(in_type, cx, kind, function), source)
+    if op not in (ast.Invert, abs):
+        cx.refuse("NumPy gives arrays of bools no sign", "use ~, or convert it with .astype(int)")
+    return mapped(
+        cx, kind, lambda flag: flag if op is abs else Scalar(cx.op(Op.NOT, truth(cx, flag))), source
+    )
+
+
+def _comparison(op: type[ast.cmpop], cx: Context, left: Value, right: Value, /) -> Value:
+    sources = sources_of(cx, [left, right])
+    rounded = next((each.element for each in sources if not each.is_weak), None)
+
+    def compared(*values: Value) -> Value:
+        if isinstance(rounded, Type) and rounded.is_float:
+            pairs = zip(values, sources, strict=True)
+            values = tuple(cast(cx, rounded, value) if each.is_weak else value for value, each in pairs)
+        return Scalar(compare(cx, op, *values))
+
+    return mapped(cx, Type.BOOL, compared, *sources)
+
+
+_OPERATORS: dict[Callable[..., Value], dict[Any, Any]] = {
+    _binary: {
+        **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide},
+        **{ast.FloorDiv: np.floor_divide, ast.Mod: np.remainder, ast.Pow: np.power},
+        **{ast.LShift: np.left_shift, ast.RShift: np.right_shift},
+        **{ast.BitAnd: np.bitwise_and, ast.BitOr: np.bitwise_or, ast.BitXor: np.bitwise_xor},
+    },
+    _unary: {ast.USub: np.negative, ast.UAdd: np.positive, ast.Invert: np.invert, abs: np.absolute},
+    _comparison: {
+        **{ast.Eq: np.equal, ast.NotEq: np.not_equal, ast.Lt: np.less, ast.LtE: np.less_equal},
+        **{ast.Gt: np.greater, ast.GtE: np.greater_equal},
+    },
+}
+for _handler, _ufuncs in _OPERATORS.items():
+    for _op, _ufunc in _ufuncs.items():
+        ON_ARRAYS[_op] = ON_ARRAYS[_ufunc] = functools.partial(_handler, _op)
+
+
+@ON_ARRAYS.on(np.ufunc)
+def _handler_of(ufunc: np.ufunc) -> Callable[..., Value] | None:
+    """Any other ufunc takes arrays if it takes numbers."""
+
+    def apply(cx: Context, *values: Value) -> Value:
+        sources = sources_of(cx, values)
+        kind, function = result_type(cx, sources), functools.partial(cx.call, ufunc)
+        if all(each[-1] in "?O" for each in ufunc.types):
+            return mapped(cx, Type.BOOL, function, *sources)
+        if not (kind.is_float or any(each.startswith("i") for each in ufunc.types)):
+            kind = common(cx, kind, Type.F16)
+        return mapped(cx, kind, functools.partial(in_type, cx, kind, function), *sources)
+
+    return apply if FUNCTIONS.has(ufunc) and ufunc.nout == 1 else None
+
+
+def extreme(cx: Context, is_greatest: bool, a: Value, b: Value) -> Value:
+    """Of two numbers of one type. A NaN beats any other."""
+    x, y = operand(cx, a), operand(cx, b)
+    if x.type is Type.BOOL:
+        return Scalar(cx.op(Op.OR if is_greatest else Op.AND, x, y))
+    if x.type.is_integer:
+        return Scalar(cx.op(Op.MAX if is_greatest else Op.MIN, x, y))
+    is_better = cx.op(Op.LT, x, y) if is_greatest else cx.op(Op.LT, y, x)
+    return Scalar(cx.select(cx.op(Op.OR, is_better, cx.op(Op.NE, y, y)), y, x))
+
+
+def _extremes(is_greatest: bool, cx: Context, a: Value, b: Value, /) -> Value:
+    kind = result_type(cx, sources := sources_of(cx, [a, b]))
+    function = functools.partial(extreme, cx, is_greatest)
+    return mapped(cx, kind, functools.partial(in_type, cx, kind, function), *sources)
+
+
+ON_ARRAYS[np.maximum], ON_ARRAYS[np.minimum] = (functools.partial(_extremes, each) for each in (True, False))
+
+
+@ON_ARRAYS.on(np.clip, "clip")
+def _clip(cx: Context, a: Value, low: Value, high: Value, /) -> Value:
+    kind = result_type(cx, sources := sources_of(cx, [a, low, high]))
+
+    def clipped(x: Value, least: Value, most: Value) -> Value:
+        return extreme(cx, False, extreme(cx, True, x, least), most)
+
+    return mapped(cx, kind, functools.partial(in_type, cx, kind, clipped), *sources)
+
+
+@ON_ARRAYS.on(np.where)
+def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
+    sources = sources_of(cx, [condition, x, y])
+    kind = result_type(cx, sources[1:])
+
+    def chosen(flag: Value, *values: Value) -> Value:
+        options = (as_element(cx, each, kind).operand for each in values)
+        return tagged(Scalar(cx.select(truth(cx, flag), *options)), kind)
+
+    return mapped(cx, kind, chosen, *sources)
+
+
+@ON_ARRAYS.on("astype")
+def _astype(cx: Context, a: Value, dtype: Value) -> Value:
+    source, kind = source_of(cx, a), element_named(cx, dtype)
+    numeric(cx, source)
+    if not isinstance(kind, Type):
+        cx.refuse(f"numbers cannot be converted to {kind}", "give a scalar type, such as va.f32")
+    kind = cx.float_type if getattr(dtype, "obj", None) is float else kind
+    return mapped(cx, kind, lambda value: tagged(cast(cx, kind, value), kind), source)
+
+
+@ON_ARRAYS.on(np.copy, "copy")
+def _copy(cx: Context, a: Value) -> Value:
+    source = source_of(cx, a)
+    return stored(cx, mapped(cx, source.element, lambda value: value, source))

@@ -1,0 +1,158 @@
+"""Arrays, numbers and tuples as the operands of element-wise expressions, and NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from vkasync.frontend import signed
+from vkasync.frontend.coerce import common_type, number
+from vkasync.frontend.context import Context
+from vkasync.frontend.elements import Place
+from vkasync.frontend.faults import check
+from vkasync.frontend.strides import offset_from, strides_of
+from vkasync.frontend.tuples import item_chosen
+from vkasync.frontend.types import Element, Record, Static, settled
+from vkasync.frontend.values import Array, Tuple, Value, leaves, operands_of
+from vkasync.frontend.whole_arrays.lazy import Elementwise, Read, is_array, lazy_in, stored, up_to_date
+from vkasync.frontend.whole_arrays.overlap import all_of, any_of, equal
+from vkasync.ir import nodes as ir
+from vkasync.ir.fold import same
+from vkasync.ir.nodes import Const, Op, Operand, Type
+
+Shape = tuple[Operand, ...]
+ONE = Const(Type.I32, 1)
+
+
+def source_of(cx: Context, value: Value, record: Record | None = None) -> Elementwise:
+    """Beside an array of `record`s a tuple is one element. Beside any other it is a sequence of them."""
+    value = up_to_date(cx, value) if is_array(value) else signed.computed(cx, value)
+    if lazy := lazy_in(value):
+        return lazy
+    inputs = tuple(operands_of(value))
+    if isinstance(array := value, Array):
+        strides = strides_of(cx, array)
+
+        def load(positions: Sequence[Operand]) -> Value:
+            return Place.of(array, offset_from(cx, array.start, strides, positions)).load(cx)
+
+        return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs)
+    if record and isinstance(value, Tuple):
+        return Elementwise(record, (), lambda positions: value, inputs=inputs, is_weak=True)
+    shape = _shape_of(cx, value)
+    kind = settled(common_type(cx, [number(cx, leaf) for leaf in leaves(value)]))
+    assert isinstance(kind, Type)
+
+    def pick(positions: Sequence[Operand]) -> Value:
+        chosen = value
+        for position in positions:
+            assert isinstance(chosen, Tuple)
+            chosen = item_chosen(cx, chosen.items, position)
+        return number(cx, chosen)
+
+    return Elementwise(kind, shape, pick, inputs=inputs, is_weak=True)
+
+
+def _shape_of(cx: Context, value: Value) -> Shape:
+    if not isinstance(value, Tuple):
+        return ()
+    inner = {_shape_of(cx, item) for item in value.items}
+    if len(inner) != 1:
+        cx.refuse("this tuple has no shape as an array", "give it items, all of one length")
+    return (Const(Type.I32, len(value.items)), *inner.pop())
+
+
+def element_of(value: Value) -> Element | None:
+    lazy = lazy_in(value)
+    return lazy.element if lazy else value.element if isinstance(value, Array) else None
+
+
+def sources_of(cx: Context, values: Sequence[Value]) -> list[Elementwise]:
+    """An operand that has a loop is stored if it is plainly broadcast, as it would be computed many times."""
+    record = next((each for each in map(element_of, values) if isinstance(each, Record)), None)
+    sources = [source_of(cx, value, record) for value in values]
+    rank = max(len(each.shape) for each in sources)
+    return [
+        source_of(cx, stored(cx, Static(each)))
+        if each.is_costly and sum(map(is_array, values)) > 1 and (len(each.shape) < rank or ONE in each.shape)
+        else each
+        for each in sources
+    ]
+
+
+def shown(shape: Shape) -> str:
+    """A format for the shape, as NumPy's messages have it."""
+    return f"({','.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
+
+
+def common_shape(cx: Context, sources: Sequence[Elementwise]) -> Shape:
+    fitting: list[Operand] = []
+
+    def both(a: Operand, b: Operand) -> Operand:
+        if same(a, b) or ONE in (a, b):
+            return b if a == ONE else a
+        fitting.append(any_of(cx, cx.op(Op.EQ, a, b), cx.op(Op.EQ, a, 1), cx.op(Op.EQ, b, 1)))
+        return b if isinstance(b, Const) else cx.select(cx.op(Op.EQ, a, 1), b, a)
+
+    axes = itertools.zip_longest(*(each.shape[::-1] for each in sources), fillvalue=ONE)
+    shape = tuple(functools.reduce(both, lengths) for lengths in axes)[::-1]
+    shapes = [each.shape for each in sources if each.shape]
+    message = f"operands could not be broadcast together with shapes {' '.join(map(shown, shapes))}"
+    check(cx, all_of(cx, *fitting), ValueError, message, *itertools.chain(*shapes))
+    return shape
+
+
+def require_broadcast(cx: Context, source: Shape, target: Shape, message: str) -> None:
+    """The message has a place for the source's shape, and then one for the target's."""
+    axes = zip(source[::-1], itertools.chain(target[::-1], itertools.repeat(ONE)), strict=False)
+    fitting = [any_of(cx, equal(cx, own, length), cx.op(Op.EQ, own, 1)) for own, length in axes]
+    check(
+        cx, all_of(cx, *fitting), ValueError, message.format(shown(source), shown(target)), *source, *target
+    )
+
+
+def broadcast(cx: Context, source: Elementwise, shape: Shape) -> Callable[[Sequence[Operand]], Value]:
+    """`source.item`, for positions in a shape to which it is known to broadcast."""
+    factors = [
+        ir.u32(1) if length is not None and same(own, length) else cx.convert(cx.op(Op.NE, own, 1), Type.U32)
+        for own, length in zip(source.shape[::-1], [*shape[::-1], *[None] * len(source.shape)], strict=False)
+    ]
+
+    def item(positions: Sequence[Operand]) -> Value:
+        padded = itertools.chain(positions[::-1], itertools.repeat(ir.u32(0)))
+        return source.item([cx.op(Op.MUL, *pair) for pair in zip(padded, factors, strict=False)][::-1])
+
+    return item
+
+
+def derived(
+    cx: Context,
+    element: Element,
+    shape: Shape,
+    item: Callable[[Sequence[Operand]], Value],
+    sources: Sequence[Elementwise],
+    *,
+    has_loop: bool = False,
+) -> Value:
+    """An expression of these sources. Unless it `has_loop`, it reads them in step."""
+    span, place = cx.span, ir.Block()
+
+    def located(positions: Sequence[Operand]) -> Value:
+        with cx.located(span):
+            return item(positions)
+
+    reads = tuple(Read(array, in_step and not has_loop) for each in sources for array, in_step in each.reads)
+    inputs = tuple(part for each in sources for part in each.inputs)
+    lazy = Elementwise(element, shape, located, reads, inputs, span=span, place=place)
+    cx.add(place)
+    value = Static(replace(lazy, is_costly=has_loop or any(each.is_costly for each in sources)))
+    return value if cx.fuses else stored(cx, value)
+
+
+def mapped(cx: Context, element: Element, function: Callable[..., Value], *sources: Elementwise) -> Value:
+    """`function` of the sources' elements, once they have been broadcast together."""
+    shape = common_shape(cx, sources)
+    items = [broadcast(cx, each, shape) for each in sources]
+    return derived(cx, element, shape, lambda at: function(*(item(at) for item in items)), sources)
