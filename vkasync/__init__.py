@@ -43,6 +43,7 @@ from vkasync.lang.functions import (
     yield_now,
 )
 from vkasync.lang.host import HostFunction, host
+from vkasync.lang.matrices import det, inverse, mat2, mat2d, mat3, mat3d, mat4, mat4d
 from vkasync.lang.random import random_f32, random_u32
 from vkasync.lang.subgroup import Mask, subgroup
 from vkasync.lang.sync import (
@@ -84,7 +85,7 @@ from vkasync.lang.types import (
     u32,
     u64,
 )
-from vkasync.lang.vectors import cross, dot, length, normalize, vec2, vec3, vec4
+from vkasync.lang.vectors import cross, dot, length, normalize, vec2, vec2d, vec3, vec3d, vec4, vec4d
 
 __version__ = "0.1.0"
 __all__ = [
@@ -141,6 +142,7 @@ __all__ = [
     "compile",
     "cross",
     "cumsum",
+    "det",
     "devices",
     "dot",
     "dtype",
@@ -156,10 +158,17 @@ __all__ = [
     "i16",
     "i32",
     "i64",
+    "inverse",
     "join",
     "length",
     "local",
     "locks",
+    "mat2",
+    "mat2d",
+    "mat3",
+    "mat3d",
+    "mat4",
+    "mat4d",
     "normalize",
     "random_f32",
     "random_u32",
@@ -179,7 +188,10 @@ __all__ = [
     "u32",
     "u64",
     "vec2",
+    "vec2d",
     "vec3",
+    "vec3d",
     "vec4",
+    "vec4d",
     "yield_now",
 ]

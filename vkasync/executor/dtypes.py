@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from vkasync.executor.interop import arrow
 from vkasync.frontend import host_arrays
 from vkasync.frontend.hints import is_struct
-from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
+from vkasync.frontend.types import ArrayType, Element, dtype_of, scalars_of
 from vkasync.ir.nodes import Type
 from vkasync.lang.types import SCALAR_TYPES
-from vkasync.lang.vectors import VECTORS
+from vkasync.lang.vectors import CLASSES
 
 _SCALARS = [kind.value for kind in Type]
 _ANNOTATIONS = {kind.value: "bool" if kind is Type.BOOL else f"va.{kind}" for kind in Type}
@@ -60,9 +60,15 @@ def holds(dtype: np.dtype[Any], element: Element) -> bool:
 
 
 def holds_components(array: Any, element: Element) -> bool:
-    """Whether the elements are vectors, and the array's last dimension has their components."""
-    is_vector = isinstance(element, Record) and element.cls in VECTORS.values()
-    return is_vector and array.dtype.name == "float32" and array.shape[-1:] == (element.bits // 32,)
+    """Whether the elements are vectors or matrices, and the array's last dimensions have their components."""
+    shape = component_shape(element)
+    is_alike = bool(shape) and array.dtype.name == scalars_of(element)[0].value
+    return is_alike and array.shape[-len(shape) :] == shape
+
+
+def component_shape(element: Element) -> tuple[int, ...]:
+    cls: Any = getattr(element, "cls", None)
+    return cls._shape if cls in CLASSES.values() else ()
 
 
 def check_argument(name: str, array: Any, kind: ArrayType) -> None:
@@ -70,9 +76,10 @@ def check_argument(name: str, array: Any, kind: ArrayType) -> None:
     if not (by_components or holds(array.dtype, kind.element)):
         wanted, code = _described(kind.element)
         given = _shown(array.dtype)
-        if getattr(kind.element, "cls", None) in VECTORS.values():
+        if shape := component_shape(kind.element):
             given += f" and shape {array.shape}"
-            remedy = f"give float32s whose last dimension is {kind.element.bits // 32}, or dtype={code}"
+            last = f"dimension is {shape[0]}" if len(shape) == 1 else f"dimensions are {shape}"
+            remedy = f"give {scalars_of(kind.element)[0].value}s whose last {last}, or dtype={code}"
         elif not isinstance(array, np.ndarray) or dtype_of(kind.element).names:
             remedy = f"make it with dtype={code}"
         else:
@@ -80,8 +87,7 @@ def check_argument(name: str, array: Any, kind: ArrayType) -> None:
             if array.dtype.name in _ANNOTATIONS:
                 remedy += f", or annotate its elements as {_ANNOTATIONS[array.dtype.name]}"
         raise TypeError(f"{name} must be an array of {wanted} ({kind}), not of {given}; {remedy}")
-    if array.ndim != kind.rank + by_components:
-        rank = kind.rank + by_components
+    if array.ndim != (rank := kind.rank + by_components * len(component_shape(kind.element))):
         raise TypeError(f"{name} must have {rank} dimension(s) ({kind}), not shape {array.shape}")
 
 
@@ -94,7 +100,7 @@ def _described(element: Element) -> tuple[str, str]:
     dtype = dtype_of(element)
     if isinstance(element, Type):
         return str(dtype), f"{'ml_dtypes' if element is Type.BF16 else 'np'}.{dtype.type.__name__}"
-    return _shown(dtype), f"va.dtype({'va.' * (element.cls in VECTORS.values())}{element})"
+    return _shown(dtype), f"va.dtype({'va.' * (element.cls in CLASSES.values())}{element})"
 
 
 def _shown(dtype: np.dtype[Any]) -> str:

@@ -38,7 +38,7 @@ from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
 from vkasync.lang.sync import Channel
 from vkasync.lang.task import Call
-from vkasync.lang.vectors import VECTORS
+from vkasync.lang.vectors import CLASSES
 from vkasync.link.program import Program
 
 _LIMITS = {kind: limits(kind) for kind in Type if kind.is_integer}
@@ -95,7 +95,7 @@ def checked_number(name: str, value: Any, kind: Type) -> int | float:
 
 
 def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, ValueType]]:
-    if isinstance(value, np.ndarray) and value.ndim == 1 and kind.cls in VECTORS.values():
+    if isinstance(value, np.ndarray) and value.ndim > 0 and kind.cls in CLASSES.values():
         value = tuple(value)
     elif isinstance(value, np.void) and (names := value.dtype.names):  # an element of a structured array
         value = (

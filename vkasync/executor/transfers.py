@@ -329,7 +329,7 @@ class Transfers:
             assert isinstance(source, _Copy | DeviceArray)
             array = source.array if isinstance(source, _Copy) else source
             is_by_components = array.dtype != dtype and not dtypes.holds(array.dtype, kind.element)
-            whole = (*shape, dtype.itemsize // 4) if is_by_components else shape
+            whole = (*shape, *dtypes.component_shape(kind.element)) if is_by_components else shape
             if isinstance(source, _Copy):
                 first = (address - start) // source.dtype.itemsize
                 return array if whole == array.shape else _part_of(array, first, whole)

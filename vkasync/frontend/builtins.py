@@ -17,6 +17,7 @@ from vkasync.frontend import (  # noqa: F401
     columns,
     enums,
     intrinsics,
+    matrices,
     opaque,
     overloads,
     random_numbers,

@@ -50,7 +50,7 @@ from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang.scalars import HALVES, fits, normalise, to_bytes
 from vkasync.lang.subgroup import Mask
-from vkasync.lang.vectors import VECTORS
+from vkasync.lang.vectors import CLASSES
 
 _LONGEST_SELECT_CHAIN = 8
 _NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.I64, Type.U64), (Type.F64, Type.F32))
@@ -185,7 +185,7 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     if isinstance(a, TileType) or isinstance(b, TileType):
         return "make both tiles of one shape and type, with va.tile.full or .astype"
     for vector, other in ((a, b), (b, a)):
-        if isinstance(vector, TupleType) and vector.cls in VECTORS.values() and isinstance(other, Type):
+        if isinstance(vector, TupleType) and vector.cls in CLASSES.values() and isinstance(other, Type):
             return f"make the number a vector, as in va.{vector}(0)"
     if NONE in (a, b):
         return "give a value on every path; a number such as -1 can stand for None"

@@ -39,6 +39,7 @@ from vkasync.frontend.values import (
 from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
+from vkasync.lang.matrices import Matrix
 from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
 
@@ -247,6 +248,8 @@ def subscript(cx: Context, container: Value, key: Value) -> Value:
         return arrays.subscript(cx, container, key)
     if isinstance(container, Tuple) and container.cls is Mask:
         return cx.call(Mask.__getitem__, container, key)
+    if isinstance(container, Tuple) and isinstance(key, Tuple) and issubclass(container.cls or tuple, Matrix):
+        return cx.call(Matrix.__getitem__, container, key)
     if isinstance(container, Tuple):
         return tuples.subscript(cx, container, key)
     if isinstance(container, Reference) and container.type.is_set:

@@ -27,6 +27,7 @@ from vkasync.frontend.types import (
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
 from vkasync.lang.annotations import annotations_of, expand_alias
+from vkasync.lang.matrices import Matrix
 from vkasync.lang.privilege import is_own_module
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
@@ -176,7 +177,7 @@ def _set_of(member: object) -> object:
 def check_struct(cls: type) -> None:
     """Refuses special methods that the compiler would overlook, treating the struct as a plain tuple."""
     for base in cls.__mro__[: cls.__mro__.index(tuple)]:
-        for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Mask) else ()):
+        for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Matrix, Mask) else ()):
             if name != "__new__" or "_fields" not in vars(base):
                 raise BadAnnotation(
                     f"a task cannot use {cls.__name__}, which defines `{name}`",

@@ -21,9 +21,9 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Buffer, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import Return
-from vkasync.lang.vectors import VECTORS
+from vkasync.lang.vectors import vec2, vec3, vec4
 
-_VECTORS = {cls.__name__: cls for cls in VECTORS.values()}
+_VECTORS = {cls.__name__: cls for cls in (vec2, vec3, vec4)}
 _PREFERENCE = (Type.BOOL, Type.I32, Type.U32, Type.I64, Type.U64, Type.F32, Type.F64)
 
 
