@@ -173,6 +173,7 @@ class Context(Builder):
     """Compiles one task, or the scheduler."""
 
     scope: Scope
+    fuses = True  # `device="python"` makes an array for each step of an element-wise expression instead
 
     def __init__(self, unit: Unit, *, in_task: bool) -> None:
         super().__init__()
@@ -181,6 +182,8 @@ class Context(Builder):
         self.locals = LocalArrays()
         self.unwinding = Unwinding()
         self.unused: Span | None = None  # the expression whose value the present statement drops
+        self.fused: Sequence[ast.expr] = ()  # the expressions that may give an array's elements lazily
+        self.unshared: set[Span] = set()  # the operations on whole arrays that each lane does by itself
         self.inlining: list[Hashable] = []
         self.unrolled: tuple[int, ...] = ()
 
@@ -235,7 +238,8 @@ class Context(Builder):
         try:
             value: Value = EXPRESSIONS.get(type(node), EXPRESSIONS[ast.AST])(self, node)
             if not deferring and isinstance(value, Static) and type(value.obj) in EXPRESSIONS:
-                value = EXPRESSIONS[type(value.obj)](self, value)
+                if not (node in self.fused and getattr(value.obj, "can_fuse", False)):
+                    value = EXPRESSIONS[type(value.obj)](self, value)
             return value
         finally:
             self.span = outer

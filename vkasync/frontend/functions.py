@@ -33,6 +33,7 @@ from vkasync.frontend.statements import leave
 from vkasync.frontend.templates import inline_once
 from vkasync.frontend.types import NONE, Static, ValueType, hinted
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
+from vkasync.frontend.whole_arrays import lazy
 from vkasync.ir.nodes import Type
 from vkasync.lang import functions, source, sync
 from vkasync.lang.privilege import privilege_of
@@ -87,8 +88,16 @@ def _call(cx: Context, node: ast.Call) -> Value:
     }
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
-    refuse_habits(cx, function, node)
-    values = evaluate_all(cx, node.args, deferring=not named and id(function) in TAKES_TERMS)
+    if not (handler := lazy.handler_for(function)):
+        refuse_habits(cx, function, node)
+    with lazy.fusing(cx, node.args if handler else ()):
+        values = evaluate_all(cx, node.args, deferring=not named and id(function) in TAKES_TERMS)
+    if handler and any(map(lazy.is_array, values)):
+        function = lazy.OnArrays(getattr(function, "__name__", ""), handler)
+    elif handler:
+        refuse_habits(cx, function, node)
+    else:
+        values = [lazy.stored(cx, each) for each in values]
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
 
 

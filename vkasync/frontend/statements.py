@@ -22,7 +22,8 @@ from vkasync.frontend.task_bodies import end_task
 from vkasync.frontend.tuples import annotated_type, names_tile
 from vkasync.frontend.types import NONE, Static, hinted
 from vkasync.frontend.unwinding import run_cleanups
-from vkasync.frontend.values import Scalar, Value, leaves, type_of
+from vkasync.frontend.values import Array, Scalar, Value, leaves, type_of
+from vkasync.frontend.whole_arrays.lazy import fusing, on_arrays
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
 from vkasync.lang.scalars import limits
@@ -65,7 +66,9 @@ def _expression(cx: Context, node: ast.Expr) -> None:
 
 @STATEMENTS.on(ast.Assign)
 def _assign(cx: Context, node: ast.Assign) -> None:
-    value = cx.evaluate(node.value)
+    is_into_array = len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript)
+    with fusing(cx, [node.value] if is_into_array else ()):
+        value = cx.evaluate(node.value)
     if len(node.targets) > 1 or isinstance(node.targets[0], ast.Tuple | ast.List):
         value = snapshot(cx, value)
     for target in node.targets:
@@ -102,6 +105,8 @@ def _update(cx: Context, node: Update) -> Value:
 def _updated(cx: Context, op: ast.operator, old: Value, node: ast.expr) -> Value:
     element = old.element if isinstance(old, Scalar) else None
     value = cx.evaluate(node, deferring=element is None)
+    if isinstance(old, Array):
+        return on_arrays(cx, ast.AugAssign, Static(type(op)), old, value)
     new = binary(cx, type(op), old, value)
     if element is None or not isinstance(new, Scalar) or new.element or not new.operand.type.is_signed:
         return new

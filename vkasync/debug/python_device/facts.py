@@ -86,6 +86,8 @@ class Table:
 
 
 class GivenContext(Context):
+    fuses = False
+
     def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
         return node.given if isinstance(node, Given) else super().evaluate(node, deferring=deferring)
 

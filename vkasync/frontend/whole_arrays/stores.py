@@ -18,7 +18,7 @@ from vkasync.frontend.strides import offset_from, strides_of, with_gaps
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import NONE, Record, Static
 from vkasync.frontend.values import Array, Value, assemble, operands_of
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, Elementwise, is_array
+from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, Elementwise, is_array, on_arrays
 from vkasync.frontend.whole_arrays.loops import (
     between_syncs,
     constant_size,
@@ -112,8 +112,8 @@ def _rank_of_kind(kind: Type) -> int:
 
 
 @ON_ARRAYS.on(ast.AugAssign)
-def _update(cx: Context, kind: type[ast.operator], target: Array, value: Value) -> Value:
-    result = ON_ARRAYS[kind](cx, target, value)
+def _update(cx: Context, op: Static, target: Array, value: Value) -> Value:
+    result = on_arrays(cx, op.obj, target, value)
     given, wanted = element_of(result), target.element
     if given is None:
         cx.refuse("this product is a number, and cannot replace the array", "assign it to another name")
