@@ -6,7 +6,7 @@ import enum
 import inspect
 import typing
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, NoneType, UnionType
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from vkasync.frontend.annotations import Namespace, evaluate_text
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
+    ColumnType,
     Element,
     EnumType,
     Record,
     ReferenceType,
+    TextType,
     TupleType,
     ValueType,
     int_enum_type,
@@ -90,7 +92,7 @@ def evaluate(annotation: object, function: FunctionType | None, namespace: Names
 
 def resolve(
     annotation: object,
-    function: FunctionType,
+    function: FunctionType | None,
     namespace: Namespace,
     floats: Type = Type.F32,
     within: tuple[type, ...] = (),
@@ -122,6 +124,10 @@ def resolve(
         return ReferenceType(cls, inner(arguments[0]) if arguments else NONE)
     if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
         return inner(found)
+    if annotation is str or annotation is bytes:
+        return TextType(annotation)
+    if origin is Array and (column := _column_of_text(evaluate(arguments[0], function, namespace))):
+        return column
     if origin in ARRAY_RANKS:
         return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
     if origin is tuple and Ellipsis not in arguments:
@@ -164,6 +170,14 @@ def element_type(
             else "use scalar types, IntEnums, vectors, or tuples and NamedTuples of those",
         )
     return Record(tuple(element_type(item, function, namespace, within) for item in items), cls)
+
+
+def _column_of_text(element: object) -> ColumnType | None:
+    is_union = typing.get_origin(element) in (typing.Union, UnionType)
+    match [each for each in (typing.get_args(element) if is_union else [element]) if each is not NoneType]:
+        case [item] if item is str or item is bytes:
+            return ColumnType(TextType(item), is_optional=is_union)
+    return None
 
 
 def _set_of(member: object) -> object:
