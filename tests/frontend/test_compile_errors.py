@@ -169,7 +169,7 @@ SIGNATURES = [
     ("async def main($x$) -> int: return 0", "`x` has no type", "`x: int`"),
     ("$async def main(x: int): return 0$", "result of `main` has no type", "-> None"),
     ("async def main(*$x: int$) -> int: return 0", "fixed number", "tuple"),
-    ("async def main(x: $str$) -> int: return 0", "type str", "NamedTuple"),
+    ("async def main(x: $object$) -> int: return 0", "type object", "NamedTuple"),
     ("async def main(x: $'Missing'$) -> int: return 0", "cannot evaluate", "import"),
     ("async def main(x: $Sized$) -> int: return 0", "defines `__len__`", "ordinary name"),
     ("async def main(x: $np.ndarray$) -> int: return 0", "type ndarray", "va.Array[va.f32]"),
