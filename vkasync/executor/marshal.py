@@ -33,6 +33,7 @@ from vkasync.frontend.types import (
     ValueType,
     member_or_number,
     parts_of,
+    without_none,
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
@@ -121,6 +122,8 @@ def _checked_text(name: str, value: Any, kind: TextType) -> bytes:
 
 def checked_constant(name: str, value: Any, kind: ValueType) -> object:
     """The value of a `va.Const` argument, as plain Python."""
+    if (contents := without_none(kind)) is not kind:
+        return None if value is None else checked_constant(name, value, contents)
     if isinstance(kind, Type):
         number = checked_number(name, value, kind)
         return float(value) if kind.is_float else number  # the program rounds it, if its `float` has 32 bits
@@ -160,6 +163,12 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
     if isinstance(kind, Type):
         next(written)
         return to_bytes(kind, checked_number(name, value, kind))
+    if (contents := without_none(kind)) is not kind:
+        if value is None:
+            return b"".join([to_bytes(part, 0) for part, _ in zip(parts_of(kind), written, strict=False)])
+        return encode(name, True, Type.BOOL, written, transfers) + encode(
+            name, value, contents, written, transfers
+        )
     if isinstance(kind, TupleType):
         return b"".join([encode(*item, written, transfers) for item in _items(name, value, kind)])
     if isinstance(kind, ReferenceType):
@@ -237,6 +246,9 @@ def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
     match kind:
         case Type():
             return bool(next(parts)) if kind is Type.BOOL else next(parts)
+        case TupleType() if (contents := without_none(kind)) is not kind:
+            is_present, *inner = itertools.islice(parts, len(parts_of(kind)))
+            return decode(contents, iter(inner), array_at) if is_present else None
         case TupleType():
             items = [decode(item, parts, array_at) for item in kind.items]
             return kind.cls(*items) if kind.cls else tuple(items)

@@ -125,7 +125,7 @@ def for_annotation(annotation: object) -> str:
     ):
         return "give the elements' type and the rank, as in va.Array[va.f32] or va.Array2[int], and pass an array"
     if base in (typing.Union, types.UnionType):
-        return "a value has one type; a number such as -1, or a bool beside it, can stand for None"
+        return "the only union is `T | None`; for a number of either kind, use float"
     if isinstance(base, type) and hasattr(base, "__dataclass_fields__"):
         return f"define {name} as a typing.NamedTuple instead of a dataclass"
     specific = {

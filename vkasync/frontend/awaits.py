@@ -15,6 +15,7 @@ from vkasync.frontend.branches import Path, choose, first_of, join_values
 from vkasync.frontend.coerce import coerce, operand
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
 from vkasync.frontend.exception_facts import Feature
+from vkasync.frontend.optionals import present
 from vkasync.frontend.references import require_object
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.task_bodies import build_task_body, end_task
@@ -195,7 +196,7 @@ def can_await(value: Value) -> bool:
 
 
 def awaitable(cx: Context, value: Value) -> Awaitable:
-    if isinstance(value, Reference) and value.type.cls is sync.Handle:
+    if isinstance(value := present(cx, value), Reference) and value.type.cls is sync.Handle:
         require_object(cx, value)
         value = cx.call(sync.Handle.__await__, value)
     if not (isinstance(value, Static) and isinstance(value.obj, Awaitable)):

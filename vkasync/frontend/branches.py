@@ -8,6 +8,8 @@ from typing import NoReturn
 
 from vkasync.frontend.coerce import coerce, common_type
 from vkasync.frontend.context import Context, Unreachable
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.scope import Arm, Flow
 from vkasync.frontend.types import NONE, TupleType
 from vkasync.frontend.values import Literal, Tuple, Value, assemble, one_of, operands_of
@@ -106,6 +108,7 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
         return values[0]
     kind = common_type(cx, values, cx.float_type)
     if isinstance(kind, TupleType):
+        values = all_optional(values) if kind.cls is Maybe else values
         columns = zip(*(value.items for value in values if isinstance(value, Tuple)), strict=True)
         return Tuple(tuple(join_values(cx, bodies, column) for column in columns), kind.cls)
     literals = [value for value in values if isinstance(value, Literal)]

@@ -10,7 +10,15 @@ from vkasync.frontend import advice, opaque
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import (
+    absent,
+    contents_of,
+    holds_if,
+    is_optional,
+    is_present,
+    optional,
+    present,
+)
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.strides import with_gaps
 from vkasync.frontend.tile_types import TileType
@@ -29,6 +37,7 @@ from vkasync.frontend.types import (
     laid_out_as,
     settled,
     widest,
+    without_none,
 )
 from vkasync.frontend.values import (
     Array,
@@ -81,7 +90,9 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
 
 
 def number(cx: Context, value: Value) -> Scalar | Literal:
-    if not isinstance(value, Scalar | Literal):
+    if not isinstance(value, Scalar | Literal) and not isinstance(
+        value := present(cx, value), Scalar | Literal
+    ):
         cx.refuse(*misuse(value, "a number"))
     return replace(value, cls=None) if value.cls else value
 
@@ -176,7 +187,7 @@ def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -
 
 
 def mixing_remedy(a: ValueType, b: ValueType) -> str:
-    a, b = settled(a), settled(b)
+    a, b = without_none(settled(a)), without_none(settled(b))
     if isinstance(a, Type) and isinstance(b, Type):
         return f"convert one of them, with va.{a}(...) or va.{b}(...)".replace("va.bool", "bool")
     for kind in (a, b):
@@ -188,7 +199,7 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
         if isinstance(vector, TupleType) and vector.cls in CLASSES.values() and isinstance(other, Type):
             return f"make the number a vector, as in va.{vector}(0)"
     if NONE in (a, b):
-        return "give a value on every path; a number such as -1 can stand for None"
+        return f"give a value on every path, or annotate it as `{b if a == NONE else a} | None`"
     return "give both the same type"
 
 
@@ -197,6 +208,12 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
 
     An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
     """
+    if (contents := without_none(kind)) is not kind:
+        if contents_of(value) == NONE:
+            return absent(contents)
+        return optional(is_present(value), coerce(cx, contents_of(value), contents, what))
+    if is_optional(value):
+        value = NONE if kind == NONE == contents_of(value) else value if kind == NONE else present(cx, value)
     given = type_of(value)
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
@@ -280,8 +297,10 @@ def truth(cx: Context, value: Value) -> Operand:
             return pick(cx, value, Type.BOOL)
         case Tuple() if value.cls is Mask:
             return truth(cx, cx.call(Mask.__bool__, value))
-        case Tuple() if value.cls is Maybe:
-            return cx.op(Op.AND, *(truth(cx, item) for item in value.items))
+        case Tuple() if is_optional(value):
+            if isinstance(contents := value.items[1], Reference) and not contents.type.is_set:
+                return is_present(value)
+            return holds_if(cx, is_present(value), [contents], lambda: truth(cx, contents))
         case Tuple():
             return ir.TRUE if value.items else ir.FALSE
         case Opaque():

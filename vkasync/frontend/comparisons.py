@@ -11,7 +11,7 @@ from vkasync.frontend.coerce import machine_type, number, operand, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.exact import Evaluation
 from vkasync.frontend.operators import PYTHON, fold_literals, promote
-from vkasync.frontend.optionals import is_optional, is_present
+from vkasync.frontend.optionals import contents_of, holds_if, is_optional, is_present, present
 from vkasync.frontend.overflow import fail_if, is_outside, shortcut
 from vkasync.frontend.terms import Part, Term, bit_length, bounds_of
 from vkasync.frontend.types import NONE, EnumType, IntEnumType, Static
@@ -40,6 +40,8 @@ _PRECISION = {Type.F32: 24, Type.F64: 53}  # in bits
 def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
     """The operands may be terms."""
     if is_optional(left) or is_optional(right):
+        if kind not in _IDENTITY_TESTS:
+            return compare(cx, kind, present(cx, left), present(cx, right))
         same = _is_same_optional(cx, ast.Is if kind in (ast.Is, ast.IsNot) else ast.Eq, left, right)
         return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
     if kind not in (ast.Is, ast.IsNot) and NONE not in (left, right):
@@ -82,12 +84,11 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
 
 
 def _is_same_optional(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
-    (has_left, left), (has_right, right) = (
-        (is_present(side), side.items[1]) if is_optional(side) else (constant(Type.BOOL, side != NONE), side)
-        for side in (left, right)
-    )
-    same = ir.FALSE if NONE in (left, right) else compare(cx, kind, left, right)
-    return cx.select(has_left, cx.op(Op.AND, has_right, same), cx.op(Op.NOT, has_right))
+    has_left, has_right, sides = is_present(left), is_present(right), (contents_of(left), contents_of(right))
+    if NONE in sides:
+        return cx.op(Op.NOT, has_right if sides[0] == NONE else has_left)
+    same = holds_if(cx, cx.op(Op.AND, has_left, has_right), sides, lambda: compare(cx, kind, *sides))
+    return cx.select(has_left, same, cx.op(Op.NOT, has_right))
 
 
 def _compare_numbers(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:

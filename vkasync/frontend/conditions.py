@@ -16,8 +16,9 @@ from vkasync.frontend.enums import flag_class
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import sequences
+from vkasync.frontend.narrowing import narrow
 from vkasync.frontend.operators import binary
-from vkasync.frontend.optionals import is_optional
+from vkasync.frontend.optionals import contents_of, present
 from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value
@@ -34,6 +35,16 @@ def condition(cx: Context, node: ast.expr) -> Operand:
         if isinstance(node, ast.BoolOp):
             return truth(cx, _short_circuit(cx, node, lambda each: Scalar(condition(cx, each))))
         return truth(cx, cx.evaluate(node))
+
+
+def choose_by(cx: Context, test: ast.expr, then: Path, otherwise: Path, join: Joiner | None = None) -> Value:
+    """`choose`, where each path knows what the test has shown of None."""
+
+    def take(path: Path, holds: bool) -> Value | None:
+        narrow(cx, test, holds=holds)
+        return path()
+
+    return choose(cx, condition(cx, test), lambda: take(then, True), lambda: take(otherwise, False), join)
 
 
 @EXPRESSIONS.on(ast.Not)
@@ -58,7 +69,7 @@ def go_on_if(cx: Context, node: ast.expr, leave: Path, *, wanted: bool = True) -
     elif not (isinstance(node, ast.BoolOp) and _assigns(node)):
         paths: list[Path] = [lambda: None, leave]
         then, otherwise = paths if wanted else paths[::-1]
-        choose(cx, condition(cx, node), then, otherwise)
+        choose_by(cx, node, then, otherwise)
     elif isinstance(node.op, ast.And) == wanted:
         for each in node.values:
             go_on_if(cx, each, leave, wanted=wanted)
@@ -75,7 +86,7 @@ def go_on_if(cx: Context, node: ast.expr, leave: Path, *, wanted: bool = True) -
 
 def when(cx: Context, test: ast.expr, path: Path) -> None:
     if not _assigns(test):
-        choose(cx, condition(cx, test), path, lambda: None)
+        choose_by(cx, test, path, lambda: None)
         return
     failed = Junction(cx)
 
@@ -96,7 +107,7 @@ def branch(
     if len(clauses) > _LONGEST_NESTED_CHAIN or _assigns(test):
         guarded: list[tuple[Guard, Path]] = [(functools.partial(when, cx, t), p) for t, p in clauses]
         return first_of(cx, guarded, otherwise, join)
-    return choose(cx, condition(cx, test), path, lambda: branch(cx, rest, otherwise, join), join)
+    return choose_by(cx, test, path, lambda: branch(cx, rest, otherwise, join), join)
 
 
 @EXPRESSIONS.on(ast.IfExp)
@@ -108,9 +119,8 @@ def _conditional(cx: Context, node: ast.IfExp) -> Value:
     return branch(cx, clauses, lambda: cx.evaluate(rest), join_awaitables)
 
 
-def _deciding(value: Value) -> Value:
-    """A value that may be None gets here only before `or`, where it decides only if it is not None."""
-    return value.items[1] if is_optional(value) else value
+def _deciding(value: Value, is_true: bool) -> Value:
+    return contents_of(value) if is_true else value
 
 
 def _first_deciding(cx: Context, steps: Sequence[Callable[[], Value]], *, decides: bool) -> Value:
@@ -125,21 +135,26 @@ def _first_deciding(cx: Context, steps: Sequence[Callable[[], Value]], *, decide
         if not rest:
             return first
         return unless_decided(
-            first, lambda: _deciding(first), lambda: _first_deciding(cx, rest, decides=decides)
+            first, lambda: _deciding(first, decides), lambda: _first_deciding(cx, rest, decides=decides)
         )
     done = Junction(cx)
 
     def take_each() -> Value:
         for step in steps[:-1]:
             value = step()
-            unless_decided(value, functools.partial(done.arrive, _deciding(value)), lambda: None)
+            unless_decided(value, functools.partial(done.arrive, _deciding(value, decides)), lambda: None)
         return steps[-1]()
 
     return done.around(take_each)
 
 
 def _short_circuit(cx: Context, node: ast.BoolOp, evaluate: Callable[[ast.expr], Value]) -> Value:
-    steps = [functools.partial(evaluate, each) for each in node.values]
+    def step(index: int) -> Value:
+        if index:
+            narrow(cx, node.values[index - 1], holds=isinstance(node.op, ast.And))
+        return evaluate(node.values[index])
+
+    steps = [functools.partial(step, index) for index in range(len(node.values))]
     return _first_deciding(cx, steps, decides=isinstance(node.op, ast.Or))
 
 
@@ -166,7 +181,7 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
             operands.append(Tuple(tuple(evaluate_all(cx, other.elts))))
         else:
             operands.append(cx.evaluate(other))
-        found = _contains(cx, operands[-1], computed(cx, left))
+        found = _contains(cx, present(cx, operands[-1]), computed(cx, left))
         return Scalar(found if isinstance(op, ast.In) else cx.op(Op.NOT, found))
 
     if len(node.ops) == 1:

@@ -14,6 +14,8 @@ from vkasync.frontend import hints
 from vkasync.frontend.coerce import element_operand, misuse
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.faults import while_healthy
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import absent, contents_of, is_present, optional, present
 from vkasync.frontend.types import NONE, Element, Record, Static, scalars_of
 from vkasync.frontend.values import Array, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
@@ -123,6 +125,12 @@ class Place:
             for cell, part in zip(self._cells(cx, holds), parts, strict=True):
                 access(cx, Op.STORE, *cell, part)
             return
+        if holds.cls is not Maybe:
+            value = present(cx, value)
+        elif (contents := contents_of(value)) == NONE:
+            value = absent(holds.items[1].loaded)
+        else:
+            value = optional(is_present(value), contents)
         fits = isinstance(value, Tuple) and len(value.items) == len(holds.items)
         if not (fits and isinstance(value, Tuple) and (not holds.cls or value.cls in (None, holds.cls))):
             cx.refuse(f"cannot store {type_of(value)} in place of a {holds}", f"build a {holds} from it")

@@ -18,8 +18,7 @@ from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
 from vkasync.frontend.elements import size_of
 from vkasync.frontend.iteration import member_of
 from vkasync.frontend.operators import deferred_binary, unary
-from vkasync.frontend.optionals import as_used
-from vkasync.frontend.scope import Scope
+from vkasync.frontend.optionals import present
 from vkasync.frontend.strides import transposed
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import (
@@ -67,29 +66,14 @@ def _constant(cx: Context, node: ast.Constant) -> Value:
     return from_host(cx, node.value)
 
 
-def _owner_of(cx: Context, name: str) -> Scope | None:
-    scope: Scope | None = cx.scope
-    while scope is not None and name not in scope.names.bindings:
-        scope = scope.parent
-    return scope
-
-
 @EXPRESSIONS.on(ast.Name)
 def _name(cx: Context, node: ast.Name) -> Value:
-    owner = _owner_of(cx, node.id)
+    owner = cx.scope.owner_of(node.id)
     if owner is None:
         return from_host(cx, _host_object(cx, node))
-    binding = (owner.flow or {}).get(node.id)
-    if binding is None and _is_global_being_changed(cx, node):
+    if _is_global_being_changed(cx, node) and node.id not in (owner.flow or {}):
         cx.refuse(f"globals such as `{node.id}` are constants in a task", "pass in an array and write to it")
-    if binding is None or (binding is variables.DIVERGED and owner.finished):
-        cx.refuse(
-            f"`{node.id}` may be unassigned here", "give it a value on every path, before the `if` or loop"
-        )
-    if binding is variables.DIVERGED:
-        owner.inference.stored.add(node.id)
-        raise variables.Restart(owner)
-    return as_used(cx, snapshot(cx, binding.value) if node.id in owner.names.walrus else binding.value)
+    return variables.read(cx, owner, node.id)
 
 
 def _is_global_being_changed(cx: Context, node: ast.Name) -> bool:
@@ -99,7 +83,7 @@ def _is_global_being_changed(cx: Context, node: ast.Name) -> bool:
 
 def _host_object(cx: Context, node: ast.expr) -> object:
     """The object that a global name, or a chain of attributes from one, refers to; else MISSING."""
-    if isinstance(node, ast.Name) and _owner_of(cx, node.id) is None:
+    if isinstance(node, ast.Name) and cx.scope.owner_of(node.id) is None:
         found = capture_name(cx, cx.scope.function, node.id)
         if found is MISSING:
             known = [*cx.scope.names.bindings, *cx.scope.function.__globals__]
@@ -138,7 +122,7 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             cx.refuse(f"`{node.attr}` is called on an object, not on its class", f"write x.{node.attr}(...)")
         return from_host(cx, found)
     with fusing(cx, [node.value] if node.attr in ON_ARRAYS else ()):
-        owner, name = cx.evaluate(node.value), node.attr
+        owner, name = present(cx, cx.evaluate(node.value), AttributeError), node.attr
     if is_array(owner) and name in ON_ARRAYS:
         return _bound(cx, OnArrays(name, ON_ARRAYS[name]), owner)
     match owner, name:
@@ -239,6 +223,8 @@ def _subscript(cx: Context, node: ast.Subscript) -> Value:
 
 
 def subscript(cx: Context, container: Value, key: Value) -> Value:
+    if isinstance(container := present(cx, container), Array | Tuple):
+        key = present(cx, key)
     if isinstance(container, Array | Tuple) and isinstance(key, Static) and isinstance(key.obj, str):
         cx.refuse("a string cannot be an index", advice.for_field(key.obj))
     if opaque.opaque_type(container):
@@ -282,7 +268,7 @@ def evaluate_all(cx: Context, nodes: Sequence[ast.expr], *, deferring: bool = Fa
             values.append(cx.evaluate(node, deferring=deferring))
         elif isinstance(node.value, ast.GeneratorExp | ast.ListComp):
             cx.refuse("only a tuple can be spread with `*`", _GENERATOR, node)
-        elif isinstance(spread := cx.evaluate(node.value), Tuple):
+        elif isinstance(spread := present(cx, cx.evaluate(node.value)), Tuple):
             values += spread.items
         else:
             cx.refuse(*misuse(spread, "a tuple"), node)
@@ -318,4 +304,4 @@ def _unary(cx: Context, node: ast.UnaryOp) -> Value:
 def _walrus(cx: Context, node: ast.NamedExpr) -> Value:
     value = snapshot(cx, cx.evaluate(node.value))
     variables.assign(cx, node.target.id, value)
-    return as_used(cx, value)
+    return value

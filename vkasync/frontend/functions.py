@@ -27,11 +27,12 @@ from vkasync.frontend.context import (
 )
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.habits import refuse_habits
+from vkasync.frontend.optionals import TAKES_NONE, present
 from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.frontend.signed import TAKES_TERMS
 from vkasync.frontend.statements import leave
 from vkasync.frontend.templates import inline_once
-from vkasync.frontend.types import NONE, Static, ValueType, hinted
+from vkasync.frontend.types import NONE, Static, ValueType, hinted, may_be_none
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.frontend.whole_arrays import lazy
 from vkasync.ir.nodes import Type
@@ -92,6 +93,9 @@ def _call(cx: Context, node: ast.Call) -> Value:
         refuse_habits(cx, function, node)
     with lazy.fusing(cx, node.args if handler else ()):
         values = evaluate_all(cx, node.args, deferring=not named and id(function) in TAKES_TERMS)
+    is_built_in = handler or FUNCTIONS.has(function) or hints.scalar_type(function)
+    if is_built_in and not cx.span.is_privileged and function not in TAKES_NONE:
+        values = [present(cx, value) for value in values]
     if handler and any(map(lazy.is_array, values)):
         function = lazy.OnArrays(getattr(function, "__name__", ""), handler)
     elif handler:
@@ -275,10 +279,10 @@ def run_body(cx: Context, node: FunctionNode) -> None:
         return
     cx.execute(node.body)
     if cx.scope.flow is not None:
-        if cx.scope.result not in (None, NONE) or any(arm.value != NONE for arm in cx.scope.returns):
+        if cx.scope.result is not None and not may_be_none(cx.scope.result):
             cx.refuse(
                 f"`{node.name}` can reach its end without a result",
-                "add a `return` or `raise`",
+                "add a `return` or `raise`, or add `| None` to its annotation",
                 node.body[-1],
             )
         leave(cx, NONE)

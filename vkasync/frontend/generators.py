@@ -17,6 +17,7 @@ from vkasync.frontend.faults import check
 from vkasync.frontend.functions import Closure
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.loops import iterable_at
+from vkasync.frontend.narrowing import narrow
 from vkasync.frontend.overflow import int_type, may_widen
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
@@ -199,6 +200,7 @@ class _RangeTask:
             assign_to(cx, clause.target, item)
             for test in clause.ifs:
                 cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
+                narrow(cx, test, holds=True)
             cx.add(ir.Exit(search))
         search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
         return search, [] if clause.ifs else attempt.body[start:-1], exhausted

@@ -13,6 +13,7 @@ import numpy as np
 
 from vkasync.frontend import advice, reads
 from vkasync.frontend.annotations import Namespace, evaluate_text
+from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
@@ -25,6 +26,7 @@ from vkasync.frontend.types import (
     TupleType,
     ValueType,
     int_enum_type,
+    optional_of,
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import sync
@@ -106,6 +108,8 @@ def resolve(
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is None or annotation is type(None):
         return NONE
+    if (contents := _beside_none(annotation)) is not None:
+        return optional_of(inner(contents))
     if origin is Annotated or origin is typing.Final:
         return inner(arguments[0])
     if (scalar := scalar_type(annotation)) is not None:
@@ -153,6 +157,8 @@ def element_type(
 ) -> Element:
     annotation = evaluate(annotation, function, namespace)
     origin, items, cls = typing.get_origin(annotation), typing.get_args(annotation), None
+    if (contents := _beside_none(annotation)) is not None:
+        return Record((Type.BOOL, element_type(contents, function, namespace, within)), Maybe)
     if origin is Annotated:
         return element_type(items[0], function, namespace, within)
     if (scalar := scalar_type(annotation)) is not None:
@@ -178,6 +184,14 @@ def _column_of_text(element: object) -> ColumnType | None:
         case [item] if item is str or item is bytes:
             return ColumnType(TextType(item), is_optional=is_union)
     return None
+
+
+def _beside_none(annotation: object) -> object:
+    """The `T` of `T | None`, or None for any other annotation."""
+    options = (
+        typing.get_args(annotation) if typing.get_origin(annotation) in (typing.Union, UnionType) else ()
+    )
+    return options[options[0] is NoneType] if len(options) == 2 and NoneType in options else None
 
 
 def _set_of(member: object) -> object:

@@ -16,6 +16,7 @@ from vkasync.frontend.comparisons import compare, is_negative
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import check
 from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import bounded, require_fit
 from vkasync.frontend.tuples import item_chosen
 from vkasync.frontend.types import ReferenceType, Static
@@ -50,7 +51,7 @@ class Iteration:
 
 
 def iterate(cx: Context, value: Value) -> Iteration:
-    match value:
+    match value := present(cx, value):
         case Static(Iteration() as iteration):
             return iteration
         case Static(range() as bounds):

@@ -1,26 +1,18 @@
 """How a value that may be None is held; see `optionals`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 IS_NONE = "this value is None; test it with `is None` before it is used"
 
 
-class Maybe(NamedTuple):
-    """Its methods serve the host, which prints it, and `device="python"`."""
+class Maybe:
+    """The class of a pair that stands for `T | None`. Making one on the host gives that value itself."""
 
-    is_present: bool
-    value: Any  # zero unless it is present
+    _fields = ("is_present", "value")
 
-    def get(self) -> Any:
-        if not self.is_present:
-            raise TypeError(IS_NONE)
-        return self.value
+    def __new__(cls, is_present: bool, value: Any) -> Any:
+        return value if is_present else None
 
-    def __bool__(self) -> bool:
-        return self.is_present and bool(self.value)
 
-    def __repr__(self) -> str:
-        return repr(self.value if self.is_present else None)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.value if self.is_present else None, spec)
+def require_present(is_present: bool, error: type[Exception]) -> None:
+    """An intrinsic. Unlike `require`, it stays with `checks=False`, since nothing may follow an absent reference."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import math
 import operator
+import typing
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +15,7 @@ from vkasync.frontend import enums, overloads, signed, varying
 from vkasync.frontend.coerce import before_half, common_type, integer, number, operand, pick, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.library import floats, integers, powers
+from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.types import LiteralType, Static, ValueType, settled
 from vkasync.frontend.values import (
@@ -137,6 +140,11 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
 
 def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
     """The operands and the result may be terms, or element-wise expressions."""
+    left, right = present(cx, left), present(cx, right)
+    if kind is ast.BitOr and isinstance(left, Static) and isinstance(right, Static):
+        if isinstance(left.obj, type) or typing.get_origin(left.obj):  # a type, as in va.local(int | None, 4)
+            with contextlib.suppress(TypeError):
+                return Static(PYTHON[kind](left.obj, right.obj))
     if is_array(left) or is_array(right):
         return on_arrays(cx, kind, left, right)
     if any(isinstance(side, Tuple) or getattr(side, "cls", None) for side in (left, right)):
@@ -261,6 +269,7 @@ def _power(cx: Context, left: Value, right: Value) -> Value:
 
 def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
     """The operand and the result may be terms, or element-wise expressions."""
+    value = present(cx, value)
     if is_array(value):
         return on_arrays(cx, kind, value)
     if method := overloads.method_for(cx, kind, value):

@@ -1,77 +1,91 @@
-"""Values that may be None, which `try_recv` gives.
+"""Values of the type `T | None`.
 
-Such a value stays as it is where None means something: in a test, in `print`, and when it is first given a name.
-Anywhere else it stands for its contents, after a check that there are some. The compiler drops that check where a
-test has already decided it.
+Invariants:
+- Such a value is a `Tuple` of the class `Maybe`: a flag, and contents that are all zeros unless the flag is set.
+- Whatever needs the contents takes them through `present`, which raises as Python does if there are none.
+- One whose contents have the type None stands for a variable that has held only None so far, and is never present.
 """
 
 from __future__ import annotations
 
-import ast
-import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeGuard
 
-from vkasync.frontend.branches import choose
 from vkasync.frontend.context import Context
-from vkasync.frontend.faults import abort
-from vkasync.frontend.maybe import IS_NONE, Maybe
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tuple, Value, operands_of
-from vkasync.ir.nodes import Operand
+from vkasync.frontend.maybe import Maybe, require_present
+from vkasync.frontend.types import NONE, Static, ValueType, parts_of
+from vkasync.frontend.values import (
+    Literal,
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    leaves,
+    map_leaves,
+    map_operands,
+    operands_of,
+)
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Type, Var
+
+#: The built-in functions for which None is an argument like any other.
+TAKES_NONE: set[object] = {print, isinstance, hash}
 
 
 def is_optional(value: Value) -> TypeGuard[Tuple]:
     return isinstance(value, Tuple) and value.cls is Maybe
 
 
-def optional(is_present: Operand, value: Value) -> Value:
+def optional(is_present: Operand, value: Value) -> Tuple:
     return Tuple((Scalar(is_present), value), Maybe)
 
 
-def is_present(value: Tuple) -> Operand:
-    return operands_of(value)[0]
+def absent(contents: ValueType) -> Tuple:
+    return optional(ir.FALSE, assemble(contents, map(ir.zero, parts_of(contents))))
 
 
-def _tolerant(node: ast.AST) -> Iterator[ast.expr]:
-    """Those of the node's children for which None is a value like any other."""
-    match node:
-        case (
-            ast.If(test) | ast.While(test) | ast.IfExp(test) | ast.Assert(test) | ast.UnaryOp(ast.Not(), test)
-        ):
-            yield from _tested(test)
-        case ast.comprehension(ifs=tests) | ast.BoolOp(ast.Or(), [*tests, _]):
-            yield from (inner for test in tests for inner in _tested(test))
-        case ast.Compare(left, [ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()], [right]):
-            yield from (left, right)
-        case ast.Assign([ast.Name()], ast.Call() as call) | ast.NamedExpr(value=ast.Call() as call):
-            yield call
-        case ast.Expr(value) | ast.FormattedValue(value):
-            yield value
-        case ast.Call(ast.Name("print"), shown):
-            yield from shown
+def is_present(value: Value) -> Operand:
+    """For any value."""
+    if contents_of(value) == NONE:
+        return ir.FALSE
+    return operands_of(value)[0] if is_optional(value) else ir.TRUE
 
 
-def _tested(test: ast.expr) -> Iterator[ast.expr]:
-    if isinstance(test, ast.BoolOp):
-        yield from (inner for each in test.values for inner in _tested(each))
-    yield test
+def contents_of(value: Value) -> Value:
+    """For any value, where it is known not to be None."""
+    return value.items[1] if is_optional(value) else value
 
 
-@functools.lru_cache(maxsize=256)
-def _tolerant_places(function: ast.AST) -> frozenset[tuple[int, int, int]]:
-    nodes = (each for node in ast.walk(function) for each in _tolerant(node))
-    return frozenset((each.lineno, each.col_offset, _end_of(each)) for each in nodes)
-
-
-def _end_of(node: ast.expr) -> int:
-    """As in a `Span`."""
-    return node.end_col_offset or 0 if node.end_lineno == node.lineno else 1 << 20
-
-
-def as_used(cx: Context, value: Value) -> Value:
-    """The value of the expression being compiled, as the code around it takes it."""
-    if not is_optional(value) or (cx.span.line, *cx.span.columns) in _tolerant_places(cx.scope.node):
+def present(cx: Context, value: Value, error: type[Exception] = TypeError) -> Value:
+    """The contents of a value that may be None, after a check. Any other value stays as it is."""
+    if not is_optional(value):
         return value
-    choose(cx, is_present(value), lambda: None, lambda: abort(cx, TypeError, [Static(IS_NONE)]))
+    cx.call(require_present, Scalar(is_present(value)), Static(error))
     return value.items[1]
+
+
+def holds_if(cx: Context, flag: Operand, contents: Sequence[Value], test: Callable[[], Operand]) -> Operand:
+    """`flag and test()`. A test of anything but numbers may read memory, so it runs only if the flag is set."""
+    if flag == ir.FALSE:
+        return flag
+    if all(isinstance(leaf, Scalar | Literal) for each in contents for leaf in leaves(each)):
+        return cx.op(Op.AND, flag, test())
+    cx.assign(result := Var("", Type.BOOL), ir.FALSE)
+    with cx.when(flag):
+        cx.assign(result, test())
+    return result
+
+
+def all_optional(values: Sequence[Value]) -> list[Value]:
+    """The values as pairs of one shape, so that a choice between them is one between tuples."""
+
+    def zero(leaf: Value) -> Value:
+        if isinstance(leaf, Literal):
+            return replace(leaf, options=(0.0 if leaf.type.default.is_float else 0,), selector=None)
+        return map_operands(leaf, lambda part: ir.zero(part.type))
+
+    every = [contents_of(value) for value in values]
+    blank = map_leaves(next((each for each in every if each != NONE), NONE), zero)
+    pairs = zip(values, every, strict=True)
+    return [optional(is_present(value), blank if contents == NONE else contents) for value, contents in pairs]

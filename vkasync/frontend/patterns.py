@@ -11,6 +11,7 @@ from vkasync.frontend.coerce import snapshot
 from vkasync.frontend.comparisons import compare
 from vkasync.frontend.conditions import when
 from vkasync.frontend.context import STATEMENTS, Context
+from vkasync.frontend.optionals import contents_of, holds_if, is_optional, is_present
 from vkasync.frontend.scope import bound_names
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Tuple, Value, boolean
@@ -57,6 +58,11 @@ def _matches(cx: Context, pattern: ast.pattern, subject: Value, captured: dict[s
                     cx.refuse("alternatives cannot capture", "write one `case` for each")
                 options = [_matches(cx, option, subject, captured) for option in pattern.patterns]
                 return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), options)
+            case ast.MatchSequence() if is_optional(subject):
+                inner = contents_of(subject)
+                return holds_if(
+                    cx, is_present(subject), [inner], lambda: _matches(cx, pattern, inner, captured)
+                )
             case ast.MatchSequence(patterns) if isinstance(subject, Tuple) and not any(
                 isinstance(inner, ast.MatchStar) for inner in patterns
             ):

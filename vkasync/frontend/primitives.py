@@ -15,7 +15,7 @@ from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.faults import check
 from vkasync.frontend.local_arrays import take_block
-from vkasync.frontend.optionals import as_used, optional
+from vkasync.frontend.optionals import optional
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, parts_of
 from vkasync.frontend.unwinding import raise_outcome
@@ -225,7 +225,7 @@ def _try_receive(cx: Context, channel: Reference) -> Value:
     item = channel.type.item
     zeros = Tuple((Scalar(ir.u32(0)),) * word_count(parts_of(item)))
     has_item, node = _try_transfer(cx, "RECEIVE", channel, zeros)
-    return as_used(cx, optional(has_item, _reader(cx, item)(node)))
+    return optional(has_item, _reader(cx, item)(node))
 
 
 @FUNCTIONS.on(_sync.Channel.__len__)

@@ -5,7 +5,9 @@ Invariants:
 - A stored name has variables (its slot), which hold its value at run time. Its entry in `flow` refers to
   those, or to constants where they are known.
 - A name that is not stored is an alias of constants, or of operands that cannot change while it is bound.
-- A name has one type for the whole function. Types only widen; when one does, the function is compiled again.
+- A name is one variable, unless it is split (see `rebinding`). A variable has one type, which only widens; when
+  one does, the function is compiled again.
+- `flow` also has the key `not_none(name)` wherever a variable that may be None is known not to be.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from types import FunctionType
 from typing import NamedTuple
 
 from vkasync.frontend.annotations import Namespace
-from vkasync.frontend.types import ValueType
+from vkasync.frontend.types import NONE, ValueType
 from vkasync.frontend.values import Value
 from vkasync.ir.nodes import Block, Span, Stmt, Var
 from vkasync.lang.privilege import privilege_of
@@ -28,9 +30,26 @@ from vkasync.lang.source import FunctionNode
 _LEAVES = (ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
+@dataclass(eq=False)
+class Origin:
+    """Where a split name's value comes from: the assignment with that key, or any of the earlier origins."""
+
+    key: str = ""
+    earlier: list[Origin] = field(default_factory=list)
+    is_read: bool = False
+
+
 class Binding(NamedTuple):
     value: Value
     stored: bool
+    origin: Origin | None = None  # of a split name that is stored
+
+
+KNOWN = Binding(NONE, stored=False)
+
+
+def not_none(name: str) -> str:
+    return f"{name} is not None"
 
 
 Flow = dict[str, Binding]
@@ -45,6 +64,13 @@ class Inference:
     anchored: set[str] = field(default_factory=set)  # held only literals at first, and then got a type
     retried: set[str] = field(default_factory=set)  # have had their types forgotten once
     final: bool = False  # names that held only literals now have their default types
+    split: set[str] = field(default_factory=set)
+    joined: dict[str, str] = field(default_factory=dict)  # the assignment whose variable each one shares
+
+    def group_of(self, key: str) -> str:
+        while key in self.joined:
+            key = self.joined[key]
+        return key
 
 
 class Names(NamedTuple):
@@ -83,6 +109,7 @@ class Scope:
     flow: Flow | None = field(default_factory=dict)
     slots: dict[str, list[Var]] = field(default_factory=dict)
     declared: set[str] = field(default_factory=set)
+    assignments: Counter[str] = field(default_factory=Counter)  # of split names, by their place
     loops: list[LoopLabels] = field(default_factory=list)
     returns: list[Arm] = field(default_factory=list)
     exit: Block = field(default_factory=Block)  # around an inlined body

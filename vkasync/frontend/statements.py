@@ -14,6 +14,7 @@ from vkasync.frontend.conditions import branch, condition
 from vkasync.frontend.context import EXPRESSIONS, STATEMENTS, Context
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.faults import abort, fail
+from vkasync.frontend.narrowing import narrow
 from vkasync.frontend.operators import binary
 from vkasync.frontend.overflow import fail_if, is_outside
 from vkasync.frontend.scope import Arm
@@ -144,6 +145,7 @@ def _assert(cx: Context, node: ast.Assert) -> None:
         (abort if isinstance(ok, ir.Const) else fail)(cx, AssertionError, message)
 
     choose(cx, ok, lambda: None, report)
+    narrow(cx, node.test, holds=True)
 
 
 @STATEMENTS.on(ast.Return)

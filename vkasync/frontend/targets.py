@@ -11,6 +11,8 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
 from vkasync.frontend.intrinsics import Registers
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import present
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Array, Tuple, Value
 from vkasync.frontend.whole_arrays.stores import ViewPlace
@@ -27,7 +29,7 @@ def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variab
         return
     with cx.at(target):
         if isinstance(target, ast.Tuple | ast.List):
-            for inner, item in zip(target.elts, _unpack(cx, target.elts, value), strict=True):
+            for inner, item in zip(target.elts, _unpack(cx, target.elts, present(cx, value)), strict=True):
                 assign_to(cx, inner.value if isinstance(inner, ast.Starred) else inner, item, bind)
         elif place := element_place(cx, target):
             cx.note_store(value)
@@ -44,7 +46,8 @@ def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
         target = target.value
     if not isinstance(target, ast.Subscript):
         return None
-    array, key = cx.evaluate(target.value), cx.evaluate(target.slice)
+    array, key = present(cx, cx.evaluate(target.value)), cx.evaluate(target.slice)
+    key = present(cx, key) if isinstance(array, Array) else key
     if opaque.opaque_type(array) and not names:
         row: Place = opaque.apply(cx, "place", array, key)
         return row
@@ -61,7 +64,8 @@ def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
         return ViewPlace(view)
     place = Place.of(array, arrays.offset_of_element(cx, array, key))
     for name in reversed(names):
-        fields = getattr(getattr(place.holds, "cls", None), "_fields", ())
+        cls = getattr(place.holds, "cls", None)
+        fields = () if cls is Maybe else getattr(cls, "_fields", ())
         if name not in fields:
             remedy = f"its fields are {', '.join(fields)}" if fields else "assign the whole element"
             cx.refuse(f"{place.holds} has no field `{name}`", remedy)

@@ -10,6 +10,8 @@ from vkasync.frontend.arrays import Slice, position_in
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce, common_type, select_by
 from vkasync.frontend.context import Context
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
 from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, one_of, operands_of
@@ -60,6 +62,7 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
         cx.refuse("this tuple is empty", "leave the loop out")
     kind = common_type(cx, items, cx.float_type)
     if isinstance(kind, TupleType):
+        items = all_optional(items) if kind.cls is Maybe else items
         columns = zip(*(item.items for item in items if isinstance(item, Tuple)), strict=True)
         return Tuple(tuple(item_chosen(cx, column, position) for column in columns), kind.cls)
     literals = [item for item in items if isinstance(item, Literal)]

@@ -29,10 +29,16 @@ class LiteralType:
 @dataclass(frozen=True)
 class TupleType:
     items: tuple[ValueType, ...]
-    cls: type | None = None  # the NamedTuple class
+    cls: type | None = None  # the NamedTuple class, or `Maybe`
 
     def __str__(self) -> str:
-        return self.cls.__name__ if self.cls else f"tuple[{', '.join(map(str, self.items))}]"
+        return _tuple_name(self.items, self.cls)
+
+
+def _tuple_name(items: tuple[object, ...], cls: type | None) -> str:
+    if cls is Maybe:
+        return "None" if items[1] == NONE else f"{items[1]} | None"
+    return cls.__name__ if cls else f"tuple[{', '.join(map(str, items))}]"
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,7 @@ class Record:
         return TupleType(tuple(item.loaded for item in self.items), self.cls)
 
     def __str__(self) -> str:
-        return self.cls.__name__ if self.cls else f"tuple[{', '.join(map(str, self.items))}]"
+        return _tuple_name(self.items, self.cls)
 
 
 Element = Type | Record
@@ -286,6 +292,19 @@ def settled(kind: ValueType) -> ValueType:
     return kind.default if isinstance(kind, LiteralType) else kind
 
 
+def optional_of(kind: ValueType) -> TupleType:
+    """`kind | None`; see `optionals`."""
+    return TupleType((Type.BOOL, without_none(kind)), Maybe)
+
+
+def without_none(kind: ValueType) -> ValueType:
+    return kind.items[1] if isinstance(kind, TupleType) and kind.cls is Maybe else kind
+
+
+def may_be_none(kind: ValueType) -> bool:
+    return kind == NONE or without_none(kind) is not kind
+
+
 def widest(
     a: ValueType, b: ValueType, *, ints_to_float: bool = True, floats: Type = Type.F32
 ) -> ValueType | None:
@@ -295,6 +314,12 @@ def widest(
     """
     if a == b:
         return a
+    if may_be_none(a) or may_be_none(b):
+        a, b = without_none(a), without_none(b)
+        either = (
+            b if a == NONE else a if b == NONE else widest(a, b, ints_to_float=ints_to_float, floats=floats)
+        )
+        return either and optional_of(either)
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
         return max(a, b, key=lambda kind: kind.gaps) if laid_out_as(a, b) == b else None
     if (text := text_type(a)) and text == text_type(b):
@@ -336,6 +361,9 @@ def converts(source: Type, target: Type) -> bool:
 
 def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
     """The declared type, with the gaps that the given arrays have. An annotation says nothing about those."""
+    if without_none(declared) is not declared:
+        return optional_of(laid_out_as(without_none(declared), without_none(given)))
+    given = without_none(given)
     if isinstance(declared, ArrayType) and isinstance(given, ArrayType):
         return ArrayType(declared.element, declared.rank, min(given.gaps, declared.rank))
     if isinstance(declared, ArrayType | ColumnType) and as_parameter(declared) == as_parameter(given):
@@ -352,6 +380,9 @@ def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
 
 def hinted(hint: ValueType, given: ValueType) -> ValueType:
     """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
+    if without_none(hint) is not hint or (without_none(given) is not given and hint != NONE):
+        hint, given = without_none(hint), without_none(given)
+        return optional_of(hint if given == NONE else hinted(hint, given))
     hint = widest(hint, laid_out := laid_out_as(hint, given)) or laid_out
     if isinstance(hint, TupleType) and isinstance(given, TupleType) and len(hint.items) == len(given.items):
         return hint if hint.cls else TupleType(tuple(map(hinted, hint.items, given.items)))

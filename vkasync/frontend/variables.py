@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from vkasync.frontend import rebinding
 from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.frontend.context import Context, NeedsAddress
-from vkasync.frontend.scope import Binding, Flow, Scope
-from vkasync.frontend.types import NONE, Static, ValueType, hinted, parts_of, settled, widest
+from vkasync.frontend.optionals import contents_of, is_optional, is_present
+from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, not_none
+from vkasync.frontend.types import NONE, Static, ValueType, hinted, optional_of, parts_of, settled, widest
 from vkasync.frontend.values import (
     Array,
+    Literal,
+    Scalar,
     Value,
     arrays_in,
     assemble,
@@ -23,7 +27,7 @@ from vkasync.frontend.values import (
     variables_for,
 )
 from vkasync.ir.fold import same
-from vkasync.ir.nodes import Const, Operand, Stmt, Type
+from vkasync.ir.nodes import TRUE, Const, Operand, Stmt, Type
 from vkasync.ir.size import Size
 
 _Result = TypeVar("_Result")
@@ -67,6 +71,35 @@ def alias(cx: Context, name: str, value: Value) -> None:
     """Binds a name without storing it. The value's operands must not change while it is bound."""
     _check_nameable(cx, value)
     cx.scope.reached[name] = Binding(value, stored=False)
+    cx.scope.reached.pop(not_none(name), None)
+
+
+def read(cx: Context, owner: Scope, name: str) -> Value:
+    """The value of a variable of the present scope, or of one around it."""
+    binding = (owner.flow or {}).get(name)
+    is_news = binding is DIVERGED or bool(
+        binding and binding.origin and rebinding.note_read(owner.inference, binding.origin)
+    )
+    if binding is None or (is_news and owner.finished):
+        cx.refuse(
+            f"`{name}` may be unassigned here", "give it a value on every path, before the `if` or loop"
+        )
+    if binding is DIVERGED:
+        owner.inference.stored.add(name)
+    if is_news:
+        raise Restart(owner)
+    value = snapshot(cx, binding.value) if name in owner.names.walrus else binding.value
+    if not is_optional(value):
+        return value
+    if isinstance(flag := operands_of(value)[0], Const):
+        return contents_of(value) if flag.value else NONE
+    return contents_of(value) if _is_narrowed(cx.scope, owner, name) else value
+
+
+def _is_narrowed(scope: Scope, owner: Scope, name: str) -> bool:
+    if not_none(name) in (scope.flow or {}):
+        return True
+    return scope is not owner and scope.parent is not None and _is_narrowed(scope.parent, owner, name)
 
 
 def bind_steady(cx: Context, name: str, value: Value) -> None:
@@ -90,24 +123,39 @@ def declare(cx: Context, name: str, kind: ValueType) -> None:
 
 def assign(cx: Context, name: str, value: Value) -> None:
     scope = cx.scope
-    if scope.names.bindings[name] == 1 and not _needs_storage(scope, name) and is_constant(value):
+    is_split = name in scope.inference.split and name not in scope.declared
+    is_alias = scope.names.bindings[name] == 1 or (is_split and isinstance(value, Static))
+    if is_alias and not _needs_storage(scope, name) and is_constant(value):
         alias(cx, name, value)
         return
     _check_nameable(cx, value)
+    origin = rebinding.new_origin(cx, name) if is_split else None
+    key, given = scope.inference.group_of(origin.key) if origin else name, value
     if name not in scope.declared:
-        _widen(cx, name, type_of(value))
+        _widen(cx, name, key, optional_of(NONE) if value == NONE else type_of(value))
     elif not cx.span.is_privileged:
         _set_type(scope, name, hinted(scope.inference.types[name], type_of(value)))
-    kind = _slot_type(scope, name)
+    kind = _slot_type(scope, key)
     value = coerce(cx, value, kind, f"`{name}`")
-    slot = scope.slots.setdefault(name, variables_for(kind, name))
+    # An integer that shares a float's variable stays an integer until its path meets the float's.
+    is_whole = is_split and isinstance(given, Scalar | Literal) and _is_float(value) and not _is_float(given)
+    whole = snapshot(cx, given) if is_whole else None
+    slot = scope.slots.setdefault(key, variables_for(kind, name))
     if len(slot) > 1 and any(part in slot for part in operands_of(value)):
         value = snapshot(cx, value)
     parts = operands_of(value)
     for variable, part in zip(slot, parts, strict=True):
         cx.assign(variable, part)
     kept = (part if isinstance(part, Const) else variable for variable, part in zip(slot, parts, strict=True))
-    scope.reached[name] = Binding(with_storage_of([value], assemble(kind, kept)), stored=True)
+    scope.reached[name] = Binding(whole or with_storage_of([value], assemble(kind, kept)), True, origin)
+    if is_optional(value) and is_present(value) == TRUE:
+        scope.reached[not_none(name)] = KNOWN
+    else:
+        scope.reached.pop(not_none(name), None)
+
+
+def _is_float(value: Value) -> bool:
+    return settled(type_of(value)) in (Type.F32, Type.F64)
 
 
 def _check_nameable(cx: Context, value: Value) -> None:
@@ -116,24 +164,27 @@ def _check_nameable(cx: Context, value: Value) -> None:
             cx.refuse(f"{leaf} cannot be kept for later", str(getattr(leaf.obj, "remedy", "")))
 
 
-def _widen(cx: Context, name: str, given: ValueType) -> None:
+def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
     inference = cx.scope.inference
-    known = inference.types.get(name, given)
-    wider = widest(known, given, ints_to_float=False, floats=cx.float_type)
-    if wider is None and inference.anchored and name not in inference.retried:
+    known, is_split = inference.types.get(key, given), name in inference.split
+    wider = widest(known, given, ints_to_float=is_split, floats=cx.float_type)
+    if wider is None and inference.anchored and key not in inference.retried:
         # Its first type may have come from a name that then held only literals.
-        inference.retried.add(name)
-        inference.anchored.discard(name)
-        inference.types = {each: inference.types[each] for each in inference.anchored}
+        inference.retried.add(key)
+        inference.anchored.discard(key)
+        inference.types = {each: kind for each, kind in inference.types.items() if each in inference.anchored}
+        raise Restart(cx.scope)
+    if wider is None and not is_split:
+        inference.split.add(name)
         raise Restart(cx.scope)
     if wider is None:
-        remedy = f"use another name, or {mixing_remedy(known, given)}"
-        if settled(known) is Type.I32 and settled(given) in (Type.F32, Type.F64):
-            remedy = "use another name; or start it as a float, with float(...); or keep it whole, with // or int(...)"
-        cx.refuse(f"`{name}` is given both {known} and {given}, but a variable has one type", remedy)
+        cx.refuse(
+            f"`{name}` is given both {known} and {given}, and code that reads it may find either",
+            mixing_remedy(known, given),
+        )
     if wider != known and known != settled(known):
-        inference.anchored.add(name)
-    _set_type(cx.scope, name, wider)
+        inference.anchored.add(key)
+    _set_type(cx.scope, key, wider)
 
 
 def _set_type(scope: Scope, name: str, kind: ValueType) -> None:
@@ -154,10 +205,19 @@ def _slot_type(scope: Scope, name: str) -> ValueType:
     return kind
 
 
-def _slot_value(scope: Scope, name: str, known: Sequence[Operand | None] = ()) -> Value:
-    kind = _slot_type(scope, name)
-    slot = scope.slots.setdefault(name, variables_for(kind, name))
+def _slot_value(scope: Scope, name: str, key: str, known: Sequence[Operand | None] = ()) -> Value:
+    kind = _slot_type(scope, key)
+    slot = scope.slots.setdefault(key, variables_for(kind, name))
     return assemble(kind, (part or variable for part, variable in zip(known or slot, slot, strict=True)))
+
+
+def _meeting(scope: Scope, name: str, bindings: Sequence[Binding]) -> tuple[str | None, Origin | None]:
+    """Where stored values meet: the key of the one variable that holds them all, if there is one, and their origin."""
+    if not any(binding.origin for binding in bindings):
+        return name, None
+    origin = Origin(earlier=[rebinding.origin_of(name, binding) for binding in bindings])
+    key, *others = rebinding.variables_of(scope.inference, origin)
+    return None if others else key, origin
 
 
 def with_storage_of(sources: Sequence[Value], value: Value) -> Value:
@@ -189,9 +249,12 @@ def merge(scope: Scope, flows: Iterable[Flow | None]) -> Flow | None:
         if all(binding is first for binding in bindings):
             merged[name] = first
         elif all(binding.stored for binding in bindings):
-            values = [binding.value for binding in bindings]
-            agreed = _agreed_parts(values, _slot_type(scope, name))
-            merged[name] = Binding(with_storage_of(values, _slot_value(scope, name, agreed)), stored=True)
+            values, (key, origin) = [binding.value for binding in bindings], _meeting(scope, name, bindings)
+            value: Value = NONE  # a read of several variables joins them, and starts again
+            if key is not None:
+                agreed = _agreed_parts(values, _slot_type(scope, key))
+                value = with_storage_of(values, _slot_value(scope, name, key, agreed))
+            merged[name] = Binding(value, True, origin)
         elif all(binding is not DIVERGED and _same_alias(binding, first) for binding in bindings):
             merged[name] = first
         else:
@@ -223,9 +286,11 @@ def enter_loop(cx: Context, assigned: Iterable[str]) -> Flow:
 
     for name in dict.fromkeys(assigned):
         binding = scope.reached.pop(name, None)
+        scope.reached.pop(not_none(name), None)
         if binding is not None and binding.stored:
-            value = with_storage_of([binding.value], _slot_value(scope, name))
-            scope.reached[name] = Binding(map_leaves(value, from_any_round), stored=True)
+            key, origin = _meeting(scope, name, [binding])
+            value = NONE if key is None else with_storage_of([binding.value], _slot_value(scope, name, key))
+            scope.reached[name] = Binding(map_leaves(value, from_any_round), True, origin)
         elif binding is not None:
             scope.reached[name] = DIVERGED
     return dict(scope.reached)
@@ -242,6 +307,12 @@ def close_loop(cx: Context, head: Flow, created_before: int) -> None:
             cx.scope.inference.stored.add(name)
             raise Restart(cx.scope)
         with_storage_of([before.value, after.value], before.value)
+        if before.origin:
+            before.origin.earlier.append(rebinding.origin_of(name, after))
+            if before.origin.is_read and rebinding.note_read(cx.scope.inference, before.origin):
+                raise Restart(cx.scope)
+            if len(rebinding.variables_of(cx.scope.inference, before.origin)) > 1:
+                continue
         if any(array.sites & fresh for array in arrays_in(after.value)):
             cx.refuse(
                 f"`{name}` carries a va.local array into the next round of the loop that creates it",

@@ -21,6 +21,7 @@ from vkasync.debug.python_device.scheduler import Awaitable
 from vkasync.debug.python_device.values import conform
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.functions import Closure
+from vkasync.frontend.maybe import IS_NONE
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Reference, Scalar, Value
 
@@ -97,6 +98,8 @@ class CallSite(Site):
 
     def method(self, owner: Any) -> Callable[..., Any]:
         attribute = self.node.func
+        if owner is None:
+            raise AttributeError(IS_NONE)
         if not isinstance(self.function, Method):
             return self.callee(self.sites_of(self.fact.table)[id(attribute)].attribute(owner, attribute.attr))
         if isinstance(self.template(attribute.value), Reference):

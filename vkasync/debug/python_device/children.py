@@ -12,7 +12,7 @@ from typing import Any
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.ports import checkpoint, give_way
 from vkasync.debug.python_device.scheduler import NESTING, Awaitable, Body, Fiber, current, ends_run, suspend
-from vkasync.debug.python_device.values import conform
+from vkasync.debug.python_device.values import conform, zero_of
 from vkasync.debug.python_device.waits import Scope
 from vkasync.ir.tasks import CANCELLED
 from vkasync.ir.urgency import Urgency
@@ -162,7 +162,8 @@ class Reduction(Awaitable):
 
     async def begin(self) -> Any:
         checkpoint(self.where)
-        self._total = conform(self.where.gives, self._total)
+        gives = self.where.gives
+        self._total = zero_of(gives) if self._total is None else conform(gives, self._total)
         await self._over(self._clause)
         return conform(self.where.gives, self._total)
 

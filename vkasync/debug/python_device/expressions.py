@@ -15,6 +15,7 @@ from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.tiles import operation_on_tiles
 from vkasync.debug.python_device.values import conform, from_parts
+from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.statements import Update
 from vkasync.frontend.types import NONE, Static, text_type
 from vkasync.frontend.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
@@ -81,7 +82,7 @@ class Site:
     def template(self, node: ast.expr) -> Value:
         if isinstance(node, ast.List | ast.Set):
             return Tuple(tuple(self.templates(node.elts)))
-        return self.fact.table.value_of(node) or NONE
+        return contents_of(self.fact.table.value_of(node) or NONE)  # an operation adapts when it meets None
 
     def templates(self, nodes: Sequence[ast.expr]) -> Iterator[Value]:
         for node in nodes:
@@ -190,6 +191,8 @@ def _member(members: Reference, values: Sequence[Any], index: int) -> Any:
 
 
 def _for_patterns(template: Value, value: Any) -> Any:
-    if isinstance(template, Tuple):
+    if value is None:
+        return value
+    if isinstance(template := contents_of(template), Tuple):
         return tuple.__new__(type(value), map(_for_patterns, template.items, value))
     return _Single(value) if isinstance(template, Scalar | Literal) and template.type is Type.F32 else value

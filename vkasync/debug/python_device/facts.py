@@ -18,6 +18,7 @@ from typing import Any, ClassVar
 from vkasync.device.interface import MissingFeature
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.context import Context, Unit, pushed
+from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.scope import Scope
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import NONE, Static
@@ -180,7 +181,11 @@ class Watcher(GivenContext):
     def _note(self, node: ast.expr, evaluated: ast.expr, deferring: bool) -> Value:
         fact = self._fact_at(node)
         with pushed(self._open, fact):
-            value = fact.value = super().evaluate(evaluated, deferring=deferring)
+            value = super().evaluate(evaluated, deferring=deferring)
+        if (
+            contents_of(value) != NONE or fact.value is None
+        ):  # None fits any template, and has no type to tell
+            fact.value = value
         if isinstance(node, ast.Name):
             fact.is_capture = self.scope.owner_of(node.id) is None
         elif isinstance(node, ast.Attribute):

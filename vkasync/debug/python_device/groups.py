@@ -10,6 +10,7 @@ from vkasync.debug.python_device.children import as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.ports import Case, Event, checkpoint, first_of, sleep_in
 from vkasync.debug.python_device.scheduler import Awaitable, Fiber, current, ends_run
+from vkasync.debug.python_device.values import zero_of
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.failures import _traceback
 from vkasync.ir.tasks import CANCELLED
@@ -189,4 +190,4 @@ class Select(Awaitable):
             await group.close(error)
             raise
         await group.close(None, is_race=True)
-        return index, value
+        return index, zero_of(where.gives)[1] if value is None else value

@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS
-from vkasync.frontend.types import ArrayType, dtype_of
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
 from vkasync.ir.nodes import Type
 
 _MOST_BYTES = (1 << 32) - 1
@@ -93,6 +94,13 @@ def store(kind: Type, low: int, high: int, index: int, value: Any) -> None:
     _blocks[high].data[start : start + size] = TO_BITS[kind](value).to_bytes(size, "little")
 
 
+def _loaded(element: Element, item: Any) -> Any:
+    if not isinstance(element, Record):
+        return item
+    items = tuple(map(_loaded, element.items, item))
+    return Maybe(*items) if element.cls is Maybe else items
+
+
 class Array:
     """What a task's array is. In a debugger it shows, and is indexed and assigned, as NumPy's."""
 
@@ -128,7 +136,7 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         found = self.numpy()[key]
         if isinstance(found, np.generic):
-            return found.item()
+            return _loaded(self.kind.element, found.item())
         if not isinstance(key, int):
             return found
         kind = ArrayType(self.kind.element, found.ndim, max(self.kind.gaps - 1, 0))

@@ -11,7 +11,6 @@ from typing import Any
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.scheduler import Awaitable, current, suspend
 from vkasync.debug.python_device.waits import Scope, Wait, Waiters, serve, serve_all
-from vkasync.frontend.maybe import Maybe
 from vkasync.ir.tasks import WaitSite
 from vkasync.lang.errors import ChannelClosed
 
@@ -149,10 +148,10 @@ class Channel:
         case = self.send(item)
         return case.read(case.attempt()) is not NOT_READY
 
-    def try_recv(self) -> Maybe:
+    def try_recv(self) -> Any:
         case = self.recv()
         item = case.read(case.attempt())
-        return Maybe(False, None) if item is NOT_READY else Maybe(True, item)
+        return None if item is NOT_READY else item
 
     def __len__(self) -> int:
         return len(self.items)

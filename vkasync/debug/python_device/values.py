@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 
 from vkasync.debug.python_device import memory, strings
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.maybe import IS_NONE, Maybe
+from vkasync.frontend.optionals import contents_of, is_optional, optional
 from vkasync.frontend.terms import Term
-from vkasync.frontend.types import ReferenceType, Static, ValueType, member_or_number, parts_of
+from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, member_or_number, parts_of, settled
 from vkasync.frontend.values import (
     Array,
     Literal,
@@ -30,14 +31,19 @@ from vkasync.frontend.values import (
     literal,
     map_leaves,
     map_operands,
+    operands_of,
     variables_for,
 )
-from vkasync.ir.nodes import Const, Type, Var
+from vkasync.ir.nodes import Const, Type, Var, zero
 from vkasync.lang.scalars import fits, normalise, to_bytes
 
 
 class NotThatConstant(Exception):
     """A value is not the constant that its template has."""
+
+
+class IsNone(NotThatConstant, TypeError):
+    """A value is None, and its template is not of a type that may be."""
 
 
 @dataclass(frozen=True)
@@ -62,34 +68,42 @@ class _Nothing:
 
 
 def conform(template: Value | None, value: Any) -> Any:
-    """The value in the template's type, which must hold it. None gives that type's zero."""
-    if type(value) is Maybe and template is not None and getattr(template, "cls", None) is not Maybe:
-        value = value.get()
+    """The value in the template's type, which must hold it. None stays so, until something needs a value."""
+    if value is None or template is None:
+        return value
+    template = contents_of(template)
     if isinstance(template, Scalar):
         scalar = template.operand.type
         if scalar is Type.BOOL:
             return bool(value)
         if not scalar.is_float:
-            if not fits(scalar, number := int(value or 0)):
+            if not fits(scalar, number := int(value)):
                 raise OverflowError(
                     f"{number} does not fit in {scalar}; use a wider type, or va.{scalar}(...) to wrap"
                 )
             return _in_class(template, number)
         if value != value:
             return float(value)  # keeps its payload
-        return normalise(scalar, 0 if value is None else value)
+        return normalise(scalar, value)
     match template:
         case Tuple(items, cls):
-            return _tuple(cls, map(conform, items, [None] * len(items) if value is None else value))
+            return _tuple(cls, map(conform, items, value))
         case Literal():
             return _in_class(template, int(value)) if hasattr(value, "__index__") else float(value)
-        case Tile() if value is not None:
+        case Tile():
             return value.held_as(template.type.element)
-        case Reference(kind) if value is None:
-            return [] if kind.is_set else _Nothing(kind)
-        case Array() | Member() | Opaque() if value is None:
-            return from_parts(template, iter([0] * len(parts_of(template.type))))
     return value
+
+
+def zero_of(template: Value | None) -> Any:
+    match template:
+        case Tuple(items, cls) if cls is not Maybe:
+            return _tuple(cls, map(zero_of, items))
+        case Reference(kind):
+            return [] if kind.is_set else _Nothing(kind)
+        case Scalar() | Array() | Member() | Opaque():
+            return conform(template, from_parts(template, iter([0] * len(operands_of(template)))))
+    return None
 
 
 def _in_class(template: Scalar | Literal, number: Any) -> Any:
@@ -105,7 +119,11 @@ def template_of(kind: ValueType) -> Value:
 
 
 def as_input(template: Value) -> Value:
-    """The template with variables of its own. Numbers that are known stay so."""
+    """The template with variables of its own. Numbers that are known stay so, unless they may be None."""
+    if isinstance(template, Tuple):
+        if template.cls is Maybe:
+            return template_of(settled(template.type))
+        return Tuple(tuple(map(as_input, template.items)), template.cls)
 
     def fresh(leaf: Value) -> Value:
         if isinstance(leaf, Literal):
@@ -121,6 +139,10 @@ def as_input(template: Value) -> Value:
 
 def fitted(template: Value, value: Any) -> Value:
     """The template without the constants that `value` contradicts."""
+    if is_optional(template):
+        return template
+    if value is None and template != NONE:
+        return optional(Var("", Type.BOOL), template)
     if isinstance(template, Tuple):
         return Tuple(tuple(map(fitted, template.items, value)), template.cls)
     try:
@@ -145,6 +167,14 @@ def _is_same(a: Any, b: Any) -> bool:
 
 def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
     """Appends what `operands_of(template)` stand for. A reference's handle, or a tile's part, is the object itself."""
+    if is_optional(template):
+        parts.append(value is not None)
+        if value is None:
+            parts += [zero(each.type).value for each in operands_of(template)[1:]]
+            return
+        template = template.items[1]
+    if value is None and template != NONE:
+        raise IsNone(IS_NONE)
     if isinstance(template, Scalar):
         if isinstance(template.operand, Const) and not _is_same(template.operand.value, value):
             raise NotThatConstant
@@ -186,6 +216,9 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             return _in_class(template, options[0 if selector is None else next(parts)])
         case Static(Term() as term):
             return Deferred(term, [next(parts) for _ in range(term.operand_count)])
+        case Tuple((_, contents), cls) if cls is Maybe:
+            is_present, *inner = (next(parts) for _ in operands_of(template))
+            return from_parts(contents, iter(inner), objects) if is_present else None
         case Tuple(items, cls):
             return _tuple(cls, (from_parts(item, parts, objects) for item in items))
         case Array():
@@ -216,7 +249,9 @@ def from_words(kind: ValueType, words: bytes) -> Any:
 
 
 def objects_in(template: Value, value: Any) -> dict[int, Any]:
-    if isinstance(template, Tuple):
+    if value is None:
+        return {}
+    if isinstance(template := contents_of(template), Tuple):
         return {
             key: obj
             for pair in zip(template.items, value, strict=True)
