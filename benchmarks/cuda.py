@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from typing import Any
 
 import vkasync as va
@@ -33,3 +34,9 @@ def torch(executor: va.Executor) -> Any:
     library.backends.cuda.matmul.allow_tf32 = library.backends.cudnn.allow_tf32 = False
     library.backends.cudnn.benchmark = True
     return library
+
+
+def finished(torch: Any, launch: Callable[[], Any]) -> Any:
+    result = launch()
+    torch.cuda.synchronize()
+    return result

@@ -19,15 +19,23 @@ from examples import experts, winograd
 _RESNET_18 = ((56, 64), (28, 128), (14, 256), (7, 512))  # side and channels
 
 
-class _TorchExperts:
+class TorchExperts:
     """The usual ways to write the layer. Each includes the routing."""
 
-    def __init__(self, torch: Any, layer: experts.Layer, x: experts.Floats) -> None:
+    def __init__(self, torch: Any, layer: tuple[Any, ...], x: Any) -> None:
         self.torch = torch
         self.router, self.bias, self.up, self.down, self.x = (
             torch.tensor(each).cuda() for each in (*layer, x)
         )
         self.side_by_side = self.up.transpose(0, 1).flatten(1).contiguous()
+
+    @classmethod
+    def forms(cls) -> dict[str, Callable[[TorchExperts], Any]]:
+        return {
+            "PyTorch, dense over all experts": cls.dense,
+            "PyTorch, padded batches": cls.padded,
+            "PyTorch, a loop over experts": cls.looped,
+        }
 
     def route(self) -> tuple[Any, Any]:
         scores, chosen = self.torch.addmm(self.bias, self.x, self.router).topk(2)
@@ -62,21 +70,15 @@ class _TorchExperts:
         return y
 
 
-def _finished(torch: Any, launch: Callable[[], Any]) -> Any:
-    result = launch()
-    torch.cuda.synchronize()
-    return result
-
-
 def _mixture(count: int, width: int, tokens: int) -> Workload:
     def prepare(executor: va.Executor) -> Prepared:
         layer, x = experts.random_problem(count, width, width, tokens)
         y, expected = executor.zeros(x.shape), experts.with_numpy(layer, x)
         resident = experts.Layer(*(executor.array(np.asarray(each)) for each in layer))
 
-        def with_torch(form: Callable[[_TorchExperts], Any], cleanup: ExitStack) -> Prepared:
+        def with_torch(form: Callable[[TorchExperts], Any], cleanup: ExitStack) -> Prepared:
             torch = cuda.torch(executor)
-            run = partial(_finished, torch, partial(form, _TorchExperts(torch, layer, x)))
+            run = partial(cuda.finished, torch, partial(form, TorchExperts(torch, layer, x)))
             return Prepared(run, lambda found: experts.agrees(found.cpu().numpy(), expected))
 
         return Prepared(
@@ -85,11 +87,7 @@ def _mixture(count: int, width: int, tokens: int) -> Workload:
             ),
             lambda _: experts.agrees(y.numpy(), expected),
             reset=filling(y, 1),
-            peers=[
-                Peer("PyTorch, dense over all experts", partial(with_torch, _TorchExperts.dense)),
-                Peer("PyTorch, padded batches", partial(with_torch, _TorchExperts.padded)),
-                Peer("PyTorch, a loop over experts", partial(with_torch, _TorchExperts.looped)),
-            ],
+            peers=[Peer(name, partial(with_torch, form)) for name, form in TorchExperts.forms().items()],
         )
 
     return Workload(f"MoE, {count} experts, {tokens} tokens", prepare)
@@ -125,7 +123,7 @@ def _convolution(batch: int, side: int, channels: int) -> Workload:
             torch = cuda.torch(executor)
             x = torch.tensor(images).cuda().permute(0, 3, 1, 2).contiguous()
             weights = torch.tensor(filters).cuda().permute(3, 2, 0, 1).contiguous()
-            run = partial(_finished, torch, partial(torch.nn.functional.conv2d, x, weights, padding=1))
+            run = partial(cuda.finished, torch, partial(torch.nn.functional.conv2d, x, weights, padding=1))
             return Prepared(run, lambda y: winograd.agrees(y.permute(0, 2, 3, 1).cpu().numpy(), expected))
 
         work = Prepared(

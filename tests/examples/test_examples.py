@@ -241,7 +241,7 @@ def test_demo_fails_on_a_wrong_answer(run_main, monkeypatch):
 def test_quick_benchmarks(run_main, tmp_path):
     """Compiling is the cost, so this leaves out the plainest programs, whose kinds other tests cover."""
     plain = ("saxpy", "Mandelbrot", "softmax", "mix", "an each", "round trip", "map of", "submit of", "p99")
-    plain += ("lone run", "long job")
+    plain += ("lone run", "long job", "f16")
     names = [
         each.name for each in benchmarks.catalogue(quick=True) if not any(text in each.name for text in plain)
     ]
