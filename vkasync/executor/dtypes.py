@@ -39,7 +39,7 @@ def _field_on_device(field: np.dtype[Any]) -> np.dtype[Any]:
 def element_dtype(dtype: Any) -> np.dtype[Any]:
     """The dtype on the device for a NumPy dtype or a type of the language, where `int` and `float` have 32 bits."""
     if (isinstance(dtype, type) and (dtype in SCALAR_TYPES or is_struct(dtype))) or hasattr(
-        dtype, "__origin__"
+        dtype, "__args__"
     ):
         return host_arrays.dtype(dtype)
     return on_device(np.dtype(dtype))

@@ -74,26 +74,26 @@ def _table(name: str, table: Any, kind: Any) -> Any:
     return tuple.__new__(kind.cls, found)
 
 
-def _array(name: str, value: Any, kind: ArrayType, *, converts: bool = False) -> Any:
+def _array(name: str, value: Any, kind: ArrayType) -> Any:
     if isinstance(value, DeviceColumn):
         raise TypeError(f"{name} is an {value._kind}, not an {kind}; annotate it so")
     if arrow.is_plain_pandas(value) and kind.rank == 1:
-        return _as(name, in_one_piece(np.asarray(value)), NO_NULLS, kind, converts)
+        return _as(name, in_one_piece(np.asarray(value)), NO_NULLS, kind, False)
     if not arrow.is_arrow(value):
         return value
     column, row_shape = arrow.Column(name, value).only_field().flattened()
-    numbers = _numbers(column.require_values(), kind)
+    numbers = _of_numbers(column.require_values(), kind).numbers()
     if row_shape or kind.rank > 1:  # the check of its dtype and rank comes later
         return numbers.joined().reshape(-1, *row_shape)
-    return _as(column.name, numbers, NO_NULLS, kind, converts)
+    return _as(column.name, numbers, NO_NULLS, kind, False)
 
 
-def _numbers(column: arrow.Column, kind: ArrayType | ColumnType) -> Chunks:
+def _of_numbers(column: arrow.Column, kind: ArrayType | ColumnType) -> arrow.Column:
     element = kind.element if isinstance(kind, ArrayType) else kind.item
     column = column.typed_if_null(element.value if isinstance(element, Type) else "float32")
     if column.dtype is None:
         raise _wrong_type(column, kind)
-    return column.numbers()
+    return column
 
 
 def _wrong_type(column: arrow.Column, kind: ValueType) -> TypeError:
@@ -161,8 +161,8 @@ def _on_host(values: Any) -> Any:
 
 def _from_arrow(column: arrow.Column, kind: ColumnType, converts: bool) -> ColumnData:
     if not isinstance(kind.item, TextType):
-        nulls = column.nulls()
-        return ColumnData(_as(column.name, _numbers(column, kind), nulls, kind, converts), nulls)
+        column = _of_numbers(column, kind)
+        return ColumnData(_as(column.name, column.numbers(), column.nulls(), kind, converts), column.nulls())
     column = column.typed_if_null("string" if kind.item.python is str else "binary")
     if column.cls is not kind.item.python:
         raise _wrong_type(column, kind)
@@ -242,32 +242,48 @@ def column_type(dtype: Any) -> ColumnType | None:
 
 def array_on(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
     """`Executor.array`."""
-    name, wanted = "the array", column_type(dtype)
+    name, kind = "the array", column_type(dtype)
     if isinstance(values, DeviceColumn):
-        values, wanted = values.numpy(), values._kind if dtype is None else wanted
-    elif arrow.is_arrow(values) and not arrow.is_plain_pandas(values) and getattr(values, "ndim", 1) == 1:
-        column = arrow.Column("the column", values)
-        column = column if hasattr(values, "__array__") else column.only_field()
-        if column.cls or column.dtype is not None:
-            name, values, is_optional = column.name, column.data, column.data.null_count > 0
-            item = TextType(column.cls) if column.cls else Type(str(column.dtype))
-            if dtype is None and (is_optional or column.cls):
-                wanted = ColumnType(item, is_optional)
-            elif wanted is None and not (element := dtypes.element_dtype(dtype or column.dtype)).names:
-                kind = ArrayType(Type(element.name), 1)
-                return _copy(connection, _array(name, values, kind, converts=True))
-        elif wanted is None and not hasattr(values, "__array__"):
-            raise TypeError(
-                f"a device array cannot hold Arrow's {column.type}; for a table, use ex.table(...)"
-            )
-        else:
-            values = values if wanted is None else column.data
+        values, kind = values.numpy(), values._kind if dtype is None else kind
+    elif arrow.is_arrow(values) and not arrow.is_plain_pandas(values) and not _is_matrix(values):
+        column = arrow.Column("the column", values).only_field()
+        name, values, kind = column.name, column.data, _own_type(column) if dtype is None else kind
+        if kind is None:
+            return _plain_array(connection, column, dtype)
     elif dtype is None:
-        wanted = _type_of_strings(values)
-    if wanted is None:
+        kind = _type_of_strings(values)
+    if kind is None:
         return array_from(connection, values, dtype)
-    uploaded: DeviceArray = upload(connection, name, column_data(name, values, wanted, converts=True), wanted)
-    return uploaded
+    array: DeviceArray = upload(connection, name, column_data(name, values, kind, converts=True), kind)
+    return array
+
+
+def _is_matrix(values: Any) -> bool:
+    """Whether it is a table that NumPy makes an array of two dimensions from."""
+    return hasattr(values, "__array__") and len(getattr(values, "shape", ())) == 2
+
+
+def _own_type(column: arrow.Column) -> ColumnType | None:
+    """None for one that needs no more than a plain array."""
+    has_nulls = column.data.null_count > 0
+    if column.cls:
+        return ColumnType(TextType(column.cls), has_nulls)
+    return ColumnType(Type(column.dtype.name), True) if has_nulls and column.dtype is not None else None
+
+
+def _plain_array(connection: Connection, column: arrow.Column, dtype: Any) -> DeviceArray:
+    column, row_shape = column.flattened()
+    if column.require_values().dtype is None:
+        if dtype is None or not str(column.type).startswith("decimal"):
+            remedy = "for a table use ex.table(...), and cast anything else to numbers or strings"
+            raise TypeError(
+                f"{column.name} has the type {column.type}, which this array cannot hold; {remedy}"
+            )
+        return array_from(connection, np.asarray(column.data), dtype)
+    numbers = column.numbers()
+    if row_shape or (dtype is not None and dtypes.element_dtype(dtype) != numbers.dtype):
+        return array_from(connection, numbers.joined().reshape(-1, *row_shape), dtype)
+    return _copy(connection, numbers)
 
 
 def _type_of_strings(values: object) -> ColumnType | None:

@@ -22,6 +22,7 @@ from vkasync.device.interface import Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
 from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, in_place, is_foreign
+from vkasync.executor.interop.arrow import with_mask
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
@@ -323,7 +324,7 @@ class Transfers:
         if region:
             result = np.empty(shape, dtype)
             self._device.read(region.memory, region.offset, bytes_of(result))
-            return result
+            return with_mask(result)
         if found:
             start, source = found
             assert isinstance(source, _Copy | DeviceArray)
@@ -339,7 +340,7 @@ class Transfers:
             )
         if nbytes:
             raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
-        return np.empty(shape, dtype)
+        return with_mask(np.empty(shape, dtype))
 
     def give_up_claims(self) -> None:
         if self._claimed:

@@ -19,11 +19,11 @@ from vkasync.frontend.faults import check
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.library import sequences, text
 from vkasync.frontend.opaque import OPERATIONS, fields_of
-from vkasync.frontend.optionals import is_optional, is_present, optional
+from vkasync.frontend.optionals import contents_of, is_present, optional
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.references import zero_of
 from vkasync.frontend.strings import dense_slice, text_of
-from vkasync.frontend.types import NONE, ColumnType, TextType
+from vkasync.frontend.types import ColumnType, TextType
 from vkasync.frontend.values import (
     Array,
     Opaque,
@@ -35,7 +35,6 @@ from vkasync.frontend.values import (
     operands_of,
     type_of,
 )
-from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang.scalars import limits
 
@@ -161,9 +160,7 @@ class _Row:
 
     def store(self, cx: Context, value: Value) -> None:
         values, nulls = fields_of(self.column)
-        present: Operand = ir.FALSE if value == NONE else ir.TRUE
-        if is_optional(value):
-            present, value = is_present(value), value.items[1]
+        present, value = is_present(value), contents_of(value)
         message = "this array cannot hold None; make it with ex.zeros(n, T | None), or pass a masked array with a mask"
         check(cx, cx.op(Op.OR, present, _has_nulls(cx, nulls)), ValueError, message, always=True)
         choose(cx, present, lambda: Place.of(values, self.position).store(cx, value), lambda: None)

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from vkasync.executor.interop import strings
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.frontend.library.text import VIEW_WORDS
+from vkasync.frontend.maybe import Maybe
 
 _EXPORTS = ("__arrow_c_array__", "__arrow_c_stream__", "__arrow_array__")
 _TEXT = {"string": str, "large_string": str, "string_view": str}
@@ -243,6 +244,13 @@ def _run(chunk: Any) -> strings.Run:
     return strings.Run(_items(chunk, entry, more=not entry.shape), [*map(_bytes, chunk.buffers()[2:])])
 
 
+def with_mask(values: NDArray[Any]) -> NDArray[Any]:
+    """A task's own array of `T | None` has a record for each element. For numbers, this gives a masked array."""
+    if values.dtype.names == Maybe._fields and not values.dtype["value"].names:
+        return np.ma.MaskedArray(values["value"], ~values["is_present"])
+    return values
+
+
 def exported(values: NDArray[Any]) -> Any:
     """A pyarrow array. A structure becomes a struct, a further dimension a list, and a masked element a null."""
     pa = library()
@@ -251,6 +259,7 @@ def exported(values: NDArray[Any]) -> Any:
         return pa.Array.from_buffers(
             pa.list_(inner.type, values.shape[1]), len(values), [None], children=[inner]
         )
+    values = with_mask(values)
     if names := values.dtype.names:
         return pa.StructArray.from_arrays([exported(values[name]) for name in names], names)
     return pa.array(values.astype(np.float32) if values.dtype.name == "bfloat16" else values)
