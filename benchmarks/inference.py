@@ -62,7 +62,7 @@ def _product(side: int) -> Workload:
 
 def _padded(torch: Any, batch: attention.Batch) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
     """Gives what to time, and what turns its result into the packed form. Causal rows never see the padding."""
-    lengths = np.diff(batch.starts)
+    lengths = np.diff(np.asarray(batch.starts))
     is_token = torch.tensor(np.arange(lengths.max()) < lengths[:, None]).cuda()
 
     def padded(packed: Any) -> Any:
@@ -76,7 +76,7 @@ def _padded(torch: Any, batch: attention.Batch) -> tuple[Callable[[], Any], Call
 
 def _variable_length(torch: Any, batch: attention.Batch) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
     q, k, v, starts = (torch.tensor(each).cuda() for each in batch)
-    longest, flash = int(np.diff(batch.starts).max()), torch.ops.aten._flash_attention_forward
+    longest, flash = int(np.diff(np.asarray(batch.starts)).max()), torch.ops.aten._flash_attention_forward
     return partial(flash, q, k, v, starts, starts, longest, longest, 0.0, True, False), lambda found: found[0]
 
 

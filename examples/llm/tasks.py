@@ -94,7 +94,8 @@ async def sample(logits: va.Array[va.f32], request: Request, position: int) -> i
 def program(config: Config, weight_type: type, activation_type: type) -> tuple[Any, Any, Any]:
     """Gives the task `serve`, and the classes of its first two arguments, for a model's sizes and types."""
     heads, shared_heads, size = config.heads, config.shared_heads, config.head_size
-    Weight, Activation = weight_type, activation_type
+    Weight: Any = weight_type
+    Activation: Any = activation_type
 
     class Weights(NamedTuple):
         """A matrix has a row for each output, and all but the first two have one matrix for each layer."""
@@ -244,18 +245,18 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
         request, slot, length, cached = m.batch[number]
         if cached == length:
             m.history[slot, length] = await sample(m.logits[number], request, length)
-            m.batch[number].length += 1
+            m.batch[number] = Sequence(request, slot, length + 1, cached)
 
     @va.task
     async def step(w: Weights, m: Memory, batch: va.Array[Sequence]) -> None:
         """Each sequence gets at least one row. One whose last token is among them gets a new token."""
         n, extends = 0, False
-        for number, (_, slot, length, cached) in enumerate(batch):
+        for number, (request, slot, length, cached) in enumerate(batch):
             count = min(length - cached, len(m.rows) - n - (len(batch) - 1 - number))
             for offset in range(count):
                 m.rows[n + offset] = slot, cached + offset
             n, extends = n + count, extends or cached + count == length
-            batch[number].cached, m.last_rows[number] = cached + count, n - 1
+            batch[number], m.last_rows[number] = Sequence(request, slot, length, cached + count), n - 1
         await forward(w, m, n)
         if extends:
             await va.each(

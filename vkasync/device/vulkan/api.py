@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
-import cffi
+import cffi  # type: ignore[import-untyped]
 import vulkan
 
 from vkasync.lang.errors import DeviceError
