@@ -55,6 +55,26 @@ async def weigh(bodies: va.Array[Body], i: int, by: va.Const[int] = 2) -> float:
     return bodies[i].mass * va.length(2 * bodies[i].place - va.vec3(1, 2, 3)) + math.sqrt(kept[0])
 
 
+@va.task
+async def whole_arrays(a: va.Array2[va.f32], x: va.Array[va.f32], counts: va.Array[int]) -> float:
+    a[1:, ::-1] += 2 * a[:-1].T - x[:, None]
+    a[..., 0] = np.where(x > 0, np.sqrt(x), -x) / a.sum(axis=1)
+    x -= a @ x
+    counts = counts * 2
+    counts[::2].fill((~(counts == 0) & (counts < 9)).sum())
+    assert_type(a[:, 0][0] + a[1:, 1:][0, 0] + va.dot(x, a[0]), float)
+    await va.join(va.sort(a[:, 0]), va.argsort(x, counts), va.cumsum(counts, x))
+    await element(x * x + 1, x.argmax())
+    return (x - a[0]).max() + x.astype(va.f64).mean() + a[0] @ a[1]
+
+
+@va.task
+async def turned(m: va.mat3d, v: va.vec3d) -> va.vec3d:
+    assert_type(va.inverse(m @ m.T + va.mat3d.identity()), va.mat3d)
+    assert_type(va.det(va.mat2((1, 2), va.vec2())) * m[0, 1] * (v @ v), float)
+    return va.cross(m @ v, v @ m) + m[0]
+
+
 @va.task(scope="subgroup")
 async def row_sum(x: va.Array2[float], row: int) -> float:
     total = 0.0

@@ -7,7 +7,7 @@ import math
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -167,6 +167,10 @@ class DeviceArray:
             staged = np.empty(view.shape, view.dtype)
             staged[...] = value
         self._storage.write(view._offset, staged)
+
+    if TYPE_CHECKING:  # in a task it has all that a `va.Array` has
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __len__(self) -> int:
         return self._shape[0]

@@ -11,8 +11,9 @@ from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
 
+from vkasync.lang.matrices import mat2, mat2d, mat3, mat3d, mat4, mat4d
 from vkasync.lang.types import SCALAR_TYPES, Array
-from vkasync.lang.vectors import vec2, vec3, vec4
+from vkasync.lang.vectors import vec2, vec2d, vec3, vec3d, vec4, vec4d
 
 _T = TypeVar("_T")
 _A = TypeVar("_A")
@@ -20,7 +21,9 @@ _B = TypeVar("_B")
 _C = TypeVar("_C")
 _D = TypeVar("_D")
 _Number = TypeVar("_Number", int, float)
-_Summand = TypeVar("_Summand", int, float, vec2, vec3, vec4)
+_Summand = TypeVar(
+    "_Summand", int, float, vec2, vec3, vec4, vec2d, vec3d, vec4d, mat2, mat3, mat4, mat2d, mat3d, mat4d
+)
 _Items = Iterable[_T] | AsyncIterable[_T]  # a generator expression with an `await` in it is the second
 _Index = int | tuple[int, ...]
 

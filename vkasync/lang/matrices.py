@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, SupportsIndex, TypeVar, overload
 
 import numpy as np
 
@@ -103,18 +103,18 @@ class Matrix(Components[_Row]):
 
     @classmethod
     def identity(cls) -> Self:
-        return cls(np.eye(cls._shape[0]))
+        return cls(np.eye(cls._shape[0]).tolist())
 
     @property
     def T(self) -> Self:
         return type(self)(*zip(*self, strict=True))
 
-    @overload  # type: ignore[override]
+    @overload
     def __getitem__(self, index: SupportsIndex) -> _Row: ...
     @overload
     def __getitem__(self, index: tuple[int, int]) -> float: ...
     @overload
-    def __getitem__(self, index: slice | tuple[int | slice, int | slice]) -> tuple[Any, ...]: ...
+    def __getitem__(self, index: slice | tuple[int | slice, int | slice]) -> Any: ...
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, tuple):
             return tuple.__getitem__(self, index)
@@ -129,7 +129,7 @@ class Matrix(Components[_Row]):
         return _product(self, other) if isinstance(other, Components) else NotImplemented
 
     def __rmatmul__(self, other: _V) -> _V:
-        return _product(other, self) if isinstance(other, Components) else NotImplemented  # type: ignore[no-any-return]
+        return _product(other, self) if isinstance(other, Components) else NotImplemented
 
 
 def _product(a: Components[Any], b: Components[Any]) -> Any:
@@ -142,78 +142,51 @@ def _product(a: Components[Any], b: Components[Any]) -> Any:
     return CLASSES[shape, kind](np.reshape(rows, shape))
 
 
-class _TwoRows(NamedTuple):
-    row0: vec2
-    row1: vec2
+class _Rows(Generic[_Row]):
+    """`_Rows[vec2]` is a NamedTuple of two. Type checkers must not know, or they would not follow `m[i, j]`."""
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, row):
+            return NamedTuple("Rows", [(f"row{index}", row) for index in range(len(row._fields))])
 
 
-class _ThreeRows(NamedTuple):
-    row0: vec3
-    row1: vec3
-    row2: vec3
-
-
-class _FourRows(NamedTuple):
-    row0: vec4
-    row1: vec4
-    row2: vec4
-    row3: vec4
-
-
-class _TwoDoubleRows(NamedTuple):
-    row0: vec2d
-    row1: vec2d
-
-
-class _ThreeDoubleRows(NamedTuple):
-    row0: vec3d
-    row1: vec3d
-    row2: vec3d
-
-
-class _FourDoubleRows(NamedTuple):
-    row0: vec4d
-    row1: vec4d
-    row2: vec4d
-    row3: vec4d
-
-
-class mat2(Matrix[vec2], _TwoRows, scalar=Type.F32, rank=2):
+class mat2(Matrix[vec2], _Rows[vec2], scalar=Type.F32, rank=2):
     """Two rows of `vec2`. `@` is the matrix product, and other arithmetic works on each component."""
 
     __slots__ = ()
     __module__ = "vkasync"
 
 
-class mat3(Matrix[vec3], _ThreeRows, scalar=Type.F32, rank=2):
+class mat3(Matrix[vec3], _Rows[vec3], scalar=Type.F32, rank=2):
     """Three rows of `vec3`, as `mat2`."""
 
     __slots__ = ()
     __module__ = "vkasync"
 
 
-class mat4(Matrix[vec4], _FourRows, scalar=Type.F32, rank=2):
+class mat4(Matrix[vec4], _Rows[vec4], scalar=Type.F32, rank=2):
     """Four rows of `vec4`, as `mat2`."""
 
     __slots__ = ()
     __module__ = "vkasync"
 
 
-class mat2d(Matrix[vec2d], _TwoDoubleRows, scalar=Type.F64, rank=2):
+class mat2d(Matrix[vec2d], _Rows[vec2d], scalar=Type.F64, rank=2):
     """Two rows of `vec2d`, as `mat2`."""
 
     __slots__ = ()
     __module__ = "vkasync"
 
 
-class mat3d(Matrix[vec3d], _ThreeDoubleRows, scalar=Type.F64, rank=2):
+class mat3d(Matrix[vec3d], _Rows[vec3d], scalar=Type.F64, rank=2):
     """Three rows of `vec3d`, as `mat2`."""
 
     __slots__ = ()
     __module__ = "vkasync"
 
 
-class mat4d(Matrix[vec4d], _FourDoubleRows, scalar=Type.F64, rank=2):
+class mat4d(Matrix[vec4d], _Rows[vec4d], scalar=Type.F64, rank=2):
     """Four rows of `vec4d`, as `mat2`."""
 
     __slots__ = ()

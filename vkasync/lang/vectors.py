@@ -6,7 +6,7 @@ import functools
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeGuard, TypeVar, overload
 
 import numpy as np
 
@@ -34,7 +34,8 @@ class Components(tuple[_Item, ...], Generic[_Item]):
 
     def __init_subclass__(cls, scalar: Type | None = None, rank: int = 1) -> None:
         if scalar is not None:
-            cls._shape, cls._scalar = (len(cls._fields),) * rank, scalar  # type: ignore[attr-defined]
+            fields = cls._fields  # type: ignore[attr-defined]
+            cls._shape, cls._scalar = (len(fields),) * rank, scalar
             CLASSES[cls._shape, scalar] = cls
 
     if not TYPE_CHECKING:
@@ -118,18 +119,17 @@ def _apply(function: Callable[..., Any], like: _C, *operands: _Operand) -> _C:
         return result
 
 
+def _is_line(part: Any) -> TypeGuard[Iterable[Any]]:
+    return isinstance(part, tuple) or np.ndim(part) == 1
+
+
 class Vector(Components[float]):
     __slots__ = ()
 
     def __new__(cls, *parts: _Operand | Array[float], **named: float) -> Self:
         fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
-        lines = [part for part in parts if isinstance(part, tuple) or np.ndim(part) == 1]  # type: ignore[arg-type]
-        given: list[Any] = [
-            each
-            for part in parts
-            for each in (part if any(part is line for line in lines) else (part,))  # type: ignore[union-attr]
-        ]
-        if not named and len(parts) <= 1 and not lines:
+        given: list[Any] = [each for part in parts for each in (part if _is_line(part) else (part,))]
+        if not named and len(parts) <= 1 and not any(map(_is_line, parts)):
             given = (given or [0.0]) * len(fields)
         given += [named.pop(name) for name in fields[len(given) :] if name in named]
         if named or len(given) != len(fields):

@@ -32,9 +32,8 @@ def lanes_share(cx: Context, *sources: Elementwise) -> bool:
         return False
     if any(buffer is not None and not buffer.shared for buffer in buffers):
         return False
-    for part in dict.fromkeys(
-        [ir.TRUE, *(part for each in sources for part in each.inputs if type(part) is Var)]
-    ):
+    parts: list[Operand] = [part for each in sources for part in each.inputs if isinstance(part, Var)]
+    for part in dict.fromkeys([ir.u32(0), *parts]):
         cx.add(AssumedUniform(Op.COPY, Var("", part.type), (part,), cx.span))
     return True
 

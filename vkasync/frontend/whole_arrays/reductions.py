@@ -99,7 +99,7 @@ def total_of(cx: Context, source: Elementwise, shape: Shape, *, is_whole: bool) 
             [ir.zero(wide)],
             lambda item, number: [operand(cx, item, wide)],
             lambda a, b: [cx.op(Op.ADD, *a, *b)],
-            lambda total: Scalar(*total[:1]),
+            lambda total: Scalar(total[0]),
             wide,
         )
     exact = Sum(cx, is_nested=False)
