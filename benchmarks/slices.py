@@ -1,0 +1,92 @@
+"""Runs the workloads with the device's clocks hidden, as on Intel's and Apple's GPUs, and times their dispatches."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import vkasync as va
+from benchmarks.catalogue import catalogue
+from benchmarks.measuring import measure
+from benchmarks.workloads import Prepared, Workload
+from vkasync.device import selection
+from vkasync.device.vulkan.physical import PhysicalDevice
+from vkasync.executor.dispatching.completion import Completion
+from vkasync.executor.dispatching.dispatch import Dispatch
+
+_HIDDEN = {
+    "device clock": set(),
+    "subgroup clock": {"shaderDeviceClock"},
+    "no clock": {"shaderDeviceClock", "shaderSubgroupClock"},
+}
+
+
+def _without(physical: PhysicalDevice, features: set[str]) -> PhysicalDevice:
+    with patch.object(PhysicalDevice, "_query_features", lambda _: physical.feature_names - features):
+        return PhysicalDevice(physical.instance, physical.handle, physical._version)
+
+
+@contextmanager
+def _timing_dispatches() -> Iterator[list[float]]:
+    """From the launch until the host has seen the end. One in which the driver compiles is left out."""
+    seconds, complete = list[float](), Completion.complete
+
+    def timed(completion: Completion, dispatch: Dispatch) -> None:
+        if dispatch.queue.loaded.is_warm:
+            seconds.append(time.perf_counter() - dispatch.started)
+        complete(completion, dispatch)
+
+    with patch.object(Completion, "complete", timed):
+        yield seconds
+
+
+def _alone(workload: Workload, executor: va.Executor) -> Prepared | None:
+    work = workload.prepare(executor)
+    return work and replace(work, peers=[])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.slices", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes that suit any device")
+    parser.add_argument("--device", help="an index, or part of a name or vendor")
+    parser.add_argument("--slice-ms", type=float, default=20, metavar="MS", help="(default: %(default)s)")
+    parser.add_argument("-k", action="append", metavar="TEXT", help="only workloads whose name has this")
+    options = parser.parse_args()
+    if (real := selection.choose_device(options.device)) is None:
+        parser.error("this needs a Vulkan device")
+    devices, is_sound = [_without(real, hidden) for hidden in _HIDDEN.values()], True
+    print(
+        f"{real.info.name}: the median run in ms, and the longest dispatch in slices of {options.slice_ms:g} ms"
+    )
+    print(f"{'':40}{''.join(f'{name:>20}' for name in _HIDDEN)}")
+    for workload in catalogue(quick=options.quick):
+        if not any(text.lower() in workload.name.lower() for text in options.k or [""]):
+            continue
+        cells, alone = [], replace(workload, prepare=partial(_alone, workload))
+        for device in devices:
+            with (
+                patch.object(selection, "_survey", return_value=([device], [])),
+                _timing_dispatches() as seconds,
+            ):
+                result = measure(alone, partial(va.Executor, 0, slice_ms=options.slice_ms), repeats=11)
+            longest, is_sound = (
+                1000 * max(seconds, default=0) / options.slice_ms,
+                is_sound and result.is_sound,
+            )
+            cells.append(
+                f"{result.milliseconds:13.2f}{longest:7.2f}"
+                if result.status == "ok"
+                else f"{result.status:>20}"
+            )
+        print(f"{workload.name:40}{''.join(cells)}", flush=True)
+    return 0 if is_sound else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
