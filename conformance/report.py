@@ -6,6 +6,7 @@ import shlex
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from vkasync.conformance.results import Result, Target
 
@@ -45,6 +46,16 @@ def _statistics(result: Result) -> str:
 
 def summary(targets: Sequence[Target], device: str | None) -> str:
     return "\n\n".join([*_failures(targets, device), *_skips(targets), _table(targets), _totals(targets)])
+
+
+def invitation(saved: Path | None) -> str:
+    made = (
+        f"{saved}" if saved else "the file from `vkasync conformance --subgroup-size all --json results.json`"
+    )
+    return (
+        f"To report on this device, whether it passed or not, attach {made} to an issue in vkasync's repository, "
+        "or add it to conformance/reports in a pull request."
+    )
 
 
 def _failures(targets: Sequence[Target], device: str | None) -> list[str]:

@@ -77,7 +77,9 @@ def pretend(vulkan_device, patch_driver, monkeypatch):
     return pretend
 
 
-@pytest.mark.parametrize(("vendor", "widths", "chosen"), [(AMD, (32, 64), 32), (INTEL, (8, 16, 32), 16)])
+@pytest.mark.parametrize(
+    ("vendor", "widths", "chosen"), [(AMD, (32, 64), 32), (INTEL, (8, 16, 32), 8), (INTEL, (16, 32), 16)]
+)
 def test_the_default_width_suits_the_vendor(pretend, vulkan_device, vendor, widths, chosen):
     assert pretend(vendorID=vendor, widths=widths).info.default_subgroup_size == chosen
     assert pretend(vendorID=vendor, widths=()).info.default_subgroup_size == vulkan_device.width

@@ -84,4 +84,5 @@ def execute(plan: runner.Plan, json: Path | None = None, junit: Path | None = No
         json.write_text(export.as_json(plan, targets), "utf-8")
     if junit is not None:
         junit.write_text(export.as_junit(targets), "utf-8")
+    print(f"\n{report.invitation(json)}")
     return 0 if export.all_passed(targets) else 1

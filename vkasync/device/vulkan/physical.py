@@ -34,8 +34,8 @@ _VENDORS = {
     0x8086: "Intel",
     0x10005: "Mesa",
 }
-# At their drivers' own widths, 64 and 32, these vendors' compilers run out of registers for the scheduler.
-_BEST_WIDTHS = {"AMD": 32, "Intel": 16}
+# At any but their narrowest width, these vendors' compilers run far short of registers for the scheduler.
+_BEST_WHEN_NARROW = ("AMD", "Intel")
 _SIZE_CONTROL = "VK_EXT_subgroup_size_control"
 _REQUIRED_FEATURES = ("vulkanMemoryModel", "vulkanMemoryModelDeviceScope", "bufferDeviceAddress")
 _REQUIRED_COLLECTIVES = ("basic", "vote", "arithmetic", "ballot", "shuffle")
@@ -110,13 +110,13 @@ class PhysicalDevice:
         pinnable = self._pinnable_widths()
         self.can_pin_width = bool(pinnable)
         vendor = _VENDORS.get(basics.vendorID, f"vendor {basics.vendorID:#x}")
-        best = _BEST_WIDTHS.get(vendor, 0)
+        goes_narrow = pinnable and vendor in _BEST_WHEN_NARROW
         self.info = DeviceInfo(
             name=api.text(basics.deviceName),
             vendor=vendor,
             kind=_KINDS.get(basics.deviceType, "other"),
             subgroup_sizes=pinnable or (vulkan11.subgroupSize,),
-            default_subgroup_size=best if best in pinnable else vulkan11.subgroupSize,
+            default_subgroup_size=pinnable[0] if goes_narrow else vulkan11.subgroupSize,
             driver=api.text(vulkan12.driverName),
             driver_version=api.text(vulkan12.driverInfo) or _dotted(basics.driverVersion),
         )
