@@ -13,7 +13,7 @@ import numpy as np
 
 from vkasync.device.interface import DeviceInfo
 from vkasync.device.selection import is_python
-from vkasync.executor import tables
+from vkasync.executor import uploads
 from vkasync.executor.backend import Backend, DebugTools, Stats
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.columns import table_of
@@ -146,18 +146,18 @@ class Executor:
 
     def array(self, values: object, dtype: Any = None) -> DeviceArray:
         """A copy of `values` on the device."""
-        return tables.array_on(self._connection, values, dtype)
+        return uploads.array_on(self._connection, values, dtype)
 
     def table(self, table: object, columns: type[_R]) -> _R:
         """Copies to the device those columns of a table that the NamedTuple of arrays `columns` names."""
-        uploaded: _R = tables.table_on(self._connection, table, columns)
+        uploaded: _R = uploads.table_on(self._connection, table, columns)
         return uploaded
 
     def zeros(self, shape: int | Iterable[int], dtype: Any = np.float32) -> DeviceArray:
         """A zeroed array on the device. As in tasks, `int` and `float` have 32 bits."""
         lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
-        if len(lengths) == 1 and (kind := tables.column_type(dtype)):
-            return tables.nulls_on(self._connection, lengths[0], kind)
+        if len(lengths) == 1 and (kind := uploads.column_type(dtype)):
+            return uploads.nulls_on(self._connection, lengths[0], kind)
         array = new_array(self._connection, lengths, element_dtype(dtype))
         array._storage.clear()
         return array

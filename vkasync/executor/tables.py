@@ -1,35 +1,31 @@
-"""Reads tables, columns and lists of strings as the types that are declared for them, and keeps them on a device.
+"""Reads tables, columns and lists of strings as the types that are declared for them.
 
 Reading comes before a call's program is chosen, because that depends on the arrays' sizes and a stream can be read
-only once. It leaves arrays on the host, which `Transfers` or `upload` then copies.
+only once. It leaves arrays on the host, which `Transfers` or `uploads` then copies.
 """
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vkasync.executor import dtypes
-from vkasync.executor.connection import Connection
-from vkasync.executor.device_array import DeviceArray, array_from, new_array
+from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.device_column import NO_NULLS, ColumnData, DeviceColumn, with_nulls_apart
 from vkasync.executor.interop import arrow, strings
 from vkasync.executor.interop.chunks import Chunks, in_one_piece
-from vkasync.frontend import advice, hints
+from vkasync.frontend import advice
 from vkasync.frontend.types import (
     ArrayType,
     ColumnType,
     TextType,
     TupleType,
     ValueType,
-    as_parameter,
     dtype_of,
 )
 from vkasync.ir.nodes import Type
-from vkasync.lang.types import Array
 
 
 def read(name: str, value: Any, kind: ValueType) -> Any:
@@ -45,14 +41,14 @@ def read(name: str, value: Any, kind: ValueType) -> Any:
         items = list(map(read, (f"item {label} of {name}" for label in labels), value, kind.items))
         is_same = all(new is old for new, old in zip(items, value, strict=True))
         return value if is_same else tuple.__new__(type(value), items)
-    return _table(name, value, kind) if _is_table(kind) and _has_columns(value) else value
+    return _table(name, value, kind) if is_table(kind) and _has_columns(value) else value
 
 
-def _is_table(kind: ValueType) -> bool:
+def is_table(kind: ValueType) -> bool:
     return (
         isinstance(kind, TupleType)
         and hasattr(kind.cls, "_fields")
-        and all(isinstance(item, ArrayType | ColumnType) or _is_table(item) for item in kind.items)
+        and all(isinstance(item, ArrayType | ColumnType) or is_table(item) for item in kind.items)
     )
 
 
@@ -118,10 +114,10 @@ def _as(name: str, numbers: Chunks, nulls: Any, kind: ArrayType | ColumnType, co
     values = numbers.joined()
     if nulls.size:
         values = np.where(nulls.joined(), values.dtype.type(0), values)
-    return in_one_piece(_converted(name, values, wanted))
+    return in_one_piece(converted(name, values, wanted))
 
 
-def _converted(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
+def converted(name: str, values: Any, dtype: np.dtype[Any]) -> Any:
     try:
         return dtypes.converted(values, dtype)
     except (OverflowError, TypeError, ValueError) as error:
@@ -152,7 +148,7 @@ def column_data(name: str, value: Any, kind: ColumnType, *, converts: bool = Fal
     if given.ndim != 1 or not (converts or not given.size or np.can_cast(given.dtype, wanted, "same_kind")):
         if given.ndim != 1 or given.dtype.kind not in "iu" or wanted.kind not in "iu":
             raise TypeError(f"{name} must be an {kind}, not {given.dtype.name} of shape {given.shape}")
-    return ColumnData(in_one_piece(_converted(name, values, wanted)), in_one_piece(nulls))
+    return ColumnData(in_one_piece(converted(name, values, wanted)), in_one_piece(nulls))
 
 
 def _on_host(values: Any) -> Any:
@@ -182,129 +178,3 @@ def _from_strings(name: str, value: Any, kind: ColumnType, cls: type) -> ColumnD
             f"item {nulls.argmax()} of {name} is None; replace it, or declare the elements as `{cls.__name__} | None`"
         )
     return ColumnData(strings.from_list(name, items, cls), in_one_piece(nulls) if nulls.any() else NO_NULLS)
-
-
-def upload(connection: Connection, name: str, value: Any, kind: ValueType) -> Any:
-    """For what `read` has given."""
-    if isinstance(kind, TupleType):
-        if not isinstance(value, tuple) or len(value) != len(kind.items):
-            raise TypeError(f"{name} must be a table, or a dict of columns, not {type(value).__name__}")
-        cls: Any = kind.cls
-        names = (f"the column `{field}` of {name}" for field in cls._fields)
-        return cls(*(upload(connection, *each) for each in zip(names, value, kind.items, strict=True)))
-    if isinstance(kind, ColumnType):
-        values, nulls = value
-        if isinstance(kind.item, TextType):
-            values = values._replace(words=_copy(connection, values.words))
-        else:
-            values = upload(connection, name, values, ArrayType(kind.item, 1))
-            nulls = nulls if nulls.size else np.zeros(len(values), np.bool_)  # a task may store None
-        return DeviceColumn(kind, ColumnData(values, _copy(connection, nulls) if nulls.size else NO_NULLS))
-    assert isinstance(kind, ArrayType)
-    if isinstance(value, list | tuple):
-        value = _converted(name, value, dtype_of(kind.element))
-    dtypes.check_argument(name, array := _copy(connection, value), kind)
-    return array
-
-
-def _copy(connection: Connection, values: Any) -> DeviceArray:
-    if not isinstance(values, Chunks):
-        return array_from(connection, values, None)
-    array = new_array(connection, values.shape, dtypes.on_device(values.dtype))
-    for offset, piece in values.placed():
-        array._storage.write(offset, piece)
-    return array
-
-
-def _declared(annotation: object) -> ValueType:
-    try:
-        return as_parameter(hints.resolve(annotation, None, ()))
-    except hints.BadAnnotation as error:
-        raise TypeError(f"{error}; {error.remedy}") from None
-
-
-def table_on(connection: Connection, table: object, columns: type) -> Any:
-    """`Executor.table`."""
-    if not (hints.is_struct(columns) and _is_table(kind := _declared(columns))):
-        raise TypeError(
-            f"the columns must be given as a NamedTuple class whose fields are arrays, not {columns!r}"
-        )
-    return upload(connection, "the table", read("the table", table, kind), kind)
-
-
-def column_type(dtype: Any) -> ColumnType | None:
-    """If that `dtype` argument asks for one."""
-    if dtype is str or dtype is bytes or type(None) in getattr(dtype, "__args__", ()):
-        with contextlib.suppress(TypeError):
-            return kind if isinstance(kind := _declared(Array[dtype]), ColumnType) else None
-    return None
-
-
-def array_on(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
-    """`Executor.array`."""
-    name, kind = "the array", column_type(dtype)
-    if isinstance(values, DeviceColumn):
-        values, kind = values.numpy(), values._kind if dtype is None else kind
-    elif arrow.is_arrow(values) and not arrow.is_plain_pandas(values) and not _is_matrix(values):
-        column = arrow.Column("the column", values).only_field()
-        name, values, kind = column.name, column.data, _own_type(column) if dtype is None else kind
-        if kind is None:
-            return _plain_array(connection, column, dtype)
-    elif dtype is None:
-        kind = _type_of_strings(values)
-    if kind is None:
-        return array_from(connection, values, dtype)
-    array: DeviceArray = upload(connection, name, column_data(name, values, kind, converts=True), kind)
-    return array
-
-
-def _is_matrix(values: Any) -> bool:
-    """Whether it is a table that NumPy makes an array of two dimensions from."""
-    return hasattr(values, "__array__") and len(getattr(values, "shape", ())) == 2
-
-
-def _own_type(column: arrow.Column) -> ColumnType | None:
-    """None for one that needs no more than a plain array."""
-    has_nulls = column.data.null_count > 0
-    if column.cls:
-        return ColumnType(TextType(column.cls), has_nulls)
-    return ColumnType(Type(column.dtype.name), True) if has_nulls and column.dtype is not None else None
-
-
-def _plain_array(connection: Connection, column: arrow.Column, dtype: Any) -> DeviceArray:
-    column, row_shape = column.flattened()
-    if column.require_values().dtype is None:
-        if dtype is None or not str(column.type).startswith("decimal"):
-            remedy = "for a table use ex.table(...), and cast anything else to numbers or strings"
-            raise TypeError(
-                f"{column.name} has the type {column.type}, which this array cannot hold; {remedy}"
-            )
-        return array_from(connection, np.asarray(column.data), dtype)
-    numbers = column.numbers()
-    if row_shape or (dtype is not None and dtypes.element_dtype(dtype) != numbers.dtype):
-        return array_from(connection, numbers.joined().reshape(-1, *row_shape), dtype)
-    return _copy(connection, numbers)
-
-
-def _type_of_strings(values: object) -> ColumnType | None:
-    if isinstance(values, np.ndarray) and values.dtype.kind in "SUTO" and values.ndim == 1:
-        if not len(values) and values.dtype.kind != "O":
-            return ColumnType(TextType(bytes if values.dtype.kind == "S" else str), False)
-    elif not isinstance(values, list | tuple):
-        return None
-    first = next((each for each in values if each is not None), None)
-    if not isinstance(first, str | bytes):
-        return None
-    return ColumnType(
-        TextType(str if isinstance(first, str) else bytes), any(each is None for each in values)
-    )
-
-
-def nulls_on(connection: Connection, length: int, kind: ColumnType) -> DeviceColumn:
-    """`Executor.zeros` of an optional type: every element is None, as in a task's new array."""
-    if isinstance(kind.item, TextType):
-        raise TypeError(f"an {kind} cannot be changed, so make it from its strings, with ex.array(...)")
-    values, nulls = (new_array(connection, (length,), dtype_of(each)) for each in (kind.item, Type.BOOL))
-    values._storage.clear()
-    nulls[:] = True
-    return DeviceColumn(kind, ColumnData(values, nulls))
