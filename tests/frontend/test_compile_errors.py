@@ -35,8 +35,8 @@ HEADER = "@va.task\nasync def main(x: int, u: va.u32, f: float, a: va.Array[int]
 BODIES = [
     ("y = $x + u$", "cannot mix i32 and u32", "va.u32(...)"),
     ("y = 1 + ($u + -1$) + 2", "-1 does not fit in u32", "va.u32(-1)"),
-    ("y = x\n$y = f$", "`y` is given both i32 and f32", "use another name"),
-    ("y = 0\ny += x\n$y = f$", "`y` is given both i32 and f32", "use another name"),
+    ("y = x\nif x: $y = u$\nx = y", "`y` is given both i32 and u32", "va.u32(...)"),
+    ("y = x\nwhile y: $y = a$", "`y` is given both i32 and Array[i32]", "same type"),
     ("$y: int = f$", "`y` is i32, but this is f32", "va.i32(...)"),
     ("y: $list[int]$ = 0", "cannot hold a value of type list[int]", "va.Array"),
     ("y: $va.u8$ = 0", "only for array elements", "as int"),
@@ -49,7 +49,6 @@ BODIES = [
         "every path",
     ),
     ("x = $nowhere$", "`nowhere` is not defined", "define or import"),
-    ("x = $x if x else None$", "cannot mix i32 and None", "every path"),
     ("$a[0]$ = f", "cannot store f32 in an array of i32", "va.i32(...)"),
     ("x = $a[f]$", "expected an integer", "int()"),
     ("x = $a[0, 0]$", "2 indices", "one index for each dimension"),
@@ -76,7 +75,6 @@ BODIES = [
     ("y = $va.normalise$", "no attribute `normalise`", "did you mean `normalize`"),
     ("x = $leef$", "`leef` is not defined", "did you mean `leaf`"),
     ("$TOOL$ += 1", "are constants", "pass in an array"),
-    ("$x /= 2$", "both i32 and f32", "//"),
     ("x = $a[a]$", "an index must be", "loops"),
     ("await va.join($[leaf(1), leaf(2)]$)", "fixed number of calls", "va.each"),
     ("await $va.each(leaf, a)$", "too many", "generator expression"),
@@ -95,7 +93,7 @@ BODIES = [
     ("x = $sum(a)$", "cannot call `sum`", "`for` loop"),
     ("x = $len(a, a)$", "too many positional arguments", "check the arguments"),
     ("def again(n): return $again(n)$\nagain(x)", "calls itself", "`async def`"),
-    ("def half(n):\n  $if n: return 1$\nhalf(x)", "without a result", "`return`"),
+    ("def half(n) -> int:\n  $if n: return 1$\nhalf(x)", "without a result", "`return`"),
     ("$leaf(x)$", "never runs", "`await`"),
     ("$y = leaf(x)$", "cannot be kept", "`await`"),
     ("x = $await leaf$", "expected a call of a task", "call the task"),
@@ -162,7 +160,7 @@ BODIES = [
     ("x = $Point(x)['x']$", "a string cannot be an index", "a[i].x"),
     ("x = $va.local(Point, 2).x$[0]", "Array[Point] has no attribute `x`", "a[i].x"),
     ("v = va.vec3(f)\n$v[0]$ = f", "a tuple cannot be changed", "_replace"),
-    ("v = 0\n$v = va.vec3(f)$", "`v` is given both i32 and vec3", "va.vec3(0)"),
+    ("v = 0\nif x: $v = va.vec3(f)$\nprint(v)", "`v` is given both i32 and vec3", "va.vec3(0)"),
     ("x = $va.subgroup.reduce_add$(x)", "no attribute `reduce_add`", "inclusive_sum"),
 ]
 SIGNATURES = [
@@ -174,7 +172,7 @@ SIGNATURES = [
     ("async def main(x: $Sized$) -> int: return 0", "defines `__len__`", "ordinary name"),
     ("async def main(x: $np.ndarray$) -> int: return 0", "type ndarray", "va.Array[va.f32]"),
     ("async def main(x: $Tool$) -> int: return 0", "type Tool", "instead of a dataclass"),
-    ("async def main(x: $int | None$) -> int: return 0", "type int | None", "-1"),
+    ("async def main(x: $int | float$) -> int: return 0", "type int | float", "`T | None`"),
     ("async def main(x: $va.Channel$) -> int: return 0", "Channel needs the type", "va.Channel[int]"),
     ("async def main(x: $va.HostChannel$) -> int: return 0", "type HostChannel", "va.Channel[int]"),
 ]
