@@ -21,6 +21,7 @@ from vkasync.frontend.glsl.source import Glsl, glsl
 from vkasync.frontend.host_arrays import alloc, dtype, local
 from vkasync.lang import pickling as _pickling  # noqa: F401, it tells `pickle` how to send tasks
 from vkasync.lang.algorithms import argsort, cumsum, sort
+from vkasync.lang.containers import add_new
 from vkasync.lang.errors import ChannelClosed, CompileError, Deadlock, DeviceError, OutOfFrames
 from vkasync.lang.functions import (
     atomic_add,
@@ -124,6 +125,7 @@ __all__ = [
     "Task",
     "TaskGroup",
     "Tile",
+    "add_new",
     "alloc",
     "argsort",
     "atomic_add",

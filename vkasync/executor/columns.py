@@ -11,17 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
-from vkasync.executor import marshal, tables
+from vkasync.executor import containers, marshal, tables
 from vkasync.executor.device_array import DeviceArray
+from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_plain
 from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend import signatures
-from vkasync.frontend.types import ArrayType, TextType, TupleType, ValueType, parts_of
+from vkasync.frontend.container_types import ContainerType
+from vkasync.frontend.types import ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Type
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import Program
-
-Column = Sequence[Any] | NDArray[Any]
 
 
 class Table(NamedTuple):
@@ -90,7 +89,7 @@ def encode_arguments(table: Table, program: Program, transfers: Transfers) -> ND
         label, flags = marshal.argument_name(call, name), [next(written) for _ in parts_of(kind)]
         if name in table.common:
             data = marshal.encode(label, table.common[name], kind, iter(flags), transfers) * count
-        elif (data := _at_once(table.columns[name], kind)) is None:  # type: ignore[assignment]
+        elif (data := encode_at_once(table.columns[name], kind)) is None:  # type: ignore[assignment]
             data = b"".join(
                 marshal.encode(f"{label}, in item {item},", value, kind, iter(flags), transfers)
                 for item, value in zip(table.items, table.columns[name], strict=True)
@@ -99,41 +98,15 @@ def encode_arguments(table: Table, program: Program, transfers: Transfers) -> ND
     return np.concatenate(blocks, axis=1)
 
 
-def _at_once(column: Column, kind: ValueType) -> bytes | None:
-    """None unless the values are numbers that plainly fit. The slow way then finds the one to blame."""
-    if not isinstance(kind, Type):
-        return None
-    if isinstance(column, range) and max(abs(column.start), abs(column.stop), abs(column.step)) < 1 << 62:
-        column = np.arange(column.start, column.stop, column.step)
-    elif not isinstance(column, np.ndarray):
-        types = set(map(type, column))
-        if len(types) > 1 or not issubclass(types.pop(), int | float | np.number | np.bool_):
-            return None
-        if (column := np.array(column)).dtype.kind == "f" and kind.is_integer:
-            return None
-    if column.ndim != 1 or column.dtype.kind not in (
-        "b" if kind is Type.BOOL else "fiu" if kind.is_float else "iu"
-    ):
-        return None
-    with np.errstate(over="ignore"):
-        values = column.astype("<u4" if kind is Type.BOOL else kind.value)
-    if kind.is_integer:
-        bounds = np.iinfo(values.dtype)
-        fits = bounds.min <= int(column.min()) and int(column.max()) <= bounds.max
-    else:
-        fits = np.array_equal(np.isinf(values), np.isinf(column))
-    return values.tobytes() if fits and kind.loaded is kind else None
-
-
 def arrays_in_heap(
     row: NDArray[np.uint32], program: Program, transfers: Transfers, heap: Sequence[Memory]
 ) -> list[Any]:
     """For each array in an item's result, a copy if it lies in the heap, which will be used again, or else None."""
     found: list[Any] = []
 
-    def note(address: int, shape: tuple[int, ...], kind: ArrayType | TextType) -> Any:
-        is_copied = isinstance(kind, TextType) or region_in(heap, address, 0)
-        found.append(transfers.array_at(heap, address, shape, kind) if is_copied else None)
+    def note(address: int, shape: tuple[int, ...], kind: ArrayType | TextType | ContainerType) -> Any:
+        is_copied = not isinstance(kind, ArrayType) or region_in(heap, address, 0)
+        found.append(containers.copy_out(transfers, heap, address, shape, kind) if is_copied else None)
         return found[-1]
 
     with contextlib.suppress(TypeError):  # `decode_results` will raise it
@@ -147,7 +120,7 @@ def decode_results(
     """`rescued` has, for some items, what `arrays_in_heap` gave."""
     kind = program.signature.result
     if is_plain(kind):
-        return _column(kind, _parts(rows, parts_of(kind)), len(rows))
+        return decode_at_once(rows, kind)
 
     def array_at(copies: Iterator[Any], *where: Any) -> Any:
         copy = next(copies, None)
@@ -157,28 +130,3 @@ def decode_results(
         marshal.decode_result(row.tobytes(), program, partial(array_at, iter(rescued.get(n, ()))))
         for n, row in enumerate(rows)
     ]
-
-
-def is_plain(kind: ValueType) -> bool:
-    """Whether it is made of numbers alone."""
-    return (
-        all(map(is_plain, kind.items))
-        if isinstance(kind, TupleType)
-        else isinstance(kind, Type) or not parts_of(kind)
-    )
-
-
-def _parts(rows: NDArray[np.uint32], kinds: list[Type]) -> Iterator[list[Any]]:
-    start = 0
-    for kind in kinds:
-        end = start + word_count([kind])
-        words, start = np.ascontiguousarray(rows[:, start:end]), end
-        yield (words != 0 if kind is Type.BOOL else words.view(kind.loaded.value)).reshape(-1).tolist()
-
-
-def _column(kind: ValueType, parts: Iterator[list[Any]], count: int) -> list[Any]:
-    if isinstance(kind, TupleType):
-        items = [_column(item, parts, count) for item in kind.items]
-        rows = zip(*items, strict=True) if items else [()] * count
-        return [kind.cls(*row) for row in rows] if kind.cls else list(rows)
-    return next(parts) if isinstance(kind, Type) else [None] * count

@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 
 from vkasync.executor import tables
+from vkasync.executor.containers import Contents, row_type, words_in
 from vkasync.executor.device_column import NO_NULLS, ColumnData
 from vkasync.executor.interop import strings
+from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.arrays import MAX_RANK
+from vkasync.frontend.container_types import ContainerType, containers_in
 from vkasync.frontend.hints import overridden
 from vkasync.frontend.signatures import signature
 from vkasync.frontend.types import (
@@ -36,6 +39,7 @@ from vkasync.frontend.types import (
     without_none,
 )
 from vkasync.ir.nodes import Type
+from vkasync.ir.writes import Use
 from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
 from vkasync.lang.sync import Channel
 from vkasync.lang.task import Call
@@ -43,12 +47,13 @@ from vkasync.lang.vectors import CLASSES
 from vkasync.link.program import Program
 
 _LIMITS = {kind: limits(kind) for kind in Type if kind.is_integer}
+_MOST_PACKED_BYTES, _WORDS = 1 << 31, ArrayType(Type.U32, 1)
 _MOST_SHOWN_BITS = 256  # Python refuses to print a very long integer
 _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RANK + 1)}
 
 
-#: Gives the array of that address, shape and type.
-ArraySource = Callable[[int, tuple[int, ...], ArrayType | TextType], Any]
+#: Gives the array of that address, shape and type. For the handle of a container, it gives what `Reader.read` does.
+ArraySource = Callable[[int, tuple[int, ...], ArrayType | TextType | ContainerType], Any]
 
 
 def argument_name(call: Call[Any], name: str) -> str:
@@ -131,6 +136,8 @@ def checked_constant(name: str, value: Any, kind: ValueType) -> object:
         return checked_number(name, value.value if isinstance(value, kind.cls) else value, Type.I32)
     if isinstance(kind, TupleType):
         return tuple(checked_constant(*item) for item in _items(name, value, kind))
+    if isinstance(kind, ContainerType):
+        raise TypeError(f"{name} is a {kind}, which cannot be a va.Const; use a tuple")
     if isinstance(kind, TextType):
         data = _checked_text(name, value, kind)
         return data.decode() if kind.python is str else data
@@ -171,6 +178,12 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
         )
     if isinstance(kind, TupleType):
         return b"".join([encode(*item, written, transfers) for item in _items(name, value, kind)])
+    if isinstance(kind, ContainerType):
+        next(written), next(written)
+        _pack(name, value, kind, packed := bytearray(), transfers)
+        if len(packed) >= _MOST_PACKED_BYTES:
+            raise ValueError(f"{name} takes 2 GiB or more; pass arrays instead")
+        return struct.pack("<Q", transfers.place_of(name, np.frombuffer(packed, "<u4"), _WORDS, written=0)[0])
     if isinstance(kind, ReferenceType):
         remedy = "run a task that creates it and calls this one"
         if kind.cls is Channel:
@@ -186,6 +199,43 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
     if isinstance(kind, IntEnumType):
         return to_bytes(Type.I32, checked)
     return to_bytes(Type.I32, list(kind.cls).index(value)) if isinstance(kind, EnumType) else b""
+
+
+def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfers: Transfers) -> int:
+    """Appends the container as `frontend.containers.arguments` describes it, and gives its offset."""
+    if not isinstance(value, (set, frozenset) if kind.cls is set else kind.cls) or hasattr(
+        value, "__missing__"
+    ):
+        raise TypeError(
+            f"{name} must be a {kind}, not {type(value).__name__}; convert it with {kind.name}(...)"
+        )
+    columns, kinds = (
+        [list(value), *([list(value.values())] if kind.cls is dict else [])],
+        row_type(kind).items,
+    )
+    blocks, count, start = [], len(columns[0]), len(packed)
+    maxlen = getattr(value, "maxlen", None)
+    packed += struct.pack("<2I", count, 0 if maxlen is None else min(maxlen + 1, _LIMITS[Type.I32][1]))
+    packed += bytes(size := 4 * count * words_in(row_type(kind)))
+    for label, column, own in zip(
+        ("key", "value") if kind.cls is dict else ["item"], columns, kinds, strict=True
+    ):
+        if not count or (data := encode_at_once(column, own)) is None:
+            names = (f"{label} {position} of {name}" for position in range(count))
+            data = b"".join(
+                _encode_item(*each, own, packed, transfers) for each in zip(names, column, strict=True)
+            )
+        blocks.append(np.frombuffer(data, "<u4").reshape(count, words_in(own)))
+    packed[start + 8 : start + 8 + size] = np.concatenate(blocks, axis=1).tobytes()
+    return start // 4
+
+
+def _encode_item(name: str, value: Any, kind: ValueType, packed: bytearray, transfers: Transfers) -> bytes:
+    if isinstance(kind, ContainerType):
+        return struct.pack("<I", _pack(name, value, kind, packed, transfers))
+    if isinstance(kind, TupleType) and any(containers_in(kind)):
+        return b"".join([_encode_item(*item, packed, transfers) for item in _items(name, value, kind)])
+    return encode(name, tables.read(name, value, kind), kind, itertools.repeat(Use.WRITTEN), transfers)
 
 
 def _encode_fields(name: str, value: Any, kind: OpaqueType, flags: list[int], transfers: Transfers) -> bytes:
@@ -237,6 +287,28 @@ def _decode_column(kind: ColumnType, parts: Iterator[Any], array_at: ArraySource
     ).to_numpy(kind)
 
 
+class _Containers:
+    """Makes the containers that a `Reader` has found. One that a result holds twice is one object."""
+
+    def __init__(self, found: dict[int, Contents], array_at: ArraySource) -> None:
+        self._found, self._array_at, self._made = found, array_at, dict[int, Any]()
+
+    def __call__(
+        self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType | ContainerType
+    ) -> Any:
+        if not isinstance(kind, ContainerType):
+            return self._array_at(address, shape, kind)
+        if address and address not in self._made:
+            rows, maxlen = self._found[address]
+            item = row_type(kind) if kind.cls is dict else row_type(kind).items[0]
+            if is_plain(item):
+                items = decode_at_once(rows, item)
+            else:
+                items = [decode(item, numbers_in(row.tobytes(), parts_of(item)), self) for row in rows]
+            self._made[address] = kind.cls(items) if maxlen is None else kind.cls(items, maxlen)
+        return self._made.get(address)
+
+
 def decode_result(data: bytes, program: Program, array_at: ArraySource) -> Any:
     kind = program.signature.result
     return decode(kind, numbers_in(data, parts_of(kind)), array_at)
@@ -261,6 +333,11 @@ def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
             return data.decode() if kind.python is str else data
         case ColumnType():
             return _decode_column(kind, parts, array_at)
+        case ContainerType():
+            handle = next(parts)
+            if not isinstance(array_at, _Containers):
+                array_at = _Containers(array_at(handle, (), kind), array_at)
+            return array_at(handle, (), kind)
         case ReferenceType():
             raise TypeError(f"the task returned a {kind}, which ended with the run")
         case IntEnumType():

@@ -10,6 +10,7 @@ import functools
 import re
 import sys
 import typing
+from collections import deque
 from collections.abc import Hashable, Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -48,6 +49,10 @@ class PinnedCall:
         if isinstance(value, tuple):
             items = [self._snapshot(each) for each in value]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if type(value) in (list, set, deque):
+            return type(value)(map(self._snapshot, value), *([value.maxlen] if type(value) is deque else []))
+        if type(value) is dict:
+            return {key: self._snapshot(each) for key, each in value.items()}
         if isinstance(value, Chunks):
             return value.joined()
         if isinstance(value, np.ndarray | np.void):

@@ -21,13 +21,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory, Region
-from vkasync.executor import columns, marshal
+from vkasync.executor import columns, containers, marshal
 from vkasync.executor.callbacks import Callbacks
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
 from vkasync.executor.host_calls import Venue
 from vkasync.executor.programs import LoadedProgram
 from vkasync.executor.transfers import Transfers, region_in
+from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.host_calls import holds
 from vkasync.frontend.types import ArrayType
 from vkasync.lang.task import Call
@@ -114,7 +115,7 @@ class Submission:
                 transfers.copy_back()
                 heap = [*heap, *self.loaded.constants]
                 self.result = marshal.decode_result(
-                    words, self.loaded.program, partial(transfers.array_at, heap)
+                    words, self.loaded.program, partial(containers.copy_out, transfers, heap)
                 )
         except Exception as error:
             self.error = error.with_traceback(None)
@@ -199,7 +200,7 @@ class Map(Submission):
 
     def note_results(self, items: NDArray[Any], rows: NDArray[np.uint32], heap: Sequence[Memory]) -> None:
         program, heap = self.loaded.program, [*heap, *self.loaded.constants]
-        if self.transfers is not None and holds(program.signature.result, ArrayType):
+        if self.transfers is not None and holds(program.signature.result, ArrayType, ContainerType):
             for item, row in zip(items.tolist(), rows, strict=True):
                 self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers, heap)
         self.left -= len(items) - int(self.done[items].sum())  # a host call may have failed one already

@@ -5,7 +5,15 @@ from types import FunctionType
 from typing import Any, cast
 
 # Importing these fills the tables in `context`.
-from vkasync.frontend import async_functions, async_statements, builtins, generators, patterns, try_statements  # noqa: F401
+from vkasync.frontend import (  # noqa: F401
+    async_functions,
+    async_statements,
+    builtins,
+    containers,
+    generators,
+    patterns,
+    try_statements,
+)
 from vkasync.frontend.context import CALLABLES, Context, NeedsZeroChecks, Runtime, Unit
 from vkasync.frontend.functions import definition_of
 from vkasync.frontend.glsl import calls  # noqa: F401

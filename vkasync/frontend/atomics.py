@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from dataclasses import replace
 
-from vkasync.frontend import intrinsics
+from vkasync.frontend import intrinsics, opaque
 from vkasync.frontend.arrays import offset_of_element
 from vkasync.frontend.coerce import element_operand, misuse, operand
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.elements import access, view
 from vkasync.frontend.library import atomics
@@ -20,6 +21,11 @@ from vkasync.lang import functions
 
 
 def _atomic(op: Op, cx: Context, array: Value, index: Value, *values: Value) -> Value:
+    if is_container(array):
+        result: Value = opaque.apply(
+            cx, "atomic", array, op, index, values, functools.partial(_atomic, op, cx)
+        )
+        return result
     if not isinstance(array, Array):
         cx.refuse(misuse(array, "an array")[0], "pass the array and the index apart: va.atomic_add(a, i, v)")
     element = array.element

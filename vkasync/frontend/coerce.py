@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from vkasync.frontend import advice, opaque
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
@@ -28,6 +29,7 @@ from vkasync.frontend.types import (
     ColumnType,
     IntEnumType,
     LiteralType,
+    ReferenceType,
     Static,
     TextType,
     TupleType,
@@ -72,7 +74,7 @@ def snapshot(cx: Context, value: Value) -> Value:
 def misuse(value: Value, wanted: str) -> tuple[str, str]:
     """The message and remedy for a value that stands where `wanted` is needed."""
     remedy = f"give {wanted} here"
-    if own := opaque.opaque_type(value):
+    if (own := opaque.opaque_type(value)) and not is_container(value):
         remedy = advice.TEXT if isinstance(own, TextType) else advice.BY_ELEMENT
     elif isinstance(value, Static):
         remedy = getattr(value.obj, "remedy", remedy)
@@ -237,6 +239,10 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         return cx.call(as_tile_type, value, Static(kind))
     elif given == kind:
         return value
+    elif (
+        isinstance(value, Reference) and isinstance(kind, ReferenceType) and kind.merged(given, cx.float_type)
+    ):
+        return Reference(kind, value.parts)
     elif isinstance(kind, TextType | ColumnType) and (converted_value := opaque.converted(cx, value, kind)):
         return converted_value
     elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
@@ -303,7 +309,7 @@ def truth(cx: Context, value: Value) -> Operand:
             return holds_if(cx, is_present(value), [contents], lambda: truth(cx, contents))
         case Tuple():
             return ir.TRUE if value.items else ir.FALSE
-        case Opaque():
+        case Opaque() | Reference() if opaque.opaque_type(value):
             return cast(Operand, opaque.apply(cx, "truth", value))
         case Member():
             return select_by(cx, value.position, [constant(Type.BOOL, bool(member)) for member in value.cls])

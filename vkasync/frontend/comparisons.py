@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from vkasync.frontend import opaque, overloads, signed
 from vkasync.frontend.coerce import machine_type, number, operand, truth
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.exact import Evaluation
 from vkasync.frontend.operators import PYTHON, fold_literals, promote
@@ -44,6 +45,8 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
             return compare(cx, kind, present(cx, left), present(cx, right))
         same = _is_same_optional(cx, ast.Is if kind in (ast.Is, ast.IsNot) else ast.Eq, left, right)
         return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
+    for side in filter(is_container, (left, right)):
+        return cast(Operand, opaque.apply(cx, "compare", side, kind, left, right))
     if kind not in (ast.Is, ast.IsNot) and NONE not in (left, right):
         for side in filter(opaque.opaque_type, (left, right)):
             if isinstance(side, Opaque) or kind not in _IDENTITY_TESTS:

@@ -90,6 +90,7 @@ class Runtime:
     constants_address: Callable[..., Any]  # () -> the array of those words
     sync: Any  # the package of the synchronisation primitives
     allocations: Any  # the module behind `va.alloc`
+    containers: Any  # the package of their storage
     host_calls: Any  # the module that talks to the host
     host_layout: Any  # the module with the layout of those messages
     granule: int  # the heap's unit, in words
@@ -123,6 +124,8 @@ class Unit:
     stored_words: int = -1  # the most that an exception in memory has; -1 if none ever is
     cancels_on_failure: bool = False  # some task cancels its scope when it fails
     zero_references: bool = False
+    cells: dict[Hashable, Any] = field(default_factory=dict)  # by place; see `container_types`
+    root_parameters: list[Any] = field(default_factory=list)  # their types
     widths: Widths = field(default_factory=Widths)
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
@@ -186,6 +189,7 @@ class Context(Builder):
         self.unshared: set[Span] = set()  # the operations on whole arrays that each lane does by itself
         self.inlining: list[Hashable] = []
         self.unrolled: tuple[int, ...] = ()
+        self.instance: Hashable = None  # tells apart the tasks that are compiled from the same lines
 
     @property
     def checks(self) -> bool:

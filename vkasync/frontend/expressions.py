@@ -45,11 +45,10 @@ from vkasync.lang.types import SCALAR_CLASSES
 _LIST = ("a task cannot build a list", advice.LIST)
 _GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.List: _LIST,
     ast.ListComp: _LIST,
     ast.GeneratorExp: ("a generator expression cannot stand here", _GENERATOR),
-    **dict.fromkeys((ast.Dict, ast.DictComp), ("a task cannot build a dict", advice.DICT)),
-    **dict.fromkeys((ast.Set, ast.SetComp), ("a task cannot build a set", advice.SET)),
+    **dict.fromkeys((ast.DictComp,), ("a task cannot build a dict", advice.DICT)),
+    **dict.fromkeys((ast.SetComp,), ("a task cannot build a set", advice.SET)),
     ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
 }
 
@@ -134,14 +133,14 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
                 return from_host(cx, found)
         case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
             return _struct_attribute(cx, owner, name)
+        case Opaque() | Reference(), _ if opaque.opaque_type(owner):
+            value = opaque.apply(cx, "attribute", owner, name)
+            return value
         case Reference(), _ if not name.startswith("_") and hasattr(owner.type.cls, name):
             references.require_object(cx, owner)
             return _bound(cx, getattr(owner.type.cls, name), owner)
         case Reference(), _:
             cx.refuse(f"{owner.type} has no attribute `{name}`", references.attribute_remedy(owner.type))
-        case Opaque(), _:
-            value = opaque.apply(cx, "attribute", owner, name)
-            return value
         case Tile(), _ if not name.startswith("_") and hasattr(owner.cls, name):
             return _class_attribute(cx, owner, owner.cls, name)
         case Array(), "shape":

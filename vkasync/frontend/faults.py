@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from vkasync.frontend import intrinsics, throwing
 from vkasync.frontend.coerce import snapshot, truth
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context
 from vkasync.frontend.exception_facts import HAS_FIELDS, ExceptionFacts, Feature
 from vkasync.frontend.exception_fields import field_words
@@ -100,6 +101,8 @@ def details_of(cx: Context, value: Value, refusal: str) -> list[Operand]:
             ]
         case Tuple():
             return [part for item in value.items for part in details_of(cx, item, refusal)]
+        case Reference() if is_container(value):
+            cx.refuse(f"{refusal} a {value.type}", "give one of its items, or its length")
         case Reference():
             cx.refuse(f"{refusal} a {value.type}", "give a number that tells which it is")
         case Tile():

@@ -301,7 +301,9 @@ def inline(
     name, caller = getattr(node, "name", "<lambda>"), None if is_outermost else cx.span
     # A function that is given a function may come to be called within itself, without recursing.
     takes_function = any(isinstance(value, Static) and value != NONE for value in arguments.values())
-    if cx.inlining.count((function, node)) > (_MOST_REENTRIES if takes_function or parent else 0):
+    if cx.inlining.count((function, node)) > (
+        _MOST_REENTRIES if takes_function or parent or privilege_of(function) else 0
+    ):
         cx.refuse(
             f"`{name}` calls itself, which a plain function cannot",
             "make it an `async def`, and await its calls",

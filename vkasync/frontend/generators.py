@@ -196,7 +196,7 @@ class _RangeTask:
             start = len(cx.out)
             taken = cx.convert(cx.snapshot(position), self.items.count.type)
             cx.assign(position, cx.op(Op.ADD, position, stride))  # first, as making the item may suspend
-            item = self.items.item(taken)
+            item = self._item_at(taken)
             assign_to(cx, clause.target, item)
             for test in clause.ifs:
                 cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
@@ -204,6 +204,14 @@ class _RangeTask:
             cx.add(ir.Exit(search))
         search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
         return search, [] if clause.ifs else attempt.body[start:-1], exhausted
+
+    def _item_at(self, position: Operand) -> Value:
+        try:
+            return self.items.item(position)
+        except Unreachable:
+            self.cx.refuse(
+                "the type of these items is not known here", "annotate it, as in `items: list[int] = []`"
+            )
 
     def _run_item(self) -> Value:
         cx, node, depth = self.cx, self.node, self.depth + 1

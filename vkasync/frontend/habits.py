@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from types import FunctionType
+from types import FunctionType, GenericAlias
 
 from vkasync.frontend import advice, hints
 from vkasync.frontend.context import FUNCTIONS, Context
@@ -26,7 +26,7 @@ def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
     if is_many and function in (min, max):
         remedy = "give it several arguments, a tuple or an array, or write a `for` loop"
         cx.refuse(f"{Static(function)} cannot take a list or a generator in a task", remedy, first)
-    is_ours = type(function).__module__.startswith("vkasync")
+    is_ours = type(function).__module__.startswith("vkasync") or isinstance(function, GenericAlias)
     if not (is_ours or FUNCTIONS.has(function) or hints.scalar_type(function) or hints.is_struct(function)):
         if advised := advice.for_call(function):
             package = advice.package_of(function)

@@ -13,6 +13,7 @@ import numpy as np
 
 from vkasync.frontend import advice, reads
 from vkasync.frontend.annotations import Namespace, evaluate_text
+from vkasync.frontend.container_types import CONTAINERS, Cell, ContainerType
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.types import (
     NONE,
@@ -126,12 +127,20 @@ def resolve(
                 f"{cls.__name__} needs the type of what it gives", f"write it as in va.{cls.__name__}[int]"
             )
         return ReferenceType(cls, inner(arguments[0]) if arguments else NONE)
-    if origin in (Array, Sequence, list) and (found := _set_of(evaluate(arguments[0], function, namespace))):
+    if origin in (Array, Sequence) and (found := _set_of(evaluate(arguments[0], function, namespace))):
         return inner(found)
     if annotation is str or annotation is bytes:
         return TextType(annotation)
     if origin is Array and (column := _column_of_text(evaluate(arguments[0], function, namespace))):
         return column
+    if (origin or annotation) in CONTAINERS:
+        cls = origin or annotation
+        if len(arguments) != CONTAINERS[cls]:
+            example = f"{cls.__name__}[{', '.join(['int'] * CONTAINERS[cls])}]"
+            raise BadAnnotation(
+                f"{cls.__name__} needs the types of what it holds", f"write it as in {example}"
+            )
+        return ContainerType(cls, cells=tuple(Cell(inner(each)) for each in arguments))
     if origin in ARRAY_RANKS:
         return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
     if origin is tuple and Ellipsis not in arguments:

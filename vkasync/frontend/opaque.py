@@ -1,9 +1,10 @@
-"""How the rest of the front end reaches the operations of strings and columns, which `strings` and `columns` supply."""
+"""How the rest of the front end reaches the operations of strings, columns and containers."""
 
 from __future__ import annotations
 
 from typing import Any
 
+from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Context, Table
 from vkasync.frontend.types import OpaqueType, text_type
 from vkasync.frontend.values import Opaque, Value, assemble, type_of
@@ -12,9 +13,10 @@ from vkasync.frontend.values import Opaque, Value, assemble, type_of
 OPERATIONS = Table()
 
 
-def opaque_type(value: Value) -> OpaqueType | None:
+def opaque_type(value: Value) -> OpaqueType | ContainerType | None:
     """A literal string counts as one of its type."""
-    return value.type if isinstance(value, Opaque) else text_type(type_of(value))
+    kind = type_of(value)
+    return kind if isinstance(kind, OpaqueType | ContainerType) else text_type(kind)
 
 
 def apply(cx: Context, name: str, value: Value, *arguments: Any) -> Any:

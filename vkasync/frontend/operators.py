@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from vkasync.frontend import enums, overloads, signed, varying
+from vkasync.frontend import enums, opaque, overloads, signed, varying
 from vkasync.frontend.coerce import before_half, common_type, integer, number, operand, pick, truth
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.optionals import present
@@ -141,6 +142,11 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
 def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
     """The operands and the result may be terms, or element-wise expressions."""
     left, right = present(cx, left), present(cx, right)
+    for side in filter(is_container, (left, right)):
+        combined: Value = opaque.apply(
+            cx, "binary", side, kind, *(signed.computed(cx, v) for v in (left, right))
+        )
+        return combined
     if kind is ast.BitOr and isinstance(left, Static) and isinstance(right, Static):
         if isinstance(left.obj, type) or typing.get_origin(left.obj):  # a type, as in va.local(int | None, 4)
             with contextlib.suppress(TypeError):

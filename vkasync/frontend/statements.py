@@ -6,11 +6,12 @@ import ast
 import functools
 from dataclasses import replace
 
-from vkasync.frontend import variables
+from vkasync.frontend import opaque, variables
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import coerce, integer, operand, snapshot
 from vkasync.frontend.conditions import branch, condition
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import EXPRESSIONS, STATEMENTS, Context
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.faults import abort, fail
@@ -36,7 +37,6 @@ _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Import: ("a task cannot import", "import at the top of the module"),
     ast.ImportFrom: ("a task cannot import", "import at the top of the module"),
     ast.ClassDef: ("a task cannot define a class", "define it outside the task"),
-    ast.Delete: ("`del` is not supported", "leave it out: a variable costs nothing after its last use"),
     ast.TryStar: (
         "`except*` is not supported",
         "use `except`: of several exceptions in a group, one goes on",
@@ -104,6 +104,9 @@ def _update(cx: Context, node: Update) -> Value:
 
 
 def _updated(cx: Context, op: ast.operator, old: Value, node: ast.expr) -> Value:
+    if is_container(old):
+        changed: Value = opaque.apply(cx, "update", old, type(op), cx.evaluate(node))
+        return changed
     element = old.element if isinstance(old, Scalar) else None
     value = cx.evaluate(node, deferring=element is None)
     if isinstance(old, Array):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from vkasync.frontend import arrays, opaque, variables
 from vkasync.frontend.coerce import coerce, misuse, operand
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
@@ -56,6 +57,10 @@ def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
         if array.cls:
             remedy = "build a new one with ._replace(field=...); in an array, write `a[i].field = ...`"
         cx.refuse("a tuple cannot be changed", remedy)
+    if is_container(array):
+        cx.refuse(
+            "a field of a container's item cannot be assigned", f"write x[i] = x[i]._replace({names[-1]}=...)"
+        )
     if not isinstance(array, Array):
         cx.refuse(*misuse(array, "an array"))
     if not (names or arrays.names_element(cx, array, key)):
@@ -85,6 +90,9 @@ def _store_attribute(cx: Context, owner: Value, name: str, value: Value) -> None
 
 def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
     stars = [index for index, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if is_container(value):
+        unpacked: list[Value] = opaque.apply(cx, "unpack", value, len(targets), stars[0] if stars else None)
+        return unpacked
     if isinstance(value, Array) and not stars:
         message = f"cannot unpack {{}} values into {len(targets)} names"
         check(cx, cx.op(Op.EQ, value.shape[0], len(targets)), ValueError, message, value.shape[0])

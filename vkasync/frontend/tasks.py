@@ -116,6 +116,7 @@ def instance_of(
                 "end the recursion with an `if` on the constant, or make it an ordinary parameter",
             )
         inner = context_for(unit, task)
+        inner.instance = key
         code = TaskCode(task._function.__name__, inner.span, counted=not inner.span.is_privileged)
         code.has_status = bool(within.inherited)
         scope = None if within.own_scope is None else Var("scope", Type.U32)
@@ -212,6 +213,13 @@ def compile_tasks(unit: Unit, root: Task[..., Any], constants: dict[str, object]
         raise
 
 
+def with_root(unit: Unit, root: TaskCode) -> list[TaskCode]:
+    """For a task that the compiler has put above the root: it, and every task that it can reach."""
+    found: dict[TaskCode, None] = {}
+    _build_all(unit, root, found)
+    return list(found)
+
+
 def _add_other_errors(unit: Unit, root: Task[..., Any], first: CompileError) -> None:
     for task in [root, *tasks_named_from(root)]:
         with adding_errors_to(first):
@@ -225,6 +233,7 @@ def _add_other_errors(unit: Unit, root: Task[..., Any], first: CompileError) -> 
 
 def _compile_all(unit: Unit, root: Task[..., Any], constants: dict[str, object]) -> list[TaskCode]:
     cx = context_for(unit, root)
+    unit.root_parameters += signature_of(unit, root).parameters.values()
     fixed = {name: from_host(cx, value) for name, value in constants.items()}
     found: dict[TaskCode, None] = {}
     # The user's own code decides nearly all facts, so the costly primitives wait until those seem to stand.

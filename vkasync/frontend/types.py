@@ -240,6 +240,14 @@ class ReferenceType:
         return self.cls in SETS
 
     @property
+    def words(self) -> int:
+        return 3 if self.is_set else 1
+
+    def merged(self, other: ValueType, floats: Type) -> ValueType | None:
+        """The one type for both, where they are not equal yet; see `container_types`."""
+        return None
+
+    @property
     def usage(self) -> str:
         """The remedy for one that stands where something else is needed."""
         return _USAGE.get(self.cls.__name__, "pick one of its members with an index")
@@ -281,7 +289,7 @@ def parts_of(kind: ValueType) -> list[Type]:
         case TileType():
             return kind.parts
         case ReferenceType():
-            return [Type.U32] * (3 if kind.is_set else 1)
+            return [Type.U32] * kind.words
     return []
 
 
@@ -314,6 +322,8 @@ def widest(
     """
     if a == b:
         return a
+    if isinstance(a, ReferenceType):
+        return a.merged(b, floats)
     if may_be_none(a) or may_be_none(b):
         a, b = without_none(a), without_none(b)
         either = (

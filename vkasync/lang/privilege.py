@@ -12,6 +12,7 @@ class Privilege(enum.IntEnum):
     LIBRARY = 1  # may be an `async def` that is inlined, and reads only globals that never change
     SCHEDULER = 2  # also has no checks
     SYNC = 3  # the part of the scheduler that makes tasks wait, which a program has only if it calls it
+    STORAGE = 4  # the part behind containers, whose tasks neither fork nor block
 
 
 _marked: dict[str, Privilege] = {}

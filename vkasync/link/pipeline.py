@@ -16,6 +16,7 @@ from vkasync.passes.lifetimes import keep_escaping_storage
 from vkasync.passes.machine import Stack
 from vkasync.passes.needless_checks import drop_needless_checks
 from vkasync.passes.range_joins import outline_range_joins
+from vkasync.passes.sharing import answer_sharing
 from vkasync.passes.simplify import simplify
 from vkasync.passes.split import StateMachines
 from vkasync.passes.structure import structure
@@ -39,7 +40,8 @@ def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     program = Lowering(tasks, width)
     program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
-    program.keeps_storage = keep_escaping_storage(program.tasks)
+    has_containers = answer_sharing(program.tasks)
+    program.keeps_storage = keep_escaping_storage(program.tasks) or has_containers
     program.written = written_addresses(program.tasks)
     drop_needless_checks(program.tasks, width)
     program.tasks = flatten_ranges(program.tasks)

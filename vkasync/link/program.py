@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from vkasync import frontend
 from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
+from vkasync.frontend.containers.arguments import with_unpacking
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
 from vkasync.frontend.reads import Reads, recording
@@ -37,7 +38,7 @@ from vkasync.link.traits import Traits
 from vkasync.link.widths import at_its_widths
 from vkasync.passes.collective_regions import CollectiveRegions
 from vkasync.passes.machine import State
-from vkasync.shaders import allocations, deque, heap, layout, stack_spill, state, sync, worker
+from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tenancy import calls
 from vkasync.shaders.tenancy import layout as host_layout
@@ -56,6 +57,7 @@ RUNTIME = frontend.Runtime(
     constants_address=state.constant_words,
     sync=sync,
     allocations=allocations,
+    containers=containers,
     host_calls=calls,
     host_layout=host_layout,
     granule=layout.GRANULE,
@@ -133,6 +135,7 @@ def _compile(
         "exceptions": ExceptionFacts(),
         "huge_arrays": options.huge_arrays,
         "widths": widths,
+        "cells": {},
     }
     while True:
         scheduler = _scheduler_options(options)
@@ -142,6 +145,7 @@ def _compile(
             signature = frontend.signature_of(unit, root)
             if options.host_channels:
                 tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
+            tasks, signature = with_unpacking(unit, root, tasks, signature)
             unit.exceptions.confirm()
         except Relearn:
             pass

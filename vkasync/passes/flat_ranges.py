@@ -10,6 +10,7 @@ from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Block, Loop, Op, Stmt
 from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
+from vkasync.lang.privilege import Privilege
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.interleaving import interleaved
 from vkasync.passes.machine import TASKS
@@ -97,7 +98,9 @@ def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: i
         if task not in callees:
             callees[task] = False  # until it is known, so that recursion fails
             is_users = not (task.combine or task.span.is_privileged)
-            callees[task] = is_users and _makes_plain_calls(task.body, callees, depth + 1)
+            callees[task] = task.span.privilege is Privilege.STORAGE or (
+                is_users and _makes_plain_calls(task.body, callees, depth + 1)
+            )
         if not callees[task]:
             return False
     return True

@@ -4,6 +4,9 @@ A block escapes if a reference to it is returned, is still live when the task cr
 `Escape` statement, in this task or in a callee. A reference that is given to a task spawned in one of the owner's
 groups is a loan. That is harmless, unless the block can be created again before the group ends.
 
+A container that is merely live when the task creates the next does not escape. The task frees it a round later, if
+none of its live variables then holds it.
+
 Each task is analysed on its own. Its summary says what becomes of its parameters.
 """
 
@@ -14,8 +17,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
-from vkasync.ir.liveness import Liveness
+from vkasync.ir.builder import Builder
+from vkasync.ir.liveness import Liveness, in_order
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
+from vkasync.ir.sharing import Supersede
 from vkasync.ir.tasks import Child, Escape, Release, Renew, Return, Storage, TaskCode, children_of
 
 #: Where a reference came from: the task's own storage, the parameter at that position, or anywhere else.
@@ -23,7 +28,7 @@ Origin = Storage | int | None
 
 
 @dataclass
-class _Summary:
+class Summary:
     references: set[Operand] = field(default_factory=set)  # the variables that its `Renew`s assign
     loans: set[tuple[Origin, Origin]] = field(default_factory=set)  # what is lent, and to which group
     escaping: set[Origin] = field(default_factory=set)
@@ -52,11 +57,18 @@ class _Summary:
 
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
     """Marks each block that escapes, and says whether there is any."""
+    owners = [task for task in tasks if any(type(each) is Renew for each in ir.walk(task.body))]
+    summaries = summarise(tasks) if owners else {}
+    kept = [storage for task in owners for storage in _outlived(task, summaries[task])]
+    for storage in kept:
+        storage.decision.args = (ir.TRUE,)
+    return bool(kept)
+
+
+def summarise(tasks: Sequence[TaskCode]) -> dict[TaskCode, Summary]:
     statements = {task: list(ir.walk(task.body)) for task in tasks}
     renewals = {task: [each for each in statements[task] if type(each) is Renew] for task in tasks}
-    if not any(renewals.values()):
-        return False
-    summaries = {task: _Summary() for task in tasks}
+    summaries = {task: Summary() for task in tasks}
     for task, summary in summaries.items():
         for position, parameter in enumerate(task.parameters):
             summary.origins[parameter].add(position)
@@ -68,18 +80,21 @@ def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
         for task in reversed(tasks):
             for statement in statements[task]:
                 _trace(statement, summaries[task], summaries)
-    kept = [storage for task in tasks if renewals[task] for storage in _outlived(task, summaries[task])]
-    for storage in kept:
-        storage.decision.args = (ir.TRUE,)
-    return bool(kept)
+    return summaries
 
 
-def _outlived(task: TaskCode, summary: _Summary) -> list[Storage]:
-    live = Liveness(task.body).across
+def _outlived(task: TaskCode, summary: Summary) -> list[Storage]:
+    live, order = Liveness(task.body).across, in_order(task.body)
     loops: dict[Storage, set[ir.Loop]] = defaultdict(set)  # the loops around its `Renew`s
     wanted: dict[Storage, set[Origin]] = defaultdict(set)  # what is live across its `Renew`s
-    for statement in ir.walk(task.body):
-        if isinstance(statement, Release):
+    compared: set[Storage] = set()  # those that look at run time for what refers to their older container
+    for statement in list(ir.walk(task.body)):
+        if isinstance(statement, Supersede):
+            if all(lent is not statement.storage for lent, _ in summary.loans):
+                compared.add(statement.storage)
+            holders = (each for each in live.get(statement, ()) if statement.storage in summary.of([each]))
+            _decide(statement, sorted(holders, key=order.__getitem__))
+        elif isinstance(statement, Release):
             in_use = summary.of(live.get(statement, ())).union(lent for lent, _ in summary.loans)
             statement.decision.args = (ir.FALSE if statement.storage in in_use else ir.TRUE,)
         elif isinstance(statement, Renew):
@@ -90,7 +105,7 @@ def _outlived(task: TaskCode, summary: _Summary) -> list[Storage]:
                     loops[inner.storage].add(statement)
 
     kept = summary.escaping.union(*summary.results.values())
-    kept |= {storage for storage, origins in wanted.items() if storage in origins}
+    kept |= {storage for storage, origins in wanted.items() if storage in origins - compared}
     for lent, group in summary.loans:
         if not isinstance(lent, Storage):
             continue
@@ -101,7 +116,16 @@ def _outlived(task: TaskCode, summary: _Summary) -> list[Storage]:
     return [each for each in kept if isinstance(each, Storage)]
 
 
-def _trace(statement: Stmt, own: _Summary, summaries: dict[TaskCode, _Summary]) -> None:
+def _decide(statement: Supersede, holders: Iterable[object]) -> None:
+    builder, is_unused = Builder(), statement.reference
+    builder.assign(is_unused, ir.TRUE)
+    for holder in holders:
+        assert isinstance(holder, ir.Var)
+        builder.assign(is_unused, builder.op(Op.AND, is_unused, builder.op(Op.NE, holder, statement.older)))
+    statement.decision.body[:] = builder.out
+
+
+def _trace(statement: Stmt, own: Summary, summaries: dict[TaskCode, Summary]) -> None:
     match statement:
         case Instr(target=ir.Var(type=Type.U32) as target) if target not in own.references:
             derives = statement.op in (Op.COPY, Op.SELECT, Op.ADD)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any
@@ -132,6 +133,7 @@ class Clause:
     def of(items: Iterable[Any], function: FunctionType) -> Clause:
         """Its items see the task's variables as they are now, even if it is spawned and they change."""
         cells = tuple(map(_copy_of, function.__closure__ or ()))
+        items = list(items) if isinstance(items, list | deque | Set | Mapping | MappingView) else items
         return Clause(items, FunctionType(function.__code__, function.__globals__, closure=cells))
 
 

@@ -80,7 +80,7 @@ class Site:
         return from_parts(known, (each.value for each in typing.cast(Any, operands_of(known))))
 
     def template(self, node: ast.expr) -> Value:
-        if isinstance(node, ast.List | ast.Set):
+        if isinstance(node, ast.List | ast.Set) and self.fact.table.value_of(node) is None:
             return Tuple(tuple(self.templates(node.elts)))
         return contents_of(self.fact.table.value_of(node) or NONE)  # an operation adapts when it meets None
 
@@ -117,8 +117,16 @@ class Site:
             return self._as_written(node, [node.operand])
         if isinstance(node, ast.BinOp):
             return self.binary(node.op, self.template(node.left), self.template(node.right))
-        old = self.template(node.target) if isinstance(node.target, ast.Name) else self.load.result
-        return self.operation(lambda a, b: Update(a, node.op, b), [old, self.template(node.value)])
+        return self.updater(
+            self.template(node.target) if isinstance(node.target, ast.Name) else self.load.result
+        )
+
+    def updater(self, old: Value) -> Operation:
+        return self.operation(lambda a, b: Update(a, self.node.op, b), [old, self.template(self.node.value)])
+
+    def display(self, items: Any) -> Any:
+        """A list or a set that stands after `in` is only its items."""
+        return tuple(items)
 
     def compare(self, index: int, left: Any, right: Any) -> bool:
         if index not in self._comparisons:

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from vkasync.debug.python_device.container_words import Heap, argument_from
 from vkasync.debug.python_device.debugger import with_users_frames
 from vkasync.debug.python_device.host import PythonChannel
 from vkasync.debug.python_device.programs import Watched
 from vkasync.debug.python_device.scheduler import Fiber, Run
 from vkasync.debug.python_device.sites import Sites
 from vkasync.debug.python_device.strings import LITERALS
-from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.executor.backend import Stats
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
@@ -74,7 +74,7 @@ class Job:
             elif name in declared:
                 end = start + 4 * word_count(parts_of(declared[name]))
                 bound.arguments[name], start = (
-                    from_words(declared[name], submission.arguments[start:end]),
+                    argument_from(declared[name], submission.arguments[start:end]),
                     end,
                 )
             else:
@@ -125,18 +125,16 @@ class Job:
             return
         if isinstance(error, KeyboardInterrupt) and submission.is_blocking:
             raise with_users_frames(error)
-        words = b"" if error else to_words(submission.loaded.program.signature.result, run.result)
+        containers = Heap()
+        words = b"" if error else containers.words_of(submission.loaded.program.signature.result, run.result)
+        heap = [containers.segment(), *run.allocations]
         if not isinstance(submission, Map):
-            submission.fail(with_users_frames(error)) if error else submission.succeed(
-                words, list(run.allocations)
-            )
+            submission.fail(with_users_frames(error)) if error else submission.succeed(words, heap)
             return
         if error:
             submission.note_failure(item, partial(with_users_frames, error))
         else:
-            submission.note_results(
-                np.array([item]), np.frombuffer(words, "<u4")[None], list(run.allocations)
-            )
+            submission.note_results(np.array([item]), np.frombuffer(words, "<u4")[None], heap)
         if not submission.left:
             submission.succeed(b"", ())
 

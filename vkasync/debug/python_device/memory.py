@@ -84,6 +84,10 @@ class HostMemory:
         pass
 
 
+def bytes_at(low: int, high: int) -> memoryview:
+    return _blocks[high].data[low:]
+
+
 def load(kind: Type, low: int, high: int, index: int) -> Any:
     start = low + index * (size := kind.bits // 8)
     return FROM_BITS[kind](int.from_bytes(_blocks[high].data[start : start + size], "little"))

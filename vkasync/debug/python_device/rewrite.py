@@ -161,10 +161,17 @@ class _Rewriter:
         )
 
     def _List(self, node: Any) -> ast.expr:
-        """These stand only after `in`, or as a target."""
-        return _placed(ast.Tuple(self.visit(node.elts), getattr(node, "ctx", ast.Load())), node)
+        items = _placed(ast.Tuple(self.visit(node.elts), getattr(node, "ctx", ast.Load())), node)
+        return _site(node, "display", items) if isinstance(items.ctx, ast.Load) else items
 
     _Set = _List
+
+    def _Dict(self, node: ast.Dict) -> ast.expr:
+        return _site(node, "display", self._inside(node))
+
+    def _Delete(self, node: Any) -> ast.stmt:
+        deletions = [_site(each, "delete", *self._element(each)) for each in node.targets]
+        return _placed(ast.Expr(ast.Tuple([*deletions], ast.Load())), node)
 
     def _Compare(self, node: ast.Compare) -> ast.expr:
         operands = self.visit([node.left, *node.comparators])

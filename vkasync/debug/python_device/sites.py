@@ -6,7 +6,10 @@ import ast
 import typing
 from typing import Any
 
-from vkasync.debug.python_device import algorithms  # noqa: F401, it adds to `NATIVES`
+from vkasync.debug.python_device import (
+    algorithms,  # noqa: F401, it adds to `NATIVES`
+    containers,
+)
 from vkasync.debug.python_device.calls import CallSite
 from vkasync.debug.python_device.caught import site_class_for
 from vkasync.debug.python_device.control import Control
@@ -20,7 +23,8 @@ class Sites(Control):
     def __missing__(self, key: int) -> Any:
         fact = self.table.find(key)
         if fact is not None and fact.site is None:
-            cls = site_class_for(fact) or (CallSite if isinstance(fact.node, ast.Call) else Site)
+            cls = site_class_for(fact) or containers.site_class_for(fact)
+            cls = cls or (CallSite if isinstance(fact.node, ast.Call) else Site)
             fact.site = cls(fact, self)
         return self.setdefault(key, fact.site if fact else _Unseen())
 
@@ -38,3 +42,4 @@ class _Unseen:
         return value
 
     attribute = staticmethod(getattr)
+    display = tuple

@@ -1,0 +1,210 @@
+"""Random sequences of operations give what they give in CPython, errors included.
+
+Each `*_step` is plain Python, which the test runs as it is, and in a task on two devices.
+"""
+
+import heapq
+from collections import deque
+
+import numpy as np
+import pytest
+
+import vkasync as va
+
+INDEX_ERROR, KEY_ERROR, VALUE_ERROR, RUNTIME_ERROR = range(-1004, -1000)
+
+
+def list_step(xs, op, a, b):
+    if op < 4:
+        xs.append((a, b / 4))
+    elif op == 4:
+        return xs.pop()[0] + xs.pop(a)[0]
+    elif op == 5:
+        xs[a] = xs[b]
+    elif op == 6:
+        xs.insert(a, (b, 0.5))
+    elif op == 7:
+        del xs[a]
+    elif op == 8:
+        return xs.count(xs[a]) + 100 * xs.index((a, b / 4)) + ((b, 0.5) in xs)
+    elif op == 9:
+        xs.remove((a, 0.5))
+    elif op == 10:
+        xs.reverse()
+    elif op == 11:
+        xs.sort(key=lambda item: item[0] % 3, reverse=a < 0)
+    elif op == 12:
+        part = xs[a : 3 * b : b % 5 - 2]
+        xs += part[:4]
+        return len(part) + 100 * (part < xs) + 1000 * (part == xs)
+    elif op == 13:
+        xs[a : b : 1 + (a == b)] = [(b, 1.0)] * (a % 3)
+    elif op == 14:
+        del xs[a : b : b % 7 - 3]
+    else:
+        for position, (number, _) in enumerate(xs):
+            if number == a and position < 3:
+                xs.append((b + 20, 0.0))
+    return len(xs)
+
+
+def dict_step(d, op, a, b):
+    key = a, b % 2 == 0
+    if op < 4:
+        d[key] = b
+    elif op == 4:
+        d[key] += 7
+    elif op == 5:
+        del d[key]
+    elif op == 6:
+        return d.pop(key, -1) + d.get((b, True), 100)
+    elif op == 7:
+        return d.setdefault(key, b) + 100 * (key in d) + 1000 * ((b, False) not in d)
+    elif op == 8:
+        (number, _), value = d.popitem()
+        return 100 * number + value
+    elif op == 9:
+        total = 0
+        for position, ((number, _), value) in enumerate(d.items()):
+            total += position * (number + value)
+        return total
+    elif op == 10:
+        for other in d:
+            if other == key:
+                d[a + 50, True] = 1
+                del d[other]
+                del d[a + 50, True]
+    elif op == 11:
+        twin = d.copy()
+        twin[key] = b
+        return (twin == d) + 10 * (a in d.values())
+    elif op == 12 and a == b:
+        d.clear()
+    elif op == 13:
+        for value in reversed(d.values()):
+            return value
+    return len(d)
+
+
+def set_step(s, op, a, b):
+    if op < 5:
+        return int(va.add_new(s, a * b))
+    if op == 5:
+        s.remove(a)
+    elif op == 6:
+        s.discard(a)
+    elif op == 7:
+        s ^= {a, b, 4}
+    elif op == 8:
+        other = set(range(a, b))
+        return len(s & other) + 100 * (other <= s) + 1000 * s.isdisjoint(other)
+    elif op == 9:
+        s -= {a * b}
+    return len(s)
+
+
+def deque_step(q, op, a, b):
+    if op < 3:
+        q.append(a)
+    elif op < 5:
+        q.appendleft(b)
+    elif op < 8:
+        return q.popleft()
+    elif op == 8:
+        return q.pop()
+    elif op == 9:
+        q.rotate(a)
+    elif op == 10:
+        q[a] += b
+    elif op == 11:
+        q.insert(a, b)
+    elif op == 12:
+        del q[a]
+    elif op == 13:
+        for item in q:
+            if item == a:
+                q.append(q.popleft())
+    return len(q)
+
+
+def heap_step(heap, op, a, b):
+    if op < 7:
+        heapq.heappush(heap, (a, b))
+    elif op < 11:
+        return heapq.heappop(heap)[1]
+    elif op == 11:
+        return heapq.heapreplace(heap, (a, b))[1]
+    elif op == 12:
+        return heapq.heappushpop(heap, (a, b))[1]
+    elif op == 13:
+        heap.reverse()
+        heapq.heapify(heap)
+    return len(heap)
+
+
+def play(step, container, script):
+    log = []
+    for op, a, b in script:
+        try:
+            log.append(step(container, op, a, b))
+        except IndexError:
+            log.append(INDEX_ERROR)
+        except KeyError:
+            log.append(KEY_ERROR)
+        except ValueError:
+            log.append(VALUE_ERROR)
+        except RuntimeError:
+            log.append(RUNTIME_ERROR)
+    return log, container
+
+
+@va.task
+async def on_list(script: va.Array2[int]) -> tuple[list[int], list[tuple[int, float]]]:
+    return play(list_step, [], script)
+
+
+@va.task
+async def on_dict(script: va.Array2[int]) -> tuple[list[int], dict[tuple[int, bool], int]]:
+    return play(dict_step, {}, script)
+
+
+@va.task
+async def on_set(script: va.Array2[int]) -> tuple[list[int], set[int]]:
+    return play(set_step, set(), script)
+
+
+@va.task
+async def on_deque(script: va.Array2[int], maxlen: int) -> tuple[list[int], deque[int]]:
+    return play(deque_step, deque(maxlen=maxlen), script)
+
+
+@va.task
+async def on_heap(script: va.Array2[int]) -> tuple[list[int], list[tuple[int, int]]]:
+    return play(heap_step, [], script)
+
+
+@pytest.fixture(scope="module", params=["simulator", "python"])
+def executor(request):
+    with va.Executor(request.param, subgroup_size=4, workgroups=1) as executor:
+        yield executor
+
+
+@pytest.mark.parametrize(
+    "task, step, make",
+    [
+        (on_list, list_step, list),
+        (on_dict, dict_step, dict),
+        (on_set, set_step, set),
+        (on_deque, deque_step, deque),
+        (on_heap, heap_step, list),
+    ],
+    ids=["list", "dict", "set", "deque", "heap"],
+)
+def test_random_operations(executor, task, step, make):
+    for seed, spread in enumerate([3, 9]):
+        random, maxlen = np.random.default_rng(seed), [5 + 100 * seed] * (make is deque)
+        script = np.column_stack([random.integers(0, 16, 250), random.integers(-spread, spread, (250, 2))])
+        expected = play(step, make((), *maxlen), script.tolist())
+        found = executor.run(task(script.astype(np.int32), *maxlen))
+        assert found == expected
+        assert make is set or list(found[1]) == list(expected[1])

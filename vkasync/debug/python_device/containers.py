@@ -1,0 +1,256 @@
+"""The sites of operations on containers. A task's container is Python's own, and these convert its items."""
+
+from __future__ import annotations
+
+import ast
+import heapq
+import operator
+import typing
+from collections import deque
+from collections.abc import Callable, ItemsView, Iterable, ValuesView
+from functools import cached_property, partial
+from typing import Any
+
+from vkasync.debug.python_device.calls import CallSite
+from vkasync.debug.python_device.expressions import Site
+from vkasync.debug.python_device.facts import Fact
+from vkasync.debug.python_device.ordered_sets import OrderedSet
+from vkasync.debug.python_device.values import conform, template_of
+from vkasync.frontend.container_types import CONTAINERS, containers_in, is_container
+from vkasync.frontend.containers.access import FROZEN
+from vkasync.frontend.functions import Closure
+from vkasync.frontend.operators import PYTHON
+from vkasync.frontend.overloads import ARITHMETIC
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Scalar, Tuple, Value, type_of
+from vkasync.lang import functions
+from vkasync.lang.containers import add_new
+
+CLASSES: dict[type, Any] = {list: list, deque: deque, dict: dict, set: OrderedSet}
+_READS = frozenset(
+    "index count copy get keys values items union intersection difference symmetric_difference "
+    "issubset issuperset isdisjoint".split()
+)
+#: What each argument of a method or function is, after the container: an item or a key that it keeps, one that it looks
+#: for, a dict's value, several items, or anything else. The last goes for any more.
+_ARGUMENTS = {
+    **dict.fromkeys("append appendleft add add_new heappush heapreplace heappushpop".split(), "k"),
+    **dict.fromkeys("remove discard index count get pop".split(), "f-"),
+    **dict.fromkeys("extend extendleft update symmetric_difference_update".split(), "s"),
+    "insert": "-k",
+    "setdefault": "kv",
+}
+_ON_HEAPS = (heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+_AS_IN_PYTHON = (sorted, heapq.nsmallest, heapq.nlargest, dict.fromkeys)
+
+
+def _as_sought(template: Value | None, value: Any) -> Any:
+    """A float is rounded as the keys were. Other numbers need not fit, and then equal no key."""
+    if isinstance(template, Tuple) and isinstance(value, tuple) and len(value) == len(template.items):
+        parts = map(_as_sought, template.items, value)
+        return tuple.__new__(type(value), parts)
+    is_rounded = isinstance(template, Scalar) and template.operand.type.is_float and isinstance(value, float)
+    return conform(template, value) if is_rounded else value
+
+
+class _Items:
+    """Converts values for the containers of one type."""
+
+    def __init__(self, container: Any) -> None:
+        self.cls = container.type.cls
+        kinds = (cell.read() for cell in container.type.cells)
+        self.key, *_ = self._templates = [kind and template_of(kind) for kind in kinds]
+        self.value = self._templates[-1]
+
+    def converted(self, role: str, value: Any) -> Any:
+        if role == "s":
+            return self._several(value)
+        if role == "f":
+            return _as_sought(self.key, value)
+        return value if role == "-" else conform(self.key if role == "k" else self.value, value)
+
+    def sought(self, value: Any) -> Any:
+        """For `in`."""
+        pair = Tuple((self.key or NONE, self.value or NONE))
+        return _as_sought({ItemsView: pair, ValuesView: self.value}.get(self.cls, self.key), value)
+
+    def _several(self, items: Iterable[Any]) -> Iterable[Any]:
+        if hasattr(items, "__len__"):  # it may be the container that is about to change
+            items = list(items.items() if isinstance(items, dict) and self.cls is dict else items)
+        if self.cls is dict:
+            return ((conform(self.key, key), conform(self.value, value)) for key, value in items)
+        return (conform(self.key, item) for item in items)
+
+    def new(self, items: Iterable[Any]) -> Any:
+        rest = [items.maxlen] if self.cls is deque and isinstance(items, deque) else []
+        return CLASSES[self.cls](self._several(items), *rest)
+
+
+def _changed(container: Any) -> Any:
+    if getattr(container, "is_frozen", False):
+        raise TypeError(FROZEN)
+    return container
+
+
+def _holds_container(value: Value | None) -> bool:
+    return value is not None and any(containers_in(type_of(value)))
+
+
+class ContainerSite(Site):
+    def display(self, items: Iterable[Any]) -> Any:
+        return _Items(self.fact.value).new(items)
+
+    @cached_property
+    def _subscript(self) -> Any:
+        return getattr(self.node, "target", self.node)
+
+    @cached_property
+    def _items(self) -> _Items | None:
+        """Those of the container that is indexed here, if one is."""
+        owner = self.template(self._subscript.value) if isinstance(self._subscript, ast.Subscript) else None
+        return _Items(owner) if is_container(owner) else None
+
+    def _key(self, operands: Iterable[Any], role: str) -> Any:
+        assert self._items is not None
+        given, key = iter(operands), self._subscript.slice
+        if isinstance(key, ast.Slice):
+            return slice(*(bound and next(given) for bound in (key.lower, key.upper, key.step)))
+        return self._items.converted(role if self._items.cls is dict else "-", next(given))
+
+    def item(self, container: Any, *operands: Any) -> Any:  # type: ignore[override]
+        return container[self._key(operands, "f")]
+
+    load = item  # type: ignore[assignment]
+
+    def store(self, container: Any, *operands: Any) -> None:  # type: ignore[override]
+        assert self._items is not None
+        key = self._key(operands[:-1], "k")
+        _changed(container)[key] = self._items.converted("s" if isinstance(key, slice) else "v", operands[-1])
+
+    def delete(self, container: Any, *operands: Any) -> None:
+        del _changed(container)[self._key(operands, "f")]
+
+    @cached_property
+    def apply(self) -> Callable[[Any, Any], Any]:  # type: ignore[override]
+        node = self.node
+        if isinstance(node, ast.BinOp):
+            return lambda a, b: self.display(PYTHON[type(node.op)](a, b))
+        old = self.template(node.target) if self._items is None else self._items.value
+        if isinstance(getattr(node.target, "slice", None), ast.Slice):
+            old = self.template(node.target.value)
+        if not is_container(old):
+            return self.updater(old or NONE)
+        in_place, items = getattr(operator, f"i{ARITHMETIC[type(node.op)]}"), _Items(old)
+        role = "s" if isinstance(node.op, ast.Add | ast.BitOr | ast.BitXor) else "-"
+        return lambda a, b: in_place(_changed(a), b if a is b else items.converted(role, b))
+
+    def compare(self, index: int, left: Any, right: Any) -> bool:
+        op, sides = self.node.ops[index], [self.node.left, *self.node.comparators][index : index + 2]
+        templates = [*map(self.template, sides)]
+        if not any(map(_holds_container, templates)):
+            return super().compare(index, left, right)
+        if isinstance(op, ast.In | ast.NotIn):
+            sought = _Items(templates[1]).sought(left) if is_container(templates[1]) else left
+            return (sought in right) == isinstance(op, ast.In)
+        if isinstance(op, ast.Is | ast.IsNot):
+            return (left is right) == isinstance(op, ast.Is)
+        return bool(PYTHON[type(op)](left, right))
+
+
+class ContainerCall(CallSite):
+    def method(self, owner: Any) -> Callable[..., Any]:
+        attribute = self.node.func
+        if not is_container(template := self.template(attribute.value)):
+            return super().method(owner)
+        if attribute.attr not in _READS:
+            _changed(owner)
+        return partial(self._with_items, getattr(owner, attribute.attr), attribute.attr, _Items(template))
+
+    def _with_items(self, function: Any, name: str, items: _Items, /, *values: Any, **named: Any) -> Any:
+        roles = "-" if name == "pop" and items.cls is not dict else _ARGUMENTS.get(name, "-")
+        given = (items.converted(roles[min(at, len(roles) - 1)], each) for at, each in enumerate(values))
+        result = function(*given, **self._with_key(named, items.key))
+        return self._made(result) if name in _READS - {"get"} else result
+
+    def _made(self, result: Any) -> Any:
+        is_new = is_container(self.fact.value) and self.fact.value.type.cls in CONTAINERS
+        return _Items(self.fact.value).new(result) if is_new else result
+
+    def _with_key(self, named: dict[str, Any], item: Value | None) -> dict[str, Any]:
+        if named.get("key") is None or item is None:
+            return named
+        node = (
+            next((each.value for each in self.node.keywords if each.arg == "key"), None) or self.node.args[2]
+        )
+        known, key = typing.cast(Static, self.template(node)).obj, named["key"]
+        if isinstance(known, Closure):
+            return named | {"key": partial(key, self.sites_of(self.fact.callees[known.node]))}
+        if is_container(getattr(node, "value", None) and self.template(node.value)):  # such as `counts.get`
+            return named
+        return named | {"key": self.bound_to(known, [item])}
+
+    def bound_to(self, function: Any, templates: list[Value], names: Any = ()) -> Callable[..., Any]:
+        cls = typing.get_origin(function) or function
+        if isinstance(cls, type) and cls in CONTAINERS:
+            return lambda *values, **named: self._made(CLASSES[cls](*values, **named))
+        if function in _AS_IN_PYTHON:
+            return partial(self._as_in_python, function)
+        if function is bool:
+            return bool
+        if not (templates and is_container(templates[0])):
+            return super().bound_to(function, templates, names)
+        items = _Items(templates[0])
+        if function in _ON_HEAPS or function is add_new:
+            name = function.__name__
+            return lambda owner, *rest: self._with_items(
+                partial(function, _changed(owner)), name, items, *rest
+            )
+        if getattr(function, "__module__", "") == functions.__name__ and function.__name__.startswith(
+            "atomic_"
+        ):
+            return partial(_atomic, function, items)
+        return super().bound_to(function, templates, names)
+
+    def _as_in_python(self, function: Any, /, *values: Any, **named: Any) -> Any:
+        if len(values) == 3:
+            values, named = values[:2], {"key": values[2]}
+        return self._made(function(*values, **self._with_key(named, _Items(self.fact.value).key)))
+
+
+def _atomic(function: Any, items: _Items, owner: Any, index: Any, *values: Any) -> Any:
+    if function is not functions.atomic_load:
+        _changed(owner)
+    if items.cls is dict:
+        index = items.converted("k" if function is functions.atomic_add else "f", index)
+    operands = [items.converted("v", each) for each in values]
+    cell = [owner.get(index, 0) if items.cls is dict and function is functions.atomic_add else owner[index]]
+    old = function(cell, 0, *operands)
+    if (
+        isinstance(items.value, Scalar)
+        and (kind := items.value.operand.type).is_integer
+        and not kind.is_signed
+    ):
+        cell[0] %= 1 << kind.bits
+    owner[index] = items.converted("v", cell[0])
+    return old
+
+
+def site_class_for(fact: Fact) -> type[Site] | None:
+    node, value_of = fact.node, fact.table.value_of
+    match node:
+        case ast.Call(function, arguments):
+            involved = [getattr(function, "value", function), *arguments[:1]]
+            is_involved = is_container(fact.value) or any(is_container(value_of(each)) for each in involved)
+            return ContainerCall if is_involved else None
+        case ast.Subscript(owner):
+            is_involved = is_container(value_of(owner))
+        case ast.AugAssign(target):
+            is_involved = is_container(value_of(getattr(target, "value", target)))
+        case ast.Compare(left, _, others):
+            operands = [inner for each in (left, *others) for inner in getattr(each, "elts", [each])]
+            is_involved = any(_holds_container(value_of(each)) for each in (left, *others, *operands))
+        case _:
+            is_involved = is_container(fact.value) and isinstance(
+                node, ast.BinOp | ast.List | ast.Set | ast.Dict
+            )
+    return ContainerSite if is_involved else None

@@ -1,0 +1,136 @@
+"""The words of containers on their way between the host and the device. `marshal` converts the items.
+
+An argument is packed as `frontend.containers.arguments` describes. A result is read from the heap, as it lies there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vkasync.device.interface import Memory
+from vkasync.executor.transfers import Transfers
+from vkasync.frontend.container_types import ContainerType
+from vkasync.frontend.types import ArrayType, TextType, TupleType, ValueType, parts_of
+from vkasync.ir.builder import word_count
+from vkasync.lang.errors import DeviceError
+from vkasync.shaders.containers.layout import HEADER_WORDS, TREE_BITS, Entry, Header, leaf_bits
+from vkasync.shaders.layout import GRANULE, SEGMENT_SHIFT
+
+Words = NDArray[np.uint32]
+_PAGE_WORDS = 1 << 14  # that are read from the device at a time
+
+
+class Contents(NamedTuple):
+    rows: Words  # one for each item
+    maxlen: int | None
+
+
+def row_type(kind: ContainerType) -> TupleType:
+    """An item, or a key and its value."""
+    return TupleType(tuple(cell.known for cell in kind.cells if cell.known is not None))
+
+
+def words_in(kind: ValueType) -> int:
+    return word_count(parts_of(kind))
+
+
+def _inner(kind: ValueType, offset: int = 0) -> Iterator[tuple[int, ContainerType]]:
+    """The containers that such a value holds directly, each with the offset of its handle."""
+    if isinstance(kind, ContainerType):
+        yield offset, kind
+    for item in kind.items if isinstance(kind, TupleType) else ():
+        yield from _inner(item, offset)
+        offset += words_in(item)
+
+
+def copy_out(
+    transfers: Transfers,
+    heap: Sequence[Memory],
+    address: int,
+    shape: tuple[int, ...],
+    kind: ArrayType | TextType | ContainerType,
+) -> Any:
+    """`Transfers.array_at`, and for the handle of a container what `Reader.read` gives."""
+    if isinstance(kind, ContainerType):
+        return Reader(transfers, heap).read(address, kind)
+    return transfers.array_at(heap, address, shape, kind)
+
+
+class Reader:
+    """Copies containers from a heap in which no task is changing them."""
+
+    def __init__(self, transfers: Transfers, heap: Sequence[Memory]) -> None:
+        self._device, self._heap, self._transfers = transfers._device, heap, transfers
+        self._pages: dict[int, Words] = {}
+
+    def read(self, handle: int, kind: ContainerType) -> dict[int, Contents]:
+        """By handle, the contents of this container and of all within it."""
+        found, pending = dict[int, Contents](), [(handle, kind)]
+        while pending:
+            handle, kind = pending.pop()
+            if handle and handle not in found:  # 0 stands beside the flag of a None
+                rows, _ = found[handle] = self._contents(handle, kind)
+                for offset, inner in _inner(row_type(kind)):
+                    pending += [(each, inner) for each in rows[:, offset].tolist()]
+        return found
+
+    def _page(self, number: int) -> Words:
+        if number not in self._pages:
+            segment, first = divmod(number * _PAGE_WORDS, GRANULE << SEGMENT_SHIFT)
+            memory, page = self._heap[segment], np.zeros(_PAGE_WORDS, "<u4")
+            self._device.read(memory, 4 * first, page[: memory.nbytes // 4 - first].data.cast("B"))
+            self._pages[number] = page
+        return self._pages[number]
+
+    def _gather(self, handles: Words, offsets: NDArray[np.int64]) -> Words:
+        """The words at these offsets in these blocks. The two arrays broadcast."""
+        pages, within = np.divmod(handles.astype(np.int64) * GRANULE + offsets, _PAGE_WORDS)
+        if not pages.size or pages.min() == pages.max():
+            return self._page(int(pages.max(initial=0)))[within]
+        numbers, which = np.unique(pages, return_inverse=True)
+        return np.stack([self._page(each) for each in numbers.tolist()])[which.reshape(pages.shape), within]
+
+    def _contents(self, handle: int, kind: ContainerType) -> Contents:
+        header = self._gather(np.array(handle, "<u4"), np.arange(HEADER_WORDS)).tolist()
+        words = words_in(row_type(kind))
+        if not kind.is_table:
+            rows = self._items(handle, header, max(words, 1))[header[Header.SKIPPED] :, :words]
+            return Contents(rows, header[Header.MAXLEN] - 1 if header[Header.MAXLEN] else None)
+        entries = self._items(handle, header, 1)
+        value_words = words - words_in(row_type(kind).items[0])
+        offsets = Entry.VALUE + np.roll(np.arange(words), -value_words)  # in an entry, the key comes second
+        return Contents(self._gather(entries[entries[:, 0] != 0], offsets), None)
+
+    def _items(self, handle: int, header: list[int], words: int) -> Words:
+        count, address = header[Header.LENGTH], header[Header.LOW] | header[Header.HIGH] << 32
+        rows, in_array = np.empty((count, words), "<u4"), min(count, header[Header.ROOM] // words)
+        if address == self._address_of(handle) + 4 * HEADER_WORDS:
+            offsets = HEADER_WORDS + np.arange(in_array * words).reshape(-1, words)
+            rows[:in_array] = self._gather(np.array(handle, "<u4"), offsets)
+        elif in_array:
+            if (region := self._transfers.region_at(address, 4 * in_array * words, self._heap)) is None:
+                raise DeviceError("the task's result lies outside its memory; run it with checks=True")
+            self._device.read(region.memory, region.offset, rows[:in_array].data.cast("B"))
+        if in_array < count:
+            bits = leaf_bits(words)
+            leaves = self._leaves(header[Header.TREE], np.arange(in_array >> bits, (count - 1 >> bits) + 1))
+            in_leaves = self._gather(leaves[:, None], np.arange(words << bits)).reshape(-1, words)
+            rows[in_array:] = in_leaves[in_array % (1 << bits) :][: count - in_array]
+        return rows
+
+    def _leaves(self, tree: int, numbers: NDArray[np.int64]) -> Words:
+        digits = -(-np.frexp(numbers | 1)[1].astype(np.int64) // TREE_BITS)
+        nodes = self._gather(np.array(tree, "<u4"), digits)
+        for digit in reversed(range(digits.max())):
+            is_deeper = digits > digit
+            slots = (numbers[is_deeper] >> TREE_BITS * digit) % (1 << TREE_BITS)
+            nodes[is_deeper] = self._gather(nodes[is_deeper], slots)
+        return nodes
+
+    def _address_of(self, handle: int) -> int:
+        segment, granule = divmod(handle, 1 << SEGMENT_SHIFT)
+        return self._heap[segment].address + 4 * GRANULE * granule

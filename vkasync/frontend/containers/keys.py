@@ -1,0 +1,125 @@
+"""Hashing and comparing what containers hold."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from types import FunctionType
+
+from vkasync.frontend import opaque, overloads
+from vkasync.frontend.branches import choose
+from vkasync.frontend.captures import capture_attribute
+from vkasync.frontend.coerce import coerce, integer, operand, truth
+from vkasync.frontend.comparisons import compare
+from vkasync.frontend.container_types import ContainerType, is_container
+from vkasync.frontend.containers.access import as_user
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.faults import abort
+from vkasync.frontend.library.containers import storage
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.operators import cast
+from vkasync.frontend.types import ArrayType, ColumnType, Static, TupleType, ValueType, text_type
+from vkasync.frontend.values import (
+    Array,
+    Member,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    boolean,
+    leaves,
+    operands_of,
+    type_of,
+)
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Type
+
+_MULTIPLIERS = (0x9E3779B1, 0x85EBCA6B)  # odd, so that no two keys of one word have the same hash
+
+
+def hash_of(cx: Context, key: Value) -> Operand:
+    """Its top bits are the best mixed, and the trie takes those first."""
+    hashed: Operand = ir.u32(0)
+    for word in _hashed_words(cx, key):
+        hashed = cx.op(Op.MUL, cx.op(Op.XOR, hashed, word), _MULTIPLIERS[0])
+        hashed = cx.op(Op.XOR, hashed, cx.op(Op.SHR, hashed, 15))
+    return cx.op(Op.MUL, hashed, _MULTIPLIERS[1])
+
+
+def _hashed_words(cx: Context, key: Value) -> Iterator[Operand]:
+    """They are the same for keys that are equal."""
+    if isinstance(type_of(key), ArrayType | ColumnType | ContainerType):
+        cx.refuse(f"{type_of(key)} cannot be a key, or an item of a set", "use a number or a tuple")
+    if isinstance(key, Tuple | Member | Scalar) and key.cls and overloads.method_for(cx, ast.Eq, key):
+        method = capture_attribute(cx, key.cls, "__hash__")
+        if not isinstance(method, FunctionType):
+            cx.refuse(f"{key.cls.__name__} defines `__eq__` but no `__hash__`", "define that too")
+        yield from cx.to_words([operand(cx, integer(cx, cx.call(method, key)))])
+    elif text_type(type_of(key)):
+        yield opaque.apply(cx, "hash", key)
+    elif isinstance(key, Tuple):
+        for item in key.items:
+            yield from _hashed_words(cx, item)
+    else:
+        for part in operands_of(key):
+            zero = ir.zero(part.type)  # which -0.0 equals
+            yield from cx.to_words(
+                [cx.select(cx.op(Op.EQ, part, zero), zero, part) if part.type.is_float else part]
+            )
+
+
+def as_key(cx: Context, wanted: Value, kind: ValueType) -> tuple[Value, Operand]:
+    """The key of that type which may equal `wanted`, and whether it does."""
+    if isinstance(wanted, Scalar) and isinstance(kind, Type) and wanted.operand.type is not kind:
+        key = cast(cx, kind, wanted)
+        return key, compare(cx, ast.Eq, key, wanted)
+    is_tuple = isinstance(wanted, Tuple) and wanted.cls is None
+    if is_tuple and isinstance(kind, TupleType) and kind.cls is not Maybe:
+        assert isinstance(wanted, Tuple)
+        if len(wanted.items) == len(kind.items):
+            pairs = [as_key(cx, item, each) for item, each in zip(wanted.items, kind.items, strict=True)]
+            fits: Operand = ir.TRUE
+            for _, each in pairs:
+                fits = cx.op(Op.AND, fits, each)
+            return Tuple(tuple(key for key, _ in pairs), kind.cls), fits
+    return coerce(cx, wanted, kind, "a key of this container"), ir.TRUE
+
+
+@FUNCTIONS.on(storage.equal)
+def equal(cx: Context, a: Value, b: Value) -> Value:
+    with as_user(cx):
+        return Scalar(compare(cx, ast.Eq, a, b))
+
+
+@FUNCTIONS.on(storage.less)
+def _less(cx: Context, a: Value, b: Value) -> Value:
+    with as_user(cx):
+        if _has_no_order(a):
+            cx.refuse(f"`<` is not supported between two values of {a.type}", "order them by a key")  # type: ignore[union-attr]
+        return _precedes(cx, a, b)
+
+
+def _has_no_order(value: Value) -> bool:
+    return (
+        isinstance(value, Array | Member | Reference)
+        and not (is_container(value) and value.type.cls is not dict)
+        and not (isinstance(value, Member) and value.cls.__lt__ is not object.__lt__)
+    )
+
+
+def _precedes(cx: Context, a: Value, b: Value) -> Value:
+    if _has_no_order(a):
+        abort(cx, TypeError, [Static(f"'<' not supported between instances of {a.type}")])  # type: ignore[union-attr]
+    is_plain = all(isinstance(leaf, Scalar) for leaf in leaves(a))
+    if is_plain or not (isinstance(a, Tuple) and isinstance(b, Tuple)) or a.cls is Maybe:
+        return Scalar(compare(cx, ast.Lt, a, b))
+    if overloads.method_for(cx, ast.Lt, a) or len(a.items) != len(b.items):
+        return Scalar(compare(cx, ast.Lt, a, b))
+    (first, *rest), (other, *others) = a.items, b.items
+    is_tie = ir.FALSE if isinstance(first, Array) else truth(cx, equal(cx, first, other))
+    return choose(
+        cx,
+        is_tie,
+        lambda: _precedes(cx, Tuple(tuple(rest)), Tuple(tuple(others))) if rest else boolean(False),
+        lambda: _precedes(cx, first, other),
+    )

@@ -1,0 +1,159 @@
+"""The storage operations of lists and deques. A deque's positions start after the places that it skips."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+from vkasync.frontend.awaits import call_runtime, runtime_word
+from vkasync.frontend.coerce import integer, operand
+from vkasync.frontend.container_types import is_container
+from vkasync.frontend.containers.access import (
+    RACED,
+    access,
+    admitted,
+    as_user,
+    field,
+    from_words,
+    item_type,
+    kind_of,
+    refers,
+    require_changeable,
+    require_objects,
+    runtime,
+    to_words,
+    words_in,
+)
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.faults import check
+from vkasync.frontend.library.containers import storage
+from vkasync.frontend.overflow import bounded
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Literal, Reference, Scalar, Value, operands_of
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.ir.sharing import Role
+
+_LARGEST = (1 << 31) - 1
+
+
+def _unsigned(cx: Context, number: Value) -> Operand:
+    return cx.convert(operand(cx, number), Type.U32)
+
+
+def _absolute(cx: Context, items: Reference, position: Value) -> Operand:
+    start = field(cx, items, "SKIPPED") if items.type.cls is deque else ir.u32(0)
+    return cx.op(Op.ADD, _unsigned(cx, position), start)
+
+
+def count_of(cx: Context, container: Reference) -> Operand:
+    """Its items, as a u32."""
+    module = runtime(cx).tables if kind_of(container).is_table else runtime(cx).lists
+    places = runtime_word(cx, module.length, access(cx, container, Role.COUNTS))
+    if container.type.cls is list:
+        return places
+    return cx.op(Op.SUB, places, cx.op(Op.MIN, field(cx, container, "SKIPPED"), places))  # MIN, after a race
+
+
+@FUNCTIONS.on(storage.size)
+def size(cx: Context, container: Reference) -> Value:
+    return Scalar(bounded(cx, cx.convert(count_of(cx, container), Type.I32), 0, _LARGEST))
+
+
+def place_of(cx: Context, items: Reference, position: Value) -> list[Operand]:
+    """An address, and the item's first word from there."""
+    absolute, description = _absolute(cx, items, position), access(cx, items)
+    *place, exists = operands_of(call_runtime(cx, runtime(cx).lists.place, description, absolute))
+    with cx.when(operands_of(description)[-1]):
+        check(cx, exists, RuntimeError, RACED, always=True)
+    return place
+
+
+@FUNCTIONS.on(storage.load)
+def load(cx: Context, items: Reference, position: Value) -> Value:
+    kind = item_type(cx, kind_of(items).cells[0])
+    low, high, first = place_of(cx, items, position)
+    offsets = (cx.op(Op.ADD, first, offset) for offset in range(words_in(kind)))
+    words = [runtime_word(cx, runtime(cx).lists.read, low, high, offset) for offset in offsets]
+    require_objects(cx, item := from_words(cx, kind, iter(words)))
+    return item
+
+
+@FUNCTIONS.on(storage.store)
+def store(cx: Context, items: Reference, position: Value, item: Value) -> Value:
+    words = to_words(cx, admitted(cx, items, 0, item))
+    require_changeable(cx, items)
+    return call_runtime(cx, runtime(cx).lists.write, *place_of(cx, items, position), words)
+
+
+@FUNCTIONS.on(storage.push)
+def _push(cx: Context, items: Reference, item: Value) -> Value:
+    words = to_words(cx, admitted(cx, items, 0, item))
+    require_changeable(cx, items)
+    return call_runtime(cx, runtime(cx).lists.append, access(cx, items, Role.ADDS), words)
+
+
+@FUNCTIONS.on(storage.allot)
+def allot(cx: Context, draft: Reference, count: Value) -> Value:
+    call_runtime(cx, runtime(cx).lists.reserve, access(cx, draft), _unsigned(cx, count))
+    return call_runtime(cx, runtime(cx).lists.shorten, access(cx, draft), _unsigned(cx, count))
+
+
+@FUNCTIONS.on(storage.forget)
+def _forget(cx: Context, items: Reference, start: Value, stop: Value) -> Value:
+    if (kind := kind_of(items).cells[0].read()) is not None and refers(kind):
+        require_changeable(cx, items)
+        ends = (_absolute(cx, items, each) for each in (start, stop))
+        call_runtime(cx, runtime(cx).lists.wipe, access(cx, items), *ends)
+    return NONE
+
+
+@FUNCTIONS.on(storage.shorten)
+def _shorten(cx: Context, items: Reference, count: Value) -> Value:
+    if items.type.cls is deque:
+        set_field(cx, items, Static("REMOVALS"), Scalar(cx.op(Op.ADD, field(cx, items, "REMOVALS"), 1)))
+    description = access(cx, items)
+    require_changeable(cx, items)
+    return call_runtime(cx, runtime(cx).lists.shorten, description, _absolute(cx, items, count))
+
+
+@FUNCTIONS.on(storage.field)
+def _field(cx: Context, container: Reference, name: Any) -> Value:
+    return Scalar(cx.convert(field(cx, container, name.obj), Type.I32))
+
+
+@FUNCTIONS.on(storage.set_field)
+def set_field(cx: Context, container: Reference, name: Any, value: Value) -> Value:
+    require_changeable(cx, container)
+    which = int(runtime(cx).layout.Header[name.obj])
+    return call_runtime(cx, runtime(cx).lists.set_field, container.handle, which, _unsigned(cx, value))
+
+
+@FUNCTIONS.on(storage.class_of)
+def _class_of(cx: Context, value: Value) -> Value:
+    return Static(value.type.cls) if is_container(value) else NONE
+
+
+@FUNCTIONS.on(storage.as_class)
+def _as_class(cx: Context, container: Reference, cls: Any) -> Value:
+    return Reference(replace(container.type, cls=cls.obj), container.parts)
+
+
+@FUNCTIONS.on(storage.share_types)
+def _share_types(cx: Context, a: Reference, b: Value) -> Value:
+    if is_container(b):
+        with as_user(cx):
+            kind_of(a).merged(b.type, cx.float_type)
+    return NONE
+
+
+@FUNCTIONS.on(storage.as_index)
+def _as_index(cx: Context, number: Value) -> Value:
+    number = integer(cx, number)
+    if isinstance(number, Literal):
+        return replace(number, options=tuple(max(min(each, _LARGEST), -_LARGEST) for each in number.options))
+    index = number.operand
+    if index.type is not Type.I32:
+        index = cx.op(Op.MIN, cx.op(Op.MAX, index, -_LARGEST) if index.type.is_signed else index, _LARGEST)
+    return Scalar(cx.convert(index, Type.I32))

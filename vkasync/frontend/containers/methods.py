@@ -1,0 +1,184 @@
+"""Finds the library's method for each operation on a container."""
+
+from __future__ import annotations
+
+import ast
+from collections import deque
+from collections.abc import ItemsView, KeysView, ValuesView
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from vkasync.frontend import advice, overloads
+from vkasync.frontend.arrays import Slice
+from vkasync.frontend.coerce import truth
+from vkasync.frontend.container_types import VIEWS, is_container
+from vkasync.frontend.containers import atomics, lists  # noqa: F401
+from vkasync.frontend.containers.access import kind_of, operation
+from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.expressions import Method
+from vkasync.frontend.faults import check
+from vkasync.frontend.library.containers import deques, dicts, sequences, sets, storage
+from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, type_of
+from vkasync.frontend.whole_arrays.lazy import stored
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand
+
+_LIBRARY: dict[type, type] = {
+    list: sequences.List,
+    deque: deques.Deque,
+    dict: dicts.Dict,
+    set: sets.Set,
+    KeysView: dicts.Keys,
+    ValuesView: dicts.Values,
+    ItemsView: dicts.Items,
+}
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "or": "|", "and": "&", "xor": "^"}
+_CONVERT = "convert one of them, with list(...) or set(...)"
+
+
+def _method(container: Reference, name: str) -> FunctionType | None:
+    found = getattr(_LIBRARY[container.type.cls], name, None)
+    return found if isinstance(found, FunctionType) else None
+
+
+@operation("attribute")
+def _attribute(cx: Context, container: Reference, name: str) -> Value:
+    if name.startswith("_") or (method := _method(container, name)) is None:
+        known = [each for each in dir(_LIBRARY[container.type.cls]) if not each.startswith("_")]
+        otherwise = f"its methods are {', '.join(known)}" if known else "make a list or a set of it"
+        cx.refuse(
+            f"{container.type} has no attribute `{name}` in a task", advice.for_name(name, known, otherwise)
+        )
+    return Static(Method(lambda values, keywords: cx.call(method, container, *values, keywords=keywords)))
+
+
+def item(cx: Context, verb: str, container: Reference, key: Value, *value: Value) -> Value:
+    """`verb` is "get", "set" or "del"."""
+    name, remedy = f"__{verb}item__", "go over it with `for`, or make a list of it"
+    if isinstance(key, Static) and isinstance(key.obj, Slice):
+        name, key = f"__{verb}slice__", Tuple((key.obj.lower, key.obj.upper, key.obj.step))
+    if (method := _method(container, name)) is None:
+        cx.refuse(f"{container.type} cannot be {'sliced' if 'slice' in name else 'indexed'}", remedy)
+    return cx.call(method, container, key, *value)
+
+
+@operation("item")
+def _get(cx: Context, container: Reference, key: Value) -> Value:
+    return item(cx, "get", container, key)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """The target of an assignment, as `elements.Place` is in an array."""
+
+    container: Reference
+    key: Value
+
+    def load(self, cx: Context) -> Value:
+        return item(cx, "get", self.container, self.key)
+
+    def store(self, cx: Context, value: Value) -> None:
+        item(cx, "set", self.container, self.key, stored(cx, value))
+
+
+@operation("place")
+def _place(cx: Context, container: Reference, key: Value) -> _Place:
+    return _Place(container, key)
+
+
+operation("len")(lists.size)
+
+
+@operation("truth")
+def _truth(cx: Context, container: Reference) -> Operand:
+    return cx.op(Op.NE, lists.count_of(cx, container), 0)
+
+
+@operation("contains")
+def _contains(cx: Context, container: Reference, wanted: Value) -> Operand:
+    return truth(cx, cx.call(_method(container, "__contains__"), container, wanted))
+
+
+@operation("binary")
+def _binary(cx: Context, _: Reference, op: type[ast.operator], left: Value, right: Value) -> Value:
+    """One of the two is a container."""
+    name = overloads.ARITHMETIC[op]
+    if op is ast.Mult and not is_container(left):
+        left, right = right, left
+    if is_container(left) and (method := _method(left, f"__{name}__")):
+        is_alike = is_container(right) and right.type.cls is left.type.cls
+        if isinstance(right, Scalar | Literal) if op is ast.Mult else is_alike:
+            return cx.call(method, left, right)
+    remedy = (
+        _CONVERT
+        if is_container(left) and is_container(right)
+        else "apply it to each item, in a comprehension"
+    )
+    cx.refuse(f"`{_SYMBOLS.get(name, name)}` does not work on {type_of(left)} and {type_of(right)}", remedy)
+
+
+@operation("update")
+def _update(cx: Context, container: Reference, op: type[ast.operator], value: Value) -> Value:
+    """An augmented assignment changes the container itself."""
+    method = _method(container, f"__i{overloads.ARITHMETIC[op]}__")
+    if method is None or (container.type.cls is set and not (is_container(value) and value.type.cls is set)):
+        return _binary(cx, container, op, container, value)
+    return cx.call(method, container, value)
+
+
+@operation("compare")
+def _compare(cx: Context, container: Reference, op: type[ast.cmpop], left: Value, right: Value) -> Operand:
+    """One of the two is a container."""
+    is_alike = is_container(left) and is_container(right) and left.type.cls is right.type.cls
+    if any(is_container(each) and each.type.cls in VIEWS for each in (left, right)):
+        cx.refuse("a view of a dict cannot be compared in a task", _CONVERT)
+    if op in (ast.IsNot, ast.NotEq):
+        return cx.op(Op.NOT, _compare(cx, container, ast.Is if op is ast.IsNot else ast.Eq, left, right))
+    if op in (ast.Is, ast.Eq) and not is_alike:
+        if op is ast.Eq and not (
+            NONE in (left, right) or isinstance(left, Tuple) or isinstance(right, Tuple)
+        ):
+            if not (is_container(left) and is_container(right)):
+                cx.refuse(f"{type_of(left)} never equals {type_of(right)}", "compare its items")
+        return ir.FALSE
+    if op in (ast.Gt, ast.GtE):
+        return _compare(cx, container, ast.Lt if op is ast.Gt else ast.LtE, right, left)
+    if is_alike and is_container(left) and is_container(right):
+        if op is ast.Is:
+            return cx.op(Op.EQ, left.handle, right.handle)
+        if method := _method(left, {ast.Eq: "__eq__", ast.Lt: "__lt__", ast.LtE: "__le__"}[op]):
+            return truth(cx, cx.call(method, left, right))
+    cx.refuse(f"{type_of(left)} and {type_of(right)} have no order", "compare their lengths or their items")
+
+
+@operation("unpack")
+def _unpack(cx: Context, container: Reference, count: int, star: int | None) -> list[Value]:
+    """The items for so many targets, of which the one at `star` takes a list of the rest."""
+    items = container if container.type.cls is list else cx.call(list, container)
+    assert isinstance(items, Reference)
+    length, fixed = lists.count_of(cx, items), count - (star is not None)
+    least = "" if star is None else "at least "
+    message = f"not enough values to unpack (expected {least}{fixed}, got {{}})"
+    check(cx, cx.op(Op.LE, ir.u32(fixed), length), ValueError, message, length, always=True)
+    if star is None:
+        message = f"too many values to unpack (expected {fixed})"
+        check(cx, cx.op(Op.LE, length, fixed), ValueError, message, always=True)
+
+    def part(position: int) -> Value:
+        from_end = Scalar(cx.op(Op.SUB, length, count - position))
+        if position == star:
+            return _get(
+                cx, items, Static(Slice(Literal((star,)), Scalar(cx.op(Op.ADD, from_end.operand, 1)), NONE))
+            )
+        return lists.load(cx, items, Literal((position,)) if star is None or position < star else from_end)
+
+    return [part(position) for position in range(count)]
+
+
+@FUNCTIONS.on(storage.insist)
+def _insist(cx: Context, condition: Value, error: Any, message: Any, container: Value = NONE) -> Value:
+    text = message.obj.format(kind_of(container).name) if is_container(container) else message.obj
+    check(cx, truth(cx, condition), error.obj, text, always=True)
+    return NONE

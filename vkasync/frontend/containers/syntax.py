@@ -1,0 +1,150 @@
+"""Displays such as `[a, b]`, `del`, and the built-in and `heapq` functions that make or take containers."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import heapq
+import types
+import typing
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vkasync.frontend.coerce import coerce, misuse, snapshot
+from vkasync.frontend.container_types import CONTAINERS, is_container
+from vkasync.frontend.containers import lists, methods
+from vkasync.frontend.containers.access import learn
+from vkasync.frontend.containers.creation import finish, new_draft, new_empty, new_type
+from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
+from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
+from vkasync.frontend.tuples import annotated_type
+from vkasync.frontend.values import Reference, Tuple, Value, literal
+
+_MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
+
+
+def _filled(cx: Context, items: Sequence[Value]) -> Reference:
+    """The draft of a list."""
+    kind = new_type(cx, list)
+    for item in items:
+        learn(cx, kind.cells[0], item)
+    draft = new_draft(cx, kind)
+    if items:
+        lists.allot(cx, draft, literal(len(items)))
+    for position, item in enumerate(items):
+        lists.store(cx, draft, literal(position), item)
+    return draft
+
+
+def _list_of(cx: Context, nodes: Sequence[ast.expr]) -> Reference:
+    plain = next((at for at, node in enumerate(nodes) if isinstance(node, ast.Starred)), len(nodes))
+    draft = _filled(cx, [snapshot(cx, cx.evaluate(node)) for node in nodes[:plain]])
+    for node in nodes[plain:]:
+        if isinstance(node, ast.Starred):
+            cx.call(sequences.List.extend, draft, cx.evaluate(node.value))
+        else:
+            cx.call(sequences.List.append, draft, cx.evaluate(node))
+    return finish(cx, draft)
+
+
+@EXPRESSIONS.on(ast.List)
+def _list(cx: Context, node: ast.List) -> Value:
+    return _list_of(cx, node.elts) if node.elts else new_empty(cx, new_type(cx, list))
+
+
+def _add_all(cx: Context, table: Reference, items: Sequence[Value]) -> None:
+    """A dict's items are pairs."""
+    for item in items:
+        for cell, part in zip(
+            table.type.cells, item.items if table.type.cls is dict else [item], strict=True
+        ):  # type: ignore[attr-defined, union-attr]
+            learn(cx, cell, part)
+    source = Tuple(tuple(items)) if len(items) <= _MOST_UNROLLED else finish(cx, _filled(cx, items))
+    cx.call(dicts.Dict.update if table.type.cls is dict else sets.Set.update, table, source)
+
+
+@EXPRESSIONS.on(ast.Set)
+def _set(cx: Context, node: ast.Set) -> Value:
+    if any(isinstance(each, ast.Starred) for each in node.elts):
+        return cx.call(set, _list_of(cx, node.elts))
+    items = [snapshot(cx, cx.evaluate(each)) for each in node.elts]
+    _add_all(cx, draft := new_draft(cx, new_type(cx, set)), items)
+    return finish(cx, draft)
+
+
+@EXPRESSIONS.on(ast.Dict)
+def _dict(cx: Context, node: ast.Dict) -> Value:
+    draft, pairs = new_draft(cx, new_type(cx, dict)), list[Value]()
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is not None:
+            pairs.append(Tuple(tuple(snapshot(cx, cx.evaluate(each)) for each in (key, value))))
+            continue
+        if not (is_container(other := cx.evaluate(value)) and other.type.cls is dict):
+            cx.refuse(*misuse(other, "a dict"), value)
+        with cx.at(value):
+            _add_all(cx, draft, pairs)
+            cx.call(dicts.Dict.update, draft, other)
+        pairs = []
+    _add_all(cx, draft, pairs)
+    return finish(cx, draft)
+
+
+@STATEMENTS.on(ast.Delete)
+def _delete(cx: Context, node: ast.Delete) -> None:
+    for target in node.targets:
+        with cx.at(target):
+            if not isinstance(target, ast.Subscript):
+                cx.refuse(
+                    "`del` works only on an item of a container",
+                    "leave it out: a variable costs nothing after its last use",
+                )
+            if not is_container(container := cx.evaluate(target.value)):
+                cx.refuse(
+                    misuse(container, "a list, a deque or a dict")[0], "an array or a tuple keeps its length"
+                )
+            methods.item(cx, "del", container, cx.evaluate(target.slice))
+
+
+def _construct(
+    cls: type, function: Callable[..., Any], cx: Context, /, *values: Value, **keywords: Value
+) -> Value:
+    if not (values or keywords):
+        return new_empty(cx, new_type(cx, cls))
+    if cls is dict and keywords:
+        cx.refuse("dict() takes no keywords in a task", "write {key: value}")
+    return cx.call(function, *values, keywords=keywords)
+
+
+for _cls, _function in {
+    list: sequences.to_list,
+    deque: deques.to_deque,
+    set: sets.to_set,
+    dict: dicts.to_dict,
+}.items():
+    FUNCTIONS[_cls] = functools.partial(_construct, _cls, _function)
+
+
+@CALLABLES.on(types.GenericAlias)
+def _construct_typed(cx: Context, alias: Any, values: list[Value], keywords: dict[str, Value]) -> Value:
+    if (cls := typing.get_origin(alias)) not in CONTAINERS:
+        cx.refuse(f"a task cannot call {alias}", "use it only as an annotation")
+    return coerce(cx, cx.call(cls, *values, keywords=keywords), annotated_type(cx, alias), "this container")
+
+
+def _call_library(function: Callable[..., Any], cx: Context, /, *values: Value, **keywords: Value) -> Value:
+    return cx.call(function, *values, keywords=keywords)
+
+
+def _on_heap(function: Callable[..., Any], cx: Context, heap: Value, /, *values: Value) -> Value:
+    if not (is_container(heap) and heap.type.cls is list):
+        cx.refuse(misuse(heap, "a list")[0], "heapq works on a list; make one with [] or list(...)")
+    return cx.call(function, heap, *values)
+
+
+FUNCTIONS[sorted] = functools.partial(_call_library, sequences.to_sorted)
+FUNCTIONS[dict.fromkeys] = functools.partial(_call_library, dicts.from_keys)
+for _name in ("nsmallest", "nlargest"):
+    FUNCTIONS[getattr(heapq, _name)] = functools.partial(_call_library, getattr(heaps, _name))
+for _name in ("heappush", "heappop", "heapify", "heapreplace", "heappushpop"):
+    FUNCTIONS[getattr(heapq, _name)] = functools.partial(_on_heap, getattr(heaps, _name))

@@ -1,0 +1,38 @@
+"""The heap blocks of containers.
+
+Invariant: every block is marked for the collector before another task can see it. So a block that cannot be freed
+safely, or not quickly, is simply dropped.
+"""
+
+from vkasync.frontend.intrinsics import atomic_cas_release
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
+from vkasync.shaders.heap import allocate_local, clear_local, owner_table, release_block, words_of
+from vkasync.shaders.owners import Use, mark
+from vkasync.shaders.tenancy.layout import FLAGS
+
+
+@task
+async def take(words: u32, refers: bool) -> u32:
+    """A block that may hold references starts out as zeros."""
+    block = await allocate_local(words)
+    mark(block, u32(Use.REFERRING) if refers else u32(Use.LEAF))
+    clear_local(block, words if refers else 0)
+    return block
+
+
+def give_back(block: u32) -> None:
+    table, index = owner_table(block)
+    release_block(block, table[index] & FLAGS)
+
+
+def publish(block: u32, slot: u32, expected: u32, new: u32, alone: bool) -> u32:
+    """A compare-and-swap of a link. Gives what the slot held."""
+    words = words_of(block)
+    if not alone:
+        return atomic_cas_release(
+            words, slot, expected, new
+        )  # pairs with the acquire of whoever follows the link
+    old = words[slot]
+    words[slot] = new if old == expected else old
+    return old

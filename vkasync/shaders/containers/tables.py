@@ -1,0 +1,238 @@
+"""A dict or a set that any number of tasks can add to at once, and none of them waits.
+
+It is a hash trie: a node has a slot for each value of three bits of the hash, from the top bits down. It grows by one
+small block at a time, so nothing is ever moved or rehashed. A large one has a table of shortcuts to the nodes at some
+depth, which lookups fill in, so that a lookup takes about four loads at any size. The list of entries keeps the order.
+
+Invariants:
+- An entry is complete before a link to it is published, and its key never changes. Publishing is the moment at which
+  the key is added.
+- While tasks add concurrently, a slot changes only from 0 to an entry, or from an entry to a node that holds that
+  entry. Entries with one hash form a chain, which grows only at its end. So two tasks that add equal keys compete for
+  one slot, and the loser then finds the winner's entry.
+- Nodes are removed only all at once, so a shortcut stays right.
+- Removing is no concurrent operation. It frees memory only in a task that is alone, so a race meets no freed block.
+- The list's last place is no hole.
+"""
+
+from typing import Any
+
+from vkasync.frontend.intrinsics import acquire, release
+from vkasync.lang.functions import atomic_load, atomic_store
+from vkasync.lang.task import task
+from vkasync.lang.types import u32
+from vkasync.shaders.containers import lists, writers
+from vkasync.shaders.containers.blocks import give_back, publish, take
+from vkasync.shaders.containers.layout import DEPTH_SHIFT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
+from vkasync.shaders.heap import words_of
+
+_SLOTS = 1 << TRIE_BITS
+_TOP_BITS = 32 - TRIE_BITS
+_FIRST_DEPTH, _LAST_DEPTH = 3, 7  # of shortcuts
+_MOST_FREED_IF_SHARED = 256
+
+
+def _follow(c: Access, block: u32, slot: u32) -> u32:
+    if c.contended:
+        link = atomic_load(words_of(block), slot)
+        acquire()  # pairs with the release in `publish`, and with that in `find`
+        return link
+    return words_of(block)[slot]
+
+
+def _is_node(link: u32) -> bool:
+    return link - 1 < IS_ENTRY - 1
+
+
+def _handle(link: u32) -> u32:
+    return link % (1 << DEPTH_SHIFT)
+
+
+def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
+    """The entry that `matches`, or 0. In that case also the last of the other entries with this hash, or 0."""
+    shortcuts, link = _follow(c, c.handle, Header.SHORTCUTS), u32(0)
+    skipped = TRIE_BITS * (shortcuts >> DEPTH_SHIFT)
+    prefix, used = hashed >> 1 >> 31 - skipped, skipped
+    if shortcuts != 0:  # lookups fill these in even where nothing is added, so they are always atomic
+        link = atomic_load(words_of(_handle(shortcuts)), prefix)
+        if c.contended:
+            acquire()  # pairs with the release below
+    is_missing = (link == 0) & (shortcuts != 0)
+    if link == 0:
+        link, used = _follow(c, c.handle, Header.ROOT), 0
+    while _is_node(link):
+        if is_missing & (used == skipped):
+            if c.contended:
+                release()
+            atomic_store(words_of(_handle(shortcuts)), prefix, link)
+        link, used = _follow(c, link, hashed << used >> _TOP_BITS), used + TRIE_BITS
+    last = u32(0)
+    while link != 0 and words_of(entry := _handle(link))[Entry.HASH] == hashed:
+        if matches(entry):
+            return entry, 0
+        last, link = entry, _follow(c, entry, Entry.NEXT)
+    return 0, last
+
+
+async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any) -> tuple[u32, bool]:
+    """The entry that `matches`, or else a new one with these words. Also says whether it is new."""
+    made = u32(0)
+    while True:
+        entry, last = find(c, hashed, matches)
+        if entry != 0:
+            if made != 0:
+                give_back(made)
+            return entry, False
+        if made == 0:
+            made = await take(Entry.VALUE + len(contents), True)
+            words = words_of(made)
+            words[Entry.HASH] = hashed
+            for offset, word in enumerate(contents):
+                words[Entry.VALUE + offset] = word
+        if await _add(c.handle, made, last, c.alone, c.watched):
+            return made, True
+
+
+def _as_list(handle: u32, alone: bool, watched: bool) -> Access:
+    """For the tasks below, of which one copy serves all dicts and sets."""
+    return Access(handle, 1, True, alone, not alone, watched, True)
+
+
+@task
+async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -> bool:
+    """Links the entry after `last`, or as the first with its hash. Fails if another has taken that place."""
+    c, hashed, used = _as_list(handle, alone, watched), words_of(entry)[Entry.HASH], u32(0)
+    block, slot = (handle, u32(Header.ROOT)) if last == 0 else (last, u32(Entry.NEXT))
+    while True:
+        link = _follow(c, block, slot)
+        if link == 0:
+            phase = writers.begin(c)
+            if publish(block, slot, 0, entry | IS_ENTRY, alone) == 0:
+                break
+            writers.end(c, phase)
+        elif _is_node(link):
+            block, slot, used = link, hashed << used >> _TOP_BITS, used + TRIE_BITS
+        elif (other := words_of(_handle(link))[Entry.HASH]) == hashed:
+            return False
+        else:
+            node = await take(_SLOTS, True)
+            words_of(node)[other << used >> _TOP_BITS] = link
+            if publish(block, slot, link, node, alone) != link:
+                give_back(node)
+    position = words_of(entry)[Entry.POSITION] = await lists.add_item(c, (entry,))
+    writers.end(c, phase)
+    await _add_shortcuts(c, position)
+    return True
+
+
+async def _add_shortcuts(c: Access, position: u32) -> None:
+    """The one task whose position is a power of eight makes the next table. Nobody needs it, so nobody waits."""
+    depth = u32(position.bit_length()) // TRIE_BITS - 1
+    if (depth - _FIRST_DEPTH <= _LAST_DEPTH - _FIRST_DEPTH) & (position == u32(_SLOTS) << TRIE_BITS * depth):
+        table = await take(u32(1) << TRIE_BITS * depth, True)
+        while (old := _follow(c, c.handle, Header.SHORTCUTS)) >> DEPTH_SHIFT < depth:
+            publish(c.handle, Header.SHORTCUTS, old, table | depth << DEPTH_SHIFT, c.alone)
+
+
+async def length(c: Access) -> u32:
+    """Of the list, with its holes. It counts every key that this task can have seen."""
+    if c.contended:
+        await writers.outwait(c.handle)
+    return await lists.length(c)
+
+
+def entry_at(c: Access, position: u32) -> u32:
+    """0 for a hole."""
+    low, high, first, exists = lists.place(c, position)
+    return lists.read(low, high, first) if exists else 0
+
+
+def _list_at(c: Access, position: u32, entry: u32) -> None:
+    low, high, first, exists = lists.place(c, position)
+    if exists:
+        lists.write(low, high, first, (entry,))
+
+
+@task
+async def remove(handle: u32, entry: u32, alone: bool) -> None:
+    c, header, words = _as_list(handle, alone, False), words_of(handle), words_of(entry)
+    block, slot, route = handle, u32(Header.ROOT), words[Entry.HASH]
+    while (link := words_of(block)[slot]) != entry | IS_ENTRY:
+        if link == 0:
+            return  # a race
+        block, slot, route = _handle(link), route >> _TOP_BITS if _is_node(link) else 0, route << TRIE_BITS
+    words_of(block)[slot] = words[Entry.NEXT]
+    _list_at(c, words[Entry.POSITION], 0)
+    count, holes = header[Header.LENGTH], header[Header.SKIPPED] + 1
+    while count != 0 and entry_at(c, count - 1) == 0:
+        count, holes = count - 1, max(holes, 1) - 1
+    header[Header.SKIPPED], header[Header.REMOVALS] = holes, header[Header.REMOVALS] + 1
+    lists.shorten(c, count)
+    if alone:
+        give_back(entry)
+    if 2 * holes > count:
+        await without_holes(handle, count, alone, True)
+
+
+@task
+async def without_holes(handle: u32, count: u32, alone: bool, in_place: bool) -> u32:
+    """Closes the holes among the list's first `count` places, or makes a copy without them. Gives that list."""
+    c, target, kept = _as_list(handle, alone, False), handle, u32(0)
+    if not in_place:
+        target = await lists.create(0)
+        await lists.reserve(_as_list(target, True, False), count)
+    for position in range(count):
+        if (entry := entry_at(c, position)) != 0:
+            if in_place:
+                _list_at(c, position, 0)
+                words_of(entry)[Entry.POSITION] = kept
+            _list_at(_as_list(target, alone, False), kept, entry)
+            kept += 1
+    lists.shorten(_as_list(target, alone, False), kept)
+    words_of(target)[Header.SKIPPED] = 0
+    return target
+
+
+@task
+async def clear(handle: u32, alone: bool) -> None:
+    c, header = _as_list(handle, alone, False), words_of(handle)
+    for position in range(header[Header.LENGTH]):
+        _list_at(c, position, 0)
+    if alone:
+        await _free_trie(header[Header.ROOT])
+    header[Header.ROOT], header[Header.SHORTCUTS], header[Header.SKIPPED] = 0, 0, 0
+    header[Header.REMOVALS] += header[Header.LENGTH]
+    lists.shorten(c, 0)
+
+
+@task
+async def free(handle: u32) -> None:
+    """What many lanes have built is left to the collector, since one lane would take far longer to free it."""
+    header = words_of(handle)
+    if (header[Header.TREE] == 0) | (header[Header.LENGTH] <= _MOST_FREED_IF_SHARED):
+        await _free_trie(header[Header.ROOT])
+    lists.free(handle)
+
+
+@task
+async def _free_trie(link: u32) -> None:
+    """The nodes that have slots left to visit form a stack, through their first slots."""
+    stack, node, slot = u32(0), u32(0), u32(_SLOTS)
+    while (link | stack | node) != 0:
+        done = u32(0)
+        if link != 0:
+            block = _handle(link)
+            following = words_of(block)[0]  # a node's first slot, or an entry's NEXT
+            if _is_node(link):
+                words_of(block)[0], stack = stack, block
+            else:
+                done = block
+            link = following
+        elif slot < _SLOTS:
+            link, slot = words_of(node)[slot], slot + 1
+        elif node != 0:
+            done, node = node, 0
+        else:
+            node, slot, stack = stack, 1, words_of(stack)[0]
+        if done != 0:
+            give_back(done)
