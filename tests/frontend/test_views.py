@@ -102,3 +102,38 @@ def test_views_go_through_structs_variables_recursion_and_atomics(options):
         assert ex.run(passed_around(a, 2)) == (9 * 10, 2 * (2 * 4 + 6) + 2 * 5 + 107, 1, 7)
         with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
             ex.run(passed_around(a, 3))
+
+
+@va.task
+async def column(a: va.Array2[int], i: int) -> va.Array[int]:
+    return a[::-1, i]
+
+
+@va.task
+async def block(a: va.Array2[int], is_whole: bool) -> va.Array2[int]:
+    return a if is_whole else a[1:, ::-2]
+
+
+@va.host
+def negate(x: va.Array[int]) -> None:
+    x *= -1
+
+
+@va.task
+async def declared(a: va.Array2[int], is_whole: bool) -> tuple[va.Array[int], va.Array2[int], va.Array[int]]:
+    channel = va.Channel[va.Array[int]](1)
+    await channel.send(await column(a, 1))
+    await negate(received := await channel.recv())
+    return received, await block(a, False), (await block(a, is_whole)).reshape(-1)[2:] * 2
+
+
+@on_each_device
+def test_views_can_be_results_items_and_arguments_of_host_functions(options):
+    a = np.arange(12, dtype=np.int32).reshape(3, 4)
+    with va.Executor(**options) as ex:
+        line, corner, doubled = ex.run(declared(a, True))
+        assert line.tolist() == [-9, -5, -1] and np.shares_memory(line, a)
+        assert np.array_equal(corner, a[1:, ::-2]) and np.array_equal(doubled, 2 * a.ravel()[2:])
+        assert ex.run(declared(ex.array(a), True))[0].tolist() == [9, 5, 1]
+        with pytest.raises(ValueError, match=r"cannot be reshaped; write \.copy\(\)"):
+            ex.run(declared(a, False))

@@ -18,6 +18,7 @@ from vkasync.executor.containers import Contents, row_type, words_in
 from vkasync.executor.device_column import NO_NULLS, ColumnData
 from vkasync.executor.interop import strings
 from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
+from vkasync.executor.strided_views import packed_strides, view_at
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.arrays import MAX_RANK
 from vkasync.frontend.container_types import ContainerType, containers_in
@@ -194,7 +195,7 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
         return _encode_fields(name, value, kind, flags, transfers)
     if isinstance(kind, ArrayType):
         address, shape = transfers.place_of(name, value, kind, written=flags[1])
-        return _ARRAY_FORMATS[kind.rank].pack(address, *shape[: kind.rank])
+        return _ARRAY_FORMATS[kind.rank].pack(address, *shape[: kind.rank]) + packed_strides(shape, kind)
     checked: Any = checked_constant(name, value, kind)
     if isinstance(kind, IntEnumType):
         return to_bytes(Type.I32, checked)
@@ -326,7 +327,12 @@ def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
             return kind.cls(*items) if kind.cls else tuple(items)
         case ArrayType():
             address = next(parts) | next(parts) << 32
-            return array_at(address, tuple(next(parts) for _ in range(kind.rank)), kind)
+            shape = tuple(next(parts) for _ in range(kind.rank))
+            if kind.gaps:
+                return view_at(
+                    array_at, address, shape, kind, next(parts), [next(parts) for _ in range(kind.gaps)]
+                )
+            return array_at(address, shape, kind)
         case TextType():
             address = next(parts) | next(parts) << 32
             data = array_at(address, (next(parts),), kind).tobytes()

@@ -13,7 +13,7 @@ from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import FUNCTIONS, Context, Owned
-from vkasync.frontend.elements import element_named, refuse_shape, size_of
+from vkasync.frontend.elements import element_named, refuse_shape, size_of, view
 from vkasync.frontend.faults import check
 from vkasync.frontend.types import NONE, Element
 from vkasync.frontend.values import Array, Value, boolean, operands_of
@@ -75,8 +75,7 @@ def _free(cx: Context, array: Value) -> Value:
         cx.refuse(misuse(array, "an array from va.alloc")[0], "leave it out: nothing else needs freeing")
     if array.buffer is not None:
         cx.refuse("only an array from va.alloc can be freed", "leave it out: this one ends with its task")
-    if array.strides:
-        cx.refuse("a view with gaps cannot be freed", "give the array that va.alloc gave")
+    array = view(cx, array, array.start, (), array.shape) if array.strides else array
     nbytes = cx.op(Op.MUL, cx.convert(size_of(cx, array.shape), Type.U32), array.element.bits // 8)
     freed = runtime_word(cx, cx.unit.runtime.allocations.mark_freed, array.low, array.high, nbytes)
     message = "va.free needs the whole of an array from va.alloc that has not been freed yet"

@@ -223,12 +223,24 @@ def offset_of_element(cx: Context, array: Array, key: Value) -> Operand:
     return offset_at(cx, array, [_position(cx, array, *each) for each in enumerate(indices)])
 
 
+def _packed(cx: Context, array: Array) -> Array:
+    """NumPy would copy a view that has gaps, and a store to the result would then be lost."""
+    packed = view(cx, array, array.start, (), array.shape)
+    ok: Operand = ir.TRUE
+    for length, own, wanted in zip(array.shape, array.strides, strides_of(cx, packed), strict=False):
+        ok = cx.op(Op.AND, ok, cx.op(Op.OR, cx.op(Op.EQ, own, wanted), cx.op(Op.LE, length, 1)))
+    is_empty = cx.op(Op.EQ, size_of(cx, array.shape), 0)
+    message = "a view with gaps cannot be reshaped; write .copy().reshape(...)"
+    check(cx, cx.op(Op.OR, ok, is_empty), ValueError, message, always=True)
+    return packed
+
+
 def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     wanted = _indices(lengths[0]) if len(lengths) == 1 else lengths
     if not 1 <= len(wanted) <= MAX_RANK:
         cx.refuse(f"an array has one to {MAX_RANK} dimensions", "give that many lengths")
     if array.strides and len(array.shape) > 1:
-        cx.refuse("a view with gaps between its rows cannot be reshaped", "write .copy().reshape(...)")
+        array = _packed(cx, array)
     given = [index_operand(cx, length) for length in wanted]
     shape = [cx.convert(length, Type.I32) for length in given]
     size = cx.convert(size_of(cx, array.shape), Type.U32)

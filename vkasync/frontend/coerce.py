@@ -21,7 +21,7 @@ from vkasync.frontend.optionals import (
     present,
 )
 from vkasync.frontend.overflow import require_fit
-from vkasync.frontend.strides import with_gaps
+from vkasync.frontend.strides import ask_for_strides, with_gaps
 from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
     NONE,
@@ -247,6 +247,7 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         return converted_value
     elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
         if kind.gaps < len(value.strides):
+            ask_for_strides(kind)
             cx.refuse(f"{what} cannot be a view with gaps", "give it a copy, from .copy()")
         return with_gaps(cx, value, kind.gaps)
     cx.refuse(f"{what} is {kind}, but this is {given}", _mismatch_remedy(kind, given))

@@ -32,7 +32,7 @@ from vkasync.frontend.scope import Inference, Scope, names_in, parameters_of
 from vkasync.frontend.signed import TAKES_TERMS
 from vkasync.frontend.statements import leave
 from vkasync.frontend.templates import inline_once
-from vkasync.frontend.types import NONE, Static, ValueType, hinted, may_be_none
+from vkasync.frontend.types import NONE, Static, ValueType, hinted, may_be_none, without_gaps
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.frontend.whole_arrays import lazy
 from vkasync.ir.nodes import Type
@@ -253,7 +253,7 @@ def hint_of(
     written = ast.unparse(node) if is_nested else function.__annotations__.get(name, object)
     try:
         floats = Type.F32 if privilege_of(function) else cx.float_type
-        return hints.resolve(written, function, namespace, floats)
+        return without_gaps(hints.resolve(written, function, namespace, floats))
     except hints.BadAnnotation:
         return None
 

@@ -15,6 +15,7 @@ from vkasync.frontend import advice, reads
 from vkasync.frontend.annotations import Namespace, evaluate_text
 from vkasync.frontend.container_types import CONTAINERS, Cell, ContainerType
 from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.strides import as_declared
 from vkasync.frontend.types import (
     NONE,
     ArrayType,
@@ -142,7 +143,7 @@ def resolve(
             )
         return ContainerType(cls, cells=tuple(Cell(inner(each)) for each in arguments))
     if origin in ARRAY_RANKS:
-        return ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin])
+        return as_declared(ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin]))
     if origin is tuple and Ellipsis not in arguments:
         return TupleType(tuple(map(inner, arguments)))
     if isinstance(annotation, type) and is_struct(annotation):

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from vkasync.frontend import hints, reads
 from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.scope import parameters_of
-from vkasync.frontend.types import Static, ValueType, as_parameter
+from vkasync.frontend.types import Static, ValueType, as_parameter, without_gaps
 from vkasync.lang import source
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import privilege_of
@@ -64,7 +64,7 @@ def read_signature(task: Task[..., Any], *, double: bool = False) -> Signature:
         except hints.BadAnnotation as error:
             _refuse(task, name, str(error), error.remedy)
 
-    parameters = {name: as_parameter(declared(name)) for name in code.co_varnames[:count]}
+    parameters = {name: as_parameter(without_gaps(declared(name))) for name in code.co_varnames[:count]}
     constants = (
         name for name in parameters if hints.is_const(hints.evaluate(written[name], function, namespace))
     )

@@ -1,13 +1,46 @@
-"""How far apart an array's elements lie. Strides and offsets count elements, and offsets wrap as u32s."""
+"""How far apart an array's elements lie. Strides and offsets count elements, and offsets wrap as u32s.
+
+Parameters and variables take the layouts that they are given. A task's result, a channel's item and the like have
+one declared layout instead, with no gaps. If a view with gaps is put in such a place, the program is translated again,
+and then all declared arrays of that element type and rank have strides.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
+from vkasync.frontend.exception_facts import Relearn
+from vkasync.frontend.types import ArrayType
 from vkasync.frontend.values import Array
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Const, Op, Operand, Type
+
+_strided: ContextVar[set[ArrayType] | None] = ContextVar("strided", default=None)
+
+
+@contextmanager
+def declaring_strides(kinds: set[ArrayType]) -> Iterator[None]:
+    """For one translation, which may add to the set. It has each type as an annotation gives it, with no gaps."""
+    token = _strided.set(kinds)
+    try:
+        yield
+    finally:
+        _strided.reset(token)
+
+
+def as_declared(kind: ArrayType) -> ArrayType:
+    packed = replace(kind, gaps=0)
+    return replace(kind, gaps=kind.rank) if packed in (_strided.get() or ()) else packed
+
+
+def ask_for_strides(kind: ArrayType) -> None:
+    """It comes back only if that has been asked for before, to no avail."""
+    if (kinds := _strided.get()) is not None and not as_declared(kind).gaps:
+        kinds.add(replace(kind, gaps=0))
+        raise Relearn
 
 
 def strides_of(cx: Builder, array: Array) -> list[Operand]:

@@ -388,6 +388,12 @@ def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
     return declared
 
 
+def without_gaps(kind: ValueType) -> ValueType:
+    if isinstance(kind, TupleType):
+        return TupleType(tuple(map(without_gaps, kind.items)), kind.cls)
+    return ArrayType(kind.element, kind.rank) if isinstance(kind, ArrayType) else kind
+
+
 def hinted(hint: ValueType, given: ValueType) -> ValueType:
     """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
     if without_none(hint) is not hint or (without_none(given) is not given and hint != NONE):

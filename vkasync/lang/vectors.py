@@ -44,7 +44,7 @@ class Components(tuple[_Item, ...], Generic[_Item]):
         def _make(cls, items: Iterable[Any]) -> Self:
             return cls(tuple(items))
 
-    def __add__(self, other: _Operand) -> Self:  # type: ignore[override]
+    def __add__(self, other: _Operand) -> Self:
         return _apply(operator.add, self, self, other)
 
     def __radd__(self, other: _Operand) -> Self:

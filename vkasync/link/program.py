@@ -14,8 +14,9 @@ from vkasync.frontend.containers.arguments import with_unpacking
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
 from vkasync.frontend.reads import Reads, recording
+from vkasync.frontend.strides import declaring_strides
 from vkasync.frontend.tasks import context_class
-from vkasync.frontend.types import parts_of
+from vkasync.frontend.types import ArrayType, parts_of
 from vkasync.frontend.varying import Slot
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Stmt, Type
@@ -137,14 +138,16 @@ def _compile(
         "widths": widths,
         "cells": {},
     }
+    strided: set[ArrayType] = set()
     while True:
         scheduler = _scheduler_options(options)
         unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **known)
         try:
-            tasks = frontend.compile_tasks(unit, root, constants)
-            signature = frontend.signature_of(unit, root)
-            if options.host_channels:
-                tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
+            with declaring_strides(strided):
+                tasks = frontend.compile_tasks(unit, root, constants)
+                signature = frontend.signature_of(unit, root)
+                if options.host_channels:
+                    tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
             tasks, signature = with_unpacking(unit, root, tasks, signature)
             unit.exceptions.confirm()
         except Relearn:
