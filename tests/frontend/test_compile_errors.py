@@ -38,7 +38,7 @@ BODIES = [
     ("y = x\nif x: $y = u$\nx = y", "`y` is given both i32 and u32", "va.u32(...)"),
     ("y = x\nwhile y: $y = a$", "`y` is given both i32 and Array[i32]", "same type"),
     ("$y: int = f$", "`y` is i32, but this is f32", "va.i32(...)"),
-    ("y: $list[int]$ = 0", "cannot hold a value of type list[int]", "va.Array"),
+    ("y: $complex$ = 0", "cannot hold a value of type complex", "va.vec2"),
     ("y: $va.u8$ = 0", "only for array elements", "as int"),
     ("if x: y = 1\nx = $y$", "`y` may be unassigned", "every path"),
     ("if x or (y := 1): x = $y$", "`y` may be unassigned", "every path"),
@@ -61,14 +61,13 @@ BODIES = [
     ("$Point(1).x$ = 2", "cannot be assigned", "_replace(x=...)"),
     ("y = $Point(f)$", "the field `x` is i32", "va.i32(...)"),
     ("x = len($SIZED$)", "defines `__len__`", "ordinary name"),
-    ("y = $[1, 2]$", "cannot build a list", "va.local"),
     ("y = $LIST$[0]", "cannot use a list", "tuple"),
     ("y = $TABLE$[0]", "cannot capture an array", "argument"),
     ("y = $TOOL()$", "cannot call a Tool", "plain function"),
     ("y = $TOOL.broken$", "unplugged", "before the task runs"),
     ("y = $np.ones(3)$", "numpy's `ones`", "va.alloc"),
     ("y = $np.array([1, 2])$", "numpy's `array`", "va.local"),
-    ("y = $np.sqrt(f)$", "numpy's `sqrt`", "math.sqrt"),
+    ("y = $np.zeros(3)$", "numpy's `zeros`", "va.alloc"),
     ("y = $np.random.rand()$", "`rand`", "va.random_f32"),
     ("y = ${i: 0 for i in a}$", "cannot build a dict", "indexed by the key"),
     ("$a.append$(1)", "no attribute `append`", "keep a count"),
@@ -90,7 +89,9 @@ BODIES = [
     ("$va.alloc(Point, x)[0].y$ = 1", "no field `y`", "fields are x"),
     ("$va.alloc(Point, x)[0]$ = 1", "cannot store i32 in place of a Point", "build a Point"),
     ("$va.atomic_add(va.alloc(Point, x), 0, 1)$", "no atomics on Point", "array of its own"),
-    ("x = $sum(a)$", "cannot call `sum`", "`for` loop"),
+    ("x = len($tuple(i for i in a)$)", "length must be a constant", "make a list"),
+    ("$g = (i for i in a)$\nx = sum(g) + sum(g)", "a generator cannot be kept", "use its name once"),
+    ("x = sum($(await leaf(i) for i in a)$)", "asynchronous generator", "list comprehension"),
     ("x = $len(a, a)$", "too many positional arguments", "check the arguments"),
     ("def again(n): return $again(n)$\nagain(x)", "calls itself", "`async def`"),
     ("def half(n) -> int:\n  $if n: return 1$\nhalf(x)", "without a result", "`return`"),
@@ -240,7 +241,7 @@ def test_a_task_without_source_is_refused():
 
 def test_one_compile_reports_the_first_error_of_every_task():
     def shared(x):
-        return [x]
+        return x.imag
 
     @va.task
     async def untyped(x) -> int:
@@ -248,7 +249,7 @@ def test_one_compile_reports_the_first_error_of_every_task():
 
     @va.task
     async def deepest(x: int) -> int:
-        return {x: 1}
+        return (x,)[1]
 
     @va.task
     async def sound(x: int) -> int:
@@ -272,9 +273,9 @@ def test_one_compile_reports_the_first_error_of_every_task():
         va.compile(main)
     messages = sorted(each.message for each in (caught.value, *caught.value.others))
     assert messages == [
-        "`del` is not supported",
-        "a task cannot build a dict",
-        "a task cannot build a list",
+        "`del` works only on an item of a container",
+        "i32 has no attribute `imag` in a task",
         "the parameter `x` has no type",
+        "this tuple has 1 items",
     ]
     assert all(message in str(caught.value) for message in messages)

@@ -9,8 +9,11 @@ from vkasync.frontend import (  # noqa: F401
     async_functions,
     async_statements,
     builtins,
+    comprehensions,
     containers,
     generators,
+    inspection,
+    numpy_functions,
     patterns,
     try_statements,
 )

@@ -21,6 +21,7 @@ from vkasync.frontend import (  # noqa: F401
     opaque,
     overloads,
     random_numbers,
+    reductions,
     references,
     signed,
     tuples,
@@ -42,6 +43,7 @@ from vkasync.frontend.operators import (
     promote,
     to_float,
 )
+from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.types import NONE, Static, int_enum_type, settled
 from vkasync.frontend.values import (
@@ -150,12 +152,25 @@ def _abs(cx: Context, value: Value, /) -> Value:
     return replace(scalar, operand=cx.op(Op.MAX, x, cx.op(Op.NEG, x))) if x.type.is_signed else scalar
 
 
-def _extreme(function: Callable[..., Any], cx: Context, first: Value, /, *rest: Value) -> Value:
-    if isinstance(first, Array) and len(first.shape) == 1 and not rest:
-        return cx.call(sequences.extreme, Static(function), first)
-    values = first.items if isinstance(first, Tuple) and not rest else (first, *rest)
-    if not values or not (rest or isinstance(first, Tuple)):
-        cx.refuse(f"{function.__name__}() takes several values, a tuple or a 1-D array", "use a `for` loop")
+def _extreme(
+    function: Callable[..., Any],
+    cx: Context,
+    first: Value,
+    /,
+    *rest: Value,
+    key: Value = NONE,
+    default: Value | None = None,
+) -> Value:
+    if rest and default:
+        cx.refuse(f"{function.__name__}() of several values takes no default", "leave it out")
+    items = Tuple((first, *rest)) if rest else first
+    if isinstance(items, Array) and len(items.shape) == 1 and key == NONE and not default:
+        return cx.call(sequences.extreme, Static(function), items)
+    if not (isinstance(items, Tuple) and items.items and key == NONE):
+        if isinstance(items, Tuple):
+            items = Tuple(tuple(signed.computed(cx, each) for each in items.items), items.cls)
+        return reductions.extreme(cx, function, items, key, default)
+    values = [present(cx, each) for each in items.items]
 
     def better(best: Value, other: Value) -> Value:
         is_member = any(getattr(each, "cls", None) for each in (best, other))

@@ -16,7 +16,7 @@ from vkasync.frontend.captures import MISSING, capture_attribute, capture_name, 
 from vkasync.frontend.coerce import misuse, number, snapshot
 from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
 from vkasync.frontend.elements import size_of
-from vkasync.frontend.iteration import member_of
+from vkasync.frontend.iteration import all_items, member_of
 from vkasync.frontend.operators import deferred_binary, unary
 from vkasync.frontend.optionals import present
 from vkasync.frontend.strides import transposed
@@ -43,10 +43,8 @@ from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
 
 _LIST = ("a task cannot build a list", advice.LIST)
-_GENERATOR = "write it directly in va.each, va.sum or va.reduce, or use a `for` loop"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.ListComp: _LIST,
-    ast.GeneratorExp: ("a generator expression cannot stand here", _GENERATOR),
     **dict.fromkeys((ast.DictComp,), ("a task cannot build a dict", advice.DICT)),
     **dict.fromkeys((ast.SetComp,), ("a task cannot build a set", advice.SET)),
     ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
@@ -265,13 +263,16 @@ def evaluate_all(cx: Context, nodes: Sequence[ast.expr], *, deferring: bool = Fa
     for node in nodes:
         if not isinstance(node, ast.Starred):
             values.append(cx.evaluate(node, deferring=deferring))
-        elif isinstance(node.value, ast.GeneratorExp | ast.ListComp):
-            cx.refuse("only a tuple can be spread with `*`", _GENERATOR, node)
-        elif isinstance(spread := present(cx, cx.evaluate(node.value)), Tuple):
-            values += spread.items
         else:
-            cx.refuse(*misuse(spread, "a tuple"), node)
+            spread = cx.evaluate(node)
+            assert isinstance(spread, Tuple)
+            values += spread.items
     return values
+
+
+@EXPRESSIONS.on(ast.Starred)
+def _starred(cx: Context, node: ast.Starred) -> Value:
+    return all_items(cx, cx.evaluate(node.value))
 
 
 @EXPRESSIONS.on(ast.Tuple)

@@ -23,9 +23,6 @@ def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
     if is_many and function in (functions.join, sync.select):
         remedy = "write them as its arguments; for any number of calls, use va.each, va.sum or a va.TaskGroup"
         cx.refuse(f"{Static(function)} takes a fixed number of calls", remedy, first)
-    if is_many and function in (min, max):
-        remedy = "give it several arguments, a tuple or an array, or write a `for` loop"
-        cx.refuse(f"{Static(function)} cannot take a list or a generator in a task", remedy, first)
     is_ours = type(function).__module__.startswith("vkasync") or isinstance(function, GenericAlias)
     if not (is_ours or FUNCTIONS.has(function) or hints.scalar_type(function) or hints.is_struct(function)):
         if advised := advice.for_call(function):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import ast
 import enum
 import functools
@@ -43,17 +44,53 @@ class Iteration:
         None  # `has`, for what a loop's body can make longer or shorter
     )
     described = "an iterator"
-    remedy = "write it directly in a `for`"
+    remedy = "write it directly in a `for`, or use its name once and outside any loop; or make a list of it"
+    may_be_named = True
 
     def has(self, cx: Context, position: Operand) -> Operand:
         """Whether a loop that has come to this position finds an item there."""
         return self.reaches(position) if self.reaches else cx.op(Op.LT, position, self.count)
 
 
+class Stream(abc.ABC):
+    """Items that come one after another, as those of a generator expression do; see `comprehensions`."""
+
+    described = "a generator"
+    remedy = Iteration.remedy
+    single_use = may_be_named = True
+
+    @abc.abstractmethod
+    def produce(self, statement: ast.For, consume: Callable[[Value], None]) -> None:
+        """Builds the loops for that statement, with what `consume` builds for an item innermost."""
+
+    @abc.abstractmethod
+    def as_iteration(self) -> Iteration: ...
+
+    @abc.abstractmethod
+    def as_tuple(self) -> Tuple: ...
+
+
+def all_items(cx: Context, value: Value) -> Tuple:
+    """Those of something whose length is a constant."""
+    if isinstance(value := present(cx, value), Tuple):
+        return Tuple(value.items)
+    if isinstance(value, Static) and isinstance(value.obj, Stream):
+        return value.obj.as_tuple()
+    items = iterate(cx, value)
+    if not isinstance(count := items.count, Const) or items.reaches or count.value > _MOST_UNROLLED:
+        cx.refuse(
+            f"a tuple's length must be a constant of at most {_MOST_UNROLLED}, and this one is not",
+            "make a list, with list(...), or go over range(constant)",
+        )
+    return Tuple(tuple(snapshot(cx, items.item(Const(count.type, at))) for at in range(int(count.value))))
+
+
 def iterate(cx: Context, value: Value) -> Iteration:
     match value := present(cx, value):
         case Static(Iteration() as iteration):
             return iteration
+        case Static(Stream() as stream):
+            return stream.as_iteration()
         case Static(range() as bounds):
             return iterate(
                 cx, _range(cx, *(from_host(cx, n) for n in (bounds.start, bounds.stop, bounds.step)))

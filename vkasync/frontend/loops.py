@@ -12,12 +12,13 @@ from vkasync.frontend.branches import choose
 from vkasync.frontend.conditions import go_on_if
 from vkasync.frontend.context import STATEMENTS, Context, Unreachable
 from vkasync.frontend.expressions import evaluate_all
-from vkasync.frontend.iteration import Iteration, iterate
+from vkasync.frontend.iteration import Iteration, Stream, iterate
 from vkasync.frontend.scope import Flow, LoopLabels, bound_names
-from vkasync.frontend.targets import assign_to
+from vkasync.frontend.targets import Binder, assign_to
 from vkasync.frontend.task_bodies import in_subgroup_task
+from vkasync.frontend.types import Static
 from vkasync.frontend.unwinding import checkpoint_after_round, run_cleanups
-from vkasync.frontend.values import Tuple
+from vkasync.frontend.values import Tuple, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
 from vkasync.ir.size import Size
@@ -29,8 +30,11 @@ _unrolled_around = ContextVar("unrolled_around", default=1)  # the product of th
 class LoopBuilder:
     """Builds `Block(whole, Block(rounds, ...), else body)`: running out leaves `rounds`, `break` leaves `whole`."""
 
-    def __init__(self, cx: Context, node: ast.For | ast.AsyncFor | ast.While) -> None:
-        self.cx, self.node = cx, node
+    def __init__(
+        self, cx: Context, node: ast.For | ast.AsyncFor | ast.While, body: Callable[[], None] | None = None
+    ) -> None:
+        """The loop of a generator's clause has a `body` of its own, which leads to the statement's, and no `else`."""
+        self.cx, self.node, self.body = cx, node, body
         self.whole, self.rounds = Block(), Block()
         self.breaks: list[Flow] = []
         self.run_outs: list[Flow] = []
@@ -52,7 +56,7 @@ class LoopBuilder:
         labels = LoopLabels(self.whole, Block(), len(cx.unwinding.regions), self.breaks)
         scope.loops.append(labels)
         with cx.into(labels.next.body):
-            cx.execute(self.node.body)
+            cx.attempt(self.body or functools.partial(cx.execute, self.node.body))
         scope.loops.pop()
         cx.out += [labels.next] if labels.continues else labels.next.body
         scope.flow = variables.merge(scope, [scope.flow, *labels.continues])
@@ -76,7 +80,7 @@ class LoopBuilder:
         cx, scope = self.cx, self.cx.scope
         scope.flow = variables.merge(scope, [scope.flow, *self.run_outs])
         with cx.into(self.whole.body):
-            cx.execute(self.node.orelse)
+            cx.execute(() if self.body else self.node.orelse)
         scope.flow = variables.merge(scope, [scope.flow, *self.breaks])
 
 
@@ -87,49 +91,78 @@ def _while(cx: Context, node: ast.While) -> None:
     loop.finish()
 
 
-def iterable_at(cx: Context, node: ast.expr) -> Iteration:
+def source_at(cx: Context, node: ast.expr) -> Iteration | Stream:
+    """What a `for` goes over."""
     with cx.at(node):
-        return iterate(
-            cx, Tuple(tuple(evaluate_all(cx, node.elts))) if isinstance(node, ast.List) else cx.evaluate(node)
+        value = Tuple(tuple(evaluate_all(cx, node.elts))) if isinstance(node, ast.List) else cx.evaluate(node)
+        return (
+            value.obj if isinstance(value, Static) and isinstance(value.obj, Stream) else iterate(cx, value)
         )
+
+
+def iterable_at(cx: Context, node: ast.expr) -> Iteration:
+    source = source_at(cx, node)
+    with cx.at(node):
+        return iterate(cx, Static(source))
 
 
 @STATEMENTS.on(ast.For)
 def _for(cx: Context, node: ast.For) -> None:
-    items = iterable_at(cx, node.iter)
+    source = source_at(cx, node.iter)
+    if isinstance(source, Iteration):
+        go_over(LoopBuilder(cx, node), source, functools.partial(assign_to, cx, node.target))
+        return
+    loop = LoopBuilder(cx, node)
+    with cx.into(loop.rounds.body):
+        cx.attempt(
+            lambda: source.produce(
+                node, lambda item: loop.one_round(lambda: assign_to(cx, node.target, item))
+            )
+        )
+    loop.finish()
+
+
+def go_over(loop: LoopBuilder, items: Iteration, take: Callable[[Value, Binder], None]) -> None:
+    """`take` is given each item, and the way to bind names to it."""
+    cx = loop.cx
     if items.unroll is not None:
-        _unroll(cx, node, items)
+        _unroll(loop, items, take)
         return
     position = Var("position", items.count.type)
-    cx.assign(position, ir.zero(position.type))
+    cx.out.insert(-1, ir.copy(position, ir.zero(position.type), cx.span))  # before the loop's blocks
 
     def advance() -> None:
-        assign_to(cx, node.target, items.item(cx.snapshot(position)))
+        take(items.item(cx.snapshot(position)), variables.assign)
         cx.assign(position, cx.op(Op.ADD, position, 1))
 
-    loop = LoopBuilder(cx, node)
     trips = int(items.count.value) if isinstance(items.count, Const) else None
     loop.repeat(trips, lambda: loop.go_on_if(items.has(cx, position)), advance, most=items.most)
     loop.finish()
 
 
-def _unroll(cx: Context, node: ast.For, items: Iteration) -> None:
+def _unroll(loop: LoopBuilder, items: Iteration, take: Callable[[Value, Binder], None]) -> None:
+    cx = loop.cx
+
     def go_on(position: Const) -> None:
         loop.go_on_if(items.has(cx, position))
 
     def advance(position: Const) -> None:
-        assign_to(cx, node.target, items.item(position), variables.bind_steady)
+        take(items.item(position), variables.bind_steady)
 
     if (rounds := _unrolled_around.get() * (items.unroll or 0)) > _MOST_NESTED_ROUNDS:
         cx.refuse(
             f"nested loops unroll at most {_MOST_NESTED_ROUNDS} rounds in all",
             "use range(...) for one of them",
         )
-    loop, outer, size, token = LoopBuilder(cx, node), cx.unrolled, Size(), _unrolled_around.set(rounds)
+    outer, size, token = cx.unrolled, Size(), _unrolled_around.set(rounds)
     try:
         with cx.into(loop.rounds.body):
             for index in range(items.unroll or 0):
-                cx.unrolled, position = (*outer, index), Const(items.count.type, index)
+                # A generator's rounds count down from -1, since they are no rounds of the function's own.
+                cx.unrolled, position = (
+                    (*outer, ~index if loop.body else index),
+                    Const(items.count.type, index),
+                )
                 start = len(cx.out)
                 loop.one_round(functools.partial(go_on, position), functools.partial(advance, position))
                 size.add(cx.out[start:], cx.span)

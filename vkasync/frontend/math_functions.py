@@ -29,7 +29,6 @@ from vkasync.frontend.values import (
     Tuple,
     Value,
     boolean,
-    literal,
     operands_of,
 )
 from vkasync.ir.nodes import Op, Operand, Type
@@ -115,12 +114,6 @@ def _numbers_in(cx: Context, value: Value) -> tuple[Value, ...]:
     if not isinstance(value, Tuple):
         cx.refuse(*misuse(value, "a tuple of numbers"))
     return tuple(number(cx, item) for item in value.items)
-
-
-@FUNCTIONS.on(math.prod)
-def _prod(cx: Context, factors: Value, /, *, start: Value = NONE) -> Value:
-    first = literal(1) if start == NONE else start
-    return functools.reduce(functools.partial(binary, cx, ast.Mult), _numbers_in(cx, factors), first)
 
 
 @FUNCTIONS.on(math.dist)

@@ -135,6 +135,14 @@ class Scope:
         return scope
 
 
+class GeneratorScope(Scope):
+    """That of a generator expression or a comprehension which its own task goes through."""
+
+    rounds: tuple[
+        tuple[int, int], ...
+    ] = ()  # the depth and the present round of each clause that is unrolled
+
+
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes and their descendants, without the insides of nested functions or comprehension targets."""
     pending = list(nodes)
@@ -175,8 +183,8 @@ def parameters_of(node: FunctionNode) -> list[ast.arg]:
 
 
 @functools.lru_cache(maxsize=4096)
-def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp) -> Names:
-    if isinstance(node, ast.GeneratorExp | ast.ListComp):
+def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp) -> Names:
+    if not isinstance(node, FunctionNode):
         body: list[ast.AST] = [node, *(clause.target for clause in node.generators)]
         bindings = Counter(bound_names(body))
     else:
@@ -184,4 +192,24 @@ def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp) -> Names:
         bindings = Counter([*bound_names(body), *(parameter.arg for parameter in parameters_of(node))])
     inner = list(own_nodes(body))
     walrus = frozenset(each.target.id for each in inner if isinstance(each, ast.NamedExpr))
-    return Names(bindings, walrus, any(isinstance(each, FunctionNode) for each in inner))
+    return Names(bindings, walrus, any(isinstance(each, FunctionNode | ast.GeneratorExp) for each in inner))
+
+
+@functools.lru_cache(maxsize=256)
+def is_read_once(function: ast.AST, name: str) -> bool:
+    """Whether one place reads the name, and comes to do so at most once for each time that it is bound."""
+
+    def reads(node: ast.AST) -> int:
+        if isinstance(node, ast.Name):
+            return int(node.id == name and isinstance(node.ctx, ast.Load))
+        count = sum(map(reads, ast.iter_child_nodes(node)))
+        once: ast.AST | None = getattr(node, "iter", None)
+        if hasattr(node, "generators"):
+            once = node.generators[0].iter
+        elif node is function or not isinstance(node, ast.For | ast.AsyncFor | ast.While | FunctionNode):
+            return count
+        elif not isinstance(node, FunctionNode) and name in bound_names(node.body[:1]):
+            return count
+        return 2 * count - (reads(once) if once else 0)
+
+    return reads(function) <= 1

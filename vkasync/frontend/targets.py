@@ -12,6 +12,7 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
 from vkasync.frontend.intrinsics import Registers
+from vkasync.frontend.iteration import Iteration, Stream, all_items
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import present
 from vkasync.frontend.types import Static
@@ -97,6 +98,8 @@ def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
         message = f"cannot unpack {{}} values into {len(targets)} names"
         check(cx, cx.op(Op.EQ, value.shape[0], len(targets)), ValueError, message, value.shape[0])
         return [arrays.item_at(cx, value, ir.u32(index)) for index in range(len(targets))]
+    if isinstance(value, Static) and isinstance(value.obj, Iteration | Stream):
+        value = all_items(cx, value)
     if not isinstance(value, Tuple):
         cx.refuse(*misuse(value, "a tuple"))
     items, spare = list(value.items), len(value.items) - len(targets)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from vkasync.frontend import throwing, unwinding, variables
 from vkasync.frontend.branches import Path, choose, first_of
 from vkasync.frontend.coerce import misuse, snapshot
-from vkasync.frontend.context import CALLABLES, FUNCTIONS, STATEMENTS, Context
+from vkasync.frontend.context import CALLABLES, STATEMENTS, Context
 from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, Feature
 from vkasync.frontend.exception_fields import field_words
 from vkasync.frontend.exception_records import Caught, store, uses_in
@@ -66,12 +66,8 @@ def _bits_of(cx: Context, classes: Value, node: ast.AST | None = None) -> int:
     return bits
 
 
-@FUNCTIONS.on(isinstance)
-def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
-    if not (isinstance(value, Static) and isinstance(value.obj, StoredException)):
-        remedy = "types are fixed while compiling: write a function for each, or pass a constant flag"
-        cx.refuse("a task can call `isinstance` only on an exception", remedy)
-    thrown = Thrown(ir.u32(0), ir.u32(0), (value.obj.status,))
+def is_of_exception_class(cx: Context, error: StoredException, classes: Value) -> Value:
+    thrown = Thrown(ir.u32(0), ir.u32(0), (error.status,))
     return Scalar(unwinding.matches(cx, thrown, _bits_of(cx, classes)))
 
 

@@ -10,7 +10,7 @@ from vkasync.frontend import rebinding
 from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
-from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, not_none
+from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, is_read_once, not_none
 from vkasync.frontend.types import NONE, Static, ValueType, hinted, optional_of, parts_of, settled, widest
 from vkasync.frontend.values import (
     Array,
@@ -69,7 +69,7 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
 
 def alias(cx: Context, name: str, value: Value) -> None:
     """Binds a name without storing it. The value's operands must not change while it is bound."""
-    _check_nameable(cx, value)
+    _check_nameable(cx, name, value)
     cx.scope.reached[name] = Binding(value, stored=False)
     cx.scope.reached.pop(not_none(name), None)
 
@@ -128,7 +128,7 @@ def assign(cx: Context, name: str, value: Value) -> None:
     if is_alias and not _needs_storage(scope, name) and is_constant(value):
         alias(cx, name, value)
         return
-    _check_nameable(cx, value)
+    _check_nameable(cx, name, value)
     origin = rebinding.new_origin(cx, name) if is_split else None
     key, given = scope.inference.group_of(origin.key) if origin else name, value
     if name not in scope.declared:
@@ -158,9 +158,12 @@ def _is_float(value: Value) -> bool:
     return settled(type_of(value)) in (Type.F32, Type.F64)
 
 
-def _check_nameable(cx: Context, value: Value) -> None:
+def _check_nameable(cx: Context, name: str, value: Value) -> None:
     for leaf in leaves(value):
         if isinstance(leaf, Static) and getattr(leaf.obj, "single_use", False):
+            if getattr(leaf.obj, "may_be_named", False):
+                if cx.scope.privilege or is_read_once(cx.scope.node, name):
+                    continue
             cx.refuse(f"{leaf} cannot be kept for later", str(getattr(leaf.obj, "remedy", "")))
 
 

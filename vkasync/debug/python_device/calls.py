@@ -36,7 +36,8 @@ def _as_called(node: ast.AST, function: Callable[..., Any]) -> Callable[..., Any
 class CallSite(Site):
     """It gives what to call rather than calling it, so no frame of its own stands between the user's."""
 
-    _combine: Callable[[Any, Any], Any] | None = None
+    _given_function: Callable[..., Any] | None = None
+    _combining: Callable[[Any, Any], Any] | None = None
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, Awaitable) and value.fact is None:
@@ -59,12 +60,21 @@ class CallSite(Site):
 
     @cached_property
     def _fixed(self) -> Callable[..., Any]:
+        return self.bound_to(self.function, *self._arguments)
+
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        """The call as the front end makes it, for a native function that leaves some cases to that."""
+        return self._compiled(lambda: Given(Static(self.function), self.node), *self._arguments)
+
+    @property
+    def _arguments(self) -> tuple[list[Value], list[str]]:
         names = [keyword.arg for keyword in self.node.keywords]
         templates = [
             *self.templates(self.node.args),
             *(self.template(each.value) for each in self.node.keywords),
         ]
-        return self.bound_to(self.function, templates, names)
+        return templates, names
 
     def bound_to(
         self, function: Any, templates: list[Value], names: Sequence[str] = ()
@@ -72,7 +82,12 @@ class CallSite(Site):
         """`function`, for arguments like `templates`, of which the last have these names."""
         if direct := self._written_by_user(function):
             return direct
-        for key in (function, type(function), typing.get_origin(function)):
+        is_given = function is not self.function  # to `va.reduce`, or as a key
+        for key in (
+            ()
+            if is_given and function in (min, max)
+            else (function, type(function), typing.get_origin(function))
+        ):
             if NATIVES.has(key):
                 return partial(NATIVES[key], self)
         return self._compiled(lambda: Given(Static(function), self.node), templates, names)
@@ -138,15 +153,25 @@ class CallSite(Site):
 
     def combiner(self, function: Any) -> Callable[[Any, Any], Any]:
         """For the function that `va.reduce` was given."""
-        combine = self._callable_for(function)
+        combine = self.function_argument("op", function, [self.fact.gives or NONE] * 2)
         return lambda a, b: conform(self.fact.gives, combine(a, b))
 
-    def _callable_for(self, function: Any) -> Callable[[Any, Any], Any]:
+    def combining(self, op: ast.operator) -> Callable[[Any, Any], Any]:
+        """The operator, for two values of the call's own type."""
+        total = self.fact.value or NONE
+        self._combining = self._combining or self.binary(op, total, total)
+        return self._combining
+
+    def function_argument(self, name: str, function: Any, templates: list[Value]) -> Callable[..., Any]:
+        """The function that this call was given by that keyword, or else first, for arguments like `templates`."""
         node = (
-            next((each.value for each in self.node.keywords if each.arg == "op"), None) or self.node.args[0]
+            next((each.value for each in self.node.keywords if each.arg == name), None) or self.node.args[0]
         )
         known = typing.cast(Static, self.template(node)).obj
         if isinstance(known, Closure):
-            return partial(function, self.sites_of(self.fact.callees[known.node]))
-        self._combine = self._combine or self.bound_to(known, [self.fact.gives or NONE] * 2)
-        return self._combine
+            table = self.fact.callees.get(known.node)  # there is none if there can be no items
+            return partial(function, table and self.sites_of(table))
+        if isinstance(known, Method):
+            return typing.cast(Callable[..., Any], function)
+        self._given_function = self._given_function or self.bound_to(known, templates)
+        return self._given_function

@@ -144,11 +144,11 @@ def _copy_of(cell: CellType) -> CellType:
         return cell
 
 
-class _Once:
+class Once:
     def __init__(self, item: Any) -> None:
         self._items = [item]
 
-    def __aiter__(self) -> _Once:
+    def __aiter__(self) -> Once:
         return self
 
     async def __anext__(self) -> Any:
@@ -174,7 +174,7 @@ class Reduction(Awaitable):
             kind = self.where.gives
             current.run.require_memory()
             try:
-                async for result in clause.function(self._sites, _Once(item)):
+                async for result in clause.function(self._sites, Once(item)):
                     if isinstance(result, Clause):
                         await self._over(result)
                     else:

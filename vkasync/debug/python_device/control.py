@@ -6,16 +6,19 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from itertools import chain, repeat
+from types import FunctionType
 from typing import Any, Self
 
 from vkasync.debug.python_device.children import Clause, as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact, Table
+from vkasync.debug.python_device.generators import Generator
 from vkasync.debug.python_device.groups import TaskGroup, Timeout
 from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
 from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop
 from vkasync.frontend.awaits import can_await
 from vkasync.frontend.iteration import Iteration
+from vkasync.frontend.scope import GeneratorScope
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Tuple
 from vkasync.ir.nodes import Const
@@ -25,8 +28,6 @@ _LONGEST_UNBROKEN = 64  # rounds of a constant loop
 
 
 class Control(dict[int, Any]):
-    clause = staticmethod(Clause.of)
-
     def __init__(self, table: Table) -> None:
         self.table = table
 
@@ -49,10 +50,19 @@ class Control(dict[int, Any]):
     def begin(self, key: int, value: Any) -> Body:
         return as_awaitable(value, self._fact(key)).begin()
 
+    def clause(self, key: int, items: Iterable[Any], function: FunctionType) -> Clause | Generator:
+        """The node is a generator. Only its first clause is evaluated outside it."""
+        if (fact := self.table.find(key)) and fact.node in fact.callees:
+            return Generator(
+                Clause(items, function), fact.callees[fact.node], self.of, partial(self.watch, key)
+            )
+        is_inner = isinstance(self.table.scope, GeneratorScope) and id(self.table.scope.node) == key
+        return Clause(items, function) if is_inner else Clause.of(items, function)
+
     def finish(self, key: int, value: Any) -> Body:
         """For an item of a generator, which may need no awaiting."""
         fact = self.table.find(key)
-        if fact and fact.value and can_await(fact.value):
+        if fact and fact.value and can_await(fact.value) and not isinstance(self.table.scope, GeneratorScope):
             return result_of(as_awaitable(value, fact))
         return _at_once(value)
 

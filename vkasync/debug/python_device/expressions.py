@@ -86,11 +86,8 @@ class Site:
 
     def templates(self, nodes: Sequence[ast.expr]) -> Iterator[Value]:
         for node in nodes:
-            yield from (
-                typing.cast(Tuple, self.template(node.value)).items
-                if isinstance(node, ast.Starred)
-                else [self.template(node)]
-            )
+            template: Any = self.template(node)
+            yield from template.items if isinstance(node, ast.Starred) else [template]
 
     def entrance(self, table: Table) -> Callable[..., Any]:
         return self.sites_of(table).function

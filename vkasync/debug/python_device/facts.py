@@ -19,7 +19,7 @@ from vkasync.device.interface import MissingFeature
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.context import Context, Unit, pushed
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.scope import Scope
+from vkasync.frontend.scope import GeneratorScope, Scope
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Scalar, Value
@@ -74,7 +74,7 @@ class Table:
     scope: Scope
     outer: Table | None = None  # of a round: the table around its unrolled loop
     facts: dict[int, Fact] = field(default_factory=dict)  # by the id of the node
-    rounds: dict[int, Table] = field(default_factory=dict)
+    rounds: dict[Any, Table] = field(default_factory=dict)  # by index; for a generator, by depth and index
     result: Value | None = None
     sites: Any = None
 
@@ -121,7 +121,8 @@ class Watcher(GivenContext):
 
     def _fact_at(self, node: ast.AST) -> Fact:
         table, outside = self._tables[self.scope]
-        for index in self.unrolled[outside:]:
+        own = (index for index in self.unrolled[outside:] if index >= 0)
+        for index in self.scope.rounds if isinstance(self.scope, GeneratorScope) else own:
             table = table.rounds.setdefault(index, Table(self.unit, self.scope, table))
         fact = table.facts.setdefault(id(node), Fact(node, table))
         fact.span = self.span_of(node)

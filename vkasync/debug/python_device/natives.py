@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from vkasync.debug.python_device import children, groups, ports
+from vkasync.debug.python_device import children, generators, groups, ports
 from vkasync.debug.python_device.host import CallOfHost
 from vkasync.debug.python_device.memory import Array, Block
 from vkasync.debug.python_device.scheduler import current
@@ -29,7 +30,10 @@ def _ignoring_site(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _TWINS: dict[Any, Any] = {
-    **{same: same for same in (isinstance, len, range, enumerate, reversed, print, functions.static_range)},
+    **{
+        same: same
+        for same in (any, all, next, tuple, len, range, enumerate, reversed, print, functions.static_range)
+    },
     functions.yield_now: ports.Yield,
     functions.join: lambda *calls: children.Join(calls),
     sync.select: lambda *branches: groups.Select(branches),
@@ -40,6 +44,19 @@ _TWINS: dict[Any, Any] = {
     sync.Event: ports.Event,
 }
 NATIVES.update({function: _ignoring_site(twin) for function, twin in _TWINS.items()})
+
+NATIVES.update({function: partial(generators.extreme, function) for function in (min, max)})
+NATIVES[sum], NATIVES[math.prod] = (
+    partial(generators.fold, ast.Add(), 0),
+    partial(generators.fold, ast.Mult(), 1),
+)
+
+
+@NATIVES.on(isinstance)
+def _is_instance(site: Any, value: Any, classes: Any) -> bool:
+    """A number's class is that of its type in the task, which only the front end knows."""
+    is_number = isinstance(value, int | float | Array)
+    return bool(site.compiled(value, classes)) if is_number else isinstance(value, classes)
 
 
 @NATIVES.on(zip)

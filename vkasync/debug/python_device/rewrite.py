@@ -229,17 +229,23 @@ class _Rewriter:
     def _generator(self, node: Any, clauses: Sequence[ast.comprehension] | None = None) -> ast.expr:
         """A clause is its items and a function of one. That is an async generator, as a lambda cannot await."""
         clause, *inner = clauses or node.generators
+        element = (
+            node.elt if hasattr(node, "elt") else _placed(ast.Tuple([node.key, node.value], ast.Load()), node)
+        )
         if inner:
             result = self._generator(node, inner)
         else:
-            result = _placed(ast.Await(_control(node.elt, "finish", self.visit(node.elt))), node.elt)
+            result = _placed(ast.Await(_control(element, "finish", self.visit(element))), element)
         one = ast.comprehension(
             self.visit(clause.target), ast.Name(_ITEM, ast.Load()), self.visit(clause.ifs), 1
         )
         parameters = ast.arguments([ast.arg(_AT), ast.arg(_ITEM)], [], None, [], [], None, [])
-        function = _placed(ast.Lambda(parameters, ast.GeneratorExp(result, [one])), node.elt)
+        function = _placed(ast.Lambda(parameters, ast.GeneratorExp(result, [one])), element)
         return _placed(
-            ast.Call(_at(clause.iter, "clause"), [self.visit(clause.iter), function], []), clause.iter
+            ast.Call(
+                _at(clause.iter, "clause"), [ast.Constant(id(node)), self.visit(clause.iter), function], []
+            ),
+            clause.iter,
         )
 
     _GeneratorExp = _ListComp = _generator

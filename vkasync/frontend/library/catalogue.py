@@ -4,8 +4,8 @@
 - "integers": all to their common integer type;
 - "float, integer": the first as for "floats"; the others keep their integer types.
 
-Keyword arguments are passed on as they are. `floor`, `ceil`, `trunc`, `dist` and `prod` are in
-`frontend.math_functions`.
+Keyword arguments are passed on as they are. `floor`, `ceil`, `trunc` and `dist` are in
+`frontend.math_functions`, and `prod` is in `frontend.reductions`.
 """
 
 import math

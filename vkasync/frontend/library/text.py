@@ -97,3 +97,13 @@ def locate(words: Any, row: u32, code_bytes: u32, entry_words: u32) -> tuple[u32
         start <= end and size <= min(end - start, 0x7FFFFFFF), ValueError, "this column of strings is corrupt"
     )
     return start, size
+
+
+def code_point(data: Any, is_utf8: bool) -> int:
+    first = int(data[0]) if len(data) else 0
+    size = 1 if first < 0x80 or not is_utf8 else 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+    require(len(data) == size, TypeError, "ord() takes one character")
+    point = first if size == 1 else first & 0x7F >> size
+    for byte in data[1:4]:
+        point = point << 6 | int(byte) & 0x3F
+    return point

@@ -1,0 +1,111 @@
+"""Generator expressions within one task, and the built-ins that take them."""
+
+import math
+from typing import NamedTuple
+
+import pytest
+
+import vkasync as va
+from tests.frontend.language_cases import Cases
+
+cases = Cases()
+WEIGHTS = (1, 0.5, 2)
+
+
+class Edge(NamedTuple):
+    to: int
+    cost: float
+
+
+def neighbours(i, n):
+    return (j for j in (i - 1, i + 1) if 0 <= j < n)
+
+
+def count(items):
+    return sum(1 for _ in items)
+
+
+def last_digit(x):
+    return x % 10
+
+
+@cases.like_python
+async def sums(one: int, a: va.Array[int]) -> None:
+    assert (sum(a), sum(a[:0]), sum((1, one, 0.5)), sum(range(5 * one), start=10)) == (276, 0, 2.5, 20)
+    assert sum(x * x for x in a if x % 2 if x < 6) == 35
+    assert sum(i * j for i in range(4 * one) for j in a[:i] if j != 1) == 6
+    assert sum(w * a[i + one] for i, w in enumerate(WEIGHTS)) == 8
+    assert sum(y / 2 for x in a if (y := x - 20) > 0) == 3
+    assert sum(sum(x > y for y in a) for x in a) == 276
+    assert sum((va.vec2(x, 1) for x in a), va.vec2(0)) == (276, 24)
+    assert math.prod(x for x in a[1:6]) == 120
+    assert sum(x * y for x, y in zip(a, (2 * z for z in a[:3]), strict=False)) == 10
+
+
+@cases.like_python
+async def tests(one: int, a: va.Array[int]) -> None:
+    assert (any(a), all(a), any(a[:1]), all(a[1:]), any(()), all(a[:0])) == (1, 0, 0, 1, 0, 1)
+    assert any(a[i] == 23 for i in range(100 * one))  # it stops before the index is out of range
+    assert not all(a[i] < 23 for i in range(100 * one))
+    assert (next(x for x in a if x * x > 50), next((x for x in a if x < 0), None)) == (8, None)
+
+
+@cases.like_python
+async def extremes(one: int, a: va.Array[int]) -> None:
+    assert (max(x % 7 for x in a), min((-x, i) for i, x in enumerate(a))) == (6, (-23, 23))
+    assert (max(a, key=last_digit), min(a, key=lambda x: abs(x - 7.5 * one)), max(one, -3, key=abs)) == (
+        9,
+        7,
+        -3,
+    )
+    assert (min(a[:0], default=-1), max((x for x in a if x > 99), default=None)) == (-1, None)
+    assert min((Edge(j, 1 / j) for j in range(1, 5 * one)), key=lambda edge: edge.cost).to == 4
+    assert max(range(len(a)), key=lambda i: -a[i]) == 0
+
+
+@cases.like_python
+async def loops_and_tuples(one: int, a: va.Array[int]) -> None:
+    assert (count(neighbours(0, 5 * one)), count(neighbours(one, 5)), count(zip(a, a, strict=True))) == (
+        1,
+        2,
+        24,
+    )
+    seen, limit = 0, 100
+    pairs = ((i, j) for i in (1, 2, 3) for j in range(limit) if j < limit)
+    for i, j in pairs:
+        if j % 2:
+            continue
+        limit = 3
+        seen = 10 * seen + i + j
+        if i == 2:
+            break
+    else:
+        seen = -1
+    assert seen == 132
+    x, y = (v * one for v in WEIGHTS[:2])
+    assert (x, y, tuple(a[i] + 1 for i in range(4) if i != 2)) == (1, 0.5, (1, 2, 4))
+    assert va.vec3(*(2 * w for w in WEIGHTS)) == (2, 1, 4)
+
+
+@cases.add
+async def inside_parallel_items(one: int, a: va.Array[int]) -> None:
+    assert await va.sum(sum(a[j] for j in neighbours(i, len(a))) for i in range(len(a))) == 529
+    assert await va.sum(x for x in (y * one for y in a)) == 276
+    assert sum(va.i64(x) << 40 for x in a) == 276 << 40
+
+
+@cases.raises(ValueError, "empty sequence")
+async def no_items(one: int, a: va.Array[int]) -> None:
+    a[0] = max(x for x in a if x < -one)
+
+
+@cases.raises(OverflowError)
+async def a_sum_overflows(one: int, a: va.Array[int]) -> None:
+    a[0] = sum(x << 26 for x in a)
+
+
+@pytest.mark.parametrize("device", ["python", "simulator"])
+@cases.each()
+def test_case(which, device, monkeypatch):
+    monkeypatch.setattr(cases, "options", {"device": device, "subgroup_size": 4})
+    cases.check(which)
