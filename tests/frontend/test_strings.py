@@ -131,6 +131,21 @@ def test_an_index_counts_characters(ex):
         ex.run(character("é😀a", 3))
 
 
+@va.task
+async def weigh(names: va.Array[str | None], weights: dict[str, int]) -> dict[str | None, int]:
+    totals: dict[str | None, int] = {"né": 1}
+    for name in names:
+        totals[name] = totals.get(name, 0) + (100 if name is None else weights[name[:1]])
+    return totals
+
+
+def test_strings_are_keys(ex):
+    names = ["né", None, "née", "a", "né", "née"[:2], None]
+    assert ex.run(weigh(names, {"n": 2, "a": 5})) == {"né": 7, None: 200, "née": 2, "a": 5}
+    with pytest.raises(KeyError, match="'a'"):
+        ex.run(weigh(ex.array(names), {"n": 2}))
+
+
 def store_byte(s, names):
     s.encode()[0] = 1
 
