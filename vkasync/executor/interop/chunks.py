@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_BLOCK = (
-    1 << 15
-)  # rows that are converted at a time, so that they are still in the cache when they are copied
+_BLOCK_BYTES = 1 << 20  # converted at a time, so that they are still in the cache when they are copied
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,4 +51,5 @@ def in_one_piece(array: NDArray[Any]) -> Chunks:
 
 
 def blocks_of(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    return (array[start : start + _BLOCK] for start in range(0, len(array), _BLOCK))
+    rows = _BLOCK_BYTES // array.itemsize // math.prod(array.shape[1:])
+    return (array[start : start + rows] for start in range(0, len(array), rows))
