@@ -34,6 +34,7 @@ class Tuning:
     idle_looks: int = 32  # for a victim, in a round
     polls_per_look: int = 2  # for an invitation
     patience: int = 1 << 17  # rounds for which an idle worker stays
+    first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 8 ** (this + 1) keys
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 
@@ -71,5 +72,6 @@ SIMULATOR = replace(
     words_in_flight=2,
     idle_looks=4,
     patience=64,
+    first_shortcut_depth=1,
     first_heap_bytes=16 << 10,
 )

@@ -122,7 +122,7 @@ class ContainerSite(Site):
 
     load = item  # type: ignore[assignment]
 
-    def store(self, container: Any, *operands: Any) -> None:  # type: ignore[override]
+    def store(self, container: Any, *operands: Any) -> None:
         assert self._items is not None
         key = self._key(operands[:-1], "k")
         _changed(container)[key] = self._items.converted("s" if isinstance(key, slice) else "v", operands[-1])
@@ -212,8 +212,8 @@ class ContainerCall(CallSite):
         return super().bound_to(function, templates, names)
 
     def _as_in_python(self, function: Any, /, *values: Any, **named: Any) -> Any:
-        if len(values) == 3:
-            values, named = values[:2], {"key": values[2]}
+        for key in values[2:]:
+            values, named = values[:2], {"key": key}
         return self._made(function(*values, **self._with_key(named, _Items(self.fact.value).key)))
 
 

@@ -8,17 +8,20 @@ the outermost one's, in words. `executor.containers` writes all this.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend.awaits import Callee, call_runtime, child_call, outline, runtime_word
+from vkasync.frontend.branches import choose
 from vkasync.frontend.container_types import ContainerType, containers_in, is_container
 from vkasync.frontend.containers import lists
 from vkasync.frontend.containers.access import Callback, from_words, item_type, kind_of, runtime, words_in
 from vkasync.frontend.containers.creation import new_draft
 from vkasync.frontend.context import Context, Unit
 from vkasync.frontend.library.containers import arguments
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import absent, is_present
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.signatures import Signature
 from vkasync.frontend.tasks import context_for, with_root
@@ -27,10 +30,10 @@ from vkasync.frontend.types import Static, TupleType, ValueType
 from vkasync.frontend.values import (
     Reference,
     Scalar,
+    Tuple,
     Value,
     assemble,
     literal,
-    map_leaves,
     operands_of,
     variables_for,
 )
@@ -42,10 +45,27 @@ from vkasync.lang.task import Task
 FIRST_ITEM = 2
 
 
-def _packed(kind: ValueType) -> ValueType:
+def _packed(kind: ValueType, is_packed: bool = True) -> ValueType:
     if isinstance(kind, TupleType):
-        return replace(kind, items=tuple(map(_packed, kind.items)))
-    return replace(kind, is_packed=True) if isinstance(kind, ContainerType) else kind
+        return replace(kind, items=tuple(_packed(item, is_packed) for item in kind.items))
+    return replace(kind, is_packed=is_packed) if isinstance(kind, ContainerType) else kind
+
+
+def _replaced(cx: Context, value: Value, unpack: Callable[[Reference], Value]) -> Value:
+    """The value with each container that is there unpacked."""
+    if is_container(value):
+        return unpack(value)
+    if not (isinstance(value, Tuple) and any(containers_in(value.type))):
+        return value
+
+    def all_items() -> Value:
+        return Tuple(tuple(_replaced(cx, item, unpack) for item in value.items), value.cls)
+
+    if value.cls is not Maybe:
+        return all_items()
+    return choose(
+        cx, is_present(value), all_items, lambda: absent(_packed(value.type.items[1], is_packed=False))
+    )
 
 
 def with_unpacking(
@@ -59,13 +79,11 @@ def with_unpacking(
     given = TupleType(tuple(kind for name, kind in kinds.items() if name not in signature.constants))
     parameters = variables_for(given, "argument")
 
-    def unpack(leaf: Value) -> Value:
-        if not is_container(leaf):
-            return leaf
+    def unpack(leaf: Reference) -> Value:
         return _unpacked(cx, replace(kind_of(leaf), is_packed=False), leaf.parts, ir.u32(0))
 
     def run() -> Value:
-        parts = operands_of(map_leaves(assemble(given, iter(parameters)), unpack))
+        parts = operands_of(_replaced(cx, assemble(given, iter(parameters)), unpack))
         return child_call(cx, lambda: Callee(first, parts, signature.result)).run()
 
     with cx.located(HIDDEN):
@@ -84,12 +102,12 @@ def _unpacked(cx: Context, kind: ContainerType, address: tuple[Operand, ...], st
     header, result, first = words_from(start), new_draft(cx, kind), cx.op(Op.ADD, start, FIRST_ITEM)
     count = next(header)
 
-    def inner(leaf: Value) -> Value:
-        return _unpacked(cx, kind_of(leaf), address, leaf.handle) if is_container(leaf) else leaf
+    def inner(leaf: Reference) -> Value:
+        return _unpacked(cx, kind_of(leaf), address, leaf.handle)
 
     def row_at(position: Scalar) -> Value:
         words = words_from(cx.op(Op.ADD, first, cx.op(Op.MUL, position.operand, words_in(row))))
-        return map_leaves(from_words(cx, row, words), inner)
+        return _replaced(cx, from_words(cx, row, words), inner)
 
     if kind.is_table or any(containers_in(row)) or not words_in(row):
         cx.call(arguments.fill, result, Scalar(count), Static(Callback(row_at)))

@@ -20,6 +20,7 @@ from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.elements import view
 from vkasync.frontend.faults import check
 from vkasync.frontend.library.containers import sequences, sets
+from vkasync.frontend.optionals import TAKES_NONE, present
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, literal, type_of
 from vkasync.ir import nodes as ir
@@ -27,9 +28,12 @@ from vkasync.ir.nodes import Const, Op, Type
 from vkasync.ir.sharing import Role
 from vkasync.lang.containers import add_new
 
+TAKES_NONE.add(add_new)
+
 
 @FUNCTIONS.on(add_new)
 def _add_new(cx: Context, items: Value, item: Value) -> Value:
+    items = present(cx, items)
     if not (is_container(items) and items.type.cls is set):
         cx.refuse(
             misuse(items, "a set")[0], "make one with set(); for a dict, use setdefault or va.atomic_add"

@@ -18,7 +18,17 @@ from vkasync.frontend.faults import abort
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.operators import cast
-from vkasync.frontend.types import ArrayType, ColumnType, Static, TupleType, ValueType, text_type
+from vkasync.frontend.optionals import absent, contents_of, is_present
+from vkasync.frontend.types import (
+    NONE,
+    ArrayType,
+    ColumnType,
+    Static,
+    TupleType,
+    ValueType,
+    may_be_none,
+    text_type,
+)
 from vkasync.frontend.values import (
     Array,
     Member,
@@ -70,15 +80,19 @@ def _hashed_words(cx: Context, key: Value) -> Iterator[Operand]:
 
 def as_key(cx: Context, wanted: Value, kind: ValueType) -> tuple[Value, Operand]:
     """The key of that type which may equal `wanted`, and whether it does."""
+    if may_be_none(type_of(wanted)) and not may_be_none(kind):
+        if contents_of(wanted) == NONE:
+            return contents_of(absent(kind)), ir.FALSE
+        key, fits = as_key(cx, contents_of(wanted), kind)
+        return key, cx.op(Op.AND, fits, is_present(wanted))
     if isinstance(wanted, Scalar) and isinstance(kind, Type) and wanted.operand.type is not kind:
-        key = cast(cx, kind, wanted)
-        return key, compare(cx, ast.Eq, key, wanted)
+        return (key := cast(cx, kind, wanted)), compare(cx, ast.Eq, key, wanted)
     is_tuple = isinstance(wanted, Tuple) and wanted.cls is None
     if is_tuple and isinstance(kind, TupleType) and kind.cls is not Maybe:
         assert isinstance(wanted, Tuple)
         if len(wanted.items) == len(kind.items):
             pairs = [as_key(cx, item, each) for item, each in zip(wanted.items, kind.items, strict=True)]
-            fits: Operand = ir.TRUE
+            fits = ir.TRUE
             for _, each in pairs:
                 fits = cx.op(Op.AND, fits, each)
             return Tuple(tuple(key for key, _ in pairs), kind.cls), fits
@@ -94,22 +108,22 @@ def equal(cx: Context, a: Value, b: Value) -> Value:
 @FUNCTIONS.on(storage.less)
 def _less(cx: Context, a: Value, b: Value) -> Value:
     with as_user(cx):
-        if _has_no_order(a):
-            cx.refuse(f"`<` is not supported between two values of {a.type}", "order them by a key")  # type: ignore[union-attr]
+        if not _has_order(cx, a):
+            cx.refuse(
+                f"values of {type_of(a)} have no order", "order them by a key, or put a number before each"
+            )
         return _precedes(cx, a, b)
 
 
-def _has_no_order(value: Value) -> bool:
-    return (
-        isinstance(value, Array | Member | Reference)
-        and not (is_container(value) and value.type.cls is not dict)
-        and not (isinstance(value, Member) and value.cls.__lt__ is not object.__lt__)
-    )
+def _has_order(cx: Context, value: Value) -> bool:
+    if isinstance(value, Member):
+        return overloads.method_for(cx, ast.Lt, value) is not None
+    return value.type.cls is not dict if is_container(value) else not isinstance(value, Array | Reference)
 
 
 def _precedes(cx: Context, a: Value, b: Value) -> Value:
-    if _has_no_order(a):
-        abort(cx, TypeError, [Static(f"'<' not supported between instances of {a.type}")])  # type: ignore[union-attr]
+    if not _has_order(cx, a):
+        abort(cx, TypeError, [Static(f"'<' not supported between instances of {type_of(a)}")])
     is_plain = all(isinstance(leaf, Scalar) for leaf in leaves(a))
     if is_plain or not (isinstance(a, Tuple) and isinstance(b, Tuple)) or a.cls is Maybe:
         return Scalar(compare(cx, ast.Lt, a, b))

@@ -14,7 +14,7 @@ from typing import Any
 from vkasync.frontend.coerce import coerce, misuse, snapshot
 from vkasync.frontend.container_types import CONTAINERS, is_container
 from vkasync.frontend.containers import lists, methods
-from vkasync.frontend.containers.access import learn
+from vkasync.frontend.containers.access import kind_of, learn
 from vkasync.frontend.containers.creation import finish, new_draft, new_empty, new_type
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
@@ -56,9 +56,8 @@ def _list(cx: Context, node: ast.List) -> Value:
 def _add_all(cx: Context, table: Reference, items: Sequence[Value]) -> None:
     """A dict's items are pairs."""
     for item in items:
-        for cell, part in zip(
-            table.type.cells, item.items if table.type.cls is dict else [item], strict=True
-        ):  # type: ignore[attr-defined, union-attr]
+        parts = item.items if isinstance(item, Tuple) and table.type.cls is dict else [item]
+        for cell, part in zip(kind_of(table).cells, parts, strict=True):
             learn(cx, cell, part)
     source = Tuple(tuple(items)) if len(items) <= _MOST_UNROLLED else finish(cx, _filled(cx, items))
     cx.call(dicts.Dict.update if table.type.cls is dict else sets.Set.update, table, source)
@@ -116,12 +115,13 @@ def _construct(
     return cx.call(function, *values, keywords=keywords)
 
 
-for _cls, _function in {
+_CONSTRUCTORS: dict[type, Callable[..., Any]] = {
     list: sequences.to_list,
     deque: deques.to_deque,
     set: sets.to_set,
     dict: dicts.to_dict,
-}.items():
+}
+for _cls, _function in _CONSTRUCTORS.items():
     FUNCTIONS[_cls] = functools.partial(_construct, _cls, _function)
 
 

@@ -25,6 +25,7 @@ from vkasync.frontend.containers.keys import as_key, equal, hash_of
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import fail
 from vkasync.frontend.library.containers import storage
+from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.types import NONE, Static, ValueType, parts_of, settled
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, leaves, operands_of
 from vkasync.ir import nodes as ir
@@ -40,7 +41,8 @@ def _value_type(cx: Context, table: Reference) -> ValueType:
 
 
 def is_alone(cx: Context, table: Reference) -> Value:
-    return access(cx, table).items[runtime(cx).layout.Access._fields.index("alone")]
+    position: int = runtime(cx).layout.Access._fields.index("alone")
+    return access(cx, table).items[position]
 
 
 def _matcher(cx: Context, table: Reference, key: Value) -> tuple[Value, Value]:
@@ -53,8 +55,8 @@ def _matcher(cx: Context, table: Reference, key: Value) -> tuple[Value, Value]:
 @FUNCTIONS.on(storage.find)
 def find(cx: Context, table: Reference, key: Value, role: Role | None = None) -> Value:
     cells = kind_of(table).cells
-    if (known := cells[0].known) is None or known != settled(known):
-        learn(cx, cells[0], key)
+    if (known := cells[0].known) is None or (known != settled(known) and contents_of(key) != NONE):
+        learn(cx, cells[0], contents_of(key))
     if cells[-1].read() is None:
         return _NO_ENTRY
     with as_user(cx):

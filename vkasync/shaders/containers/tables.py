@@ -25,10 +25,11 @@ from vkasync.shaders.containers import lists, writers
 from vkasync.shaders.containers.blocks import give_back, publish, take
 from vkasync.shaders.containers.layout import DEPTH_SHIFT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
 from vkasync.shaders.heap import words_of
+from vkasync.shaders.state import TUNING
 
 _SLOTS = 1 << TRIE_BITS
 _TOP_BITS = 32 - TRIE_BITS
-_FIRST_DEPTH, _LAST_DEPTH = 3, 7  # of shortcuts
+_LAST_DEPTH = 7  # of shortcuts
 _MOST_FREED_IF_SHARED = 256
 
 
@@ -128,7 +129,8 @@ async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -
 async def _add_shortcuts(c: Access, position: u32) -> None:
     """The one task whose position is a power of eight makes the next table. Nobody needs it, so nobody waits."""
     depth = u32(position.bit_length()) // TRIE_BITS - 1
-    if (depth - _FIRST_DEPTH <= _LAST_DEPTH - _FIRST_DEPTH) & (position == u32(_SLOTS) << TRIE_BITS * depth):
+    is_useful = (depth >= TUNING.first_shortcut_depth) & (depth <= _LAST_DEPTH)
+    if is_useful & (position == u32(_SLOTS) << TRIE_BITS * depth):
         table = await take(u32(1) << TRIE_BITS * depth, True)
         while (old := _follow(c, c.handle, Header.SHORTCUTS)) >> DEPTH_SHIFT < depth:
             publish(c.handle, Header.SHORTCUTS, old, table | depth << DEPTH_SHIFT, c.alone)

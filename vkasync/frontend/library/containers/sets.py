@@ -124,16 +124,16 @@ class Set(Keys):
     def __lt__(self: Any, other: Any) -> bool:
         return size(self) < size(other) and self.issubset(other)
 
-    def __ior__(self: Any, other: Any) -> Any:
-        self.update(other)
+    def __ior__(self: Any, /, *others: Any) -> Any:
+        self.update(*others)
         return self
 
-    def __iand__(self: Any, other: Any) -> Any:
-        self.intersection_update(other)
+    def __iand__(self: Any, /, *others: Any) -> Any:
+        self.intersection_update(*others)
         return self
 
-    def __isub__(self: Any, other: Any) -> Any:
-        self.difference_update(other)
+    def __isub__(self: Any, /, *others: Any) -> Any:
+        self.difference_update(*others)
         return self
 
     def __ixor__(self: Any, other: Any) -> Any:
