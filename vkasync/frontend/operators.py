@@ -142,6 +142,8 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
 def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
     """The operands and the result may be terms, or element-wise expressions."""
     left, right = present(cx, left), present(cx, right)
+    if is_array(left) or is_array(right):
+        return on_arrays(cx, kind, left, right)
     for side in filter(is_container, (left, right)):
         combined: Value = opaque.apply(
             cx, "binary", side, kind, *(signed.computed(cx, v) for v in (left, right))
@@ -151,8 +153,6 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
         if isinstance(left.obj, type) or typing.get_origin(left.obj):  # a type, as in va.local(int | None, 4)
             with contextlib.suppress(TypeError):
                 return Static(PYTHON[kind](left.obj, right.obj))
-    if is_array(left) or is_array(right):
-        return on_arrays(cx, kind, left, right)
     if any(isinstance(side, Tuple) or getattr(side, "cls", None) for side in (left, right)):
         left, right = signed.computed(cx, left), signed.computed(cx, right)
         if result := overloads.binary(cx, kind, left, right):

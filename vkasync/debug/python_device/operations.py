@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -25,8 +26,10 @@ from vkasync.debug.python_device.values import (
     fitted,
     from_parts,
     objects_in,
+    template_of,
 )
 from vkasync.frontend.coerce import operand
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Unreachable
 from vkasync.frontend.library import blocks
 from vkasync.frontend.scope import Inference, Scope
@@ -37,8 +40,8 @@ from vkasync.ir.nodes import Type, Var, u32
 
 Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
 Entrance = Callable[[Table], Callable[..., Any]]  # gives the rewritten function of a table
-#: The blocks that the running operation has made. Until it ends, it refers to them only by number.
-_temporaries: ContextVar[list[Block]] = ContextVar("temporaries")
+#: What the running operation has made. Until it ends, it refers to the blocks among that only by number.
+_temporaries: ContextVar[list[object]] = ContextVar("temporaries")
 
 
 class _OperationContext(GivenContext):
@@ -60,6 +63,11 @@ class _OperationContext(GivenContext):
         if function is self.unit.runtime.constants_address:
             constants = strings.literal(bytes(self.unit.constants))
             return Array(Type.U32, u32(constants.low), u32(constants.high), ())
+        if (function is len or function is blocks.load_at) and is_container(items := args[0]):
+            found = template_of(Type.I32 if function is len else items.type.cells[0].read() or NONE)
+            read = partial(_parts_of_result, found, len if function is len else operator.getitem)
+            self.add(PythonCall(read, operands_of(Tuple(args)), operands_of(found)))
+            return found
         if function is blocks.spare:
             like, size = args
             assert isinstance(like, Array)
@@ -72,9 +80,7 @@ class _OperationContext(GivenContext):
         given, result, run = Tuple(args), as_input(table.result or NONE), self._enter(table)
 
         def call(*parts: Any) -> list[Any]:
-            results: list[Any] = []
-            add_parts(result, conform(result, run(*from_parts(given, iter(parts)))), results)
-            return results
+            return _parts_of_result(result, run, *from_parts(given, iter(parts)))
 
         self.add(PythonCall(call, operands_of(given), operands_of(result)))
         if table.result is None:
@@ -82,10 +88,18 @@ class _OperationContext(GivenContext):
         return result
 
 
+def _parts_of_result(template: Value, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    parts: list[Any] = []
+    _temporaries.get().append(value := conform(template, function(*arguments)))
+    add_parts(template, value, parts)
+    return parts
+
+
 def _allocate(item_bytes: int, length: int) -> list[int]:
     run = current.run
     run.require_memory(item_bytes * length)
     _temporaries.get().append(block := Block(item_bytes * length, run.usage))
+    run.allocations.add(block)
     return [block.number]
 
 

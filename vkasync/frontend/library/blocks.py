@@ -1,4 +1,4 @@
-"""What the sort and the scan share: how they divide an array among subgroups, and their intrinsics.
+"""The intrinsics behind operations on whole arrays, and how the sort and the scan divide one among subgroups.
 
 A subgroup takes one block of neighbouring elements, a *row* at a time: one element for each lane. It loads several
 rows before it uses any, so that their loads are in flight together.
@@ -16,7 +16,7 @@ _FEWEST_ROWS = 32
 
 
 def load_at(array: Any, position: int) -> Any:
-    """`array[position]`, unchecked."""
+    """`array[position]`, unchecked. It also takes a list."""
     _device_only()
 
 
@@ -42,6 +42,13 @@ def may_overlap(a: Any, b: Any) -> bool:
 def tabulated(function: Callable[[int], Any], count: int) -> Any:
     """The tuple of `function(0)`, `function(1)` and so on, for a constant count."""
     _device_only()
+
+
+def as_array(items: Any, like: Any) -> Any:
+    array = spare(like, len(items))
+    for index in range(len(array)):
+        store_at(array, index, load_at(items, index))
+    return array
 
 
 def rows_at_once() -> Any:

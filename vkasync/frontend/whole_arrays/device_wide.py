@@ -18,6 +18,7 @@ from vkasync.frontend.coerce import misuse, operand, snapshot, truth
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.elements import Place, element_named
 from vkasync.frontend.faults import check
+from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import blocks, scans, sorting
 from vkasync.frontend.overflow import fail_if, is_outside
 from vkasync.frontend.strides import offset_at
@@ -153,8 +154,9 @@ def _word_count(cx: Context, array: Array) -> Value:
 
 
 @FUNCTIONS.on(blocks.load_at)
-def _load_at(cx: Context, array: Array, position: Value) -> Value:
-    return item_at(cx, array, operand(cx, position, Type.U32))
+def _load_at(cx: Context, items: Value, position: Value) -> Value:
+    at = operand(cx, position, Type.U32)
+    return item_at(cx, items, at) if isinstance(items, Array) else iterate(cx, items).item(at)
 
 
 @FUNCTIONS.on(blocks.store_at)

@@ -1,4 +1,4 @@
-"""Arrays, numbers and tuples as the operands of element-wise expressions, and NumPy's broadcasting."""
+"""Arrays, numbers, tuples and lists as the operands of element-wise expressions, and NumPy's broadcasting."""
 
 from __future__ import annotations
 
@@ -8,14 +8,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from vkasync.frontend import signed
-from vkasync.frontend.coerce import common_type, number
+from vkasync.frontend.coerce import common_type, number, operand
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
+from vkasync.frontend.library import blocks
+from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.optionals import present
 from vkasync.frontend.strides import offset_from, strides_of
+from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.tuples import item_chosen
-from vkasync.frontend.types import Element, Record, Static, settled
-from vkasync.frontend.values import Array, Tuple, Value, leaves, operands_of
+from vkasync.frontend.types import Element, Record, Static, TupleType, settled
+from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, leaves, literal, operands_of
 from vkasync.frontend.whole_arrays.lazy import Elementwise, Read, is_array, lazy_in, stored, up_to_date
 from vkasync.frontend.whole_arrays.overlap import all_of, any_of, equal
 from vkasync.ir import nodes as ir
@@ -29,6 +34,7 @@ ONE = Const(Type.I32, 1)
 def source_of(cx: Context, value: Value, record: Record | None = None) -> Elementwise:
     """Beside an array of `record`s a tuple is one element. Beside any other it is a sequence of them."""
     value = up_to_date(cx, value) if is_array(value) else signed.computed(cx, value)
+    value = value if record and record.cls is Maybe else present(cx, value)
     if lazy := lazy_in(value):
         return lazy
     inputs = tuple(operands_of(value))
@@ -39,7 +45,9 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
             return Place.of(array, offset_from(cx, array.start, strides, positions)).load(cx)
 
         return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs)
-    if record and isinstance(value, Tuple):
+    if isinstance(value, Reference) and value.type.cls is list:
+        return _of_list(cx, value, record)
+    if record:
         return Elementwise(record, (), lambda positions: value, inputs=inputs, is_weak=True)
     shape = _shape_of(cx, value)
     kind = settled(common_type(cx, [number(cx, leaf) for leaf in leaves(value)]))
@@ -55,12 +63,30 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
     return Elementwise(kind, shape, pick, inputs=inputs, is_weak=True)
 
 
+def _of_list(cx: Context, items: Reference, record: Record | None) -> Elementwise:
+    assert is_container(items)
+    length, kind = operand(cx, cx.call(len, items)), items.type.cells[0].read()
+    if not (kind is None or isinstance(kind, TupleType if record else Type)):
+        cx.refuse(f"a {items.type} cannot stand for an array here", "copy its items in a loop")
+    element = record or (kind if isinstance(kind, Type) else Type.I32)
+    if kind is not None and cx.fuses and in_subgroup_task(cx):  # only the task as a whole can read a list
+        array = cx.call(blocks.as_array, items, Array(element, ir.u32(0), ir.u32(0), ()))
+        return replace(source_of(cx, array), is_weak=True)
+
+    def load(positions: Sequence[Operand]) -> Value:
+        return literal(0) if kind is None else cx.call(blocks.load_at, items, Scalar(positions[0]))
+
+    return Elementwise(element, (length,), load, inputs=(*items.parts, length), is_weak=True)
+
+
 def _shape_of(cx: Context, value: Value) -> Shape:
     if not isinstance(value, Tuple):
         return ()
     inner = {_shape_of(cx, item) for item in value.items}
-    if len(inner) != 1:
-        cx.refuse("this tuple has no shape as an array", "give it items, all of one length")
+    if len(inner) != 1 or value.cls is Maybe or not issubclass(value.cls or tuple, tuple):
+        cx.refuse(
+            f"a {value.type} cannot stand for an array", "give a tuple of numbers, or of rows of one length"
+        )
     return (Const(Type.I32, len(value.items)), *inner.pop())
 
 
