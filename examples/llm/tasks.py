@@ -125,12 +125,13 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
 
     @va.task(scope="subgroup")
     async def multiply_row(
-        x: va.Array[Activation], w: va.Array[Weight], y: va.Array[va.f32], j: int, adds: bool
+        x: va.Array[Activation], w: va.Array2[Weight], y: va.Array[va.f32], adds: bool
     ) -> None:
-        total = tile.zeros(va.f32, (depth(), 1))
-        for k in pieces(x):
-            total += (piece(x, k) * piece(w, k)).sum(1)
-        y[j] = total.sum() + (y[j] if adds else 0.0)
+        for j in range(len(w)):
+            total = tile.zeros(va.f32, (depth(), 1))
+            for k in pieces(x):
+                total += (piece(x, k) * piece(w[j], k)).sum(1)
+            y[j] = total.sum() + (y[j] if adds else 0.0)
 
     @va.task(scope="subgroup")
     async def multiply_block(
@@ -145,9 +146,12 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
     async def linear(
         x: va.Array2[Activation], w: va.Array2[Weight], y: va.Array2[va.f32], adds: bool
     ) -> None:
-        """Sets `y` to `x @ w.T`, or adds that. One row needs a task for each output to keep a GPU busy."""
+        """Sets `y` to `x @ w.T`, or adds that. For one row, blocks of 16 outputs would be too few to fill a GPU."""
         if len(x) == 1:
-            await va.each(multiply_row(x[0], w[j], y[0], j, adds) for j in range(len(w)))
+            some = -(-len(w) // 2048)  # about as many tasks as a large GPU runs at once
+            await va.each(
+                multiply_row(x[0], w[j : j + some], y[0, j : j + some], adds) for j in range(0, len(w), some)
+            )
         else:
             down, across = -(-len(x) // 16), -(-len(w) // 16)
             await va.each(
