@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import vkasync as va
 from examples.llm import __main__ as llm
 from examples.llm import reference
 from examples.llm.config import read_config
 from examples.llm.files import Chat, Files
+from examples.llm.tasks import Request, sample
 
 WORDS = ["<s>", "user", "bot", *"abcdefghijklmnopq"]
 TEMPLATE = "{{ bos_token }}{% for m in messages %} {{ m.role }} {{ m.content }}{% endfor %} bot"
@@ -146,3 +148,13 @@ NORM = "model.norm.weight"
 def test_what_is_unsupported_gets_a_clear_error(run, tmp_path, changes, message):
     with pytest.raises(SystemExit, match=message):
         run(write_model(tmp_path, **changes), "--prompt", "a", "--tokens", 2)
+
+
+def test_top_k_draws_from_the_softmax_of_the_likeliest():
+    logits, count = np.array([0, 2, -1, 1, 2], np.float32), 300
+    requests = [Request(0, 1, 1, 3, 2.0, seed) for seed in range(count)]
+    with va.Executor("python") as ex:
+        drawn = ex.map(sample, [logits] * count, requests, position=1)
+        assert ex.run(sample(logits, requests[0]._replace(top_k=1), 1)) == 1
+    odds = np.exp(logits / 2) * (logits >= 1)
+    assert set(drawn) == {1, 3, 4} and np.allclose(np.bincount(drawn) / count, odds / odds.sum(), atol=0.07)

@@ -1,21 +1,26 @@
 """Tiles against NumPy. Small whole numbers make every product exact, in whatever order it is added."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
 import vkasync as va
+from vkasync.device.simulator.matrices import UNITS
+from vkasync.executor.compile import portable_options
+from vkasync.link.program import link
+from vkasync.spirv_gen import Feature, Target
 
 tile = va.tile
-# The simulator has no matrix units at 4 and 128, and another shape at each of the others.
-SETUPS = [*(("simulator", width) for width in (4, 8, 16, 32, 64, 128)), ("python", None)]
 
 
 def on(*widths):
-    chosen = [each for each in SETUPS if each[1] in widths or each[0] == "python"]
-    return pytest.mark.parametrize(("device", "width"), chosen)
+    """The simulator has no matrix units at 4 and 128, and another shape at each of the other widths."""
+    return pytest.mark.parametrize(
+        ("device", "width"), [*(("simulator", each) for each in widths), ("python", 128)]
+    )
 
 
 def numbers(shape, dtype, seed=0):
@@ -45,11 +50,23 @@ async def products(
 def test_products(device, width):
     a, b, c = numbers((13, 24), np.float16), numbers((24, 27), np.float16, 1), numbers((16, 16), bfloat16, 2)
     out = np.zeros((2, 16, 32), np.float32)
-    va.run(products(a, b, c, out), device=device, subgroup_size=width)
+    seed = {"seed": width} if device == "simulator" else {}
+    va.run(products(a, b, c, out), device=device, subgroup_size=width, **seed)
     a, b, c = (each.astype(np.float64) for each in (a, b, c))
     assert (out[0] == window(a @ b, (0, 0), (16, 32))).all()
     square = c.T @ c.T
     assert (out[1, :, :16] == square * c.max(1, keepdims=True) + square - c.min(0)).all()
+
+
+def test_products_on_a_driver(needs_vulkan):
+    """Where it has matrix units, as lavapipe has at width 8, the f16s use them and the bf16s may not."""
+    test_products(0, None)
+
+
+def test_the_module_for_a_gpu_is_valid(needs_spirv_val):
+    options = portable_options(32, target=Target())
+    program = link(products, {}, replace(options, traits=replace(options.traits, matrix_units=UNITS[32])))
+    assert {Feature.MATRICES, Feature.BFLOAT16_MATRICES} <= program.kernel.module.features
 
 
 def masked(score, row, column):
@@ -81,7 +98,7 @@ async def elementwise(
     return t.sum(), (~(t > 0) & (rows < 3)).sum() + t.shape[1], wide.sum(), (t == 4).max()
 
 
-@on(8, 64)
+@on(64)
 def test_elementwise_forms_and_reductions(device, width):
     x, out, k = numbers((16, 32), np.float32), np.zeros((5, 16, 32), np.float32), 3
     found = va.run(elementwise(x, out, k), device=device, subgroup_size=width)
@@ -107,7 +124,7 @@ async def moved(
     tile.store(small, (0, 14), tile.load(small, (0, -2), (1, 16), fill=9) + 250)
 
 
-@on(16, 128)
+@on(16)
 def test_edges_views_and_alignments(device, width):
     a = numbers((24, 40), np.float16)
     with va.Executor(device, width) as ex:
@@ -129,3 +146,64 @@ def test_edges_views_and_alignments(device, width):
             expected[20:, 1:17] = window(a[:, ::step], at, (16, 16), -1).T[:10]
             ex.run(moved(a, b, small[:14], at, step))  # what would not fit falls outside
             np.testing.assert_array_equal(b, expected)
+
+
+def plus_and_times(product, x):
+    return (x + product) * product
+
+
+@va.task(scope="subgroup")
+async def reused_and_caught(a: va.Array2[va.f32]) -> bool:
+    t: va.Tile = tile.load(a, (0, 0), (16, 16))
+    tile.store(a, (0, 0), plus_and_times(t @ t, t))
+    try:
+        tile.store(a, (0, 0), 1 // t.astype(int))
+    except ZeroDivisionError:
+        return True
+    return False
+
+
+@on(128)
+def test_a_product_is_not_changed_by_a_sum_and_one_element_can_raise(device, width):
+    a = np.ones((16, 16), np.float32)
+    a[9, 5] = 0
+    expected = plus_and_times(a @ a, a)
+    assert va.run(reused_and_caught(a), device=device, subgroup_size=width)
+    assert (a == expected).all()
+
+
+def chosen_by_lane(a, t):
+    return (t, t + 1)[va.subgroup.lane & 1]
+
+
+def adds_lane(a, t):
+    lane = va.subgroup.lane
+    return tile.map(lambda x: x + lane, t)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda a, t: tile.load(a, (va.subgroup.lane, 0), (16, 16)), "varies between lanes"),
+        (lambda a, t: t if va.subgroup.lane else -t, "only some of them would reach"),
+        (chosen_by_lane, "varies between lanes"),
+        (adds_lane, "`lane` varies between lanes"),
+        (lambda a, t: tile.map(lambda x: va.atomic_add(a, (0, 0), x), t), "cannot write to an array"),
+        (lambda a, t: tile.zeros(va.f32, (8, 16)), "1 or a multiple of 16"),
+        (lambda a, t: tile.zeros(va.f32, (len(a), 16)), "two constant integers"),
+        (lambda a, t: tile.zeros(va.f32, (128, 128)), "too large"),
+        (lambda a, t: t + tile.zeros(va.f32, (16, 32)), "do not match"),
+        (lambda a, t: t @ tile.zeros(va.f32, (32, 16)), "cannot multiply"),
+        (lambda a, t: t @ t.astype(int), "not of i32"),
+        (lambda a, t: t.sum(2), "constant 0 or 1"),
+        (lambda a, t: t if t > 0 else -t, "expected a condition"),
+        (lambda a, t: [t], "tile"),
+    ],
+)
+def test_what_is_refused(misuse, message):
+    @va.task(scope="subgroup")
+    async def task(a: va.Array2[va.f32]) -> None:
+        tile.store(a, (0, 0), misuse(a, tile.load(a, (0, 0), (16, 16))))
+
+    with pytest.raises(va.CompileError, match=message):
+        va.compile(task, subgroup_size=128)
