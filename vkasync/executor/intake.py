@@ -25,6 +25,7 @@ from vkasync.executor.futures import Future
 from vkasync.executor.host_calls import Venue
 from vkasync.executor.pinning import PinnedCall
 from vkasync.executor.programs import LoadedProgram, Programs, constants_of, signature, variant_of
+from vkasync.executor.rows import is_plain
 from vkasync.executor.submission import Map, Submission, weight_of
 from vkasync.executor.threads import running_loop
 from vkasync.executor.transfers import Transfers
@@ -248,7 +249,7 @@ class Intake:
 
     def _program_for(self, table: Table) -> LoadedProgram:
         parameters = signature(table.task).parameters
-        arrays = [column for name, column in table.columns.items() if not columns.is_plain(parameters[name])]
+        arrays = [column for name, column in table.columns.items() if not is_plain(parameters[name])]
         loaded = self.programs.get(
             table.task, variant_of(table.call(0), (x for each in arrays for x in each))
         )

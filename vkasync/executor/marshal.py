@@ -54,7 +54,7 @@ _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RAN
 
 
 #: Gives the array of that address, shape and type. For the handle of a container, it gives what `Reader.read` does.
-ArraySource = Callable[[int, tuple[int, ...], ArrayType | TextType | ContainerType], Any]
+ArraySource = Callable[[int, tuple[int, ...], Any], Any]
 
 
 def argument_name(call: Call[Any], name: str) -> str:
@@ -204,9 +204,8 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
 
 def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfers: Transfers) -> int:
     """Appends the container as `frontend.containers.arguments` describes it, and gives its offset."""
-    if not isinstance(value, (set, frozenset) if kind.cls is set else kind.cls) or hasattr(
-        value, "__missing__"
-    ):
+    classes: Any = (set, frozenset) if kind.cls is set else kind.cls
+    if not isinstance(value, classes) or hasattr(value, "__missing__"):
         raise TypeError(
             f"{name} must be a {kind}, not {type(value).__name__}; convert it with {kind.name}(...)"
         )
@@ -234,7 +233,9 @@ def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfe
 def _encode_item(name: str, value: Any, kind: ValueType, packed: bytearray, transfers: Transfers) -> bytes:
     if isinstance(kind, ContainerType):
         return struct.pack("<I", _pack(name, value, kind, packed, transfers))
-    if isinstance(kind, TupleType) and any(containers_in(kind)):
+    if value is not None and isinstance(kind, TupleType) and any(containers_in(kind)):
+        if (contents := without_none(kind)) is not kind:
+            return to_bytes(Type.BOOL, True) + _encode_item(name, value, contents, packed, transfers)
         return b"".join([_encode_item(*item, packed, transfers) for item in _items(name, value, kind)])
     return encode(name, tables.read(name, value, kind), kind, itertools.repeat(Use.WRITTEN), transfers)
 

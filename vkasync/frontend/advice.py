@@ -12,9 +12,6 @@ import numpy as np
 
 from vkasync.lang.types import ARRAY_RANKS
 
-LIST = "use a tuple, or for items that change, va.local(type, constant_size) or va.alloc(type, size)"
-DICT = "use a NamedTuple, or an array indexed by the key"
-SET = "use a tuple, the bits of an integer, or an array of flags"
 TEXT = "a task can compare, search and slice strings, but makes new ones only as f-strings in print, raise or assert"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
@@ -22,7 +19,7 @@ _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with 
 _CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.Lock or va.Event"
 _HOST = "do it on the host: before the run, or in a function marked with @va.host that the task awaits"
 _LOOP = "write it as a `for` loop"
-_GROWING = "an array has a fixed length: make it large enough, and keep a count of the items in use"
+_GROWING = "an array has a fixed length: use a list for items that come and go"
 _RECORD = "use a typing.NamedTuple for a record"
 _NEW_ARRAY = (
     "use va.local(type, constant_size) or va.alloc(type, size), which are zeroed, or pass an array in"
@@ -39,14 +36,12 @@ _CALLS: dict[str, dict[str, str]] = {
     "builtins": {
         "": PLAIN_FUNCTION,
         "sum": "add in a `for` loop, or use `await va.sum(...)` over task calls",
-        "dict": DICT,
         "tuple": "write the items out, as in (a, b)",
         "isinstance": "types are fixed while compiling: write a function for each, or pass a constant flag",
-        "sorted": "sort in place with loops, or on the host",
         "complex": "use a va.vec2, or a NamedTuple with __add__ and __mul__",
         "bin": "use x.bit_count(), x.bit_length() or shifts",
-        **_each("list bytearray", LIST),
-        **_each("set frozenset", SET),
+        "bytearray": "use a list, or va.alloc(va.u8, size)",
+        "frozenset": "use a set, or as a key a tuple or the bits of an integer",
         **_each("any all", "use a `for` loop with `break`"),
         **_each("map filter iter next", _LOOP),
         **_each("str repr format chr hex", TEXT),
@@ -70,7 +65,12 @@ _CALLS: dict[str, dict[str, str]] = {
     "time": {"": "measure time on the host", "sleep": "write `await va.sleep(seconds)`"},
     "math": _each("fsum sumprod", _LOOP),
     "itertools": {"": "write nested `for` loops; va.each also takes several `for` clauses"},
-    "collections": {"": _RECORD, "deque": "use a va.Channel, or an array with two indices"},
+    "collections": {
+        "": _RECORD,
+        "Counter": "use a dict, and va.atomic_add(d, key, 1), for which a missing key counts as 0",
+        "defaultdict": "use a dict, and d.setdefault(key, default) or d.get(key, default)",
+        "OrderedDict": "use a dict, which keeps its order",
+    },
     "vkasync": {"run": "write `await task(...)`", **_each("Executor compile devices dtype", _HOST)},
     **{name: {"": _CONCURRENCY} for name in ("asyncio", "threading", "queue")},
     **{name: {"": _HOST} for name in ("io", "os", "posix", "logging")},
@@ -120,7 +120,7 @@ def for_name(name: str, known: Iterable[str], otherwise: str) -> str:
 def for_annotation(annotation: object) -> str:
     base = typing.get_origin(annotation) or annotation
     name = getattr(base, "__name__", "")
-    if name in ("list", "ndarray", "NDArray", "Sequence", "DeviceArray", "Tensor") or any(
+    if name in ("ndarray", "NDArray", "Sequence", "DeviceArray", "Tensor") or any(
         base is c for c in ARRAY_RANKS
     ):
         return "give the elements' type and the rank, as in va.Array[va.f32] or va.Array2[int], and pass an array"
@@ -129,15 +129,15 @@ def for_annotation(annotation: object) -> str:
     if isinstance(base, type) and hasattr(base, "__dataclass_fields__"):
         return f"define {name} as a typing.NamedTuple instead of a dataclass"
     specific = {
-        "tuple": "give each item's type, as in tuple[int, float]; for any length, use va.Array[...]",
+        "tuple": "give each item's type, as in tuple[int, float]; for any length, use a list or va.Array[...]",
+        **_each("Counter defaultdict OrderedDict Mapping", "annotate it as a dict, as in dict[int, float]"),
+        "frozenset": "annotate it as a set, as in set[int]",
         "Callable": "define the task inside a function that takes the callable, and use it as a closure value",
         "complex": _CALLS["builtins"]["complex"],
         "HostChannel": "annotate it as the tasks see it, as in va.Channel[int]",
         "Tile": "a tile stays in its task: store it in an array and pass that, or use a plain function",
-        "dict": DICT,
-        "set": SET,
     }
     return specific.get(name) or (
         "use bool, int, float, a va scalar type or vector, str, va.Array[...] to va.Array4[...], "
-        "a tuple of fixed length, a NamedTuple or an Enum"
+        "a tuple of fixed length, a NamedTuple, an Enum, or a list, deque, dict or set"
     )

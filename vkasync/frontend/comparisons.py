@@ -45,8 +45,8 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
             return compare(cx, kind, present(cx, left), present(cx, right))
         same = _is_same_optional(cx, ast.Is if kind in (ast.Is, ast.IsNot) else ast.Eq, left, right)
         return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
-    for side in filter(is_container, (left, right)):
-        return cast(Operand, opaque.apply(cx, "compare", side, kind, left, right))
+    for container in filter(is_container, (left, right)):
+        return cast(Operand, opaque.apply(cx, "compare", container, kind, left, right))
     if kind not in (ast.Is, ast.IsNot) and NONE not in (left, right):
         for side in filter(opaque.opaque_type, (left, right)):
             if isinstance(side, Opaque) or kind not in _IDENTITY_TESTS:

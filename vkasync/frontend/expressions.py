@@ -42,11 +42,7 @@ from vkasync.lang.matrices import Matrix
 from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
 
-_LIST = ("a task cannot build a list", advice.LIST)
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.ListComp: _LIST,
-    **dict.fromkeys((ast.DictComp,), ("a task cannot build a dict", advice.DICT)),
-    **dict.fromkeys((ast.SetComp,), ("a task cannot build a set", advice.SET)),
     ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
 }
 

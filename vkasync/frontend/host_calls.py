@@ -12,6 +12,7 @@ from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Callee, awaitable, call_runtime, child_call, outline, runtime_word
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
+from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.exception_facts import EVERYTHING, HAS_FIELDS, ExceptionFacts
 from vkasync.frontend.exception_fields import Slot, slots_of
@@ -129,6 +130,8 @@ def _declared(cx: Context, function: HostFunction[..., Any], what: str, annotati
         kind = hints.resolve(annotation, inner, namespace_of(inner, names=function._namespace), cx.float_type)
     except hints.BadAnnotation as error:
         cx.refuse(f"{what} of the host function `{name}`: {error}", error.remedy)
+    if holds(kind, ContainerType):
+        cx.refuse(f"{what} of the host function `{name}` is a {kind}", "pass an array from va.alloc")
     if holds(kind, ReferenceType):
         cx.refuse(
             f"{what} of the host function `{name}` is a {kind}", "for a stream of values, use ex.channel(...)"

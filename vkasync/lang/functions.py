@@ -6,7 +6,7 @@ Those that make sense without a device also work on the host, so plain functions
 from __future__ import annotations
 
 import operator
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Hashable, Iterable
 from typing import Any, NoReturn, TypeVar, overload
 
 import numpy as np
@@ -25,7 +25,6 @@ _Summand = TypeVar(
     "_Summand", int, float, vec2, vec3, vec4, vec2d, vec3d, vec4d, mat2, mat3, mat4, mat2d, mat3d, mat4d
 )
 _Items = Iterable[_T] | AsyncIterable[_T]  # a generator expression with an `await` in it is the second
-_Index = int | tuple[int, ...]
 
 
 def _device_only(name: str) -> NoReturn:
@@ -91,7 +90,7 @@ def bitcast(to: type[_Number], value: float) -> _Number:
     return to(np.array(value, f"{family}{target.bits}").view(target.value).item())
 
 
-def _update(array: Any, index: _Index, combine: Callable[[Any, Any], Any], value: _T) -> _T:
+def _update(array: Any, index: Hashable, combine: Callable[[Any, Any], Any], value: _T) -> _T:
     old: _T = array[index]
     array[index] = combine(old, value)
     return old
@@ -100,52 +99,56 @@ def _update(array: Any, index: _Index, combine: Callable[[Any, Any], Any], value
 @overload
 def atomic_load(array: Array[_T], index: int) -> _T: ...
 @overload
+def atomic_load(array: list[_T], index: int) -> _T: ...
+@overload
 def atomic_load(array: Any, index: tuple[int, ...]) -> Any: ...
-def atomic_load(array: Any, index: _Index) -> Any:
+def atomic_load(array: Any, index: Hashable) -> Any:
     """Reads an element. Like all atomics it is relaxed: it orders no other access."""
     return array[index]
 
 
-def atomic_store(array: Any, index: _Index, value: float) -> None:
+def atomic_store(array: Any, index: Hashable, value: float) -> None:
     """Writes an element."""
     array[index] = value
 
 
-def atomic_exchange(array: Any, index: _Index, value: _Number) -> _Number:
+def atomic_exchange(array: Any, index: Hashable, value: _Number) -> _Number:
     """Writes an element and gives its old value."""
     return _update(array, index, lambda old, new: new, value)
 
 
-def atomic_cas(array: Any, index: _Index, expected: int, new: int) -> int:
+def atomic_cas(array: Any, index: Hashable, expected: int, new: int) -> int:
     """Writes `new` if the element equals `expected`, and gives its old value."""
     return _update(array, index, lambda old, new: new if old == expected else old, new)
 
 
-def atomic_add(array: Any, index: _Index, value: _Number) -> _Number:
-    """Adds to an element and gives its old value."""
+def atomic_add(array: Any, index: Hashable, value: _Number) -> _Number:
+    """Adds to an element and gives its old value. In a dict, a key that is missing counts as 0."""
+    if isinstance(array, dict):
+        array.setdefault(index, 0)
     return _update(array, index, operator.add, value)
 
 
-def atomic_min(array: Any, index: _Index, value: _Number) -> _Number:
+def atomic_min(array: Any, index: Hashable, value: _Number) -> _Number:
     """Lowers an element to `value` and gives its old value."""
     return _update(array, index, min, value)
 
 
-def atomic_max(array: Any, index: _Index, value: _Number) -> _Number:
+def atomic_max(array: Any, index: Hashable, value: _Number) -> _Number:
     """Raises an element to `value` and gives its old value."""
     return _update(array, index, max, value)
 
 
-def atomic_and(array: Any, index: _Index, value: int) -> int:
+def atomic_and(array: Any, index: Hashable, value: int) -> int:
     """Applies `&=` to an element and gives its old value."""
     return _update(array, index, operator.and_, value)
 
 
-def atomic_or(array: Any, index: _Index, value: int) -> int:
+def atomic_or(array: Any, index: Hashable, value: int) -> int:
     """Applies `|=` to an element and gives its old value."""
     return _update(array, index, operator.or_, value)
 
 
-def atomic_xor(array: Any, index: _Index, value: int) -> int:
+def atomic_xor(array: Any, index: Hashable, value: int) -> int:
     """Applies `^=` to an element and gives its old value."""
     return _update(array, index, operator.xor, value)

@@ -162,10 +162,13 @@ class CallSite(Site):
         self._combining = self._combining or self.binary(op, total, total)
         return self._combining
 
-    def function_argument(self, name: str, function: Any, templates: list[Value]) -> Callable[..., Any]:
-        """The function that this call was given by that keyword, or else first, for arguments like `templates`."""
+    def function_argument(
+        self, name: str, function: Any, templates: list[Value], position: int = 0
+    ) -> Callable[..., Any]:
+        """The function that this call was given by that keyword or position, for arguments like `templates`."""
         node = (
-            next((each.value for each in self.node.keywords if each.arg == name), None) or self.node.args[0]
+            next((each.value for each in self.node.keywords if each.arg == name), None)
+            or self.node.args[position]
         )
         known = typing.cast(Static, self.template(node)).obj
         if isinstance(known, Closure):

@@ -7,7 +7,7 @@ import heapq
 import operator
 import typing
 from collections import deque
-from collections.abc import Callable, ItemsView, Iterable, ValuesView
+from collections.abc import AsyncIterable, Callable, ItemsView, Iterable, ValuesView
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,10 +18,10 @@ from vkasync.debug.python_device.ordered_sets import OrderedSet
 from vkasync.debug.python_device.values import conform, template_of
 from vkasync.frontend.container_types import CONTAINERS, containers_in, is_container
 from vkasync.frontend.containers.access import FROZEN
-from vkasync.frontend.functions import Closure
 from vkasync.frontend.operators import PYTHON
+from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.overloads import ARITHMETIC
-from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Scalar, Tuple, Value, type_of
 from vkasync.lang import functions
 from vkasync.lang.containers import add_new
@@ -46,6 +46,7 @@ _AS_IN_PYTHON = (sorted, heapq.nsmallest, heapq.nlargest, dict.fromkeys)
 
 def _as_sought(template: Value | None, value: Any) -> Any:
     """A float is rounded as the keys were. Other numbers need not fit, and then equal no key."""
+    template = template and contents_of(template)
     if isinstance(template, Tuple) and isinstance(value, tuple) and len(value) == len(template.items):
         parts = map(_as_sought, template.items, value)
         return tuple.__new__(type(value), parts)
@@ -57,9 +58,9 @@ class _Items:
     """Converts values for the containers of one type."""
 
     def __init__(self, container: Any) -> None:
-        self.cls = container.type.cls
-        kinds = (cell.read() for cell in container.type.cells)
-        self.key, *_ = self._templates = [kind and template_of(kind) for kind in kinds]
+        kind: Any = type_of(contents_of(container))
+        self.cls, kinds = kind.cls, (cell.read() for cell in kind.cells)
+        self.key, *_ = self._templates = [each and template_of(each) for each in kinds]
         self.value = self._templates[-1]
 
     def converted(self, role: str, value: Any) -> Any:
@@ -96,9 +97,24 @@ def _holds_container(value: Value | None) -> bool:
     return value is not None and any(containers_in(type_of(value)))
 
 
-class ContainerSite(Site):
+class _OnContainers(Site):
+    def template(self, node: ast.expr) -> Value:
+        """Python raises by itself where a container turns out to be None."""
+        found = super().template(node)
+        return contents_of(found) if is_container(contents_of(found)) else found
+
+
+class ContainerSite(_OnContainers):
     def display(self, items: Iterable[Any]) -> Any:
         return _Items(self.fact.value).new(items)
+
+    collect = display
+
+    async def collect_awaiting(self, items: AsyncIterable[Any]) -> Any:
+        return self.collect([item async for item in items])
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return getattr(owner, name)
 
     @cached_property
     def _subscript(self) -> Any:
@@ -157,7 +173,7 @@ class ContainerSite(Site):
         return bool(PYTHON[type(op)](left, right))
 
 
-class ContainerCall(CallSite):
+class ContainerCall(_OnContainers, CallSite):
     def method(self, owner: Any) -> Callable[..., Any]:
         attribute = self.node.func
         if not is_container(template := self.template(attribute.value)):
@@ -179,15 +195,7 @@ class ContainerCall(CallSite):
     def _with_key(self, named: dict[str, Any], item: Value | None) -> dict[str, Any]:
         if named.get("key") is None or item is None:
             return named
-        node = (
-            next((each.value for each in self.node.keywords if each.arg == "key"), None) or self.node.args[2]
-        )
-        known, key = typing.cast(Static, self.template(node)).obj, named["key"]
-        if isinstance(known, Closure):
-            return named | {"key": partial(key, self.sites_of(self.fact.callees[known.node]))}
-        if is_container(getattr(node, "value", None) and self.template(node.value)):  # such as `counts.get`
-            return named
-        return named | {"key": self.bound_to(known, [item])}
+        return named | {"key": self.function_argument("key", named["key"], [item], position=2)}
 
     def bound_to(self, function: Any, templates: list[Value], names: Any = ()) -> Callable[..., Any]:
         cls = typing.get_origin(function) or function
@@ -236,21 +244,33 @@ def _atomic(function: Any, items: _Items, owner: Any, index: Any, *values: Any) 
 
 
 def site_class_for(fact: Fact) -> type[Site] | None:
-    node, value_of = fact.node, fact.table.value_of
+    node = fact.node
+
+    def value_of(each: ast.AST) -> Value:
+        return contents_of(fact.table.value_of(each) or NONE)
+
     match node:
         case ast.Call(function, arguments):
             involved = [getattr(function, "value", function), *arguments[:1]]
             is_involved = is_container(fact.value) or any(is_container(value_of(each)) for each in involved)
             return ContainerCall if is_involved else None
-        case ast.Subscript(owner):
+        case ast.Subscript(owner) | ast.Attribute(owner):
             is_involved = is_container(value_of(owner))
         case ast.AugAssign(target):
             is_involved = is_container(value_of(getattr(target, "value", target)))
         case ast.Compare(left, _, others):
             operands = [inner for each in (left, *others) for inner in getattr(each, "elts", [each])]
             is_involved = any(_holds_container(value_of(each)) for each in (left, *others, *operands))
+        case (
+            ast.BinOp()
+            | ast.List()
+            | ast.Set()
+            | ast.Dict()
+            | ast.ListComp()
+            | ast.SetComp()
+            | ast.DictComp()
+        ):
+            is_involved = is_container(fact.value)
         case _:
-            is_involved = is_container(fact.value) and isinstance(
-                node, ast.BinOp | ast.List | ast.Set | ast.Dict
-            )
+            is_involved = False
     return ContainerSite if is_involved else None

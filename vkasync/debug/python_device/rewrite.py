@@ -14,6 +14,8 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
+from vkasync.frontend.scope import own_nodes
+
 _Node = TypeVar("_Node", bound=ast.AST)
 _AT, _ITEM = "<at>", "<item>"
 _FRAMES_PER_LEVEL = 8
@@ -248,7 +250,14 @@ class _Rewriter:
             clause.iter,
         )
 
-    _GeneratorExp = _ListComp = _generator
+    _GeneratorExp = _generator
+
+    def _comprehension_of(self, node: ast.expr) -> ast.expr:
+        if any(isinstance(each, ast.Await) for each in own_nodes([node])):
+            return _placed(ast.Await(_site(node, "collect_awaiting", self._generator(node))), node)
+        return _site(node, "collect", self._generator(node))
+
+    _ListComp = _SetComp = _DictComp = _comprehension_of
 
     def _tick(self, node: ast.stmt) -> ast.expr:
         """It is true."""

@@ -43,3 +43,7 @@ class _Unseen:
 
     attribute = staticmethod(getattr)
     display = tuple
+    collect = __call__  # a list comprehension in va.each is only its generator
+
+    async def collect_awaiting(self, items: Any) -> Any:
+        return items

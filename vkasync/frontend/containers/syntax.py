@@ -1,4 +1,4 @@
-"""Displays such as `[a, b]`, `del`, and the built-in and `heapq` functions that make or take containers."""
+"""Displays such as `[a, b]`, comprehensions, `del`, and the functions that make containers or heaps."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from vkasync.frontend import comprehensions
 from vkasync.frontend.coerce import coerce, misuse, snapshot
 from vkasync.frontend.container_types import CONTAINERS, is_container
 from vkasync.frontend.containers import lists, methods
@@ -21,6 +22,7 @@ from vkasync.frontend.library.containers import deques, dicts, heaps, sequences,
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.values import Reference, Tuple, Value, literal
 
+_COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
 
 
@@ -87,6 +89,11 @@ def _dict(cx: Context, node: ast.Dict) -> Value:
         pairs = []
     _add_all(cx, draft, pairs)
     return finish(cx, draft)
+
+
+@EXPRESSIONS.on(*_COMPREHENSIONS)
+def _comprehension(cx: Context, node: comprehensions.Comprehension) -> Value:
+    return cx.call(_COMPREHENSIONS[type(node)], comprehensions.generator(cx, node))
 
 
 @STATEMENTS.on(ast.Delete)
