@@ -85,6 +85,23 @@ def test_the_default_width_suits_the_vendor(pretend, vulkan_device, vendor, widt
     assert pretend(vendorID=vendor, widths=()).info.default_subgroup_size == vulkan_device.width
 
 
+def test_extensions_that_only_gpus_have_can_be_queried(pretend, patch_driver, monkeypatch):
+    from vkasync.device.vulkan import api
+
+    def fill(real, handle, answer):
+        following = api.ffi.cast("VkPhysicalDeviceDrmPropertiesEXT*", answer.pNext)
+        if following.sType == api.structure_type("VkPhysicalDeviceDrmPropertiesEXT"):
+            following.hasPrimary, following.primaryMinor = 1, 3
+        else:
+            real(handle, answer)
+
+    names, more = api.extension_names, {"VK_EXT_physical_device_drm", "VK_KHR_shader_bfloat16"}
+    monkeypatch.setattr(api, "extension_names", lambda *arguments: names(*arguments) | more)
+    patch_driver("vkGetPhysicalDeviceProperties2", fill)
+    physical = pretend()
+    assert physical.card == 3 and not physical.missing
+
+
 @pytest.fixture
 def compiles_only_narrow(monkeypatch):
     build, tried = Simulator.build, []
