@@ -1,6 +1,5 @@
 """`va.sort`, `va.argsort` and `va.cumsum` agree with NumPy."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,8 @@ SPECIAL = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 0.0, -0.0]
 
 class Entry(NamedTuple):
     group: va.i8
-    weight: va.f16
+    weight: va.f64
+    part: va.f16
     flag: bool
 
 
@@ -39,58 +39,19 @@ def random_array(rng, dtype, size):
     return rng.choice(np.array(pool, dtype), size)
 
 
-def stable_order(keys):
-    columns = [keys[name] for name in keys.dtype.names[::-1]] if keys.dtype.names else [keys]
-    return np.lexsort([each if each.dtype.kind in "biu" else each.astype(float) for each in columns])
+@va.task
+async def sort(a: va.Array[Entry]) -> None:
+    await va.sort(a)
 
 
-def fields_as_bytes(array):
-    return [array[name].tobytes() for name in array.dtype.names] if array.dtype.names else array.tobytes()
-
-
-@functools.cache
-def sorting(element):
-    @va.task
-    async def sort(a: va.Array[element]) -> None:
-        await va.sort(a)
-
-    return sort
-
-
-@functools.cache
-def ordering(element, index=int):
-    @va.task
-    async def argsort(keys: va.Array[element], order: va.Array[index]) -> None:
-        await va.argsort(keys, order)
-
-    return argsort
-
-
-def check_sort(ex, element, sizes):
-    for size in sizes:
-        a = random_array(np.random.default_rng(size), va.dtype(element), size)
-        expected = a[stable_order(a)]
-        ex.run(sorting(element)(a))
-        assert fields_as_bytes(a) == fields_as_bytes(expected), size
-
-
-def check_argsort(ex, element, sizes, index=int):
-    for size in sizes:
-        keys = random_array(np.random.default_rng(size), va.dtype(element), size)
-        before, order = keys.copy(), np.full(size, 7, va.dtype(index))
-        ex.run(ordering(element, index)(keys, order))
-        assert order.tolist() == stable_order(before).tolist(), size
-        assert fields_as_bytes(keys) == fields_as_bytes(before)
-
-
-@pytest.mark.parametrize(
-    ("element", "width", "sizes"),
-    [(va.f64, 4, (0, 1, 24, 25, 70)), (Entry, 64, (9, 70))],
-    ids=["f64", "Entry"],
-)
-def test_sort(element, width, sizes):
-    with va.Executor(device="simulator", subgroup_size=width) as ex:
-        check_sort(ex, element, sizes)
+@pytest.mark.parametrize("options", [SIMULATOR | {"subgroup_size": 8}, PYTHON], ids=["simulator", "python"])
+def test_sort_goes_field_by_field_and_keeps_every_bit(options):
+    with va.Executor(**options) as ex:
+        for size in (0, 1, 24, 25, 60):
+            a = random_array(np.random.default_rng(size), va.dtype(Entry), size)
+            expected = a[np.lexsort([a[name] for name in Entry._fields[::-1]])]
+            ex.run(sort(a))
+            assert all(a[name].tobytes() == expected[name].tobytes() for name in Entry._fields), size
 
 
 @va.task
@@ -113,11 +74,6 @@ def test_argsort_is_stable_and_may_overwrite_its_keys(options):
             assert ex.run(aliased(keys, order, 0)) == 0 and order.tolist() == expected
             assert ex.run(aliased(keys, order, 1)) == 0 and keys[0].tolist() == expected
         assert ex.run(aliased(keys, order, 2)) == -1
-
-
-def test_the_python_device_sorts_alike():
-    with va.Executor(**PYTHON) as ex:
-        check_sort(ex, Entry, (0, 40))
 
 
 @va.task

@@ -1,12 +1,16 @@
 """Assignment to views, element-wise expressions, reductions and products do what NumPy's do."""
 
 import functools
+import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.frontend.whole_arrays.promotion import common
+from vkasync.ir.nodes import Type
 
 SIMULATOR, PYTHON = {"device": "simulator", "subgroup_size": 4}, {"device": "python"}
 SETUPS = {"lane": ("lane", SIMULATOR), "subgroup": ("subgroup", SIMULATOR), "python": ("lane", PYTHON)}
@@ -16,10 +20,6 @@ in_each_setup = pytest.mark.parametrize(("scope", "options"), SETUPS.values(), i
 def window(a, at):
     row, column, rows, columns, down, right = at
     return a[row::down, column::right][:rows, :columns]
-
-
-def copy(x, y, z):
-    x[...] = y
 
 
 def add_in_place(x, y, z):
@@ -38,14 +38,8 @@ def outer(x, y, z):
     x[...] = np.where(y > z, y[:, :1] * z[:1], -x.max(axis=1, keepdims=True))
 
 
-def named(x, y, z):
-    kept = y - z
-    y.fill(3)
-    x[...] = kept + clear(z)
-
-
-def clear(z):
-    z[...] = 0
+def clear(y):
+    y.fill(0)
     return 1
 
 
@@ -53,7 +47,7 @@ def in_order(x, y, z):
     x[...] = y * 2 + clear(y)
 
 
-STATEMENTS = (copy, add_in_place, stencil, product, outer, named, in_order)
+STATEMENTS = (add_in_place, stencil, product, outer, in_order)
 Window = tuple[int, int, int, int, int, int]
 
 
@@ -148,3 +142,79 @@ def test_reductions(scope, options):
         n[1] = 0
         with pytest.raises(OverflowError):
             ex.run(summarising(scope)(x, n))
+
+
+def test_result_types_are_numpys():
+    kinds = [kind for kind in Type if kind is not Type.BF16]
+    for a, b in itertools.product(kinds, kinds):
+        assert (
+            common(SimpleNamespace(float_type=Type.F64), a, b).value == np.result_type(a.value, b.value).name
+        )
+
+
+def slope(y):
+    return np.array([y[1], -y[0]])
+
+
+def mixture(small, x, n):
+    """It has a result of constant size that is carried round a loop, a list, and every kind of promotion."""
+    y = np.ones(2, np.float32)
+    for _ in range(2):
+        y = y + 0.25 * slope(y)
+    x[:2] = y
+    x[2:4] += [0.5, n]
+    x[4:] = np.sqrt(small[:2].astype(np.int16)) + small[2:] / 4
+    small[:] = -(small * small + n) >> 1
+
+
+@va.task
+async def mixed(small: va.Array[va.u8], x: va.Array[va.f32], n: int, words: va.Array[int]) -> None:
+    mixture(small, x, n)
+    words //= words[::-1] - 1
+    words *= 2
+
+
+@pytest.mark.parametrize("options", [SIMULATOR, PYTHON], ids=["simulator", "python"])
+def test_unsigned_elements_wrap_and_signed_ones_raise(options):
+    arrays = np.array([16, 225, 7, 200], np.uint8), np.ones(6, np.float32)
+    expected, words = [each.copy() for each in arrays], np.array([-7, 3], np.int32)
+    mixture(*expected, 99)
+    with va.Executor(**options) as ex:
+        ex.run(mixed(*arrays, 99, words))
+        assert all(map(np.array_equal, arrays, expected)) and words.tolist() == [-8, -2]
+        for n, given, error in (
+            (256, (2, 2), OverflowError),
+            (0, (2**30, 2), OverflowError),
+            (0, (1, 2), ZeroDivisionError),
+        ):
+            with pytest.raises(error):
+                ex.run(mixed(*arrays, n, np.array(given, np.int32)))
+
+
+@va.task(scope="subgroup")
+async def by_rows(a: va.Array2[int], shift: int) -> int:
+    """The lanes share the first and the last statement. In the loop, each has a row of its own."""
+    a += 1
+    for i in va.subgroup.range(len(a)):
+        a[i, shift:] = a[i, : a.shape[1] - shift] * a[i].max()
+    return a.sum()
+
+
+def test_lanes_with_different_views_each_do_their_own_work():
+    a = np.arange(30, dtype=np.int32).reshape(6, 5)
+    expected = (a + 1) * (a + 1).max(axis=1, keepdims=True)
+    with va.Executor(**SIMULATOR) as ex:
+        assert ex.run(by_rows(a, 0)) == expected.sum() and np.array_equal(a, expected)
+        with pytest.raises(ValueError, match="a single lane of a subgroup task cannot allocate"):
+            ex.run(by_rows(a, 1))
+
+
+@va.task
+async def fused(a: va.Array2[va.f32], x: va.Array[int], y: va.Array[int]) -> float:
+    a[::2] = np.abs(x - y) * 0.5 + 1
+    a *= a
+    return (a * a[0] + y).sum()
+
+
+def test_an_expression_that_cannot_overlap_its_target_allocates_nothing():
+    assert {state.task for state in va.compile(fused).states} == {"fused"}

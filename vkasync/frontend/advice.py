@@ -21,9 +21,7 @@ _HOST = "do it on the host: before the run, or in a function marked with @va.hos
 _LOOP = "write it as a `for` loop"
 _GROWING = "an array has a fixed length: use a list for items that come and go"
 _RECORD = "use a typing.NamedTuple for a record"
-_NEW_ARRAY = (
-    "use va.local(type, constant_size) or va.alloc(type, size), which are zeroed, or pass an array in"
-)
+_WHOLE_DEVICE = "write `await va.sort(a)`, `await va.argsort(keys, order)` or `await va.cumsum(a, out)`"
 _EXTREME = "write min(a, b) or max(a, b); they also take a whole one-dimensional array"
 
 
@@ -49,9 +47,16 @@ _CALLS: dict[str, dict[str, str]] = {
     },
     "numpy": {
         "": BY_ELEMENT + "; for one number, use the math module",
-        **_each("zeros empty ones full array asarray zeros_like empty_like ones_like full_like", _NEW_ARRAY),
+        **_each(
+            "zeros_like empty_like ones_like full_like copy", "give it an array, or use np.zeros(shape, type)"
+        ),
         **_each("minimum maximum min max amin amax fmin fmax", _EXTREME),
-        **_each("dot norm cross", "use a `for` loop, or for vectors va.dot, va.length and va.cross"),
+        **_each("sum mean any all argmin argmax", "give it an array, or use Python's own function"),
+        **_each("dot norm cross matmul outer", "for vectors, use va.dot, va.length, va.cross and @"),
+        **_each("det inv", "for up to four rows, use va.det or va.inverse of a va.mat2 to va.mat4"),
+        **_each("sort argsort cumsum", _WHOLE_DEVICE),
+        "asarray": "write np.array(...)",
+        "transpose": "write a.T",
         **{name: f"write math.{name}(x), for one number at a time" for name in dir(math) if name[0] != "_"},
         **{f"arc{name}": f"write math.a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
         "absolute": "write abs(x)",
@@ -77,11 +82,10 @@ _CALLS: dict[str, dict[str, str]] = {
 }
 _ARRAY_ATTRIBUTES = {
     **_each("append extend insert pop remove", _GROWING),
-    **_each("min max", "write min(a) or max(a)"),
-    **_each("flatten ravel", "write a.reshape(-1)"),
-    **_each("T transpose", "swap the indices instead"),
-    **_each("copy astype", "make a second array with va.alloc, and fill it in a loop"),
-    "dtype": "type(a[0]) gives the type of a number in it",
+    **_each("flatten ravel", "write a.reshape(-1), or for a view with gaps a.copy().reshape(-1)"),
+    **_each("sort argsort cumsum", _WHOLE_DEVICE),
+    "transpose": "write a.T",
+    "dtype": "name the elements' type itself",
 }
 
 

@@ -60,7 +60,7 @@ from vkasync.frontend.values import (
     operands_of,
     type_of,
 )
-from vkasync.frontend.whole_arrays import device_wide, products  # noqa: F401
+from vkasync.frontend.whole_arrays import creation, device_wide, products  # noqa: F401
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Instr, Op, Type
 from vkasync.lang import functions, sync

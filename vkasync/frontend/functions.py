@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from vkasync.frontend import advice, hints, reads, variables
 from vkasync.frontend.annotations import Namespace, namespace_of
 from vkasync.frontend.awaits import Awaitable
@@ -91,8 +93,11 @@ def _call(cx: Context, node: ast.Call) -> Value:
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
     if not (handler := lazy.handler_for(function)):
         refuse_habits(cx, function, node)
-    with lazy.fusing(cx, node.args if handler else ()):
-        values = evaluate_all(cx, node.args, deferring=not named and id(function) in TAKES_TERMS)
+    args = node.args
+    if function is np.array and cx.fuses and args and isinstance(args[0], ast.List):  # it needs no list
+        args = [ast.copy_location(ast.Tuple(args[0].elts, ast.Load()), args[0]), *args[1:]]
+    with lazy.fusing(cx, args if handler else ()):
+        values = evaluate_all(cx, args, deferring=not named and id(function) in TAKES_TERMS)
     is_built_in = handler or FUNCTIONS.has(function) or hints.scalar_type(function)
     if is_built_in and not cx.span.is_privileged and function not in TAKES_NONE:
         values = [present(cx, value) for value in values]

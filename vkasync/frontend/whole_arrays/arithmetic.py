@@ -17,11 +17,10 @@ from vkasync.frontend import signed
 from vkasync.frontend.coerce import operand, truth
 from vkasync.frontend.comparisons import compare
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.elements import element_named
 from vkasync.frontend.operators import binary, cast, unary
 from vkasync.frontend.types import Record
 from vkasync.frontend.values import Scalar, Value, known_number
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, stored
+from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS
 from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
 from vkasync.ir.nodes import Op, Type
@@ -118,8 +117,12 @@ def _handler_of(ufunc: np.ufunc) -> Callable[..., Value] | None:
         kind, function = result_type(cx, sources), functools.partial(cx.call, ufunc)
         if all(each[-1] in "?O" for each in ufunc.types):
             return mapped(cx, Type.BOOL, function, *sources)
-        if not (kind.is_float or any(each.startswith("i") for each in ufunc.types)):
-            kind = common(cx, kind, Type.F16)
+        takes = {each[0] for each in ufunc.types}
+        if "i" not in takes and not kind.is_float:
+            least = (common(cx, numeric(cx, each), Type.F16) for each in sources if not each.is_weak)
+            kind = functools.reduce(functools.partial(common, cx), least)
+        elif kind is Type.BOOL and "?" not in takes:
+            kind = Type.I8
         return mapped(cx, kind, functools.partial(in_type, cx, kind, function), *sources)
 
     return apply if FUNCTIONS.has(ufunc) and ufunc.nout == 1 else None
@@ -165,19 +168,3 @@ def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
         return tagged(Scalar(cx.select(truth(cx, flag), *options)), kind)
 
     return mapped(cx, kind, chosen, *sources)
-
-
-@ON_ARRAYS.on("astype")
-def _astype(cx: Context, a: Value, dtype: Value) -> Value:
-    source, kind = source_of(cx, a), element_named(cx, dtype)
-    numeric(cx, source)
-    if not isinstance(kind, Type):
-        cx.refuse(f"numbers cannot be converted to {kind}", "give a scalar type, such as va.f32")
-    kind = cx.float_type if getattr(dtype, "obj", None) is float else kind
-    return mapped(cx, kind, lambda value: tagged(cast(cx, kind, value), kind), source)
-
-
-@ON_ARRAYS.on(np.copy, "copy")
-def _copy(cx: Context, a: Value) -> Value:
-    source = source_of(cx, a)
-    return stored(cx, mapped(cx, source.element, lambda value: value, source))

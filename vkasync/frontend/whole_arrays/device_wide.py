@@ -22,6 +22,7 @@ from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import blocks, scans, sorting
 from vkasync.frontend.overflow import fail_if, is_outside
 from vkasync.frontend.strides import offset_at
+from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.types import NONE, Static, scalars_of
 from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number, literal, operands_of
 from vkasync.frontend.whole_arrays.overlap import any_of, clashes
@@ -29,6 +30,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.ir.tasks import Escape
 from vkasync.lang import algorithms
 from vkasync.lang.scalars import limits
 
@@ -59,7 +61,11 @@ def _when_awaited(cx: Context, name: str, arrays: list[Array], run: Callable[[],
                 message = f"va.{name} needs arrays of one length, not {{}} and {{}}"
                 check(cx, cx.op(Op.EQ, *lengths), ValueError, message, *lengths, always=True)
             unwinding.checkpoint(cx)
-            run()
+            if cx.fuses:
+                run()
+            else:  # `device="python"` calls NumPy, and needs to know only which array is written
+                require_addresses([*arrays])
+                cx.add(Escape((arrays[-1].high,)))
         return NONE
 
     return Static(Awaitable(checked))

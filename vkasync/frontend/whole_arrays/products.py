@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from vkasync.frontend.whole_arrays.arithmetic import of_elements
 from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.whole_arrays.loops import lanes_share
 from vkasync.frontend.whole_arrays.overlap import equal
-from vkasync.frontend.whole_arrays.promotion import result_type, tagged
+from vkasync.frontend.whole_arrays.promotion import as_float, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.reductions import Reduction, reduced, total_of
 from vkasync.frontend.whole_arrays.sources import derived, shown, source_of
 from vkasync.ir import nodes as ir
@@ -96,3 +97,15 @@ def _outer(cx: Context, a: Value, b: Value) -> Value:
         for each in (left, right)
     ]
     return derived(cx, kind, (*left.shape, *right.shape), item, out_of_step)
+
+
+@ON_ARRAYS.on(np.linalg.norm)
+def _norm(cx: Context, x: Value) -> Value:
+    source = source_of(cx, x)
+    kind = as_float(cx, numeric(cx, source)).loaded
+
+    def square(positions: Sequence[Operand]) -> Value:
+        return of_elements(cx, ast.Mult, kind, item := source.item(positions), item)
+
+    total = total_of(cx, replace(source, element=kind), source.shape, is_whole=True)
+    return cx.call(math.sqrt, reduced(cx, total, source.shape, square, is_shared=lanes_share(cx, source)))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import EXPRESSIONS, Context
-from vkasync.frontend.elements import Place
+from vkasync.frontend.elements import Place, cells_of
 from vkasync.frontend.faults import check
 from vkasync.frontend.strides import offset_from, strides_of, with_gaps
 from vkasync.frontend.task_bodies import in_subgroup_task
@@ -82,7 +82,9 @@ def store(cx: Context, target: Array, value: Value, mismatch: str = _INPUT_MISMA
     size = constant_size(target.shape)
     if clash == ir.FALSE:
         _fill(cx, target, source, is_shared=is_shared)
-    elif target.buffer is not None or (size is not None and size <= _MOST_STAGED):
+    elif target.buffer is not None or (
+        size is not None and size <= _MOST_STAGED and cells_of(target.element)
+    ):
         staged = temporary(cx, target.element, target.shape, is_shared=is_shared, like=target)
         _fill(cx, staged, source, is_shared=is_shared)
         _fill(cx, target, source_of(cx, staged), is_shared=is_shared)

@@ -1,0 +1,1 @@
+"""Operations on whole arrays, sorts and scans."""
