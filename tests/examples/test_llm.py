@@ -62,7 +62,7 @@ def write_model(folder, settings=None, tensors=TENSORS, **files):
 def run(monkeypatch, capsys):
     def run(folder, *arguments):
         monkeypatch.setenv("VKASYNC_DEVICE", "python")
-        monkeypatch.setenv("VKASYNC_SUBGROUP_SIZE", "4")
+        monkeypatch.setenv("VKASYNC_SUBGROUP_SIZE", "16")
         monkeypatch.setattr(sys, "argv", ["llm", "--model", str(folder), *map(str, arguments)])
         llm.main()
         return capsys.readouterr().out

@@ -58,9 +58,18 @@ def test_products(device, width):
     assert (out[1, :, :16] == square * c.max(1, keepdims=True) + square - c.min(0)).all()
 
 
-def test_products_on_a_driver(needs_vulkan):
-    """Where it has matrix units, as lavapipe has at width 8, the f16s use them and the bf16s may not."""
-    test_products(0, None)
+@va.task(scope="subgroup")
+async def gram(a: va.Array2[va.f16]) -> None:
+    t = tile.load(a, (0, 0), (16, 16))
+    tile.store(a, (0, 0), t @ t.T + t.max(1))
+
+
+def test_a_product_on_a_driver(needs_vulkan):
+    """It uses the matrix units if there are any, as lavapipe 26 has at width 8."""
+    a = numbers((13, 16), np.float16)
+    expected = a @ a.T + a.max(1, keepdims=True)
+    va.run(gram(a), device=0)
+    assert (a[:, :13] == expected).all()
 
 
 def test_the_module_for_a_gpu_is_valid(needs_spirv_val):

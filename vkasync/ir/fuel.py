@@ -12,7 +12,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Loop, Op, Stmt
 from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Await
-from vkasync.ir.tiles import TileStmt
+from vkasync.ir.tiles import IfWide, TileStmt
 
 LEAST_PER_TURN = 4
 LEAST_PER_STEP = 16
@@ -52,7 +52,9 @@ def _instructions(body: list[Stmt]) -> int:
             unbroken = (statement.trips or 0) * inner
             total += unbroken if statement.is_unbroken or 0 < unbroken <= _LONGEST_UNBROKEN else inner
         elif isinstance(statement, TileStmt):
-            total += _MEMORY_ACCESS + len(statement.args)
+            total += _MEMORY_ACCESS + len(statement.targets) // 4
+        elif isinstance(statement, IfWide):
+            total += _instructions(statement.then)
         elif not is_overflow_check(statement):
             total += 1 + sum(map(_instructions, statement.bodies()))
     return total

@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
+from vkasync.ir.nodes import Buffer, If, Operand, Span, Stmt, Type, Var
 
 #: What the start of a matrix in shared memory, and its stride, are multiples of.
 ALIGNED_WORDS = 4
@@ -43,6 +43,11 @@ class Transient(Buffer):
     """A buffer that holds nothing where a task can be suspended. So it is never saved, and all tasks can share it."""
 
     __slots__ = ()
+
+
+@dataclass(eq=False, slots=True)
+class IfWide(If):
+    """Its `otherwise` is the slow way at an array's edge. Were that to cost fuel, products would be preempted often."""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""Tiles as NumPy arrays. What is done to each element is still the front end's own scalar code."""
+"""Tiles as NumPy arrays. Most of what is done to each element is still the front end's own scalar code."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from vkasync.debug.python_device.facts import Given
 from vkasync.debug.python_device.memory import Array
 from vkasync.debug.python_device.natives import NATIVES
 from vkasync.debug.python_device.operations import Syntax
-from vkasync.frontend.functions import Closure
 from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tile, Value
+from vkasync.frontend.values import Scalar, Tile, Value, type_of
 from vkasync.ir.nodes import Type, Var
 from vkasync.lang.scalars import fits, normalise
 from vkasync.lang.tile import tile
 from vkasync.lang.types import SCALAR_CLASSES
+
+#: On f32s, NumPy gives the same bits for these, and is far quicker.
+_ROUNDED_ALIKE: dict[type, np.ufunc] = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply}
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,11 @@ def _on_each(function: Callable[..., Any], element: Type, *values: Any) -> HostT
     return HostTile(np.array(results, element.loaded.value).reshape(shape))
 
 
+def _at_once(function: np.ufunc, *values: Any) -> HostTile:
+    with np.errstate(all="ignore"):
+        return HostTile(function(*(e.elements if isinstance(e, HostTile) else np.float32(e) for e in values)))
+
+
 def _product(left: HostTile, right: HostTile) -> HostTile:
     with np.errstate(all="ignore"):
         return HostTile((left.elements.astype(np.float64) @ right.elements).astype(np.float32))
@@ -93,6 +100,10 @@ def operation_on_tiles(site: Any, syntax: Syntax, templates: Sequence[Value]) ->
     match node, templates[0]:
         case ast.BinOp(op=ast.MatMult()), _:
             return _product
+        case ast.BinOp(op=op), _ if type(op) in _ROUNDED_ALIKE and all(
+            type_of(e) is Type.F32 for e in _scalars(templates)
+        ):
+            return functools.partial(_at_once, _ROUNDED_ALIKE[type(op)])
         case ast.UnaryOp(op=ast.Invert()), Tile(kind) if kind.element is Type.BOOL:
             return lambda flags: HostTile(~flags.elements)
         case ast.BinOp() | ast.UnaryOp() | ast.Compare(), _:
@@ -110,18 +121,9 @@ def operation_on_tiles(site: Any, syntax: Syntax, templates: Sequence[Value]) ->
 
 @NATIVES.on(tile.map)
 def _map(site: Any, function: Any, *values: Any) -> HostTile:
-    known, *templates = site.templates(site.node.args)
-    if isinstance(known.obj, Closure):
-        function = functools.partial(function, site.sites_of(site.fact.callees[known.obj.node]))
-    else:
-        function = _bound(site, known.obj, tuple(_scalars(templates)))
-    return _on_each(function, site.fact.value.type.element, *values)
-
-
-def _bound(site: Any, function: object, templates: tuple[Value, ...]) -> Any:
-    if "mapped" not in vars(site):
-        site.mapped = site.bound_to(function, list(templates))
-    return site.mapped
+    _, *templates = site.templates(site.node.args)
+    mapped = site.function_argument("function", function, _scalars(templates))
+    return _on_each(mapped, site.fact.value.type.element, *values)
 
 
 def _require_fit(values: NDArray[Any], element: Type) -> None:
@@ -169,4 +171,4 @@ def _store(site: Any, array: Array, at: tuple[int, int], value: HostTile) -> Non
     element, (covered, inside) = array.kind.element, _overlap(array, at, value.shape)
     assert isinstance(element, Type)
     _require_fit(value.elements[inside], element)
-    covered[...] = _on_each(SCALAR_CLASSES[element], element, value).elements[inside]
+    covered[...] = _on_each(SCALAR_CLASSES[element], element, HostTile(value.elements[inside])).elements

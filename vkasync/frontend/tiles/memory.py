@@ -35,7 +35,7 @@ from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value, literal, 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
-from vkasync.ir.tiles import WideAccess
+from vkasync.ir.tiles import IfWide, WideAccess
 from vkasync.lang.scalars import limits
 from vkasync.lang.tile import tile as tiles
 
@@ -167,7 +167,7 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
     require_uniform(cx, fill)
     kind = tile_type(cx, window.element, given[::-1] if window.is_transposed else given, Layout.ROWS)
     outside, parts = as_element(cx, fill, window.element), [Var("", each) for each in kind.parts]
-    branch = ir.If(window.is_wide(kind), [])
+    branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then):
             _load_wide(cx, window, kind, outside, parts)
@@ -203,7 +203,7 @@ def _store(cx: Context, array: Value, at: Value, value: Value) -> Value:
     if window.element.is_float and tile.type.element.is_float:
         tile = converted(cx, tile, window.element)
     kind = tile.type
-    branch = ir.If(window.is_wide(kind), [])
+    branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then), cx.when(is_first_holder(cx, kind)):
             for place, piece in window.pieces(kind):
