@@ -1,7 +1,7 @@
-"""A query service: the tables stay on the device, and many tenants share one executor through asyncio.
+"""An analytics service over a Parquet file of payments, for many tenants at once. It needs pyarrow and DuckDB.
 
-A query filters orders by price, joins them with their customers and their line items, and adds up the
-quantities. How many rows each step yields depends on the data, and the host is never asked.
+The table stays on the device. Each query is a small task that builds its own dicts and sets there, so the host is
+never asked how large a step's result is. The answers are Arrow tables, and are checked against DuckDB's.
 """
 
 import argparse
@@ -10,117 +10,207 @@ import statistics
 import time
 from typing import Any, NamedTuple
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 
 import vkasync as va
 
-REGIONS, DEAREST = 5, 1000
-SMALL = 1000  # most orders that a small query looks at
+CITIES = "Zürich", "Lagos", "São Paulo", "Osaka"
+CATEGORIES = "food", "rent", "travel", "books and music", None
+PAYMENTS_PER_ACCOUNT = 10
 
 
-class Tables(NamedTuple):
-    prices: va.Array[int]  # of each order
-    customers: va.Array[int]  # of each order
-    first_items: va.Array[int]  # of each order, and last the number of items
-    regions: va.Array[int]  # of each customer
-    quantities: va.Array[int]  # of each item
+class Payments(NamedTuple):
+    """The edges of a graph of accounts, in the order of their senders."""
+
+    sender: va.Array[va.i64]
+    receiver: va.Array[va.i64]
+    cents: va.Array[va.i64 | None]
+    city: va.Array[str | None]
+    category: va.Array[str | None]
+
+    def first_from(self, account: va.i64) -> int:
+        low, high = 0, len(self.sender)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if self.sender[middle] < account else (low, middle)
+        return low
+
+    def rows_of(self, account: va.i64) -> tuple[int, int]:
+        """Where its payments start and end."""
+        end = start = self.first_from(account)
+        while end < len(self.sender) and self.sender[end] == account:
+            end += 1
+        return start, end
+
+
+@va.task
+async def spending(account: va.i64, city: str, payments: Payments) -> dict[str, va.i64]:
+    """What the account has spent in a city, by category: a filter and a group-by."""
+    totals: dict[str, va.i64] = {}
+    for row in range(*payments.rows_of(account)):
+        if payments.city[row] == city:
+            category = payments.category[row] or "other"
+            totals[category] = totals.get(category, 0) + (payments.cents[row] or 0)
+    return totals
+
+
+def count_shared(account: va.i64, city: str, payments: Payments) -> dict[va.i64, int]:
+    """Whom the account has paid in a city, each with the payments that came from the others of them: a hash join."""
+    paid = {payments.receiver[row] for row in range(*payments.rows_of(account)) if payments.city[row] == city}
+    counts: dict[va.i64, int] = {}
+    for payee in paid:
+        for row in range(*payments.rows_of(payee)):
+            if (receiver := payments.receiver[row]) in paid:
+                counts[receiver] = counts.get(receiver, 0) + 1
+    return counts
+
+
+@va.task
+async def circle(account: va.i64, city: str, payments: Payments) -> dict[va.i64, int]:
+    return count_shared(account, city, payments)
+
+
+@va.task
+async def reach(account: va.i64, city: str, payments: Payments) -> dict[va.i64, int]:
+    """For each member of that circle, how many accounts are two payments away from it."""
+    members = count_shared(account, city, payments)
+
+    async def traverse(member: va.i64) -> None:
+        found: set[va.i64] = set()
+        for first in range(*payments.rows_of(member)):
+            for second in range(*payments.rows_of(payments.receiver[first])):
+                found.add(payments.receiver[second])
+        members[member] = len(found)
+
+    await va.each(traverse(member) for member in list(members))
+    return members
+
+
+_CIRCLE = """
+    WITH paid AS (SELECT DISTINCT receiver AS payee FROM payments WHERE sender = $account AND city = $city)
+    SELECT receiver, count(*) FROM payments
+    JOIN paid AS a ON sender = a.payee JOIN paid AS b ON receiver = b.payee GROUP BY receiver"""
+
+
+class Kind(NamedTuple):
+    task: va.Task[[va.i64, str, Payments], Any]
+    schema: pa.Schema  # of its answers
+    sql: str
+
+
+KINDS = {
+    "spending": Kind(
+        spending,
+        pa.schema({"category": pa.string(), "cents": pa.int64()}),
+        """SELECT coalesce(nullif(category::TEXT, ''), 'other'), sum(coalesce(cents, 0)) FROM payments
+        WHERE sender = $account AND city = $city GROUP BY 1""",
+    ),
+    "circle": Kind(circle, pa.schema({"account": pa.int64(), "payments": pa.int32()}), _CIRCLE),
+    "reach": Kind(
+        reach,
+        pa.schema({"account": pa.int64(), "reached": pa.int32()}),
+        f"""SELECT member, count(DISTINCT b.receiver) FROM ({_CIRCLE}) AS circle(member)
+        LEFT JOIN payments AS a ON a.sender = member LEFT JOIN payments AS b ON b.sender = a.receiver GROUP BY 1""",
+    ),
+}
 
 
 class Query(NamedTuple):
-    start: int  # with `stop`, a range of orders
-    stop: int
-    least_price: int
-    region: int
+    kind: str
+    account: int
+    city: str
 
 
-@va.task
-async def quantity_of(tables: Tables, order: int, region: int) -> va.i64:
-    total = va.i64(0)
-    if tables.regions[tables.customers[order]] == region:
-        for item in range(tables.first_items[order], tables.first_items[order + 1]):
-            total += tables.quantities[item]
-    return total
+def upload(ex: va.Executor, database: duckdb.DuckDBPyConnection, rows: duckdb.DuckDBPyRelation) -> Payments:
+    """The database keeps a copy, to check answers against."""
+    rows.to_table("payments")
+    return ex.table(database.table("payments").order("sender"), Payments)
 
 
-@va.task
-async def answer(start: int, stop: int, least_price: int, region: int, tables: Tables) -> va.i64:
-    return await va.sum(
-        quantity_of(tables, order, region)
-        for order in range(start, stop)
-        if tables.prices[order] >= least_price
-    )
+async def ask(ex: va.Executor, payments: Payments, query: Query) -> pa.Table:
+    kind = KINDS[query.kind]
+    answer = await ex.submit(kind.task(query.account, query.city, payments))
+    return pa.table([list(answer), list(answer.values())], schema=kind.schema)
 
 
-def with_numpy(query: Query, tables: Any) -> int:
-    orders = query.start + np.flatnonzero(tables.prices[query.start : query.stop] >= query.least_price)
-    orders = orders[tables.regions[tables.customers[orders]] == query.region]
-    firsts = tables.first_items[orders]
-    counts = tables.first_items[orders + 1] - firsts
-    items = np.arange(counts.sum()) + np.repeat(firsts + counts - counts.cumsum(), counts)
-    return int(tables.quantities[items].sum())
-
-
-def random_tables(orders: int) -> Tables:
-    random, customers = np.random.default_rng(0), orders // 10 + 1
-    first_items = np.append(0, random.geometric(1 / 4, orders).cumsum()).astype(np.int32)
-    return Tables(
-        random.integers(0, DEAREST, orders, np.int32),
-        random.integers(0, customers, orders, np.int32),
-        first_items,
-        random.integers(0, REGIONS, customers, np.int32),
-        random.integers(1, 50, first_items[-1], np.int32),
-    )
-
-
-def random_queries(count: int, orders: int, longest: int, seed: int = 0) -> list[Query]:
-    random = np.random.default_rng(seed)
-    lengths = random.integers(min(longest, orders) // 2, min(longest, orders), count, endpoint=True)
-    starts = random.integers(0, orders - lengths, endpoint=True)
-    columns = starts, starts + lengths, random.integers(0, DEAREST, count), random.integers(0, REGIONS, count)
-    return [Query(*row) for row in np.transpose(columns).tolist()]
-
-
-def upload(ex: va.Executor, tables: Tables) -> Tables:
-    return Tables(*(ex.array(np.asarray(column)) for column in tables))
-
-
-async def tenant(ex: va.Executor, tables: Tables, queries: list[Query]) -> list[tuple[int, float]]:
+async def tenant(ex: va.Executor, payments: Payments, queries: list[Query]) -> list[tuple[pa.Table, float]]:
     """Asks one query after another. Gives each answer, and the seconds that it took."""
     replies = []
     for query in queries:
         started = time.perf_counter()
-        total = await ex.submit(answer(*query, tables))
-        replies.append((total, time.perf_counter() - started))
+        replies.append((await ask(ex, payments, query), time.perf_counter() - started))
     return replies
 
 
-async def serve(tables: Tables, demands: list[list[Query]]) -> list[list[tuple[int, float]]]:
-    with va.Executor() as ex:
-        resident = upload(ex, tables)
-        await ex.submit(answer(0, 0, 0, 0, resident))  # compiles it
-        return await asyncio.gather(*(tenant(ex, resident, queries) for queries in demands))
+async def serve(ex: va.Executor, payments: Payments, demands: list[list[Query]]) -> list[Any]:
+    return list(await asyncio.gather(*(tenant(ex, payments, queries) for queries in demands)))
+
+
+def with_duckdb(database: duckdb.DuckDBPyConnection, query: Query) -> dict[Any, int]:
+    return dict(
+        database.execute(KINDS[query.kind].sql, {"account": query.account, "city": query.city}).fetchall()
+    )
+
+
+def sample(count: int) -> pa.Table:
+    """Accounts pay their neighbours, so they have payees in common. Their numbers are too large for a float."""
+    random, accounts = np.random.default_rng(0), count // PAYMENTS_PER_ACCOUNT + 1
+    senders = random.integers(accounts, size=count)
+    receivers = (senders + random.integers(-10, 11, count)) % accounts
+    return pa.table(
+        {
+            "sender": 10**17 + 7 * senders,
+            "receiver": 10**17 + 7 * receivers,
+            "cents": pa.array(random.integers(1, 100_000, count), mask=random.random(count) < 0.02),
+            "city": pa.array(CITIES).take(random.integers(len(CITIES), size=count)),
+            "category": pa.array(CATEGORIES).take(random.integers(len(CATEGORIES), size=count)),
+        }
+    )
+
+
+def random_queries(payments: Payments, count: int, seed: int) -> list[Query]:
+    """Each is about the sender and the city of some payment."""
+    random = np.random.default_rng(seed)
+    rows, kinds = (
+        random.integers(len(payments.sender), size=count),
+        random.permutation(np.resize(list(KINDS), count)),
+    )
+    return [
+        Query(str(kind), int(payments.sender[row]), payments.city[row] or "")
+        for kind, row in zip(kinds, rows.tolist(), strict=True)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--orders", type=int, default=1_000_000)
-    parser.add_argument("--tenants", type=int, default=16, help="the first asks about most of the orders")
+    parser.add_argument("file", nargs="?", help=f"with the columns {', '.join(Payments._fields)}")
+    parser.add_argument("--payments", type=int, default=1_000_000, help="in the sample, if no file is given")
+    parser.add_argument("--tenants", type=int, default=16)
     parser.add_argument("--queries", type=int, default=20, help="of each tenant")
     options = parser.parse_args()
-    if min(options.orders, options.tenants, options.queries) < 1:
+    if min(options.payments, options.tenants, options.queries) < 1:
         parser.error("the numbers must be positive")
-    tables = random_tables(options.orders)
-    demands = [
-        random_queries(options.queries, options.orders, SMALL if index else options.orders, index)
-        for index in range(options.tenants)
-    ]
-    for index, replies in enumerate(asyncio.run(serve(tables, demands))):
-        totals, seconds = zip(*replies, strict=True)
-        if list(totals) != [with_numpy(query, tables) for query in demands[index]]:
-            raise SystemExit(f"the answers of tenant {index} differ from NumPy's")
-        print(
-            f"tenant {index}: {len(totals)} right answers, in a median of {1000 * statistics.median(seconds):.2f} ms"
-        )
+    file, database = options.file, duckdb.connect()
+    with va.Executor() as ex:
+        try:
+            rows = database.read_parquet(file) if file else database.from_arrow(sample(options.payments))
+            payments = upload(ex, database, rows)
+        except (duckdb.Error, OverflowError, TypeError, ValueError) as error:
+            parser.error(f"cannot use {file}: {error}")
+        if not len(payments.sender):
+            parser.error(f"{file} has no payments")
+        demands = [random_queries(payments, options.queries, seed) for seed in range(options.tenants)]
+        ex.prepare(*(kind.task for kind in KINDS.values()))
+        served = asyncio.run(serve(ex, payments, demands))
+    for index, (queries, replies) in enumerate(zip(demands, served, strict=True)):
+        for query, (answer, _) in zip(queries, replies, strict=True):
+            if dict(zip(*answer.to_pydict().values(), strict=True)) != with_duckdb(database, query):
+                raise SystemExit(f"the answer to {query} differs from DuckDB's")
+        median = statistics.median(seconds for _, seconds in replies)
+        print(f"tenant {index}: {len(replies)} right answers, in a median of {1000 * median:.2f} ms")
+    print(f"{demands[0][0]} gave {served[0][0][0].to_pydict()}")
 
 
 if __name__ == "__main__":

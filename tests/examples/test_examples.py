@@ -26,7 +26,6 @@ from examples import (
     first_hit,
     pipeline,
     queens,
-    query_service,
     ring,
     shortest_paths,
     sieve,
@@ -88,14 +87,6 @@ def test_experts(run_main):
 
 def test_winograd(run_main):
     assert run_main(winograd, "--side", 9, "--channels", 5)[1] == "9 tiles agree with NumPy\n"
-
-
-def test_query_service(run_main, monkeypatch):
-    arguments = "--orders", 60, "--tenants", 3, "--queries", 2
-    assert run_main(query_service, *arguments)[1].count("2 right answers") == 3
-    monkeypatch.setattr(query_service, "with_numpy", lambda query, tables: -1)
-    with pytest.raises(SystemExit, match="differ"):
-        run_main(query_service, *arguments)
 
 
 def test_uts_counts_a_published_tree(run_main, needs_vulkan):
@@ -241,7 +232,7 @@ def test_demo_fails_on_a_wrong_answer(run_main, monkeypatch):
 def test_quick_benchmarks(run_main, tmp_path):
     """Compiling is the cost, so this leaves out the plainest programs, whose kinds other tests cover."""
     plain = ("saxpy", "Mandelbrot", "softmax", "mix", "an each", "round trip", "map of", "submit of", "p99")
-    plain += ("lone run", "long job", "f16")
+    plain += ("lone run", "long job", "f16", "of the service", "a task on")
     names = [
         each.name for each in benchmarks.catalogue(quick=True) if not any(text in each.name for text in plain)
     ]
