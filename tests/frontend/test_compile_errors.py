@@ -21,6 +21,9 @@ class Tool:
     def __call__(self): return 1
     @property
     def broken(self): raise OSError("unplugged")
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    x: int
 TOOL, LIST, TABLE, SIZED = Tool([]), [1], np.zeros(3), Sized(1)
 async def undecorated(): pass
 @va.task
@@ -101,6 +104,8 @@ BODIES = [
     ("x = $len(a, a)$", "too many positional arguments", "check the arguments"),
     ("def again(n): return $again(n)$\nagain(x)", "calls itself", "`async def`"),
     ("def half(n) -> int:\n  $if n: return 1$\nhalf(x)", "without a result", "`return`"),
+    ("x = $Frozen(x)[0]$", "no sequence", "name its fields"),
+    ("x = $Frozen(x) < Frozen(1)$", "does not compare Frozen", "order=True"),
     ("$leaf(x)$", "never runs", "`await`"),
     ("$y = leaf(x)$", "cannot be kept", "`await`"),
     ("x = $await leaf$", "expected a call of a task", "call the task"),
@@ -178,7 +183,7 @@ SIGNATURES = [
     ("async def main(x: $'Missing'$) -> int: return 0", "cannot evaluate", "import"),
     ("async def main(x: $Sized$) -> int: return 0", "defines `__len__`", "ordinary name"),
     ("async def main(x: $np.ndarray$) -> int: return 0", "type ndarray", "va.Array[va.f32]"),
-    ("async def main(x: $Tool$) -> int: return 0", "type Tool", "instead of a dataclass"),
+    ("async def main(x: $Tool$) -> int: return 0", "defines `__call__`", "ordinary name"),
     ("async def main(x: $int | float$) -> int: return 0", "type int | float", "`T | None`"),
     ("async def main(x: $va.Channel$) -> int: return 0", "Channel needs the type", "va.Channel[int]"),
     ("async def main(x: $va.HostChannel$) -> int: return 0", "type HostChannel", "va.Channel[int]"),

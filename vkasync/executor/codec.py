@@ -16,6 +16,7 @@ from vkasync.executor.transfers import Transfers
 from vkasync.frontend.types import NONE, STR, ArrayType, OpaqueType, TupleType, ValueType, dtype_of, parts_of
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
+from vkasync.lang import structs
 from vkasync.lang.task import Call
 from vkasync.link.program import Program
 
@@ -75,7 +76,7 @@ class Codec:
 
     def _add(self, name: str, kind: ValueType, uses: Iterator[Use]) -> str:
         """Notes a parameter, or an item of one, and gives its format."""
-        if isinstance(kind, TupleType):
+        if isinstance(kind, TupleType) and issubclass(kind.cls or tuple, tuple):
             labels = getattr(kind.cls, "_fields", range(len(kind.items)))
             names = [f"item {label} of {name}" for label in labels]
             self._tuples.append((name, kind.cls or tuple, names))
@@ -156,4 +157,4 @@ class Codec:
         if self._is_scalar:
             return numbers[0]
         cls = self._cls
-        return cls(*numbers) if cls else None if self._is_none else numbers
+        return structs.make(cls, numbers) if cls else None if self._is_none else numbers

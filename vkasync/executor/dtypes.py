@@ -13,6 +13,7 @@ from vkasync.frontend import host_arrays
 from vkasync.frontend.hints import is_struct
 from vkasync.frontend.types import ArrayType, Element, dtype_of, scalars_of
 from vkasync.ir.nodes import Type
+from vkasync.lang import structs
 from vkasync.lang.types import SCALAR_TYPES
 from vkasync.lang.vectors import CLASSES
 
@@ -54,7 +55,7 @@ def holds(dtype: np.dtype[Any], element: Element) -> bool:
     names = dtype.names or ()
     return (
         len(names) == len(element.items)
-        and names == getattr(element.cls, "_fields", names)
+        and names == (structs.fields_of(element.cls) or names)
         and all(holds(dtype[name], item) for name, item in zip(names, element.items, strict=True))
     )
 
@@ -166,9 +167,17 @@ def converted(values: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
     return np.asarray(values if is_list else source, dtype)
 
 
+def _as_tuples(values: Any) -> Any:
+    """With a tuple in place of each dataclass."""
+    if isinstance(values, list):
+        return list(map(_as_tuples, values))
+    items = structs.items_of(values)
+    return tuple(map(_as_tuples, items)) if isinstance(items, tuple) else values
+
+
 def _from_fields(values: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     """From tuples, or from numbers whose last dimension has the fields."""
-    first = values
+    first = values = _as_tuples(values)
     while isinstance(first, list) and first:
         first = first[0]
     if isinstance(first, tuple | list | np.void) or np.ndim(values) == 0:

@@ -41,6 +41,7 @@ from vkasync.frontend.types import (
 )
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
+from vkasync.lang import structs
 from vkasync.lang.scalars import from_bytes, limits, normalise, to_bytes
 from vkasync.lang.sync import Channel
 from vkasync.lang.task import Call
@@ -106,15 +107,21 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
         value = tuple(value)
     elif isinstance(value, np.void) and (names := value.dtype.names):  # an element of a structured array
         value = (
-            tuple(value[field] for field in names) if names == getattr(kind.cls, "_fields", names) else value
+            tuple(value[field] for field in names)
+            if names == (structs.fields_of(kind.cls) or names)
+            else value
         )
+    elif structs.is_dataclass(kind.cls):
+        if type(value) is not kind.cls:
+            raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}")
+        value = structs.items_of(value)
     other_struct = kind.cls and hasattr(value, "_fields") and not isinstance(value, kind.cls)
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
         remedy = "; convert it with tuple()" if isinstance(value, list) else ""
         raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}{remedy}")
     if kind.cls and isinstance(value, kind.cls):
         _refuse_subclass(name, value, kind.cls)
-    labels = getattr(kind.cls, "_fields", range(len(value)))
+    labels = structs.fields_of(kind.cls) or range(len(value))
     for label, item, item_kind in zip(labels, value, kind.items, strict=True):
         yield f"item {label} of {name}", item, item_kind
 
@@ -325,7 +332,7 @@ def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
             return decode(contents, iter(inner), array_at) if is_present else None
         case TupleType():
             items = [decode(item, parts, array_at) for item in kind.items]
-            return kind.cls(*items) if kind.cls else tuple(items)
+            return structs.make(kind.cls, items)
         case ArrayType():
             address = next(parts) | next(parts) << 32
             shape = tuple(next(parts) for _ in range(kind.rank))

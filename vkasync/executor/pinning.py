@@ -21,6 +21,7 @@ from vkasync.executor.device_array import is_foreign
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed
 from vkasync.frontend import reads
+from vkasync.lang import structs
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.host import HostFunction
 from vkasync.lang.task import Call, Task
@@ -46,9 +47,10 @@ class PinnedCall:
                 self._pin_attributes(owner, depth)
 
     def _snapshot(self, value: Any) -> Any:
-        if isinstance(value, tuple):
-            items = [self._snapshot(each) for each in value]
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if isinstance(items := structs.items_of(value), tuple):
+            return structs.make(
+                type(value) if structs.fields_of(type(value)) else None, map(self._snapshot, items)
+            )
         if type(value) in (list, set, deque):
             return type(value)(map(self._snapshot, value), *([value.maxlen] if type(value) is deque else []))
         if type(value) is dict:

@@ -15,6 +15,7 @@ from vkasync.executor.marshal import argument_name, checked_constant
 from vkasync.executor.threads import sharing_the_interpreter
 from vkasync.executor.transfers import bytes_on_device
 from vkasync.frontend.signatures import signature as signature
+from vkasync.lang import structs
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import BuildOptions, Program, link
 
@@ -84,9 +85,11 @@ def variant_of(call: Call[Any], others: Iterable[object] = ()) -> Variant:
 
 
 def _holds_huge_array(value: object) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_holds_huge_array, value))
-    return type(value) not in (int, float) and bytes_on_device(value) >= _HUGE_BYTES
+    if type(value) in (int, float):
+        return False
+    if isinstance(items := structs.items_of(value), tuple):
+        return any(map(_holds_huge_array, items))
+    return bytes_on_device(value) >= _HUGE_BYTES
 
 
 class LoadedProgram:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from vkasync.frontend.types import TupleType, ValueType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
+from vkasync.lang import structs
 
 Column = Sequence[Any] | NDArray[Any]
 
@@ -67,5 +68,5 @@ def _column(kind: ValueType, parts: Iterator[list[Any]], count: int) -> list[Any
     if isinstance(kind, TupleType):
         items = [_column(item, parts, count) for item in kind.items]
         rows = zip(*items, strict=True) if items else [()] * count
-        return [kind.cls(*row) for row in rows] if kind.cls else list(rows)
+        return [structs.make(kind.cls, row) for row in rows] if kind.cls else list(rows)
     return next(parts) if isinstance(kind, Type) else [None] * count

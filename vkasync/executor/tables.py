@@ -17,6 +17,7 @@ from vkasync.executor.device_column import NO_NULLS, ColumnData, DeviceColumn, w
 from vkasync.executor.interop import arrow, strings
 from vkasync.executor.interop.chunks import Chunks, in_one_piece
 from vkasync.frontend import advice
+from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.types import (
     ArrayType,
     ColumnType,
@@ -26,6 +27,7 @@ from vkasync.frontend.types import (
     dtype_of,
 )
 from vkasync.ir.nodes import Type
+from vkasync.lang import structs
 
 
 def read(name: str, value: Any, kind: ValueType) -> Any:
@@ -36,18 +38,20 @@ def read(name: str, value: Any, kind: ValueType) -> Any:
         return _array(name, value, kind)
     if not isinstance(kind, TupleType):
         return value
-    if isinstance(value, tuple) and len(value) == len(kind.items):
-        labels = getattr(kind.cls, "_fields", range(len(value)))
-        items = list(map(read, (f"item {label} of {name}" for label in labels), value, kind.items))
-        is_same = all(new is old for new, old in zip(items, value, strict=True))
-        return value if is_same else tuple.__new__(type(value), items)
+    if kind.cls is Maybe:
+        return value if value is None else read(name, value, kind.items[1])
+    if isinstance(given := structs.items_of(value), tuple) and len(given) == len(kind.items):
+        labels = structs.fields_of(kind.cls) or range(len(given))
+        items = list(map(read, (f"item {label} of {name}" for label in labels), given, kind.items))
+        is_same = all(new is old for new, old in zip(items, given, strict=True))
+        return value if is_same else structs.make(type(value), items)
     return _table(name, value, kind) if is_table(kind) and _has_columns(value) else value
 
 
 def is_table(kind: ValueType) -> bool:
     return (
         isinstance(kind, TupleType)
-        and hasattr(kind.cls, "_fields")
+        and bool(structs.fields_of(kind.cls))
         and all(isinstance(item, ArrayType | ColumnType) or is_table(item) for item in kind.items)
     )
 
@@ -59,7 +63,7 @@ def _has_columns(value: object) -> bool:
 def _table(name: str, table: Any, kind: Any) -> Any:
     columns = list(table.items()) if isinstance(table, Mapping) else arrow.columns_of(name, table)
     labels, found = [str(label) for label, _ in columns], []
-    for field, item in zip(kind.cls._fields, kind.items, strict=True):
+    for field, item in zip(structs.fields_of(kind.cls), kind.items, strict=True):
         if field not in labels:
             remedy = advice.for_name(field, labels, f"it has {', '.join(labels) or 'none'}")
             raise TypeError(f"{name} has no column `{field}`, which {kind} needs; {remedy}")
@@ -67,7 +71,7 @@ def _table(name: str, table: Any, kind: Any) -> Any:
             raise TypeError(f"{name} has {labels.count(field)} columns named `{field}`; rename or drop some")
         label = f"the column `{field}` of {name}"
         found.append(read(label, columns[labels.index(field)][1], item))
-    return tuple.__new__(kind.cls, found)
+    return structs.make(kind.cls, found)
 
 
 def _array(name: str, value: Any, kind: ArrayType) -> Any:

@@ -25,17 +25,20 @@ from vkasync.frontend.types import (
     dtype_of,
 )
 from vkasync.ir.nodes import Type
+from vkasync.lang import structs
 from vkasync.lang.types import Array
 
 
 def _upload(connection: Connection, name: str, value: Any, kind: ValueType) -> Any:
     """For what `tables.read` has given."""
     if isinstance(kind, TupleType):
-        if not isinstance(value, tuple) or len(value) != len(kind.items):
+        if not isinstance(value := structs.items_of(value), tuple) or len(value) != len(kind.items):
             raise TypeError(f"{name} must be a table, or a dict of columns, not {type(value).__name__}")
         cls: Any = kind.cls
-        names = (f"the column `{field}` of {name}" for field in cls._fields)
-        return cls(*(_upload(connection, *each) for each in zip(names, value, kind.items, strict=True)))
+        names = (f"the column `{field}` of {name}" for field in structs.fields_of(cls))
+        return structs.make(
+            cls, (_upload(connection, *each) for each in zip(names, value, kind.items, strict=True))
+        )
     if isinstance(kind, ColumnType):
         values, nulls = value
         if isinstance(kind.item, TextType):

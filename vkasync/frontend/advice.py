@@ -20,7 +20,7 @@ _CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.L
 _HOST = "do it on the host: before the run, or in a function marked with @va.host that the task awaits"
 _LOOP = "write it as a `for` loop"
 _GROWING = "an array has a fixed length: use a list for items that come and go"
-_RECORD = "use a typing.NamedTuple for a record"
+_RECORD = "use a typing.NamedTuple or a frozen dataclass for a record"
 _WHOLE_DEVICE = "write `await va.sort(a)`, `await va.argsort(keys, order)` or `await va.cumsum(a, out)`"
 _EXTREME = "write min(a, b) or max(a, b); they also take a whole one-dimensional array"
 
@@ -131,7 +131,7 @@ def for_annotation(annotation: object) -> str:
     if base in (typing.Union, types.UnionType):
         return "the only union is `T | None`; for a number of either kind, use float"
     if isinstance(base, type) and hasattr(base, "__dataclass_fields__"):
-        return f"define {name} as a typing.NamedTuple instead of a dataclass"
+        return f"define {name} with @dataclass(frozen=True), since a task copies its values"
     specific = {
         "tuple": "give each item's type, as in tuple[int, float]; for any length, use a list or va.Array[...]",
         **_each("Counter defaultdict OrderedDict Mapping", "annotate it as a dict, as in dict[int, float]"),

@@ -80,7 +80,9 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
             return enums.construct(cx, members, values[0])
     kind = scalar_type(cls)
     if kind is None:
-        remedy = "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple for a record"
+        remedy = (
+            "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple or a frozen dataclass"
+        )
         if cls in sync.CLASSES:
             remedy = "a handle comes from a group's spawn, and a set from va.events, va.locks or va.channels"
         cx.refuse(f"a task cannot create a {cls.__name__}", remedy)
@@ -108,6 +110,7 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
 @FUNCTIONS.on(len)
 def _len(cx: Context, value: Value, /) -> Value:
     if isinstance(value, Tuple):
+        tuples.require_sequence(cx, value)
         return literal(len(value.items))
     if opaque.opaque_type(value):
         length: Value = opaque.apply(cx, "len", value)

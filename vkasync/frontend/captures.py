@@ -20,6 +20,8 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
 from vkasync.ir.tasks import LANE, Register
+from vkasync.lang import structs
+from vkasync.lang.errors import CompileError
 from vkasync.lang.linked import Linked
 from vkasync.lang.privilege import is_own_function, is_own_module
 from vkasync.lang.subgroup import LaneIndex
@@ -78,11 +80,26 @@ def from_host(cx: Context, obj: object) -> Value:
             return Scalar(cx.snapshot(obj))
         case Buffer():
             return Array(obj.element, ir.u32(0), ir.u32(0), (Const(Type.I32, obj.length),), obj)
+    if structs.is_dataclass(type(obj)) and not is_own_module(type(obj).__module__):
+        if record := _dataclass_from_host(cx, obj):
+            return record
     if not isinstance(obj, str | type | NoneType) and (
         hasattr(type(obj), "__bool__") or hasattr(type(obj), "__len__")
     ):
         reads.read(reads.truth, obj, "<truth>")  # a task may test it
     return Static(obj)
+
+
+def _dataclass_from_host(cx: Context, obj: object) -> Tuple | None:
+    """None if it cannot be a value. It is then an object like any other, whose attributes are constants."""
+    cls, fields = type(obj), structs.fields_of(type(obj))
+    if not reads.read(reads.has_only, obj, fields):
+        return None
+    try:
+        hints.resolve(cls, cx.scope.function, cx.scope.namespace)
+        return Tuple(tuple(from_host(cx, capture_attribute(cx, obj, name)) for name in fields), cls)
+    except (hints.BadAnnotation, CompileError):
+        return None
 
 
 def capture_name(cx: Context, function: FunctionType, name: str) -> object:

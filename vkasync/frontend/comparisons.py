@@ -31,6 +31,7 @@ from vkasync.frontend.varying import apply, varies
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.lang import structs
 from vkasync.lang.scalars import normalise
 
 _IDENTITY_TESTS = (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)
@@ -60,7 +61,9 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
             cx.refuse(f"this comparison's method gives {type_of(answer)}", "make it return a bool")
         return truth(cx, answer)
     if kind is ast.NotEq and any(
-        isinstance(v, Member) and overloads.method_for(cx, ast.Eq, v) for v in (left, right)
+        (isinstance(v, Member) or structs.is_dataclass(getattr(v, "cls", None)))
+        and overloads.method_for(cx, ast.Eq, v)
+        for v in (left, right)
     ):
         return cx.op(Op.NOT, compare(cx, ast.Eq, left, right))  # as `object.__ne__` does
     if isinstance(left, Tuple) and isinstance(right, Tuple) and kind not in (ast.Is, ast.IsNot):
@@ -196,6 +199,13 @@ def _require_identity(cx: Context, left: Value, right: Value) -> None:
 
 
 def _compare_tuples(cx: Context, kind: type[ast.cmpop], left: Tuple, right: Tuple) -> Operand:
+    if cls := next(filter(structs.is_dataclass, (left.cls, right.cls)), None):
+        options, is_equality = cls.__dataclass_params__, kind in (ast.Eq, ast.NotEq)  # type: ignore[attr-defined]
+        if left.cls is not right.cls and is_equality:
+            return ir.TRUE if kind is ast.NotEq else ir.FALSE
+        if left.cls is not right.cls or not (options.eq if is_equality else options.order):
+            remedy = f"compare their fields, or give the class {'eq' if is_equality else 'order'}=True"
+            cx.refuse(f"this does not compare {left.type} with {right.type}", remedy)
     result: Operand = ir.TRUE if PYTHON[kind](len(left.items), len(right.items)) else ir.FALSE
     for a, b in reversed(list(zip(left.items, right.items, strict=False))):
         equal = compare(cx, ast.Eq, a, b)

@@ -37,7 +37,7 @@ from vkasync.frontend.values import (
 )
 from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.ir.nodes import Type
-from vkasync.lang import sync
+from vkasync.lang import structs, sync
 from vkasync.lang.matrices import Matrix
 from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
@@ -125,6 +125,10 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         case Static(obj), _ if not hasattr(obj, "described"):
             if (found := capture_attribute(cx, obj, name)) is not MISSING:
                 return from_host(cx, found)
+        case Tuple(), _ if structs.is_dataclass(owner.cls) and name in (
+            fields := structs.fields_of(owner.cls)
+        ):
+            return tuples.field(cx, owner, fields.index(name))
         case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
             return _struct_attribute(cx, owner, name)
         case Opaque() | Reference(), _ if opaque.opaque_type(owner):
@@ -169,7 +173,7 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
 
 def _attribute_remedy(owner: Value, name: str) -> str:
     if isinstance(owner, Array):
-        is_field = name in getattr(getattr(owner.element, "cls", None), "_fields", ())
+        is_field = name in structs.fields_of(getattr(owner.element, "cls", None))
         return advice.for_field(name) if is_field else advice.for_array_attribute(name)
     if isinstance(owner, Tile):
         return "it has T, shape, astype, sum, max and min; for other functions use va.tile.map"
@@ -181,7 +185,7 @@ def _attribute_remedy(owner: Value, name: str) -> str:
             if hasattr(math, name)
             else advice.for_name(name, dir(owner.obj), "check the spelling")
         )
-    if fields := getattr(getattr(owner, "cls", None), "_fields", None):
+    if fields := structs.fields_of(getattr(owner, "cls", None)):
         is_function = name in ("dot", "cross", "length", "normalize") and fields[0] == "x"
         return f"for a vector, write va.{name}(...)" if is_function else f"its fields are {', '.join(fields)}"
     if isinstance(owner, Scalar | Literal):
@@ -193,7 +197,7 @@ def _struct_attribute(cx: Context, owner: Tuple, name: str) -> Value:
     cls: Any = owner.cls
     # A subclass may put something of its own in place of what the NamedTuple defines.
     is_plain = "_fields" in vars(next(base for base in cls.__mro__ if name in vars(base)))
-    if name in cls._fields and is_plain:
+    if is_plain and name in cls._fields:
         position: int = cls._fields.index(name)
         return tuples.field(cx, owner, position)
     if name == "_replace" and is_plain:

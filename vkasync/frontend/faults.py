@@ -33,6 +33,7 @@ from vkasync.frontend.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import HEALTHY, Fail, Fault
+from vkasync.lang import structs
 
 _CONVERSIONS: dict[int, Callable[[object], object]] = {-1: lambda v: v, 114: repr, 115: str, 97: ascii}
 
@@ -125,7 +126,7 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
             )
         case Tuple():
             items = [on_host(item, numbers) for item in value.items]
-            return value.cls(*items) if value.cls else tuple(items)
+            return structs.make(value.cls, items)
         case Scalar() if value.cls:
             return member_or_number(value.cls, next(numbers))
         case Scalar():

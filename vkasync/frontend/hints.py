@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import inspect
 import typing
@@ -31,7 +32,7 @@ from vkasync.frontend.types import (
     optional_of,
 )
 from vkasync.ir.nodes import Type
-from vkasync.lang import sync
+from vkasync.lang import structs, sync
 from vkasync.lang.annotations import annotations_of, expand_alias
 from vkasync.lang.matrices import Matrix
 from vkasync.lang.privilege import is_own_module
@@ -72,7 +73,9 @@ def scalar_type(annotation: object) -> Type | None:
 
 
 def is_struct(cls: object) -> bool:
-    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+    return (
+        isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+    ) or structs.is_dataclass(cls)
 
 
 def is_const(annotation: object) -> bool:
@@ -214,6 +217,9 @@ def _set_of(member: object) -> object:
 
 def check_struct(cls: type) -> None:
     """Refuses special methods that the compiler would overlook, treating the struct as a plain tuple."""
+    if structs.is_dataclass(cls):
+        _check_dataclass(cls)
+        return
     for base in cls.__mro__[: cls.__mro__.index(tuple)]:
         for name in _TUPLE_BEHAVIOUR.intersection(vars(base) if base not in (Vector, Matrix, Mask) else ()):
             if name != "__new__" or "_fields" not in vars(base):
@@ -221,6 +227,24 @@ def check_struct(cls: type) -> None:
                     f"a task cannot use {cls.__name__}, which defines `{name}`",
                     "give the method an ordinary name, and call it",
                 )
+
+
+def _check_dataclass(cls: Any) -> None:
+    methods = ((name, method) for base in cls.__mro__[:-1] for name, method in vars(base).items())
+    for name, method in methods:
+        is_generated = isinstance(method, FunctionType) and structs.is_generated(method)
+        if name in _TUPLE_BEHAVIOUR | {"__getattr__", "__call__"} and not is_generated:
+            raise BadAnnotation(
+                f"a task cannot use {cls.__name__}, which defines `{name}`",
+                "give the method an ordinary name, and call it",
+            )
+    fields = dataclasses.fields(cls)
+    is_plain = all(each.init and each.compare and each.hash is not False for each in fields)
+    if not is_plain or len(inspect.signature(cls).parameters) != len(fields):
+        raise BadAnnotation(
+            f"a task cannot use {cls.__name__}, which does not treat all its fields alike",
+            "leave out `InitVar`, and the options `init`, `compare` and `hash` of its fields",
+        )
 
 
 def overridden(cls: type, base: type) -> str | None:
@@ -239,11 +263,17 @@ def _fields_of(
     if cls in within:
         raise BadAnnotation(f"{cls.__name__} contains itself", "link records by their indices in an array")
     declared = next((found for base in cls.__mro__ if (found := annotations_of(base))), {})
-    fields: tuple[str, ...] = cls._fields  # type: ignore[attr-defined]
+    fields = structs.fields_of(cls)
+    if dataclasses.is_dataclass(cls):  # its bases may have some of them
+        declared = {
+            name: each for base in reversed(cls.__mro__) for name, each in annotations_of(base).items()
+        }
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
     if not is_own_module(cls.__module__):
-        for part in ("_fields", "_field_defaults"):  # reloading a class in place replaces them
+        for part in (
+            ("_fields", "_field_defaults") if issubclass(cls, tuple) else ("__dataclass_fields__",)
+        ):  # reloading a class in place replaces them
             reads.attribute(cls, part)
     module = inspect.getmodule(cls)
     return tuple(declared[name] for name in fields), (*namespace, *([vars(module)] if module else ()))

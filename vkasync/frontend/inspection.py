@@ -107,10 +107,7 @@ def _hash(cx: Context, value: Value, /) -> Value:
         return Scalar(cx.convert(opaque.apply(cx, "hash", value), Type.I64))
     match value:
         case Tuple():
-            hashes = (
-                Scalar(operand(cx, _hash(cx, item), Type.I64))
-                for item in structs.compared(value.cls, value.items)
-            )
+            hashes = (Scalar(operand(cx, _hash(cx, item), Type.I64)) for item in value.items)
             return cx.call(hashing.of_tuple, Tuple(tuple(hashes)))
         case Member():
             return Scalar(value.position)

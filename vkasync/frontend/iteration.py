@@ -19,7 +19,7 @@ from vkasync.frontend.faults import check
 from vkasync.frontend.operators import binary, promote
 from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import bounded, require_fit
-from vkasync.frontend.tuples import item_chosen
+from vkasync.frontend.tuples import item_chosen, require_sequence
 from vkasync.frontend.types import ReferenceType, Static
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, known_number, literal
 from vkasync.ir import nodes as ir
@@ -73,6 +73,7 @@ class Stream(abc.ABC):
 def all_items(cx: Context, value: Value) -> Tuple:
     """Those of something whose length is a constant."""
     if isinstance(value := present(cx, value), Tuple):
+        require_sequence(cx, value)
         return Tuple(value.items)
     if isinstance(value, Static) and isinstance(value.obj, Stream):
         return value.obj.as_tuple()
@@ -108,6 +109,7 @@ def iterate(cx: Context, value: Value) -> Iteration:
         case Reference() if value.type.cls is sync.Channel:
             cx.refuse("a plain `for` cannot go over a channel", "write `async for`")
         case Tuple():
+            require_sequence(cx, value)
             items = tuple(snapshot(cx, item) for item in value.items)
             return Iteration(
                 ir.u32(len(items)),

@@ -30,6 +30,7 @@ from vkasync.frontend.values import (
 )
 from vkasync.frontend.whole_arrays.lazy import is_array, on_arrays
 from vkasync.ir.nodes import Op, Operand, Type, Var
+from vkasync.lang import structs
 from vkasync.lang.scalars import HALVES, normalise
 from vkasync.lang.types import SCALAR_CLASSES
 
@@ -157,6 +158,10 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
         left, right = signed.computed(cx, left), signed.computed(cx, right)
         if result := overloads.binary(cx, kind, left, right):
             return result
+        for side in (side for side in (left, right) if structs.is_dataclass(getattr(side, "cls", None))):
+            cx.refuse(
+                f"{type_of(side)} has no method for this operator", "define one, or apply it to the fields"
+            )
         if kind is ast.Add and isinstance(left, Tuple) and isinstance(right, Tuple):
             return Tuple(left.items + right.items)
         if kind is ast.Mult and (isinstance(left, Tuple) or isinstance(right, Tuple)):

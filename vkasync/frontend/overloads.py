@@ -1,13 +1,15 @@
-"""Operators that a NamedTuple, an Enum or a tile defines for itself."""
+"""Operators that a NamedTuple, a dataclass, an Enum or a tile defines for itself."""
 
 from __future__ import annotations
 
 import ast
+import typing
 from types import FunctionType
 
 from vkasync.frontend.captures import capture_attribute
 from vkasync.frontend.context import Context
 from vkasync.frontend.values import Literal, Member, Scalar, Tile, Tuple, Value
+from vkasync.lang import structs
 
 ARITHMETIC: dict[type[ast.operator], str] = {
     ast.Add: "add",
@@ -48,7 +50,10 @@ def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> Functi
     ):
         return None
     found = capture_attribute(cx, value.cls, f"__{_METHODS[kind][side]}__")
-    return found if isinstance(found, FunctionType) and found.__module__ != "enum" else None
+    is_written = (
+        isinstance(found, FunctionType) and found.__module__ != "enum" and not structs.is_generated(found)
+    )
+    return typing.cast(FunctionType, found) if is_written else None
 
 
 def binary(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value | None:
@@ -61,7 +66,12 @@ def binary(cx: Context, kind: type[ast.AST], left: Value, right: Value) -> Value
             return cx.call(method, right, left)
     if method := method_for(cx, kind, left):
         return cx.call(method, left, right)
-    if isinstance(left, Tuple) and issubclass(kind, ast.cmpop) and left.cls and isinstance(right, Tuple):
+    if (
+        isinstance(left, Tuple)
+        and issubclass(kind, ast.cmpop)
+        and issubclass(mine or object, tuple)
+        and isinstance(right, Tuple)
+    ):
         return None  # the tuple's comparison answers before the right operand is asked
     if method := method_for(cx, kind, right, side=1):
         return cx.call(method, right, left)

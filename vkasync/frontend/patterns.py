@@ -17,6 +17,7 @@ from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Tuple, Value, boolean
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
+from vkasync.lang import structs
 
 
 @STATEMENTS.on(ast.Match)
@@ -66,7 +67,7 @@ def _matches(cx: Context, pattern: ast.pattern, subject: Value, captured: dict[s
             case ast.MatchSequence(patterns) if isinstance(subject, Tuple) and not any(
                 isinstance(inner, ast.MatchStar) for inner in patterns
             ):
-                if len(patterns) != len(subject.items):
+                if len(patterns) != len(subject.items) or structs.is_dataclass(subject.cls):
                     return ir.FALSE
                 items = [_matches(cx, *pair, captured) for pair in zip(patterns, subject.items, strict=True)]
                 every: Operand = ir.TRUE

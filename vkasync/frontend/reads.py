@@ -140,6 +140,11 @@ def truth(owner: object, name: str, default: object) -> object:
         return default
 
 
+def has_only(owner: object, names: tuple[str, ...], default: object) -> object:
+    """Whether the object has no other attributes of its own."""
+    return set(getattr(owner, "__dict__", ())) <= set(names)
+
+
 def variable(function: FunctionType, name: str) -> Any:
     """The function's closure value, global or built-in of that name, or MISSING."""
     free, is_fixed = function.__code__.co_freevars, is_own_function(function)

@@ -15,11 +15,13 @@ from vkasync.frontend.intrinsics import Registers
 from vkasync.frontend.iteration import Iteration, Stream, all_items
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import present
+from vkasync.frontend.tuples import require_sequence
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Array, Tuple, Value
 from vkasync.frontend.whole_arrays.stores import ViewPlace
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
+from vkasync.lang import structs
 
 Binder = Callable[[Context, str, Value], None]
 
@@ -71,7 +73,7 @@ def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
     place = Place.of(array, arrays.offset_of_element(cx, array, key))
     for name in reversed(names):
         cls = getattr(place.holds, "cls", None)
-        fields = () if cls is Maybe else getattr(cls, "_fields", ())
+        fields = () if cls is Maybe else structs.fields_of(cls)
         if name not in fields:
             remedy = f"its fields are {', '.join(fields)}" if fields else "assign the whole element"
             cx.refuse(f"{place.holds} has no field `{name}`", remedy)
@@ -102,6 +104,7 @@ def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
         value = all_items(cx, value)
     if not isinstance(value, Tuple):
         cx.refuse(*misuse(value, "a tuple"))
+    require_sequence(cx, value)
     items, spare = list(value.items), len(value.items) - len(targets)
     if spare < -len(stars) or (spare > 0 and not stars):
         cx.refuse(f"cannot unpack {len(items)} values into {len(targets)} names", "give one name for each")

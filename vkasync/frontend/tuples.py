@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from vkasync.frontend import hints
 from vkasync.frontend.arrays import Slice, position_in
-from vkasync.frontend.captures import from_host
-from vkasync.frontend.coerce import coerce, common_type, select_by
-from vkasync.frontend.context import Context
+from vkasync.frontend.captures import MISSING, capture_attribute, from_host
+from vkasync.frontend.coerce import coerce, common_type, misuse, select_by
+from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.tile_types import TileType
@@ -19,7 +20,7 @@ from vkasync.frontend.variables import with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.ir.tiles import RequireUniform
-from vkasync.lang import tile
+from vkasync.lang import structs, tile
 
 
 def annotated_type(cx: Context, annotation: object) -> ValueType:
@@ -39,6 +40,7 @@ def names_tile(cx: Context, annotation: str) -> bool:
 
 
 def subscript(cx: Context, value: Tuple, key: Value) -> Value:
+    require_sequence(cx, value)
     if isinstance(key, Static) and isinstance(key.obj, Slice):
         bounds = [key.obj.lower, key.obj.upper, key.obj.step]
         numbers: list[Any] = [known_number(bound) for bound in bounds]
@@ -82,23 +84,53 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
 
 
 def construct(cx: Context, cls: Any, values: Sequence[Value], keywords: dict[str, Value]) -> Tuple:
-    fields: tuple[str, ...] = cls._fields
-    given = dict(zip(fields, values, strict=False))
-    if len(values) > len(fields) or any(name in given or name not in fields for name in keywords):
+    fields = positional = structs.fields_of(cls)
+    if is_dataclass := structs.is_dataclass(cls):
+        positional = tuple(each.name for each in dataclasses.fields(cls) if not each.kw_only)
+    given = dict(zip(positional, values, strict=False))
+    if len(values) > len(positional) or any(name in given or name not in fields for name in keywords):
         cx.refuse(f"these are not the fields of {cls.__name__}", f"give each of {', '.join(fields)} once")
     given |= keywords
     for name in fields:
         if name not in given:
-            if name not in cls._field_defaults:
-                cx.refuse(
-                    f"{cls.__name__} needs a value for `{name}`", "give every field that has no default"
-                )
-            given[name] = from_host(cx, cls._field_defaults[name])
-    return typed_struct(cx, Tuple(tuple(given[name] for name in fields), cls))
+            given[name] = _default_of(cx, cls, name)
+    made = typed_struct(cx, Tuple(tuple(given[name] for name in fields), cls))
+    if is_dataclass and (check := capture_attribute(cx, cls, "__post_init__")) is not MISSING:
+        cx.call(check, made)
+    return made
+
+
+def _default_of(cx: Context, cls: Any, name: str) -> Value:
+    if issubclass(cls, tuple):
+        if name in cls._field_defaults:
+            return from_host(cx, cls._field_defaults[name])
+    elif (declared := cls.__dataclass_fields__[name]).default is not dataclasses.MISSING:
+        return from_host(cx, declared.default)
+    elif declared.default_factory is not dataclasses.MISSING:
+        return cx.call(declared.default_factory)
+    cx.refuse(f"{cls.__name__} needs a value for `{name}`", "give every field that has no default")
+
+
+@FUNCTIONS.on(dataclasses.replace)
+def _replace(cx: Context, record: Value, /, **changes: Value) -> Value:
+    if not (isinstance(record, Tuple) and structs.is_dataclass(record.cls)):
+        cx.refuse(misuse(record, "a frozen dataclass")[0], "for a NamedTuple, write x._replace(...)")
+    fields = dict(zip(structs.fields_of(record.cls), record.items, strict=True))
+    return construct(cx, record.cls, [], fields | changes)
+
+
+def require_sequence(cx: Context, value: Value) -> None:
+    """A dataclass is held as a tuple is, but is none."""
+    if isinstance(value, Tuple) and structs.is_dataclass(value.cls):
+        cx.refuse(
+            f"{value.type} is a dataclass, and so no sequence", "name its fields, or make it a NamedTuple"
+        )
 
 
 def field(cx: Context, value: Tuple, position: int) -> Value:
     """A constant struct may have fields that no device type can hold; then they all stay as they are."""
+    if structs.is_dataclass(value.cls):  # a captured one's numbers stay exact, as any object's attributes do
+        return value.items[position]
     try:
         hints.resolve(value.cls, cx.scope.function, cx.scope.namespace)
     except hints.BadAnnotation:
@@ -108,7 +140,7 @@ def field(cx: Context, value: Tuple, position: int) -> Value:
 
 def typed_struct(cx: Context, value: Tuple) -> Tuple:
     kind: Any = laid_out_as(annotated_type(cx, value.cls), value.type)
-    fields = zip(value.items, kind.items, kind.cls._fields, strict=True)
+    fields = zip(value.items, kind.items, structs.fields_of(kind.cls), strict=True)
     return Tuple(
         tuple(coerce(cx, item, declared, f"the field `{name}`") for item, declared, name in fields), kind.cls
     )

@@ -12,6 +12,7 @@ import numpy as np
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.tile_types import TileType, widest_tile
 from vkasync.ir.nodes import Type
+from vkasync.lang import structs
 from vkasync.lang.scalars import fits
 from vkasync.lang.sync import SETS, WITH_ITEMS
 
@@ -29,7 +30,7 @@ class LiteralType:
 @dataclass(frozen=True)
 class TupleType:
     items: tuple[ValueType, ...]
-    cls: type | None = None  # the NamedTuple class, or `Maybe`
+    cls: type | None = None  # a NamedTuple, a frozen dataclass or `Maybe`
 
     def __str__(self) -> str:
         return _tuple_name(self.items, self.cls)
@@ -50,7 +51,7 @@ class Record:
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        names = getattr(self.cls, "_fields", [""] * len(self.items))
+        names = structs.fields_of(self.cls) or [""] * len(self.items)
         return np.dtype(list(zip(names, map(dtype_of, self.items), strict=True)), align=True)
 
     @property

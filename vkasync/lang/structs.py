@@ -5,9 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from types import FunctionType
-from typing import Any, TypeVar
-
-_Item = TypeVar("_Item")
+from typing import Any
 
 
 def is_dataclass(cls: object) -> bool:
@@ -38,13 +36,6 @@ def make(cls: Any, items: Iterable[Any]) -> Any:
     for name, item in zip(fields_of(cls), items, strict=True):
         object.__setattr__(record, name, item)
     return record
-
-
-def compared(cls: Any, items: Sequence[_Item]) -> Sequence[_Item]:
-    """Those that take part in comparisons and hashes."""
-    if not is_dataclass(cls):
-        return items
-    return [item for item, field in zip(items, dataclasses.fields(cls), strict=True) if field.compare]
 
 
 def is_generated(method: FunctionType) -> bool:

@@ -14,6 +14,7 @@ from vkasync.frontend.container_types import ContainerType, containers_in
 from vkasync.frontend.containers.arguments import FIRST_ITEM
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.types import TupleType, ValueType
+from vkasync.lang import structs
 from vkasync.shaders.containers.layout import HEADER_WORDS, Entry, Header
 from vkasync.shaders.layout import GRANULE
 
@@ -34,7 +35,7 @@ def argument_from(kind: ValueType, data: bytes | memoryview, packed: memoryview 
     items, start = [], 0
     for item in kind.items:
         items.append(argument_from(item, data[start : (start := start + 4 * words_in(item))], packed))
-    return tuple.__new__(kind.cls or tuple, items)
+    return structs.make(kind.cls, items)
 
 
 def _unpacked(kind: ContainerType, packed: memoryview, start: int) -> Any:

@@ -23,7 +23,7 @@ from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.overloads import ARITHMETIC
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Scalar, Tuple, Value, type_of
-from vkasync.lang import functions
+from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 
 CLASSES: dict[type, Any] = {list: list, deque: deque, dict: dict, set: OrderedSet}
@@ -47,9 +47,9 @@ _AS_IN_PYTHON = (sorted, heapq.nsmallest, heapq.nlargest, dict.fromkeys)
 def _as_sought(template: Value | None, value: Any) -> Any:
     """A float is rounded as the keys were. Other numbers need not fit, and then equal no key."""
     template = template and contents_of(template)
-    if isinstance(template, Tuple) and isinstance(value, tuple) and len(value) == len(template.items):
-        parts = map(_as_sought, template.items, value)
-        return tuple.__new__(type(value), parts)
+    if isinstance(template, Tuple) and isinstance(items := structs.items_of(value), tuple):
+        if len(items) == len(template.items):
+            return structs.make(type(value), map(_as_sought, template.items, items))
     is_rounded = isinstance(template, Scalar) and template.operand.type.is_float and isinstance(value, float)
     return conform(template, value) if is_rounded else value
 

@@ -196,8 +196,8 @@ def _member(members: Reference, values: Sequence[Any], index: int) -> Any:
 
 
 def _for_patterns(template: Value, value: Any) -> Any:
-    if value is None:
-        return value
     if isinstance(template := contents_of(template), Tuple):
+        if not isinstance(value, tuple):
+            return value
         return tuple.__new__(type(value), map(_for_patterns, template.items, value))
     return _Single(value) if isinstance(template, Scalar | Literal) and template.type is Type.F32 else value

@@ -35,6 +35,7 @@ from vkasync.frontend.values import (
     variables_for,
 )
 from vkasync.ir.nodes import Const, Type, Var, zero
+from vkasync.lang import structs
 from vkasync.lang.scalars import fits, normalise, to_bytes
 
 
@@ -87,7 +88,7 @@ def conform(template: Value | None, value: Any) -> Any:
         return normalise(scalar, value)
     match template:
         case Tuple(items, cls):
-            return _tuple(cls, map(conform, items, value))
+            return structs.make(cls, map(conform, items, structs.items_of(value)))
         case Literal():
             return _in_class(template, int(value)) if hasattr(value, "__index__") else float(value)
         case Tile():
@@ -98,7 +99,7 @@ def conform(template: Value | None, value: Any) -> Any:
 def zero_of(template: Value | None) -> Any:
     match template:
         case Tuple(items, cls) if cls is not Maybe:
-            return _tuple(cls, map(zero_of, items))
+            return structs.make(cls, map(zero_of, items))
         case Reference(kind):
             return [] if kind.is_set else _Nothing(kind)
         case Scalar() | Array() | Member() | Opaque():
@@ -108,10 +109,6 @@ def zero_of(template: Value | None) -> Any:
 
 def _in_class(template: Scalar | Literal, number: Any) -> Any:
     return member_or_number(template.cls, number) if template.cls else number
-
-
-def _tuple(cls: Any, items: Iterator[Any]) -> tuple[Any, ...]:
-    return tuple.__new__(cls or tuple, items)
 
 
 def template_of(kind: ValueType) -> Value:
@@ -144,7 +141,7 @@ def fitted(template: Value, value: Any) -> Value:
     if value is None and template != NONE:
         return optional(Var("", Type.BOOL), template)
     if isinstance(template, Tuple):
-        return Tuple(tuple(map(fitted, template.items, value)), template.cls)
+        return Tuple(tuple(map(fitted, template.items, structs.items_of(value))), template.cls)
     try:
         add_parts(template, value, [])
     except NotThatConstant:
@@ -193,7 +190,7 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
         case Array():
             parts += value.parts(len(template.strides))
         case Tuple(items):
-            for item, each in zip(items, value, strict=True):
+            for item, each in zip(items, structs.items_of(value), strict=True):
                 add_parts(item, each, parts)
         case Opaque():
             parts += strings.to_parts(value)
@@ -220,7 +217,7 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             is_present, *inner = (next(parts) for _ in operands_of(template))
             return from_parts(contents, iter(inner), objects) if is_present else None
         case Tuple(items, cls):
-            return _tuple(cls, (from_parts(item, parts, objects) for item in items))
+            return structs.make(cls, (from_parts(item, parts, objects) for item in items))
         case Array():
             low, high, *shape = (next(parts) for _ in range(2 + len(template.shape)))
             start, *strides = [next(parts) for _ in parts_of(template.type)[2 + len(shape) :]] or [0]
@@ -254,7 +251,7 @@ def objects_in(template: Value, value: Any) -> dict[int, Any]:
     if isinstance(template := contents_of(template), Tuple):
         return {
             key: obj
-            for pair in zip(template.items, value, strict=True)
+            for pair in zip(template.items, structs.items_of(value), strict=True)
             for key, obj in objects_in(*pair).items()
         }
     return {id(template.obj): value} if isinstance(template, Static) else {}

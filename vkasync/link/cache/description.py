@@ -140,7 +140,20 @@ class Description:
         self._add_all("class", cls.__module__, cls.__qualname__, *cls.__bases__)
         if is_own_module(cls.__module__) or _is_standard(cls):
             return
-        if issubclass(cls, _VALUE_CLASSES):
+        if is_dataclass := dataclasses.is_dataclass(cls):
+            self.add(repr(cls.__dataclass_params__))  # type: ignore[attr-defined]
+            for each in dataclasses.fields(cls):
+                self._add_all(
+                    "field",
+                    each.name,
+                    each.default,
+                    each.default_factory,
+                    each.kw_only,
+                    each.init,
+                    each.compare,
+                    each.hash,
+                )
+        if is_dataclass or issubclass(cls, _VALUE_CLASSES):
             self._add_all(
                 "bases", *(tuple(self._members(base)) for base in cls.__mro__ if not _is_standard(base))
             )
