@@ -82,6 +82,24 @@ async def by_levels(search: Search, source: int) -> None:
         await va.each(expand(search, end, vertex, level) for vertex in frontier)
 
 
+@va.task
+async def by_lists(search: Search, source: int) -> None:
+    """The same with a list for each frontier, so that it needs no queue."""
+    await forget(search.levels)
+    search.levels[source], frontier, level = 0, [source], 0
+
+    async def visit(vertex: int) -> None:
+        for target in search.targets[search.starts[vertex] : search.starts[vertex + 1]]:
+            if level < va.atomic_min(search.levels, target, level):
+                found.append(target)
+
+    while frontier:
+        found: list[int] = []
+        level += 1
+        await va.each(visit(vertex) for vertex in frontier)
+        frontier = found
+
+
 @va.task(scope="subgroup")
 async def explore(search: Search, seeds: va.Array[int], leftovers: Leftovers, horizon: int) -> None:
     """Searches from the seeds up to the level `horizon`, with a worklist that only this subgroup sees.
@@ -193,15 +211,23 @@ def _search(name: str, form: Callable[[Search, int], va.Call[None]], side: int) 
     def prepare(executor: va.Executor) -> Prepared:
         problem = _problem(side)
         levels, queue = executor.zeros(side * side, np.int32), executor.zeros(3 * side * side, np.int32)
+        search = Search(executor.array(problem.starts), executor.array(problem.targets), levels, queue)
         peer = partial(_kernel_per_level, executor, problem)
-        return Prepared(
-            form(Search(executor.array(problem.starts), executor.array(problem.targets), levels, queue), 0),
-            lambda _: np.array_equal(levels.numpy(), problem.levels),
-            reset=filling(levels, 0),
-            peers=[
-                Peer("CuPy, 64 levels between checks", partial(peer, 64)),
-                Peer("CuPy, a check at every level", partial(peer, 1)),
-            ],
+
+        def of_form(call: va.Call[None], *peers: Peer) -> Prepared:
+            return Prepared(
+                call,
+                lambda _: np.array_equal(levels.numpy(), problem.levels),
+                reset=filling(levels, 0),
+                peers=peers,
+            )
+
+        if form is by_lists:
+            return of_form(form(search, 0), Peer("the array form", lambda _: of_form(by_levels(search, 0))))
+        return of_form(
+            form(search, 0),
+            Peer("CuPy, 64 levels between checks", partial(peer, 64)),
+            Peer("CuPy, a check at every level", partial(peer, 1)),
         )
 
     return Workload(f"BFS {side} by {side}, {name}", prepare)
@@ -209,4 +235,8 @@ def _search(name: str, form: Callable[[Search, int], va.Call[None]], side: int) 
 
 def workloads(*, quick: bool) -> list[Workload]:
     side = 8 if quick else 2000
-    return [_search("an each a level", by_levels, side), _search("worklists", by_strides, side)]
+    return [
+        _search("an each a level", by_levels, side),
+        _search("an each a level, with lists", by_lists, side),
+        _search("worklists", by_strides, side),
+    ]

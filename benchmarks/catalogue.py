@@ -11,6 +11,7 @@ import vkasync as va
 from benchmarks import (
     bfs,
     concurrency,
+    counting,
     divergence,
     flat,
     heat,
@@ -34,6 +35,7 @@ def catalogue(*, quick: bool) -> list[Workload]:
         softmax,
         divergence,
         sorting,
+        counting,
         stages,
         bfs,
         heat,

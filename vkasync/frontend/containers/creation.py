@@ -27,11 +27,15 @@ def new_type(cx: Context, cls: type) -> ContainerType:
     return ContainerType(cls, cells=cells)
 
 
-def new_draft(cx: Context, kind: ContainerType, before: Operand | int = 0) -> Reference:
-    """Its storage is not the task's, so it stays private whatever becomes of the finished container."""
+def _create(cx: Context, task: object, *arguments: Operand) -> Operand:
     cx.unit.note_block(runtime(cx).layout.FIRST_BLOCK_WORDS)
     cx.unit.note_block(None)
-    handle, reference = runtime_word(cx, runtime(cx).lists.create, before), Var(kind.name, Type.U32)
+    return runtime_word(cx, task, *arguments)
+
+
+def new_draft(cx: Context, kind: ContainerType) -> Reference:
+    """Its storage is not the task's, so it stays private whatever becomes of the finished container."""
+    handle, reference = _create(cx, runtime(cx).lists.create), Var(kind.name, Type.U32)
     cx.add(Renew(Storage(), reference))
     cx.assign(reference, handle)
     return Reference(kind, (reference,))
@@ -60,23 +64,35 @@ def _storage(cx: Context, kind: ContainerType) -> Owned:
     return task_bodies.owned(cx, (cx.span, cx.unrolled, kind.is_table), release)
 
 
-@FUNCTIONS.on(storage.finish)
-def finish(cx: Context, draft: Reference) -> Reference:
-    kind, is_unused = kind_of(draft), Var("unused", Type.BOOL)
-    block, decision = _storage(cx, kind), ir.Block([ir.copy(is_unused, ir.FALSE)])
+def _spare(cx: Context, block: Owned) -> Operand:
+    """The container before the last, if nothing refers to it any more, or else 0."""
+    is_unused = Var("unused", Type.BOOL)
+    decision = ir.Block([ir.copy(is_unused, ir.FALSE)])
     cx.out += [Supersede(block.storage, is_unused, block.count, decision), decision]
-    with cx.when(cx.op(Op.AND, is_unused, cx.op(Op.NOT, block.storage.kept))):
-        _free(cx, kind, block.count)
+    return cx.select(cx.op(Op.AND, is_unused, cx.op(Op.NOT, block.storage.kept)), block.count, ir.u32(0))
+
+
+def _own(cx: Context, kind: ContainerType, block: Owned, handle: Operand) -> Reference:
     reference = task_bodies.renew(cx, block, kind.name)
     cx.assign(block.count, block.handle)
-    cx.assign(block.handle, draft.handle)
-    cx.assign(reference, draft.handle)
+    cx.assign(block.handle, handle)
+    cx.assign(reference, handle)
     if task_bodies.in_subgroup_task(
         cx
-    ):  # a reference that varies goes through memory, where it cannot be traced
+    ):  # references that vary go through memory, where they cannot be traced
         cx.add(Escape((reference,)))
     return Reference(kind, (reference,))
 
 
+@FUNCTIONS.on(storage.finish)
+def finish(cx: Context, draft: Reference) -> Reference:
+    block = _storage(cx, kind := kind_of(draft))
+    _free(cx, kind, _spare(cx, block))
+    return _own(cx, kind, block, draft.handle)
+
+
 def new_empty(cx: Context, kind: ContainerType) -> Reference:
-    return finish(cx, new_draft(cx, kind, 0 if kind.is_table else _storage(cx, kind).handle))
+    if kind.is_table:
+        return finish(cx, new_draft(cx, kind))
+    block = _storage(cx, kind)
+    return _own(cx, kind, block, _create(cx, runtime(cx).lists.create_again, _spare(cx, block), block.handle))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +31,7 @@ from vkasync.frontend.faults import check
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Literal, Reference, Scalar, Value, operands_of
+from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.sharing import Role
@@ -81,7 +82,7 @@ def load(cx: Context, items: Reference, position: Value) -> Value:
 
 
 @FUNCTIONS.on(storage.store)
-def store(cx: Context, items: Reference, position: Value, item: Value) -> Value:
+def _store(cx: Context, items: Reference, position: Value, item: Value) -> Value:
     words = to_words(cx, admitted(cx, items, 0, item))
     require_changeable(cx, items)
     return call_runtime(cx, runtime(cx).lists.write, *place_of(cx, items, position), words)
@@ -95,9 +96,15 @@ def _push(cx: Context, items: Reference, item: Value) -> Value:
 
 
 @FUNCTIONS.on(storage.allot)
-def allot(cx: Context, draft: Reference, count: Value) -> Value:
+def _allot(cx: Context, draft: Reference, count: Value) -> Value:
     call_runtime(cx, runtime(cx).lists.reserve, access(cx, draft), _unsigned(cx, count))
     return call_runtime(cx, runtime(cx).lists.shorten, access(cx, draft), _unsigned(cx, count))
+
+
+def fill(cx: Context, draft: Reference, items: Sequence[Value]) -> None:
+    """Gives an empty list these items, of which there are some."""
+    words = to_words(cx, Tuple(tuple(admitted(cx, draft, 0, item) for item in items)))
+    call_runtime(cx, runtime(cx).lists.fill, access(cx, draft), len(items), words)
 
 
 @FUNCTIONS.on(storage.forget)

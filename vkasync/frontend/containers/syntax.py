@@ -20,7 +20,7 @@ from vkasync.frontend.containers.creation import finish, new_draft, new_empty, n
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
 from vkasync.frontend.tuples import annotated_type
-from vkasync.frontend.values import Reference, Tuple, Value, literal
+from vkasync.frontend.values import Reference, Tuple, Value
 
 _COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
@@ -33,9 +33,7 @@ def _filled(cx: Context, items: Sequence[Value]) -> Reference:
         learn(cx, kind.cells[0], item)
     draft = new_draft(cx, kind)
     if items:
-        lists.allot(cx, draft, literal(len(items)))
-    for position, item in enumerate(items):
-        lists.store(cx, draft, literal(position), item)
+        lists.fill(cx, draft, items)
     return draft
 
 

@@ -14,7 +14,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import acquire, words_at
+from vkasync.frontend.intrinsics import acquire, bit_length32, raw_shift_left, words_at
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
@@ -33,25 +33,39 @@ from vkasync.shaders.heap import address_of, class_of, words_of
 from vkasync.shaders.layout import GRANULE
 
 _FIRST_ROOM = FIRST_BLOCK_WORDS - HEADER_WORDS
-_MOST_FORESEEN_ITEMS = 1 << 18
+_MOST_FORESEEN_WORDS = 1 << 18
 _MOST_LINKS = 8  # from the header to a leaf
 
 
 @task
-async def create(before: u32) -> u32:
-    """`before` is the last container that this task made at the same place, or 0.
-
-    If tasks outgrew that one together, this one starts with room for twice its items. So the lists that a loop of
-    phases fills, such as the frontiers of a search, seldom need a tree.
-    """
+async def create() -> u32:
     handle = await take(FIRST_BLOCK_WORDS, True)
     header, (low, high) = words_of(handle), address_of(handle)
     start = low + 4 * HEADER_WORDS
     header[Header.LOW], header[Header.HIGH], header[Header.ROOM] = start, high + u32(start < low), _FIRST_ROOM
+    return handle
+
+
+@task
+async def create_again(spare: u32, before: u32) -> u32:
+    """An empty list for a place that may have made some already. Either handle may be 0.
+
+    `spare` is one of those that nothing refers to, and is used again. If tasks outgrew `before` together, the new list
+    has room for twice its items. So the lists that a loop of phases fills, such as the frontiers of a search, seldom
+    need a tree or an allocation.
+    """
+    handle = spare
+    if spare != 0 and words_of(spare)[Header.TREE] != 0:
+        free(spare)
+        handle = 0
+    if handle == 0:
+        handle = await create()
+    header = words_of(handle)
+    header[Header.LENGTH], header[Header.SKIPPED] = 0, 0
     if before != 0:  # these loads order nothing, as any values will do
         words = header[Header.SHARED_WORDS] = atomic_load(words_of(before), Header.SHARED_WORDS)
-        room = 2 * min(atomic_load(words_of(before), Header.LENGTH) * words, _MOST_FORESEEN_ITEMS)
-        if room > _FIRST_ROOM:
+        room = 2 * min(atomic_load(words_of(before), Header.LENGTH) * words, _MOST_FORESEEN_WORDS)
+        if room > header[Header.ROOM]:
             await _move(handle, room, 0, False)
     return handle
 
@@ -113,8 +127,8 @@ def _route(leaf: u32) -> tuple[u32, u32]:
 
     The tree's top node has a slot for each count of digits, so small trees are shallow and none is ever rebuilt.
     """
-    digits = (u32((leaf | 1).bit_length()) + TREE_BITS - 1) // TREE_BITS
-    return digits + 2, leaf << 32 - TREE_BITS * digits
+    digits = (bit_length32(leaf | 1) + TREE_BITS - 1) // TREE_BITS
+    return digits + 2, raw_shift_left(leaf, 32 - TREE_BITS * digits)
 
 
 def _next_slot(link: u32, links: u32, route: u32) -> tuple[u32, u32]:
@@ -146,7 +160,7 @@ def place(c: Access, position: u32) -> tuple[u32, u32, u32, bool]:
 @task
 async def _make_leaf(handle: u32, position: u32, words: u32, refers: bool) -> u32:
     if not refers:
-        atomic_store(words_of(handle), Header.SHARED_WORDS, words)  # for `create`
+        atomic_store(words_of(handle), Header.SHARED_WORDS, words)  # for `create_again`
     (links, route), node, slot = _route(position >> leaf_bits(words)), handle, u32(Header.TREE)
     for link in range(links):
         child = atomic_load(words_of(node), slot)
@@ -193,6 +207,14 @@ async def append(c: Access, item: Any) -> None:
     writers.end(c, phase)
 
 
+async def fill(c: Access, count: u32, items: Any) -> None:
+    """Gives a list that is new and empty the words of so many items."""
+    await reserve(c, count)
+    header = words_of(c.handle)
+    header[Header.LENGTH] = count
+    write(header[Header.LOW], header[Header.HIGH], 0, items)
+
+
 def read(low: u32, high: u32, word: u32) -> u32:
     return words_at(low, high)[word]
 
@@ -215,4 +237,4 @@ def shorten(c: Access, count: u32) -> None:
     if c.alone:
         words_of(c.handle)[Header.LENGTH] = count
     else:
-        atomic_store(words_of(c.handle), Header.LENGTH, count)  # for the load in `create`
+        atomic_store(words_of(c.handle), Header.LENGTH, count)  # for the load in `create_again`

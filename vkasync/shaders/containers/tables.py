@@ -17,7 +17,7 @@ Invariants:
 
 from typing import Any
 
-from vkasync.frontend.intrinsics import acquire, release
+from vkasync.frontend.intrinsics import acquire, raw_shift_left, raw_shift_right, release
 from vkasync.lang.functions import atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
@@ -49,11 +49,16 @@ def _handle(link: u32) -> u32:
     return link % (1 << DEPTH_SHIFT)
 
 
+def _slot_for(hashed: u32, used: u32) -> u32:
+    """In a node that comes after so many bits of the hash. Two hashes part before all are used."""
+    return raw_shift_left(hashed, used) >> _TOP_BITS
+
+
 def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
     """The entry that `matches`, or 0. In that case also the last of the other entries with this hash, or 0."""
     shortcuts, link = _follow(c, c.handle, Header.SHORTCUTS), u32(0)
     skipped = TRIE_BITS * (shortcuts >> DEPTH_SHIFT)
-    prefix, used = hashed >> 1 >> 31 - skipped, skipped
+    prefix, used = raw_shift_right(hashed >> 1, 31 - skipped), skipped
     if shortcuts != 0:  # lookups fill these in even where nothing is added, so they are always atomic
         link = atomic_load(words_of(_handle(shortcuts)), prefix)
         if c.contended:
@@ -66,7 +71,7 @@ def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
             if c.contended:
                 release()
             atomic_store(words_of(_handle(shortcuts)), prefix, link)
-        link, used = _follow(c, link, hashed << used >> _TOP_BITS), used + TRIE_BITS
+        link, used = _follow(c, link, _slot_for(hashed, used)), used + TRIE_BITS
     last = u32(0)
     while link != 0 and words_of(entry := _handle(link))[Entry.HASH] == hashed:
         if matches(entry):
@@ -112,12 +117,12 @@ async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -
                 break
             writers.end(c, phase)
         elif _is_node(link):
-            block, slot, used = link, hashed << used >> _TOP_BITS, used + TRIE_BITS
+            block, slot, used = link, _slot_for(hashed, used), used + TRIE_BITS
         elif (other := words_of(_handle(link))[Entry.HASH]) == hashed:
             return False
         else:
             node = await take(_SLOTS, True)
-            words_of(node)[other << used >> _TOP_BITS] = link
+            words_of(node)[_slot_for(other, used)] = link
             if publish(block, slot, link, node, alone) != link:
                 give_back(node)
     position = words_of(entry)[Entry.POSITION] = await lists.add_item(c, (entry,))
@@ -181,7 +186,7 @@ async def without_holes(handle: u32, count: u32, alone: bool, in_place: bool) ->
     """Closes the holes among the list's first `count` places, or makes a copy without them. Gives that list."""
     c, target, kept = _as_list(handle, alone, False), handle, u32(0)
     if not in_place:
-        target = await lists.create(0)
+        target = await lists.create()
         await lists.reserve(_as_list(target, True, False), count)
     for position in range(count):
         if (entry := entry_at(c, position)) != 0:
@@ -213,6 +218,8 @@ async def free(handle: u32) -> None:
     header = words_of(handle)
     if (header[Header.TREE] == 0) | (header[Header.LENGTH] <= _MOST_FREED_IF_SHARED):
         await _free_trie(header[Header.ROOT])
+    if (shortcuts := header[Header.SHORTCUTS]) != 0:
+        give_back(_handle(shortcuts))
     lists.free(handle)
 
 
