@@ -11,6 +11,7 @@ from vkasync.frontend.awaits import join_awaitables
 from vkasync.frontend.branches import Guard, Joiner, Junction, Path, choose, first_of
 from vkasync.frontend.coerce import truth
 from vkasync.frontend.comparisons import compare
+from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.enums import flag_class
 from vkasync.frontend.expressions import evaluate_all
@@ -177,10 +178,9 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
                 if flags := overloads.binary(cx, type(op), computed(cx, left), computed(cx, operands[-1])):
                     return flags
             return Scalar(compare(cx, type(op), left, operands[-1]))
-        if isinstance(other, ast.List | ast.Set):
-            operands.append(Tuple(tuple(evaluate_all(cx, other.elts))))
-        else:
-            operands.append(cx.evaluate(other))
+        operands.append(
+            only_items(cx, other) if isinstance(other, ast.List | ast.Set) else cx.evaluate(other)
+        )
         found = _contains(cx, present(cx, operands[-1]), computed(cx, left))
         return Scalar(found if isinstance(op, ast.In) else cx.op(Op.NOT, found))
 
@@ -188,6 +188,15 @@ def _comparison(cx: Context, node: ast.Compare) -> Value:
         return link(node.ops[0], node.comparators[0])
     steps = [functools.partial(link, *each) for each in zip(node.ops, node.comparators, strict=True)]
     return _first_deciding(cx, steps, decides=False)
+
+
+def only_items(cx: Context, node: ast.List | ast.Set) -> Value:
+    """A display of which only the items matter. It is a tuple, which needs no memory, unless its length varies."""
+    with cx.into([]):
+        spread = [cx.evaluate(each.value) for each in node.elts if isinstance(each, ast.Starred)]
+    if any(isinstance(each, Array) or is_container(each) for each in spread):
+        return cx.evaluate(node)
+    return Tuple(tuple(evaluate_all(cx, node.elts)))
 
 
 def _contains(cx: Context, container: Value, item: Value) -> Operand:

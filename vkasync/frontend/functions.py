@@ -89,6 +89,9 @@ def _call(cx: Context, node: ast.Call) -> Value:
         each.arg or cx.refuse("`**` is not supported", "name each argument"): each.value
         for each in node.keywords
     }
+    if SYNTAX.has(type(function)):
+        value: Value = SYNTAX[type(function)](cx, function, node.args, named)
+        return value
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
     if not (handler := lazy.handler_for(function)):

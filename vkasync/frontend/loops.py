@@ -9,16 +9,15 @@ from contextvars import ContextVar
 
 from vkasync.frontend import variables
 from vkasync.frontend.branches import choose
-from vkasync.frontend.conditions import go_on_if
+from vkasync.frontend.conditions import go_on_if, only_items
 from vkasync.frontend.context import STATEMENTS, Context, Unreachable
-from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.iteration import Iteration, Stream, iterate
 from vkasync.frontend.scope import Flow, LoopLabels, bound_names
 from vkasync.frontend.targets import Binder, assign_to
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.types import Static
 from vkasync.frontend.unwinding import checkpoint_after_round, run_cleanups
-from vkasync.frontend.values import Tuple, Value
+from vkasync.frontend.values import Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
 from vkasync.ir.size import Size
@@ -94,7 +93,7 @@ def _while(cx: Context, node: ast.While) -> None:
 def source_at(cx: Context, node: ast.expr) -> Iteration | Stream:
     """What a `for` goes over."""
     with cx.at(node):
-        value = Tuple(tuple(evaluate_all(cx, node.elts))) if isinstance(node, ast.List) else cx.evaluate(node)
+        value = only_items(cx, node) if isinstance(node, ast.List) else cx.evaluate(node)
         return (
             value.obj if isinstance(value, Static) and isinstance(value.obj, Stream) else iterate(cx, value)
         )

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import ast
 from collections import deque
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections.abc import ItemsView, KeysView, Sequence, ValuesView
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from vkasync.frontend import advice, overloads
 from vkasync.frontend.arrays import Slice
+from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import truth
-from vkasync.frontend.container_types import VIEWS, is_container
-from vkasync.frontend.containers import atomics, lists  # noqa: F401
+from vkasync.frontend.container_types import CONTAINERS, VIEWS, is_container
+from vkasync.frontend.containers import atomics, lists, tables  # noqa: F401
 from vkasync.frontend.containers.access import kind_of, operation
-from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.expressions import Method
+from vkasync.frontend.context import FUNCTIONS, SYNTAX, Context
+from vkasync.frontend.expressions import Method, evaluate_all
 from vkasync.frontend.faults import check
 from vkasync.frontend.library.containers import deques, dicts, sequences, sets, storage
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, type_of
+from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.frontend.whole_arrays.lazy import stored
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
@@ -43,6 +44,41 @@ def _method(container: Reference, name: str) -> FunctionType | None:
     return found if isinstance(found, FunctionType) else None
 
 
+@dataclass(frozen=True)
+class SetDefault:
+    """It makes an empty default only if the key is missing, or each call would leave one to the collector."""
+
+    table: Reference
+    described, remedy, single_use = Method.described, Method.remedy, True
+
+
+@SYNTAX.on(SetDefault)
+def _set_default(
+    cx: Context, method: SetDefault, nodes: Sequence[ast.expr], named: dict[str, ast.expr]
+) -> Value:
+    table = method.table
+    if named or len(nodes) != 2 or not _is_empty_container(cx, nodes[1]):
+        keywords = {name: cx.evaluate(node) for name, node in named.items()}
+        return cx.call(dicts.Dict.setdefault, table, *evaluate_all(cx, nodes), keywords=keywords)
+    key = cx.evaluate(nodes[0])
+    found = tables.find(cx, table, key)
+
+    def add() -> Value:
+        return Scalar(operands_of(tables.find_or_add(cx, table, key, cx.evaluate(nodes[1])))[0])
+
+    return tables.value_of(cx, table, choose(cx, truth(cx, found), lambda: found, add))
+
+
+def _is_empty_container(cx: Context, node: ast.expr) -> bool:
+    match node:
+        case ast.List(elts=[]) | ast.Dict(keys=[]):
+            return True
+        case ast.Call(ast.Name() | ast.Attribute(ast.Name()) as function, [], []):
+            with cx.into([]):
+                return cx.evaluate(function) in map(Static, CONTAINERS)
+    return False
+
+
 @operation("attribute")
 def _attribute(cx: Context, container: Reference, name: str) -> Value:
     if name.startswith("_") or (method := _method(container, name)) is None:
@@ -51,6 +87,8 @@ def _attribute(cx: Context, container: Reference, name: str) -> Value:
         cx.refuse(
             f"{container.type} has no attribute `{name}` in a task", advice.for_name(name, known, otherwise)
         )
+    if method is dicts.Dict.setdefault:
+        return Static(SetDefault(container))
     return Static(Method(lambda values, keywords: cx.call(method, container, *values, keywords=keywords)))
 
 
