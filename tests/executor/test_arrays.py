@@ -233,7 +233,8 @@ def test_a_failure_leaves_numpy_arguments_unchanged_and_device_arrays_written(an
         (np.zeros((3, 4), [("a", "i4")]), r"not of \(a: int32\)"),
         (np.zeros(3, np.int32), r"2 dimension.* not shape \(3,\)"),
         (np.ma.array(grid()), "not MaskedArray"),
-        ([[1]], "not list"),
+        ([[1.5]], "holds float64"),
+        (((1,),), "not tuple"),
         (None, "not NoneType"),
     ],
 )

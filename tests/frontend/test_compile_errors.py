@@ -25,6 +25,7 @@ class Tool:
 class Frozen:
     x: int
 TOOL, LIST, TABLE, SIZED = Tool([]), [1], np.zeros(3), Sized(1)
+TOOLS = [object.__new__(type("Tool", (), {}))]
 async def undecorated(): pass
 @va.task
 async def leaf(x: int) -> int: return x
@@ -64,8 +65,10 @@ BODIES = [
     ("$Point(1).x$ = 2", "cannot be assigned", "_replace(x=...)"),
     ("y = $Point(f)$", "the field `x` is i32", "va.i32(...)"),
     ("x = len($SIZED$)", "defines `__len__`", "ordinary name"),
-    ("y = $LIST$[0]", "cannot use a list", "tuple"),
-    ("y = $TABLE$[0]", "cannot capture an array", "argument"),
+    ("$LIST[0]$ = x", "can only index, search and go over", "copy"),
+    ("$LIST.append$(x)", "only read", "list(table)"),
+    ("y = $TOOLS$[0]", "it holds a Tool", "tuple"),
+    ("$TABLE$[1:][0] = f", "read-only", "argument"),
     ("y = $TOOL()$", "cannot call a Tool", "plain function"),
     ("y = $TOOL.broken$", "unplugged", "before the task runs"),
     ("y = $np.sort(a)$", "numpy's `sort`", "await va.sort(a)"),

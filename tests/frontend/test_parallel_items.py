@@ -127,15 +127,26 @@ async def spawned_functions(one: int, a: va.Array[int]) -> None:
     assert base == 7
 
 
+@cases.add
+async def joins_of_generators(one: int, a: va.Array[int]) -> None:
+    first, second = await va.join(*(double(x) for x in (one, 5)))
+    assert (first, second, await va.join(*(x + one for x in range(2)))) == (2, 10, (1, 2))
+    doubles = await va.join(*(double(x) for x in a))
+    assert (len(doubles), doubles[5], sum(doubles)) == (24, 10, 552)
+    assert len(await va.join(*[put(a, i, 0) for i in range(one - 1)])) == 0
+    pairs = await va.join(*((i, await double(j)) for i in range(3 * one) for j in a[:3] if j != i))
+    assert (len(pairs), pairs[0], pairs[2], pairs[-1]) == (6, (0, 2), (1, 0), (2, 2))
+
+
 @cases.raises(IndexError, "index 24")
 async def an_item_fails(one: int, a: va.Array[int]) -> None:
     await va.sum(a[i + one] for i in range(len(a)))
 
 
-@pytest.mark.parametrize("device", ["python", None])
+@pytest.mark.parametrize("device", ["python", "simulator"])
 @cases.each()
 def test_case(which, device, monkeypatch):
-    monkeypatch.setattr(cases, "options", {"device": device})
+    monkeypatch.setattr(cases, "options", {"device": device, "subgroup_size": 4})
     cases.check(which)
 
 

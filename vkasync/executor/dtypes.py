@@ -72,6 +72,28 @@ def component_shape(element: Element) -> tuple[int, ...]:
     return cls._shape if cls in CLASSES.values() else ()
 
 
+def can_convert(array: object, kind: ArrayType) -> bool:
+    """Whether it can stand for such an array where that is only read. NumPy's integers have 64 bits by default."""
+    if type(array) is np.ndarray:
+        return array.dtype == np.int64 and kind.element is Type.I32
+    return isinstance(array, list | range)
+
+
+def as_argument(name: str, values: Any, kind: ArrayType) -> NDArray[Any]:
+    """Nothing may be lost but a float's last digits."""
+    dtype = dtype_of(kind.element)
+    try:
+        refuse_masks(values := list(values) if isinstance(values, range) else values)
+        given = np.asarray(values) if not dtype.names else None
+        allowed = "b" if dtype.kind == "b" else "biu" if dtype.kind in "iu" else "biuf"
+        if given is not None and given.size and given.dtype.kind not in allowed:
+            if dtype.kind == "b" or not all(isinstance(each, int) for each in np.array(values, object).flat):
+                raise TypeError(f"it holds {given.dtype.name if given.dtype.kind == 'f' else 'other things'}")
+        return converted(values, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise type(error)(f"{name} cannot be an {kind}: {error}") from None
+
+
 def check_argument(name: str, array: Any, kind: ArrayType) -> None:
     by_components = holds_components(array, kind.element)
     if not (by_components or holds(array.dtype, kind.element)):

@@ -46,9 +46,12 @@ class _Copy:
     memory: Memory
     offset: int
     before: NDArray[Any] | None = None  # what was copied in, if the task may write it
+    original: NDArray[Any] | None = None  # the caller's, if `array` is a conversion of it
 
     def footprint(self) -> Footprint:
-        addresses = self.remote.footprint() if self.remote else self.array
+        addresses = (
+            self.remote.footprint() if self.remote else self.array if self.original is None else self.original
+        )
         return Footprint(self.name, addresses, self.before is not None)
 
 
@@ -128,6 +131,10 @@ class Transfers:
             array = array.joined()
         if self._originals and id(array) in self._originals:
             values, array = array, self._originals[id(array)]
+        original = None
+        if not written and dtypes.can_convert(array, kind):
+            original = array if isinstance(array, np.ndarray) else None
+            array, values = dtypes.as_argument(name, array if values is None else values, kind), None
         if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
             array, remote = self._as_numpy(name, array)
         if array.dtype != dtype_of(kind.element) or array.ndim != kind.rank:
@@ -154,6 +161,7 @@ class Transfers:
             values = make(array if values is None else values, dtype, order="C")
         if copy is None:
             copy = self._copies[key] = _Copy(name, array, remote, dtype, *self._copy_in(bytes_of(values)))  # type: ignore[arg-type]
+            copy.original = original
         # Nobody can tell which of an array's names a write went through, so a read-only one prevails.
         if written and (copy.before is None or not array.flags.writeable):
             copy.name, copy.array, copy.before = name, array, values if copy.before is None else copy.before
@@ -202,7 +210,9 @@ class Transfers:
             return self._fetched[borrowed.identity], borrowed
         if not isinstance(array, np.ndarray) or isinstance(array, np.ma.MaskedArray):
             remedy = (
-                "; convert it with np.array(values, dtype)" if isinstance(array, list | tuple | range) else ""
+                f";{' the task may write it, so' * isinstance(array, list)} convert it with np.array(values, dtype)"
+                if isinstance(array, list | tuple | range)
+                else ""
             )
             raise TypeError(
                 f"{name} must be a NumPy array or a device array, or support DLPack, not {type(array).__name__}{remedy}"

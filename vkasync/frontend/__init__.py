@@ -11,6 +11,7 @@ from vkasync.frontend import (  # noqa: F401
     builtins,
     comprehensions,
     containers,
+    gathering,
     generators,
     inspection,
     numpy_functions,
@@ -22,6 +23,7 @@ from vkasync.frontend.functions import definition_of
 from vkasync.frontend.glsl import calls  # noqa: F401
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import Signature
+from vkasync.frontend.tables import operations  # noqa: F401
 from vkasync.frontend.tasks import compile_tasks, signature_of
 from vkasync.frontend.templates import WatchedOptions
 from vkasync.frontend.types import NONE, Static

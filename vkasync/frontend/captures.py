@@ -63,13 +63,10 @@ def from_host(cx: Context, obj: object) -> Value:
             except hints.BadAnnotation as error:
                 cx.refuse(str(error), error.remedy)
             return Tuple(tuple(from_host(cx, item) for item in obj), cls)
-        case list() | dict() | set():
-            cx.refuse(
-                f"a task cannot use a {type(obj).__name__}",
-                "make it a tuple if it is constant, or pass a NumPy array as an argument",
-            )
-        case np.ndarray():
-            cx.refuse("a task cannot capture an array", "pass it as an argument, annotated as va.Array[...]")
+        case np.ndarray() if obj.ndim == 0:
+            cx.refuse("a task cannot capture an array with no dimensions", "capture its .item()")
+        case list() | dict() | set() | frozenset() | np.ndarray():
+            return cx.call(capture_table, Static(obj))
         case Linked():
             if not cx.span.is_privileged:
                 cx.unit.options.shows_width = True
@@ -88,6 +85,10 @@ def from_host(cx: Context, obj: object) -> Value:
     ):
         reads.read(reads.truth, obj, "<truth>")  # a task may test it
     return Static(obj)
+
+
+def capture_table(table: object) -> None:
+    """An intrinsic; see `tables`."""
 
 
 def _dataclass_from_host(cx: Context, obj: object) -> Tuple | None:

@@ -31,6 +31,7 @@ from vkasync.frontend.types import (
     LiteralType,
     ReferenceType,
     Static,
+    TableType,
     TextType,
     TupleType,
     ValueType,
@@ -139,30 +140,25 @@ def pick(cx: Context, value: Literal, kind: Type) -> Operand:
         return options[0]
     if len(options) <= _LONGEST_SELECT_CHAIN:
         return select_by(cx, value.selector, options)
-    table, pool = b"".join(to_bytes(kind, option.value) for option in options), cx.unit.constants
-    slots = cx.unit.float_slots
-    if (start := pool.find(table, slots[-1].offset + 8 if slots else 0)) < 0 or start % 4:
-        start = len(pool)
-        pool += table
-    return _from_pool(cx, kind, cx.op(Op.ADD, cx.op(Op.MUL, value.selector, word_count([kind])), start // 4))
+    start = cx.unit.add_constant(b"".join(to_bytes(kind, option.value) for option in options), 4)
+    return from_pool(cx, kind, cx.op(Op.ADD, cx.op(Op.MUL, value.selector, word_count([kind])), start // 4))
 
 
 def _from_slot(cx: Context, number: object, kind: Type) -> Operand:
     """A float that varies has a slot in the table of constants, which the linker fills."""
     if type(number) is not Varying:
         return constant(kind, cast(float, number))
-    pool, slots = cx.unit.constants, cx.unit.float_slots
+    slots = cx.unit.float_slots
     slot = next((each for each in slots if each.step == number.step and each.kind is kind), None)
     if slot is None:
-        slots.append(slot := Slot(number.step, kind, len(pool)))
-        pool += bytes(8)
+        slots.append(slot := Slot(number.step, kind, cx.unit.reserve_constant(8)))
     if slot not in (loads := cx.locals.floats).values:
         with cx.into(loads.code):
-            loads.values[slot] = _from_pool(cx, kind, ir.u32(slot.offset // 4))
+            loads.values[slot] = from_pool(cx, kind, ir.u32(slot.offset // 4))
     return loads.values[slot]
 
 
-def _from_pool(cx: Context, kind: Type, first: Operand) -> Operand:
+def from_pool(cx: Context, kind: Type, first: Operand) -> Operand:
     places = (Scalar(cx.op(Op.ADD, first, index)) for index in range(word_count([kind])))
     words = [cx.call(cx.unit.runtime.read_constant, place) for place in places]
     return cx.from_words(kind, (operand(cx, word) for word in words))
@@ -256,6 +252,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
 def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
     if isinstance(given, Static) or (isinstance(wanted, Static) and wanted != NONE):
         return mixing_remedy(wanted, given)
+    if isinstance(given, TableType):
+        return "pass a copy, as from list(table); or leave out the annotation, or name the table where it is needed"
     if isinstance(given, TileType):
         return "a tile stays in its task: write it to an array with va.tile.store, and pass that"
     if isinstance(given, ColumnType) and as_parameter(wanted) == given:

@@ -59,6 +59,9 @@ EXPRESSIONS = Table()  # by node class: (cx, node) -> Value
 STATEMENTS = Table()  # by node class: (cx, node) -> None
 FUNCTIONS = Table()  # by the function called: (cx, *values) -> Value
 SYNTAX = Table()  # the same, for functions that take their arguments unevaluated: (cx, *nodes) -> Value
+STARRED = (
+    Table()
+)  # the same, for a call whose one argument is `*generator`: (cx, starred, generator) -> Value
 CALLABLES = Table()  # by the class of the object called: (cx, object, values, keywords) -> Value
 ATTRIBUTES = Table()  # by the class of a `Static`'s object: (cx, object, name) -> Value
 
@@ -114,6 +117,16 @@ class Unit:
     templates: dict[Any, list[Any]] = field(default_factory=dict)  # see `templates`
     constants: bytearray = field(default_factory=bytearray)
     float_slots: list[Slot] = field(default_factory=list)
+    _refilled: int = 0  # the end of the last of the constants that the linker fills in
+    tables: dict[int, Any] = field(
+        default_factory=dict
+    )  # the slots of captured tables, by their objects' ids
+    table_uses: dict[Operand, tuple[Any, Span]] = field(
+        default_factory=dict
+    )  # by the high words of their addresses
+    table_blocks: dict[int, Any] = field(
+        default_factory=dict
+    )  # where `device="python"` has them, by their slots
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
     host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
     port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`
@@ -130,6 +143,19 @@ class Unit:
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set
+
+    def add_constant(self, data: bytes, alignment: int = 1) -> int:
+        """Gives the offset of those bytes among the constants, which may have them already."""
+        if (start := self.constants.find(data, self._refilled)) < 0 or start % alignment:
+            start = len(self.constants)
+            self.constants += data + bytes(-len(data) % 4)
+        return start
+
+    def reserve_constant(self, nbytes: int) -> int:
+        """Gives the offset of room that the linker fills in."""
+        self.constants += bytes(nbytes)
+        self._refilled = len(self.constants)
+        return self._refilled - nbytes
 
     def note_block(self, words: int | None) -> None:
         if words is None or words > _MOST_COMMON_WORDS:
@@ -154,10 +180,11 @@ class Owned:
 
 @dataclass
 class FloatLoads:
-    """A task loads the captured floats that vary once, at its start, so that its loops need not."""
+    """A task loads the captured floats that vary, and its tables' addresses, once, at its start."""
 
     code: list[Stmt] = field(default_factory=list)
     values: dict[Slot, Operand] = field(default_factory=dict)
+    tables: dict[int, tuple[Operand, Operand]] = field(default_factory=dict)  # by their slots' offsets
 
 
 @dataclass

@@ -22,6 +22,7 @@ from vkasync.frontend.context import (
     CALLABLES,
     EXPRESSIONS,
     FUNCTIONS,
+    STARRED,
     STATEMENTS,
     SYNTAX,
     Context,
@@ -92,6 +93,11 @@ def _call(cx: Context, node: ast.Call) -> Value:
     if SYNTAX.has(type(function)):
         value: Value = SYNTAX[type(function)](cx, function, node.args, named)
         return value
+    match node.args:
+        case [ast.Starred(ast.GeneratorExp() | ast.ListComp() as items) as starred] if (
+            STARRED.has(function) and not named
+        ):
+            return _call_handler(cx, STARRED[function], STARRED[function], [starred, items], {})
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
     if not (handler := lazy.handler_for(function)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vkasync.frontend import unwinding, variables
 from vkasync.frontend.awaits import Awaitable, Callee, awaitable, can_await, child_call, outline, status_check
@@ -47,22 +47,23 @@ MOST_ITEMS = (1 << 31) - 1
 
 
 @dataclass(frozen=True)
-class _Monoid:
+class Monoid:
     """How results are combined. The identity of `add` is the total whose words are all zero."""
 
     lift: Callable[[Value], Value]  # from one task's result to a total
     add: Callable[[Value, Value], Value]
+    positions: list[Operand] = field(default_factory=list)  # of the item being compiled, one for each clause
 
 
 @SYNTAX.on(functions.each)
 def _each(cx: Context, calls: ast.expr) -> Value:
-    return Static(_over(cx, calls, _Monoid(lambda result: NONE, lambda a, b: NONE)))
+    return Static(over(cx, calls, Monoid(lambda result: NONE, lambda a, b: NONE)))
 
 
 @SYNTAX.on(functions.sum)
 def _sum(cx: Context, calls: ast.expr) -> Value:
     total = Sum(cx, is_nested=len(getattr(calls, "generators", ())) > 1)
-    return Static(_over(cx, calls, _Monoid(total.lift, total.add), total.finish))
+    return Static(over(cx, calls, Monoid(total.lift, total.add), total.finish))
 
 
 @SYNTAX.on(functions.reduce)
@@ -95,7 +96,7 @@ def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Va
                 may_widen(cx, result.operand)
         return result
 
-    return Static(_over(cx, calls, _Monoid(lift, add), finish))
+    return Static(over(cx, calls, Monoid(lift, add), finish))
 
 
 def _halves(total: Value) -> tuple[Operand, Value]:
@@ -103,9 +104,14 @@ def _halves(total: Value) -> tuple[Operand, Value]:
     return operands_of(total.items[0])[0], total.items[1]
 
 
-def _over(
-    cx: Context, node: ast.expr, monoid: _Monoid, finish: Callable[[Value], Value] = lambda v: v
+def over(
+    cx: Context,
+    node: ast.expr,
+    monoid: Monoid,
+    finish: Callable[[Value], Value] = lambda v: v,
+    first: Iteration | None = None,
 ) -> Awaitable:
+    """`first` are the items of the first clause, if the caller has evaluated them."""
     if not isinstance(node, _Generator):
         cx.refuse(
             "expected a generator expression", "write it in place, as in (f(i) for i in range(n))", node
@@ -113,7 +119,7 @@ def _over(
     if any(clause.is_async for clause in node.generators):
         cx.refuse("`async for` is not supported here", "use `for`", node)
     outer, names = cx.scope, names_in(node)
-    items = iterable_at(cx, node.generators[0].iter)
+    items = first or iterable_at(cx, node.generators[0].iter)
     inference = Inference()
 
     def new_scope() -> Scope:
@@ -137,7 +143,7 @@ class _RangeTask:
         found = True
     """
 
-    def __init__(self, cx: Context, node: _Generator, depth: int, items: Iteration, monoid: _Monoid) -> None:
+    def __init__(self, cx: Context, node: _Generator, depth: int, items: Iteration, monoid: Monoid) -> None:
         self.cx, self.node, self.depth, self.items, self.monoid = cx, node, depth, items, monoid
         self.cursor = [Var(name, Type.U32) for name in ("next", "end", "stride")]
 
@@ -195,6 +201,7 @@ class _RangeTask:
             cx.add(ir.If(cx.op(Op.LE, end, position), exhausted))
             start = len(cx.out)
             taken = cx.convert(cx.snapshot(position), self.items.count.type)
+            self.monoid.positions[self.depth :] = [taken]
             cx.assign(position, cx.op(Op.ADD, position, stride))  # first, as making the item may suspend
             item = self._item_at(taken)
             assign_to(cx, clause.target, item)

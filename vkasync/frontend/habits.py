@@ -17,12 +17,10 @@ def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
     if isinstance(function, FunctionType) and privilege_of(function):
         return
     first = node.args[0] if node.args else None
-    is_many = isinstance(
-        first.value if isinstance(first, ast.Starred) else first, ast.List | ast.ListComp | ast.GeneratorExp
-    )
+    is_many = isinstance(first, ast.List | ast.ListComp | ast.GeneratorExp)
     if is_many and function in (functions.join, sync.select):
-        remedy = "write them as its arguments; for any number of calls, use va.each, va.sum or a va.TaskGroup"
-        cx.refuse(f"{Static(function)} takes a fixed number of calls", remedy, first)
+        remedy = "write them as its arguments, or put `*` before a generator expression"
+        cx.refuse(f"{Static(function)} takes calls, not a list of them", remedy, first)
     is_ours = type(function).__module__.startswith("vkasync") or isinstance(function, GenericAlias)
     if not (is_ours or FUNCTIONS.has(function) or hints.scalar_type(function) or hints.is_struct(function)):
         if advised := advice.for_call(function):

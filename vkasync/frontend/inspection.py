@@ -18,11 +18,12 @@ from vkasync.frontend.operators import fold_literals
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.strings import bytes_of
 from vkasync.frontend.try_statements import is_of_exception_class
-from vkasync.frontend.types import NONE, STR, Static, dtype_of, text_type
+from vkasync.frontend.types import NONE, STR, Static, TableType, dtype_of, text_type
 from vkasync.frontend.values import (
     Array,
     Literal,
     Member,
+    Opaque,
     Reference,
     Scalar,
     Tuple,
@@ -81,6 +82,8 @@ def _classes_of(cx: Context, value: Value) -> list[type]:
             return [value.type.cls]
         case Static(obj) if not hasattr(obj, "described"):
             return [capture_attribute(cx, obj, "__class__") if obj is not None else NoneType]  # type: ignore[list-item]
+        case Opaque(TableType(cls)):
+            return [cls]
         case Array():
             return [np.ndarray]
     cx.refuse(f"`isinstance` cannot tell the class of {type_of(value)}", "pass a constant flag instead")

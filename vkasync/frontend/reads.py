@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkasync.frontend.tables.contents import Contents
 from vkasync.frontend.varying import Tape
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.privilege import is_own_function
@@ -209,4 +210,4 @@ def equivalent(a: object, b: object) -> bool:
         return len(a) == len(b) and all(map(equivalent, a, b))
     if isinstance(a, float | np.floating):
         return repr(a) == repr(b)
-    return (isinstance(a, int | np.integer | str | range) or callable(a)) and a == b
+    return (isinstance(a, int | np.integer | str | range | Contents) or callable(a)) and a == b

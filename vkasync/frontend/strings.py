@@ -59,10 +59,7 @@ def bytes_of(cx: Context, value: Value) -> Array:
         known = _known(value).encode() if opaque_type(value) == STR else _known(value)
     except UnicodeEncodeError:
         cx.refuse("this string has a lone surrogate, which UTF-8 cannot hold", "write the character itself")
-    pool, slots = cx.unit.constants, cx.unit.float_slots
-    if (start := pool.find(known, slots[-1].offset + 8 if slots else 0)) < 0:  # the host refills the slots
-        start = len(pool)
-        pool += known + bytes(-len(known) % 4)
+    start = cx.unit.add_constant(known)
     low, high, *_ = operands_of(cx.call(cx.unit.runtime.constants_address))
     return view(cx, Array(Type.U8, low, high, ()), ir.u32(start), (), [Const(Type.I32, len(known))])
 

@@ -12,12 +12,12 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
 from vkasync.frontend.intrinsics import Registers
-from vkasync.frontend.iteration import Iteration, Stream, all_items
+from vkasync.frontend.iteration import Iteration, Stream, all_items, iterate
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import present
 from vkasync.frontend.tuples import require_sequence
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Array, Tuple, Value
+from vkasync.frontend.types import Static, TableType
+from vkasync.frontend.values import Array, Opaque, Tuple, Value
 from vkasync.frontend.whole_arrays.stores import ViewPlace
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
@@ -100,6 +100,16 @@ def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
         message = f"cannot unpack {{}} values into {len(targets)} names"
         check(cx, cx.op(Op.EQ, value.shape[0], len(targets)), ValueError, message, value.shape[0])
         return [arrays.item_at(cx, value, ir.u32(index)) for index in range(len(targets))]
+    if isinstance(value, Opaque) and isinstance(value.type, TableType) and not stars:
+        items_of, count = iterate(cx, value), value.parts[2]
+        check(
+            cx,
+            cx.op(Op.EQ, count, len(targets)),
+            ValueError,
+            f"cannot unpack {{}} values into {len(targets)} names",
+            count,
+        )
+        return [items_of.item(ir.u32(index)) for index in range(len(targets))]
     if isinstance(value, Static) and isinstance(value.obj, Iteration | Stream):
         value = all_items(cx, value)
     if not isinstance(value, Tuple):

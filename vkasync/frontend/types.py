@@ -141,8 +141,29 @@ class ColumnType:
         return f"Array[{self.element_name}]"
 
 
+@dataclass(frozen=True)
+class TableType:
+    """A captured list, set or dict, or a view of such a dict; see `tables`."""
+
+    cls: type
+    row: ValueType  # an item, or a dict's key with its value
+    fields = (ArrayType(Type.U32, 1),)  # its address, and how many rows it has
+
+    @property
+    def key(self) -> ValueType:
+        return self.row.items[0] if self.cls is not set and isinstance(self.row, TupleType) else self.row
+
+    def __str__(self) -> str:
+        row = (
+            ", ".join(map(str, self.row.items))
+            if self.cls is dict and isinstance(self.row, TupleType)
+            else self.row
+        )
+        return f"a captured {self.cls.__name__}[{row}]"
+
+
 #: Their values are made of `fields`, which only their own operations look into.
-OpaqueType = TextType | ColumnType
+OpaqueType = TextType | ColumnType | TableType
 
 
 def text_type(kind: ValueType) -> TextType | None:
@@ -283,7 +304,7 @@ def parts_of(kind: ValueType) -> list[Type]:
         case ArrayType():
             strides = [Type.U32, *[Type.I32] * kind.gaps] if kind.gaps else []
             return [Type.U32, Type.U32, *[Type.I32] * kind.rank, *strides]
-        case TextType() | ColumnType():
+        case TextType() | ColumnType() | TableType():
             return [part for field in kind.fields for part in parts_of(field)]
         case EnumType() | IntEnumType():
             return [Type.I32]
@@ -397,6 +418,8 @@ def without_gaps(kind: ValueType) -> ValueType:
 
 def hinted(hint: ValueType, given: ValueType) -> ValueType:
     """The type of a value for which a plain function has this annotation. As in Python, `int` narrows nothing."""
+    if isinstance(given, TableType) and getattr(hint, "cls", None) is given.cls:
+        return given
     if without_none(hint) is not hint or (without_none(given) is not given and hint != NONE):
         hint, given = without_none(hint), without_none(given)
         return optional_of(hint if given == NONE else hinted(hint, given))

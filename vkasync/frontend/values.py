@@ -18,6 +18,7 @@ from vkasync.frontend.types import (
     OpaqueType,
     ReferenceType,
     Static,
+    TableType,
     TextType,
     TupleType,
     ValueType,
@@ -124,7 +125,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Opaque:
-    """A string or a column; see `opaque`."""
+    """A string, a column or a captured table; see `opaque`."""
 
     type: OpaqueType
     parts: tuple[Operand, ...]
@@ -247,7 +248,7 @@ def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
             if kind.gaps:
                 return replace(array, start=next(parts), strides=tuple(next(parts) for _ in range(kind.gaps)))
             return array
-        case TextType() | ColumnType():
+        case TextType() | ColumnType() | TableType():
             return Opaque(kind, tuple(next(parts) for _ in parts_of(kind)))
         case TileType():
             return Tile(kind, tuple(next(parts) for _ in kind.parts))

@@ -42,7 +42,7 @@ def join(
 @overload
 def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]: ...
 def join(*calls: Awaitable[Any]) -> Awaitable[tuple[Any, ...]]:
-    """Runs the calls concurrently and gives a tuple of their results."""
+    """Runs the calls concurrently and gives their results in order. They may be spread from a generator."""
     _device_only("join")
 
 

@@ -15,6 +15,7 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
 from vkasync.frontend.reads import Reads, recording
 from vkasync.frontend.strides import declaring_strides
+from vkasync.frontend.tables.packing import TableSlot
 from vkasync.frontend.tasks import context_class
 from vkasync.frontend.types import ArrayType, parts_of
 from vkasync.frontend.varying import Slot
@@ -35,6 +36,7 @@ from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.ranges import describe_ranges
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
+from vkasync.link.tables import refuse_writes, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.widths import at_its_widths
 from vkasync.passes.collective_regions import CollectiveRegions
@@ -88,6 +90,7 @@ class Program:
     state_table: bytes
     constants: bytes
     float_slots: tuple[Slot, ...]  # the places in `constants` of the captured floats that vary
+    tables: tuple[TableSlot, ...]  # the captured ones, which follow `constants` once it is linked
     stack_words: int
     size_classes: int
     largest_block_bytes: int  # of those that any lane may take
@@ -170,9 +173,13 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     # The simulator needs the IR, which takes about as long to load as to make.
     with without_collections():
         program = cached(root, (options, *constants.items()), build, on_disk=traits.target is not None)
-    if not program.float_slots:
+    if not (program.float_slots or program.tables):
         return program
-    return replace(program, constants=program.reads.tape.fill(program.constants, program.float_slots))
+    constants_now = program.reads.tape.fill(program.constants, program.float_slots)
+    return replace(
+        program,
+        constants=with_captured_data(constants_now, program.state_table, program.tables, program.reads),
+    )
 
 
 def _scheduler(options: SchedulerOptions, huge_arrays: bool) -> list[Stmt]:
@@ -191,6 +198,7 @@ def _build(
     scheduler = cast(SchedulerOptions, unit.options)
     lowered = lower_tasks(tasks, width)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
+    refuse_writes(unit, lowered.written)
     _check_sizes(machines.states, tasks[0])
     traced_names = instrument(machines, scheduler, traced=options.traced)
 
@@ -225,6 +233,7 @@ def _build(
         faults=machines.faults,
         state_table=state_table(machines.states),
         constants=bytes(unit.constants),
+        tables=tuple(unit.tables.values()),
         float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
         size_classes=layout.SIZE_CLASSES if unit.any_size else size_classes,

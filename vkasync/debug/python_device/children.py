@@ -114,7 +114,10 @@ class Join(Awaitable):
         results: list[Any] = [None] * len(self._calls)
 
         async def child(index: int) -> None:
-            results[index] = await result_of(as_awaitable(self._calls[index], self.where), in_join=True)
+            call = self._calls[index]
+            if isinstance(call, Awaitable) or hasattr(call, "completion"):
+                call = await result_of(as_awaitable(call, self.where), in_join=True)
+            results[index] = call
 
         if results:
             checkpoint(self.where)
@@ -128,6 +131,10 @@ class Clause:
 
     items: Iterable[Any]
     function: FunctionType
+
+    def __iter__(self) -> Iterator[Clause]:
+        """So that `va.join(*generator)` is given it whole."""
+        yield self
 
     @staticmethod
     def of(items: Iterable[Any], function: FunctionType) -> Clause:
@@ -169,24 +176,43 @@ class Reduction(Awaitable):
         await self._over(self._clause)
         return conform(self.where.gives, self._total)
 
-    async def _over(self, clause: Clause) -> None:
-        async def child(item: Any) -> None:
-            kind = self.where.gives
+    def _take(self, positions: tuple[int, ...], result: Any) -> None:
+        self._total = self._combine(self._total, conform(self.where.gives, result))
+
+    async def _over(self, clause: Clause, around: tuple[int, ...] = ()) -> None:
+        async def child(numbered: tuple[int, Any]) -> None:
+            positions, item = (*around, numbered[0]), numbered[1]
             current.run.require_memory()
             try:
                 async for result in clause.function(self._sites, Once(item)):
                     if isinstance(result, Clause):
-                        await self._over(result)
+                        await self._over(result, positions)
                     else:
-                        self._total = self._combine(self._total, conform(kind, result))
+                        self._take(positions, result)
             except BaseException:
                 self._has_failed = True
                 raise
 
-        await _gather(self.where, self._until_failure(clause.items), child)
+        await _gather(self.where, enumerate(self._until_failure(clause.items)), child)
 
     def _until_failure(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             if self._has_failed:
                 return
             yield item
+
+
+class Results(Reduction):
+    """`va.join(*generator)`."""
+
+    def __init__(self, clause: Clause, sites: Any) -> None:
+        super().__init__(clause, sites, lambda total, result: None, None)
+        self._results: dict[tuple[int, ...], Any] = {}
+
+    async def begin(self) -> list[Any]:
+        checkpoint(self.where)
+        await self._over(self._clause)
+        return [self._results[positions] for positions in sorted(self._results)]
+
+    def _take(self, positions: tuple[int, ...], result: Any) -> None:
+        self._results[positions] = result

@@ -15,11 +15,12 @@ from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.tiles import operation_on_tiles
 from vkasync.debug.python_device.values import conform, from_parts
+from vkasync.frontend.expressions import Method
 from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.statements import Update
 from vkasync.frontend.types import NONE, Static, text_type
 from vkasync.frontend.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
-from vkasync.ir.nodes import Type
+from vkasync.ir.nodes import Const, Operand, Type
 from vkasync.lang.scalars import normalise
 
 
@@ -77,7 +78,15 @@ class Site:
     def _captured(self) -> Any:
         """As it was when the run was submitted."""
         known: Any = self.fact.value
-        return from_parts(known, (each.value for each in typing.cast(Any, operands_of(known))))
+        unit = self.fact.table.unit
+
+        def number(part: Operand) -> Any:
+            """Its only variables are the addresses of tables, each of which has a block to itself."""
+            if isinstance(part, Const):
+                return part.value
+            return unit.table_blocks[unit.table_uses[part][0].offset].number if part in unit.table_uses else 0
+
+        return from_parts(known, map(number, operands_of(known)))
 
     def template(self, node: ast.expr) -> Value:
         if isinstance(node, ast.List | ast.Set) and self.fact.table.value_of(node) is None:
@@ -87,7 +96,7 @@ class Site:
     def templates(self, nodes: Sequence[ast.expr]) -> Iterator[Value]:
         for node in nodes:
             template: Any = self.template(node)
-            yield from template.items if isinstance(node, ast.Starred) else [template]
+            yield from getattr(template, "items", ()) if isinstance(node, ast.Starred) else [template]
 
     def entrance(self, table: Table) -> Callable[..., Any]:
         return self.sites_of(table).function
@@ -141,6 +150,8 @@ class Site:
     def attribute(self, owner: Any, name: str) -> Any:
         if self.fact.is_capture or isinstance(self.template(self.node.value), Static):
             return self._captured
+        if isinstance(known := self.fact.value, Static) and isinstance(known.obj, Method):  # as a `key`
+            return getattr(owner, name)
         return self._of_value(owner)
 
     @cached_property

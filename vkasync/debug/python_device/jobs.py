@@ -13,6 +13,7 @@ import numpy as np
 from vkasync.debug.python_device.container_words import Heap, argument_from
 from vkasync.debug.python_device.debugger import with_users_frames
 from vkasync.debug.python_device.host import PythonChannel
+from vkasync.debug.python_device.memory import Block
 from vkasync.debug.python_device.programs import Watched
 from vkasync.debug.python_device.scheduler import Fiber, Run
 from vkasync.debug.python_device.sites import Sites
@@ -37,11 +38,13 @@ def nap(seconds: float) -> None:
 
 
 class PythonProgram(LoadedProgram):
-    constants = LITERALS
-
     def __init__(self, watched: Watched, variant: Variant, connection: Connection) -> None:
         super().__init__(watched.program, variant)
         self.root, self._connection = watched.root, connection
+
+    @property
+    def constants(self) -> list[Block]:  # type: ignore[override]
+        return [*LITERALS, *self.root.unit.table_blocks.values()]
 
     def check_channel(self, label: str, channel: HostChannel[Any]) -> None:
         if not (isinstance(channel, PythonChannel) and channel._connection is self._connection):

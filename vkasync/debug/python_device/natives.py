@@ -35,7 +35,6 @@ _TWINS: dict[Any, Any] = {
         for same in (any, all, next, tuple, len, range, enumerate, reversed, print, functions.static_range)
     },
     functions.yield_now: ports.Yield,
-    functions.join: lambda *calls: children.Join(calls),
     sync.select: lambda *branches: groups.Select(branches),
     sync.sleep: ports.Sleep,
     sync.timeout: groups.Timeout,
@@ -77,6 +76,13 @@ def _call(site: Any, /, *values: Any, **named: Any) -> children.TaskCall:
 @NATIVES.on(HostFunction)
 def _call_host(site: Any, /, *values: Any, **named: Any) -> CallOfHost:
     return CallOfHost(site.function, values, named)
+
+
+@NATIVES.on(functions.join)
+def _join(site: Any, *calls: Any) -> children.Join | children.Results:
+    if calls and isinstance(calls[0], children.Clause):
+        return children.Results(calls[0], site.generator)
+    return children.Join(calls)
 
 
 @NATIVES.on(functions.each)

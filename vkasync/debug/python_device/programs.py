@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from vkasync.debug.python_device.facts import Table, Watcher
+from vkasync.debug.python_device.tables import load_tables
 from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import tuning_for
 from vkasync.executor.programs import Variant
@@ -42,7 +43,9 @@ def _watch(
     finally:
         context_class.reset(token)
     tables = [table for _, table in watcher.tasks.values()]
-    return Watched(program, next(table for table in tables if table.unit is tables[-1].unit))
+    unit = tables[-1].unit
+    unit.table_blocks = load_tables(unit, program.reads)
+    return Watched(program, next(table for table in tables if table.unit is unit))
 
 
 def program_for(task: Task[..., Any], variant: Variant, width: int, checks: bool) -> Watched:

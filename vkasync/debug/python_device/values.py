@@ -11,12 +11,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from vkasync.debug.python_device import memory, strings
+from vkasync.debug.python_device import memory, strings, tables
 from vkasync.executor.marshal import numbers_in
 from vkasync.frontend.maybe import IS_NONE, Maybe
 from vkasync.frontend.optionals import contents_of, is_optional, optional
 from vkasync.frontend.terms import Term
-from vkasync.frontend.types import NONE, ReferenceType, Static, ValueType, member_or_number, parts_of, settled
+from vkasync.frontend.types import (
+    NONE,
+    ReferenceType,
+    Static,
+    TableType,
+    ValueType,
+    member_or_number,
+    parts_of,
+    settled,
+)
 from vkasync.frontend.values import (
     Array,
     Literal,
@@ -192,6 +201,8 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
         case Tuple(items):
             for item, each in zip(items, structs.items_of(value), strict=True):
                 add_parts(item, each, parts)
+        case Opaque(TableType()):
+            parts += value.parts
         case Opaque():
             parts += strings.to_parts(value)
         case Tile():
@@ -222,6 +233,8 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             low, high, *shape = (next(parts) for _ in range(2 + len(template.shape)))
             start, *strides = [next(parts) for _ in parts_of(template.type)[2 + len(shape) :]] or [0]
             return memory.Array(template.type, low, high, tuple(shape), start, tuple(strides))
+        case Opaque(TableType() as kind):
+            return tables.from_parts(kind, [next(parts) for _ in template.parts], _of_constants)
         case Opaque():
             return strings.from_parts(template.type, [next(parts) for _ in template.parts])
         case Member(cls):
@@ -230,6 +243,11 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             handle, *_ = (next(parts) for _ in template.parts)
             return handle
     return (objects or {}).get(id(template.obj), template.obj)
+
+
+def _of_constants(template: Value) -> Any:
+    constants: Any = operands_of(template)
+    return from_parts(template, (each.value for each in constants))
 
 
 def to_words(kind: ValueType, value: Any) -> bytes:

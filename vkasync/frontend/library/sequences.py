@@ -47,3 +47,31 @@ def first_of(items: Any, otherwise: Any) -> Any:
     for item in items:
         return item
     return otherwise()
+
+
+def note_result(results: Any, positions: Any, result: Any) -> None:
+    results.append((positions, result))
+
+
+def results_in_order(results: Any) -> Any:
+    results.sort(key=lambda pair: pair[0])
+    return list(result for _, result in results)  # noqa: C400
+
+
+def first_position(items: Any, matches: Any) -> Any:
+    for position, item in enumerate(items):
+        if matches(item):
+            return position
+    return None
+
+
+def partition_point(count: Any, is_before: Any) -> Any:
+    """The first position at which `is_before` fails. It holds at all those before some position, and no others."""
+    low, high = type(count)(0), count
+    while low < high:
+        middle = low + (high - low >> 1)
+        if is_before(middle):
+            low = middle + 1
+        else:
+            high = middle
+    return low

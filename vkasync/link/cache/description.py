@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 
 from vkasync.frontend.reads import MISSING
+from vkasync.frontend.tables.contents import Contents
+from vkasync.frontend.tables.packing import layout_of
 from vkasync.lang import source
 from vkasync.lang.annotations import annotations_of, is_alias
 from vkasync.lang.host import HostFunction
@@ -70,6 +72,8 @@ class Description:
                 self._add_all("items", *tuple.__iter__(value))
             else:
                 say(hex(value) if isinstance(value, int) else np.asarray(value).tobytes().hex())
+        elif cls is Contents:
+            self._add_all("table", *layout_of(value))
         elif cls is MethodType:
             self._add_all("method", value.__func__, value.__self__)
         elif cls is CodeType:

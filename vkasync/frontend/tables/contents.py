@@ -1,0 +1,54 @@
+"""What a captured table holds at one moment."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from vkasync.lang import structs
+
+TABLES = (np.ndarray, list, dict, set, frozenset)
+KEY = "<contents>"  # the name under which `reads` has them
+_ATOMS = frozenset({bool, int, float, str, bytes, type(None)})
+
+
+class Contents:
+    """A copy that shares whatever cannot change. A dict's `items` are its keys and then its values."""
+
+    def __init__(self, value: Any) -> None:
+        self.cls = type(value)
+        if isinstance(value, np.ndarray):
+            self.items: tuple[Any, ...] = (value.dtype, value.shape, value.tobytes())
+            return
+        items = (*value, *value.values()) if isinstance(value, dict) else tuple(structs.items_of(value))
+        self.items = items if _ATOMS.issuperset(map(type, items)) else tuple(map(_copied, items))
+
+    def __eq__(self, other: object) -> bool:
+        if (
+            not isinstance(other, Contents)
+            or self.cls is not other.cls
+            or len(self.items) != len(other.items)
+        ):
+            return False
+        if issubclass(self.cls, np.ndarray):
+            return self.items == other.items
+        return all(map(operator.is_, self.items, other.items)) or all(map(_is_same, self.items, other.items))
+
+    __hash__ = object.__hash__
+
+
+def _copied(value: Any) -> Any:
+    is_compound = isinstance(value, (*TABLES, tuple)) or structs.is_dataclass(type(value))
+    return Contents(value) if is_compound else value
+
+
+def _is_same(a: object, b: object) -> bool:
+    """Stricter than `==`, for which 1 is 1.0 and 0.0 is -0.0."""
+    return a is b or (type(a) is type(b) and (a == b if isinstance(a, Contents) else repr(a) == repr(b)))
+
+
+def contents_of(table: object, name: str, default: object) -> Contents:
+    """An accessor for `reads`."""
+    return Contents(table)
