@@ -102,15 +102,26 @@ class Chat:
         if own_file:
             self.template = own_file.read_text(encoding="utf-8")
         elif isinstance(self.template, list):
-            self.template = {each["name"]: each["template"] for each in self.template}.get("default")
+            self.template = next(
+                (
+                    each.get("template")
+                    for each in self.template
+                    if isinstance(each, dict) and each.get("name") == "default"
+                ),
+                None,
+            )
+            if self.template is None:
+                raise Unsupported("of the chat templates in tokenizer_config.json, none is named default")
         self._special = {
-            name: token["content"] if isinstance(token, dict) else token
+            name: token.get("content") if isinstance(token, dict) else token
             for name, token in settings.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
 
     def encode(self, prompt: str, *, raw: bool = False) -> list[int]:
         """With `raw`, or with no template, the prompt is a text to go on with."""
+        if prompt.encode(errors="replace").decode() != prompt:
+            raise Unsupported("the prompt is not valid UTF-8")
         if raw or not self.template:
             return list(map(int, self._tokenizer.encode(prompt).ids))
         # The template comes with the model, so it gets no access to Python.

@@ -1,8 +1,7 @@
 """Puts a model on the device, and streams its replies."""
 
-import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -136,6 +135,8 @@ class Model:
         seed: int = 0,
     ) -> Iterator[Token]:
         """The tokens of all replies, as they come. At most `batch` requests run at once, and the others wait."""
+        if min(len(prompts), tokens, batch, top_k) < 1:
+            raise ValueError("it needs a prompt, and `tokens`, `batch` and `top_k` must be at least 1")
         ex, config, positions = self.ex, self.config, max(map(len, prompts)) + tokens
         if positions > config.longest:
             raise Unsupported(
@@ -154,17 +155,22 @@ class Model:
         )
 
         def ask() -> None:
-            with suppress(Exception, va.CancelledError):  # the reader gets the same failure
+            try:
                 for number, prompt in enumerate(prompts):
                     choices, own_seed = min(top_k, config.vocabulary), (seed + number) % 2**31
                     request = Request(number, len(prompt), tokens, choices, temperature, own_seed)
                     for token in prompt:
                         asked.put((request, token))
+            finally:
                 asked.close()
 
-        threading.Thread(target=ask, daemon=True).start()
-        try:
-            yield from replies
-            future.result()
-        finally:
-            future.cancel()
+        with ThreadPoolExecutor(
+            1
+        ) as pool:  # a prompt may have to wait for a slot, and replies must flow meanwhile
+            asking = pool.submit(ask)
+            try:
+                yield from replies
+                future.result()
+                asking.result()
+            finally:
+                future.cancel()
