@@ -22,6 +22,7 @@ from vkasync.shaders.layout import GRANULE, SEGMENT_SHIFT
 
 Words = NDArray[np.uint32]
 _PAGE_WORDS = 1 << 14  # that are read from the device at a time
+_FEW_WORDS = 1 << 10  # of a container that is read together with others
 
 
 class Contents(NamedTuple):
@@ -78,6 +79,36 @@ class Reader:
                     pending += [(each, inner) for each in rows[:, offset].tolist()]
         return found
 
+    def in_groups(
+        self, handles: Words, kind: ContainerType
+    ) -> Iterator[tuple[list[int], list[int], Contents]]:
+        """For some of the handles at a time: those, the count of each one's items, and all their items in order.
+
+        The small ones whose items lie in one block are read together, and every other alone.
+        """
+        headers = self._gather(handles[:, None], np.arange(HEADER_WORDS)).astype(np.int64).T
+        words = 1 if kind.is_table else words_in(row_type(kind))
+        has_block, counts = headers[Header.BLOCK] != 0, headers[Header.LENGTH]
+        blocks, firsts = (
+            np.where(has_block, headers[Header.BLOCK], handles),
+            np.where(has_block, 0, HEADER_WORDS),
+        )
+        addresses = np.array([self._address_of(block) for block in blocks.tolist()], np.int64) + 4 * firsts
+        is_simple = (
+            (addresses == headers[Header.LOW] | headers[Header.HIGH] << 32)
+            & (counts * words <= np.minimum(headers[Header.ROOM], _FEW_WORDS))
+            & (headers[Header.SKIPPED] | headers[Header.MAXLEN] == 0)
+        )
+        for handle in handles[~is_simple].tolist():
+            contents = self._contents(handle, kind)
+            yield [handle], [len(contents.rows)], contents
+        counts = counts[is_simple]
+        positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        offsets = (np.repeat(firsts[is_simple], counts) + words * positions)[:, None] + np.arange(words)
+        rows = self._gather(np.repeat(blocks[is_simple], counts)[:, None], offsets)
+        contents = Contents(self._entries(rows, kind) if kind.is_table else rows, None)
+        yield handles[is_simple].tolist(), counts.tolist(), contents
+
     def _page(self, number: int) -> Words:
         if number not in self._pages:
             segment, first = divmod(number * _PAGE_WORDS, GRANULE << SEGMENT_SHIFT)
@@ -101,9 +132,13 @@ class Reader:
             rows = self._items(handle, header, max(words, 1))[header[Header.SKIPPED] :, :words]
             return Contents(rows, header[Header.MAXLEN] - 1 if header[Header.MAXLEN] else None)
         entries = self._items(handle, header, 1)
+        return Contents(self._entries(entries[entries[:, 0] != 0], kind), None)
+
+    def _entries(self, handles: Words, kind: ContainerType) -> Words:
+        words = words_in(row_type(kind))
         value_words = words - words_in(row_type(kind).items[0])
         offsets = Entry.VALUE + np.roll(np.arange(words), -value_words)  # in an entry, the key comes second
-        return Contents(self._gather(entries[entries[:, 0] != 0], offsets), None)
+        return self._gather(handles, offsets)
 
     def _items(self, handle: int, header: list[int], words: int) -> Words:
         count, address = header[Header.LENGTH], header[Header.LOW] | header[Header.HIGH] << 32

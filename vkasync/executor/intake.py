@@ -231,7 +231,7 @@ class Intake:
                 raise min(failed, key=lambda each: each.first_error[0] if each.first_error else -1).error  # type: ignore[misc]
             with self._connection.turn():
                 transfers.copy_back()
-            found = [columns.decode_results(p.results, p.loaded.program, transfers, p.rescued) for p in parts]
+            found = [part.values(transfers) for part in parts]
         except BaseException:
             _cancel_and_wait(parts)
             raise

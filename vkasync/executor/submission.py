@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory, Region
-from vkasync.executor import columns, containers, marshal
+from vkasync.executor import columns, containers, decoding, marshal
 from vkasync.executor.callbacks import Callbacks
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
@@ -194,17 +194,36 @@ class Map(Submission):
         self.results = np.zeros((self.count, loaded.program.result_words), np.uint32)
         self.done = np.zeros(self.count, np.bool_)
         self.rescued: dict[int, list[Any]] = {}  # for an item, the arrays of its result that lay in the heap
+        self._decoded: dict[int, Any] = {}  # the results, if they could be made as they arrived
 
     def call(self, item: int) -> Call[Any]:
         return self._call.call(item)  # type: ignore[no-any-return]
 
     def note_results(self, items: NDArray[Any], rows: NDArray[np.uint32], heap: Sequence[Memory]) -> None:
         program, heap = self.loaded.program, [*heap, *self.loaded.constants]
-        if self.transfers is not None and holds(program.signature.result, ArrayType, ContainerType):
-            for item, row in zip(items.tolist(), rows, strict=True):
-                self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers, heap)
+        kind = program.signature.result
+        if self.transfers is not None and holds(kind, ArrayType, ContainerType):
+            if decoding.can_decode(kind):
+                self._decode(items.tolist(), rows, decoding.Decoder(self.transfers, heap))
+            else:
+                for item, row in zip(items.tolist(), rows, strict=True):
+                    self.rescued[item] = columns.arrays_in_heap(row, program, self.transfers, heap)
         self.left -= len(items) - int(self.done[items].sum())  # a host call may have failed one already
         self.results[items], self.done[items] = rows, True
+
+    def _decode(self, items: list[int], rows: NDArray[np.uint32], decoder: decoding.Decoder) -> None:
+        try:
+            values = decoder.values(rows, self.loaded.program.signature.result)
+        except Exception as error:  # such as for bytes that are not UTF-8; it must not end the driving thread
+            self.note_error(items[0], partial(error.with_traceback, None))
+        else:
+            self._decoded.update(zip(items, values, strict=True))
+
+    def values(self, transfers: Transfers) -> list[Any]:
+        """Once all items have succeeded, and the arguments have been copied back."""
+        if self._decoded:
+            return [self._decoded[item] for item in range(self.count)]
+        return columns.decode_results(self.results, self.loaded.program, transfers, self.rescued)
 
     def note_failure(self, item: int, make: Callable[[], BaseException]) -> None:
         self.done[item], self.left = True, self.left - 1
