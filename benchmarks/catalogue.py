@@ -21,6 +21,7 @@ from benchmarks import (
     softmax,
     sorting,
     stages,
+    tables,
     traffic,
     trees,
 )
@@ -42,6 +43,7 @@ def catalogue(*, quick: bool) -> list[Workload]:
         layers,
         inference,
         service,
+        tables,
         traffic,
         concurrency,
     )

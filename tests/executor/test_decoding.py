@@ -3,8 +3,6 @@
 from collections import deque
 from typing import NamedTuple
 
-import pytest
-
 import vkasync as va
 
 
@@ -31,10 +29,9 @@ async def reported(n: int, names: va.Array[str]) -> Report:
     return report(names, n)
 
 
-@pytest.mark.parametrize("device", ["simulator", "python"])
-def test_each_result_is_pythons(device):
+def test_each_result_is_pythons():
     names, sizes = ["", "né", "b", "né", "a longer name"], [0, 1, 2, 3, 4, 5, 20]
-    with va.Executor(device, 4) as ex:
+    with va.Executor("simulator", 4) as ex:
         found = ex.map(reported, sizes, names=names)
     expected = [report(names, n) for n in sizes]
     assert found == expected

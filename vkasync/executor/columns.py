@@ -17,7 +17,7 @@ from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_pla
 from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend import signatures
 from vkasync.frontend.container_types import ContainerType
-from vkasync.frontend.types import ArrayType, TextType, parts_of
+from vkasync.frontend.types import STR, ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import Program
@@ -89,6 +89,13 @@ def encode_arguments(table: Table, program: Program, transfers: Transfers) -> ND
         label, flags = marshal.argument_name(call, name), [next(written) for _ in parts_of(kind)]
         if name in table.common:
             data = marshal.encode(label, table.common[name], kind, iter(flags), transfers) * count
+        elif kind == STR and set(map(type, texts := table.columns[name])) == {str}:  # they often repeat
+            items = dict(zip(texts, table.items, strict=True))
+            known = {
+                text: marshal.encode(f"{label}, in item {item},", text, kind, iter(flags), transfers)
+                for text, item in items.items()
+            }
+            data = b"".join(map(known.__getitem__, texts))
         elif (data := encode_at_once(table.columns[name], kind)) is None:  # type: ignore[assignment]
             data = b"".join(
                 marshal.encode(f"{label}, in item {item},", value, kind, iter(flags), transfers)

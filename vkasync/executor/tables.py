@@ -82,7 +82,7 @@ def _array(name: str, value: Any, kind: ArrayType) -> Any:
     if not arrow.is_arrow(value):
         return value
     column, row_shape = arrow.Column(name, value).only_field().flattened()
-    numbers = _of_numbers(column.require_values(), kind).numbers()
+    numbers = _of_numbers(column, kind).require_values().numbers()
     if row_shape or kind.rank > 1:  # the check of its dtype and rank comes later
         return numbers.joined().reshape(-1, *row_shape)
     return _as(column.name, numbers, NO_NULLS, kind, False)
