@@ -64,6 +64,7 @@ int kind(vec2 x) {{ return 4; }}
 int kind(ivec2 x) {{ return 5; }}
 int kind(double x) {{ return 6; }}
 mat2 turn() {{ return mat2(0, 1, -1, 0); }}
+vec2 apply(mat2 m, vec2 v) {{ return m * v; }}
 int fetch(int i) {{
     return TABLE[i] / i;
 }}
@@ -144,7 +145,8 @@ def test_values_going_in_and_out(lib, simulator):
         kinds = 0
         for each in (lib.kind(1), lib.kind(va.u32(1)), lib.kind(x), lib.kind(va.vec2(x)), lib.kind(parts)):
             kinds = 10 * kinds + each
-        return hit.found, hit.t, square, parts.y, v * 2, 10 * kinds + lib.kind(va.f64(x)), lib.turn()[1]
+        column = lib.apply(va.mat2((1, 3), (0, 1)), lib.turn()[1])  # only its transpose would change this one
+        return hit.found, hit.t, square, parts.y, v * 2, 10 * kinds + lib.kind(va.f64(x)), column
 
     result = simulator.run(values(Ray(va.vec3(1, 2, 3), va.vec3(0, 0, -2)), 2.5))
     assert result == (True, 1.5, 6.25, -2, (6, 4, 2), 123456, (-1, 0))

@@ -163,6 +163,7 @@ def mixture(small, x, n):
         y = y + 0.25 * slope(y)
     x[:2] = y
     x[2:4] += [0.5, n]
+    x[:4] += small.astype(np.int8) < small[::-1].astype(np.uint32)
     x[4:] = np.sqrt(small[:2].astype(np.int16)) + small[2:] / 4
     small[:] = -(small * small + n) >> 1
 

@@ -97,9 +97,9 @@ def _makes_plain_calls(body: list[Stmt], callees: dict[TaskCode, bool], depth: i
         task = statement.children[0].task
         if task not in callees:
             callees[task] = False  # until it is known, so that recursion fails
-            is_users = not (task.combine or task.span.is_privileged)
+            never_blocks = task.together or not (task.combine or task.span.is_privileged)
             callees[task] = task.span.privilege is Privilege.STORAGE or (
-                is_users and _makes_plain_calls(task.body, callees, depth + 1)
+                never_blocks and _makes_plain_calls(task.body, callees, depth + 1)
             )
         if not callees[task]:
             return False

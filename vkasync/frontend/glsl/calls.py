@@ -21,6 +21,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Buffer, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import Return
+from vkasync.lang.matrices import Matrix
 from vkasync.lang.vectors import vec2, vec3, vec4
 
 _VECTORS = {cls.__name__: cls for cls in (vec2, vec3, vec4)}
@@ -109,6 +110,8 @@ def _cost(narrows: bool, given: ValueType, shape: Shape) -> float:
 
 
 def _parts(cx: Context, value: Value, shape: Shape, what: str) -> list[Operand]:
+    if isinstance(value, Tuple) and shape.kind == "matrix" and issubclass(value.cls or tuple, Matrix):
+        value = cx.call(vars(Matrix)["T"].fget, value)  # ours is a tuple of rows, and GLSL's of columns
     if isinstance(value, Tuple):
         pairs = zip(value.items, shape.members, strict=True)
         return [part for item, member in pairs for part in _parts(cx, item, member, what)]

@@ -110,27 +110,38 @@ def _merged(a: tuple[u32, u32, u32], b: tuple[u32, u32, u32]) -> tuple[u32, u32,
     return min(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2], _trailing_zeros(a[0] ^ b[0]))
 
 
-def _agreeing(lanes: u32, votes: Any, word: int, value: Any, bits: Any) -> u32:
-    """Those of the lanes whose digit has these bits as `value` has them."""
-    for bit in bits:
-        lanes &= votes[bit][word] ^ (u32(value) >> bit & 1) - 1
-    return lanes
+def _flip(value: Any, bit: Any) -> Any:
+    """With `^`, it turns the ballot of that bit into the lanes that agree with `value` there."""
+    return (u32(value) >> bit & 1) - 1
 
 
-def _tally(counts: Any, digit: u32, is_element: bool) -> Any:
-    """Counts a row's digits. Gives the count of this lane's digit that stood before its element."""
-    low_bits, high_bits = static_range(_lane_bits()), static_range(_lane_bits(), _digit_bits())
-    votes = tabulated(lambda bit: (*subgroup.ballot(digit >> bit & 1 != 0),), _digit_bits())
+def _lane_flips() -> Any:
+    return tabulated(lambda bit: _flip(subgroup.lane, bit), _lane_bits())
+
+
+def _tally(counts: Any, flips: Any, digit: u32, is_element: bool) -> Any:
+    """Counts a row's digits. Gives the count of this lane's digit that stood before its element.
+
+    A lane keeps the counts of the digits whose low bits are its own index.
+    """
+    votes = tabulated(lambda bit: (*subgroup.ballot(digit & 1 << bit != 0),), _digit_bits())
     elements, keeper, before = (*subgroup.ballot(is_element),), digit % subgroup.size, u32(0)
-    for own in static_range(_digits_of_a_lane()):
+    for own in static_range(len(counts)):
         kept = shuffle(counts[own], keeper)
         before = kept if digit // subgroup.size == own else before
     for word in static_range((subgroup.size + 31) // 32):
-        mine = _agreeing(elements[word], votes, word, subgroup.lane, low_bits)
-        for own in static_range(_digits_of_a_lane()):
-            counts[own] += bit_count32(_agreeing(mine, votes, word, own * subgroup.size, high_bits))
-        lower = (u32(1) << u32(min(max(subgroup.lane - 32 * word, 0), 32))) - 1
-        before += bit_count32(_agreeing(shuffle(mine, keeper), votes, word, digit, high_bits) & lower)
+        mine = elements[word]
+        for bit, flip in enumerate(flips):
+            mine &= votes[bit][word] ^ flip
+        for own in static_range(len(counts)):
+            lanes = mine
+            for bit, vote in enumerate(votes[len(flips) :]):
+                lanes &= vote[word] if own >> bit & 1 else ~vote[word]
+            counts[own] += bit_count32(lanes)
+        peers = shuffle(mine, keeper)
+        for bit in static_range(len(flips), len(votes)):
+            peers &= votes[bit][word] ^ _flip(digit, bit)
+        before += bit_count32(peers & (u32(1) << u32(min(max(subgroup.lane - 32 * word, 0), 32))) - 1)
     return before
 
 
@@ -141,10 +152,10 @@ def _row_in_table(own: int, blocks: int) -> int:
 
 @task(scope="subgroup")
 async def _count(keys: Any, digit: _Digit, table: Array[u32], block: int, blocks: int) -> None:
-    counts = local(u32, _digits_of_a_lane())
+    counts, flips = local(u32, _digits_of_a_lane()), _lane_flips()
     for first in steps_over(keys):
         for row, key in enumerate(_rows(keys, first)):
-            _tally(counts, _digit(key, digit), position(first, row) < u32(len(keys)))
+            _tally(counts, flips, _digit(key, digit), position(first, row) < u32(len(keys)))
     for own in static_range(len(counts)):
         store_at(table, _row_in_table(own, blocks) + block, counts[own])
 
@@ -158,7 +169,7 @@ async def _move(
     For an argsort, `order` has the block's indices, the array that they move to, and the block's start. If it has no
     indices yet, they count from that start.
     """
-    places, smaller = local(u32, _digits_of_a_lane()), u32(0)
+    places, flips, smaller = local(u32, _digits_of_a_lane()), _lane_flips(), u32(0)
     for own in static_range(len(places)):
         total = load_at(table, _row_in_table(own, blocks) + blocks - 1)
         earlier = load_at(table, _row_in_table(own, blocks) + block - 1) if block else u32(0)
@@ -170,7 +181,7 @@ async def _move(
             indices = _indices(order[0], order[2], first)
         for row, key in enumerate(rows):
             is_element = position(first, row) < u32(len(keys))
-            place = _tally(places, _digit(key, digit), is_element)
+            place = _tally(places, flips, _digit(key, digit), is_element)
             # A place can be too large only if another task is changing the keys.
             if is_element & (place < u32(len(moved))):
                 store_at(moved, place, key)
@@ -221,11 +232,11 @@ async def _radix_sort(keys: Any, order: Any) -> None:
         indices, moved_indices = order, spare(order, len(order))
     passes = 0
     for word in reversed(range(u32(word_count(keys)))):
-        least, greatest, shift = await _survey(block_of(source, 0, size), word)
+        least, greatest, shift = await _survey(source[: size if blocks == 1 else 1], word)
         if blocks > 1:
             surveys = (least, greatest, shift)
             least, greatest, shift = await reduce(
-                _merged, (_survey(block_of(source, block, size), word) for block in range(1, blocks)), surveys
+                _merged, (_survey(block_of(source, block, size), word) for block in range(blocks)), surveys
             )
         end = bit_length32(greatest - least)
         while shift < end or (word == 0 and (passes % 2 == 1 or (passes == 0 and order is not None))):

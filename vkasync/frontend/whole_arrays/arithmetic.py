@@ -15,11 +15,11 @@ import numpy as np
 
 from vkasync.frontend import signed
 from vkasync.frontend.coerce import operand, truth
-from vkasync.frontend.comparisons import compare
+from vkasync.frontend.comparisons import compare, is_negative
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.operators import binary, cast, unary
+from vkasync.frontend.operators import PYTHON, binary, cast, unary
 from vkasync.frontend.types import Record
-from vkasync.frontend.values import Scalar, Value, known_number
+from vkasync.frontend.values import Scalar, Value, boolean, known_number, type_of
 from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS
 from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
@@ -85,6 +85,11 @@ def _comparison(op: type[ast.cmpop], cx: Context, left: Value, right: Value, /) 
         if isinstance(rounded, Type) and rounded.is_float:
             pairs = zip(values, sources, strict=True)
             values = tuple(cast(cx, rounded, value) if each.is_weak else value for value, each in pairs)
+        if {type_of(each) for each in values} == {Type.I32, Type.U32}:  # as numbers they would not mix
+            signed_first = type_of(values[0]) is Type.I32
+            if_negative = boolean(PYTHON[op](*((-1, 0) if signed_first else (0, -1)))).operand
+            as_unsigned = compare(cx, op, *(Scalar(operand(cx, each, Type.U32)) for each in values))
+            return Scalar(cx.select(is_negative(cx, values[not signed_first]), if_negative, as_unsigned))
         return Scalar(compare(cx, op, *values))
 
     return mapped(cx, Type.BOOL, compared, *sources)

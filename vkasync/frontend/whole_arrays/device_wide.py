@@ -40,7 +40,9 @@ _NAN_WORD = 0xFFF80000  # above the first word of either infinity
 
 def _line(cx: Context, name: str, value: Value) -> Array:
     if not isinstance(value, Array):
-        cx.refuse(misuse(value, "an array")[0], f"va.{name} takes arrays, such as those from va.alloc")
+        cx.refuse(
+            misuse(value, "an array")[0], f"va.{name} takes arrays; np.array(items) makes one of a list"
+        )
     if len(value.shape) > 1:
         cx.refuse(
             f"va.{name} takes arrays of one dimension, but this is {value.type}",
