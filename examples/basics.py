@@ -28,19 +28,17 @@ async def conditional(x: int) -> int:
 
 
 @va.task
-async def count(log: va.Array2[int], lines: va.Array[int], name: int, up_to: int) -> int:
-    """Writes (name, number) to the next free line of the log, and lets the others run in between."""
-    for number in range(1, up_to + 1):
-        line = va.atomic_add(lines, 0, 1)
-        log[line, 0], log[line, 1] = name, number
-        await va.yield_now()
-    return up_to
-
-
-@va.task
 async def three_counters(log: va.Array2[int]) -> tuple[int, int, int]:
     lines = va.local(int, 1)
-    return await va.join(count(log, lines, 1, 3), count(log, lines, 2, 4), count(log, lines, 3, 5))
+
+    async def count(name: int, up_to: int) -> int:
+        """Writes (name, number) to the next free line of the log, and lets the others run in between."""
+        for number in range(1, up_to + 1):
+            log[va.atomic_add(lines, 0, 1)] = name, number
+            await va.yield_now()
+        return up_to
+
+    return await va.join(count(1, 3), count(2, 4), count(3, 5))
 
 
 def main() -> None:

@@ -21,28 +21,27 @@ async def hash_of(key: va.u32) -> va.u32:
 
 
 @va.task
-async def rival(hits: va.Channel[va.u32], tried: va.Array[va.u32], index: int, wanted: va.u32) -> None:
-    """Its loop has no `await`: cancellation arrives when it is preempted."""
-    key, stride = va.u32(index), va.u32(len(tried))
-    while True:
-        tried[index] += 1
-        if scramble(key) == wanted:
-            break
-        key += stride
-        if key < stride:  # it has wrapped round
-            return
-    await hits.send(key)
-
-
-@va.task
 async def search(tried: va.Array[va.u32], wanted: va.u32) -> va.u32:
-    hits = va.Channel[va.u32]()
+    hits, stride = va.Channel[va.u32](), va.u32(len(tried))
+
+    async def rival(index: int) -> None:
+        """Its loop has no `await`: cancellation arrives when it is preempted."""
+        key = va.u32(index)
+        while True:
+            tried[index] += 1
+            if scramble(key) == wanted:
+                break
+            key += stride
+            if key < stride:  # it has wrapped round
+                return
+        await hits.send(key)
+
     async with va.TaskGroup() as group:
         for index in range(len(tried)):
-            group.spawn(rival(hits, tried, index, wanted))
-        key = await hits.recv()
+            group.spawn(rival(index))
+        found = await hits.recv()
         group.cancel()
-    return key
+    return found
 
 
 def main() -> None:

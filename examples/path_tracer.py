@@ -36,9 +36,9 @@ SCENE = [
 ]
 
 
-def first_hit(scene: va.Array[Sphere], origin: va.vec3, direction: va.vec3) -> tuple[int, float]:
-    """The sphere's index, or -1, and the distance to it."""
-    found, nearest = -1, math.inf
+def first_hit(scene: va.Array[Sphere], origin: va.vec3, direction: va.vec3) -> tuple[int | None, float]:
+    """The sphere's index, and the distance to it."""
+    found, nearest = None, math.inf
     for index, sphere in enumerate(scene):
         towards = sphere.centre - origin
         along = va.dot(towards, direction)
@@ -65,7 +65,7 @@ def light_along(scene: va.Array[Sphere], width: int, height: int, x: int, y: int
     light, kept = va.vec3(0), va.vec3(1)
     for bounce in range(MOST_BOUNCES):
         index, distance = first_hit(scene, origin, direction)
-        if index < 0:
+        if index is None:
             return light + kept * (HORIZON + (ZENITH - HORIZON) * math.sqrt(abs(direction.y)))
         sphere, origin = scene[index], origin + distance * direction
         normal = va.normalize(origin - sphere.centre)
@@ -83,19 +83,16 @@ def to_byte(light: float) -> int:
 
 
 @va.task
-async def paint(scene: va.Array[Sphere], image: va.Array3[va.u8], samples: int, pixel: int) -> None:
-    height, width, _ = image.shape
-    y, x = divmod(pixel, width)
-    total = va.vec3(0)
-    for sample in range(samples):
-        total += light_along(scene, width, height, x, y, sample)
-    for channel, light in enumerate(total / samples):
-        image[y, x, channel] = to_byte(light)
-
-
-@va.task
 async def paint_all(scene: va.Array[Sphere], image: va.Array3[va.u8], samples: int) -> None:
-    await va.each(paint(scene, image, samples, pixel) for pixel in range(image.shape[0] * image.shape[1]))
+    height, width, _ = image.shape
+
+    async def paint(y: int, x: int) -> None:
+        total = sum(
+            (light_along(scene, width, height, x, y, sample) for sample in range(samples)), va.vec3(0)
+        )
+        image[y, x] = tuple(to_byte(light) for light in total / samples)
+
+    await va.each(paint(*divmod(pixel, width)) for pixel in range(height * width))
 
 
 def render(

@@ -26,41 +26,32 @@ def collatz_steps(number: int) -> int:
 
 
 @va.task
-async def produce(numbers: va.Channel[int], sent: va.Array[int], items: int) -> None:
-    for number in range(1, items + 1):
-        await numbers.send(number)
-        va.atomic_add(sent, 0, 1)
-    numbers.close()
-
-
-@va.task
-async def work(numbers: va.Channel[int], results: va.Channel[int]) -> None:
-    async for number in numbers:
-        await results.send(collatz_steps(number))
-
-
-@va.task
-async def crew(numbers: va.Channel[int], results: va.Channel[int], workers: int) -> None:
-    await va.each(work(numbers, results) for _ in range(workers))
-    results.close()  # only now, since no worker knows whether it is the last
-
-
-@va.task
-async def consume(results: va.Channel[int], sent: va.Array[int]) -> Summary:
-    items, total, most_in_flight = 0, 0, 0
-    async for steps in results:
-        items += 1
-        total += steps
-        most_in_flight = max(most_in_flight, va.atomic_load(sent, 0) - items)
-    return Summary(items, total, most_in_flight)
-
-
-@va.task
 async def pipeline(items: int, workers: int, capacity: int) -> Summary:
     numbers, results, sent = va.Channel[int](capacity), va.Channel[int](capacity), va.local(int, 1)
-    _, _, summary = await va.join(
-        produce(numbers, sent, items), crew(numbers, results, workers), consume(results, sent)
-    )
+
+    async def produce() -> None:
+        for number in range(1, items + 1):
+            await numbers.send(number)
+            va.atomic_add(sent, 0, 1)
+        numbers.close()
+
+    async def work() -> None:
+        async for number in numbers:
+            await results.send(collatz_steps(number))
+
+    async def crew() -> None:
+        await va.each(work() for _ in range(workers))
+        results.close()  # only now, since no worker knows whether it is the last
+
+    async def consume() -> Summary:
+        done, total, most_in_flight = 0, 0, 0
+        async for steps in results:
+            done += 1
+            total += steps
+            most_in_flight = max(most_in_flight, va.atomic_load(sent, 0) - done)
+        return Summary(done, total, most_in_flight)
+
+    _, _, summary = await va.join(produce(), crew(), consume())
     return summary
 
 

@@ -30,34 +30,23 @@ class Graph(NamedTuple):
 
 
 @va.task
-async def expand(
-    group: va.TaskGroup,
-    graph: Graph,
-    distances: va.Array[va.f32],
-    expansions: va.Array[int],
-    vertex: int,
-    distance: float,
-) -> None:
-    if va.atomic_load(distances, vertex) < distance:
-        return  # a better task for this vertex has been spawned since
-    va.atomic_add(expansions, vertex, 1)
-    for edge in range(graph.starts[vertex], graph.starts[vertex + 1]):
-        target, further = graph.targets[edge], distance + graph.weights[edge]
-        if further < va.atomic_min(distances, target, further):
-            group.spawn(expand(group, graph, distances, expansions, target, further))
-
-
-@va.task
-async def reset(distances: va.Array[va.f32], expansions: va.Array[int], vertex: int) -> None:
-    distances[vertex], expansions[vertex] = float("inf"), 0
-
-
-@va.task
 async def search(graph: Graph, distances: va.Array[va.f32], expansions: va.Array[int], source: int) -> None:
-    await va.each(reset(distances, expansions, vertex) for vertex in range(len(distances)))
+    async def reset(vertex: int) -> None:
+        distances[vertex], expansions[vertex] = float("inf"), 0
+
+    async def expand(vertex: int, distance: float) -> None:
+        if va.atomic_load(distances, vertex) < distance:
+            return  # a better task for this vertex has been spawned since
+        va.atomic_add(expansions, vertex, 1)
+        for edge in range(graph.starts[vertex], graph.starts[vertex + 1]):
+            target, further = graph.targets[edge], distance + graph.weights[edge]
+            if further < va.atomic_min(distances, target, further):
+                group.spawn(expand(target, further))
+
+    await va.each(reset(vertex) for vertex in range(len(distances)))
     distances[source] = 0
     async with va.TaskGroup() as group:
-        group.spawn(expand(group, graph, distances, expansions, source, 0))
+        group.spawn(expand(source, 0))
 
 
 def grid(side: int) -> Any:

@@ -12,20 +12,15 @@ CAPACITY = 16
 
 
 def is_coprime(candidate: int, primes: va.Array[int]) -> bool:
-    for prime in primes:
-        if candidate % prime == 0:
-            return False
-    return True
+    return all(candidate % prime for prime in primes)
 
 
-@va.task
 async def generate(outbox: va.Channel[int], limit: int) -> None:
     for candidate in range(2, limit + 1):
         await outbox.send(candidate)
     outbox.close()
 
 
-@va.task
 async def forward(inbox: va.Channel[int], outbox: va.Channel[int], primes: va.Array[int]) -> None:
     async for candidate in inbox:
         if is_coprime(candidate, primes):

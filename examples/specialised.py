@@ -20,8 +20,7 @@ Jobs = va.Channel[tuple[int, int, int]]  # a buffer, and the start and length of
 async def load(x: Floats, staging: Staging, free: va.Channel[int], loaded: Jobs) -> None:
     for start in range(0, len(x), staging.shape[1]):
         buffer, tile = await free.recv(), x[start : start + staging.shape[1]]
-        for i in va.subgroup.range(len(tile)):
-            staging[buffer, i] = tile[i]
+        staging[buffer, : len(tile)] = tile  # the lanes share the copying
         await loaded.send((buffer, start, len(tile)))  # once, and after every lane's writes
     loaded.close()
 
@@ -44,22 +43,19 @@ async def compute(staging: Staging, loaded: Jobs, computed: Jobs) -> None:
 @va.task(scope="subgroup")
 async def store(y: Floats, staging: Staging, computed: Jobs, free: va.Channel[int]) -> None:
     async for buffer, start, length in computed:
-        for i in va.subgroup.range(length):
-            y[start + i] = staging[buffer, i]
+        y[start : start + length] = staging[buffer, :length]
         await free.send(buffer)
 
 
 @va.task
 async def pipeline(x: Floats, y: Floats, tile: int) -> None:
-    memory = va.alloc(va.f32, BUFFERS * tile)
-    staging = memory.reshape(BUFFERS, tile)
+    staging = va.alloc(va.f32, BUFFERS * tile).reshape(BUFFERS, tile)
     free, loaded, computed = va.Channel[int](BUFFERS), Jobs(BUFFERS), Jobs(BUFFERS)
     for buffer in range(BUFFERS):
         await free.send(buffer)
     await va.join(
         load(x, staging, free, loaded), compute(staging, loaded, computed), store(y, staging, computed, free)
     )
-    va.free(memory)
 
 
 def main() -> None:

@@ -23,29 +23,22 @@ class Matrix(NamedTuple):
 
 @va.task(scope="subgroup")
 async def long_row(columns: va.Array[int], values: Floats, x: Floats) -> float:
-    total = 0.0
-    for k in va.subgroup.range(len(values)):
-        total += values[k] * x[columns[k]]
-    return va.subgroup.sum(total)
-
-
-@va.task
-async def any_row(a: Matrix, x: Floats, y: Floats, row: int) -> bool:
-    """Says whether it was a long one."""
-    start, end = a.starts[row], a.starts[row + 1]
-    if end - start >= va.subgroup.size:
-        y[row] = await long_row(a.columns[start:end], a.values[start:end], x)
-        return True
-    total = 0.0
-    for k in range(start, end):
-        total += a.values[k] * x[a.columns[k]]
-    y[row] = total
-    return False
+    return va.subgroup.sum(sum(values[k] * x[columns[k]] for k in va.subgroup.range(len(values))))
 
 
 @va.task
 async def multiply(a: Matrix, x: Floats, y: Floats) -> int:
-    return await va.sum(any_row(a, x, y, row) for row in range(len(y)))
+    """Gives the number of long rows."""
+
+    async def any_row(row: int) -> bool:
+        start, end = a.starts[row], a.starts[row + 1]
+        if is_long := end - start >= va.subgroup.size:
+            y[row] = await long_row(a.columns[start:end], a.values[start:end], x)
+        else:
+            y[row] = sum(a.values[k] * x[a.columns[k]] for k in range(start, end))
+        return is_long
+
+    return await va.sum(any_row(row) for row in range(len(y)))
 
 
 def main() -> None:

@@ -63,8 +63,7 @@ def geometric_children(digest: Digest) -> int:
     count = 0
     for first in va.static_range(0, len(THRESHOLDS), 10):
         if draw(digest) >= THRESHOLDS[first]:
-            for threshold in THRESHOLDS[first : first + 10]:
-                count += draw(digest) >= threshold
+            count += sum(draw(digest) >= threshold for threshold in THRESHOLDS[first : first + 10])
     return count
 
 

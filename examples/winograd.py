@@ -5,8 +5,7 @@ neighbouring lanes take neighbouring channels.
 """
 
 import argparse
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,14 +37,6 @@ def gather(a: float, b: float, c: float, d: float, e: float, f: float) -> tuple[
     return a + p + r, q + 2 * s, p + 4 * r, q + 8 * s + f
 
 
-def six(item: Callable[[int], Any]) -> tuple[Any, Any, Any, Any, Any, Any]:
-    return item(0), item(1), item(2), item(3), item(4), item(5)
-
-
-def nth_of_each(lines: tuple[tuple[float, ...], ...], n: int) -> Six:
-    return six(lambda i: lines[i][n])
-
-
 def corner(images: va.Array4[va.f32], tile: int) -> tuple[int, int, int]:
     """The image, row and column of a tile's first output."""
     down, across = (images.shape[1] + 3) // 4, (images.shape[2] + 3) // 4
@@ -64,8 +55,8 @@ async def transform_input(
         return float(image[y, x, channel]) if 0 <= y < height and 0 <= x < width else 0.0
 
     if channel < channels:
-        rows = six(lambda y: spread(*six(lambda x: pixel(top + y - 1, left + x - 1))))
-        columns = six(lambda x: spread(*nth_of_each(rows, x)))
+        rows = tuple(spread(*(pixel(top + y - 1, left + x - 1) for x in range(6))) for y in range(6))
+        columns = tuple(spread(*(row[x] for row in rows)) for x in range(6))
         for position in va.static_range(36):
             patches[position, tile, channel] = columns[position % 6][position // 6]
 
@@ -102,9 +93,9 @@ async def transform_output(
     image = output[index]
     height, width, channels = image.shape
     if channel < channels:
-        columns = six(lambda x: gather(*six(lambda y: products[6 * y + x, tile, channel])))
+        columns = tuple(gather(*(products[6 * y + x, tile, channel] for y in range(6))) for x in range(6))
         for row in va.static_range(4):
-            for column, value in enumerate(gather(*nth_of_each(columns, row))):
+            for column, value in enumerate(gather(*(each[row] for each in columns))):
                 if top + row < height and left + column < width:
                     image[top + row, left + column, channel] = value
 
