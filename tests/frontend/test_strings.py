@@ -46,6 +46,7 @@ def check_facts(executor, pairs):
     assert [*map(tuple, out.tolist())] == [facts(*pair) for pair in pairs]
 
 
+@pytest.mark.parametrize("ex", ["python"], indirect=True)
 def test_operations_mean_what_they_do_in_python(ex):
     pairs = random.Random(0).sample(list(itertools.product(WORDS, WORDS)), 40)
     check_facts(ex, [*pairs, *zip(WORDS, WORDS, strict=True), ("née", "é"), ("ba", "abab"), ("abab", "ab")])
@@ -139,6 +140,7 @@ async def weigh(names: va.Array[str | None], weights: dict[str, int]) -> dict[st
     return totals
 
 
+@pytest.mark.parametrize("ex", ["python"], indirect=True)  # `test_decoding` has them on the simulator
 def test_strings_are_keys(ex):
     names = ["né", None, "née", "a", "né", "née"[:2], None]
     assert ex.run(weigh(names, {"n": 2, "a": 5})) == {"né": 7, None: 200, "née": 2, "a": 5}

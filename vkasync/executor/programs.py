@@ -85,7 +85,7 @@ def variant_of(call: Call[Any], others: Iterable[object] = ()) -> Variant:
 
 
 def _holds_huge_array(value: object) -> bool:
-    if type(value) in (int, float):
+    if type(value) in (int, float, str):
         return False
     if isinstance(items := structs.items_of(value), tuple):
         return any(map(_holds_huge_array, items))

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import random
 import sys
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -304,7 +305,7 @@ def test_nulls_can_be_written(ex):
 
 @va.task
 async def present_count(values: va.Array[float | None]) -> int:
-    return await va.sum(value is not None for value in values)
+    return sum(value is not None for value in values)
 
 
 @va.task
@@ -321,6 +322,25 @@ def test_a_tasks_own_array_has_nulls_too(ex):
     assert (pa.array(out).to_pylist(), counts) == ([0.5, None, None, 0.25], 32)
     assert ex.run(inverses(pa.array([None] * 9)))[1] == 0
     assert pa.array(ex.zeros((1, 2), int | None)).to_pylist() == [[None, None]]
+
+
+@dataclass(frozen=True)
+class Names:
+    city: va.Array[str]
+
+
+KNOWN = {"Zürich": 1, "twelve bytes": 100}
+
+
+@va.task
+async def known(names: Names) -> int:
+    return sum(KNOWN.get(city, 0) for city in names.city)
+
+
+def test_a_dataclass_names_columns_too():
+    with va.Executor("python") as executor:
+        for table in (TABLE, executor.table(TABLE, Names)):
+            assert executor.run(known(table)) == sum(KNOWN.get(city, 0) for city in DATA["city"])
 
 
 def test_any_device_array_exports(ex):
