@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from vkasync.device.interface import Memory
 from vkasync.executor import containers, marshal, tables
 from vkasync.executor.device_array import DeviceArray
+from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_plain
 from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend import signatures
@@ -63,6 +64,8 @@ def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[st
 def _on_host(iterable: Any) -> Any:
     if hasattr(iterable, "to_pylist"):  # an Arrow column, whose own items are no numbers
         return iterable.to_pylist()
+    if isinstance(iterable, DeviceColumn):
+        return list(iterable)
     return iterable.numpy() if isinstance(iterable, DeviceArray) and iterable.ndim == 1 else iterable
 
 

@@ -343,6 +343,17 @@ def test_a_dataclass_names_columns_too():
             assert executor.run(known(table)) == sum(KNOWN.get(city, 0) for city in DATA["city"])
 
 
+@va.task
+async def is_null(value: int | None) -> bool:
+    return value is None
+
+
+def test_a_map_goes_over_nulls():
+    with va.Executor("python") as executor:
+        column = pa.array([0, None])
+        assert executor.map(is_null, column) == executor.map(is_null, executor.array(column)) == [False, True]
+
+
 def test_any_device_array_exports(ex):
     rows = ex.array([Summary(1, 2, 3, 4, 5)])
     assert pa.table(rows).to_pylist() == [Summary(1, 2, 3, 4, 5)._asdict()]
