@@ -30,7 +30,6 @@ from vkasync.frontend.types import (
     ColumnType,
     EnumType,
     IntEnumType,
-    OpaqueType,
     ReferenceType,
     TextType,
     TupleType,
@@ -198,7 +197,7 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
             remedy = f"pass an ex.channel(item, capacity) as an argument of its own, or {remedy}"
         raise TypeError(f"{name} is a {kind}, which {type(value).__name__} cannot stand for; {remedy}")
     flags = [next(written) for _ in parts_of(kind)]
-    if isinstance(kind, OpaqueType):
+    if isinstance(kind, TextType | ColumnType):
         return _encode_fields(name, value, kind, flags, transfers)
     if isinstance(kind, ArrayType):
         address, shape = transfers.place_of(name, value, kind, written=flags[1])
@@ -247,7 +246,9 @@ def _encode_item(name: str, value: Any, kind: ValueType, packed: bytearray, tran
     return encode(name, tables.read(name, value, kind), kind, itertools.repeat(Use.WRITTEN), transfers)
 
 
-def _encode_fields(name: str, value: Any, kind: OpaqueType, flags: list[int], transfers: Transfers) -> bytes:
+def _encode_fields(
+    name: str, value: Any, kind: TextType | ColumnType, flags: list[int], transfers: Transfers
+) -> bytes:
     """Tasks cannot write strings, even where a reference to one is kept in memory."""
     if isinstance(kind, TextType):
         address, shape = transfers.place_of_text(_checked_text(name, value, kind))

@@ -21,8 +21,7 @@ import numpy as np
 from vkasync.executor.device_array import is_foreign
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed
-from vkasync.frontend import reads
-from vkasync.frontend.tables import contents
+from vkasync.frontend import reads, table_contents
 from vkasync.lang import structs
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.host import HostFunction
@@ -69,10 +68,10 @@ class PinnedCall:
         return copy
 
     def _visit(self, value: Any, depth: int) -> None:
-        if isinstance(value, contents.TABLES) and (id(value), contents.KEY) not in self.values:
+        if isinstance(value, table_contents.TABLES) and (id(value), table_contents.KEY) not in self.values:
             self._seen[id(value)] = value
             with suppress(RecursionError):  # the translation will report it, if it reads this
-                self.values[id(value), contents.KEY] = contents.Contents(value)
+                self.values[id(value), table_contents.KEY] = table_contents.Contents(value)
         if isinstance(value, _PLAIN) or value is reads.MISSING or id(value) in self._seen:
             return
         self._seen[id(value)] = value

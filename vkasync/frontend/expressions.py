@@ -43,7 +43,7 @@ from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
 
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Yield: ("a task cannot use generators", "return a value, or write to an array"),
+    ast.Yield: ("a task cannot use `yield`", "return a generator expression or a list"),
 }
 
 

@@ -113,9 +113,7 @@ def over(
 ) -> Awaitable:
     """`first` are the items of the first clause, if the caller has evaluated them."""
     if not isinstance(node, _Generator):
-        cx.refuse(
-            "expected a generator expression", "write it in place, as in (f(i) for i in range(n))", node
-        )
+        cx.refuse("expected a generator expression", "write it in place, as in (f(x) for x in items)", node)
     if any(clause.is_async for clause in node.generators):
         cx.refuse("`async for` is not supported here", "use `for`", node)
     outer, names = cx.scope, names_in(node)

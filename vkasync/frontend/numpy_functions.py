@@ -70,13 +70,10 @@ def _in_library(function: Callable[..., Any], cx: Context, /, *values: Value) ->
     return cx.call(function, *promote(cx, *values))
 
 
-for _handler, _table in (
-    (_same, _SAME),
-    (_operator, _OPERATORS),
-    (_logical, _LOGICAL),
-    (_rounded, _ROUNDINGS),
-):
-    FUNCTIONS.update({function: functools.partial(_handler, how) for function, how in _table.items()})
+FUNCTIONS.update({ufunc: functools.partial(_same, function) for ufunc, function in _SAME.items()})
+FUNCTIONS.update({ufunc: functools.partial(_operator, op) for ufunc, op in _OPERATORS.items()})
+FUNCTIONS.update({ufunc: functools.partial(_logical, op) for ufunc, op in _LOGICAL.items()})
+FUNCTIONS.update({ufunc: functools.partial(_rounded, op) for ufunc, op in _ROUNDINGS.items()})
 FUNCTIONS[np.maximum], FUNCTIONS[np.minimum] = (
     functools.partial(_extreme, True),
     functools.partial(_extreme, False),
@@ -89,6 +86,11 @@ for _name in ("sign", "fmin", "fmax"):
 def _ceil(cx: Context, value: Value, /) -> Value:
     (x,) = promote(cx, value)
     return Scalar(cx.op(Op.NEG, cx.op(Op.FLOOR, cx.op(Op.NEG, x.operand)))) if x.operand.type.is_float else x
+
+
+@FUNCTIONS.on(np.round)
+def _round(cx: Context, value: Value, /) -> Value:
+    return _rounded(Op.ROUND_EVEN, cx, value)
 
 
 @FUNCTIONS.on(np.negative)

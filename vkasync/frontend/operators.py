@@ -158,9 +158,9 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
         left, right = signed.computed(cx, left), signed.computed(cx, right)
         if result := overloads.binary(cx, kind, left, right):
             return result
-        for side in (side for side in (left, right) if structs.is_dataclass(getattr(side, "cls", None))):
+        for record in (each for each in (left, right) if structs.is_dataclass(getattr(each, "cls", None))):
             cx.refuse(
-                f"{type_of(side)} has no method for this operator", "define one, or apply it to the fields"
+                f"{type_of(record)} has no method for this operator", "define one, or apply it to the fields"
             )
         if kind is ast.Add and isinstance(left, Tuple) and isinstance(right, Tuple):
             return Tuple(left.items + right.items)

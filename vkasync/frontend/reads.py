@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkasync.frontend.tables.contents import Contents
+from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.varying import Tape
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.privilege import is_own_function

@@ -30,10 +30,10 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
 from vkasync.lang.scalars import limits
 
-_SHARED_STATE = "pass in an array and write to it, or return the new value"
+_SHARED_STATE = "pass in an array and write to it, share a list or a dict, or return the new value"
 _REFUSALS: dict[type[ast.AST], tuple[str, str]] = {
     ast.Global: ("globals are constants in a task", _SHARED_STATE),
-    ast.Nonlocal: ("closure values are constants in a task", _SHARED_STATE),
+    ast.Nonlocal: ("a function only reads the variables around it", _SHARED_STATE),
     ast.Import: ("a task cannot import", "import at the top of the module"),
     ast.ImportFrom: ("a task cannot import", "import at the top of the module"),
     ast.ClassDef: ("a task cannot define a class", "define it outside the task"),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from vkasync.frontend import Unit
+from vkasync.frontend import Unit, table_contents
 from vkasync.frontend.reads import Reads
-from vkasync.frontend.tables import contents
 from vkasync.frontend.tables.packing import TableSlot, with_tables
 from vkasync.frontend.types import ArrayType, TableType, TupleType, ValueType
 from vkasync.ir.nodes import Operand
@@ -34,5 +33,7 @@ def with_captured_data(
     constants: bytes, state_table: bytes, slots: Sequence[TableSlot], reads: Reads
 ) -> bytes:
     """The constants follow the state table in memory, which decides where the tables are aligned."""
-    tables = ((slot, reads.read(contents.contents_of, slot.owner, contents.KEY)) for slot in slots)
+    tables = (
+        (slot, reads.read(table_contents.contents_of, slot.owner, table_contents.KEY)) for slot in slots
+    )
     return with_tables(constants, len(state_table), tables)

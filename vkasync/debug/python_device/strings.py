@@ -11,7 +11,7 @@ import numpy as np
 from vkasync.debug.python_device import memory
 from vkasync.executor.device_column import NO_NULLS
 from vkasync.executor.interop.strings import Strings, spans_of
-from vkasync.frontend.types import ArrayType, ColumnType, OpaqueType, TextType
+from vkasync.frontend.types import ArrayType, ColumnType, TextType
 from vkasync.ir.nodes import Type
 
 #: The blocks that hold literals. There are only as many as the programs' sources have.
@@ -72,7 +72,7 @@ def _array(kind: Any, parts: Sequence[int]) -> memory.Array:
     return memory.Array(kind, parts[0], parts[1], (parts[2],))
 
 
-def from_parts(kind: OpaqueType, parts: Sequence[int]) -> Any:
+def from_parts(kind: TextType | ColumnType, parts: Sequence[int]) -> Any:
     return _text(kind, *parts) if isinstance(kind, TextType) else Column(kind, parts)
 
 

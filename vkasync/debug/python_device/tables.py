@@ -7,9 +7,9 @@ from typing import Any
 
 from vkasync.debug.python_device import memory
 from vkasync.executor.marshal import numbers_in
+from vkasync.frontend import table_contents
 from vkasync.frontend.context import Unit
 from vkasync.frontend.reads import Reads
-from vkasync.frontend.tables import contents
 from vkasync.frontend.tables.packing import packed
 from vkasync.frontend.types import ArrayType, TableType, parts_of
 from vkasync.frontend.values import Array, Opaque, Value, assemble, map_leaves, operands_of
@@ -29,7 +29,7 @@ def load_tables(unit: Unit, reads: Reads) -> dict[int, memory.Block]:
     """By the offsets of their slots."""
     blocks = {}
     for slot in unit.tables.values():
-        data = packed(reads.read(contents.contents_of, slot.owner, contents.KEY), slot.kind)
+        data = packed(reads.read(table_contents.contents_of, slot.owner, table_contents.KEY), slot.kind)
         blocks[slot.offset] = block = memory.Block(len(data), memory.Usage())
         block.data[:] = data
     return blocks

@@ -18,9 +18,11 @@ from vkasync.frontend.optionals import contents_of, is_optional, optional
 from vkasync.frontend.terms import Term
 from vkasync.frontend.types import (
     NONE,
+    ColumnType,
     ReferenceType,
     Static,
     TableType,
+    TextType,
     ValueType,
     member_or_number,
     parts_of,
@@ -235,13 +237,14 @@ def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | 
             return memory.Array(template.type, low, high, tuple(shape), start, tuple(strides))
         case Opaque(TableType() as kind):
             return tables.from_parts(kind, [next(parts) for _ in template.parts], _of_constants)
-        case Opaque():
-            return strings.from_parts(template.type, [next(parts) for _ in template.parts])
+        case Opaque(TextType() | ColumnType() as own):
+            return strings.from_parts(own, [next(parts) for _ in template.parts])
         case Member(cls):
             return list(cls)[next(parts)]
         case Reference() | Tile():
             handle, *_ = (next(parts) for _ in template.parts)
             return handle
+    assert isinstance(template, Static)
     return (objects or {}).get(id(template.obj), template.obj)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, KeysView, Sequence, ValuesView
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
 
-from vkasync.frontend import arrays, reads
+from vkasync.frontend import arrays, reads, table_contents
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captures import capture_table
 from vkasync.frontend.coerce import from_pool, operand, truth
@@ -26,7 +26,6 @@ from vkasync.frontend.library import sequences
 from vkasync.frontend.opaque import OPERATIONS
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.overflow import bounded
-from vkasync.frontend.tables import contents
 from vkasync.frontend.tables.packing import BadTable, TableSlot, shape_of, type_of_table
 from vkasync.frontend.types import NONE, Static, TableType, parts_of
 from vkasync.frontend.values import (
@@ -52,7 +51,7 @@ _VIEWS = {"keys": KeysView, "values": ValuesView, "items": ItemsView}
 
 @FUNCTIONS.on(capture_table)
 def _capture(cx: Context, owner: Static) -> Value:
-    unit, table = cx.unit, reads.read(contents.contents_of, owner.obj, contents.KEY)
+    unit, table = cx.unit, reads.read(table_contents.contents_of, owner.obj, table_contents.KEY)
     if (slot := unit.tables.get(id(owner.obj))) is None:
         try:
             kind = type_of_table(table, cx.float_type)
@@ -66,16 +65,16 @@ def _capture(cx: Context, owner: Static) -> Value:
         slot = unit.tables[id(owner.obj)] = TableSlot(owner.obj, kind, unit.reserve_constant(4))
     if (key := slot.offset) not in (loads := cx.locals.floats).tables:
         with cx.into(loads.code):
-            low, high, *_ = operands_of(cx.call(unit.runtime.constants_address))
-            start = _moved(cx, low, high, from_pool(cx, Type.U32, ir.u32(slot.offset // 4)))
+            address = operands_of(cx.call(unit.runtime.constants_address))
+            start = _moved(cx, address, from_pool(cx, Type.U32, ir.u32(slot.offset // 4)))
             loads.tables[key] = cx.snapshot(start[0]), cx.snapshot(start[1])
     low, high = loads.tables[key]
     unit.table_uses.setdefault(high, (slot, cx.span))
     return assemble(slot.kind, iter([low, high, *(Const(Type.I32, each) for each in shape_of(table))]))
 
 
-def _moved(cx: Context, low: Operand, high: Operand, nbytes: Operand) -> tuple[Operand, Operand]:
-    moved = view(cx, Array(Type.U8, low, high, ()), nbytes, (), ())
+def _moved(cx: Context, address: Sequence[Operand], nbytes: Operand) -> tuple[Operand, Operand]:
+    moved = view(cx, Array(Type.U8, address[0], address[1], ()), nbytes, (), ())
     return moved.low, moved.high
 
 
@@ -93,7 +92,7 @@ def _count(cx: Context, table: Opaque) -> Operand:
 
 
 def _word(cx: Context, table: Opaque, index: Operand) -> Operand:
-    return operand(cx, access(cx, Op.LOAD, Array(Type.U32, *table.parts[:2], ()), index))
+    return operand(cx, access(cx, Op.LOAD, Array(Type.U32, table.parts[0], table.parts[1], ()), index))
 
 
 def _row(cx: Context, table: Opaque, place: Operand) -> Value:
@@ -107,7 +106,7 @@ def _row(cx: Context, table: Opaque, place: Operand) -> Value:
         if not isinstance(leaf, Array | Opaque):
             return leaf
         distance, _, *rest = operands_of(leaf)
-        address = _moved(cx, *table.parts[:2], cx.op(Op.ADD, cx.op(Op.MUL, first, 4), distance))
+        address = _moved(cx, table.parts, cx.op(Op.ADD, cx.op(Op.MUL, first, 4), distance))
         return assemble(leaf.type, iter([*address, *rest]))
 
     return map_leaves(
@@ -209,7 +208,7 @@ def _item(cx: Context, table: Opaque, key: Value) -> Value:
         cx.refuse("a slice of a captured list cannot have a step", "slice a copy, as in list(table)[::2]")
     start, count, _ = arrays.slice_steps(cx, key.obj, table.parts[2])
     skipped = cx.op(Op.MUL, cx.convert(start, Type.U32), 4 * word_count(parts_of(kind.row)))
-    return Opaque(kind, (*_moved(cx, *table.parts[:2], skipped), count))
+    return Opaque(kind, (*_moved(cx, table.parts, skipped), count))
 
 
 @_on("attribute")

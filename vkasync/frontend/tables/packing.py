@@ -16,7 +16,7 @@ import numpy as np
 
 from vkasync.frontend.hints import scalar_type
 from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.tables.contents import Contents
+from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.types import (
     BYTES,
     NONE,
@@ -147,7 +147,7 @@ def _common(items: Sequence[Any], floats: Type) -> ValueType:
     is_signed = any(isinstance(each, int) and each < 0 for each in items)
     if Type.U64 in kinds and set(kinds) <= {Type.I32, Type.I64, Type.U64} and not is_signed:
         return Type.U64
-    return functools.reduce(_either, kinds, _NO_ITEMS)
+    return functools.reduce(_either, [_NO_ITEMS, *kinds])
 
 
 def _either(a: ValueType, b: ValueType) -> ValueType:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from vkasync.frontend.reads import MISSING
-from vkasync.frontend.tables.contents import Contents
+from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.tables.packing import layout_of
 from vkasync.lang import source
 from vkasync.lang.annotations import annotations_of, is_alias
