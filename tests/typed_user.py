@@ -1,6 +1,8 @@
 """What a user might write. It is checked by `mypy`, which is strict here, and never run."""
 
+import heapq
 import math
+from collections import deque
 from typing import NamedTuple, assert_type
 
 import numpy as np
@@ -107,6 +109,24 @@ async def asks(results: va.Channel[float], key: int) -> float:
     await results.send(await look_up(key))
     print(f"sent {key}")
     return await look_up(key)
+
+
+@va.task
+async def reach(edges: dict[int, list[int]], start: int) -> tuple[list[int], dict[tuple[int, bool], float]]:
+    seen, frontier = {start}, deque([start])
+    weights: dict[tuple[int, bool], float] = {}
+    found: list[int] = []
+
+    async def visit(v: int) -> None:
+        for w in edges.get(v, []):
+            assert_type(va.atomic_add(weights, (w, v < w), 0.5), float)
+            if assert_type(va.add_new(seen, w), bool):
+                found.append(w)
+
+    await va.each(visit(v) for v in frontier)
+    heapq.heappush(found, assert_type(va.atomic_load(found, 0), int))
+    va.add_new(seen, "one")  # type: ignore[misc]
+    return sorted(found, key=lambda v: -v), weights
 
 
 async def serve(executor: va.Executor) -> None:

@@ -41,7 +41,7 @@ _CALLS: dict[str, dict[str, str]] = {
         "bytearray": "use a list, or va.alloc(va.u8, size)",
         "frozenset": "use a set, or as a key a tuple or the bits of an integer",
         **_each("any all", "use a `for` loop with `break`"),
-        **_each("map filter iter next", _LOOP),
+        **_each("map filter", _LOOP),
         **_each("str repr format chr hex", TEXT),
         **_each("open input", _HOST),
     },

@@ -1,5 +1,7 @@
 """Appending from many tasks."""
 
+from collections import deque
+
 import numpy as np
 
 import vkasync as va
@@ -10,21 +12,24 @@ from vkasync.conformance.setups import CROWDED, EVERY_SCHEDULE, MANY, ONE
 
 @program
 @va.task
-async def append_together(tasks: int, appends: int) -> list[tuple[int, int]]:
-    found = []
+async def append_together(tasks: int, appends: int) -> tuple[list[tuple[int, int]], int, int]:
+    """Also gives the length of a bounded deque that all append to, and its first item's turn."""
+    found, latest = [], deque[tuple[int, int]](maxlen=1)
 
     async def append(task: int) -> None:
         for turn in range(appends):
             found.append((task, turn))
+            latest.append((task, turn))
 
     await va.each(append(task) for task in range(tasks))
-    return found
+    return found, len(latest), latest[0][1]
 
 
 @case(*EVERY_SCHEDULE, CROWDED)
 def appends_are_all_kept_in_each_tasks_order(bench: Bench) -> None:
     tasks, appends = bench.size((14, 3), (500, 40), (100_000, 10))
-    found = bench.run(append_together(tasks, appends))
+    found, *latest = bench.run(append_together(tasks, appends))
+    expect(latest, [1, appends - 1], "the deque's length and last turn")
     expected = [(task, turn) for task in range(tasks) for turn in range(appends)]
     expect(sorted(found, key=lambda item: item[0]), expected, "the list, by task")
 

@@ -1,6 +1,6 @@
 """Random sequences of operations give what they give in CPython, errors included.
 
-Each `*_step` is plain Python, which the test runs as it is, and in a task on two devices.
+Each `*_step` is plain Python, which the test runs as it is, and in a task.
 """
 
 import heapq
@@ -183,28 +183,28 @@ async def on_heap(script: va.Array2[int]) -> tuple[list[int], list[tuple[int, in
     return play(heap_step, [], script)
 
 
-@pytest.fixture(scope="module", params=["simulator", "python"])
-def executor(request):
-    with va.Executor(request.param, subgroup_size=4, workgroups=1) as executor:
-        yield executor
+KINDS = {
+    "list": (on_list, list_step, list),
+    "dict": (on_dict, dict_step, dict),
+    "set": (on_set, set_step, set),
+    "deque": (on_deque, deque_step, deque),
+    "heap": (on_heap, heap_step, list),
+}
 
 
+# The Python device uses CPython's own lists and heaps, and `test_programs` covers the way to those.
 @pytest.mark.parametrize(
-    "task, step, make",
-    [
-        (on_list, list_step, list),
-        (on_dict, dict_step, dict),
-        (on_set, set_step, set),
-        (on_deque, deque_step, deque),
-        (on_heap, heap_step, list),
-    ],
-    ids=["list", "dict", "set", "deque", "heap"],
+    ("device", "kind"), [*(("simulator", kind) for kind in KINDS), ("python", "dict"), ("python", "set")]
 )
-def test_random_operations(executor, task, step, make):
-    for seed, spread in enumerate([3, 9]):
-        random, maxlen = np.random.default_rng(seed), [5 + 100 * seed] * (make is deque)
-        script = np.column_stack([random.integers(0, 16, 250), random.integers(-spread, spread, (250, 2))])
-        expected = play(step, make((), *maxlen), script.tolist())
-        found = executor.run(task(script.astype(np.int32), *maxlen))
-        assert found == expected
-        assert make is set or list(found[1]) == list(expected[1])
+def test_random_operations(device, kind):
+    task, step, make = KINDS[kind]
+    with va.Executor(device, subgroup_size=4, workgroups=1) as executor:
+        for seed, spread in enumerate([2, 3, 9]):
+            random, maxlen = np.random.default_rng(seed), [(0, 5, 100)[seed]] * (make is deque)
+            script = np.column_stack(
+                [random.integers(0, 16, 200), random.integers(-spread, spread, (200, 2))]
+            )
+            expected = play(step, make((), *maxlen), script.tolist())
+            found = executor.run(task(script.astype(np.int32), *maxlen))
+            assert found == expected
+            assert make is set or list(found[1]) == list(expected[1])

@@ -15,6 +15,7 @@ from vkasync.debug.python_device.calls import CallSite
 from vkasync.debug.python_device.expressions import Site
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.ordered_sets import OrderedSet
+from vkasync.debug.python_device.scheduler import current
 from vkasync.debug.python_device.values import conform, template_of
 from vkasync.frontend.container_types import CONTAINERS, containers_in, is_container
 from vkasync.frontend.containers.access import FROZEN
@@ -27,6 +28,7 @@ from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 
 CLASSES: dict[type, Any] = {list: list, deque: deque, dict: dict, set: OrderedSet}
+_LEAST_ITEM_BYTES = 4
 _READS = frozenset(
     "index count copy get keys values items union intersection difference symmetric_difference "
     "issubset issuperset isdisjoint".split()
@@ -90,6 +92,7 @@ class _Items:
 def _changed(container: Any) -> Any:
     if getattr(container, "is_frozen", False):
         raise TypeError(FROZEN)
+    current.run.require_memory(_LEAST_ITEM_BYTES * len(container))
     return container
 
 
@@ -150,7 +153,7 @@ class ContainerSite(_OnContainers):
     def apply(self) -> Callable[[Any, Any], Any]:  # type: ignore[override]
         node = self.node
         if isinstance(node, ast.BinOp):
-            return lambda a, b: self.display(PYTHON[type(node.op)](a, b))
+            return self._combined
         old = self.template(node.target) if self._items is None else self._items.value
         if isinstance(getattr(node.target, "slice", None), ast.Slice):
             old = self.template(node.target.value)
@@ -159,6 +162,13 @@ class ContainerSite(_OnContainers):
         in_place, items = getattr(operator, f"i{ARITHMETIC[type(node.op)]}"), _Items(old)
         role = "s" if isinstance(node.op, ast.Add | ast.BitOr | ast.BitXor) else "-"
         return lambda a, b: in_place(_changed(a), b if a is b else items.converted(role, b))
+
+    def _combined(self, a: Any, b: Any) -> Any:
+        if isinstance(self.node.op, ast.Mult):
+            current.run.require_memory(
+                _LEAST_ITEM_BYTES * (len(a) * b if isinstance(a, list) else a * len(b))
+            )
+        return self.display(PYTHON[type(self.node.op)](a, b))
 
     def compare(self, index: int, left: Any, right: Any) -> bool:
         op, sides = self.node.ops[index], [self.node.left, *self.node.comparators][index : index + 2]
@@ -178,9 +188,10 @@ class ContainerCall(_OnContainers, CallSite):
         attribute = self.node.func
         if not is_container(template := self.template(attribute.value)):
             return super().method(owner)
+        function = getattr(owner, attribute.attr)
         if attribute.attr not in _READS:
             _changed(owner)
-        return partial(self._with_items, getattr(owner, attribute.attr), attribute.attr, _Items(template))
+        return partial(self._with_items, function, attribute.attr, _Items(template))
 
     def _with_items(self, function: Any, name: str, items: _Items, /, *values: Any, **named: Any) -> Any:
         roles = "-" if name == "pop" and items.cls is not dict else _ARGUMENTS.get(name, "-")

@@ -32,7 +32,19 @@ def _ignoring_site(function: Callable[..., Any]) -> Callable[..., Any]:
 _TWINS: dict[Any, Any] = {
     **{
         same: same
-        for same in (any, all, next, tuple, len, range, enumerate, reversed, print, functions.static_range)
+        for same in (
+            any,
+            all,
+            iter,
+            next,
+            tuple,
+            len,
+            range,
+            enumerate,
+            reversed,
+            print,
+            functions.static_range,
+        )
     },
     functions.yield_now: ports.Yield,
     sync.select: lambda *branches: groups.Select(branches),

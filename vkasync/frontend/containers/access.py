@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vkasync.frontend.coerce import coerce
+from vkasync.frontend.coerce import coerce, mixing_remedy
 from vkasync.frontend.container_types import VIEWS, Cell, ContainerType, containers_in
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.faults import abort, check
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.opaque import OPERATIONS
+from vkasync.frontend.references import require_object
 from vkasync.frontend.task_bodies import require_addresses
-from vkasync.frontend.types import Static, TupleType, ValueType, parts_of, text_type
+from vkasync.frontend.types import Static, TupleType, ValueType, parts_of, text_type, widest
 from vkasync.frontend.values import (
     Array,
     Reference,
@@ -91,6 +93,7 @@ def storage_kind(kind: ContainerType) -> tuple[bool, tuple[Cell, ...]]:
 
 def access(cx: Context, container: Reference, role: Role | None = None) -> Tuple:
     """The scheduler's `Access`."""
+    require_object(cx, container)
     kind, handle, answers = kind_of(container), container.handle, []
     # Counting needs no type, so `while stack:` does not make the program be translated again.
     item = None if kind.is_table or role is Role.COUNTS else kind.cells[0].read()
@@ -103,7 +106,14 @@ def access(cx: Context, container: Reference, role: Role | None = None) -> Tuple
         )
     words, has_references = (1, True) if item is None else (max(words_in(item), 1), refers(item))
     return Tuple(
-        (Scalar(handle), Scalar(ir.u32(words)), boolean(has_references), *answers), runtime(cx).layout.Access
+        (
+            Scalar(handle),
+            Scalar(ir.u32(words)),
+            boolean(has_references),
+            boolean(kind.cls is deque),
+            *answers,
+        ),
+        runtime(cx).layout.Access,
     )
 
 
@@ -154,6 +164,9 @@ def admitted(cx: Context, container: Reference, position: int, item: Value) -> V
     kind = kind_of(container)
     own = learn(cx, kind.cells[position], item)
     part = ("a key", "a value")[position] if len(kind.cells) == 2 else "an item"
+    if widest(own, type_of(item)) is None:
+        remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
+        cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):
         item = coerce(cx, item, own, f"{part} of this {kind.name}")
     require_addresses([item])

@@ -11,15 +11,14 @@ from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.container_types import is_container
 from vkasync.frontend.containers import lists, tables
-from vkasync.frontend.containers.access import RACED, access, field, kind_of, operation, runtime
+from vkasync.frontend.containers.access import RACED, field, kind_of, operation, runtime
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import check
-from vkasync.frontend.iteration import Iteration
+from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Reference, Scalar, Tuple, Value
 from vkasync.ir.nodes import Op, Operand
-from vkasync.ir.sharing import Role
 
 
 @operation("iterate")
@@ -29,17 +28,17 @@ def _iterate(cx: Context, container: Reference) -> Iteration:
 
 
 def _over_sequence(cx: Context, items: Reference) -> Iteration:
-    count = lists.count_of(cx, items)
+    count = lists.count_of(cx, items, places := lists.places_in(cx, items))
     removals = field(cx, items, "REMOVALS") if items.type.cls is deque else None
 
     def reaches(position: Operand) -> Operand:
-        now = lists.count_of(cx, items)
+        now = lists.places_in(cx, items)
         if removals is not None:
             is_same = cx.op(
-                Op.AND, cx.op(Op.EQ, now, count), cx.op(Op.EQ, field(cx, items, "REMOVALS"), removals)
+                Op.AND, cx.op(Op.EQ, now, places), cx.op(Op.EQ, field(cx, items, "REMOVALS"), removals)
             )
             check(cx, is_same, RuntimeError, "deque mutated during iteration", always=True)
-        return cx.op(Op.LT, position, now)
+        return cx.op(Op.LT, position, now if removals is None else count)
 
     return Iteration(count, lambda position: lists.load(cx, items, Scalar(position)), reaches=reaches)
 
@@ -48,9 +47,9 @@ def _over_table(cx: Context, table: Reference) -> Iteration:
     """It goes over a list of the entries that has no holes, so that the items of a range can be found at once."""
     cls, module = table.type.cls, runtime(cx).tables
     name = "Set" if cls is set else "dictionary"
-    places = runtime_word(cx, module.length, access(cx, table, Role.COUNTS))
+    places = lists.places_in(cx, table)
     holes, removals = field(cx, table, "SKIPPED"), field(cx, table, "REMOVALS")
-    count, alone = cx.op(Op.SUB, places, cx.op(Op.MIN, holes, places)), tables.is_alone(cx, table)
+    count, alone = lists.count_of(cx, table, places), lists.is_alone(cx, table)
 
     def without_holes() -> Value:
         return Scalar(runtime_word(cx, module.without_holes, table.handle, places, alone, alone))
@@ -74,6 +73,14 @@ def _over_table(cx: Context, table: Reference) -> Iteration:
         return Tuple((key, tables.value_of(cx, table, entry))) if cls is ItemsView else key
 
     return Iteration(count, item, reaches=reaches)
+
+
+@FUNCTIONS.on(iter)
+def _iter(cx: Context, items: Value, /) -> Value:
+    """For `next(iter(items))`. An iterator cannot be given a name."""
+    if isinstance(items, Static) and getattr(items.obj, "single_use", False):
+        return items
+    return Static(replace(iterate(cx, items), single_use=True))
 
 
 @FUNCTIONS.on(storage.steady)

@@ -33,7 +33,7 @@ from vkasync.frontend.overflow import bounded
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Role
 
 _LARGEST = (1 << 31) - 1
@@ -43,18 +43,46 @@ def _unsigned(cx: Context, number: Value) -> Operand:
     return cx.convert(operand(cx, number), Type.U32)
 
 
+def _skipped(cx: Context, container: Reference, places: Operand | None = None) -> Operand:
+    """The places of its list that hold no item. `places` is that list's length, if the caller has it."""
+    if container.type.cls is list:
+        return ir.u32(0)
+    skipped = Var("skipped", Type.U32)
+    cx.assign(skipped, field(cx, container, "SKIPPED"))
+    if container.type.cls is deque:
+        with cx.when(cx.op(Op.NE, limit := field(cx, container, "MAXLEN"), 0)):
+            after = cx.op(Op.ADD, places or places_in(cx, container), 1)
+            cx.assign(skipped, cx.op(Op.MAX, skipped, cx.op(Op.SUB, after, cx.op(Op.MIN, limit, after))))
+    return skipped
+
+
+@FUNCTIONS.on(storage.first_place)
+def _first_place(cx: Context, items: Reference) -> Value:
+    return Scalar(cx.convert(_skipped(cx, items), Type.I32))
+
+
 def _absolute(cx: Context, items: Reference, position: Value) -> Operand:
-    start = field(cx, items, "SKIPPED") if items.type.cls is deque else ir.u32(0)
-    return cx.op(Op.ADD, _unsigned(cx, position), start)
+    return cx.op(Op.ADD, _unsigned(cx, position), _skipped(cx, items))
 
 
-def count_of(cx: Context, container: Reference) -> Operand:
-    """Its items, as a u32."""
+def places_in(cx: Context, container: Reference) -> Operand:
+    """The length of its list."""
     module = runtime(cx).tables if kind_of(container).is_table else runtime(cx).lists
-    places = runtime_word(cx, module.length, access(cx, container, Role.COUNTS))
+    return runtime_word(cx, module.length, access(cx, container, Role.COUNTS))
+
+
+def count_of(cx: Context, container: Reference, places: Operand | None = None) -> Operand:
+    """Its items, as a u32."""
+    places = places or places_in(cx, container)
     if container.type.cls is list:
         return places
-    return cx.op(Op.SUB, places, cx.op(Op.MIN, field(cx, container, "SKIPPED"), places))  # MIN, after a race
+    return cx.op(Op.SUB, places, cx.op(Op.MIN, _skipped(cx, container, places), places))  # MIN, after a race
+
+
+@FUNCTIONS.on(storage.is_alone)
+def is_alone(cx: Context, container: Reference) -> Value:
+    position: int = runtime(cx).layout.Access._fields.index("alone")
+    return access(cx, container).items[position]
 
 
 @FUNCTIONS.on(storage.size)
@@ -66,7 +94,7 @@ def place_of(cx: Context, items: Reference, position: Value) -> list[Operand]:
     """An address, and the item's first word from there."""
     absolute, description = _absolute(cx, items, position), access(cx, items)
     *place, exists = operands_of(call_runtime(cx, runtime(cx).lists.place, description, absolute))
-    with cx.when(operands_of(description)[-1]):
+    with cx.when(ir.TRUE if items.type.cls is deque else operands_of(description)[-1]):  # if it is scattered
         check(cx, exists, RuntimeError, RACED, always=True)
     return place
 
@@ -97,8 +125,7 @@ def _push(cx: Context, items: Reference, item: Value) -> Value:
 
 @FUNCTIONS.on(storage.allot)
 def _allot(cx: Context, draft: Reference, count: Value) -> Value:
-    call_runtime(cx, runtime(cx).lists.reserve, access(cx, draft), _unsigned(cx, count))
-    return call_runtime(cx, runtime(cx).lists.shorten, access(cx, draft), _unsigned(cx, count))
+    return call_runtime(cx, runtime(cx).lists.allot, access(cx, draft), _unsigned(cx, count))
 
 
 def fill(cx: Context, draft: Reference, items: Sequence[Value]) -> None:
@@ -118,11 +145,16 @@ def _forget(cx: Context, items: Reference, start: Value, stop: Value) -> Value:
 
 @FUNCTIONS.on(storage.shorten)
 def _shorten(cx: Context, items: Reference, count: Value) -> Value:
-    if items.type.cls is deque:
-        set_field(cx, items, Static("REMOVALS"), Scalar(cx.op(Op.ADD, field(cx, items, "REMOVALS"), 1)))
-    description = access(cx, items)
+    description, skipped = access(cx, items), _skipped(cx, items)
     require_changeable(cx, items)
-    return call_runtime(cx, runtime(cx).lists.shorten, description, _absolute(cx, items, count))
+    if items.type.cls is deque:
+        set_field(
+            cx, items, Static("SKIPPED"), Scalar(skipped)
+        )  # or the items that it has dropped would come back
+        set_field(cx, items, Static("REMOVALS"), Scalar(cx.op(Op.ADD, field(cx, items, "REMOVALS"), 1)))
+    return call_runtime(
+        cx, runtime(cx).lists.shorten, description, cx.op(Op.ADD, _unsigned(cx, count), skipped)
+    )
 
 
 @FUNCTIONS.on(storage.field)

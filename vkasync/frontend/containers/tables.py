@@ -22,6 +22,7 @@ from vkasync.frontend.containers.access import (
     words_in,
 )
 from vkasync.frontend.containers.keys import as_key, equal, hash_of
+from vkasync.frontend.containers.lists import is_alone
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.faults import fail
 from vkasync.frontend.library.containers import storage
@@ -38,11 +39,6 @@ _NO_ENTRY = Scalar(ir.u32(0))
 def _value_type(cx: Context, table: Reference) -> ValueType:
     cells = kind_of(table).cells
     return item_type(cx, cells[1]) if len(cells) == 2 else NONE
-
-
-def is_alone(cx: Context, table: Reference) -> Value:
-    position: int = runtime(cx).layout.Access._fields.index("alone")
-    return access(cx, table).items[position]
 
 
 def _matcher(cx: Context, table: Reference, key: Value) -> tuple[Value, Value]:

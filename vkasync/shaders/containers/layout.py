@@ -56,6 +56,7 @@ class Access(NamedTuple):
     handle: u32
     words: u32  # of an item of its list
     refers: bool  # those items hold references
+    shifted: bool  # it is a deque, in which a race can lead a position past the length
     alone: bool  # no other task can be using it
     contended: bool  # another task may be adding to it
     watched: bool  # and another may be reading its length

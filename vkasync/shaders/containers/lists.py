@@ -9,13 +9,14 @@ Invariants:
   or the end of a join orders.
 - The array changes only under a task that is alone, and only while there is no tree. A link of the tree changes only
   from 0. Neither shrinks. So no race can make a position that was ever below the length lead outside the list.
+- The length rises only by an append, so after any race every position below it has a place.
 - Where items hold references, a place that holds no item holds zeros or an earlier item.
 """
 
 from typing import Any
 
 from vkasync.frontend.intrinsics import acquire, bit_length32, raw_shift_left, words_at
-from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
+from vkasync.lang.functions import atomic_add, atomic_load, atomic_min, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.containers import writers
@@ -107,10 +108,11 @@ async def _move(handle: u32, least: u32, used: u32, refers: bool) -> None:
     header[Header.ROOM], header[Header.BLOCK] = room, block
 
 
-async def reserve(c: Access, count: u32) -> None:
-    """Makes room for so many items in a list that is new and empty."""
+async def allot(c: Access, count: u32) -> None:
+    """Gives a list that is new and empty that length. The caller writes the items."""
     if count > _FIRST_ROOM // c.words:
         await _move(c.handle, min(count, MOST_WORDS // c.words + 1) * c.words, 0, c.refers)
+    words_of(c.handle)[Header.LENGTH] = count
 
 
 async def length(c: Access) -> u32:
@@ -154,6 +156,8 @@ def place(c: Access, position: u32) -> tuple[u32, u32, u32, bool]:
                 node = words_of(node)[slot]  # the length has ordered this load after the link's one change
                 slot, route = _next_slot(link, links, route)
             (low, high, first), exists = _in_leaf(c, node, position), node != 0
+    elif c.shifted:
+        exists = position < header[Header.ROOM] // c.words
     return low, high, first, exists
 
 
@@ -209,9 +213,8 @@ async def append(c: Access, item: Any) -> None:
 
 async def fill(c: Access, count: u32, items: Any) -> None:
     """Gives a list that is new and empty the words of so many items."""
-    await reserve(c, count)
+    await allot(c, count)
     header = words_of(c.handle)
-    header[Header.LENGTH] = count
     write(header[Header.LOW], header[Header.HIGH], 0, items)
 
 
@@ -235,6 +238,6 @@ def wipe(c: Access, start: u32, stop: u32) -> None:
 def shorten(c: Access, count: u32) -> None:
     """The caller has wiped the places past `count`, if the items hold references."""
     if c.alone:
-        words_of(c.handle)[Header.LENGTH] = count
+        words_of(c.handle)[Header.LENGTH] = min(words_of(c.handle)[Header.LENGTH], count)
     else:
-        atomic_store(words_of(c.handle), Header.LENGTH, count)  # for the load in `create_again`
+        atomic_min(words_of(c.handle), Header.LENGTH, count)  # orders nothing

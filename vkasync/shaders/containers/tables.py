@@ -10,6 +10,8 @@ Invariants:
 - While tasks add concurrently, a slot changes only from 0 to an entry, or from an entry to a node that holds that
   entry. Entries with one hash form a chain, which grows only at its end. So two tasks that add equal keys compete for
   one slot, and the loser then finds the winner's entry.
+- An entry takes its place in the list just after it is published. Meanwhile another task can find it, and add further
+  keys, which then come before it. Taking the place first would leave a hole for each task that loses the race.
 - Nodes are removed only all at once, so a shortcut stays right.
 - Removing is no concurrent operation. It frees memory only in a task that is alone, so a race meets no freed block.
 - The list's last place is no hole.
@@ -101,7 +103,7 @@ async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any) -> tu
 
 def _as_list(handle: u32, alone: bool, watched: bool) -> Access:
     """For the tasks below, of which one copy serves all dicts and sets."""
-    return Access(handle, 1, True, alone, not alone, watched, True)
+    return Access(handle, 1, True, False, alone, not alone, watched, True)
 
 
 @task
@@ -187,7 +189,7 @@ async def without_holes(handle: u32, count: u32, alone: bool, in_place: bool) ->
     c, target, kept = _as_list(handle, alone, False), handle, u32(0)
     if not in_place:
         target = await lists.create()
-        await lists.reserve(_as_list(target, True, False), count)
+        await lists.allot(_as_list(target, True, False), count)
     for position in range(count):
         if (entry := entry_at(c, position)) != 0:
             if in_place:

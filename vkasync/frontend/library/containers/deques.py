@@ -1,7 +1,10 @@
 """A deque is a list whose first places are skipped, so `append` is the list's, and as safe between tasks.
 
-The items move only when the front has no room, or when most of the list is skipped. Either takes as many operations
-to come about as there are items.
+Invariants:
+- The items are the places after the skipped ones, or the last `maxlen` of those. So an append to a full deque drops the
+  first item without writing anything more.
+- The items move only when the front has no room, or when most of the list is skipped. Either takes as many operations
+  to come about as there are items.
 """
 
 from collections import deque
@@ -14,8 +17,10 @@ from vkasync.frontend.library.containers.storage import (
     draft,
     field,
     finish,
+    first_place,
     forget,
     insist,
+    is_alone,
     load,
     push,
     set_field,
@@ -35,20 +40,17 @@ def to_deque(iterable: Any = (), maxlen: Any = None) -> Any:
     return finish(result)
 
 
-def _is_too_long(items: Any, more: int = 0) -> bool:
-    """It does not read the length of a deque that has no `maxlen`, so tasks can append to that at full speed."""
-    limit = field(items, "MAXLEN")
-    return limit != 0 and field(items, "LENGTH") - field(items, "SKIPPED") + more >= limit
+def _is_full(items: Any, count: int) -> bool:
+    return count + 1 == field(items, "MAXLEN")
 
 
-def _drop_first(items: Any) -> None:
-    forget(items, 0, 1)
-    places, start = as_class(items, list), field(items, "SKIPPED") + 1
-    count = field(items, "LENGTH") - start
+def _start_at(items: Any, start: int) -> None:
+    """Skips the places before `start`."""
+    places, count = as_class(items, list), max(field(items, "LENGTH") - start, 0)
     if start > 2 * count + _MOST_SPARE:
         for position in range(count):
             store(places, position, load(places, start + position))
-        truncate(places, count, start + count)
+        truncate(places, count, field(items, "LENGTH"))
         start = 0
     set_field(items, "SKIPPED", start)
     set_field(items, "REMOVALS", field(items, "REMOVALS") + 1)
@@ -57,11 +59,17 @@ def _drop_first(items: Any) -> None:
 class Deque(Sequence):
     def append(self: Any, item: Any, /) -> None:
         push(self, item)
-        if _is_too_long(self):
-            _drop_first(self)
+        if is_alone(self):  # only then can the places of dropped items be used again
+            if field(self, "MAXLEN") != 0:
+                _start_at(self, first_place(self))
 
     def appendleft(self: Any, item: Any, /) -> None:
-        places, start, count = as_class(self, list), field(self, "SKIPPED"), size(self)
+        if _is_full(self, count := size(self)):
+            if count == 0:
+                return
+            truncate(self, count - 1, count)
+            count -= 1
+        places, start = as_class(self, list), first_place(self)
         if start == 0:
             start = count + _LEAST_GAP
             for position in range(count, start + count):
@@ -69,15 +77,13 @@ class Deque(Sequence):
             forget(places, 0, start)
         set_field(self, "SKIPPED", start - 1)
         store(self, 0, item)
-        if _is_too_long(self):
-            truncate(self, count, count + 1)
 
     def extendleft(self: Any, items: Any, /) -> None:
         for item in to_list(items):
             self.appendleft(item)
 
     def insert(self: Any, index: Any, item: Any, /) -> None:
-        insist(not _is_too_long(self, 1), IndexError, "deque already at its maximum size")
+        insist(not _is_full(self, size(self)), IndexError, "deque already at its maximum size")
         Sequence.insert(self, index, item)
 
     def pop(self: Any) -> Any:
@@ -89,7 +95,8 @@ class Deque(Sequence):
     def popleft(self: Any) -> Any:
         insist(size(self) != 0, IndexError, "pop from an empty deque")
         item = load(self, 0)
-        _drop_first(self)
+        forget(self, 0, 1)
+        _start_at(self, first_place(self) + 1)
         return item
 
     def rotate(self: Any, steps: Any = 1, /) -> None:

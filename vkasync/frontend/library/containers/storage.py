@@ -53,6 +53,16 @@ def set_field(container: Any, name: str, value: int) -> None:
     _device_only()
 
 
+def is_alone(container: Any) -> bool:
+    """Whether no other task can be using it here."""
+    _device_only()
+
+
+def first_place(items: Any) -> int:
+    """Where a deque's first item lies in its list."""
+    _device_only()
+
+
 def allot(draft: Any, count: int) -> None:
     """Gives an empty list that length. The caller stores all the items."""
     _device_only()
