@@ -19,7 +19,7 @@ from examples.cilksort import random_keys, sort
 async def sorted_copy(keys: va.Array[int], target: va.Array[int]) -> None:
     """Like `torch.sort` it leaves the keys alone, so that every run has the same work."""
 
-    def copy(i: int) -> None:
+    async def copy(i: int) -> None:
         target[i] = keys[i]
 
     await va.each(copy(i) for i in range(len(keys)))

@@ -16,6 +16,7 @@ from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.enums import flag_class
 from vkasync.frontend.expressions import evaluate_all
 from vkasync.frontend.iteration import iterate
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, is_array, on_arrays
 from vkasync.frontend.library import sequences
 from vkasync.frontend.narrowing import narrow
 from vkasync.frontend.operators import binary
@@ -23,7 +24,6 @@ from vkasync.frontend.optionals import contents_of, present
 from vkasync.frontend.signed import computed
 from vkasync.frontend.types import NONE
 from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, is_array, on_arrays
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 

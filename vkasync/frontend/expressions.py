@@ -17,6 +17,7 @@ from vkasync.frontend.coerce import misuse, number, snapshot
 from vkasync.frontend.context import ATTRIBUTES, CALLABLES, EXPRESSIONS, Context
 from vkasync.frontend.elements import size_of
 from vkasync.frontend.iteration import all_items, member_of
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.frontend.operators import deferred_binary, unary
 from vkasync.frontend.optionals import present
 from vkasync.frontend.strides import transposed
@@ -35,7 +36,6 @@ from vkasync.frontend.values import (
     literal,
     type_of,
 )
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs, sync
 from vkasync.lang.matrices import Matrix

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from vkasync.frontend import advice, hints, reads, variables
+from vkasync.frontend import advice, hints, lazy_arrays, reads, variables
 from vkasync.frontend.annotations import Namespace, namespace_of
 from vkasync.frontend.awaits import Awaitable
 from vkasync.frontend.branches import join_values
@@ -37,7 +37,6 @@ from vkasync.frontend.statements import leave
 from vkasync.frontend.templates import inline_once
 from vkasync.frontend.types import NONE, Static, ValueType, hinted, may_be_none, without_gaps
 from vkasync.frontend.values import Tuple, Value, is_constant, known_number, type_of
-from vkasync.frontend.whole_arrays import lazy
 from vkasync.ir.nodes import Type
 from vkasync.lang import functions, source, sync
 from vkasync.lang.privilege import privilege_of
@@ -100,22 +99,22 @@ def _call(cx: Context, node: ast.Call) -> Value:
             return _call_handler(cx, STARRED[function], STARRED[function], [starred, items], {})
     if SYNTAX.has(function):
         return _call_handler(cx, function, SYNTAX[function], node.args, named)
-    if not (handler := lazy.handler_for(function)):
+    if not (handler := lazy_arrays.handler_for(function)):
         refuse_habits(cx, function, node)
     args = node.args
     if function is np.array and cx.fuses and args and isinstance(args[0], ast.List):  # it needs no list
         args = [ast.copy_location(ast.Tuple(args[0].elts, ast.Load()), args[0]), *args[1:]]
-    with lazy.fusing(cx, args if handler else ()):
+    with lazy_arrays.fusing(cx, args if handler else ()):
         values = evaluate_all(cx, args, deferring=not named and id(function) in TAKES_TERMS)
     is_built_in = handler or FUNCTIONS.has(function) or hints.scalar_type(function)
     if is_built_in and not cx.span.is_privileged and function not in TAKES_NONE:
         values = [present(cx, value) for value in values]
-    if handler and any(map(lazy.is_array, values)):
-        function = lazy.OnArrays(getattr(function, "__name__", ""), handler)
+    if handler and any(map(lazy_arrays.is_array, values)):
+        function = lazy_arrays.OnArrays(getattr(function, "__name__", ""), handler)
     elif handler:
         refuse_habits(cx, function, node)
     else:
-        values = [lazy.stored(cx, each) for each in values]
+        values = [lazy_arrays.stored(cx, each) for each in values]
     return cx.call(function, *values, keywords={name: cx.evaluate(value) for name, value in named.items()})
 
 

@@ -15,6 +15,7 @@ from vkasync.frontend import enums, opaque, overloads, signed, varying
 from vkasync.frontend.coerce import before_half, common_type, integer, number, operand, pick, truth
 from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
+from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import require_fit
@@ -28,7 +29,6 @@ from vkasync.frontend.values import (
     literal,
     type_of,
 )
-from vkasync.frontend.whole_arrays.lazy import is_array, on_arrays
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.lang import structs
 from vkasync.lang.scalars import HALVES, normalise

@@ -9,12 +9,12 @@ from typing import TypeGuard
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.exact import Evaluation, is_power
+from vkasync.frontend.lazy_arrays import stored
 from vkasync.frontend.library import integers
 from vkasync.frontend.overflow import arithmetic_check, bounded, checked, int_type, shortcut
 from vkasync.frontend.terms import Part, Term, bounds_of, kind_of, term, within
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Literal, Scalar, Value
-from vkasync.frontend.whole_arrays.lazy import stored
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.lang.scalars import fits, limits
 

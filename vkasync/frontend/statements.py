@@ -15,6 +15,7 @@ from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import EXPRESSIONS, STATEMENTS, Context
 from vkasync.frontend.expressions import Method
 from vkasync.frontend.faults import abort, fail
+from vkasync.frontend.lazy_arrays import fusing, on_arrays
 from vkasync.frontend.narrowing import narrow
 from vkasync.frontend.operators import binary
 from vkasync.frontend.overflow import fail_if, is_outside
@@ -25,7 +26,6 @@ from vkasync.frontend.tuples import annotated_type, names_tile
 from vkasync.frontend.types import NONE, Static, hinted
 from vkasync.frontend.unwinding import run_cleanups
 from vkasync.frontend.values import Array, Scalar, Value, leaves, type_of
-from vkasync.frontend.whole_arrays.lazy import fusing, on_arrays
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
 from vkasync.lang.scalars import limits

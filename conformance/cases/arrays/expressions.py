@@ -51,7 +51,7 @@ def turn(m: Any, v: Any) -> Any:
 @program
 @va.task
 async def turned(matrices: va.Array[va.mat3], vectors: va.Array[va.vec3]) -> None:
-    def one(i: int) -> None:
+    async def one(i: int) -> None:
         vectors[i] = turn(matrices[i], vectors[i])
 
     await va.each(one(i) for i in range(len(vectors)))

@@ -19,10 +19,10 @@ from vkasync.frontend.containers.access import kind_of, operation
 from vkasync.frontend.context import FUNCTIONS, SYNTAX, Context
 from vkasync.frontend.expressions import Method, evaluate_all
 from vkasync.frontend.faults import check
+from vkasync.frontend.lazy_arrays import stored
 from vkasync.frontend.library.containers import deques, dicts, sequences, sets, storage
 from vkasync.frontend.types import NONE, Static
 from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
-from vkasync.frontend.whole_arrays.lazy import stored
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 

@@ -11,10 +11,10 @@ from vkasync.frontend.coerce import coerce, integer, operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.elements import element_named
 from vkasync.frontend.faults import check
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.operators import cast
 from vkasync.frontend.types import NONE, Element, parts_of
 from vkasync.frontend.values import Tuple, Value, assemble, literal, operands_of
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.whole_arrays.overlap import all_of
 from vkasync.frontend.whole_arrays.promotion import as_element, numeric, tagged
 from vkasync.frontend.whole_arrays.sources import Shape, derived, mapped, source_of

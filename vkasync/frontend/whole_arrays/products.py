@@ -12,11 +12,11 @@ import numpy as np
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import Context
 from vkasync.frontend.faults import check
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.operators import cast
 from vkasync.frontend.types import Static
 from vkasync.frontend.values import Scalar, Value, operands_of
 from vkasync.frontend.whole_arrays.arithmetic import of_elements
-from vkasync.frontend.whole_arrays.lazy import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.whole_arrays.loops import lanes_share
 from vkasync.frontend.whole_arrays.overlap import equal
 from vkasync.frontend.whole_arrays.promotion import as_float, numeric, result_type, tagged

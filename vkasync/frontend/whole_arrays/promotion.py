@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from vkasync.frontend.coerce import number, operand
 from vkasync.frontend.context import Context
+from vkasync.frontend.lazy_arrays import Elementwise
 from vkasync.frontend.operators import cast
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.values import Literal, Scalar, Value
-from vkasync.frontend.whole_arrays.lazy import Elementwise
 from vkasync.ir.nodes import Type
 
 

@@ -13,6 +13,7 @@ from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
+from vkasync.frontend.lazy_arrays import Elementwise, Read, is_array, lazy_in, stored, up_to_date
 from vkasync.frontend.library import blocks
 from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import present
@@ -21,7 +22,6 @@ from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.tuples import item_chosen
 from vkasync.frontend.types import Element, Record, Static, TupleType, settled
 from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, leaves, literal, operands_of
-from vkasync.frontend.whole_arrays.lazy import Elementwise, Read, is_array, lazy_in, stored, up_to_date
 from vkasync.frontend.whole_arrays.overlap import all_of, any_of, equal
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
