@@ -173,10 +173,10 @@ def error_of(before: NDArray[Any], after: NDArray[Any], seconds: float) -> float
     return float(np.linalg.norm(found - exact) / max(float(np.linalg.norm(exact)), 1e-30))
 
 
-def picture(bodies: NDArray[Any], pixels: int = 270, reach: float = 1.5) -> NDArray[np.uint8]:
+def picture(bodies: NDArray[Any], pixels: int = 270, reach: float = 1.2) -> NDArray[np.uint8]:
     places, *_ = columns_of(bodies)
     counts, *_ = np.histogram2d(places[:, 1], places[:, 0], pixels, [(-reach, reach)] * 2)
-    light = counts[..., None] * pixels**2 / len(bodies) * np.array([0.10, 0.14, 0.25])
+    light = counts[..., None] * pixels**2 / len(bodies) * np.array([0.09, 0.13, 0.24])
     return (255 * (1 - np.exp(-light)) ** 0.7).astype(np.uint8)  # type: ignore[no-any-return]
 
 
