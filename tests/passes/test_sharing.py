@@ -38,6 +38,12 @@ def program(form):
             await va.each(add(a) for _ in range(n))
         elif form == "read meanwhile":
             await va.each(a.append(len(a)) for _ in range(n))
+        elif form == "reads another":
+            rows = [b]
+            await va.each(a.append(len(rows[0])) for _ in range(n))
+        elif form == "reads it through memory":
+            rows = [a]
+            await va.each(a.append(len(rows[0])) for _ in range(n))
         elif form == "aliased":
             await add_beside_a_spawn(a, a)
         else:
@@ -59,6 +65,8 @@ def program(form):
         ("joined", False, False),
         ("range", False, False),
         ("read meanwhile", False, True),
+        ("reads another", False, False),
+        ("reads it through memory", False, True),
         ("aliased", False, False),
         ("stored", False, True),
     ],

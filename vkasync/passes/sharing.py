@@ -2,12 +2,16 @@
 
 A reference is alone if its task is the only one that runs, or if it comes from a container that the task has made and
 shows only to the tasks that it awaits. A parameter is alone if every call gives it such a reference, and no sibling of
-the call gets it too. What other tasks may be doing to a container that is not alone is decided by its type.
+the call gets it too.
+
+For any other reference, it matters what the other shared references that may be to the same container are used for. Two
+may be if they have one type, and come from the same place or both through memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Operand, Stmt, Type
@@ -23,16 +27,26 @@ def answer_sharing(tasks: Sequence[TaskCode]) -> bool:
     if not asked:
         return any(task.span.privilege is Privilege.STORAGE for task in tasks)
     privacy = _Privacy(tasks)
-    shared = {each for task, each in asked if not privacy.is_alone(task, each.args[0])}
-    roles = {(each.kind, each.role) for each in shared}
+    shared = {
+        each: privacy.sources(task, each.args[0])
+        for task, each in asked
+        if not privacy.is_alone(task, each.args[0])
+    }
+    roles: dict[tuple[Hashable, Role | None], set[Origin]] = defaultdict(set)
+    for each, sources in shared.items():
+        roles[each.kind, each.role] |= sources
     answers: dict[Operand | None, Const] = {}
     for _, each in asked:
-        grows, is_shared = (each.kind, Role.ADDS) in roles, each in shared
+        adding, counting, sources = (
+            roles[each.kind, Role.ADDS],
+            roles[each.kind, Role.COUNTS],
+            shared.get(each, set()),
+        )
         answer = {
-            Question.ALONE: not is_shared,
-            Question.CONTENDED: is_shared and grows,
-            Question.WATCHED: is_shared and grows and (each.kind, Role.COUNTS) in roles,
-            Question.SCATTERED: grows,
+            Question.ALONE: each not in shared,
+            Question.CONTENDED: bool(sources & adding),
+            Question.WATCHED: bool(sources & counting),
+            Question.SCATTERED: bool(adding),
         }[each.question]
         answers[each.target] = Const(Type.BOOL, int(answer))
     for task in dict.fromkeys(task for task, _ in asked):
@@ -66,6 +80,12 @@ class _Privacy:
         spawns = any(isinstance(each, StartState) for _, each in calls)
         self._solitary = set() if spawns else set(single)  # no other task runs beside these
         self._parameters = {(task, at) for task in single for at in range(len(task.parameters))}
+        self._given: dict[TaskCode, list[tuple[TaskCode, Sequence[Operand]]]] = defaultdict(
+            list
+        )  # by each caller
+        for task, statement in calls:
+            for child in children_of(statement):
+                self._given[child.task].append((task, child.arguments))
         known = -1
         while known != (known := len(self._solitary) + len(self._parameters)):
             for task, statement in calls:
@@ -87,6 +107,24 @@ class _Privacy:
 
     def is_alone(self, task: TaskCode, handle: Operand) -> bool:
         return task in self._solitary or self._are_private(task, self._summaries[task].of([handle]))
+
+    def sources(self, task: TaskCode, handle: Operand) -> set[Origin]:
+        """The storages that it may come from, and None if it may be one that has been in memory or been returned."""
+        found, seen, pending = set[Origin](), {(task, handle)}, [(task, handle)]
+        while pending:
+            task, handle = pending.pop()
+            summary = self._summaries[task]
+            for origin in summary.of([handle]) or [None]:
+                if isinstance(origin, int) and self._given[task]:
+                    fresh = {(caller, arguments[origin]) for caller, arguments in self._given[task]} - seen
+                    seen |= fresh
+                    pending += fresh
+                elif isinstance(origin, Storage):
+                    is_lost = origin in summary.escaping.union(*summary.results.values())
+                    found |= {origin, None} if is_lost else {origin}
+                else:
+                    found.add(None)
+        return found
 
     def _are_private(self, task: TaskCode, origins: set[Origin]) -> bool:
         summary = self._summaries[task]

@@ -6,6 +6,7 @@ from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.containers.access import (
+    RACED,
     Callback,
     access,
     admitted,
@@ -24,11 +25,11 @@ from vkasync.frontend.containers.access import (
 from vkasync.frontend.containers.keys import as_key, equal, hash_of
 from vkasync.frontend.containers.lists import is_alone
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import fail
+from vkasync.frontend.faults import check, fail
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.types import NONE, Static, ValueType, parts_of, settled
-from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, leaves, operands_of
+from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, leaves, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.ir.sharing import Role
@@ -68,7 +69,7 @@ def find_or_add(cx: Context, table: Reference, key: Value, value: Value = NONE) 
     require_changeable(cx, table)
     cx.unit.note_block(runtime(cx).layout.Entry.VALUE + words_in(contents.type))
     arguments = access(cx, table, Role.ADDS), *_matcher(cx, table, key), to_words(cx, contents)
-    return call_runtime(cx, runtime(cx).tables.find_or_add, *arguments)
+    return call_runtime(cx, runtime(cx).tables.find_or_add, *arguments, boolean(refers(contents.type)))
 
 
 @FUNCTIONS.on(storage.key_of)
@@ -131,7 +132,9 @@ def _last_entry(cx: Context, table: Reference) -> Value:
 @FUNCTIONS.on(storage.remove_entry)
 def _remove_entry(cx: Context, table: Reference, entry: Value) -> Value:
     require_changeable(cx, table)
-    return call_runtime(cx, runtime(cx).tables.remove, table.handle, entry, is_alone(cx, table))
+    is_done = runtime_word(cx, runtime(cx).tables.remove, table.handle, entry, is_alone(cx, table))
+    check(cx, is_done, RuntimeError, RACED, always=True)
+    return NONE
 
 
 @FUNCTIONS.on(storage.remove_all)

@@ -8,7 +8,7 @@ from vkasync.frontend.intrinsics import atomic_cas_release
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.heap import allocate_local, clear_local, owner_table, release_block, words_of
-from vkasync.shaders.owners import Use, mark
+from vkasync.shaders.owners import USE_SHIFT, Use, mark
 from vkasync.shaders.tenancy.layout import FLAGS
 
 
@@ -19,6 +19,12 @@ async def take(words: u32, refers: bool) -> u32:
     mark(block, u32(Use.REFERRING) if refers else u32(Use.LEAF))
     clear_local(block, words if refers else 0)
     return block
+
+
+def let_refer(block: u32) -> None:
+    """For the one task that has just put the first reference in the block."""
+    table, index = owner_table(block)
+    table[index] = table[index] % (1 << USE_SHIFT) | u32(Use.REFERRING) << USE_SHIFT
 
 
 def give_back(block: u32) -> None:

@@ -36,7 +36,7 @@ class Entry(FromZero):
 
     NEXT = auto()  # another entry with the same hash
     HASH = auto()
-    POSITION = auto()  # in the list
+    POSITION = auto()  # in the list, inverted so that the collector does not take it for a handle
     VERSION = auto()  # odd while a value of several words is being replaced
     VALUE = auto()
 
@@ -59,7 +59,7 @@ class Access(NamedTuple):
     shifted: bool  # it is a deque, in which a race can lead a position past the length
     alone: bool  # no other task can be using it
     contended: bool  # another task may be adding to it
-    watched: bool  # and another may be reading its length
+    watched: bool  # another may be reading its length
     scattered: bool  # it may have a tree
 
 

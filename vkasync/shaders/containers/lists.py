@@ -163,12 +163,12 @@ def place(c: Access, position: u32) -> tuple[u32, u32, u32, bool]:
 
 @task
 async def _make_leaf(handle: u32, position: u32, words: u32, refers: bool) -> u32:
-    if not refers:
-        atomic_store(words_of(handle), Header.SHARED_WORDS, words)  # for `create_again`
     (links, route), node, slot = _route(position >> leaf_bits(words)), handle, u32(Header.TREE)
     for link in range(links):
         child = atomic_load(words_of(node), slot)
         if child == 0:
+            if (link == 0) & (not refers):
+                atomic_store(words_of(handle), Header.SHARED_WORDS, words)  # for `create_again`
             is_leaf = link == links - 1
             made = await take(
                 words << leaf_bits(words) if is_leaf else 1 << TREE_BITS, refers | (not is_leaf)

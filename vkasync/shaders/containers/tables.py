@@ -13,18 +13,19 @@ Invariants:
 - An entry takes its place in the list just after it is published. Meanwhile another task can find it, and add further
   keys, which then come before it. Taking the place first would leave a hole for each task that loses the race.
 - Nodes are removed only all at once, so a shortcut stays right.
-- Removing is no concurrent operation. It frees memory only in a task that is alone, so a race meets no freed block.
+- Removing is no concurrent operation. It frees memory only in a task that is alone, so a race meets no freed block. It
+  fails, and does not wait, if it meets another removal or what a race has left.
 - The list's last place is no hole.
 """
 
 from typing import Any
 
 from vkasync.frontend.intrinsics import acquire, raw_shift_left, raw_shift_right, release
-from vkasync.lang.functions import atomic_load, atomic_store
+from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.containers import lists, writers
-from vkasync.shaders.containers.blocks import give_back, publish, take
+from vkasync.shaders.containers.blocks import give_back, let_refer, publish, take
 from vkasync.shaders.containers.layout import DEPTH_SHIFT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.state import TUNING
@@ -33,6 +34,7 @@ _SLOTS = 1 << TRIE_BITS
 _TOP_BITS = 32 - TRIE_BITS
 _LAST_DEPTH = 7  # of shortcuts
 _MOST_FREED_IF_SHARED = 256
+_REMOVING = Header.MAXLEN  # a flag, in a word that a dict has no other use for
 
 
 def _follow(c: Access, block: u32, slot: u32) -> u32:
@@ -82,8 +84,12 @@ def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
     return 0, last
 
 
-async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any) -> tuple[u32, bool]:
-    """The entry that `matches`, or else a new one with these words. Also says whether it is new."""
+async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refers: bool) -> tuple[u32, bool]:
+    """The entry that `matches`, or else a new one with these words. Also says whether it is new.
+
+    The collector looks into the entry only if the contents hold references, since it would take many a key for a
+    handle.
+    """
     made = u32(0)
     while True:
         entry, last = find(c, hashed, matches)
@@ -92,9 +98,14 @@ async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any) -> tu
                 give_back(made)
             return entry, False
         if made == 0:
-            made = await take(Entry.VALUE + len(contents), True)
+            made = await take(Entry.VALUE + len(contents), refers)
             words = words_of(made)
-            words[Entry.HASH] = hashed
+            words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = (
+                0,
+                hashed,
+                0,
+                0,
+            )
             for offset, word in enumerate(contents):
                 words[Entry.VALUE + offset] = word
         if await _add(c.handle, made, last, c.alone, c.watched):
@@ -127,7 +138,10 @@ async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -
             words_of(node)[_slot_for(other, used)] = link
             if publish(block, slot, link, node, alone) != link:
                 give_back(node)
-    position = words_of(entry)[Entry.POSITION] = await lists.add_item(c, (entry,))
+    if last != 0:
+        let_refer(last)
+    position = await lists.add_item(c, (entry,))
+    words_of(entry)[Entry.POSITION] = ~position
     writers.end(c, phase)
     await _add_shortcuts(c, position)
     return True
@@ -138,8 +152,9 @@ async def _add_shortcuts(c: Access, position: u32) -> None:
     depth = u32(position.bit_length()) // TRIE_BITS - 1
     is_useful = (depth >= TUNING.first_shortcut_depth) & (depth <= _LAST_DEPTH)
     if is_useful & (position == u32(_SLOTS) << TRIE_BITS * depth):
-        table = await take(u32(1) << TRIE_BITS * depth, True)
+        table = u32(0)
         while (old := _follow(c, c.handle, Header.SHORTCUTS)) >> DEPTH_SHIFT < depth:
+            table = table or await take(u32(1) << TRIE_BITS * depth, True)
             publish(c.handle, Header.SHORTCUTS, old, table | depth << DEPTH_SHIFT, c.alone)
 
 
@@ -163,15 +178,30 @@ def _list_at(c: Access, position: u32, entry: u32) -> None:
 
 
 @task
-async def remove(handle: u32, entry: u32, alone: bool) -> None:
+async def remove(handle: u32, entry: u32, alone: bool) -> bool:
+    """Says whether it could."""
+    if not alone:
+        if atomic_exchange(words_of(handle), _REMOVING, 1) != 0:
+            return False
+        acquire()  # pairs with the release below
+    is_done = await _remove(handle, entry, alone)
+    if not alone:
+        release()
+        atomic_store(words_of(handle), _REMOVING, 0)
+    return is_done
+
+
+async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
     c, header, words = _as_list(handle, alone, False), words_of(handle), words_of(entry)
-    block, slot, route = handle, u32(Header.ROOT), words[Entry.HASH]
+    block, slot, route, position = handle, u32(Header.ROOT), words[Entry.HASH], ~words[Entry.POSITION]
+    if position >= header[Header.LENGTH] or entry_at(c, position) != entry:
+        return False
     while (link := words_of(block)[slot]) != entry | IS_ENTRY:
         if link == 0:
-            return  # a race
+            return False
         block, slot, route = _handle(link), route >> _TOP_BITS if _is_node(link) else 0, route << TRIE_BITS
     words_of(block)[slot] = words[Entry.NEXT]
-    _list_at(c, words[Entry.POSITION], 0)
+    _list_at(c, position, 0)
     count, holes = header[Header.LENGTH], header[Header.SKIPPED] + 1
     while count != 0 and entry_at(c, count - 1) == 0:
         count, holes = count - 1, max(holes, 1) - 1
@@ -181,6 +211,7 @@ async def remove(handle: u32, entry: u32, alone: bool) -> None:
         give_back(entry)
     if 2 * holes > count:
         await without_holes(handle, count, alone, True)
+    return True
 
 
 @task
@@ -194,7 +225,7 @@ async def without_holes(handle: u32, count: u32, alone: bool, in_place: bool) ->
         if (entry := entry_at(c, position)) != 0:
             if in_place:
                 _list_at(c, position, 0)
-                words_of(entry)[Entry.POSITION] = kept
+                words_of(entry)[Entry.POSITION] = ~kept
             _list_at(_as_list(target, alone, False), kept, entry)
             kept += 1
     lists.shorten(_as_list(target, alone, False), kept)
