@@ -29,13 +29,13 @@ from vkasync.debug.python_device.values import (
     template_of,
 )
 from vkasync.frontend.coerce import operand
-from vkasync.frontend.container_types import is_container
+from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Unreachable
 from vkasync.frontend.library import blocks
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.signed import term_in
 from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Array, Scalar, Tuple, Value, leaves, operands_of
+from vkasync.frontend.values import Array, Scalar, Tuple, Value, leaves, operands_of, type_of
 from vkasync.ir.nodes import Type, Var, u32
 
 Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
@@ -63,8 +63,10 @@ class _OperationContext(GivenContext):
         if function is self.unit.runtime.constants_address:
             constants = strings.literal(bytes(self.unit.constants))
             return Array(Type.U32, u32(constants.low), u32(constants.high), ())
-        if (function is len or function is blocks.load_at) and is_container(items := args[0]):
-            found = template_of(Type.I32 if function is len else items.type.cells[0].read() or NONE)
+        if (function is len or function is blocks.load_at) and isinstance(
+            kind := type_of(args[0]), ContainerType
+        ):
+            found = template_of(Type.I32 if function is len else kind.cells[0].read() or NONE)
             read = partial(_parts_of_result, found, len if function is len else operator.getitem)
             self.add(PythonCall(read, operands_of(Tuple(args)), operands_of(found)))
             return found

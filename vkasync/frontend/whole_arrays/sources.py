@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from vkasync.frontend import signed
 from vkasync.frontend.coerce import common_type, number, operand
-from vkasync.frontend.container_types import is_container
+from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Context
 from vkasync.frontend.elements import Place
 from vkasync.frontend.faults import check
@@ -64,7 +64,7 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
 
 
 def _of_list(cx: Context, items: Reference, record: Record | None) -> Elementwise:
-    assert is_container(items)
+    assert isinstance(items.type, ContainerType)
     length, kind = operand(cx, cx.call(len, items)), items.type.cells[0].read()
     if not (kind is None or isinstance(kind, TupleType if record else Type)):
         cx.refuse(f"a {items.type} cannot stand for an array here", "copy its items in a loop")
