@@ -53,7 +53,7 @@ class HostChannel(_Base[_T]):
 
     def __init__(self, connection: Connection, item: type[_T], capacity: int) -> None:
         try:
-            self._kind = hints.resolve(item, None, ())  # type: ignore[arg-type]
+            self._kind = hints.resolve(item, None, ())
         except hints.BadAnnotation as error:
             raise TypeError(f"a channel needs the type of its items, such as int: {error}") from None
         self._parts = parts_of(self._kind)

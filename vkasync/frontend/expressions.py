@@ -132,8 +132,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         case Tuple(), _ if owner.cls and hasattr(owner.cls, name):
             return _struct_attribute(cx, owner, name)
         case Opaque() | Reference(), _ if opaque.opaque_type(owner):
-            value = opaque.apply(cx, "attribute", owner, name)
-            return value
+            attribute: Value = opaque.apply(cx, "attribute", owner, name)
+            return attribute
         case Reference(), _ if not name.startswith("_") and hasattr(owner.type.cls, name):
             references.require_object(cx, owner)
             return _bound(cx, getattr(owner.type.cls, name), owner)

@@ -15,7 +15,7 @@ def random_keys(bench: Bench, count: int, distinct: int) -> va.Array[int]:
     """Neighbours are often equal, so that lanes add the same key at once."""
     pool = bench.random.integers(-(2**31), 2**31, distinct)
     keys = np.concatenate([pool, bench.random.choice(pool, count - distinct)])
-    return keys[np.argsort(keys // 2**29, kind="stable")].astype(np.int32)  # type: ignore[no-any-return]
+    return keys[np.argsort(keys // 2**29, kind="stable")].astype(np.int32)
 
 
 @program

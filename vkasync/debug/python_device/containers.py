@@ -136,12 +136,12 @@ class ContainerSite(_OnContainers):
             return slice(*(bound and next(given) for bound in (key.lower, key.upper, key.step)))
         return self._items.converted(role if self._items.cls is dict else "-", next(given))
 
-    def item(self, container: Any, *operands: Any) -> Any:  # type: ignore[override]
+    def item(self, container: Any, *operands: Any) -> Any:
         return container[self._key(operands, "f")]
 
     load = item  # type: ignore[assignment]
 
-    def store(self, container: Any, *operands: Any) -> None:
+    def store(self, container: Any, *operands: Any) -> None:  # type: ignore[override]
         assert self._items is not None
         key = self._key(operands[:-1], "k")
         _changed(container)[key] = self._items.converted("s" if isinstance(key, slice) else "v", operands[-1])

@@ -75,7 +75,7 @@ def _is_empty_container(cx: Context, node: ast.expr) -> bool:
             return True
         case ast.Call(ast.Name() | ast.Attribute(ast.Name()) as function, [], []):
             with cx.into([]):
-                return cx.evaluate(function) in map(Static, CONTAINERS)
+                return cx.evaluate(function) in [Static(each) for each in CONTAINERS]
     return False
 
 
