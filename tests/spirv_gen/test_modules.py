@@ -1,5 +1,6 @@
 """Control flow, memory and collectives on the real driver, and the shape of the modules."""
 
+import re
 import subprocess
 from contextlib import closing
 from dataclasses import replace
@@ -27,6 +28,7 @@ from vkasync.ir.nodes import (
     u32,
     zero,
 )
+from vkasync.ir.tiles import FragmentAccess, MatrixUnits, Placement
 from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import Feature, Target, generate
 
@@ -286,3 +288,15 @@ def test_float_modes_follow_the_target_and_the_widths_in_use(disassemble):
 def test_lanes_sync_at_device_scope_unless_visibility_chains(disassemble, chains, scope):
     text = disassemble([Instr(Op.SYNC_LANES, None, ())], Target(visibility_chains=chains))
     assert f"OpControlBarrier %uint_3 %uint_{scope} %uint_{0x6148}" in text
+
+
+def test_matrices_are_aligned_and_start_from_a_uniform_value(disassemble):
+    lane, own = Var("lane", Type.U32), Var("own", Type.F32)
+    notes, staging = (Buffer("", Type.U32, length, shared=True) for length in (13, 256))
+    convert, units = Instr(Op.CONVERT, own, (lane,)), MatrixUnits(16, 16, 16, (Type.F16,))
+    store = FragmentAccess((), (own,) * 4, convert.span, units, staging, Placement(0, 16))
+    text = disassemble(
+        [Instr(Op.LANE, lane, ()), Instr(Op.STORE, None, (lane, lane), buffer=notes), convert, store]
+    )
+    assert re.findall(r"OpTypeArray %uint %uint_(\d+)", text) == ["16", "256"]
+    assert re.findall(r"OpCompositeConstruct \S+ (\S+)", text) == ["%float_0"]

@@ -11,6 +11,7 @@ from __future__ import annotations
 from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
 from vkasync.ir.spirv_spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
+from vkasync.ir.tiles import ALIGNED_WORDS
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.target import Feature
@@ -120,11 +121,14 @@ class Accesses:
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
         element = out.scalar(buffer.element)
         if buffer not in self._buffers:
-            array_type = out.type(spec.OpTypeArray, element, out.word(buffer.length))
-            self._buffers[buffer] = out.variable(storage, array_type)
+            length = buffer.length
             if buffer.shared:
-                size = buffer.element.bits // 8
-                self.shared_bytes += -self.shared_bytes % size + size * buffer.length
+                # Drivers lay these end to end, so matrices in one are aligned only if all the others are padded.
+                length += -length % ALIGNED_WORDS
+                self.shared_bytes += length * buffer.element.bits // 8
+            self._buffers[buffer] = out.variable(
+                storage, out.type(spec.OpTypeArray, element, out.word(length))
+            )
         pointer = out.compute(spec.OpAccessChain, out.pointer(storage, element), self._buffers[buffer], index)
         return pointer, (MemoryAccess.NonPrivatePointer,) if buffer.shared else ()
 

@@ -106,8 +106,9 @@ class TileWriter:
 
     def _fragment(self, statement: MatrixStmt, components: Sequence[int]) -> int:
         kind = self._sums_type(statement)
-        fragment = self._out.compute(spec.OpCompositeConstruct, kind, components[0])
-        for index, component in enumerate(components[1:], 1):
+        # The value that fills a new matrix must be the same in all lanes.
+        fragment = self._out.compute(spec.OpCompositeConstruct, kind, self._out.constant(Type.F32, 0.0))
+        for index, component in enumerate(components):
             fragment = self._out.compute(spec.OpCompositeInsert, kind, component, fragment, index)
         return fragment
 
