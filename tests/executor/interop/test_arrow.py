@@ -133,6 +133,14 @@ def test_every_layout_gives_what_a_clean_table_does(ex, form):
     check(ex, lambda: table[7:7], slice(0))
 
 
+def test_encodings_can_hold_views_and_each_other(ex):
+    words, runs = pa.array(["a", "a word that is long", None, "b"]), pa.RunEndEncodedArray.from_arrays
+    for values in (views(words), words.dictionary_encode(), runs([1, 2, 3, 4], words)):
+        for whole in (runs([1, 4, 5, 7], values), pa.DictionaryArray.from_arrays([3, 1, None, 2, 0], values)):
+            column = pa.chunked_array([whole[:0], whole[3:], whole[1:3]])
+            assert list(ex.array(column)) == column.to_pylist()
+
+
 class Foreign:
     """It has only the PyCapsule interface."""
 

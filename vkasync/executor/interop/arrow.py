@@ -191,15 +191,25 @@ def _unwrapped(data: Any) -> Any:
     if isinstance(kind, pa.BaseExtensionType):
         chunks, kind = [chunk.storage for chunk in data.chunks], kind.storage_type
     elif pa.types.is_run_end_encoded(kind):
-        return _unwrapped(importlib.import_module("pyarrow.compute").run_end_decode(data))
+        chunks, kind = list(map(_as_dictionary, data.chunks)), pa.dictionary(pa.int64(), kind.value_type)
     elif pa.types.is_dictionary(kind) and (
         str(kind.value_type) not in _CLASSES or any(chunk.dictionary.null_count for chunk in data.chunks)
     ):
-        kind = _without_views(kind.value_type)  # pyarrow cannot `take` from views
-        chunks = [chunk.dictionary.cast(kind).take(chunk.indices) for chunk in data.chunks]
+        values = _unwrapped(pa.chunked_array([chunk.dictionary for chunk in data.chunks], kind.value_type))
+        kind = _without_views(values.type)  # pyarrow cannot `take` from views
+        pairs = zip(values.chunks, data.chunks, strict=True)
+        chunks = [own.cast(kind).take(chunk.indices) for own, chunk in pairs]
     else:
         return data
     return _unwrapped(pa.chunked_array(chunks, kind))
+
+
+def _as_dictionary(runs: Any) -> Any:
+    """pyarrow's own decoder takes no views, dictionaries or extension types."""
+    first, count = runs.find_physical_offset(), runs.find_physical_length()
+    ends = runs.run_ends.slice(first, count).to_numpy() - runs.offset
+    indices = np.repeat(np.arange(count, dtype=np.int64), np.diff(ends.clip(max=len(runs)), prepend=0))
+    return library().DictionaryArray.from_arrays(indices, runs.values.slice(first, count))
 
 
 def _without_views(kind: Any) -> Any:
