@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -364,3 +365,29 @@ def test_a_driver_that_stays_out_of_memory_fails_each_run_and_is_not_lost(patch_
                 ex.run(fib(10))
         patch_driver("vkQueueSubmit", lambda real, *args: real(*args))
         assert ex.run(fib(10)) == 55
+
+
+def test_the_limit_on_allocations_is_kept(vulkan_device, monkeypatch):
+    monkeypatch.setattr(vulkan_device._logical.physical, "max_allocations", 4)
+    with closing(selection.open_device(0, None)) as device:
+        held = []
+        with pytest.raises(MemoryError, match="only 4 allocations"):
+            for _ in range(4):
+                held.append(device.allocate(2 * MIB))
+        assert len(device._buffers.live) == 4
+        monkeypatch.setattr(device._buffers, "in_place", lambda *_, **__: None)
+        device.write(held[0], 0, memoryview(data := bytes(range(256)) * 8192))
+        device.read(held[0], 0, memoryview(found := bytearray(len(data))))
+        assert found == data
+        held.pop().free()
+        device.allocate(3 * MIB)
+
+
+def test_memory_that_cannot_be_mapped_is_given_back(vulkan_device, patch_driver):
+    from vkasync.device.vulkan.api import vk
+
+    vulkan_device.finish()  # any call reclaims what was freed
+    before = set(vulkan_device._buffers.live)
+    patch_driver("vkMapMemory", lambda *_: vk.VK_ERROR_MEMORY_MAP_FAILED)
+    assert vulkan_device.map(256, on_device=True) is None
+    assert vulkan_device._buffers.live == before

@@ -43,6 +43,7 @@ class Buffers:
         if not self.heap_bytes:
             raise DeviceError(f"{physical.info.name} has no memory, so it cannot run programs")
         self.max_bytes = min(self._types.largest_bytes, physical.max_buffer_bytes)
+        self._max_count = physical.max_allocations
 
     def on_device(self, nbytes: int) -> RawBuffer:
         # Where the host can map only a small window of the device's memory, that is kept for small buffers.
@@ -55,11 +56,8 @@ class Buffers:
             return None
         if not buffer.flags & CACHED and nbytes > (_MOST_UNCACHED_READ if reading else _MOST_UNCACHED_WRITE):
             return None
-        if buffer.mapped is None:
-            try:
-                self._mapped(buffer)
-            except (MemoryError, DeviceError):  # such as for lack of addresses
-                buffer.flags = 0
+        if buffer.mapped is None and not self._try_to_map(buffer):
+            buffer.flags = 0
         return buffer.mapped
 
     def for_both(self, nbytes: int, *, on_device: bool) -> RawBuffer:
@@ -78,10 +76,17 @@ class Buffers:
         return self._mapped(self._create(nbytes, _TRANSFERS, [MAPPABLE | CACHED, MAPPABLE], NULL))
 
     def _mapped(self, buffer: RawBuffer) -> RawBuffer:
-        pointer, nbytes = ffi.new("void**"), buffer.nbytes
-        api.check(lib.vkMapMemory(self._device, buffer.allocation, 0, nbytes, 0, pointer), "map memory")
-        buffer.mapped = ffi.cast("char*", pointer[0])
+        if not self._try_to_map(buffer):
+            self.destroy(buffer)
+            raise MemoryError(f"the Vulkan driver cannot map {buffer.nbytes:,} bytes for the host")
         return buffer
+
+    def _try_to_map(self, buffer: RawBuffer) -> bool:
+        """It fails only for lack of memory or of addresses."""
+        pointer = ffi.new("void**")
+        if lib.vkMapMemory(self._device, buffer.allocation, 0, buffer.nbytes, 0, pointer) == vk.VK_SUCCESS:
+            buffer.mapped = ffi.cast("char*", pointer[0])
+        return buffer.mapped is not None
 
     def destroy(self, buffer: RawBuffer) -> None:
         self.live.remove(buffer)
@@ -96,6 +101,10 @@ class Buffers:
 
     def _create(self, nbytes: int, usage: int, preferences: list[int], extra: CData) -> RawBuffer:
         device, doing = self._device, f"allocate {nbytes:,} bytes"
+        if len(self.live) >= self._max_count:  # a driver need not report this itself
+            raise MemoryError(
+                f"cannot {doing}: the driver allows only {self._max_count:,} allocations at a time"
+            )
         info = struct("VkBufferCreateInfo", size=nbytes, usage=usage)
         buffer = RawBuffer(api.create(lib.vkCreateBuffer, "VkBuffer", doing, device, info), nbytes)
         self.live.add(buffer)

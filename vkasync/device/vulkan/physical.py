@@ -140,6 +140,7 @@ class PhysicalDevice:
         self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
         self._timestamp_nanoseconds: float = basics.limits.timestampPeriod
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
+        self.max_allocations: int = basics.limits.maxMemoryAllocationCount
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
         self.compute_units = self._compute_units()
         self.card = self._card()

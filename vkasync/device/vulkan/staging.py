@@ -6,6 +6,7 @@ copies its neighbour.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from vkasync.device.vulkan.api import ffi
@@ -62,6 +63,7 @@ class Staging:
 
     def _chunk_bytes(self, transfer_bytes: int) -> int:
         if self._buffer.nbytes < 2 * min(transfer_bytes, CHUNK_BYTES):
-            small, self._buffer = self._buffer, self._buffers.on_host(2 * CHUNK_BYTES)
-            self._buffers.destroy(small)
+            with suppress(MemoryError):  # the small one is only slower
+                small, self._buffer = self._buffer, self._buffers.on_host(2 * CHUNK_BYTES)
+                self._buffers.destroy(small)
         return self._buffer.nbytes // 2
