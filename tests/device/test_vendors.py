@@ -391,3 +391,17 @@ def test_memory_that_cannot_be_mapped_is_given_back(vulkan_device, patch_driver)
     patch_driver("vkMapMemory", lambda *_: vk.VK_ERROR_MEMORY_MAP_FAILED)
     assert vulkan_device.map(256, on_device=True) is None
     assert vulkan_device._buffers.live == before
+
+
+def test_closing_again_in_the_middle_of_the_teardown_keeps_its_order(patch_driver):
+    device, destroyed = selection.open_device(0, None), []
+
+    def close_again(real, *arguments):
+        real(*arguments)
+        device.close()  # as a finalizer or a signal handler may
+        destroyed.append("buffer")
+
+    patch_driver("vkDestroyBuffer", close_again)
+    patch_driver("vkDestroyDevice", lambda real, *args: destroyed.append("device") or real(*args))
+    device.close()
+    assert destroyed.index("device") == len(destroyed) - 1 > 0

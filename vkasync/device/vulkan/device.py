@@ -348,14 +348,14 @@ class VulkanDevice:
         if self._is_busy or self._builds:
             return
         try:
-            self._is_busy = True  # a loan may end meanwhile, in a finalizer
+            self._is_busy = True  # a finalizer may end a loan meanwhile, or close the device again
             self._teardown.close()
             if self._loans:
                 self._buffers.destroy_all(but=self._loans.copy().values())
+            if not self._loans:
+                self._last_teardown.close()
         finally:
             self._is_busy = False
-        if not self._loans:
-            self._last_teardown.close()
 
     def _require_open(self) -> None:
         if self._is_closed:
