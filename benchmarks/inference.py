@@ -158,7 +158,7 @@ def _replies(config: Config, requests: int, prompt_length: int, tokens: int) -> 
         return {"ms a token": 1000 * seconds / tokens, "tokens/s": requests * tokens / seconds}
 
     def prepare(executor: va.Executor) -> Prepared:
-        tensors = reference.random_tensors(config, "bfloat16")
+        tensors = reference.random_tensors(config, va.dtype(va.bf16))
         prompts = (
             np.random.default_rng(0).integers(config.vocabulary, size=(requests, prompt_length)).tolist()
         )

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import huggingface_hub
 import jinja2.sandbox
+import ml_dtypes  # noqa: F401, it teaches NumPy the name that safetensors has for bf16
 import safetensors
 import tokenizers
 from huggingface_hub.errors import EntryNotFoundError

@@ -22,7 +22,7 @@ async def scaled(n: int, by: va.Const[int]) -> int:
 
 @va.task
 async def broken(n: int) -> int:
-    return [n]
+    return nil
 
 def plain():
     pass
@@ -72,7 +72,7 @@ def test_a_file_on_a_device(inspect, vulkan_device):
         (["inspected:scaled", "--const", "by=1.5"], "by"),
         (["inspected:leaf", "--const", "n=1"], "`n` is not a va.Const parameter"),
         (["inspected:leaf", "--subgroup-size", "5"], "must be one of"),
-        (["inspected:broken"], "line 15\n    return [n]\n           ^^^"),
+        (["inspected:broken"], "line 15\n    return nil\n           ^^^"),
     ],
 )
 def test_mistakes_are_explained(inspect, arguments, message):

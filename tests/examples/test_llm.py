@@ -31,7 +31,7 @@ SETTINGS = {
     "rope_scaling": {"rope_type": "llama3", **LLAMA_3},
 }
 CONFIG = read_config(SETTINGS, {})
-TENSORS = reference.random_tensors(CONFIG, "bfloat16")
+TENSORS = reference.random_tensors(CONFIG, va.dtype(va.bf16))
 TOKENIZER = {
     "version": "1.0",
     "added_tokens": [],

@@ -226,7 +226,7 @@ def test_misuse_is_refused(ex):
         (lambda: ex.run(take(ex.channel(float), 1)), TypeError, "not a channel of"),
         (lambda: ex.run(relay(ex.channel(int), 5)), TypeError, "`sink`.*ex.channel"),
         (lambda: ex.channel(va.Array[int]), TypeError, "carries numbers"),
-        (lambda: ex.channel(str), TypeError, "type of its items"),
+        (lambda: ex.channel(complex), TypeError, "type of its items"),
         (lambda: ex.channel(int, -1), ValueError, "capacity"),
         (lambda: ex.channel(int, 1).put(2**31), OverflowError, "the item"),
         (lambda: ex.channel(int).get(timeout=0), TimeoutError, "no item"),

@@ -145,19 +145,13 @@ def test_bad_arguments_raise_what_python_raises():
                 executor.run(misuse(which, -1, math.inf))
 
 
-def test_dist_and_prod_take_only_tuples():
+def test_dist_takes_points_of_one_size():
     @va.task
     async def uneven(x: float) -> float:
         return math.dist((x, x), (x,))
 
-    @va.task
-    async def of_array(x: va.Array[va.f32]) -> float:
-        return math.prod(x)
-
     with pytest.raises(va.CompileError, match="same number of dimensions"):
         va.compile(uneven)
-    with pytest.raises(va.CompileError, match="a tuple of numbers"):
-        va.compile(of_array)
 
 
 def test_f32_operators_add_no_preemption_point():

@@ -27,7 +27,7 @@ async def tâche(é: int) -> int:
 
 @va.task
 async def refusée(é: int) -> int:
-    return é + [é]
+    return é + nom
 '''
 FUTURE = "from __future__ import annotations\n"
 NESTED = f"def make():\n  if True:\n{textwrap.indent(PLAIN, '    ')}    return locals()\nglobals().update(make())\n"
@@ -58,7 +58,7 @@ def check(names):
     assert [state.saved for state in states_of(names["tâche"](1))] == [(), ("é",)]
     with pytest.raises(va.CompileError) as caught:
         states_of(names["refusée"](1))
-    assert "\n    return é + [é]\n               ^^^\n" in str(caught.value)
+    assert "\n    return é + nom\n               ^^^\n" in str(caught.value)
 
 
 @pytest.mark.parametrize("form", FORMS)

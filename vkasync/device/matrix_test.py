@@ -102,7 +102,7 @@ class _Probe(Builder):
         )
 
     def _place(self, matrix: NDArray[Any], element: Type, by_columns: bool = False) -> Placement:
-        lines = np.ascontiguousarray(matrix.T if by_columns else matrix).astype(element.value).view(np.uint32)
+        lines = np.ascontiguousarray(matrix.T if by_columns else matrix).astype(element.dtype).view(np.uint32)
         padded, start = np.pad(lines, ((0, 0), (0, ALIGNED_WORDS))), len(self.words)
         self.words = np.concatenate([self.words, padded.ravel()])
         return Placement(start, padded.shape[1], by_columns)

@@ -13,7 +13,7 @@ from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.marshal import argument_name
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import NONE, STR, ArrayType, OpaqueType, TupleType, ValueType, dtype_of, parts_of
+from vkasync.frontend.types import NONE, STR, ArrayType, OpaqueType, TupleType, ValueType, parts_of
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang import structs
@@ -83,7 +83,7 @@ class Codec:
             return "".join([self._add(*each, uses) for each in zip(names, kind.items, strict=True)])
         own = [next(uses) for _ in parts_of(kind)] if self.applies else []
         if own and isinstance(kind, ArrayType):
-            self._parameters.append((name, DeviceArray, dtype_of(kind.element), kind.rank))
+            self._parameters.append((name, DeviceArray, kind.element.dtype, kind.rank))
             self._arrays[name] = kind, own[1]
             return f"Q{kind.rank}i"
         if own and isinstance(kind, OpaqueType):

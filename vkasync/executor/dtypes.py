@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from vkasync.executor.interop import arrow
 from vkasync.frontend import host_arrays
 from vkasync.frontend.hints import is_struct
-from vkasync.frontend.types import ArrayType, Element, dtype_of, scalars_of
+from vkasync.frontend.types import ArrayType, Element, scalars_of
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs
+from vkasync.lang.scalars import NAMED_TYPES
 from vkasync.lang.types import SCALAR_TYPES
 from vkasync.lang.vectors import CLASSES
 
-_SCALARS = [kind.value for kind in Type]
 _ANNOTATIONS = {kind.value: "bool" if kind is Type.BOOL else f"va.{kind}" for kind in Type}
 
 
@@ -26,9 +26,9 @@ def on_device(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The same items, in native byte order and aligned as in C."""
     if dtype.names:
         return np.dtype([(name, _field_on_device(dtype[name])) for name in dtype.names], align=True)
-    if dtype.name not in _SCALARS:
+    if dtype.name not in NAMED_TYPES:
         raise TypeError(
-            f"a device array cannot hold {dtype}; it can hold {', '.join(_SCALARS)}, and structures of those"
+            f"a device array cannot hold {dtype}; it can hold {', '.join(NAMED_TYPES)}, and structures of those"
         )
     return dtype.newbyteorder("=")
 
@@ -43,7 +43,9 @@ def element_dtype(dtype: Any) -> np.dtype[Any]:
         dtype, "__args__"
     ):
         return host_arrays.dtype(dtype)
-    return on_device(np.dtype(dtype))
+    return on_device(
+        NAMED_TYPES[dtype].dtype if isinstance(dtype, str) and dtype in NAMED_TYPES else np.dtype(dtype)
+    )
 
 
 def holds(dtype: np.dtype[Any], element: Element) -> bool:
@@ -81,7 +83,7 @@ def can_convert(array: object, kind: ArrayType) -> bool:
 
 def as_argument(name: str, values: Any, kind: ArrayType) -> NDArray[Any]:
     """Nothing may be lost but a float's last digits."""
-    dtype = dtype_of(kind.element)
+    dtype = kind.element.dtype
     try:
         refuse_masks(values := list(values) if isinstance(values, range) else values)
         given = np.asarray(values) if not dtype.names else None
@@ -103,7 +105,7 @@ def check_argument(name: str, array: Any, kind: ArrayType) -> None:
             given += f" and shape {array.shape}"
             last = f"dimension is {shape[0]}" if len(shape) == 1 else f"dimensions are {shape}"
             remedy = f"give {scalars_of(kind.element)[0].value}s whose last {last}, or dtype={code}"
-        elif not isinstance(array, np.ndarray) or dtype_of(kind.element).names:
+        elif not isinstance(array, np.ndarray) or kind.element.dtype.names:
             remedy = f"make it with dtype={code}"
         else:
             remedy = f"convert it with .astype({code})"
@@ -120,7 +122,7 @@ def annotation(dtype: Any) -> str:
 
 def _described(element: Element) -> tuple[str, str]:
     """For messages: the dtype, and the code that makes it."""
-    dtype = dtype_of(element)
+    dtype = element.dtype
     if isinstance(element, Type):
         return str(dtype), f"{'ml_dtypes' if element is Type.BF16 else 'np'}.{dtype.type.__name__}"
     return _shown(dtype), f"va.dtype({'va.' * (element.cls in CLASSES.values())}{element})"

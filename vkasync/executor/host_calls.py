@@ -19,7 +19,7 @@ from vkasync.executor.device_array import bytes_of
 from vkasync.executor.threads import host_pools, nesting
 from vkasync.executor.transfers import changed_elements
 from vkasync.frontend.host_calls import CallSite
-from vkasync.frontend.types import NONE, ArrayType, TextType, dtype_of, parts_of
+from vkasync.frontend.types import NONE, ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.errors import DeviceError
 
@@ -35,7 +35,7 @@ class Loans:
         self._copies: dict[Region, tuple[NDArray[Any], NDArray[Any]]] = {}  # as it was lent, and as it is
 
     def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType) -> NDArray[Any]:
-        array = np.empty(shape, dtype_of(kind.element))
+        array = np.empty(shape, kind.element.dtype)
         if not array.nbytes:
             return array
         if (region := self._region_at(address, array.nbytes)) is None:

@@ -33,7 +33,7 @@ def encode_at_once(column: Column, kind: ValueType) -> bytes | None:
     ):
         return None
     with np.errstate(over="ignore"):
-        values = column.astype("<u4" if kind is Type.BOOL else kind.value)
+        values = column.astype("<u4" if kind is Type.BOOL else kind.dtype)
     if kind.is_integer:
         bounds = np.iinfo(values.dtype)
         fits = bounds.min <= int(column.min()) and int(column.max()) <= bounds.max

@@ -24,7 +24,6 @@ from vkasync.frontend.types import (
     TextType,
     TupleType,
     ValueType,
-    dtype_of,
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs
@@ -81,10 +80,10 @@ def _array(name: str, value: Any, kind: ArrayType) -> Any:
         return _as(name, in_one_piece(np.asarray(value)), NO_NULLS, kind, False)
     if not arrow.is_arrow(value):
         return value
-    column, row_shape = arrow.Column(name, value).only_field().flattened()
+    column, shape = arrow.Column(name, value).only_field().flattened()
     numbers = _of_numbers(column, kind).require_values().numbers()
-    if row_shape or kind.rank > 1:  # the check of its dtype and rank comes later
-        return numbers.joined().reshape(-1, *row_shape)
+    if len(shape) > 1 or kind.rank > 1:  # the check of its dtype and rank comes later
+        return numbers.joined().reshape(shape)
     return _as(column.name, numbers, NO_NULLS, kind, False)
 
 
@@ -107,7 +106,7 @@ def _wrong_type(column: arrow.Column, kind: ValueType) -> TypeError:
 
 def _as(name: str, numbers: Chunks, nulls: Any, kind: ArrayType | ColumnType, converts: bool) -> Any:
     """Integers take any type that holds them all. Other numbers change their type only if it `converts`."""
-    wanted = dtype_of(kind.element if isinstance(kind, ArrayType) else kind.item)  # type: ignore[arg-type]
+    wanted = (kind.element if isinstance(kind, ArrayType) else kind.item).dtype  # type: ignore[union-attr]
     if numbers.dtype == wanted:
         return numbers
     if not (converts or (numbers.dtype.kind in "iu" and wanted.kind in "iu")):
@@ -148,7 +147,7 @@ def column_data(name: str, value: Any, kind: ColumnType, *, converts: bool = Fal
     if not (converts or is_objects or isinstance(value, list | tuple)):
         return ColumnData(value, NO_NULLS)
     values, nulls = with_nulls_apart(value if isinstance(value, list | tuple) else _on_host(value), False)
-    given, wanted = np.asarray(values), dtype_of(item)
+    given, wanted = np.asarray(values), item.dtype
     if given.ndim != 1 or not (converts or not given.size or np.can_cast(given.dtype, wanted, "same_kind")):
         if given.ndim != 1 or given.dtype.kind not in "iu" or wanted.kind not in "iu":
             raise TypeError(f"{name} must be an {kind}, not {given.dtype.name} of shape {given.shape}")

@@ -26,7 +26,7 @@ from vkasync.executor.interop.arrow import with_mask
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
-from vkasync.frontend.types import ArrayType, TextType, dtype_of
+from vkasync.frontend.types import ArrayType, TextType
 from vkasync.ir.writes import Use
 from vkasync.lang.errors import DeviceError
 
@@ -137,7 +137,7 @@ class Transfers:
             array, values = dtypes.as_argument(name, array if values is None else values, kind), None
         if type(array) is not np.ndarray and not isinstance(array, DeviceArray):
             array, remote = self._as_numpy(name, array)
-        if array.dtype != dtype_of(kind.element) or array.ndim != kind.rank:
+        if array.dtype != kind.element.dtype or array.ndim != kind.rank:
             dtypes.check_argument(name, array, kind)
         if self._connection.shared:
             array = self._in_place_if_shared(name, array, written)
@@ -325,7 +325,7 @@ class Transfers:
         self, heap: Sequence[Memory], address: int, shape: tuple[int, ...], kind: ArrayType | TextType
     ) -> Any:
         """An array that a task gave as its result: a view of an argument, or a copy of what it allocated."""
-        dtype = dtype_of(kind.element)
+        dtype = kind.element.dtype
         nbytes = math.prod(shape) * dtype.itemsize
         region = region_in(heap, address, nbytes)
         found = None if region else self._source_of(address, nbytes)

@@ -22,7 +22,6 @@ from vkasync.frontend.types import (
     TupleType,
     ValueType,
     as_parameter,
-    dtype_of,
 )
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs
@@ -49,7 +48,7 @@ def _upload(connection: Connection, name: str, value: Any, kind: ValueType) -> A
         return DeviceColumn(kind, ColumnData(values, _copy(connection, nulls) if nulls.size else NO_NULLS))
     assert isinstance(kind, ArrayType)
     if isinstance(value, list | tuple):
-        value = converted(name, value, dtype_of(kind.element))
+        value = converted(name, value, kind.element.dtype)
     dtypes.check_argument(name, array := _copy(connection, value), kind)
     return array
 
@@ -119,7 +118,7 @@ def _own_type(column: arrow.Column) -> ColumnType | None:
 
 
 def _plain_array(connection: Connection, column: arrow.Column, dtype: Any) -> DeviceArray:
-    column, row_shape = column.flattened()
+    column, shape = column.flattened()
     if column.require_values().dtype is None:
         if dtype is None or not str(column.type).startswith("decimal"):
             remedy = "for a table use ex.table(...), and cast anything else to numbers or strings"
@@ -128,8 +127,8 @@ def _plain_array(connection: Connection, column: arrow.Column, dtype: Any) -> De
             )
         return array_from(connection, np.asarray(column.data), dtype)
     numbers = column.numbers()
-    if row_shape or (dtype is not None and dtypes.element_dtype(dtype) != numbers.dtype):
-        return array_from(connection, numbers.joined().reshape(-1, *row_shape), dtype)
+    if len(shape) > 1 or (dtype is not None and dtypes.element_dtype(dtype) != numbers.dtype):
+        return array_from(connection, numbers.joined().reshape(shape), dtype)
     return _copy(connection, numbers)
 
 
@@ -151,7 +150,7 @@ def nulls_on(connection: Connection, length: int, kind: ColumnType) -> DeviceCol
     """`Executor.zeros` of an optional type: every element is None, as in a task's new array."""
     if isinstance(kind.item, TextType):
         raise TypeError(f"an {kind} cannot be changed, so make it from its strings, with ex.array(...)")
-    values, nulls = (new_array(connection, (length,), dtype_of(each)) for each in (kind.item, Type.BOOL))
+    values, nulls = (new_array(connection, (length,), each.dtype) for each in (kind.item, Type.BOOL))
     values._storage.clear()
     nulls[:] = True
     return DeviceColumn(kind, ColumnData(values, nulls))

@@ -7,7 +7,6 @@ from types import FunctionType, ModuleType, NoneType
 from typing import cast
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from vkasync.frontend import hints, reads
 from vkasync.frontend.coerce import pick
@@ -35,7 +34,7 @@ def from_host(cx: Context, obj: object) -> Value:
             return Scalar(pick(cx, varying, kind.loaded)) if kind else varying
         case bool() | np.bool_():
             return boolean(bool(obj))
-        case bfloat16():
+        case np.generic() if obj.dtype.name == Type.BF16.value:
             return Scalar(constant(Type.F32, float(obj)))
         case enum.Enum() if not isinstance(obj, int):
             if obj not in list(type(obj)):

@@ -41,7 +41,7 @@ class Slot(NamedTuple):
 
     def words_for(self, error: BaseException) -> list[int]:
         """For an exception of the host's."""
-        held, number = field_of(error, self.field.key), np.zeros((), self.type.value)
+        held, number = field_of(error, self.field.key), np.zeros((), self.type.dtype)
         is_whole = isinstance(held, int | np.integer) and not isinstance(held, Presence)
         fits_in = (
             is_whole and fits(self.type, held) if self.type.is_integer else isinstance(held, bool | np.bool_)

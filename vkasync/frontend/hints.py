@@ -36,11 +36,11 @@ from vkasync.lang import structs, sync
 from vkasync.lang.annotations import annotations_of, expand_alias
 from vkasync.lang.matrices import Matrix
 from vkasync.lang.privilege import is_own_module
+from vkasync.lang.scalars import NAMED_TYPES
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.types import ARRAY_RANKS, CONST_MARK, SCALAR_TYPES, Array
 from vkasync.lang.vectors import Vector
 
-_NUMPY_TYPES: dict[object, Type] = {np.dtype(kind.value).type: kind for kind in Type}
 _TUPLE_BEHAVIOUR = frozenset(
     f"__{name}__"
     for name in (
@@ -69,7 +69,9 @@ def scalar_type(annotation: object) -> Type | None:
     """The type that a class such as `int`, `va.u32` or `np.uint32` names."""
     if not isinstance(annotation, type):
         return None
-    return SCALAR_TYPES.get(annotation) or _NUMPY_TYPES.get(annotation)
+    if issubclass(annotation, np.generic):
+        return NAMED_TYPES.get(annotation.__name__.rstrip("_"))
+    return SCALAR_TYPES.get(annotation)
 
 
 def is_struct(cls: object) -> bool:

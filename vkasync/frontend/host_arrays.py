@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from vkasync.frontend import hints, types
+from vkasync.frontend import hints
 from vkasync.lang.types import Array
 
 _T = TypeVar("_T")
@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 def dtype(element: object) -> np.dtype[Any]:
     """The dtype of a `va.Array[element]`. A tuple's or a NamedTuple's is structured, and aligned as in C."""
     try:
-        return types.dtype_of(hints.element_type(element, None, ()))
+        return hints.element_type(element, None, ()).dtype
     except hints.BadAnnotation as error:
         raise TypeError(f"{error}; {error.remedy}") from None
 

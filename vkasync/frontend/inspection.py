@@ -18,7 +18,7 @@ from vkasync.frontend.operators import fold_literals
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.strings import bytes_of
 from vkasync.frontend.try_statements import is_of_exception_class
-from vkasync.frontend.types import NONE, STR, Static, TableType, dtype_of, text_type
+from vkasync.frontend.types import NONE, STR, Static, TableType, text_type
 from vkasync.frontend.values import (
     Array,
     Literal,
@@ -72,7 +72,7 @@ def _classes_of(cx: Context, value: Value) -> list[type]:
             scalar = machine_type(value)
             return [
                 value.cls or SCALAR_CLASSES[scalar],
-                *([dtype_of(scalar).type] * isinstance(value, Scalar)),
+                *([scalar.dtype.type] * isinstance(value, Scalar)),
             ]
         case Tuple():
             return [value.cls or tuple]

@@ -52,7 +52,7 @@ class Record:
     @cached_property
     def dtype(self) -> np.dtype[Any]:
         names = structs.fields_of(self.cls) or [""] * len(self.items)
-        return np.dtype(list(zip(names, map(dtype_of, self.items), strict=True)), align=True)
+        return np.dtype(list(zip(names, (item.dtype for item in self.items), strict=True)), align=True)
 
     @property
     def bits(self) -> int:
@@ -72,11 +72,6 @@ class Record:
 
 
 Element = Type | Record
-_DTYPES: dict[Type, np.dtype[Any]] = {kind: np.dtype(kind.value) for kind in Type}
-
-
-def dtype_of(element: Element) -> np.dtype[Any]:
-    return _DTYPES[element] if isinstance(element, Type) else element.dtype
 
 
 def scalars_of(element: Element) -> list[Type]:

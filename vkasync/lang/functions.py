@@ -87,7 +87,7 @@ def bitcast(to: type[_Number], value: float) -> _Number:
     """Reinterprets the bits of `value` as a type of the same width."""
     target = SCALAR_TYPES[to]
     family = "float" if isinstance(value, float | np.floating) else "int" if value < 0 else "uint"
-    return to(np.array(value, f"{family}{target.bits}").view(target.value).item())
+    return to(np.array(value, f"{family}{target.bits}").view(target.dtype).item())
 
 
 def _update(array: Any, index: Hashable, combine: Callable[[Any, Any], Any], value: _T) -> _T:

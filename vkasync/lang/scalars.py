@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import struct
 from enum import Enum
+from functools import cached_property
+from typing import Any
 
-import ml_dtypes  # noqa: F401, it teaches NumPy the name "bfloat16"
+import numpy as np
 
 
 class Type(Enum):
@@ -35,6 +37,13 @@ class Type(Enum):
         self.is_integer = "int" in dtype
         self.bits = 8 if dtype == "bool" else int(dtype.lstrip("buintfloa"))
 
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self is Type.BF16:
+            import ml_dtypes  # noqa: F401, it teaches NumPy the name, and is too slow for every program to import
+        dtype: np.dtype[Any] = np.dtype(self.value)
+        return dtype
+
     @property
     def loaded(self) -> Type:
         """The type of a variable that holds such an element."""
@@ -46,6 +55,8 @@ class Type(Enum):
         return self.name.lower()
 
 
+#: By the names of their dtypes.
+NAMED_TYPES = {kind.value: kind for kind in Type}
 #: The floats of 16 bits.
 HALVES = (Type.F16, Type.BF16)
 _FORMATS = {

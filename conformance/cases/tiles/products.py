@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 import vkasync as va
 from vkasync.conformance.bench import Bench, Skip, expect, expect_array
@@ -14,7 +14,7 @@ from vkasync.device.matrix_test import find_fault, has_even_fragments
 tile = va.tile
 
 
-def _numbers(bench: Bench, dtype: str, *shape: int) -> NDArray[Any]:
+def _numbers(bench: Bench, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
     return bench.random.integers(-8, 9, shape).astype(dtype)
 
 
@@ -74,10 +74,11 @@ async def bfloat_product(a: va.Array2[va.bf16], b: va.Array2[va.bf16], c: va.Arr
 @case(quick=False)
 def bfloats(bench: Bench) -> None:
     """They are far outside the range of an f16."""
-    a, b = (_numbers(bench, "bfloat16", 13, 40) * np.array(2.0**40, "bfloat16") for _ in range(2))
-    c = np.zeros((13, 13), "bfloat16")
+    bf16 = va.dtype(va.bf16)
+    a, b = (_numbers(bench, bf16, 13, 40) * np.array(2.0**40, bf16) for _ in range(2))
+    c = np.zeros((13, 13), bf16)
     bench.run(bfloat_product(a, b, c))
-    expected = (a.astype(np.float32) @ b.astype(np.float32).T).astype("bfloat16")
+    expected = (a.astype(np.float32) @ b.astype(np.float32).T).astype(bf16)
     expect_array(c.astype(np.float32) + 0, expected.astype(np.float32) + 0, "the product")
 
 

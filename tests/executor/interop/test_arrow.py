@@ -376,3 +376,8 @@ def test_only_arrow_data_needs_pyarrow(ex, monkeypatch):
     assert list(ex.array(["a", None])) == ["a", None]
     with pytest.raises(ImportError, match=r"vkasync\[arrow\]"):
         ex.array(TABLE["id"])
+
+
+def test_lists_of_no_items_give_an_array_with_no_columns():
+    with va.Executor("simulator") as ex:
+        assert ex.array(pa.array([[], [], []], pa.list_(pa.int32(), 0))).shape == (3, 0)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS
 from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.types import ArrayType, Element, Record, dtype_of
+from vkasync.frontend.types import ArrayType, Element, Record
 from vkasync.ir.nodes import Type
 
 _MOST_BYTES = (1 << 32) - 1
@@ -128,7 +128,7 @@ class Array:
         return [(self.low + self.start * self.kind.element.bits // 8) & _MOST_BYTES, self.high, *self.shape]
 
     def numpy(self) -> NDArray[Any]:
-        data, dtype = self.block.data if self.block else b"", dtype_of(self.kind.element)
+        data, dtype = self.block.data if self.block else b"", self.kind.element.dtype
         if 0 in self.shape:
             return np.empty(self.shape, dtype)
         strides = [stride * dtype.itemsize for stride in self.strides]

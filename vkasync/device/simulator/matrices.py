@@ -91,7 +91,7 @@ class MatrixSite:
             indices = [start + line * stride + word for line in range(lines) for word in range(length // 2)]
             self._note_reads(buffer, indices, lane, stamp)
             words = np.array([+buffer.values[index] for index in indices], "<u4")
-            found = words.view(product.element.value).reshape(lines, length).astype(np.float64)
+            found = words.view(product.element.dtype).reshape(lines, length).astype(np.float64)
             return found.T if by_columns else found
 
         with np.errstate(all="ignore"):

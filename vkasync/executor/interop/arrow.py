@@ -114,12 +114,12 @@ class Column:
         return Column(f"the column `{self.type[0].name}` of {self.name}", self.data.flatten()[0])
 
     def flattened(self) -> tuple[Column, tuple[int, ...]]:
-        """The items of its lists, if those have a fixed size, and the shape of one row."""
+        """The items of its lists, if those have a fixed size, and the shape that they make."""
         if not library().types.is_fixed_size_list(self.type):
-            return self, ()
+            return self, (len(self.data),)
         items = [chunk.flatten() for chunk in self.require_values().data.chunks]
         inner, shape = Column(self.name, library().chunked_array(items, self.type.value_type)).flattened()
-        return inner, (self.type.list_size, *shape)
+        return inner, (len(self.data), self.type.list_size, *shape[1:])
 
     def typed_if_null(self, name: str) -> Column:
         """A column that has nothing but nulls, or no rows, may have no type. It takes the one with this name."""

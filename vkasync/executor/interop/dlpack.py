@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.ir.nodes import Type
+from vkasync.lang.scalars import NAMED_TYPES
 
 HOST = (1, 0)  # a DLPack device: its type and its number
 _HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
@@ -193,10 +193,9 @@ def _contents(capsule: object) -> tuple[_Tensor, _Versioned | None]:
 def _dtype(tensor: _Tensor) -> np.dtype[Any]:
     kind = _KINDS.get(tensor.kind, f"DLPack's type {tensor.kind} of width ")
     name = f"{kind}{tensor.bits}".replace("bool8", "bool") + f"x{tensor.lanes}" * (tensor.lanes != 1)
-    if name not in (each.value for each in Type):
+    if name not in NAMED_TYPES:
         raise TypeError(f"a task cannot use an array of {name}; convert it, for example to float32")
-    dtype: np.dtype[Any] = np.dtype(name)
-    return dtype
+    return NAMED_TYPES[name].dtype
 
 
 class _OnHost:

@@ -28,7 +28,6 @@ from vkasync.frontend.types import (
     TextType,
     TupleType,
     ValueType,
-    dtype_of,
     int_enum_type,
     may_be_none,
     optional_of,
@@ -186,7 +185,7 @@ def layout_of(table: Contents) -> tuple[object, ...]:
 
 def packed(table: Contents, kind: ArrayType | TableType) -> bytes:
     if isinstance(kind, ArrayType):
-        return np.frombuffer(table.items[2], table.items[0]).astype(dtype_of(kind.element)).tobytes()
+        return np.frombuffer(table.items[2], table.items[0]).astype(kind.element.dtype).tobytes()
     rows: Sequence[Any] = table.items
     order: list[int] = []
     if kind.cls is not list:
@@ -198,7 +197,7 @@ def packed(table: Contents, kind: ArrayType | TableType) -> bytes:
     data = bytearray(np.array(order, "<u4").tobytes())
     if isinstance(kind.row, Type) and kind.row is not Type.BOOL:
         with np.errstate(over="ignore"):
-            return bytes(data) + np.array(rows, dtype_of(kind.row)).tobytes()
+            return bytes(data) + np.array(rows, kind.row.dtype).tobytes()
     end = len(data) + 4 * word_count(parts_of(kind.row)) * len(rows)
     further = bytearray()
     for row in rows:
