@@ -2,7 +2,7 @@
 # Each step does nothing once it has succeeded.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-CONDA_TOOLS=$PWD/.tools/conda
+VENV=.venv CONDA_TOOLS=$PWD/.tools/conda
 
 say() { echo "vkasync: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -39,44 +39,50 @@ find_python() {
         "Install a newer one, and name it in PYTHON if it is not on the PATH."
 }
 
-# install_package TARGET: makes .venv, installs "." or ".[dev]" in it, and puts it on the PATH.
+# install_package TARGET [REQUIREMENT ...]: makes $VENV, installs "." or ".[dev]" in it, and puts it on the PATH.
 install_package() {
-    local python stamp=.venv/installed-${1//[^a-z]/}
-    if ! .venv/bin/python -c 'import pip' 2>/dev/null; then
+    local python stamp=$VENV/installed-${1//[^a-z]/}
+    if ! "$VENV/bin/python" -c 'import pip' 2>/dev/null; then
         python=$(find_python)
         if ! "$python" -c 'import ensurepip, venv' 2>/dev/null; then
             apt_install "$("$python" -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')"
         fi
-        say "creating .venv"
-        "$python" -m venv --clear .venv
+        say "creating $VENV"
+        "$python" -m venv --clear "$VENV"
     fi
     if ! cmp -s pyproject.toml "$stamp"; then
-        say "installing the package into .venv"
-        .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable "$1"
+        say "installing the package into $VENV"
+        "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$@"
         cp pyproject.toml "$stamp"
     fi
-    export PATH=$PWD/.venv/bin:$PATH
+    export PATH=$PWD/$VENV/bin:$PATH
 }
 
-# Fails, leaving the job to apt, if there is no conda tool or it cannot get the packages.
-install_from_conda() {
-    local conda
-    [[ -e $CONDA_TOOLS/complete ]] && return
+# conda_create PREFIX PACKAGE ...: fails if there is no conda tool, or it cannot get the packages.
+conda_create() {
+    local conda prefix=$1
+    shift
+    [[ -e $prefix/complete ]] && return
     conda=$(type -P micromamba mamba conda | head -n 1) || true
     [[ -n $conda ]] || return 1
-    say "installing the Vulkan tools from conda-forge into .tools with ${conda##*/}"
-    rm -rf "$CONDA_TOOLS"
-    if ! "$conda" create --yes --quiet --prefix "$CONDA_TOOLS" --override-channels --channel conda-forge \
-        mesa-lavapipe libvulkan-loader spirv-tools glslang vulkan-validation-layers >&2; then
-        say "conda-forge failed; trying apt"
-        return 1
-    fi
-    touch "$CONDA_TOOLS/complete"
+    say "installing from conda-forge into .tools with ${conda##*/}: $*"
+    rm -rf "$prefix"
+    "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 || return 1
+    touch "$prefix/complete"
+}
+
+# install_on_python oldest|newest: as install_package, with the oldest or the newest Python and NumPy that it supports.
+install_on_python() {
+    local python=python numpy=numpy
+    [[ $1 == newest ]] || python=python=3.11 numpy='numpy==1.26.*'
+    VENV=.tools/python-$1
+    conda_create "$PWD/$VENV" "$python" pip || fail "needs micromamba, mamba or conda to get the $1 Python"
+    install_package . "$numpy" pytest pytest-xdist
 }
 
 # Makes the loader, SPIRV-Tools, glslang and the validation layer usable, and sets CPU_DRIVER to a manifest.
 install_vulkan() {
-    if install_from_conda; then
+    if conda_create "$CONDA_TOOLS" mesa-lavapipe libvulkan-loader spirv-tools glslang vulkan-validation-layers; then
         say "using the Vulkan tools from conda-forge"
         export PATH=$CONDA_TOOLS/bin:$PATH
         export LD_LIBRARY_PATH=$CONDA_TOOLS/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
