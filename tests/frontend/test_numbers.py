@@ -238,3 +238,28 @@ def test_lanes_do_not_compare_tuples():
 
     with pytest.raises(va.CompileError, match="argmax"):
         va.compile(best)
+
+
+@va.task
+async def cheapest(form: int, cost: int) -> int:
+    least, chosen, by_key = math.inf, float("inf"), {0: math.inf}
+    if form == 0:
+        least = min(least, cost)
+    elif form == 1 and cost < least:
+        least = cost
+    elif form == 2:
+        least = cost if cost < chosen else chosen
+    elif form == 3:
+        by_key[0] = cost
+    elif form == 4:
+        least = float(cost)
+    return int(min(least, by_key[0]))
+
+
+def test_an_integer_that_replaces_infinity_is_never_rounded():
+    with va.Executor("simulator", subgroup_size=4) as ex:
+        for form in range(4):
+            assert ex.run(cheapest(form, 2**24 - 1)) == 2**24 - 1
+            with pytest.raises(OverflowError, match="a large integer in the place of infinity"):
+                ex.run(cheapest(form, 2**24 + 1))
+        assert ex.run(cheapest(4, 2**24 + 1)) == 2**24

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +28,7 @@ from vkasync.frontend import (  # noqa: F401
     tuples,
     vectors,
 )
-from vkasync.frontend.coerce import coerce, common_type, integer, machine_type, misuse, number, operand
+from vkasync.frontend.coerce import common_type, integer, machine_type, misuse, number, operand, unify
 from vkasync.frontend.comparisons import compare
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.hints import is_struct, scalar_type
@@ -94,6 +95,7 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
             value = Literal((float(value.obj),), float_type=cx.float_type)
         except ValueError as error:
             cx.refuse(str(error), "write a number, 'inf' or 'nan'")
+        cx.unit.names_infinity |= abs(value.options[0]) == math.inf and not cx.span.is_privileged
     if cls in (int, float) and (folded := fold_literals(cx, cls, value)):
         return folded
     if cx.span.is_privileged or cls not in (int, float):
@@ -187,7 +189,7 @@ def _extreme(
         kind = common_type(cx, [best, other], cx.float_type)
         if kind is Type.F32:
             kind = number_type(cx, [best, other])
-        a, b = (coerce(cx, each, settled(kind), "the other argument") for each in (best, other))
+        a, b = (unify(cx, each, settled(kind), "the other argument") for each in (best, other))
         if isinstance(a, Scalar) and a.operand.type.is_integer:
             parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
         else:  # as in Python the first wins a tie, which decides what NaN and -0.0 give

@@ -20,7 +20,7 @@ from vkasync.frontend.optionals import (
     optional,
     present,
 )
-from vkasync.frontend.overflow import require_fit
+from vkasync.frontend.overflow import require_exact, require_fit
 from vkasync.frontend.strides import ask_for_strides, with_gaps
 from vkasync.frontend.tile_types import TileType
 from vkasync.frontend.types import (
@@ -201,7 +201,12 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     return "give both the same type"
 
 
-def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
+def unify(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
+    """As `coerce`, for a type that was inferred from all the values of a place, where Python would convert nothing."""
+    return coerce(cx, value, kind, what, is_inferred=True)
+
+
+def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: bool = False) -> Value:
     """The value as `kind`, which must hold it. `what` names the place that declares `kind`.
 
     An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
@@ -209,14 +214,16 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
     if (contents := without_none(kind)) is not kind:
         if contents_of(value) == NONE:
             return absent(contents)
-        return optional(is_present(value), coerce(cx, contents_of(value), contents, what))
+        return optional(is_present(value), coerce(cx, contents_of(value), contents, what, is_inferred))
     if is_optional(value):
         value = NONE if kind == NONE == contents_of(value) else value if kind == NONE else present(cx, value)
     given = type_of(value)
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
             pairs = zip(value.items, kind.items, strict=True)
-            return Tuple(tuple(coerce(cx, item, item_kind, what) for item, item_kind in pairs), kind.cls)
+            return Tuple(
+                tuple(coerce(cx, item, item_kind, what, is_inferred) for item, item_kind in pairs), kind.cls
+            )
     elif isinstance(kind, LiteralType) and isinstance(value, Scalar | Literal):
         converted = pick(cx, value, kind.default) if isinstance(value, Literal) else value.operand
         return Scalar(cx.convert(converted, kind.default), provisional=True)
@@ -226,6 +233,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         if widest(given, kind) is kind or ((given, kind) in _NARROWINGS and not cx.span.is_privileged):
             if isinstance(value, Scalar):
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
+                if is_inferred:
+                    require_exact(cx, value.operand, kind)
             return Scalar(operand(cx, value, kind))
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(

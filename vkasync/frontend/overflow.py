@@ -76,6 +76,20 @@ def require_fit(cx: Context, value: Operand, kind: Type, what: str) -> None:
             fail_if(cx, flag, f"the value does not fit in {what} ({least} to {most}); {remedy}")
 
 
+def require_exact(cx: Context, value: Operand, kind: Type) -> None:
+    """For an integer that becomes a float only because it shares a place with floats.
+
+    A program that starts from `best = math.inf` means to go on with integers, so rounding one would be a wrong answer.
+    """
+    if value.type.is_integer and kind.is_float and cx.unit.names_infinity and not cx.span.is_privileged:
+        digits = 24 if kind is Type.F32 else 53
+        if (outside := is_outside(cx, value, (-(1 << digits), 1 << digits))) != ir.FALSE:
+            flag = Var("", Type.BOOL)
+            cx.add(Overflowed(Op.COPY, flag, (outside,), cx.span))
+            remedy = "use a large integer in the place of infinity, or write float(...) to round it"
+            fail_if(cx, flag, f"an integer beyond 2**{digits} would be rounded to {kind} here; {remedy}")
+
+
 def bounded(cx: Context, value: Operand, least: int, most: int) -> Operand:
     if isinstance(value, Const) or not cx.in_task or cx.span.is_privileged:
         return value

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vkasync.frontend.coerce import coerce, mixing_remedy
+from vkasync.frontend.coerce import mixing_remedy, unify
 from vkasync.frontend.container_types import VIEWS, Cell, ContainerType, containers_in
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.faults import abort, check
@@ -168,7 +168,7 @@ def admitted(cx: Context, container: Reference, position: int, item: Value) -> V
         remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
         cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):
-        item = coerce(cx, item, own, f"{part} of this {kind.name}")
+        item = unify(cx, item, own, f"{part} of this {kind.name}")
     require_addresses([item])
     if held := [
         part for leaf in leaves(item) if isinstance(leaf, Array | Reference) for part in operands_of(leaf)
