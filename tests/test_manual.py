@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-LINK = re.compile(r"\]\((?!\w+:)([^)#\s]+)[^)\s]*\)")
+LINK = re.compile(r"\]\((?!\w+:)([^)\s]+)\)")
+HEADING = re.compile(r"^#+ (.*)$", re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TOO_MUCH_TO_SIMULATE = ("README.md", "host.md")
 WITH_CODE = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
@@ -34,11 +35,20 @@ def test_the_blocks_run(page, tmp_path, monkeypatch, needs_vulkan, needs_glslang
     runpy.run_path(str(script), run_name="__main__")
 
 
-def test_every_link_leads_to_a_file():
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    if not (anchor and target.exists()):
+        return target.exists()
+    headings = HEADING.findall(target.read_text("utf-8"))
+    return anchor in (re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)
+
+
+def test_every_link_leads_to_a_file_and_its_heading():
     links = [
         (page, link)
         for page in PAGES
         for link in LINK.findall(re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text("utf-8")))
     ]
     assert links
-    assert not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+    assert not [(page.name, link) for page, link in links if not leads_somewhere(page, link)]
