@@ -47,9 +47,8 @@ class Leftovers(NamedTuple):
 
     vertices: va.Array[int]
     length: va.Array[int]
-    marks: va.Array[
-        int
-    ]  # for each vertex, the last horizon at which it was left, so that none is listed twice
+    #: For each vertex, the last horizon at which it was left, so that none is listed twice.
+    marks: va.Array[int]
 
 
 @va.task

@@ -25,11 +25,12 @@ _HEADING = (
     "Date",
 )
 _EVIDENCE = ("executed", "compiled", "simulated")
+#: By RADV's and ANV's names.
 _SPILLS = {
     "Spilled VGPRs": "vector",
     "Spilled SGPRs": "scalar",
     "Spill Count": "stores",
-}  # RADV's and ANV's names
+}
 
 
 def table(reports: list[dict[str, Any]]) -> str:

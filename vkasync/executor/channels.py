@@ -69,9 +69,8 @@ class HostChannel(_Base[_T]):
         self._is_closed = self._is_shut_down = False
         self._failure: BaseException | None = None  # why nobody is at the other end any more
         self._asking: dict[Endpoint, None] = {}
-        self._hungry: set[Endpoint] = (
-            set()
-        )  # those that are asking for an item, with tasks known to wait for it
+        #: Those that are asking for an item, with tasks known to wait for it.
+        self._hungry: set[Endpoint] = set()
         connection.users.add(self)
 
     def put(self, item: _T, timeout: float | None = None) -> None:

@@ -169,9 +169,8 @@ def _suspend(cx: Context, children: list[Child], span: Span, scope: Var | None) 
     close()
     # A failure's status is greater than that of the siblings that it has cancelled.
     worst = functools.reduce(lambda a, b: cx.op(Op.MAX, a, b), statuses)
-    is_range = (
-        len(children) == 1 and children[0].task.combine is not None
-    )  # whose own frame shows this function
+    # A range's own frame shows this function.
+    is_range = len(children) == 1 and children[0].task.combine is not None
     with status_check(cx):
         unwinding.throw_if(
             cx, cx.op(Op.NE, worst, 0), lambda: pass_on(cx, worst, HIDDEN if is_range else span)

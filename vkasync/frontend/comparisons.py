@@ -131,10 +131,8 @@ def _compare_mixed(cx: Context, kind: type[ast.cmpop], left: Value, right: Value
     part, x = signed.with_bounds(cx, signed.part_of(cx, whole)), operand(cx, real)
     if isinstance(part, int):
         if (rounded := normalise(x.type, part)) != part:
-            if op in (
-                Op.EQ,
-                Op.NE,
-            ):  # a constant would hide code that matters if `float` comes to have 64 bits
+            if op in (Op.EQ, Op.NE):
+                # A constant would hide code that matters if `float` comes to have 64 bits.
                 return cx.op(op, x, math.nan)
             op = Op.LE if (rounded > part) == whole_first else Op.LT
         return cx.op(op, *(constant(x.type, part), x)[::order])

@@ -59,9 +59,8 @@ EXPRESSIONS = Table()  # by node class: (cx, node) -> Value
 STATEMENTS = Table()  # by node class: (cx, node) -> None
 FUNCTIONS = Table()  # by the function called: (cx, *values) -> Value
 SYNTAX = Table()  # the same, for functions that take their arguments unevaluated: (cx, *nodes) -> Value
-STARRED = (
-    Table()
-)  # the same, for a call whose one argument is `*generator`: (cx, starred, generator) -> Value
+#: The same, for a call whose one argument is `*generator`: (cx, starred, generator) -> Value.
+STARRED = Table()
 CALLABLES = Table()  # by the class of the object called: (cx, object, values, keywords) -> Value
 ATTRIBUTES = Table()  # by the class of a `Static`'s object: (cx, object, name) -> Value
 
@@ -118,15 +117,12 @@ class Unit:
     constants: bytearray = field(default_factory=bytearray)
     float_slots: list[Slot] = field(default_factory=list)
     _refilled: int = 0  # the end of the last of the constants that the linker fills in
-    tables: dict[int, Any] = field(
-        default_factory=dict
-    )  # the slots of captured tables, by their objects' ids
-    table_uses: dict[Operand, tuple[Any, Span]] = field(
-        default_factory=dict
-    )  # by the high words of their addresses
-    table_blocks: dict[int, Any] = field(
-        default_factory=dict
-    )  # where `device="python"` has them, by their slots
+    #: The slots of captured tables, by their objects' ids.
+    tables: dict[int, Any] = field(default_factory=dict)
+    #: By the high words of the tables' addresses.
+    table_uses: dict[Operand, tuple[Any, Span]] = field(default_factory=dict)
+    #: Where `device="python"` has the tables, by their slots.
+    table_blocks: dict[int, Any] = field(default_factory=dict)
     wait_sites: dict[WaitSite, int] = field(default_factory=dict)
     host_sites: list[Any] = field(default_factory=list)  # see `host_calls`
     port_uses: list[tuple[str, Operand]] = field(default_factory=list)  # the kind and port of each `Case`

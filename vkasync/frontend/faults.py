@@ -137,11 +137,12 @@ def on_host(value: Value, numbers: Iterator[Any]) -> Any:
                 return member_or_number(value.cls, int(option))
             return float(option) if isinstance(option, float) else option  # it may be a `Varying`
         case Opaque():
+            # The host has put its bytes in the first part.
             data, _, _ = (
                 next(numbers),
                 next(numbers),
                 next(numbers),
-            )  # the host has put its bytes in the first
+            )
             return data.decode(errors="replace") if value.type == STR else data
         case Member():
             return list(value.cls)[next(numbers)]

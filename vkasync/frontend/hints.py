@@ -273,9 +273,8 @@ def _fields_of(
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
     if not is_own_module(cls.__module__):
-        for part in (
-            ("_fields", "_field_defaults") if issubclass(cls, tuple) else ("__dataclass_fields__",)
-        ):  # reloading a class in place replaces them
+        for part in ("_fields", "_field_defaults") if issubclass(cls, tuple) else ("__dataclass_fields__",):
+            # Reloading a class in place replaces these.
             reads.attribute(cls, part)
     module = inspect.getmodule(cls)
     return tuple(declared[name] for name in fields), (*namespace, *([vars(module)] if module else ()))

@@ -255,9 +255,8 @@ def _reversed(cx: Context, sequence: Value) -> Value:
         return inner.item(from_end(position))
 
     def reaches(position: Operand) -> Operand:
-        return inner.has(
-            cx, from_end(position)
-        )  # past the first item, the position wraps to one that nothing has
+        # Past the first item, the position wraps to one that nothing has.
+        return inner.has(cx, from_end(position))
 
     return Static(
         Iteration(inner.count, item, inner.unroll, single_use=True, reaches=inner.reaches and reaches)

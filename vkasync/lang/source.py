@@ -208,9 +208,8 @@ def code_digest(code: CodeType) -> bytes:
 
 
 def _constant_text(constant: object) -> object:
-    if isinstance(
-        constant, tuple | slice
-    ):  # a slice is a constant from Python 3.14, and `marshal` refuses it
+    if isinstance(constant, tuple | slice):
+        # A slice is a constant from Python 3.14, and `marshal` refuses it.
         parts = constant if isinstance(constant, tuple) else (constant.start, constant.stop, constant.step)
         return type(constant).__name__, *map(_constant_text, parts)
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else (constant,)

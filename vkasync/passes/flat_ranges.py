@@ -135,9 +135,8 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     statuses = (
         each.values[0] for each in ir.walk(child.task.body) if isinstance(each, Return) and each.values
     )
-    if child.task.has_status and all(
-        status == ir.u32(0) for status in statuses
-    ):  # its faults are now the range's
+    if child.task.has_status and all(status == ir.u32(0) for status in statuses):
+        # Its faults are now the range's.
         loop.run.remove(next(each for each in loop.run[position:] if isinstance(each, StatusCheck)))
     loop.run[position : position + 1], loop.trips = [*builder.out, block], None
     return True

@@ -41,9 +41,8 @@ class _Less(NamedTuple):
 
 @dataclass
 class _Group:
-    checks: list[tuple[ir.If, _Less, list[_Sum]]] = field(
-        default_factory=list
-    )  # each with its test and details
+    #: Each check, with its test and details.
+    checks: list[tuple[ir.If, _Less, list[_Sum]]] = field(default_factory=list)
     written: set[Var] = field(default_factory=set)  # the variables assigned since the first check
 
 

@@ -215,7 +215,8 @@ class RegionCompiler(Builder):
             spent = self.op(Op.LE, _FUEL, 0)
             if any(isinstance(each, Fail) for each in inner) and any(
                 isinstance(each, Instr) and each.op in NEED_ALL_LANES for each in inner
-            ):  # another iteration could spread one lane's fault to the others, as a different one
+            ):
+                # Another iteration could spread one lane's fault to the others, as a different one.
                 spent = self.op(Op.OR, spent, self.op(Op.ANY, self.op(Op.NOT, HEALTHY)))
             self.add(ir.If(spent, stop))
         self.add(loop)

@@ -80,9 +80,8 @@ class _Privacy:
         spawns = any(isinstance(each, StartState) for _, each in calls)
         self._solitary = set() if spawns else set(single)  # no other task runs beside these
         self._parameters = {(task, at) for task in single for at in range(len(task.parameters))}
-        self._given: dict[TaskCode, list[tuple[TaskCode, Sequence[Operand]]]] = defaultdict(
-            list
-        )  # by each caller
+        #: For each task, its callers and the arguments that they give it.
+        self._given: dict[TaskCode, list[tuple[TaskCode, Sequence[Operand]]]] = defaultdict(list)
         for task, statement in calls:
             for child in children_of(statement):
                 self._given[child.task].append((task, child.arguments))

@@ -35,9 +35,8 @@ class Speculation:
         self.definitions: dict[Operand, Instr] = {}
         self.changing: set[Operand] = set()  # may differ from batch to batch
         self.loads = 0
-        self.overlap_tests: set[Hashable] = (
-            set()
-        )  # the guards of `require_apart` that the driver cannot hoist
+        #: The guards of `require_apart` that the driver cannot hoist.
+        self.overlap_tests: set[Hashable] = set()
         self.is_hopeless = False
         self._overflows: list[Operand] = []
 

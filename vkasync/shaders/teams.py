@@ -74,9 +74,8 @@ from vkasync.shaders.state import (
     worker,
 )
 
-WITH_STATUS = (
-    OPTIONS.with_status
-)  # where ranges start whose total begins with a status, which ends them early
+#: Where ranges start whose total begins with a status, which ends them early.
+WITH_STATUS = OPTIONS.with_status
 REGROUPED = OPTIONS.regrouped  # and those whose pieces may be shelved
 _SKIPPED = HEAD - 1 + TOTAL  # words of the remainder that the notes leave out, as its taker may change them
 

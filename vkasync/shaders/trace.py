@@ -188,9 +188,8 @@ def _share_out(time: u32, fuel: u32) -> u32:
     for task in static_range(TASKS):
         spent = uniform(lane_sum(COUNTS[SHARE * task + Share.TIME]))
         calls = lane_sum(COUNTS[SHARE * task + Share.CALLS])
-        if (cpu.lane == 0) & (
-            spent != 0
-        ):  # atomics only because nothing waits for them, as it would for a load
+        if (cpu.lane == 0) & (spent != 0):
+            # These are atomics only because nothing waits for them, as it would for a load.
             atomic_add(memory, _totals() + (TOTALS + SHARE * task + Share.TIME), _part(time, spent, fuel))
             atomic_add(memory, _totals() + (TOTALS + SHARE * task + Share.CALLS), calls)
         leader, most = (task if spent > most else leader), max(spent, most)

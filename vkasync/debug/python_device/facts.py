@@ -183,9 +183,8 @@ class Watcher(GivenContext):
         fact = self._fact_at(node)
         with pushed(self._open, fact):
             value = super().evaluate(evaluated, deferring=deferring)
-        if (
-            contents_of(value) != NONE or fact.value is None
-        ):  # None fits any template, and has no type to tell
+        if contents_of(value) != NONE or fact.value is None:
+            # None fits any template, and has no type to tell.
             fact.value = value
         if isinstance(node, ast.Name):
             fact.is_capture = self.scope.owner_of(node.id) is None

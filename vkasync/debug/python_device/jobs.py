@@ -119,11 +119,12 @@ class Job:
         return idle if self._runs else 0
 
     def _conclude(self, item: int, run: Run) -> None:
+        # The run must let go of its error, or that would be in a cycle with arrays.
         submission, error, run.error = (
             self.submission,
             run.error,
             None,
-        )  # or it would be in a cycle with arrays
+        )
         if self._runs.pop(item, None) is None:
             return
         if isinstance(error, KeyboardInterrupt) and submission.is_blocking:

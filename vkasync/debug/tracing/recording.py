@@ -31,9 +31,8 @@ class Dispatch:
     end: float
     workers: int
     names: tuple[str, ...]
-    spans: dict[
-        str, NDArray[Any]
-    ]  # columns: worker, start, end, task (-1 for none), in_tasks, in_lanes, rounds
+    #: The columns are worker, start, end, task (-1 for none), in_tasks, in_lanes and rounds.
+    spans: dict[str, NDArray[Any]]
     marks: dict[str, NDArray[Any]]  # columns: worker, time, victim (-1 for a park), tasks
 
 

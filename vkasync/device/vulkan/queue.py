@@ -154,9 +154,8 @@ class Queue:
         """Waits for what `submit` or an interrupted `run` has left working. Raises if the device is lost."""
         if self._unsettled:
             self.ask_to_hurry()
-            if (
-                self._will_signal and self._logical.failure is None
-            ):  # waiting for the queue takes ten times as long
+            if self._will_signal and self._logical.failure is None:
+                # Waiting for the queue takes ten times as long.
                 self._wait()
                 self._rearm()
         if self._unsettled:

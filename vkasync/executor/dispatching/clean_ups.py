@@ -26,9 +26,8 @@ class _Tenancy(Protocol):
 @dataclass
 class _CleanUp:
     unaware: set[int] | None = None  # the numbers whose first task has yet to be cancelled
-    deadline: float = (
-        math.inf
-    )  # it counts from the first request, as a driver may still be compiling before that
+    #: It counts from the first request, as a driver may still be compiling before that.
+    deadline: float = math.inf
 
 
 class CleanUps(dict[Tenant, _CleanUp]):

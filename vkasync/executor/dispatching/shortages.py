@@ -27,9 +27,8 @@ class Shortages:
         self._device, self._heap, self._tenants = device, heap, tenants
         self.is_pressing = False  # something here may need attention before the next launch
         self.stalled: set[Tenant] = set()
-        self._overdrawn: set[Tenant] = (
-            set()
-        )  # past their caps, unless a collection frees some of what they hold
+        #: These are past their caps, unless a collection frees some of what they hold.
+        self._overdrawn: set[Tenant] = set()
         self._is_collection_due = False
         self._block = 0  # the most granules that a dispatch has lacked since the last `relieve`
         self._may_have_eased = False  # a submission has ended since the last collection

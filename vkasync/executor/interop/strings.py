@@ -37,9 +37,8 @@ class Strings(NamedTuple):
 class Run(NamedTuple):
     """Some consecutive strings."""
 
-    entries: NDArray[
-        Any
-    ]  # offsets into the one buffer, with the last string's end; or a row of words for each view
+    #: Offsets into the one buffer, with the last string's end; or a row of words for each view.
+    entries: NDArray[Any]
     buffers: Sequence[Bytes]
 
     @property

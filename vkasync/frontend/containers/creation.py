@@ -77,9 +77,8 @@ def _own(cx: Context, kind: ContainerType, block: Owned, handle: Operand) -> Ref
     cx.assign(block.count, block.handle)
     cx.assign(block.handle, handle)
     cx.assign(reference, handle)
-    if task_bodies.in_subgroup_task(
-        cx
-    ):  # references that vary go through memory, where they cannot be traced
+    if task_bodies.in_subgroup_task(cx):
+        # References that vary go through memory, where they cannot be traced.
         cx.add(Escape((reference,)))
     return Reference(kind, (reference,))
 

@@ -148,9 +148,8 @@ def _shorten(cx: Context, items: Reference, count: Value) -> Value:
     description, skipped = access(cx, items), _skipped(cx, items)
     require_changeable(cx, items)
     if items.type.cls is deque:
-        set_field(
-            cx, items, Static("SKIPPED"), Scalar(skipped)
-        )  # or the items that it has dropped would come back
+        # Otherwise the items that it has dropped would come back.
+        set_field(cx, items, Static("SKIPPED"), Scalar(skipped))
         set_field(cx, items, Static("REMOVALS"), Scalar(cx.op(Op.ADD, field(cx, items, "REMOVALS"), 1)))
     return call_runtime(
         cx, runtime(cx).lists.shorten, description, cx.op(Op.ADD, _unsigned(cx, count), skipped)

@@ -121,9 +121,8 @@ class Description:
         elif is_own_module(cls.__module__) and dataclasses.is_dataclass(cls):
             fields = (getattr(value, each.name) for each in dataclasses.fields(cls))
             self._add_all("fields", *(tuple(each.items()) if type(each) is dict else each for each in fields))
-        elif cls is ModuleType or (
-            callable(value) and cls.__module__.partition(".")[0] in _STANDARD
-        ):  # the front end knows some by name
+        elif cls is ModuleType or (callable(value) and cls.__module__.partition(".")[0] in _STANDARD):
+            # The front end knows some of these by name.
             names = ("__name__",) if cls is ModuleType else ("__module__", "__qualname__", "__name__")
             self._add_all("named", *(getattr(value, name, None) for name in names))
         elif is_alias(value):

@@ -23,9 +23,8 @@ class Recipe:
     reads: list[tuple[Accessor, int, Hashable]]  # the owner is a position in the description so far
     inputs: list[_Place]  # the floats that travel as data
     tape: list[Step]
-    floats: dict[_Place, str] = field(
-        compare=False
-    )  # the values that they all had, to tell which have changed
+    #: The values that they all had, to tell which have changed.
+    floats: dict[_Place, str] = field(compare=False)
 
 
 def start(given: tuple[object, ...], reads: Reads) -> Description:

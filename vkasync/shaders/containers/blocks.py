@@ -36,9 +36,8 @@ def publish(block: u32, slot: u32, expected: u32, new: u32, alone: bool) -> u32:
     """A compare-and-swap of a link. Gives what the slot held."""
     words = words_of(block)
     if not alone:
-        return atomic_cas_release(
-            words, slot, expected, new
-        )  # pairs with the acquire of whoever follows the link
+        # This pairs with the acquire of whoever follows the link.
+        return atomic_cas_release(words, slot, expected, new)
     old = words[slot]
     words[slot] = new if old == expected else old
     return old

@@ -60,9 +60,8 @@ async def _keep_looking(handle: u32) -> None:
         if unseen == 0:
             return
         if busy != 0b11:
-            atomic_store(
-                header, Header.PHASE, busy & 1
-            )  # orders nothing: either counter is right for a writer
+            # This orders nothing, as either counter is right for a writer.
+            atomic_store(header, Header.PHASE, busy & 1)
         looks = pause(looks)
 
 
