@@ -53,7 +53,7 @@ install_package() {
     if ! cmp -s pyproject.toml "$stamp"; then
         say "installing the package into $VENV"
         "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check --editable "$@"
-        cp pyproject.toml "$stamp"
+        tee "$stamp" "$VENV/installed-" <pyproject.toml >/dev/null # any install includes the bare package
     fi
     export PATH=$PWD/$VENV/bin:$PATH
 }
