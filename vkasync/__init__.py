@@ -18,7 +18,7 @@ from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.executor import Executor, run
 from vkasync.executor.futures import Future
 from vkasync.frontend.glsl.source import Glsl, glsl
-from vkasync.frontend.host_arrays import alloc, dtype, local
+from vkasync.frontend.type_system.host_arrays import alloc, dtype, local
 from vkasync.lang import pickling as _pickling  # noqa: F401, it tells `pickle` how to send tasks
 from vkasync.lang.algorithms import argsort, cumsum, sort
 from vkasync.lang.containers import add_new

@@ -4,7 +4,8 @@ import math
 
 import vkasync as va
 from vkasync.executor.compile import link_for, portable_options
-from vkasync.frontend import functions, templates
+from vkasync.frontend import templates
+from vkasync.frontend.syntax import functions
 from vkasync.ir import nodes as ir
 from vkasync.spirv_gen import Target, generate
 

@@ -20,9 +20,9 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 from vkasync.executor import marshal
 from vkasync.executor.connection import CLOSED, Connection
 from vkasync.executor.options import duration, whole
-from vkasync.frontend import hints
-from vkasync.frontend.host_calls import holds
-from vkasync.frontend.types import ArrayType, ReferenceType, parts_of
+from vkasync.frontend.host.host_calls import holds
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.types import ArrayType, ReferenceType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.errors import ChannelClosed, DeviceError
 from vkasync.shaders.tenancy.layout import MOST_REPLY_WORDS

@@ -13,7 +13,15 @@ from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.marshal import argument_name
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.types import NONE, STR, ArrayType, OpaqueType, TupleType, ValueType, parts_of
+from vkasync.frontend.type_system.types import (
+    NONE,
+    STR,
+    ArrayType,
+    OpaqueType,
+    TupleType,
+    ValueType,
+    parts_of,
+)
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang import structs

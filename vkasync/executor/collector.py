@@ -19,10 +19,9 @@ from numpy.typing import NDArray
 
 from vkasync.device.interface import Device, Memory
 from vkasync.shaders.allocations import HANDLE
-from vkasync.shaders.layout import GRANULE, MAX_SEGMENTS, SEGMENT_SHIFT
+from vkasync.shaders.layout import GRANULE, GRANULE_BYTES, MAX_SEGMENTS, SEGMENT_SHIFT
 from vkasync.shaders.owners import Use
 
-_GRANULE_BYTES = 4 * GRANULE
 _IN_SEGMENT = (1 << SEGMENT_SHIFT) - 1
 _HANDLE_MASK = (MAX_SEGMENTS << SEGMENT_SHIFT) - 1
 _PAGE = 1 << 14  # granules that are read from the device at a time
@@ -48,7 +47,7 @@ class _Contents:
 
     def __init__(self, device: Device, segments: Sequence[Memory]) -> None:
         self._device, self._segments = device, segments
-        self._copies = [np.empty((each.nbytes // _GRANULE_BYTES, GRANULE), "<u4") for each in segments]
+        self._copies = [np.empty((each.nbytes // GRANULE_BYTES, GRANULE), "<u4") for each in segments]
         self._pages: set[int] = set()
 
     def of(self, handles: Numbers, granules: Numbers) -> Words:
@@ -58,7 +57,7 @@ class _Contents:
         for page in set(np.unique(rows // _PAGE).tolist()) - self._pages:
             segment, first = divmod(page * _PAGE, 1 << SEGMENT_SHIFT)
             into = self._copies[segment][first : first + _PAGE]
-            self._device.read(self._segments[segment], first * _GRANULE_BYTES, into.data.cast("B"))
+            self._device.read(self._segments[segment], first * GRANULE_BYTES, into.data.cast("B"))
             self._pages.add(page)
         parts = (copy[rows[rows >> SEGMENT_SHIFT == n] & _IN_SEGMENT] for n, copy in enumerate(self._copies))
         return np.concatenate([part.ravel() for part in parts])
@@ -93,7 +92,7 @@ def trace(
         hits = [blocks_at(words.astype(np.int64) & _HANDLE_MASK, handle_ends)]
         for number, segment in enumerate(segments):
             offsets = (words.astype(np.int64) - (segment.address & 0xFFFFFFFF)) & 0xFFFFFFFF
-            inside = offsets[offsets < segment.nbytes] // _GRANULE_BYTES
+            inside = offsets[offsets < segment.nbytes] // GRANULE_BYTES
             hits.append(blocks_at(inside + (number << SEGMENT_SHIFT), ends))
         found = np.unique(np.concatenate(hits))
         new = found[~is_live[found]]

@@ -17,8 +17,8 @@ from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_plain
 from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend import signatures
-from vkasync.frontend.container_types import ContainerType
-from vkasync.frontend.types import STR, ArrayType, TextType, parts_of
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import STR, ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.task import Call, Task
 from vkasync.link.program import Program

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.container_types import ContainerType
-from vkasync.frontend.types import ArrayType, TextType, TupleType, ValueType, parts_of
-from vkasync.ir.builder import word_count
+from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import ArrayType, TextType, TupleType, ValueType
 from vkasync.lang.errors import DeviceError
 from vkasync.shaders.containers.layout import HEADER_WORDS, TREE_BITS, Entry, Header, leaf_bits
 from vkasync.shaders.layout import GRANULE, SEGMENT_SHIFT
@@ -33,10 +33,6 @@ class Contents(NamedTuple):
 def row_type(kind: ContainerType) -> TupleType:
     """An item, or a key and its value."""
     return TupleType(tuple(cell.known for cell in kind.cells if cell.known is not None))
-
-
-def words_in(kind: ValueType) -> int:
-    return word_count(parts_of(kind))
 
 
 def _inner(kind: ValueType, offset: int = 0) -> Iterator[tuple[int, ContainerType]]:

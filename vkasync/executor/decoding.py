@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from vkasync.device.interface import Memory
-from vkasync.executor.containers import Reader, Words, row_type, words_in
+from vkasync.executor.containers import Reader, Words, row_type
 from vkasync.executor.rows import decode_at_once, is_plain
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.container_types import ContainerType
-from vkasync.frontend.types import TextType, TupleType, ValueType, without_none
+from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import TextType, TupleType, ValueType, without_none
 from vkasync.lang import structs
 
 

@@ -16,8 +16,8 @@ from vkasync.executor.connection import Connection
 from vkasync.executor.dtypes import converted, refuse_masks
 from vkasync.executor.dtypes import element_dtype as element_dtype
 from vkasync.executor.interop import arrow, dlpack
-from vkasync.frontend.arrays import MAX_RANK
-from vkasync.frontend.hints import is_struct
+from vkasync.frontend.memory.arrays import MAX_RANK
+from vkasync.frontend.type_system.hints import is_struct
 
 MOST_ELEMENTS = (1 << 31) - 1
 

@@ -14,7 +14,7 @@ from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.dtypes import converted
 from vkasync.executor.interop import arrow, strings
 from vkasync.executor.interop.strings import Strings
-from vkasync.frontend.types import ColumnType, TextType
+from vkasync.frontend.type_system.types import ColumnType, TextType
 
 NO_NULLS: NDArray[np.bool_] = np.zeros(0, np.bool_)
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vkasync.executor.interop import arrow
-from vkasync.frontend import host_arrays
-from vkasync.frontend.hints import is_struct
-from vkasync.frontend.types import ArrayType, Element, scalars_of
+from vkasync.frontend.type_system import host_arrays
+from vkasync.frontend.type_system.hints import is_struct
+from vkasync.frontend.type_system.types import ArrayType, Element, scalars_of
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs
 from vkasync.lang.scalars import NAMED_TYPES

@@ -17,12 +17,12 @@ import numpy as np
 from vkasync.device.interface import Device, Region
 from vkasync.executor.frame_heap import FrameHeap
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.host_calls import raised_on_host
+from vkasync.frontend.host.host_calls import raised_on_host
 from vkasync.ir.builder import word_count
+from vkasync.ir.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
 from vkasync.ir.nodes import Span, Type
 from vkasync.ir.tasks import CANCELLED, Fault
 from vkasync.link.program import Program
-from vkasync.passes.machine import FIRST_STATE, SIZE_SHIFT, STATE_MASK
 from vkasync.shaders.layout import DETACHED, GATHERS, HEAD, LOW_HALF, SAVED_STACK, WHOLE, Head, Saved
 from vkasync.shaders.sync.exceptions import FAILURE, MOST_FRAMES, WORDS, Stored
 

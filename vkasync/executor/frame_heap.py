@@ -19,11 +19,17 @@ from numpy.typing import NDArray
 from vkasync.device.interface import Device, Memory, Region
 from vkasync.executor.collector import Blocks, Words
 from vkasync.lang.errors import OutOfFrames
-from vkasync.shaders.layout import GRANULE, MAX_SEGMENT_GRANULES, MAX_SEGMENTS, SEGMENT_SHIFT, granules
+from vkasync.shaders.layout import (
+    GRANULE,
+    GRANULE_BYTES,
+    MAX_SEGMENT_GRANULES,
+    MAX_SEGMENTS,
+    SEGMENT_SHIFT,
+    granules,
+)
 from vkasync.shaders.owners import USE_SHIFT
 from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, MOST_HOLES, NUMBER_SHIFT, NUMBERS
 
-GRANULE_BYTES = 4 * GRANULE
 _MOST_SEGMENT_BYTES = (MAX_SEGMENT_GRANULES - granules(MAX_SEGMENT_GRANULES)) * GRANULE_BYTES
 MOST_BYTES = 2 * MAX_SEGMENT_GRANULES * GRANULE_BYTES
 _STALE = 8  # an idle heap starts afresh once the cursor has passed this fraction of it

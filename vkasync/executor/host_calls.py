@@ -18,8 +18,8 @@ from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
 from vkasync.executor.threads import host_pools, nesting
 from vkasync.executor.transfers import changed_elements
-from vkasync.frontend.host_calls import CallSite
-from vkasync.frontend.types import NONE, ArrayType, TextType, parts_of
+from vkasync.frontend.host.host_calls import CallSite
+from vkasync.frontend.type_system.types import NONE, ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.lang.errors import DeviceError
 
@@ -61,7 +61,7 @@ class Loans:
                 self._device.write(memory, offset + start * after.itemsize, bytes_of(after[start:end]))
 
 
-class Venue:
+class HostCallRunner:
     """Where a submission's host functions run. Coroutines get the loop that submitted it, unless that is blocked."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
@@ -97,13 +97,13 @@ class HostCall:
     def no_result(self) -> bytes:
         return bytes(4 * word_count(parts_of(self.site.result)))
 
-    def start(self, venue: Venue, done: Callable[[bytes | BaseException], None]) -> None:
+    def start(self, call_runner: HostCallRunner, done: Callable[[bytes | BaseException], None]) -> None:
         """`done` gets the result's words or the exception, on some other thread."""
-        self._venue, self._done = venue, done
+        self._venue, self._done = call_runner, done
         if inspect.iscoroutinefunction(self.site.function._function):
             self._await_on_loop(self._call)
         else:
-            venue.pool.run(self._run_plain)
+            call_runner.pool.run(self._run_plain)
 
     def cancel(self) -> None:
         """A plain function that has started runs on."""

@@ -22,7 +22,7 @@ from vkasync.executor.channels import HostChannel
 from vkasync.executor.columns import Table
 from vkasync.executor.connection import CLOSED
 from vkasync.executor.futures import Future
-from vkasync.executor.host_calls import Venue
+from vkasync.executor.host_calls import HostCallRunner
 from vkasync.executor.pinning import PinnedCall
 from vkasync.executor.programs import LoadedProgram, Programs, constants_of, signature, variant_of
 from vkasync.executor.rows import is_plain
@@ -30,7 +30,7 @@ from vkasync.executor.submission import Map, Submission, weight_of
 from vkasync.executor.threads import running_loop
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend import reads
-from vkasync.frontend.types import ReferenceType
+from vkasync.frontend.type_system.types import ReferenceType
 from vkasync.lang.errors import DeviceError
 from vkasync.lang.sync import Channel
 from vkasync.lang.task import Call, Task
@@ -104,7 +104,7 @@ class Intake:
                 self._read(submission, loaded)
                 rest = None if loaded.is_loaded else loaded.load
             if loaded is None or loaded.program.host_sites:
-                _connect_to_host(submission, Venue(loop), [call])
+                _connect_to_host(submission, HostCallRunner(loop), [call])
         if priority or memory:
             submission.weight, submission.memory = weight_of(priority), memory
         future = submission.make_future(self._connection.callbacks)
@@ -190,7 +190,7 @@ class Intake:
                 loaded.load()
                 self._read(submission := Submission(call, self._backend), loaded)
                 if loaded.program.host_sites:
-                    _connect_to_host(submission, Venue(None), [call])
+                    _connect_to_host(submission, HostCallRunner(None), [call])
             submission.is_blocking = True
             if timeout is None:
                 submission.wait(None)
@@ -222,7 +222,7 @@ class Intake:
                 transfers.holders.append(None)
                 part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1
                 if part.loaded.program.host_sites:
-                    _connect_to_host(part, Venue(None), _calls_with_channels(each, part.loaded))
+                    _connect_to_host(part, HostCallRunner(None), _calls_with_channels(each, part.loaded))
                 if not part.is_blocking:
                     self._backend.start(part)
             for part in parts:
@@ -278,12 +278,12 @@ def _cancel_and_wait(submissions: list[Any]) -> None:
             submission.wait(_STOPPING)
 
 
-def _connect_to_host(submission: Submission, venue: Venue, calls: list[Call[Any]]) -> None:
+def _connect_to_host(submission: Submission, call_runner: HostCallRunner, calls: list[Call[Any]]) -> None:
     values = (value for call in calls for value in call._arguments.values())
     channels = list({each: None for each in values if isinstance(each, HostChannel)})
     for channel in channels:
         channel._attach()
-    submission.venue, submission.channels = venue, channels
+    submission.call_runner, submission.channels = call_runner, channels
 
 
 def _calls_with_channels(table: Table, loaded: LoadedProgram) -> list[Call[Any]]:

@@ -14,17 +14,18 @@ from typing import Any
 import numpy as np
 
 from vkasync.executor import tables
-from vkasync.executor.containers import Contents, row_type, words_in
+from vkasync.executor.containers import Contents, row_type
 from vkasync.executor.device_column import NO_NULLS, ColumnData
 from vkasync.executor.interop import strings
 from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
 from vkasync.executor.strided_views import packed_strides, view_at
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.arrays import MAX_RANK
-from vkasync.frontend.container_types import ContainerType, containers_in
-from vkasync.frontend.hints import overridden
+from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.memory.arrays import MAX_RANK
 from vkasync.frontend.signatures import signature
-from vkasync.frontend.types import (
+from vkasync.frontend.type_system.container_types import ContainerType, containers_in
+from vkasync.frontend.type_system.hints import overridden
+from vkasync.frontend.type_system.types import (
     BYTES,
     ArrayType,
     ColumnType,

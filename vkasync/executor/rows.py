@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.frontend.types import TupleType, ValueType, parts_of
+from vkasync.frontend.type_system.types import TupleType, ValueType, parts_of
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs

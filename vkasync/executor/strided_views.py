@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from vkasync.executor.device_array import DeviceArray
-from vkasync.frontend.types import ArrayType
+from vkasync.frontend.type_system.types import ArrayType
 
 
 def _c_order(shape: Sequence[int]) -> list[int]:

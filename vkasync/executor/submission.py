@@ -25,12 +25,12 @@ from vkasync.executor import columns, containers, decoding, marshal
 from vkasync.executor.callbacks import Callbacks
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.futures import Cancelled, Future
-from vkasync.executor.host_calls import Venue
+from vkasync.executor.host_calls import HostCallRunner
 from vkasync.executor.programs import LoadedProgram
 from vkasync.executor.transfers import Transfers, region_in
-from vkasync.frontend.container_types import ContainerType
-from vkasync.frontend.host_calls import holds
-from vkasync.frontend.types import ArrayType
+from vkasync.frontend.host.host_calls import holds
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import ArrayType
 from vkasync.lang.task import Call
 
 CLEAN_UP_SECONDS = 1.0  # that cancelled tasks have for their `finally` blocks, before they are stopped
@@ -71,7 +71,7 @@ class Submission:
     deadline: float | None = None  # at which that caller will cancel it
     transfers: Transfers | None = None
     channels: Sequence[HostChannel[Any]] = ()
-    venue: Venue | None = None  # if it calls the host
+    call_runner: HostCallRunner | None = None  # if it calls the host
     future: Future[Any] | None = None
     state: Any = None  # the backend's
     result: Any = None

@@ -17,14 +17,8 @@ from vkasync.executor.device_column import NO_NULLS, ColumnData, DeviceColumn, w
 from vkasync.executor.interop import arrow, strings
 from vkasync.executor.interop.chunks import Chunks, in_one_piece
 from vkasync.frontend import advice
-from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.types import (
-    ArrayType,
-    ColumnType,
-    TextType,
-    TupleType,
-    ValueType,
-)
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import ArrayType, ColumnType, TextType, TupleType, ValueType
 from vkasync.ir.nodes import Type
 from vkasync.lang import structs
 

@@ -26,7 +26,7 @@ from vkasync.executor.interop.arrow import with_mask
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
-from vkasync.frontend.types import ArrayType, TextType
+from vkasync.frontend.type_system.types import ArrayType, TextType
 from vkasync.ir.writes import Use
 from vkasync.lang.errors import DeviceError
 

@@ -14,8 +14,8 @@ from vkasync.executor.device_column import NO_NULLS, ColumnData, DeviceColumn
 from vkasync.executor.interop import arrow
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.tables import column_data, converted, is_table, read
-from vkasync.frontend import hints
-from vkasync.frontend.types import (
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.types import (
     ArrayType,
     ColumnType,
     TextType,

@@ -4,36 +4,33 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any, cast
 
+from vkasync.frontend import containers, ranges, starred_joins  # noqa: F401
+from vkasync.frontend.captured_tables import operations  # noqa: F401
+from vkasync.frontend.context import CALLABLES, Context, Runtime, Unit
+from vkasync.frontend.glsl import calls  # noqa: F401
+from vkasync.frontend.host import printing  # noqa: F401
+from vkasync.frontend.scope import Inference, Scope, names_in
+from vkasync.frontend.signatures import Signature
+from vkasync.frontend.standard import builtins, inspection, numpy_functions  # noqa: F401
+
 # Importing these fills the tables in `context`.
-from vkasync.frontend import (  # noqa: F401
+from vkasync.frontend.syntax import (  # noqa: F401
     async_functions,
     async_statements,
-    builtins,
-    comprehensions,
-    containers,
-    gathering,
-    generators,
-    inspection,
-    numpy_functions,
+    generator_expressions,
     patterns,
     try_statements,
 )
-from vkasync.frontend.context import CALLABLES, Context, NeedsZeroChecks, Runtime, Unit
-from vkasync.frontend.functions import definition_of
-from vkasync.frontend.glsl import calls  # noqa: F401
-from vkasync.frontend.scope import Inference, Scope, names_in
-from vkasync.frontend.signatures import Signature
-from vkasync.frontend.tables import operations  # noqa: F401
+from vkasync.frontend.syntax.functions import definition_of
 from vkasync.frontend.tasks import compile_tasks, signature_of
 from vkasync.frontend.templates import WatchedOptions
-from vkasync.frontend.types import NONE, Static
+from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.ir.nodes import Stmt
 from vkasync.lang.privilege import Privilege, mark_privileged
 
 mark_privileged(__name__, Privilege.LIBRARY)
 
 __all__ = [
-    "NeedsZeroChecks",
     "Runtime",
     "Signature",
     "Splice",

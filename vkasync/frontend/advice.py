@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import math
 import types
 import typing
 from collections.abc import Iterable
@@ -33,36 +32,27 @@ def _each(names: str, remedy: str) -> dict[str, str]:
 _CALLS: dict[str, dict[str, str]] = {
     "builtins": {
         "": PLAIN_FUNCTION,
-        "sum": "add in a `for` loop, or use `await va.sum(...)` over task calls",
-        "tuple": "write the items out, as in (a, b)",
-        "isinstance": "types are fixed while compiling: write a function for each, or pass a constant flag",
         "complex": "use a va.vec2, or a NamedTuple with __add__ and __mul__",
         "bin": "use x.bit_count(), x.bit_length() or shifts",
         "bytearray": "use a list, or va.alloc(va.u8, size)",
         "frozenset": "use a set, or as a key a tuple or the bits of an integer",
-        **_each("any all", "use a `for` loop with `break`"),
         **_each("map filter", _LOOP),
         **_each("str repr format chr hex", TEXT),
         **_each("open input", _HOST),
     },
     "numpy": {
-        "": BY_ELEMENT + "; for one number, use the math module",
+        "": "write it with the operations in docs/arrays.md, or " + BY_ELEMENT,
         **_each(
             "zeros_like empty_like ones_like full_like copy", "give it an array, or use np.zeros(shape, type)"
         ),
-        **_each("minimum maximum min max amin amax fmin fmax", _EXTREME),
+        **_each("min max amin amax", _EXTREME),
         **_each("sum mean any all argmin argmax", "give it an array, or use Python's own function"),
         **_each("dot norm cross matmul outer", "for vectors, use va.dot, va.length, va.cross and @"),
         **_each("det inv", "for up to four rows, use va.det or va.inverse of a va.mat2 to va.mat4"),
         **_each("sort argsort cumsum", _WHOLE_DEVICE),
         "asarray": "write np.array(...)",
         "transpose": "write a.T",
-        **{name: f"write math.{name}(x), for one number at a time" for name in dir(math) if name[0] != "_"},
-        **{f"arc{name}": f"write math.a{name}" for name in "sin cos tan tan2 sinh cosh tanh".split()},
-        "absolute": "write abs(x)",
-        "power": "write x ** y",
-        "clip": "write min(max(x, low), high)",
-        "where": "write `a if condition else b`",
+        **{name: f"write math.{name}(...), for one number at a time" for name in ("fmod", "isclose")},
         "arange": "use range(...)",
     },
     "numpy.random": {"": _RANDOM},

@@ -10,18 +10,18 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from vkasync.frontend import unwinding
 from vkasync.frontend.branches import Path, choose, first_of, join_values
 from vkasync.frontend.coerce import coerce, operand
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
 from vkasync.frontend.exception_facts import Feature
+from vkasync.frontend.exceptions import unwinding
+from vkasync.frontend.exceptions.throwing import HIDDEN, may_fail, pass_on
 from vkasync.frontend.optionals import present
 from vkasync.frontend.references import require_object
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.task_bodies import build_task_body, end_task
-from vkasync.frontend.throwing import HIDDEN, may_fail, pass_on
-from vkasync.frontend.types import NONE, Static, ValueType, settled
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, settled
+from vkasync.frontend.type_system.values import (
     Array,
     Reference,
     Scalar,

@@ -8,11 +8,11 @@ from typing import NoReturn
 
 from vkasync.frontend.coerce import common_type, unify
 from vkasync.frontend.context import Context, Unreachable
-from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.scope import Arm, Flow
-from vkasync.frontend.types import NONE, TupleType
-from vkasync.frontend.values import Literal, Tuple, Value, assemble, one_of, operands_of
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import NONE, TupleType
+from vkasync.frontend.type_system.values import Literal, Tuple, Value, assemble, one_of, operands_of
 from vkasync.frontend.variables import merge, with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same

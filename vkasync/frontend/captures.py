@@ -9,13 +9,14 @@ from typing import cast
 
 import numpy as np
 
-from vkasync.frontend import hints, reads
+from vkasync.frontend import reads
 from vkasync.frontend.coerce import pick
 from vkasync.frontend.context import Context
 from vkasync.frontend.reads import MISSING as MISSING
-from vkasync.frontend.types import Static, int_enum_type
-from vkasync.frontend.values import Array, Literal, Member, Scalar, Tuple, Value, boolean
-from vkasync.frontend.varying import Varying
+from vkasync.frontend.traced_floats import Varying
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.types import Static, int_enum_type
+from vkasync.frontend.type_system.values import Array, Literal, Member, Scalar, Tuple, Value, boolean
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
@@ -89,7 +90,7 @@ def from_host(cx: Context, obj: object) -> Value:
 
 
 def capture_table(table: object) -> None:
-    """An intrinsic; see `tables`."""
+    """An intrinsic; see `captured_tables`."""
 
 
 def _dataclass_from_host(cx: Context, obj: object) -> Tuple | None:

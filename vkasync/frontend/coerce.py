@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import cast
 
 from vkasync.frontend import advice, opaque
-from vkasync.frontend.container_types import is_container
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
@@ -21,9 +20,11 @@ from vkasync.frontend.optionals import (
     present,
 )
 from vkasync.frontend.overflow import require_exact, require_fit
-from vkasync.frontend.strides import ask_for_strides, with_gaps
-from vkasync.frontend.tile_types import TileType
-from vkasync.frontend.types import (
+from vkasync.frontend.traced_floats import Slot, Varying, apply, varies
+from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.strides import ask_for_strides, with_gaps
+from vkasync.frontend.type_system.tile_types import TileType
+from vkasync.frontend.type_system.types import (
     NONE,
     ArrayType,
     ColumnType,
@@ -42,7 +43,7 @@ from vkasync.frontend.types import (
     widest,
     without_none,
 )
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.values import (
     Array,
     Literal,
     Member,
@@ -55,7 +56,6 @@ from vkasync.frontend.values import (
     map_operands,
     type_of,
 )
-from vkasync.frontend.varying import Slot, Varying, apply, varies
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant

@@ -6,17 +6,17 @@ import functools
 import operator
 from collections.abc import Callable
 
-from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.coerce import coerce, misuse, number, operand, truth
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library import collectives
-from vkasync.frontend.operators import promote
+from vkasync.frontend.memory.arrays import index_operand
+from vkasync.frontend.numeric.operators import promote
 from vkasync.frontend.overflow import checked, int_type
 from vkasync.frontend.task_bodies import require_subgroup, width_of
-from vkasync.frontend.types import NONE, Static, settled
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.types import NONE, Static, settled
+from vkasync.frontend.type_system.values import (
     Literal,
     Member,
     Scalar,

@@ -10,21 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vkasync.frontend import arrays
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import snapshot, truth
 from vkasync.frontend.context import Context
-from vkasync.frontend.elements import Place, view
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.library import sequences, text
+from vkasync.frontend.memory import arrays
+from vkasync.frontend.memory.elements import Place, view
 from vkasync.frontend.opaque import OPERATIONS, fields_of
 from vkasync.frontend.optionals import contents_of, is_present, optional
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.references import zero_of
 from vkasync.frontend.strings import dense_slice, text_of
-from vkasync.frontend.types import ColumnType, TextType
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.types import ColumnType, TextType
+from vkasync.frontend.type_system.values import (
     Array,
     Opaque,
     Scalar,

@@ -14,9 +14,9 @@ from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Site, Value
-from vkasync.frontend.varying import Slot
+from vkasync.frontend.traced_floats import Slot
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Site, Value
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
 from vkasync.ir.overflow import Widths
@@ -74,10 +74,6 @@ class NeedsAddress(Exception):
 
     def __init__(self, sites: frozenset[Site]) -> None:
         self.sites = sites
-
-
-class NeedsZeroChecks(Exception):
-    """A select can give a reference to nothing. The program is compiled again, with `Unit.zero_references`."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-from vkasync.frontend.types import ValueType
+from vkasync.frontend.retranslation import Relearn
+from vkasync.frontend.type_system.types import ValueType
 from vkasync.ir.nodes import Type
 from vkasync.ir.tasks import CANCELLED
 
@@ -24,10 +25,6 @@ EVERYTHING = 1
 CANCELLATION = EVERYTHING | CANCELLED  # the mask of `CancelledError`
 MOST_CLASSES = 31
 HAS_FIELDS = 1 << MOST_CLASSES  # in a mask: the exception's words start with its fields
-
-
-class Relearn(Exception):
-    """An answer of `ExceptionFacts` has turned out to be wrong, so the program is translated again."""
 
 
 class Feature(enum.Enum):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.context import ATTRIBUTES, Context, Unit, Unreachable
 from vkasync.frontend.exception_facts import Feature, Field
-from vkasync.frontend.exception_fields import (
+from vkasync.frontend.exceptions.exception_fields import (
     LENGTH,
     Presence,
     Slot,
@@ -19,13 +19,13 @@ from vkasync.frontend.exception_fields import (
     type_of_field,
     types_given,
 )
-from vkasync.frontend.faults import StoredException, abort
+from vkasync.frontend.exceptions.faults import StoredException, abort
+from vkasync.frontend.exceptions.throwing import HIDDEN
+from vkasync.frontend.exceptions.unwinding import throw_if
 from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
 from vkasync.frontend.task_bodies import build_task_body, end_task
-from vkasync.frontend.throwing import HIDDEN
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.unwinding import throw_if
-from vkasync.frontend.values import Scalar, Tuple, Value, boolean
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, Await, Child, TaskCode

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from vkasync.frontend import unwinding
 from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime, runtime_word
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import EVERYTHING, Feature
-from vkasync.frontend.throwing import HIDDEN, give_up
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tuple, Value, boolean
+from vkasync.frontend.exceptions import unwinding
+from vkasync.frontend.exceptions.throwing import HIDDEN, give_up
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean
 from vkasync.lang import functions
 
 

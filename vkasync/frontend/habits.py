@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from types import FunctionType, GenericAlias
 
-from vkasync.frontend import advice, hints
+from vkasync.frontend import advice
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.types import Static
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.types import Static
 from vkasync.lang import functions, sync
 from vkasync.lang.privilege import privilege_of
 

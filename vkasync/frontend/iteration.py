@@ -10,18 +10,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vkasync.frontend import opaque
-from vkasync.frontend.arrays import item_at
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import integer, misuse, operand, snapshot, truth
-from vkasync.frontend.comparisons import compare, is_negative
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check
-from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.exceptions.faults import check
+from vkasync.frontend.memory.arrays import item_at
+from vkasync.frontend.numeric.comparisons import compare, is_negative
+from vkasync.frontend.numeric.operators import binary, promote
 from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import bounded, require_fit
 from vkasync.frontend.tuples import item_chosen, require_sequence
-from vkasync.frontend.types import ReferenceType, Static
-from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, known_number, literal
+from vkasync.frontend.type_system.types import ReferenceType, Static
+from vkasync.frontend.type_system.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    boolean,
+    known_number,
+    literal,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.lang import functions, sync
@@ -53,7 +62,7 @@ class Iteration:
 
 
 class Stream(abc.ABC):
-    """Items that come one after another, as those of a generator expression do; see `comprehensions`."""
+    """Items that come one after another, as those of a generator expression do; see `generator_expressions`."""
 
     described = "a generator"
     remedy = Iteration.remedy

@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, Context, Table
-from vkasync.frontend.types import Element, Static
-from vkasync.frontend.values import Array, Value
+from vkasync.frontend.type_system.types import Element, Static
+from vkasync.frontend.type_system.values import Array, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Op, Operand, Span, Stmt
 from vkasync.ir.tasks import Discard, Fail

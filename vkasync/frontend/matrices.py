@@ -11,10 +11,10 @@ from typing import Any
 from vkasync.frontend import vectors
 from vkasync.frontend.coerce import misuse, operand
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.operators import binary, cast, unary
+from vkasync.frontend.numeric.operators import binary, cast, unary
 from vkasync.frontend.tuples import subscript
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number, literal, type_of
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Array, Scalar, Tuple, Value, known_number, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Type
 from vkasync.lang import matrices

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Context, Table
-from vkasync.frontend.types import OpaqueType, text_type
-from vkasync.frontend.values import Opaque, Value, assemble, type_of
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import OpaqueType, text_type
+from vkasync.frontend.type_system.values import Opaque, Value, assemble, type_of
 
 #: By the class of the type and the name of the operation: (cx, value, *arguments).
 OPERATIONS = Table()

@@ -13,9 +13,9 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from vkasync.frontend.context import Context
-from vkasync.frontend.maybe import Maybe, require_present
-from vkasync.frontend.types import NONE, Static, ValueType, parts_of
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.maybe import Maybe, require_present
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, parts_of
+from vkasync.frontend.type_system.values import (
     Literal,
     Scalar,
     Tuple,

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from vkasync.frontend import intrinsics
 from vkasync.frontend.context import Context
-from vkasync.frontend.terms import Bounds
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Value
+from vkasync.frontend.type_system.terms import Bounds
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.overflow import Bounded, Overflowed, OverflowFault, Shortcut, position_of

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from vkasync.frontend.branches import choose
-from vkasync.frontend.context import Context, NeedsZeroChecks
-from vkasync.frontend.faults import abort
-from vkasync.frontend.types import ReferenceType, Static, ValueType, parts_of
-from vkasync.frontend.values import Reference, Value, assemble, leaves
+from vkasync.frontend.context import Context
+from vkasync.frontend.exceptions.faults import abort
+from vkasync.frontend.retranslation import NeedsZeroChecks
+from vkasync.frontend.type_system.types import ReferenceType, Static, ValueType, parts_of
+from vkasync.frontend.type_system.values import Reference, Value, assemble, leaves
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
 from vkasync.lang import sync

@@ -20,9 +20,9 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import NamedTuple
 
-from vkasync.frontend.annotations import Namespace
-from vkasync.frontend.types import NONE, ValueType
-from vkasync.frontend.values import Value
+from vkasync.frontend.type_system.annotations import Namespace
+from vkasync.frontend.type_system.types import NONE, ValueType
+from vkasync.frontend.type_system.values import Value
 from vkasync.ir.nodes import Block, Span, Stmt, Var
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode

@@ -7,10 +7,11 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from vkasync.frontend import hints, reads
-from vkasync.frontend.annotations import namespace_of
+from vkasync.frontend import reads
 from vkasync.frontend.scope import parameters_of
-from vkasync.frontend.types import Static, ValueType, as_parameter, without_gaps
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.annotations import namespace_of
+from vkasync.frontend.type_system.types import Static, ValueType, as_parameter, without_gaps
 from vkasync.lang import source
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import privilege_of

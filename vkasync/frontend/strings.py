@@ -11,18 +11,18 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from vkasync.frontend import arrays
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import operand, snapshot, truth
 from vkasync.frontend.context import ATTRIBUTES, Context
-from vkasync.frontend.elements import view
-from vkasync.frontend.expressions import Method
 from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library import sequences, text
+from vkasync.frontend.memory import arrays
+from vkasync.frontend.memory.elements import view
+from vkasync.frontend.numeric.operators import PYTHON
 from vkasync.frontend.opaque import OPERATIONS, fields_of, opaque_type
-from vkasync.frontend.operators import PYTHON
-from vkasync.frontend.types import BYTES, STR, Static, TextType
-from vkasync.frontend.values import (
+from vkasync.frontend.syntax.expressions import Method
+from vkasync.frontend.type_system.types import BYTES, STR, Static, TextType
+from vkasync.frontend.type_system.values import (
     Array,
     Opaque,
     Scalar,

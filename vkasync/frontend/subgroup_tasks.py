@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from vkasync.frontend import collectives, scratch  # noqa: F401
+from vkasync.frontend import collectives  # noqa: F401
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.context import Context
+from vkasync.frontend.memory import scratch  # noqa: F401
 from vkasync.frontend.task_bodies import let_collect, refuse_outside_subgroup, width_of
 from vkasync.frontend.tiles import memory  # noqa: F401
-from vkasync.frontend.values import operands_of
+from vkasync.frontend.type_system.values import operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Stmt
 from vkasync.ir.tasks import LANE, TaskCode

@@ -10,10 +10,10 @@ import ast
 
 from vkasync.frontend.coerce import number
 from vkasync.frontend.context import Context
-from vkasync.frontend.multiword import Multiword
-from vkasync.frontend.operators import binary, promote
+from vkasync.frontend.numeric.multiword import Multiword
+from vkasync.frontend.numeric.operators import binary, promote
 from vkasync.frontend.overflow import checked, fail_if, int_type
-from vkasync.frontend.values import Scalar, Tuple, Value, operands_of
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, operands_of
 from vkasync.frontend.vectors import is_vector
 from vkasync.ir.nodes import Op, Operand, Type
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 from typing import NoReturn, TypeVar
 
 from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned
+from vkasync.frontend.exceptions.throwing import may_fail
 from vkasync.frontend.regions import Unwinding
-from vkasync.frontend.throwing import may_fail
-from vkasync.frontend.values import Scalar, Site, Value, arrays_in, operands_of
+from vkasync.frontend.type_system.values import Scalar, Site, Value, arrays_in, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var

@@ -8,26 +8,26 @@ from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import variables
-from vkasync.frontend.annotations import namespace_of
 from vkasync.frontend.awaits import Callee, child_call, outline
 from vkasync.frontend.captures import from_host
 from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exception_records import build_storing_task
+from vkasync.frontend.exceptions.throwing import HIDDEN
 from vkasync.frontend.first_task import run_first_task
-from vkasync.frontend.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
-from vkasync.frontend.local_arrays import take_lane_blocks
+from vkasync.frontend.memory.local_arrays import take_lane_blocks
 from vkasync.frontend.opaque import opaque_type
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope, names_in
 from vkasync.frontend.signatures import ANY, Signature, read_signature
 from vkasync.frontend.subgroup_tasks import divide_into_regions, refuse_lane_index
+from vkasync.frontend.syntax.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
-from vkasync.frontend.throwing import HIDDEN
-from vkasync.frontend.types import Static, ValueType, laid_out_as, settled
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.annotations import namespace_of
+from vkasync.frontend.type_system.types import Static, ValueType, laid_out_as, settled
+from vkasync.frontend.type_system.values import (
     Literal,
     Value,
     arrays_in,

@@ -21,8 +21,8 @@ from typing import Any, cast
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import Primitive
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Value
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Const, Exit, If, Instr, Loop, Span, Stmt, Var
 from vkasync.ir.tasks import Fail, Register, Registers

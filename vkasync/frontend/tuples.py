@@ -6,16 +6,24 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from vkasync.frontend import hints
-from vkasync.frontend.arrays import Slice, position_in
 from vkasync.frontend.captures import MISSING, capture_attribute, from_host
 from vkasync.frontend.coerce import coerce, common_type, misuse, select_by
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.memory.arrays import Slice, position_in
 from vkasync.frontend.optionals import all_optional
-from vkasync.frontend.tile_types import TileType
-from vkasync.frontend.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
-from vkasync.frontend.values import Literal, Tuple, Value, assemble, known_number, one_of, operands_of
+from vkasync.frontend.type_system import hints
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.tile_types import TileType
+from vkasync.frontend.type_system.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
+from vkasync.frontend.type_system.values import (
+    Literal,
+    Tuple,
+    Value,
+    assemble,
+    known_number,
+    one_of,
+    operands_of,
+)
 from vkasync.frontend.variables import with_storage_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type

@@ -11,8 +11,17 @@ from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, is_read_once, not_none
-from vkasync.frontend.types import NONE, Static, ValueType, hinted, optional_of, parts_of, settled, widest
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.types import (
+    NONE,
+    Static,
+    ValueType,
+    hinted,
+    optional_of,
+    parts_of,
+    settled,
+    widest,
+)
+from vkasync.frontend.type_system.values import (
     Array,
     Literal,
     Scalar,

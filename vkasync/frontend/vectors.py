@@ -11,13 +11,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vkasync.frontend.arrays import item_at
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check
-from vkasync.frontend.operators import binary, cast, unary
-from vkasync.frontend.overloads import ARITHMETIC
-from vkasync.frontend.values import Array, Tuple, Value, literal, type_of
+from vkasync.frontend.exceptions.faults import check
+from vkasync.frontend.memory.arrays import item_at
+from vkasync.frontend.numeric.operators import binary, cast, unary
+from vkasync.frontend.numeric.overloads import ARITHMETIC
+from vkasync.frontend.type_system.values import Array, Tuple, Value, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Type
 from vkasync.lang import vectors

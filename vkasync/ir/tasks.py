@@ -60,7 +60,7 @@ class TaskCode:
     is_leaf: bool = False  # of a range: its items neither fork nor block
     is_even: bool = False  # of a leaf: its items have no long loops, so they cost about the same
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
-    has_status: bool = False  # before its results; see `frontend.unwinding`
+    has_status: bool = False  # before its results; see `frontend.exceptions.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics
     is_lone_wait: bool = (
         False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`

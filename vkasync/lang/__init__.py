@@ -1,4 +1,4 @@
-"""What a task may name: types, `task`, primitives, vectors and errors. These are declarations only."""
+"""What a task may name: types, `task`, primitives, vectors and errors. It also finds a function's source."""
 
 import time
 

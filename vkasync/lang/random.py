@@ -1,4 +1,4 @@
-"""Counter-based random numbers. These bodies serve the host, and give the same as `frontend.random_numbers`."""
+"""Counter-based random numbers. These bodies serve the host, and agree with `frontend.standard.random_numbers`."""
 
 from __future__ import annotations
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.machine import FUEL, TASKS, State
 from vkasync.ir.nodes import Buffer, Instr, Op, Stmt, Type
 from vkasync.passes.lockstep import together
-from vkasync.passes.machine import FUEL, TASKS, State
 from vkasync.passes.split import StateMachines
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.trace_layout import SHARE, Share

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from vkasync.frontend import Splice
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.machine import cpu
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import Register
-from vkasync.passes.machine import cpu
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.invitations import census
 from vkasync.shaders.options import SchedulerOptions

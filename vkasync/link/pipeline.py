@@ -1,10 +1,17 @@
-"""The passes over a program's tasks, in the order in which they run."""
+"""The passes over a program's tasks, in the order in which they run.
+
+Three groups run elsewhere, because a translation depends on their results, or they work on one state at a time:
+- `collective_regions`, with `uniformity`, `unison`, `lane_prints` and `lane_throws`, for each subgroup task;
+- `needless_overflows` and `widths`, between the translations in `link.translation`;
+- `deferred_checks` and `lockstep`, inside `split`.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
 from vkasync.ir.liveness import Liveness
+from vkasync.ir.machine import Stack
 from vkasync.ir.nodes import Operand, Stmt
 from vkasync.ir.tasks import TaskCode
 from vkasync.ir.writes import Use, written_addresses
@@ -13,7 +20,6 @@ from vkasync.passes.flat_ranges import flatten_ranges
 from vkasync.passes.growth import within_budget
 from vkasync.passes.inline_combines import choose_dealt_ranges
 from vkasync.passes.lifetimes import keep_escaping_storage
-from vkasync.passes.machine import Stack
 from vkasync.passes.needless_checks import drop_needless_checks
 from vkasync.passes.range_joins import outline_range_joins
 from vkasync.passes.sharing import answer_sharing

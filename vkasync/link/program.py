@@ -9,19 +9,16 @@ from types import FunctionType
 from typing import Any, cast
 
 from vkasync import frontend
-from vkasync.frontend import host_calls, host_channels, printing  # noqa: F401, it compiles `print`
-from vkasync.frontend.containers.arguments import with_unpacking
+from vkasync.frontend.captured_tables.packing import TableSlot
 from vkasync.frontend.context import Context
-from vkasync.frontend.exception_facts import ExceptionFacts, Feature, Relearn
+from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.reads import Reads, recording
-from vkasync.frontend.strides import declaring_strides
-from vkasync.frontend.tables.packing import TableSlot
 from vkasync.frontend.tasks import context_class
-from vkasync.frontend.types import ArrayType, parts_of
-from vkasync.frontend.varying import Slot
+from vkasync.frontend.traced_floats import Slot
+from vkasync.frontend.type_system.types import parts_of
 from vkasync.ir.builder import word_count
+from vkasync.ir.machine import State
 from vkasync.ir.nodes import Buffer, Stmt, Type
-from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
 from vkasync.ir.writes import Use
@@ -38,9 +35,8 @@ from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.tables import refuse_writes, with_captured_data
 from vkasync.link.traits import Traits
-from vkasync.link.widths import at_its_widths
+from vkasync.link.translation import translate
 from vkasync.passes.collective_regions import CollectiveRegions
-from vkasync.passes.machine import State
 from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tenancy import calls
@@ -131,36 +127,6 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
     )
 
 
-def _compile(
-    root: Task[..., Any], constants: dict[str, object], options: BuildOptions, widths: Widths
-) -> tuple[frontend.Unit, list[TaskCode], frontend.Signature]:
-    """Translates the tasks, again whenever a fact about the whole program turns out to be otherwise."""
-    known: dict[str, Any] = {
-        "exceptions": ExceptionFacts(),
-        "huge_arrays": options.huge_arrays,
-        "widths": widths,
-        "cells": {},
-    }
-    strided: set[ArrayType] = set()
-    while True:
-        scheduler = _scheduler_options(options)
-        unit = frontend.Unit(RUNTIME, options.checks, options.traits.float_atomic_add, scheduler, **known)
-        try:
-            with declaring_strides(strided):
-                tasks = frontend.compile_tasks(unit, root, constants)
-                signature = frontend.signature_of(unit, root)
-                if options.host_channels:
-                    tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
-            tasks, signature = with_unpacking(unit, root, tasks, signature)
-            unit.exceptions.confirm()
-        except Relearn:
-            pass
-        except frontend.NeedsZeroChecks:
-            known["zero_references"] = True
-        else:
-            return unit, tasks, signature
-
-
 def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptions) -> Program:
     """Gives the program for the root task with those `va.Const` arguments, from the cache if it is there."""
     if context_class.get() is not Context:  # the Python device needs to watch the translation
@@ -194,7 +160,16 @@ def _build(
     root: Task[..., Any], constants: dict[str, object], options: BuildOptions, reads: Reads
 ) -> Program:
     width, tuning, target = options.width, options.tuning, options.traits.target
-    unit, tasks, signature = at_its_widths(partial(_compile, root, constants, options), width)
+
+    def new_unit(**facts: Any) -> frontend.Unit:
+        adds, scheduler = options.traits.float_atomic_add, _scheduler_options(options)
+        return frontend.Unit(
+            RUNTIME, options.checks, adds, scheduler, huge_arrays=options.huge_arrays, **facts
+        )
+
+    unit, tasks, signature = translate(
+        new_unit, root, constants, width, with_pumps=bool(options.host_channels)
+    )
     scheduler = cast(SchedulerOptions, unit.options)
     lowered = lower_tasks(tasks, width)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vkasync.ir.machine import State
 from vkasync.ir.nodes import Buffer, Type
-from vkasync.passes.machine import State
 from vkasync.shaders.layout import (
     GRANULE,
     HEAD,

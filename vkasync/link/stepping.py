@@ -9,11 +9,11 @@ from vkasync.frontend import Splice
 from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.ir.nodes import Op, Stmt, Type
 from vkasync.ir.tasks import LANE
 from vkasync.link.state_table import block_words
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, together
-from vkasync.passes.machine import CALLER, FIRST_STATE, IDLE, STATE, TOP
 from vkasync.passes.split import Case, StateMachines
 from vkasync.shaders import heap, layout, regrouping, stack_spill
 from vkasync.shaders.options import LockstepCode, LoopBudget, SchedulerOptions

@@ -1,13 +1,14 @@
-"""The linker's part in captured tables; see `frontend.tables`."""
+"""The linker's part in captured tables; see `frontend.captured_tables`."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from vkasync.frontend import Unit, table_contents
+from vkasync.frontend import Unit
+from vkasync.frontend.captured_tables.packing import TableSlot, with_tables
 from vkasync.frontend.reads import Reads
-from vkasync.frontend.tables.packing import TableSlot, with_tables
-from vkasync.frontend.types import ArrayType, TableType, TupleType, ValueType
+from vkasync.frontend.type_system import table_contents
+from vkasync.frontend.type_system.types import ArrayType, TableType, TupleType, ValueType
 from vkasync.ir.nodes import Operand
 from vkasync.ir.refusals import refuse_at
 

@@ -49,7 +49,7 @@ class _Unsuitable(Exception):
 
 def batch_loops(tasks: Iterable[TaskCode]) -> None:
     for task in tasks:
-        # A range's own loops interleave their items already, and an H100 ran a batch of those more slowly.
+        # A range's own loops interleave their items already, and batching those too is slower on NVIDIA.
         own = [each for each in straightened(task.body) if task.combine]
         own += [each for block in own if isinstance(block, Block) for each in block.body]
         _batch_in(task.body, own, together=task.together)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.machine import FAILED
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.tasks import COUNT_SHIFT, HEALTHY, UNWINDS, Fail, Fault
-from vkasync.passes.machine import FAILED
 
 
 @dataclass

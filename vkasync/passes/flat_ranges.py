@@ -8,12 +8,12 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
+from vkasync.ir.machine import TASKS
 from vkasync.ir.nodes import Block, Loop, Op, Stmt
 from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.lang.privilege import Privilege
 from vkasync.passes.cloning import Cloner, can_clone
 from vkasync.passes.interleaving import interleaved
-from vkasync.passes.machine import TASKS
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
 _WORTH_A_LANE = 4096  # in fuel

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
+from vkasync.ir.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 from vkasync.ir.nodes import Buffer, Op, Operand, Var
-from vkasync.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
+from vkasync.ir.machine import TASKS
 from vkasync.ir.nodes import Block, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, RESUMED, Fail, Register, Return
 from vkasync.passes.batches import straightened
 from vkasync.passes.cloning import Cloner, can_clone
-from vkasync.passes.machine import TASKS
 
 _MOST_FUEL = 640  # of all the items together
 _MOST_TOGETHER = 8

@@ -20,6 +20,7 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
 from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
+from vkasync.ir.machine import CALLER, STATE, TASKS, Stack, State
 from vkasync.ir.nesting import limit_device_nesting
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import COUNT_SHIFT, HEALTHY, Fail, Registers, Return, TaskCode
@@ -28,7 +29,6 @@ from vkasync.lang.types import u32
 from vkasync.passes.failing import Failure
 from vkasync.passes.frames import receive, restore, size_of, words_in
 from vkasync.passes.lane_checks import merge_lane_checks
-from vkasync.passes.machine import CALLER, STATE, TASKS, Stack, State
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.structure import falls_through, structure
 from vkasync.passes.uniformity import NEED_ALL_LANES, is_interruption, outside_interruptions

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 from vkasync.ir.nodes import Buffer, Op, Operand, Stmt, Type, Var
 from vkasync.passes.frames import Frame, restore, size_of, words_in
-from vkasync.passes.machine import CALLER, SIZE_SHIFT, STATE_MASK, TOP, Stack
 
 _MOST_FAMILIES_TRIED = 4
 Saved = tuple[Var | Buffer, ...]

@@ -14,14 +14,7 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
 from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
-from vkasync.ir.nesting import limit_device_nesting
-from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
-from vkasync.passes.deferred_checks import defer_checks
-from vkasync.passes.failing import Failure
-from vkasync.passes.frames import Frame, receive
-from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
-from vkasync.passes.machine import (
+from vkasync.ir.machine import (
     CALLER,
     FIRST_STATE,
     FUEL,
@@ -36,6 +29,13 @@ from vkasync.passes.machine import (
     Stack,
     State,
 )
+from vkasync.ir.nesting import limit_device_nesting
+from vkasync.ir.nodes import Block, Buffer, Loop, Op, Operand, Span, Stmt, Type, Var
+from vkasync.ir.tasks import HEALTHY, RESUMED, Await, Child, Fail, Fault, Return, StartState, TaskCode
+from vkasync.passes.deferred_checks import defer_checks
+from vkasync.passes.failing import Failure
+from vkasync.passes.frames import Frame, receive
+from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
 from vkasync.passes.pieces import first_piece, is_range, is_tail
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.shared_frames import FrameFamily, Suspension, frame_families

@@ -1,6 +1,7 @@
 """What runs on the device besides users' tasks, written in the same language. Private.
 
-`worker` is the main loop, and `docs/architecture.md` draws a task's life. `layout` alone also runs on the host.
+`worker` is the entry point, and `docs/architecture.md` draws a task's life. The `layout` modules and `tuning` also run
+on the host.
 """
 
 from vkasync.lang.privilege import Privilege, mark_privileged

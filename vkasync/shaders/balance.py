@@ -21,9 +21,9 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import offers, regrouping, round_fuel, trace
 from vkasync.shaders.deque import Deque, forks, turns
 from vkasync.shaders.heap import has_room_to_share, words_of

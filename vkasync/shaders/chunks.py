@@ -56,6 +56,6 @@ def plan(state: u32, items: u32, has_siblings: bool) -> Plan:
     else:
         chunk = (items - 1) // (teams - teams // 8) + 1
     chunks = (items - 1) // chunk + 1
-    guests = min(chunks, workers) - 1
-    slots = OWN_SLOTS + (guests + guests // 4 + 1 if guests != 0 else 0)
+    invited = min(chunks, workers) - 1
+    slots = OWN_SLOTS + (invited + invited // 4 + 1 if invited != 0 else 0)
     return Plan(chunk, slots, words_after_slots(u32(len(NOTES))), u32(chunks > teams))

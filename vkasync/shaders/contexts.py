@@ -8,9 +8,9 @@ dispatch orders the two.
 from typing import Any
 
 from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, words_at
+from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders import offers, regrouping, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.layout import SAVED_STACK, SAVED_TURNS, Area, Saved

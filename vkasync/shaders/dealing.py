@@ -26,8 +26,8 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, WORTH_DEALING, cpu
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, WORTH_DEALING, cpu
 from vkasync.shaders import chunks, gathering, invitations, teams
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CONTENDED, END, HALF, NEXT, STRIDE, WHOLE, Head, Row

@@ -11,8 +11,8 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, count_lanes, rank_among, sync_lanes
+from vkasync.ir.machine import cpu
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.options import OPTIONS

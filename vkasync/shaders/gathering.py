@@ -14,10 +14,10 @@ from collections.abc import Callable
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, any_lane, count_lanes, first_lane, shuffle, sync_lanes
+from vkasync.ir.machine import IDLE, RETURNING, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.passes.inline_combines import HAS_FAILED, LEFT, STATE
-from vkasync.passes.machine import IDLE, RETURNING, cpu
 from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import CONTENDED, GATHER_INPUTS, GATHERS, HALF, HEAD, PENDING, WHOLE, Head, Row
 from vkasync.shaders.options import OPTIONS

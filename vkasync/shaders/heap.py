@@ -24,11 +24,11 @@ from vkasync.frontend.intrinsics import (
     segment_low,
     words_at,
 )
+from vkasync.ir.machine import cpu
 from vkasync.ir.tasks import HEALTHY
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load, atomic_max
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import (
     DEPOT_CELLS,
     GRANULE,

@@ -10,7 +10,6 @@ Invariants:
 - The sender counts the invited worker in BUSY beforehand, so the dispatch does not seem to have run out of work.
 """
 
-from vkasync.frontend.host_arrays import local
 from vkasync.frontend.intrinsics import (
     Registers,
     acquire,
@@ -23,6 +22,8 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.frontend.type_system.host_arrays import local
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import (
     atomic_add,
     atomic_cas,
@@ -32,7 +33,6 @@ from vkasync.lang.functions import (
     static_range,
 )
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, Area, Head, Setting
 from vkasync.shaders.offers import NOBODY

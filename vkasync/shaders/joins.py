@@ -7,8 +7,8 @@ Invariants:
 """
 
 from vkasync.frontend.intrinsics import acquire, atomic_add_release
+from vkasync.ir.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders import gathering
 from vkasync.shaders.heap import free, words_of
 from vkasync.shaders.layout import (

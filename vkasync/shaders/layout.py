@@ -74,6 +74,7 @@ class Report(FromZero):
 
 # The heap is segments that never move. A handle is a segment's number above a granule's; 0 is none.
 GRANULE = 8
+GRANULE_BYTES = 4 * GRANULE
 SEGMENT_SHIFT = nodes.SEGMENT_SHIFT
 MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
 SIZE_CLASSES = MAX_SEGMENT_GRANULES.bit_length()
@@ -94,7 +95,7 @@ class Head(FromZero):
     """The start of a task in the heap. Its frame follows, without the first word, and then its inputs."""
 
     PARENT = auto()  # the handle of the task that gets its result; 0 for the host, or DETACHED
-    PLACE = auto()  # where there: the offset, the word count << HALF, and CONTENDED
+    PLACE = auto()  # of the result in that task's block: the offset, the word count << HALF, and CONTENDED
     STATE = auto()  # and above HALF, 1 + its size class; 0 if it lies inside its parent's block
     SHAPE = auto()  # words in its frame, and above HALF in its inputs
     OLDER = auto()  # while it is ready: its neighbours in a `Deque`
@@ -148,7 +149,7 @@ class Saved(FromZero):
     BOTTOM = auto()
     PARENT = auto()
     PLACE = auto()
-    PARKING = auto()  # 1, and above it the record that it will sleep on
+    PARKING = auto()  # bit 0 is set while it parks, and the other bits hold its wait record
     OFFER = auto()
     SINCE_FAIR_TURN = auto()
     FAIR_TURNS = auto()

@@ -4,14 +4,15 @@ Invariants:
 - Only the owner fills cells, and only when it has seen them all empty. Anyone empties one, by an exchange, and
   then owns its task. So there is no moment at which a stalled worker keeps another from going on.
 - Hints only guide thieves. A worker takes back its own offer before it idles or leaves, so none is lost.
-- A hint is the tenant, and so is `Head.OLDER` of an offered task. A victim may change its
-  tenant between a thief's look and its exchange. The thief then ends the dispatch and gives the stray to the host.
+- A worker's hint word holds its tenant's number while it may have an offer, and so does `Head.OLDER` of an offered
+  task. A victim may change its tenant between a thief's look and its exchange. The thief then holds a *stray*,
+  another tenant's task, so it ends the dispatch and gives that to the host.
 """
 
 from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, multiply_high, release, shuffle
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Area, Head, Setting
 from vkasync.shaders.state import FORKS, WIDTH, area, lane, next_random, setting, uniform, worker

@@ -61,7 +61,7 @@ class SchedulerOptions(TargetOptions):
     gets_replies: bool = field(init=False)  # tasks await the host
     result_words: int = field(init=False)  # of the root task
 
-    # The lane's stack and registers; see `passes.machine`.
+    # The lane's stack and registers; see `ir.machine`.
     stack: Buffer = field(init=False)
     stack_words: int = field(init=False)
     stack_limit: int = field(init=False)

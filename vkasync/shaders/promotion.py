@@ -4,13 +4,13 @@ Invariants:
 - Frames leave in order, so the stack's bottom frame always returns to `lane.parent`.
 - A step takes its memory first. If there is none, nothing has changed.
 - A step writes only memory that no other lane can reach until the caller pushes the children on a `Deque`.
-- Outside `run_tasks`, the inputs of `cpu.state` lie just above the top of the stack.
+- Outside `rounds._run_tasks`, the inputs of `cpu.state` lie just above the top of the stack.
 """
 
 from typing import Any, NamedTuple
 
+from vkasync.ir.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.shaders.heap import allocate, class_of, free, words_of
 from vkasync.shaders.layout import (
     CONTENDED,

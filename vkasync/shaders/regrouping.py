@@ -24,9 +24,9 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import FIRST_STATE, IDLE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, IDLE, cpu
 from vkasync.shaders import stack_spill, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of

@@ -6,7 +6,7 @@ rounds, and until one such round has passed they do not mind idle lanes, nor giv
 """
 
 from vkasync.frontend.intrinsics import Registers, any_lane
-from vkasync.passes.machine import IDLE, cpu
+from vkasync.ir.machine import IDLE, cpu
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import frame_at, has_unstarted
 from vkasync.shaders.state import RANGES, TUNING, is_idle, lane, worker

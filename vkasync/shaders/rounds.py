@@ -12,8 +12,8 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import any_lane, count_lanes
+from vkasync.ir.machine import FAILED, FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, YIELDING, cpu
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FAILED, FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, YIELDING, cpu
 from vkasync.shaders import (
     balance,
     dealing,
@@ -67,16 +67,16 @@ def forget_work() -> None:
     regrouping.take_up(0)
 
 
-def play(cell: u32) -> tuple[u32, bool]:
+def run_round(cell: u32) -> tuple[u32, bool]:
     """Takes and gives what this lane's offer cell holds. Also says whether the dispatch has been told to stop."""
     if len(teams.REGROUPED) != 0:
-        steps = _play_batches(cell != 0)
+        steps = _run_batches(cell != 0)
     else:
         if FORKS:
             _schedule(cell != 0)
         else:
             _schedule_alone()
-        steps = _play_legs()[0]
+        steps = _run_legs()[0]
     cell, stop = offers.own_cell(), slices.stop_flag()
     if _charges_by_clock():
         slices.charge(steps)
@@ -89,18 +89,18 @@ def play(cell: u32) -> tuple[u32, bool]:
     return cell, any_lane(stop != 0)
 
 
-def _play_batches(cell_is_full: bool) -> u32:
+def _run_batches(cell_is_full: bool) -> u32:
     """Gives the steps of the last leg."""
     batch = u32(1)
     while True:
         _schedule(cell_is_full, batch != 1)
-        steps, only_regroups = _play_legs()
+        steps, only_regroups = _run_legs()
         if not (only_regroups & (batch < TUNING.most_legs)):
             return steps
         batch += 1
 
 
-def _play_legs() -> tuple[u32, bool]:
+def _run_legs() -> tuple[u32, bool]:
     """Gives the steps of the last leg, and whether the worker is a team that only needs to regroup and go on."""
     leg = u32(1)
     while True:

@@ -4,9 +4,9 @@ from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, clock, lane_max, lane_sum
 from vkasync.ir.fuel import LEAST_PER_TURN
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_max, atomic_store
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import LINE, REPORT, STOP, STOP_COPIES, UNLIMITED, Area, Report, Setting
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, setting, uniform, worker

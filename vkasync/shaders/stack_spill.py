@@ -13,9 +13,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import may_differ, words_at
+from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.heap import address_of, words_of
 from vkasync.shaders.layout import GRANULE, HALF, LOW_HALF, Row
 from vkasync.shaders.options import OPTIONS

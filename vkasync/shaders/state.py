@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from vkasync.frontend.host_arrays import local
 from vkasync.frontend.intrinsics import Registers, parameter, shuffle, words_at
+from vkasync.frontend.type_system.host_arrays import local
+from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, cpu
 from vkasync.shaders.layout import ADDRESS_WORDS, ROW, Area
 from vkasync.shaders.options import OPTIONS
 

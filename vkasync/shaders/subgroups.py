@@ -19,9 +19,9 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import cpu
 from vkasync.lang.types import u32
 from vkasync.passes.lockstep import LENGTH_SHIFT, together
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker

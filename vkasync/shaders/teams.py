@@ -31,9 +31,9 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, cpu
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_max
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, cpu
 from vkasync.shaders import gathering, invitations
 from vkasync.shaders.chunks import EVEN, LEAVES, NOTES, Plan, shrinking_chunk
 from vkasync.shaders.deque import forks
@@ -89,7 +89,7 @@ class Team(Registers):
     is_settled: bool
     must_break_up: bool
     unused: u32  # slots that the founder still holds, the remainder's among them; 0 in any other team
-    guests: u32  # that the founder has invited
+    invited: u32  # workers, by the founder
     surplus: u32
 
 
@@ -101,7 +101,7 @@ def exists() -> bool:
 
 
 def forget() -> None:
-    team.notice, team.unused, team.guests, team.surplus = 0, 0, 0, 0
+    team.notice, team.unused, team.invited, team.surplus = 0, 0, 0, 0
     team.is_new = team.may_draw = team.is_settled = team.must_break_up = False
 
 
@@ -164,7 +164,7 @@ def _counters() -> Any:
 
 def saved_word() -> u32:
     """This lane's part of a team that is not new, for a context."""
-    flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.guests << 3
+    flags = u32(team.may_draw) | u32(team.is_settled) << 1 | u32(team.must_break_up) << 2 | team.invited << 3
     word = flags
     for index, value in enumerate((team.notice, team.unused, team.surplus)):
         word = value if cpu.lane == u32(index) else word
@@ -176,7 +176,7 @@ def restore(word: u32) -> None:
     team.notice, team.is_new = uniform(word), False
     team.unused, team.surplus, flags = shuffle(word, u32(1)), shuffle(word, u32(2)), shuffle(word, u32(3))
     team.may_draw, team.is_settled, team.must_break_up = flags & 1 != 0, flags & 2 != 0, flags & 4 != 0
-    team.guests = flags >> 3
+    team.invited = flags >> 3
 
 
 def starts_regrouping() -> bool:
@@ -190,7 +190,7 @@ def advance(is_regrouping: bool, runs_a_batch: bool) -> None:
         chunk = uniform(NOTES[Notice.CHUNK])
         wanted = min((team.surplus - 1) // chunk + 1, team.unused - 1, invitations.candidates() - 1)
         sent = invitations.invite(team.notice, wanted, team.unused - 1)
-        team.unused, team.guests = team.unused - sent, team.guests + sent
+        team.unused, team.invited = team.unused - sent, team.invited + sent
         team.surplus -= min(sent * chunk, team.surplus)
     if state in WITH_STATUS and team.may_draw and not team.is_new:
         _close_if_failed()
@@ -245,7 +245,7 @@ def _draw(state: u32, is_regrouping: bool, runs_a_batch: bool) -> None:
     end, size, grain = uniform(NOTES[Notice.END]), uniform(NOTES[Notice.CHUNK]), row(state, Row.GRAIN)
     is_founding, is_chunk = team.is_new & (team.unused != 0), team.is_new
     if team.is_new:
-        if (state not in LEAVES) & (team.surplus > team.guests * size):  # too few are idle for another pool
+        if (state not in LEAVES) & (team.surplus > team.invited * size):  # too few are idle for another pool
             size, team.surplus = size + team.surplus, 0
         wants = has_returned = (cpu.lane == 0) | ((grain != 0) & (size != 1))
     else:
@@ -310,7 +310,7 @@ def finish() -> None:
     """Once all pieces have returned for the last time, leaves the first lane with their total, as an ordinary task."""
     if not (team.may_draw | team.is_settled | any_lane(cpu.state > RETURNING)):
         gathering.merge_pieces(uniform(NOTES[Notice.STATE]))
-        if (team.unused != 0) & (team.guests == 0):
+        if (team.unused != 0) & (team.invited == 0):
             lane.place &= ~u32(CONTENDED)  # it is the pool's only piece
         _resign(False)
 
@@ -339,7 +339,7 @@ def _resign(has_remainder: bool) -> None:
     """Ends the team. The founder gives back the slots that nobody has taken."""
     if team.unused != 0 and cpu.lane == 0:
         pool = NOTES[Notice.POOL]
-        gathering.set_slots_in_use(pool, NOTES[Notice.SLOTS], OWN_SLOTS + team.guests)
+        gathering.set_slots_in_use(pool, NOTES[Notice.SLOTS], OWN_SLOTS + team.invited)
         atomic_add(words_of(pool), PENDING, u32(has_remainder) - team.unused)
     forget()
     sync_lanes()  # whichever lane delivers a piece releases that

@@ -10,9 +10,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, clock, count_lanes, lane_sum, shuffle, words_at
+from vkasync.ir.machine import YIELDING, cpu
 from vkasync.lang.functions import atomic_add, static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import YIELDING, cpu
 from vkasync.shaders.layout import TRACE, Area, Setting
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.slices import HAS_CLOCK, meter

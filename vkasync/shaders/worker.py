@@ -1,10 +1,10 @@
-"""The main loop of a worker, which is a workgroup of one subgroup.
+"""How a worker, which is a workgroup of one subgroup, starts and ends. Its main loop is `tenancy.serving.serve`.
 
 No worker waits for another, and no lane for another lane. Any one worker can finish the whole run.
 """
 
 from vkasync.frontend.intrinsics import any_lane, lane_index, sync_lanes, worker_index
-from vkasync.passes.machine import cpu
+from vkasync.ir.machine import cpu
 from vkasync.shaders import heap, offers, rounds, slices, trace
 from vkasync.shaders.state import (
     WIDTH,

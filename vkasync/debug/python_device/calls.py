@@ -19,11 +19,11 @@ from vkasync.debug.python_device.facts import Given, Table
 from vkasync.debug.python_device.natives import NATIVES
 from vkasync.debug.python_device.scheduler import Awaitable
 from vkasync.debug.python_device.values import conform
-from vkasync.frontend.expressions import Method
-from vkasync.frontend.functions import Closure
-from vkasync.frontend.maybe import IS_NONE
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Reference, Scalar, Value
+from vkasync.frontend.syntax.expressions import Method
+from vkasync.frontend.syntax.functions import Closure
+from vkasync.frontend.type_system.maybe import IS_NONE
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Reference, Scalar, Value
 
 
 def _as_called(node: ast.AST, function: Callable[..., Any]) -> Callable[..., Any]:

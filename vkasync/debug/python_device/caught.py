@@ -10,10 +10,10 @@ from vkasync.debug.python_device.expressions import Site
 from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.values import conform
 from vkasync.frontend.exception_facts import Field
-from vkasync.frontend.exception_fields import Presence, Slot, field_of
 from vkasync.frontend.exception_records import Caught, Use, absence_errors, other_length
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tuple
+from vkasync.frontend.exceptions.exception_fields import Presence, Slot, field_of
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Tuple
 
 
 def site_class_for(fact: Fact) -> type[Site] | None:

@@ -9,11 +9,12 @@ from typing import Any
 from vkasync.debug.python_device import memory
 from vkasync.debug.python_device.containers import CLASSES
 from vkasync.debug.python_device.values import from_words, to_words
-from vkasync.executor.containers import row_type, words_in
-from vkasync.frontend.container_types import ContainerType, containers_in
+from vkasync.executor.containers import row_type
+from vkasync.frontend.containers.access import words_in
 from vkasync.frontend.containers.arguments import FIRST_ITEM
-from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.types import TupleType, ValueType
+from vkasync.frontend.type_system.container_types import ContainerType, containers_in
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import TupleType, ValueType
 from vkasync.lang import structs
 from vkasync.shaders.containers.layout import HEADER_WORDS, Entry, Header
 from vkasync.shaders.layout import GRANULE

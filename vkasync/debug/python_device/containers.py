@@ -17,13 +17,13 @@ from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.ordered_sets import OrderedSet
 from vkasync.debug.python_device.scheduler import current
 from vkasync.debug.python_device.values import conform, template_of
-from vkasync.frontend.container_types import CONTAINERS, containers_in, is_container
 from vkasync.frontend.containers.access import FROZEN
-from vkasync.frontend.operators import PYTHON
+from vkasync.frontend.numeric.operators import PYTHON
+from vkasync.frontend.numeric.overloads import ARITHMETIC
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.overloads import ARITHMETIC
-from vkasync.frontend.types import NONE
-from vkasync.frontend.values import Scalar, Tuple, Value, type_of
+from vkasync.frontend.type_system.container_types import CONTAINERS, containers_in, is_container
+from vkasync.frontend.type_system.types import NONE
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, type_of
 from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 

@@ -19,8 +19,8 @@ from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends
 from vkasync.frontend.awaits import can_await
 from vkasync.frontend.iteration import Iteration
 from vkasync.frontend.scope import GeneratorScope
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Tuple
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Tuple
 from vkasync.ir.nodes import Const
 from vkasync.lang.errors import ChannelClosed
 

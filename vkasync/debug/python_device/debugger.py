@@ -12,9 +12,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any
 
+from vkasync.shaders.sync.exceptions import MOST_FRAMES
+
 _PACKAGE = Path(__file__).parents[2]
 _OWN_FOLDERS = tuple(str(_PACKAGE / name) + os.sep for name in ("debug", "device", "executor"))
-_MOST_FRAMES = 1000  # the innermost are kept
 # Compiling an operation runs much of the standard library too.
 _SKIPPED = [
     "namedtuple_*",  # the module of their constructors
@@ -61,6 +62,6 @@ def with_users_frames(error: BaseException) -> BaseException:
             entries.append(entry)
         entry = entry.tb_next
     traceback = None
-    for each in reversed(entries[-_MOST_FRAMES:]):
+    for each in reversed(entries[-MOST_FRAMES:]):
         traceback = TracebackType(traceback, each.tb_frame, each.tb_lasti, each.tb_lineno)
     return error.with_traceback(traceback)

@@ -15,11 +15,11 @@ from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.tiles import operation_on_tiles
 from vkasync.debug.python_device.values import conform, from_parts
-from vkasync.frontend.expressions import Method
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.statements import Update
-from vkasync.frontend.types import NONE, Static, text_type
-from vkasync.frontend.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
+from vkasync.frontend.syntax.expressions import Method
+from vkasync.frontend.syntax.statements import Update
+from vkasync.frontend.type_system.types import NONE, Static, text_type
+from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
 from vkasync.ir.nodes import Const, Operand, Type
 from vkasync.lang.scalars import normalise
 

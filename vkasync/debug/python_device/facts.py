@@ -21,8 +21,8 @@ from vkasync.frontend.context import Context, Unit, pushed
 from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.scope import GeneratorScope, Scope
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Scalar, Value
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Scalar, Value
 from vkasync.ir.nodes import NOWHERE, Span
 from vkasync.ir.tasks import LANE, Child
 from vkasync.lang import functions

@@ -19,7 +19,7 @@ from vkasync.executor.channels import HostChannel, _deadline
 from vkasync.executor.connection import Connection
 from vkasync.executor.host_calls import HostCall, Loans
 from vkasync.executor.transfers import region_in
-from vkasync.frontend.host_calls import CallSite
+from vkasync.frontend.host.host_calls import CallSite
 from vkasync.lang.errors import ChannelClosed
 from vkasync.lang.host import HostFunction
 
@@ -48,7 +48,7 @@ class CallOfHost(Awaitable):
             outcomes.append(outcome)
             run.replies.append(replied.set)
 
-        call.start(run.venue, done)
+        call.start(run.call_runner, done)
         try:
             await ports.first_of([replied.wait(None)], where)
         except BaseException:

@@ -22,11 +22,11 @@ from vkasync.executor.backend import Stats
 from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
 from vkasync.executor.futures import Cancelled
-from vkasync.executor.host_calls import Venue
+from vkasync.executor.host_calls import HostCallRunner
 from vkasync.executor.options import Options
 from vkasync.executor.programs import LoadedProgram, Variant
 from vkasync.executor.submission import Map, Submission
-from vkasync.frontend.types import parts_of
+from vkasync.frontend.type_system.types import parts_of
 from vkasync.ir.builder import word_count
 
 _LONGEST_NAP, _MOMENT = 0.002, 0.0001
@@ -61,8 +61,8 @@ class Job:
     ) -> None:
         self.submission, self._connection, self._stats = submission, connection, stats
         memory = min(filter(None, (submission.memory, options.memory)), default=None)
-        venue = submission.venue or Venue(None)
-        self._runs = {item: Run(memory, options.seed, venue, self) for item in range(submission.count)}
+        call_runner = submission.call_runner or HostCallRunner(None)
+        self._runs = {item: Run(memory, options.seed, call_runner, self) for item in range(submission.count)}
         self._has_begun = False
 
     def _begin(self, item: int, run: Run) -> None:

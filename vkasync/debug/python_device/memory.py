@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS
-from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.types import ArrayType, Element, Record
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import ArrayType, Element, Record
 from vkasync.ir.nodes import Type
 
 _MOST_BYTES = (1 << 32) - 1

@@ -12,9 +12,9 @@ from vkasync.debug.python_device import children, generators, groups, ports
 from vkasync.debug.python_device.host import CallOfHost
 from vkasync.debug.python_device.memory import Array, Block
 from vkasync.debug.python_device.scheduler import current
-from vkasync.frontend import host_arrays
 from vkasync.frontend.context import Table
-from vkasync.frontend.types import ArrayType
+from vkasync.frontend.type_system import host_arrays
+from vkasync.frontend.type_system.types import ArrayType
 from vkasync.lang import functions, sync
 from vkasync.lang.errors import OutOfFrames
 from vkasync.lang.host import HostFunction

@@ -29,13 +29,13 @@ from vkasync.debug.python_device.values import (
     template_of,
 )
 from vkasync.frontend.coerce import operand
-from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Unreachable
 from vkasync.frontend.library import blocks
+from vkasync.frontend.numeric.signed import term_in
 from vkasync.frontend.scope import Inference, Scope
-from vkasync.frontend.signed import term_in
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Array, Scalar, Tuple, Value, leaves, operands_of, type_of
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Array, Scalar, Tuple, Value, leaves, operands_of, type_of
 from vkasync.ir.nodes import Type, Var, u32
 
 Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand

@@ -24,7 +24,7 @@ from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.memory import Block, Usage
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.deadlocks import deadlock_at
-from vkasync.executor.host_calls import Venue
+from vkasync.executor.host_calls import HostCallRunner
 from vkasync.executor.submission import CLEAN_UP_SECONDS
 from vkasync.ir.tasks import WaitSite
 from vkasync.ir.urgency import Urgency
@@ -142,7 +142,7 @@ class Fiber:
 
 
 class Run:
-    def __init__(self, memory: int | None, seed: int | None, venue: Venue, host: Host) -> None:
+    def __init__(self, memory: int | None, seed: int | None, call_runner: HostCallRunner, host: Host) -> None:
         self.forks: deque[Steppable] = deque()
         self.turns: deque[Steppable] = deque()
         self.fibers: dict[Fiber, None] = {}
@@ -150,7 +150,7 @@ class Run:
         self.replies: deque[Callable[[], None]] = deque()  # from other threads
         self.sleepers: dict[Fiber, float] = {}
         self.allocations = weakref.WeakSet[Block]()
-        self.venue, self.usage = venue, Usage()
+        self.call_runner, self.usage = call_runner, Usage()
         self.fiber: Fiber
         self.first_scope = Scope(None)  # the host cancels a run through it
         self.fuel = self.tasks = self.frames = self.peak_bytes = self.depth = 0

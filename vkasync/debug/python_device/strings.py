@@ -11,7 +11,7 @@ import numpy as np
 from vkasync.debug.python_device import memory
 from vkasync.executor.device_column import NO_NULLS
 from vkasync.executor.interop.strings import Strings, spans_of
-from vkasync.frontend.types import ArrayType, ColumnType, TextType
+from vkasync.frontend.type_system.types import ArrayType, ColumnType, TextType
 from vkasync.ir.nodes import Type
 
 #: The blocks that hold literals. There are only as many as the programs' sources have.

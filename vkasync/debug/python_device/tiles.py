@@ -15,8 +15,8 @@ from vkasync.debug.python_device.facts import Given
 from vkasync.debug.python_device.memory import Array
 from vkasync.debug.python_device.natives import NATIVES
 from vkasync.debug.python_device.operations import Syntax
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tile, Value, type_of
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Tile, Value, type_of
 from vkasync.ir.nodes import Type, Var
 from vkasync.lang.scalars import fits, normalise
 from vkasync.lang.tile import tile

@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 from vkasync.debug.python_device import memory, strings, tables
 from vkasync.executor.marshal import numbers_in
-from vkasync.frontend.maybe import IS_NONE, Maybe
 from vkasync.frontend.optionals import contents_of, is_optional, optional
-from vkasync.frontend.terms import Term
-from vkasync.frontend.types import (
+from vkasync.frontend.type_system.maybe import IS_NONE, Maybe
+from vkasync.frontend.type_system.terms import Term
+from vkasync.frontend.type_system.types import (
     NONE,
     ColumnType,
     ReferenceType,
@@ -28,7 +28,7 @@ from vkasync.frontend.types import (
     parts_of,
     settled,
 )
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.values import (
     Array,
     Literal,
     Member,

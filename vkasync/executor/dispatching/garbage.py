@@ -12,9 +12,9 @@ from vkasync.executor.collector import Blocks, Words, is_collected, trace
 from vkasync.executor.dispatching.program_queue import ProgramQueue
 from vkasync.executor.dispatching.tenants import Tenant, Tenants
 from vkasync.executor.failures import read_region
-from vkasync.executor.frame_heap import GRANULE_BYTES, Census, FrameHeap
-from vkasync.passes.machine import FIRST_STATE, IDLE
-from vkasync.shaders.layout import SAVED_STACK, Saved
+from vkasync.executor.frame_heap import Census, FrameHeap
+from vkasync.ir.machine import FIRST_STATE, IDLE
+from vkasync.shaders.layout import GRANULE_BYTES, SAVED_STACK, Saved
 from vkasync.shaders.tenancy.layout import ACCOUNTS, FIRST_ACCOUNT, Entry
 
 _MOST_SKIPPED = 8  # contexts between two that one read fetches

@@ -19,9 +19,9 @@ from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Tenant
 from vkasync.executor.failures import read_strings, stored_exception
 from vkasync.executor.host_calls import HostCall, Loans
-from vkasync.frontend import host_calls
-from vkasync.frontend.host_channels import ChannelSite
-from vkasync.frontend.printing import PrintSite
+from vkasync.frontend.host import host_calls
+from vkasync.frontend.host.host_channels import ChannelSite
+from vkasync.frontend.host.printing import PrintSite
 from vkasync.shaders.sync.layout import EMPTY, Port
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Action, Topic
 
@@ -143,12 +143,13 @@ class Requests:
 
     def _call(self, site: host_calls.CallSite, message: Received) -> None:
         tenancy, submission, (_, word, record, words) = self._tenancy, self._submission, message
-        assert submission.venue is not None
+        assert submission.call_runner is not None
         loans = Loans(tenancy.device, partial(submission.region_at, heap=tenancy.heap.segments))
         try:
             call = self._calls.setdefault(word >> NUMBER_SHIFT, {})[record] = HostCall(site, words, loans)
             call.start(
-                submission.venue, lambda outcome: self._command(partial(self._finish, message, call, outcome))
+                submission.call_runner,
+                lambda outcome: self._command(partial(self._finish, message, call, outcome)),
             )
         except Exception as error:
             tenancy.fail(word >> NUMBER_SHIFT, partial(error.with_traceback, None))

@@ -92,7 +92,7 @@ class Scheduler:
                 submission.fail(error.with_traceback(None))
                 tenancy.outcomes.append(submission.end)
             else:
-                if submission.venue is not None and submission.loaded.program.host_sites:
+                if submission.call_runner is not None and submission.loaded.program.host_sites:
                     tenant.requests = Requests(tenant, tenancy, self.commands.append)
                 if (
                     tenant.requests

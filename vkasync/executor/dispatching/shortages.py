@@ -11,7 +11,8 @@ import numpy as np
 from vkasync.device.interface import Device
 from vkasync.executor.dispatching import garbage
 from vkasync.executor.dispatching.tenants import NO_ROWS, Tenant, Tenants
-from vkasync.executor.frame_heap import GRANULE_BYTES, Census, FrameHeap
+from vkasync.executor.frame_heap import Census, FrameHeap
+from vkasync.shaders.layout import GRANULE_BYTES
 from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Entry
 
 _PATIENCE = 1.0  # seconds for which a submission waits for others to give memory back

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.executor.frame_heap import GRANULE_BYTES, MOST_BYTES, Numbers
+from vkasync.executor.frame_heap import MOST_BYTES, Numbers
 from vkasync.executor.submission import Map, Submission
+from vkasync.shaders.layout import GRANULE_BYTES
 from vkasync.shaders.tenancy.layout import ACCOUNTS, ENTRY, NUMBER_SHIFT, NUMBERS, Action, Entry
 
 Rows = NDArray[np.uint32]  # of entries

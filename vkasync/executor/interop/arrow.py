@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from vkasync.executor.interop import strings
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.frontend.library.text import VIEW_WORDS
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.type_system.maybe import Maybe
 
 _EXPORTS = ("__arrow_c_array__", "__arrow_c_stream__", "__arrow_array__")
 _TEXT = {"string": str, "large_string": str, "string_view": str}

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from vkasync.frontend.coerce import mixing_remedy, unify
-from vkasync.frontend.container_types import VIEWS, Cell, ContainerType, containers_in
+from vkasync.frontend.concurrency.waits import as_words
 from vkasync.frontend.context import CALLABLES, Context
-from vkasync.frontend.faults import abort, check
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.exceptions.faults import abort, check
 from vkasync.frontend.opaque import OPERATIONS
 from vkasync.frontend.references import require_object
 from vkasync.frontend.task_bodies import require_addresses
-from vkasync.frontend.types import Static, TupleType, ValueType, parts_of, text_type, widest
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.container_types import VIEWS, Cell, ContainerType, containers_in
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import Static, TupleType, ValueType, parts_of, text_type, widest
+from vkasync.frontend.type_system.values import (
     Array,
     Reference,
     Scalar,
@@ -31,7 +32,6 @@ from vkasync.frontend.values import (
     type_of,
     variables_for,
 )
-from vkasync.frontend.waits import as_words
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand, Type, Var

@@ -14,20 +14,20 @@ from typing import Any
 
 from vkasync.frontend.awaits import Callee, call_runtime, child_call, outline, runtime_word
 from vkasync.frontend.branches import choose
-from vkasync.frontend.container_types import ContainerType, containers_in, is_container
 from vkasync.frontend.containers import lists
 from vkasync.frontend.containers.access import Callback, from_words, item_type, kind_of, runtime, words_in
 from vkasync.frontend.containers.creation import new_draft
 from vkasync.frontend.context import Context, Unit
+from vkasync.frontend.exceptions.throwing import HIDDEN
 from vkasync.frontend.library.containers import arguments
-from vkasync.frontend.maybe import Maybe
 from vkasync.frontend.optionals import absent, is_present
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.signatures import Signature
 from vkasync.frontend.tasks import context_for, with_root
-from vkasync.frontend.throwing import HIDDEN
-from vkasync.frontend.types import Static, TupleType, ValueType
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.container_types import ContainerType, containers_in, is_container
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import Static, TupleType, ValueType
+from vkasync.frontend.type_system.values import (
     Reference,
     Scalar,
     Tuple,

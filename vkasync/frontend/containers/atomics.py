@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import integer, misuse, number, operand
-from vkasync.frontend.container_types import is_container
 from vkasync.frontend.containers import lists, tables
 from vkasync.frontend.containers.access import (
     admitted,
@@ -17,12 +16,13 @@ from vkasync.frontend.containers.access import (
     require_changeable,
 )
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.elements import view
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.library.containers import sequences, sets
+from vkasync.frontend.memory.elements import view
 from vkasync.frontend.optionals import TAKES_NONE, present
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, literal, type_of
+from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.values import Array, Reference, Scalar, Tuple, Value, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Type
 from vkasync.ir.sharing import Role

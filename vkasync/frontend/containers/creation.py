@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from vkasync.frontend import task_bodies
 from vkasync.frontend.awaits import call_runtime, runtime_word
-from vkasync.frontend.container_types import CONTAINERS, Cell, ContainerType, is_container
 from vkasync.frontend.containers.access import kind_of, runtime
 from vkasync.frontend.context import FUNCTIONS, Context, Owned
 from vkasync.frontend.library.containers import storage
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Reference, Value
+from vkasync.frontend.type_system.container_types import CONTAINERS, Cell, ContainerType, is_container
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Reference, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Supersede

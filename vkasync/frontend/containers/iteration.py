@@ -9,15 +9,15 @@ from dataclasses import replace
 from vkasync.frontend.awaits import runtime_word
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import operand
-from vkasync.frontend.container_types import is_container
 from vkasync.frontend.containers import lists, tables
 from vkasync.frontend.containers.access import RACED, field, kind_of, operation, runtime
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library.containers import storage
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Reference, Scalar, Tuple, Value
+from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Reference, Scalar, Tuple, Value
 from vkasync.ir.nodes import Op, Operand
 
 

@@ -6,20 +6,21 @@ import ast
 from collections.abc import Iterator
 from types import FunctionType
 
-from vkasync.frontend import opaque, overloads
+from vkasync.frontend import opaque
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captures import capture_attribute
 from vkasync.frontend.coerce import coerce, integer, operand, truth
-from vkasync.frontend.comparisons import compare
-from vkasync.frontend.container_types import ContainerType, is_container
 from vkasync.frontend.containers.access import as_user
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import abort
+from vkasync.frontend.exceptions.faults import abort
 from vkasync.frontend.library.containers import storage
-from vkasync.frontend.maybe import Maybe
-from vkasync.frontend.operators import cast
+from vkasync.frontend.numeric import overloads
+from vkasync.frontend.numeric.comparisons import compare
+from vkasync.frontend.numeric.operators import cast
 from vkasync.frontend.optionals import absent, contents_of, is_present
-from vkasync.frontend.types import (
+from vkasync.frontend.type_system.container_types import ContainerType, is_container
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.types import (
     NONE,
     ArrayType,
     ColumnType,
@@ -29,7 +30,7 @@ from vkasync.frontend.types import (
     may_be_none,
     text_type,
 )
-from vkasync.frontend.values import (
+from vkasync.frontend.type_system.values import (
     Array,
     Member,
     Reference,

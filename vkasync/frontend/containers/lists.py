@@ -9,7 +9,6 @@ from typing import Any
 
 from vkasync.frontend.awaits import call_runtime, runtime_word
 from vkasync.frontend.coerce import integer, operand
-from vkasync.frontend.container_types import is_container
 from vkasync.frontend.containers.access import (
     RACED,
     access,
@@ -27,11 +26,12 @@ from vkasync.frontend.containers.access import (
     words_in,
 )
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.overflow import bounded
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of
+from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Role

@@ -9,20 +9,21 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from vkasync.frontend import advice, overloads
-from vkasync.frontend.arrays import Slice
+from vkasync.frontend import advice
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import truth
-from vkasync.frontend.container_types import CONTAINERS, VIEWS, is_container
 from vkasync.frontend.containers import atomics, lists, tables  # noqa: F401
 from vkasync.frontend.containers.access import kind_of, operation
 from vkasync.frontend.context import FUNCTIONS, SYNTAX, Context
-from vkasync.frontend.expressions import Method, evaluate_all
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import stored
 from vkasync.frontend.library.containers import deques, dicts, sequences, sets, storage
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
+from vkasync.frontend.memory.arrays import Slice
+from vkasync.frontend.numeric import overloads
+from vkasync.frontend.syntax.expressions import Method, evaluate_all
+from vkasync.frontend.type_system.container_types import CONTAINERS, VIEWS, is_container
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 

@@ -11,16 +11,16 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from vkasync.frontend import comprehensions
 from vkasync.frontend.coerce import coerce, misuse, snapshot
-from vkasync.frontend.container_types import CONTAINERS, is_container
 from vkasync.frontend.containers import lists, methods
 from vkasync.frontend.containers.access import kind_of, learn
 from vkasync.frontend.containers.creation import finish, new_draft, new_empty, new_type
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
+from vkasync.frontend.syntax import generator_expressions
 from vkasync.frontend.tuples import annotated_type
-from vkasync.frontend.values import Reference, Tuple, Value
+from vkasync.frontend.type_system.container_types import CONTAINERS, is_container
+from vkasync.frontend.type_system.values import Reference, Tuple, Value
 
 _COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
@@ -90,8 +90,8 @@ def _dict(cx: Context, node: ast.Dict) -> Value:
 
 
 @EXPRESSIONS.on(*_COMPREHENSIONS)
-def _comprehension(cx: Context, node: comprehensions.Comprehension) -> Value:
-    return cx.call(_COMPREHENSIONS[type(node)], comprehensions.generator(cx, node))
+def _comprehension(cx: Context, node: generator_expressions.Comprehension) -> Value:
+    return cx.call(_COMPREHENSIONS[type(node)], generator_expressions.generator(cx, node))
 
 
 @STATEMENTS.on(ast.Delete)

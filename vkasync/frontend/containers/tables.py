@@ -25,11 +25,20 @@ from vkasync.frontend.containers.access import (
 from vkasync.frontend.containers.keys import as_key, equal, hash_of
 from vkasync.frontend.containers.lists import is_alone
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.faults import check, fail
+from vkasync.frontend.exceptions.faults import check, fail
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.types import NONE, Static, ValueType, parts_of, settled
-from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, boolean, leaves, operands_of
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, parts_of, settled
+from vkasync.frontend.type_system.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    boolean,
+    leaves,
+    operands_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.ir.sharing import Role

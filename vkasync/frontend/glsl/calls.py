@@ -15,8 +15,8 @@ from vkasync.frontend.glsl.instructions import Invocation
 from vkasync.frontend.glsl.module import Datum, Function, Shape
 from vkasync.frontend.glsl.source import GlslFunction
 from vkasync.frontend.glsl.storage import Place
-from vkasync.frontend.types import NONE, IntEnumType, LiteralType, TupleType, ValueType, widest
-from vkasync.frontend.values import Scalar, Tuple, Value, operands_of, type_of
+from vkasync.frontend.type_system.types import NONE, IntEnumType, LiteralType, TupleType, ValueType, widest
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Buffer, Operand, Stmt, Type, Var

@@ -9,11 +9,11 @@ import ast
 import functools
 from collections.abc import Sequence
 
+from vkasync.frontend.exceptions.unwinding import checkpoint_after_round
 from vkasync.frontend.glsl.instructions import Activation, Invocation
 from vkasync.frontend.glsl.module import Datum, Function, Instruction
 from vkasync.frontend.glsl.storage import Place
 from vkasync.frontend.glsl.trips import trips_of
-from vkasync.frontend.unwinding import checkpoint_after_round
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Block, Const, Op, Operand, Type, Var

@@ -12,8 +12,8 @@ from vkasync.frontend.context import Context, Table
 from vkasync.frontend.glsl.module import Datum, Shape
 from vkasync.frontend.glsl.storage import Place
 from vkasync.frontend.library import integers, shading
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, leaves, literal
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, leaves, literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang.types import SCALAR_CLASSES

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import pick, select_by
 from vkasync.frontend.context import Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.glsl.module import Datum, Shape
-from vkasync.frontend.values import Literal
+from vkasync.frontend.type_system.values import Literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Const, Op, Operand, Type, Var

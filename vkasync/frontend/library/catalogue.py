@@ -5,7 +5,7 @@
 - "float, integer": the first as for "floats"; the others keep their integer types.
 
 Keyword arguments are passed on as they are. `floor`, `ceil`, `trunc` and `dist` are in
-`frontend.math_functions`, and `prod` is in `frontend.reductions`.
+`frontend.standard.math_functions`, and `prod` is in `frontend.standard.reductions`.
 """
 
 import math

@@ -11,7 +11,6 @@ subgroup keeps one cache line half written for each value of the digit, and thos
 
 from typing import Any, NamedTuple
 
-from vkasync.frontend.host_arrays import local
 from vkasync.frontend.intrinsics import _device_only, bit_count32, bit_length32, raw_shift_right, shuffle
 from vkasync.frontend.library.blocks import (
     block_count,
@@ -27,6 +26,7 @@ from vkasync.frontend.library.blocks import (
     tabulated,
 )
 from vkasync.frontend.library.scans import scan
+from vkasync.frontend.type_system.host_arrays import local
 from vkasync.lang.functions import each, reduce, static_range
 from vkasync.lang.subgroup import subgroup
 from vkasync.lang.task import task

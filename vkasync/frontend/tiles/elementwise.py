@@ -6,14 +6,12 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from vkasync.frontend import overloads
 from vkasync.frontend.coerce import element_operand, misuse, number, operand
-from vkasync.frontend.comparisons import compare
 from vkasync.frontend.context import FUNCTIONS, Context, Unreachable
-from vkasync.frontend.hints import scalar_type
-from vkasync.frontend.operators import binary, cast, unary
-from vkasync.frontend.signed import computed
-from vkasync.frontend.tile_types import Layout, Pair, TileType
+from vkasync.frontend.numeric import overloads
+from vkasync.frontend.numeric.comparisons import compare
+from vkasync.frontend.numeric.operators import binary, cast, unary
+from vkasync.frontend.numeric.signed import computed
 from vkasync.frontend.tiles.layouts import (
     broadcast,
     corner,
@@ -24,8 +22,10 @@ from vkasync.frontend.tiles.layouts import (
     transposed,
 )
 from vkasync.frontend.tiles.products import add_to_product
-from vkasync.frontend.types import NONE, Static
-from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value, literal
+from vkasync.frontend.type_system.hints import scalar_type
+from vkasync.frontend.type_system.tile_types import Layout, Pair, TileType
+from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.values import Array, Scalar, Tile, Tuple, Value, literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tasks import LANE, Discard

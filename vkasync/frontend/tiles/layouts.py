@@ -10,9 +10,9 @@ from vkasync.frontend.coerce import misuse, operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.task_bodies import require_subgroup, width_of
-from vkasync.frontend.tile_types import BLOCK, Layout, Pair, TileType
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Tile, Tuple, Value, known_number, operands_of
+from vkasync.frontend.type_system.tile_types import BLOCK, Layout, Pair, TileType
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Tile, Tuple, Value, known_number, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Type, Var

@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vkasync.frontend.arrays import index_operand
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import FUNCTIONS, Context, NeedsAddress
-from vkasync.frontend.elements import Place, view
-from vkasync.frontend.faults import while_healthy
-from vkasync.frontend.strides import offset_from, strides_of
-from vkasync.frontend.tile_types import BLOCK, Layout, TileType
+from vkasync.frontend.exceptions.faults import while_healthy
+from vkasync.frontend.memory.arrays import index_operand
+from vkasync.frontend.memory.elements import Place, view
 from vkasync.frontend.tiles.elementwise import as_element, converted
 from vkasync.frontend.tiles.layouts import (
     as_tile,
@@ -30,8 +28,10 @@ from vkasync.frontend.tiles.layouts import (
     transposed,
     unpack,
 )
-from vkasync.frontend.types import NONE
-from vkasync.frontend.values import Array, Scalar, Tile, Tuple, Value, literal, operands_of
+from vkasync.frontend.type_system.strides import offset_from, strides_of
+from vkasync.frontend.type_system.tile_types import BLOCK, Layout, TileType
+from vkasync.frontend.type_system.types import NONE
+from vkasync.frontend.type_system.values import Array, Scalar, Tile, Tuple, Value, literal, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.tile_types import BLOCK, Layout, Pair, TileType
 from vkasync.frontend.tiles import reductions
 from vkasync.frontend.tiles.layouts import (
     as_tile,
@@ -24,7 +23,8 @@ from vkasync.frontend.tiles.layouts import (
     transient,
     transposed,
 )
-from vkasync.frontend.values import Tile, Value
+from vkasync.frontend.type_system.tile_types import BLOCK, Layout, Pair, TileType
+from vkasync.frontend.type_system.values import Tile, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tiles import ALIGNED_WORDS, MatrixProduct, MatrixUnits, Placement

@@ -10,11 +10,11 @@ from functools import partial, reduce
 
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.operators import binary
-from vkasync.frontend.tile_types import Pair
+from vkasync.frontend.numeric.operators import binary
 from vkasync.frontend.tiles.layouts import elements_of, from_elements, in_lanes, own_lane, require_uniform
-from vkasync.frontend.types import NONE
-from vkasync.frontend.values import Scalar, Tile, Value, known_number
+from vkasync.frontend.type_system.tile_types import Pair
+from vkasync.frontend.type_system.types import NONE
+from vkasync.frontend.type_system.values import Scalar, Tile, Value, known_number
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang import tile as declared

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from vkasync.frontend import signed
 from vkasync.frontend.coerce import operand, truth
-from vkasync.frontend.comparisons import compare, is_negative
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.lazy_arrays import ON_ARRAYS
-from vkasync.frontend.operators import PYTHON, binary, cast, unary
-from vkasync.frontend.types import Record
-from vkasync.frontend.values import Scalar, Value, boolean, known_number, type_of
+from vkasync.frontend.numeric import signed
+from vkasync.frontend.numeric.comparisons import compare, is_negative
+from vkasync.frontend.numeric.operators import PYTHON, binary, cast, unary
+from vkasync.frontend.type_system.types import Record
+from vkasync.frontend.type_system.values import Scalar, Value, boolean, known_number, type_of
 from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
 from vkasync.ir.nodes import Op, Type

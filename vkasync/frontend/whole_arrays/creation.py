@@ -6,15 +6,15 @@ import functools
 
 import numpy as np
 
-from vkasync.frontend.arrays import MAX_RANK
 from vkasync.frontend.coerce import coerce, integer, operand
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.elements import element_named
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
-from vkasync.frontend.operators import cast
-from vkasync.frontend.types import NONE, Element, parts_of
-from vkasync.frontend.values import Tuple, Value, assemble, literal, operands_of
+from vkasync.frontend.memory.arrays import MAX_RANK
+from vkasync.frontend.memory.elements import element_named
+from vkasync.frontend.numeric.operators import cast
+from vkasync.frontend.type_system.types import NONE, Element, parts_of
+from vkasync.frontend.type_system.values import Tuple, Value, assemble, literal, operands_of
 from vkasync.frontend.whole_arrays.overlap import all_of
 from vkasync.frontend.whole_arrays.promotion import as_element, numeric, tagged
 from vkasync.frontend.whole_arrays.sources import Shape, derived, mapped, source_of

@@ -10,21 +10,29 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from vkasync.frontend import unwinding
-from vkasync.frontend.allocations import allocate
-from vkasync.frontend.arrays import item_at
 from vkasync.frontend.awaits import Awaitable, call_runtime
 from vkasync.frontend.coerce import misuse, operand, snapshot, truth
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.elements import Place, element_named
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions import unwinding
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.iteration import iterate
 from vkasync.frontend.library import blocks, scans, sorting
+from vkasync.frontend.memory.allocations import allocate
+from vkasync.frontend.memory.arrays import item_at
+from vkasync.frontend.memory.elements import Place, element_named
 from vkasync.frontend.overflow import fail_if, is_outside
-from vkasync.frontend.strides import offset_at
 from vkasync.frontend.task_bodies import require_addresses
-from vkasync.frontend.types import NONE, Static, scalars_of
-from vkasync.frontend.values import Array, Scalar, Tuple, Value, known_number, literal, operands_of
+from vkasync.frontend.type_system.strides import offset_at
+from vkasync.frontend.type_system.types import NONE, Static, scalars_of
+from vkasync.frontend.type_system.values import (
+    Array,
+    Scalar,
+    Tuple,
+    Value,
+    known_number,
+    literal,
+    operands_of,
+)
 from vkasync.frontend.whole_arrays.overlap import any_of, clashes
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count

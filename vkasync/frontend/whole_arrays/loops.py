@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from vkasync.frontend.context import Context
+from vkasync.frontend.exceptions.unwinding import checkpoint_after_round
 from vkasync.frontend.lazy_arrays import Elementwise
 from vkasync.frontend.task_bodies import in_subgroup_task, width_of
-from vkasync.frontend.unwinding import checkpoint_after_round
 from vkasync.frontend.whole_arrays.overlap import all_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Type, Var

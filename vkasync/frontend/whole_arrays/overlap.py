@@ -6,8 +6,8 @@ import functools
 from typing import NamedTuple
 
 from vkasync.frontend.context import Context
-from vkasync.frontend.strides import strides_of
-from vkasync.frontend.values import Array, operands_of
+from vkasync.frontend.type_system.strides import strides_of
+from vkasync.frontend.type_system.values import Array, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Const, Op, Operand, Type

@@ -11,11 +11,11 @@ import numpy as np
 
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
-from vkasync.frontend.operators import cast
-from vkasync.frontend.types import Static
-from vkasync.frontend.values import Scalar, Value, operands_of
+from vkasync.frontend.numeric.operators import cast
+from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.values import Scalar, Value, operands_of
 from vkasync.frontend.whole_arrays.arithmetic import of_elements
 from vkasync.frontend.whole_arrays.loops import lanes_share
 from vkasync.frontend.whole_arrays.overlap import equal

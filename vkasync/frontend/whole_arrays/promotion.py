@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from vkasync.frontend.coerce import number, operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.lazy_arrays import Elementwise
-from vkasync.frontend.operators import cast
+from vkasync.frontend.numeric.operators import cast
 from vkasync.frontend.overflow import require_fit
-from vkasync.frontend.values import Literal, Scalar, Value
+from vkasync.frontend.type_system.values import Literal, Scalar, Value
 from vkasync.ir.nodes import Type
 
 

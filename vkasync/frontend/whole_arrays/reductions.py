@@ -12,13 +12,21 @@ import numpy as np
 
 from vkasync.frontend.coerce import operand, truth
 from vkasync.frontend.context import Context
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise
-from vkasync.frontend.operators import binary, cast
+from vkasync.frontend.numeric.operators import binary, cast
 from vkasync.frontend.sums import Sum
 from vkasync.frontend.task_bodies import width_of
-from vkasync.frontend.types import NONE, Element, Record, parts_of
-from vkasync.frontend.values import Scalar, Tuple, Value, assemble, boolean, known_number, operands_of
+from vkasync.frontend.type_system.types import NONE, Element, Record, parts_of
+from vkasync.frontend.type_system.values import (
+    Scalar,
+    Tuple,
+    Value,
+    assemble,
+    boolean,
+    known_number,
+    operands_of,
+)
 from vkasync.frontend.vectors import is_vector
 from vkasync.frontend.whole_arrays.arithmetic import extreme
 from vkasync.frontend.whole_arrays.loops import (

@@ -7,21 +7,30 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from vkasync.frontend import signed
 from vkasync.frontend.coerce import common_type, number, operand
-from vkasync.frontend.container_types import ContainerType
 from vkasync.frontend.context import Context
-from vkasync.frontend.elements import Place
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import Elementwise, Read, is_array, lazy_in, stored, up_to_date
 from vkasync.frontend.library import blocks
-from vkasync.frontend.maybe import Maybe
+from vkasync.frontend.memory.elements import Place
+from vkasync.frontend.numeric import signed
 from vkasync.frontend.optionals import present
-from vkasync.frontend.strides import offset_from, strides_of
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.tuples import item_chosen
-from vkasync.frontend.types import Element, Record, Static, TupleType, settled
-from vkasync.frontend.values import Array, Reference, Scalar, Tuple, Value, leaves, literal, operands_of
+from vkasync.frontend.type_system.container_types import ContainerType
+from vkasync.frontend.type_system.maybe import Maybe
+from vkasync.frontend.type_system.strides import offset_from, strides_of
+from vkasync.frontend.type_system.types import Element, Record, Static, TupleType, settled
+from vkasync.frontend.type_system.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    leaves,
+    literal,
+    operands_of,
+)
 from vkasync.frontend.whole_arrays.overlap import all_of, any_of, equal
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same

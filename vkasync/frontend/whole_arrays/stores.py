@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import EXPRESSIONS, Context
-from vkasync.frontend.elements import Place, cells_of
-from vkasync.frontend.faults import check
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, is_array, on_arrays
-from vkasync.frontend.strides import offset_from, strides_of, with_gaps
+from vkasync.frontend.memory.elements import Place, cells_of
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.types import NONE, Record, Static
-from vkasync.frontend.values import Array, Value, assemble, operands_of
+from vkasync.frontend.type_system.strides import offset_from, strides_of, with_gaps
+from vkasync.frontend.type_system.types import NONE, Record, Static
+from vkasync.frontend.type_system.values import Array, Value, assemble, operands_of
 from vkasync.frontend.whole_arrays.loops import (
     between_syncs,
     constant_size,

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vkasync.frontend.allocations import allocate
 from vkasync.frontend.context import Context
-from vkasync.frontend.elements import cells_of
 from vkasync.frontend.library import blocks
-from vkasync.frontend.local_arrays import MOST_BYTES, MOST_WORDS_IN_REGISTERS, LaneSite, local_array
-from vkasync.frontend.scratch import scratch_array
+from vkasync.frontend.memory.allocations import allocate
+from vkasync.frontend.memory.elements import cells_of
+from vkasync.frontend.memory.local_arrays import MOST_BYTES, MOST_WORDS_IN_REGISTERS, LaneSite, local_array
+from vkasync.frontend.memory.scratch import scratch_array
 from vkasync.frontend.task_bodies import in_subgroup_task
-from vkasync.frontend.types import Element
-from vkasync.frontend.values import Array, Scalar, Site
+from vkasync.frontend.type_system.types import Element
+from vkasync.frontend.type_system.values import Array, Scalar, Site
 from vkasync.frontend.whole_arrays.loops import constant_size
 from vkasync.frontend.whole_arrays.sources import Shape
 from vkasync.ir import nodes as ir

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vkasync.frontend.reads import Accessor, Path, Reads, floats_in, replace_floats
-from vkasync.frontend.varying import Step, Tape
+from vkasync.frontend.traced_floats import Step, Tape
 from vkasync.link.cache.description import Description, is_constant
 
 _Place = tuple[int, Path]  # of a float: the number of the read, and the way into the tuple that it gave

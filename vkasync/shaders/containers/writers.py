@@ -13,10 +13,10 @@ Invariants:
 """
 
 from vkasync.frontend.intrinsics import acquire, atomic_add_release, release
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.containers.layout import Access, Header
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.state import lane

@@ -14,9 +14,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, atomic_cas_release
+from vkasync.ir.machine import IDLE, RETURNING, STATE_MASK, cpu
 from vkasync.lang.functions import atomic_load
 from vkasync.lang.types import u32
-from vkasync.passes.machine import IDLE, RETURNING, STATE_MASK, cpu
 from vkasync.shaders import trace
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, free, words_of

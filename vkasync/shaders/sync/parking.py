@@ -11,9 +11,9 @@ Invariants:
 """
 
 from vkasync.frontend.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import yield_now
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.state import TUNING, lane, worker

@@ -4,7 +4,7 @@ Invariants:
 - The host answers each question exactly once, also one that has been cancelled, and the asker stays until then.
   So a reply never reaches a record that has been freed.
 - A host channel is an ordinary port of capacity 0, with a pump at its other end. `link` is the pump's way to the
-  host; see `frontend.host_channels`. A pump asks the host ahead of its tasks, so the host may have to recall
+  host; see `frontend.host.host_channels`. A pump asks the host ahead of its tasks, so the host may have to recall
   the items or the room that it has been given.
 """
 
@@ -12,9 +12,9 @@ from asyncio import CancelledError
 from typing import Any
 
 from vkasync.frontend.intrinsics import release
+from vkasync.ir.machine import cpu
 from vkasync.lang.errors import ChannelClosed
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import GRANULE
 from vkasync.shaders.sync import wait_list

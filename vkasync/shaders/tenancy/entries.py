@@ -9,9 +9,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, acquire, sync_lanes
+from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FIRST_STATE, cpu
 from vkasync.shaders import contexts
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, GRANULE, HALF, Area, Row

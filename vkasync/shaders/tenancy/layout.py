@@ -85,7 +85,7 @@ class Topic(FromZero):
     STRAY = auto()  # RECORD is a ready task
     CANCEL = auto()
     END = auto()  # the last message of a dispatch: its `Report`
-    FIRST_SITE = auto()  # see `frontend.host_calls`
+    FIRST_SITE = auto()  # see `frontend.host.host_calls`
 
 
 # The ledger starts with the heap's cursor, which is the handle of the next unused granule. Then come two words for

@@ -11,9 +11,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import bit_count32, release, words_at
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import HALF, REPORT, Area, Report
 from vkasync.shaders.state import area, lane, stack_word
 from vkasync.shaders.tenancy.layout import (

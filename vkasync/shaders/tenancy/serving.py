@@ -15,9 +15,9 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
+from vkasync.ir.machine import FAILED, cpu
 from vkasync.lang.functions import atomic_add, atomic_load, static_range
 from vkasync.lang.types import u32
-from vkasync.passes.machine import FAILED, cpu
 from vkasync.shaders import balance, contexts, invitations, offers, rounds, slices, teams, trace
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report, Setting
@@ -88,7 +88,7 @@ def serve() -> None:
         if not activity.engaged:
             cell = _look_for_work()
         if activity.engaged:
-            cell, stopping = rounds.play(cell)
+            cell, stopping = rounds.run_round(cell)
             stopping |= _after_round()
         else:
             slices.charge(u32(0))

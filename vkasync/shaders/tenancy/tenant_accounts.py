@@ -9,9 +9,9 @@ Invariants:
 from typing import Any
 
 from vkasync.frontend.intrinsics import Registers, acquire, lane_sum, release, sync_lanes
+from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_add, atomic_load, atomic_store
 from vkasync.lang.types import u32
-from vkasync.passes.machine import cpu
 from vkasync.shaders.layout import Area
 from vkasync.shaders.state import WIDTH, area, uniform, worker
 from vkasync.shaders.tenancy.layout import (

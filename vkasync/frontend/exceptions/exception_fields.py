@@ -1,0 +1,172 @@
+"""The numbers that handlers read from exceptions, as in `error.args[0]` or `error.code`.
+
+A field has one type in the whole program: the widest that the exceptions of its handler's classes are given there.
+Each field that any handler reads has a fixed place among an exception's words: a `Presence`, and then the number.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from vkasync.frontend.coerce import operand
+from vkasync.frontend.context import Context
+from vkasync.frontend.exception_facts import Construction, ExceptionFacts, Field
+from vkasync.frontend.type_system.types import IntEnumType, LiteralType, ValueType, settled, widest
+from vkasync.frontend.type_system.values import Value, boolean, literal, type_of
+from vkasync.ir import nodes as ir
+from vkasync.ir.builder import word_count
+from vkasync.ir.nodes import Operand, Type
+from vkasync.lang.scalars import fits
+
+LENGTH = "len(args)"  # the key of a field that no attribute can have
+
+
+class Presence(enum.IntEnum):
+    OTHER = 0  # it is there, but is no number of the field's type
+    NUMBER = 1
+    MISSING = 2
+
+
+class Slot(NamedTuple):
+    field: Field
+    type: Type
+    offset: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + 1 + word_count([self.type])
+
+    def words_for(self, error: BaseException) -> list[int]:
+        """For an exception of the host's."""
+        held, number = field_of(error, self.field.key), np.zeros((), self.type.dtype)
+        is_whole = isinstance(held, int | np.integer) and not isinstance(held, Presence)
+        fits_in = (
+            is_whole and fits(self.type, held) if self.type.is_integer else isinstance(held, bool | np.bool_)
+        )
+        if fits_in or (self.type.is_float and (is_whole or isinstance(held, float | np.floating))):
+            number[()], held = held, Presence.NUMBER
+        elif held is not Presence.MISSING:
+            held = Presence.OTHER
+        return [int(held), *np.frombuffer(number.tobytes().ljust(4, b"\0"), "<u4").tolist()]
+
+
+class _Argument:
+    """Stands for an argument. A constructor can store it or put it in a message, and no more."""
+
+    def __init__(self, position: int, *, is_number: bool) -> None:
+        self.position, self._is_number = position, is_number
+
+    def __format__(self, spec: str) -> str:
+        return ""
+
+    def __add__(self, other: object) -> _Argument:
+        return NotImplemented if self._is_number else self
+
+    def __bool__(self, *_: object) -> NoReturn:
+        raise TypeError("its value is not known")
+
+    __radd__ = __add__
+    __eq__ = __ne__ = __bool__
+
+
+def _sample(construction: Construction) -> BaseException | None:
+    """An instance that shows where the constructor puts each argument. None if it computes with them."""
+    given = [_Argument(at, is_number=kind is not None) for at, kind in enumerate(construction.arguments)]
+    split = len(given) - len(construction.keywords)
+    try:
+        return construction.cls(
+            *given[:split], **dict(zip(construction.keywords, given[split:], strict=True))
+        )
+    except Exception:
+        return None
+
+
+def field_of(error: BaseException, key: int | str) -> Any:
+    """The field's value, or `Presence.MISSING`."""
+    if isinstance(key, int):
+        return error.args[key] if -len(error.args) <= key < len(error.args) else Presence.MISSING
+    return len(error.args) if key == LENGTH else getattr(error, key, Presence.MISSING)
+
+
+def _type_in(construction: Construction, held: object) -> ValueType | None:
+    if isinstance(held, _Argument):
+        return construction.arguments[held.position]
+    literals: dict[type, ValueType] = {
+        bool: Type.BOOL,
+        int: LiteralType(Type.I32),
+        float: LiteralType(construction.float_type),
+    }
+    return literals.get(type(held))
+
+
+def _samples(facts: ExceptionFacts, classes: int) -> list[tuple[Construction, BaseException]]:
+    matching = (each for each in facts.constructions if facts.mask_of(each.cls) & classes)
+    return [(each, sample) for each in matching if (sample := _sample(each)) is not None]
+
+
+def types_given(facts: ExceptionFacts, field: Field) -> tuple[ValueType, ...]:
+    found = (_type_in(each, field_of(sample, field.key)) for each, sample in _samples(facts, field.classes))
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def lengths_given(facts: ExceptionFacts, classes: int) -> tuple[int, ...]:
+    """Of the `args` that hold a number."""
+    samples = _samples(facts, classes)
+    return tuple(
+        sorted({len(error.args) for each, error in samples if any(_type_in(each, a) for a in error.args)})
+    )
+
+
+def type_of_field(facts: ExceptionFacts, field: Field) -> Type | None:
+    """None if no one type holds all that it is given."""
+    kinds = types_given(facts, field)
+    whole: ValueType | None = kinds[0] if kinds else field.guess
+    for other in kinds:
+        whole = whole and widest(whole, other, ints_to_float=False)
+    kind = whole and settled(whole)
+    return kind if isinstance(kind, Type) else None
+
+
+def slots_of(facts: ExceptionFacts) -> tuple[Slot, ...]:
+    slots: list[Slot] = []
+    for field in facts.fields:
+        slots.append(Slot(field, type_of_field(facts, field) or Type.I32, slots[-1].end if slots else 0))
+    return tuple(slots)
+
+
+def slots_for(facts: ExceptionFacts, cls: type[BaseException]) -> tuple[Slot, ...]:
+    return tuple(slot for slot in slots_of(facts) if slot.field.classes & facts.mask_of(cls))
+
+
+def field_words(
+    cx: Context, cls: type[BaseException], arguments: tuple[Value, ...], keywords: tuple[str, ...]
+) -> list[Operand]:
+    """What an exception that is made from these arguments starts with; nothing unless a handler may read it."""
+    facts = cx.unit.exceptions
+    kinds = (Type.I32 if isinstance(kind, IntEnumType) else kind for kind in map(type_of, arguments))
+    numbers = tuple(kind if isinstance(kind, Type | LiteralType) else None for kind in kinds)
+    facts.constructions[construction := Construction(cls, numbers, keywords, cx.float_type)] = None
+    if not (slots := facts.ask(slots_for, cls)):
+        return []
+    if (sample := _sample(construction)) is None:
+        cx.refuse(
+            f"a handler reads from `{cls.__name__}`, whose constructor fails or computes with its arguments",
+            "check the arguments, and let the constructor only store them or put them in a message",
+        )
+    words: list[Operand] = [ir.u32(0)] * slots[-1].end
+    for slot in slots:
+        held = field_of(sample, slot.field.key)
+        if _type_in(construction, held) and type_of_field(facts, slot.field):
+            value = arguments[held.position] if isinstance(held, _Argument) else _constant(held)
+            number = cx.to_words([operand(cx, value, slot.type)])
+            words[slot.offset : slot.end] = [ir.u32(Presence.NUMBER.value), *number]
+        elif held is Presence.MISSING:
+            words[slot.offset] = ir.u32(Presence.MISSING.value)
+    return words
+
+
+def _constant(number: float) -> Value:
+    return boolean(number) if isinstance(number, bool) else literal(number)

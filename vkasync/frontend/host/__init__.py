@@ -1,0 +1,1 @@
+"""What a task sends to the host, and gets back."""

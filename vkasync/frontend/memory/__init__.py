@@ -1,0 +1,1 @@
+"""Arrays: making them, taking views of them, and reaching their elements."""

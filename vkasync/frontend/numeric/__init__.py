@@ -1,0 +1,1 @@
+"""Arithmetic and comparisons of single numbers."""

@@ -1,0 +1,1 @@
+"""The language's types, the values that have them while compiling, and how annotations name them."""

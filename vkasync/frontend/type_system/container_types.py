@@ -1,0 +1,151 @@
+"""The types of lists, deques, dicts and sets, whose items' types are learnt from their use.
+
+`found = []` has a type before anything is known of its items: it holds a `Cell`, which later code fills in. Where two
+containers meet in one variable or parameter, their cells become one.
+
+Invariants:
+- A cell belongs to the place that makes the container, and outlasts a translation.
+- A cell only widens. If code has been built on what it held before, the program is translated again.
+- A container whose items have no type yet is empty, so code that takes an item from it is unreachable.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
+from dataclasses import dataclass
+from typing import TypeGuard
+
+from vkasync.frontend.retranslation import Relearn
+from vkasync.frontend.type_system.types import ReferenceType, TupleType, ValueType, settled, widest
+from vkasync.frontend.type_system.values import Reference
+from vkasync.ir.nodes import Type
+
+#: Each class, with how many types it takes.
+CONTAINERS: dict[type, int] = {list: 1, deque: 1, set: 1, dict: 2}
+VIEWS: dict[type, str] = {KeysView: "dict_keys", ValuesView: "dict_values", ItemsView: "dict_items"}
+
+
+class Cell:
+    def __init__(self, declared: ValueType | None = None) -> None:
+        self._kind, self._is_declared = declared, declared is not None
+        self._was_missed = False  # code has been built on there being no items
+        self._merged_into: Cell | None = None
+
+    @property
+    def _root(self) -> Cell:
+        cell = self
+        while cell._merged_into is not None:
+            cell = cell._merged_into
+        return cell
+
+    @property
+    def known(self) -> ValueType | None:
+        """What has been learnt so far. It may still have literals."""
+        return self._root._kind
+
+    def read(self) -> ValueType | None:
+        """The type, for code that will be built on it."""
+        root = self._root
+        root._was_missed |= root._kind is None
+        return None if root._kind is None else settled(root._kind)
+
+    def learn(self, given: ValueType, floats: Type) -> None:
+        """Makes room for such an item, if that can be done."""
+        root = self._root
+        if not root._is_declared:
+            wider = given if root._kind is None else widest(root._kind, given, floats=floats)
+            if wider is not None and root._change_to(wider):
+                raise Relearn
+
+    def _change_to(self, kind: ValueType) -> bool:
+        """Says whether that outdates some code."""
+        old, self._kind = self._kind, kind
+        return self._was_missed if old is None else settled(old) != settled(kind)
+
+    def merge(self, other: Cell, floats: Type) -> bool:
+        """Says whether the two can be one, and if so makes them that."""
+        own, other = sorted((self._root, other._root), key=lambda cell: not cell._is_declared)
+        if own is other or other._is_declared:
+            return own._kind == other._kind
+        kind = own._kind or other._kind
+        if own._kind is not None and other._kind is not None:
+            wider = widest(own._kind, other._kind, ints_to_float=own._is_declared, floats=floats)
+            if wider is None:
+                return False
+            kind = kind if own._is_declared else wider
+        if kind is not None and (own.is_within(kind) or other.is_within(kind)):
+            return False
+        is_outdated = kind is not None and any([own._change_to(kind), other._change_to(kind)])
+        other._merged_into, own._was_missed = own, own._was_missed | other._was_missed
+        if is_outdated:
+            raise Relearn
+        return True
+
+    def is_within(self, kind: ValueType) -> bool:
+        return any(cell._root is self._root for each in containers_in(kind) for cell in each.cells)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Cell):
+            return False
+        mine, theirs = self.known, other.known
+        return (
+            self._root is other._root if mine is None or theirs is None else settled(mine) == settled(theirs)
+        )
+
+    def __hash__(self) -> int:
+        return 0  # what it equals changes
+
+    def __str__(self) -> str:
+        return "..." if self.known is None else str(self.known)
+
+    def __repr__(self) -> str:
+        return f"Cell({id(self._root) if self.known is None else settled(self.known)!r})"
+
+
+@dataclass(frozen=True)
+class ContainerType(ReferenceType):
+    """`cls` is one of `CONTAINERS` or `VIEWS`. A dict and its views have a cell for keys, and one for values."""
+
+    cells: tuple[Cell, ...] = ()
+    is_packed: bool = False  # it is an argument on its way from the host, and so an address and not a handle
+
+    @property
+    def words(self) -> int:
+        return 2 if self.is_packed else 1
+
+    @property
+    def is_table(self) -> bool:
+        return self.cls not in (list, deque)
+
+    @property
+    def name(self) -> str:
+        return VIEWS.get(self.cls, self.cls.__name__)
+
+    @property
+    def usage(self) -> str:
+        return "take one of its items, or go over them with `for`"
+
+    def merged(self, other: ValueType, floats: Type) -> ContainerType | None:
+        if isinstance(other, ContainerType) and other.cls is self.cls:
+            pairs = zip(self.cells, other.cells, strict=True)
+            return self if all(mine.merge(theirs, floats) for mine, theirs in pairs) else None
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.name}[{', '.join(map(str, self.cells))}]"
+
+
+def containers_in(kind: ValueType | None) -> Iterator[ContainerType]:
+    """At any depth."""
+    if isinstance(kind, ContainerType):
+        yield kind
+        for cell in kind.cells:
+            yield from containers_in(cell.known)
+    elif isinstance(kind, TupleType):
+        for item in kind.items:
+            yield from containers_in(item)
+
+
+def is_container(value: object) -> TypeGuard[Reference]:
+    return isinstance(value, Reference) and isinstance(value.type, ContainerType)
