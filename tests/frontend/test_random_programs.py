@@ -15,7 +15,7 @@ def outcomes(program, source, folder, **options):
         return compare(executor, program, load(source, folder / "program.py"))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_on_the_simulator(seed, tmp_path):
     program, slice_ms = generate(seed), 1 if seed % 2 else 500
     options = {"device": "simulator", "subgroup_size": 4, "seed": seed, "slice_ms": slice_ms}

@@ -25,6 +25,7 @@ from vkasync.lang import structs
 from vkasync.lang.errors import CompileError
 from vkasync.lang.linked import Linked
 from vkasync.lang.privilege import is_own_function, is_own_module
+from vkasync.lang.stand_ins import STAND_INS
 from vkasync.lang.subgroup import LaneIndex
 
 
@@ -86,7 +87,7 @@ def from_host(cx: Context, obj: object) -> Value:
         hasattr(type(obj), "__bool__") or hasattr(type(obj), "__len__")
     ):
         reads.read(reads.truth, obj, "<truth>")  # a task may test it
-    return Static(obj)
+    return Static(STAND_INS.get(id(obj), obj))
 
 
 def capture_table(table: object) -> None:

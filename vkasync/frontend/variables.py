@@ -38,6 +38,7 @@ from vkasync.frontend.type_system.values import (
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import TRUE, Const, Operand, Stmt, Type
 from vkasync.ir.size import Size
+from vkasync.lang.privilege import is_own_function
 
 _Result = TypeVar("_Result")
 #: Stands for a name that is an alias of different things on the paths that lead here.
@@ -171,7 +172,7 @@ def _check_nameable(cx: Context, name: str, value: Value) -> None:
     for leaf in leaves(value):
         if isinstance(leaf, Static) and getattr(leaf.obj, "single_use", False):
             if getattr(leaf.obj, "may_be_named", False):
-                if cx.scope.privilege or is_read_once(cx.scope.node, name):
+                if is_own_function(cx.scope.function) or is_read_once(cx.scope.node, name):
                     continue
             cx.refuse(f"{leaf} cannot be kept for later", str(getattr(leaf.obj, "remedy", "")))
 

@@ -78,11 +78,17 @@ class _OperationContext(GivenContext):
             return Array(like.element, u32(0), high, (length,))
         if not (isinstance(function, FunctionType) and function in self._callees):
             return super().call(function, *args, keywords=keywords)
-        table = self._callees[function]
-        given, result, run = Tuple(args), as_input(table.result or NONE), self._enter(table)
+        table, named = self._callees[function], keywords or {}
+        given, result, run = (
+            Tuple((*args, *named.values())),
+            as_input(table.result or NONE),
+            self._enter(table),
+        )
 
         def call(*parts: Any) -> list[Any]:
-            return _parts_of_result(result, run, *from_parts(given, iter(parts)))
+            values = from_parts(given, iter(parts))
+            with_keywords = partial(run, **dict(zip(named, values[len(args) :], strict=True)))
+            return _parts_of_result(result, with_keywords, *values[: len(args)])
 
         self.add(PythonCall(call, operands_of(given), operands_of(result)))
         if table.result is None:

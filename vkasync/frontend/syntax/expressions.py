@@ -38,7 +38,7 @@ from vkasync.frontend.type_system.values import (
     type_of,
 )
 from vkasync.ir.nodes import Type
-from vkasync.lang import structs, sync
+from vkasync.lang import stand_ins, structs, sync
 from vkasync.lang.matrices import Matrix
 from vkasync.lang.subgroup import Mask, Subgroup
 from vkasync.lang.types import SCALAR_CLASSES
@@ -152,6 +152,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return Static(SCALAR_CLASSES[element])
         case Array(), "T":
             return transposed(cx, owner)
+        case Array(), _ if name in stand_ins.METHODS:
+            return _bound(cx, stand_ins.METHODS[name], owner)
         case Array(), "reshape":
             return _bound(cx, arrays.reshape, owner)
         case Member() | Scalar() | Literal(), _ if owner.cls and isinstance(
