@@ -21,8 +21,7 @@ import numpy as np
 from vkasync.executor.device_array import is_foreign
 from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.dlpack import Borrowed
-from vkasync.frontend import reads
-from vkasync.frontend.type_system import table_contents
+from vkasync.frontend import reads, table_contents
 from vkasync.lang import structs
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.host import HostFunction

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.traced_floats import Tape
-from vkasync.frontend.type_system.table_contents import Contents
 from vkasync.lang.annotations import annotations_of
 from vkasync.lang.privilege import is_own_function
 from vkasync.lang.types import bf16, f16, f32, f64

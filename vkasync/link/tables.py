@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from vkasync.frontend import Unit
+from vkasync.frontend import Unit, table_contents
 from vkasync.frontend.captured_tables.packing import TableSlot, with_tables
 from vkasync.frontend.reads import Reads
-from vkasync.frontend.type_system import table_contents
 from vkasync.frontend.type_system.types import ArrayType, TableType, TupleType, ValueType
 from vkasync.ir.nodes import Operand
 from vkasync.ir.refusals import refuse_at

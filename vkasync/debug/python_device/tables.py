@@ -7,10 +7,10 @@ from typing import Any
 
 from vkasync.debug.python_device import memory
 from vkasync.executor.marshal import numbers_in
+from vkasync.frontend import table_contents
 from vkasync.frontend.captured_tables.packing import packed
 from vkasync.frontend.context import Unit
 from vkasync.frontend.reads import Reads
-from vkasync.frontend.type_system import table_contents
 from vkasync.frontend.type_system.types import ArrayType, TableType, parts_of
 from vkasync.frontend.type_system.values import Array, Opaque, Value, assemble, map_leaves, operands_of
 from vkasync.ir.builder import word_count

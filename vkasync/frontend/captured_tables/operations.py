@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from vkasync.frontend import reads
+from vkasync.frontend import reads, table_contents
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captured_tables.packing import BadTable, TableSlot, shape_of, type_of_table
 from vkasync.frontend.captures import capture_table
@@ -28,7 +28,6 @@ from vkasync.frontend.opaque import OPERATIONS
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.syntax.expressions import Method
-from vkasync.frontend.type_system import table_contents
 from vkasync.frontend.type_system.types import NONE, Static, TableType, parts_of
 from vkasync.frontend.type_system.values import (
     Array,

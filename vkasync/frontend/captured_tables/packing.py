@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.type_system.hints import scalar_type
 from vkasync.frontend.type_system.maybe import Maybe
-from vkasync.frontend.type_system.table_contents import Contents
 from vkasync.frontend.type_system.types import (
     BYTES,
     NONE,

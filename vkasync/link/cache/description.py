@@ -22,7 +22,7 @@ import numpy as np
 
 from vkasync.frontend.captured_tables.packing import layout_of
 from vkasync.frontend.reads import MISSING
-from vkasync.frontend.type_system.table_contents import Contents
+from vkasync.frontend.table_contents import Contents
 from vkasync.lang import source
 from vkasync.lang.annotations import annotations_of, is_alias
 from vkasync.lang.host import HostFunction
