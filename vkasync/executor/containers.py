@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from vkasync.device.interface import Memory
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.containers.access import row_words, words_in
 from vkasync.frontend.type_system.container_types import ContainerType
 from vkasync.frontend.type_system.types import ArrayType, TextType, TupleType, ValueType
 from vkasync.lang.errors import DeviceError
@@ -83,7 +83,7 @@ class Reader:
         The small ones whose items lie in one block are read together, and every other alone.
         """
         headers = self._gather(handles[:, None], np.arange(HEADER_WORDS)).astype(np.int64).T
-        words = 1 if kind.is_table else words_in(row_type(kind))
+        words = 1 if kind.is_table else row_words(kind, row_type(kind))
         has_block, counts = headers[Header.BLOCK] != 0, headers[Header.LENGTH]
         blocks, firsts = (
             np.where(has_block, headers[Header.BLOCK], handles),
@@ -102,7 +102,9 @@ class Reader:
         positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
         offsets = (np.repeat(firsts[is_simple], counts) + words * positions)[:, None] + np.arange(words)
         rows = self._gather(np.repeat(blocks[is_simple], counts)[:, None], offsets)
-        contents = Contents(self._entries(rows, kind) if kind.is_table else rows, None)
+        contents = Contents(
+            self._entries(rows, kind) if kind.is_table else rows[:, : words_in(row_type(kind))], None
+        )
         yield handles[is_simple].tolist(), counts.tolist(), contents
 
     def _page(self, number: int) -> Words:
@@ -125,7 +127,9 @@ class Reader:
         header = self._gather(np.array(handle, "<u4"), np.arange(HEADER_WORDS)).tolist()
         words = words_in(row_type(kind))
         if not kind.is_table:
-            rows = self._items(handle, header, max(words, 1))[header[Header.SKIPPED] :, :words]
+            rows = self._items(handle, header, max(row_words(kind, row_type(kind)), 1))[
+                header[Header.SKIPPED] :, :words
+            ]
             return Contents(rows, header[Header.MAXLEN] - 1 if header[Header.MAXLEN] else None)
         entries = self._items(handle, header, 1)
         return Contents(self._entries(entries[entries[:, 0] != 0], kind), None)

@@ -20,7 +20,8 @@ from vkasync.executor.interop import strings
 from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
 from vkasync.executor.strided_views import packed_strides, view_at
 from vkasync.executor.transfers import Transfers
-from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.containers.access import row_words, words_in
+from vkasync.frontend.containers.seals import needs_seal, seals_of
 from vkasync.frontend.memory.arrays import MAX_RANK
 from vkasync.frontend.signatures import signature
 from vkasync.frontend.type_system.container_types import ContainerType, containers_in
@@ -223,7 +224,7 @@ def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfe
     blocks, count, start = [], len(columns[0]), len(packed)
     maxlen = getattr(value, "maxlen", None)
     packed += struct.pack("<2I", count, 0 if maxlen is None else min(maxlen + 1, _LIMITS[Type.I32][1]))
-    packed += bytes(size := 4 * count * words_in(row_type(kind)))
+    packed += bytes(size := 4 * count * row_words(kind, row_type(kind)))
     for label, column, own in zip(
         ("key", "value") if kind.cls is dict else ["item"], columns, kinds, strict=True
     ):
@@ -233,6 +234,8 @@ def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfe
                 _encode_item(*each, own, packed, transfers) for each in zip(names, column, strict=True)
             )
         blocks.append(np.frombuffer(data, "<u4").reshape(count, words_in(own)))
+    if not kind.is_table and needs_seal(row_type(kind)):
+        blocks.append(seals_of(blocks[0]))
     packed[start + 8 : start + 8 + size] = np.concatenate(blocks, axis=1).tobytes()
     return start // 4
 

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.executor import marshal
+from vkasync.frontend.containers.seals import seals_of
 
 
 @pytest.fixture(scope="module", params=["simulator", "python"])
@@ -192,3 +194,18 @@ def test_refusals(task, message):
     with pytest.raises(va.CompileError, match=message) as raised:
         va.run(task(1), device="simulator", subgroup_size=4)
     assert raised.value.filename == __file__
+
+
+def test_an_item_that_mixes_two_arrays_is_refused(monkeypatch):
+    """The simulator stops at any race, so the host seals another length than it sends."""
+
+    @va.task
+    async def last_of_first(rows: list[va.Array[int]]) -> int:
+        return rows[0][-1]
+
+    rows = [np.arange(3, dtype=np.int32)]
+    with va.Executor("simulator", subgroup_size=4) as executor:
+        assert executor.run(last_of_first(rows)) == 2
+        monkeypatch.setattr(marshal, "seals_of", lambda words: seals_of(words - np.uint32([0, 0, 1])))
+        with pytest.raises(RuntimeError, match="several tasks at once"):
+            executor.run(last_of_first(rows))

@@ -10,7 +10,7 @@ from vkasync.debug.python_device import memory
 from vkasync.debug.python_device.containers import CLASSES
 from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.executor.containers import row_type
-from vkasync.frontend.containers.access import words_in
+from vkasync.frontend.containers.access import row_words, words_in
 from vkasync.frontend.containers.arguments import FIRST_ITEM
 from vkasync.frontend.type_system.container_types import ContainerType, containers_in
 from vkasync.frontend.type_system.maybe import Maybe
@@ -41,8 +41,10 @@ def argument_from(kind: ValueType, data: bytes | memoryview, packed: memoryview 
 
 def _unpacked(kind: ContainerType, packed: memoryview, start: int) -> Any:
     (count, limit), row = struct.unpack_from("<2I", packed, 4 * start), row_type(kind)
-    first, size = 4 * (start + FIRST_ITEM), 4 * words_in(row)
-    rows = (argument_from(row, packed[first + at * size :][:size], packed) for at in range(count))
+    first, size = 4 * (start + FIRST_ITEM), 4 * row_words(kind, row)
+    rows = (
+        argument_from(row, packed[first + at * size :][: 4 * words_in(row)], packed) for at in range(count)
+    )
     maxlen = [limit - 1] if kind.cls is deque and limit else []
     container = _FROZEN[kind.cls](rows if kind.cls is dict else (item for (item,) in rows), *maxlen)
     container.is_frozen = True
@@ -79,7 +81,10 @@ class Heap:
                 self.words_of(last, value) + self.words_of(key[0], each) for each, value in container.items()
             ]
         else:
-            rows = [self.words_of(last, item) or bytes(4) for item in container]
+            rows = [
+                self.words_of(last, item).ljust(4 * max(row_words(kind, last), 1), b"\0")
+                for item in container
+            ]
         if kind.is_table:
             rows = [self._add(bytes(4 * Entry.VALUE) + row).to_bytes(4, "little") for row in rows]
         header, items, maxlen = [0] * HEADER_WORDS, b"".join(rows), getattr(container, "maxlen", None)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from vkasync.frontend.coerce import mixing_remedy, unify
 from vkasync.frontend.concurrency.waits import as_words
+from vkasync.frontend.containers.seals import needs_seal
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.exceptions.faults import abort, check
 from vkasync.frontend.opaque import OPERATIONS
@@ -81,6 +82,11 @@ def words_in(kind: ValueType) -> int:
     return word_count(parts_of(kind))
 
 
+def row_words(kind: ContainerType, row: ValueType) -> int:
+    """Those of an item, or of a key and its value, with the seal that a list or a deque may add."""
+    return words_in(row) + (not kind.is_table and needs_seal(row))
+
+
 def refers(kind: ValueType) -> bool:
     parts = leaves(assemble(kind, iter(variables_for(kind, ""))))
     return any(isinstance(leaf, Array | Reference) for leaf in parts)
@@ -104,7 +110,7 @@ def access(cx: Context, container: Reference, role: Role | None = None) -> Tuple
                 Op.NE, answer, (handle, ir.u32(0)), cx.span, None, None, question, storage_kind(kind), role
             )
         )
-    words, has_references = (1, True) if item is None else (max(words_in(item), 1), refers(item))
+    words, has_references = (1, True) if item is None else (max(row_words(kind, item), 1), refers(item))
     return Tuple(
         (
             Scalar(handle),

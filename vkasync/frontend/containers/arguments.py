@@ -1,8 +1,8 @@
 """The task that stands above a root whose arguments hold containers, and makes those from what the host has packed.
 
-A packed container is its count, a word of padding, and then its items, or a dict's keys each with its value. A deque's
-`maxlen` stands in the padding, as in its header. A container among the items is the offset of its own packed form from
-the outermost one's, in words. `executor.containers` writes all this.
+A packed container is its count, a word of padding, and then its items, or a dict's keys each with its value. A list's
+items have their `seals`. A deque's `maxlen` stands in the padding, as in its header. A container among the items is the
+offset of its own packed form from the outermost one's, in words. `executor.marshal` writes all this.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any
 from vkasync.frontend.awaits import Callee, call_runtime, child_call, outline, runtime_word
 from vkasync.frontend.branches import choose
 from vkasync.frontend.containers import lists
-from vkasync.frontend.containers.access import Callback, from_words, item_type, kind_of, runtime, words_in
+from vkasync.frontend.containers.access import Callback, from_words, item_type, kind_of, row_words, runtime
 from vkasync.frontend.containers.creation import new_draft
 from vkasync.frontend.context import Context, Unit
 from vkasync.frontend.exceptions.throwing import HIDDEN
@@ -106,13 +106,13 @@ def _unpacked(cx: Context, kind: ContainerType, address: tuple[Operand, ...], st
         return _unpacked(cx, kind_of(leaf), address, leaf.handle)
 
     def row_at(position: Scalar) -> Value:
-        words = words_from(cx.op(Op.ADD, first, cx.op(Op.MUL, position.operand, words_in(row))))
+        words = words_from(cx.op(Op.ADD, first, cx.op(Op.MUL, position.operand, row_words(kind, row))))
         return _replaced(cx, from_words(cx, row, words), inner)
 
-    if kind.is_table or any(containers_in(row)) or not words_in(row):
+    if kind.is_table or any(containers_in(row)) or not row_words(kind, row):
         cx.call(arguments.fill, result, Scalar(count), Static(Callback(row_at)))
     else:
-        call_runtime(cx, runtime(cx).lists.adopt, result.handle, *address, first, count, words_in(row))
+        call_runtime(cx, runtime(cx).lists.adopt, result.handle, *address, first, count, row_words(kind, row))
     if kind.cls is deque:
         lists.set_field(cx, result, Static("MAXLEN"), Scalar(next(header)))
     lists.set_field(cx, result, Static("FROZEN"), literal(1))

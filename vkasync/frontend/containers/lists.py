@@ -21,17 +21,18 @@ from vkasync.frontend.containers.access import (
     refers,
     require_changeable,
     require_objects,
+    row_words,
     runtime,
     to_words,
-    words_in,
 )
+from vkasync.frontend.containers.seals import needs_seal, seal_of
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import NONE, Static
-from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of
+from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Role
@@ -103,22 +104,31 @@ def place_of(cx: Context, items: Reference, position: Value) -> list[Operand]:
 def load(cx: Context, items: Reference, position: Value) -> Value:
     kind = item_type(cx, kind_of(items).cells[0])
     low, high, first = place_of(cx, items, position)
-    offsets = (cx.op(Op.ADD, first, offset) for offset in range(words_in(kind)))
+    offsets = (cx.op(Op.ADD, first, offset) for offset in range(row_words(kind_of(items), kind)))
     words = [runtime_word(cx, runtime(cx).lists.read, low, high, offset) for offset in offsets]
+    if needs_seal(kind):
+        check(cx, cx.op(Op.EQ, words[-1], seal_of(cx, words[:-1])), RuntimeError, RACED, always=True)
     require_objects(cx, item := from_words(cx, kind, iter(words)))
     return item
 
 
+def _as_stored(cx: Context, items: Reference, item: Value) -> Tuple:
+    words = to_words(cx, item := admitted(cx, items, 0, item))
+    if needs_seal(type_of(item)):
+        return Tuple((*words.items, Scalar(seal_of(cx, operands_of(words)))))
+    return words
+
+
 @FUNCTIONS.on(storage.store)
 def _store(cx: Context, items: Reference, position: Value, item: Value) -> Value:
-    words = to_words(cx, admitted(cx, items, 0, item))
+    words = _as_stored(cx, items, item)
     require_changeable(cx, items)
     return call_runtime(cx, runtime(cx).lists.write, *place_of(cx, items, position), words)
 
 
 @FUNCTIONS.on(storage.push)
 def _push(cx: Context, items: Reference, item: Value) -> Value:
-    words = to_words(cx, admitted(cx, items, 0, item))
+    words = _as_stored(cx, items, item)
     require_changeable(cx, items)
     return call_runtime(cx, runtime(cx).lists.append, access(cx, items, Role.ADDS), words)
 
@@ -130,7 +140,7 @@ def _allot(cx: Context, draft: Reference, count: Value) -> Value:
 
 def fill(cx: Context, draft: Reference, items: Sequence[Value]) -> None:
     """Gives an empty list these items, of which there are some."""
-    words = to_words(cx, Tuple(tuple(admitted(cx, draft, 0, item) for item in items)))
+    words = Tuple(tuple(word for item in items for word in _as_stored(cx, draft, item).items))
     call_runtime(cx, runtime(cx).lists.fill, access(cx, draft), len(items), words)
 
 
