@@ -127,10 +127,9 @@ class Reader:
         header = self._gather(np.array(handle, "<u4"), np.arange(HEADER_WORDS)).tolist()
         words = words_in(row_type(kind))
         if not kind.is_table:
-            rows = self._items(handle, header, max(row_words(kind, row_type(kind)), 1))[
-                header[Header.SKIPPED] :, :words
-            ]
-            return Contents(rows, header[Header.MAXLEN] - 1 if header[Header.MAXLEN] else None)
+            rows = self._items(handle, header, max(row_words(kind, row_type(kind)), 1))
+            maxlen = header[Header.MAXLEN] - 1 if header[Header.MAXLEN] else None
+            return Contents(rows[header[Header.SKIPPED] :, :words], maxlen)
         entries = self._items(handle, header, 1)
         return Contents(self._entries(entries[entries[:, 0] != 0], kind), None)
 

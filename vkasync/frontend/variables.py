@@ -91,9 +91,10 @@ def read(cx: Context, owner: Scope, name: str) -> Value:
         binding and binding.origin and rebinding.note_read(owner.inference, binding.origin)
     )
     if binding is None or (is_news and owner.finished):
-        cx.refuse(
-            f"`{name}` may be unassigned here", "give it a value on every path, before the `if` or loop"
-        )
+        remedy = "give it a value on every path, before the `if` or loop"
+        if name in owner.names.walrus or name in cx.scope.names.walrus:
+            remedy += "; a comprehension's `:=` cannot change an outer name, so write that as a loop"
+        cx.refuse(f"`{name}` may be unassigned here", remedy)
     if binding is DIVERGED:
         owner.inference.stored.add(name)
     if is_news:
