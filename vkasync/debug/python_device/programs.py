@@ -43,7 +43,9 @@ def _watch(
     finally:
         context_class.reset(token)
     tables = [table for _, table in watcher.tasks.values()]
-    unit = tables[-1].unit
+    # The last translation may have been given up, for an earlier one with narrower integers.
+    linked = {id(state.span) for state in program.states}
+    unit = next((table for key, (_, table) in watcher.tasks.items() if key in linked), tables[-1]).unit
     unit.table_blocks = load_tables(unit, program.reads)
     return Watched(program, next(table for table in tables if table.unit is unit))
 
