@@ -126,6 +126,11 @@ def template_of(kind: ValueType) -> Value:
     return assemble(kind, iter(variables_for(kind, "")))
 
 
+def _is_empty_table(template: Value) -> bool:
+    is_table = isinstance(template, Opaque) and isinstance(template.type, TableType)
+    return is_table and operands_of(template)[2] == zero(Type.I32)
+
+
 def as_input(template: Value) -> Value:
     """The template with variables of its own. Numbers that are known stay so, unless they may be None."""
     if isinstance(template, Tuple):
@@ -140,6 +145,8 @@ def as_input(template: Value) -> Value:
             return leaf
         if isinstance(leaf, Scalar | Static):
             return map_operands(leaf, lambda old: Var("", old.type))
+        if _is_empty_table(leaf):  # it is searched for items of any type
+            return map_operands(leaf, lambda old: old if isinstance(old, Const) else Var("", old.type))
         return template_of(leaf.type)
 
     return map_leaves(template, fresh)
@@ -158,6 +165,8 @@ def fitted(template: Value, value: Any) -> Value:
     except NotThatConstant:
         if isinstance(template, Scalar):
             return replace(template, operand=Var("", template.operand.type))
+        if isinstance(template, Opaque):
+            return template_of(template.type)
         if isinstance(value, Deferred):
             return Static(value.term)
         return (
@@ -204,6 +213,8 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
             for item, each in zip(items, structs.items_of(value), strict=True):
                 add_parts(item, each, parts)
         case Opaque(TableType()):
+            if value and _is_empty_table(template):
+                raise NotThatConstant
             parts += value.parts
         case Opaque():
             parts += strings.to_parts(value)

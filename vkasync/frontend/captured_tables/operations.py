@@ -189,6 +189,8 @@ def _position_of(cx: Context, table: Opaque, item: Value) -> Value:
     span = cx.span
 
     def matches(other: Value) -> Value:
+        if _truth(cx, table) == ir.FALSE:  # the type of an empty table's items is only a guess
+            return Scalar(ir.FALSE)
         with cx.located(span):
             return Scalar(compare(cx, ast.Eq, other, item))
 
