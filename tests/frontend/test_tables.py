@@ -29,6 +29,7 @@ GRAPH = {3: [1, 2], -1: [], 7: [3]}
 FACTORS = {(Unit.FOOT, 1): 0.25, (Unit.METRE, 2): 4}
 STOPS = [Stop("low", None), Stop("high", 2.5)]
 SMALL, NOTHING, MIXED = frozenset({4, 9}), {}, ([1 << 40], np.ones(2, np.float32))
+NO_WORDS = []
 
 
 def total(items: list[int]):
@@ -60,6 +61,7 @@ async def dicts(one: int, a: va.Array[int]) -> None:
     assert [code for name, code in CODES.items() if name != "us"] == [33, 49, 0]
     assert (CODES["dé"], CODES.get("it"), CODES.get("", 9), "us" in CODES) == (49, None, 0, True)
     assert (max(CODES, key=CODES.get), sum(CODES.values()), NOTHING.get(one, 6)) == ("dé", 83, 6)
+    assert not any(name in NO_WORDS or name in NOTHING for name in CODES)
     assert sum(w for v in GRAPH for w in GRAPH[v]) == 6
     left, right = GRAPH[3 * one]
     assert (left, right, not GRAPH[-one], FACTORS[Unit.METRE, 2 * one]) == (1, 2, True, 4)

@@ -192,6 +192,67 @@ def test_unsigned_elements_wrap_and_signed_ones_raise(options):
                 ex.run(mixed(*arrays, n, np.array(given, np.int32)))
 
 
+WEIGHTS = [3, 6, 1, 0]
+
+
+def with_sequences(small, x, n):
+    """To NumPy a tuple or a list is an array of integers, so the bytes beside it do not wrap."""
+    x[0] = small * (3, 6, 1, n) + small @ WEIGHTS + np.float_power(small, 3) // 1024
+    x[1] = (
+        np.array([[1, 2], [n, 4]]).T.flatten() + np.full((2, 4), WEIGHTS)[1] + (small.astype(np.uint32) > -1)
+    )
+    x[2:] = np.array((x[3], x[2]))
+    x[2] = np.ldexp(np.round(x[2] / 4), WEIGHTS).clip(max=99) + np.linalg.norm(x[:2] * 0 + 3, axis=1)[0]
+
+
+@in_each_setup
+def test_tuples_and_lists_count_as_arrays(scope, options):
+    @va.task(scope=scope)
+    async def run(small: va.Array[va.u8], x: va.Array2[va.f32], n: int) -> None:
+        with_sequences(small, x, n)
+
+    small, x = np.array([16, 225, 7, 200], np.uint8), np.arange(16, dtype=np.float32).reshape(4, 4)
+    with_sequences(small, expected := x.copy(), 9)
+    va.run(run(small, x, 9), **options)
+    assert x.tolist() == expected.tolist()
+
+
+@va.task
+async def from_rows(x: va.Array2[int], length: int) -> None:
+    x[:] = [[1, 2], [3] * length]
+
+
+@va.task
+async def swapped(x: va.Array2[int]) -> None:
+    x[:] = x[1], x[0]
+
+
+def test_rows_must_be_of_one_length_and_cannot_be_views():
+    x = np.zeros((2, 2), np.int32)
+    with va.Executor(**SIMULATOR) as ex:
+        ex.run(from_rows(x, 2))
+        assert x.tolist() == [[1, 2], [3, 3]]
+        with pytest.raises(ValueError, match=r"rows of shapes \(2,\) and \(1,\)"):
+            ex.run(from_rows(x, 1))
+        with pytest.raises(va.CompileError, match="list of arrays cannot be assigned"):
+            ex.run(swapped(x))
+
+
+@va.task
+async def beside_wide_integers(small: va.Array[va.u8], hashes: va.Array[va.u64], n: int, seed: va.i64) -> int:
+    """`factor` feeds a 64-bit value, which must not change what it does to the bytes."""
+    factor = n * 20
+    hashes[:] = hashes * seed + factor
+    return (small * factor).sum()
+
+
+@pytest.mark.parametrize("options", [SIMULATOR, PYTHON], ids=["simulator", "python"])
+def test_an_integer_of_64_bits_leaves_unsigned_arrays_wrapping(options):
+    small, hashes = np.array([200, 7], np.uint8), np.array([2**63 + 1], np.uint64)
+    assert va.run(beside_wide_integers(small, hashes, 3, 7), **options) == (small * 60).sum()
+    assert hashes.tolist() == [2**63 + 67]
+
+
 @va.task(scope="subgroup")
 async def by_rows(a: va.Array2[int], shift: int) -> int:
     """The lanes share the first and the last statement. In the loop, each has a row of its own."""

@@ -41,7 +41,7 @@ class Elementwise:
     item: Callable[[Sequence[Operand]], Value]  # builds the element at these u32 positions
     reads: tuple[Read, ...] = ()
     inputs: tuple[Operand, ...] = ()  # all that it depends on, other than elements
-    is_weak: bool = False  # it is a number or a tuple, which takes the type of the array that it meets
+    is_weak: bool = False  # it holds Python's numbers, which are converted one by one when they are stored
     is_costly: bool = False  # `item` has a loop
     span: Span = ir.NOWHERE
     place: ir.Block | None = None  # where NumPy would have computed it
@@ -49,6 +49,11 @@ class Elementwise:
     remedy = "take one of its elements, or use .sum() or .max()"
     single_use = True
     can_fuse = True
+
+    @property
+    def is_number(self) -> bool:
+        """Only then does it take the type of the array that it meets. NumPy makes an array of a tuple or a list."""
+        return self.is_weak and not self.shape
 
 
 @dataclass(frozen=True)

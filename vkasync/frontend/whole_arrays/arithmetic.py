@@ -19,7 +19,7 @@ from vkasync.frontend.lazy_arrays import ON_ARRAYS
 from vkasync.frontend.numeric import signed
 from vkasync.frontend.numeric.comparisons import compare, is_negative
 from vkasync.frontend.numeric.operators import PYTHON, binary, cast, unary
-from vkasync.frontend.type_system.types import Record
+from vkasync.frontend.type_system.types import NONE, Record
 from vkasync.frontend.type_system.values import Scalar, Value, boolean, known_number, type_of
 from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
@@ -58,7 +58,7 @@ def _binary(op: type[ast.operator], cx: Context, left: Value, right: Value, /) -
         cx.refuse("NumPy does not subtract arrays of bools", "use ^, or convert one with .astype(int)")
     elif kind is Type.BOOL and op not in _OF_BOOLS:
         kind = Type.I8
-    if op is ast.Pow and kind.is_integer and (known_number(right) or 0) < 0:
+    if op is ast.Pow and kind.is_integer and _is_minus(right):
         cx.refuse("NumPy does not raise integers to negative powers", "write the power as a float")
     return mapped(cx, kind, functools.partial(of_elements, cx, op, kind), *sources)
 
@@ -77,14 +77,20 @@ def _unary(op: Any, cx: Context, value: Value, /) -> Value:
     )
 
 
+def _is_minus(value: Value) -> bool:
+    return (known_number(value) or 0) < 0
+
+
 def _comparison(op: type[ast.cmpop], cx: Context, left: Value, right: Value, /) -> Value:
     sources = sources_of(cx, [left, right])
-    rounded = next((each.element for each in sources if not each.is_weak), None)
+    rounded = next((each.element for each in sources if not each.is_number), None)
 
     def compared(*values: Value) -> Value:
         if isinstance(rounded, Type) and rounded.is_float:
             pairs = zip(values, sources, strict=True)
-            values = tuple(cast(cx, rounded, value) if each.is_weak else value for value, each in pairs)
+            values = tuple(cast(cx, rounded, value) if each.is_number else value for value, each in pairs)
+        if rounded in (Type.U32, Type.U64):  # a literal would take the unsigned type
+            values = tuple(Scalar(operand(cx, each)) if _is_minus(each) else each for each in values)
         if {type_of(each) for each in values} == {Type.I32, Type.U32}:  # as numbers they would not mix
             signed_first = type_of(values[0]) is Type.I32
             if_negative = boolean(PYTHON[op](*((-1, 0) if signed_first else (0, -1)))).operand
@@ -123,14 +129,37 @@ def _handler_of(ufunc: np.ufunc) -> Callable[..., Value] | None:
         if all(each[-1] in "?O" for each in ufunc.types):
             return mapped(cx, Type.BOOL, function, *sources)
         takes = {each[0] for each in ufunc.types}
-        if "i" not in takes and not kind.is_float:
-            least = (common(cx, numeric(cx, each), Type.F16) for each in sources if not each.is_weak)
+        if "e" not in takes and "i" not in takes:  # NumPy computes it only in float64
+            kind = common(cx, kind, cx.float_type)
+        elif "i" not in takes and not kind.is_float:
+            least = (common(cx, numeric(cx, each), Type.F16) for each in sources if not each.is_number)
             kind = functools.reduce(functools.partial(common, cx), least)
         elif kind is Type.BOOL and "?" not in takes:
             kind = Type.I8
         return mapped(cx, kind, functools.partial(in_type, cx, kind, function), *sources)
 
     return apply if FUNCTIONS.has(ufunc) and ufunc.nout == 1 else None
+
+
+@ON_ARRAYS.on(np.round, "round")
+def _round(cx: Context, a: Value, /) -> Value:
+    kind = numeric(cx, source := source_of(cx, a))
+    if kind.is_integer:
+        return mapped(cx, kind, lambda value: value, source)
+    rounded: Value = ON_ARRAYS[np.ufunc](np.rint)(cx, a)
+    return rounded
+
+
+@ON_ARRAYS.on(np.ldexp)
+def _ldexp(cx: Context, a: Value, exponents: Value, /) -> Value:
+    """The exponents stay integers, and have no say in the type."""
+    sources = sources_of(cx, [a, exponents])
+    kind = common(cx, numeric(cx, sources[0]), Type.F16)
+
+    def scaled(x: Value, exponent: Value) -> Value:
+        return in_type(cx, kind, lambda real: cx.call(np.ldexp, real, exponent), x)
+
+    return mapped(cx, kind, scaled, *sources)
 
 
 def extreme(cx: Context, is_greatest: bool, a: Value, b: Value) -> Value:
@@ -154,11 +183,14 @@ ON_ARRAYS[np.maximum], ON_ARRAYS[np.minimum] = (functools.partial(_extremes, eac
 
 
 @ON_ARRAYS.on(np.clip, "clip")
-def _clip(cx: Context, a: Value, low: Value, high: Value, /) -> Value:
-    kind = result_type(cx, sources := sources_of(cx, [a, low, high]))
+def _clip(cx: Context, a: Value, /, min: Value = NONE, max: Value = NONE) -> Value:
+    bounds = {is_least: bound for is_least, bound in ((True, min), (False, max)) if bound != NONE}
+    kind = result_type(cx, sources := sources_of(cx, [a, *bounds.values()]))
 
-    def clipped(x: Value, least: Value, most: Value) -> Value:
-        return extreme(cx, False, extreme(cx, True, x, least), most)
+    def clipped(x: Value, *ends: Value) -> Value:
+        for is_least, end in zip(bounds, ends, strict=True):
+            x = extreme(cx, is_least, x, end)
+        return x
 
     return mapped(cx, kind, functools.partial(in_type, cx, kind, clipped), *sources)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,14 +11,21 @@ from vkasync.frontend.coerce import coerce, integer, operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
-from vkasync.frontend.memory.arrays import MAX_RANK
+from vkasync.frontend.memory.arrays import MAX_RANK, reshape
 from vkasync.frontend.memory.elements import element_named
 from vkasync.frontend.numeric.operators import cast
 from vkasync.frontend.type_system.types import NONE, Element, parts_of
-from vkasync.frontend.type_system.values import Tuple, Value, assemble, literal, operands_of
+from vkasync.frontend.type_system.values import Array, Tuple, Value, assemble, literal, operands_of
 from vkasync.frontend.whole_arrays.overlap import all_of
 from vkasync.frontend.whole_arrays.promotion import as_element, numeric, tagged
-from vkasync.frontend.whole_arrays.sources import Shape, derived, mapped, source_of
+from vkasync.frontend.whole_arrays.sources import (
+    Shape,
+    broadcast,
+    derived,
+    mapped,
+    require_broadcast,
+    source_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Type
 
@@ -42,6 +50,13 @@ def _filled(cx: Context, element: Element, shape: Shape, value: Value | None) ->
     """With no value it is zeroed."""
     if value is None:
         value = assemble(element.loaded, map(ir.zero, parts_of(element.loaded)))
+    elif isinstance(element, Type) and (given := source_of(cx, value)).shape:
+        require_broadcast(
+            cx, given.shape, shape, "could not broadcast input array from shape {} into shape {}"
+        )
+        given = source_of(cx, _converted(cx, given, element))
+        sources = [replace(given, inputs=(*given.inputs, *shape))]
+        return stored(cx, derived(cx, element, shape, broadcast(cx, given, shape), sources))
     elif isinstance(element, Type):
         value = (
             tagged(cast(cx, element, value), element) if element is Type.BOOL else _fitted(cx, value, element)
@@ -83,11 +98,12 @@ def _full_like(cx: Context, a: Value, fill_value: Value, dtype: Value = NONE) ->
 
 @ON_ARRAYS.on("astype")
 def _astype(cx: Context, a: Value, dtype: Value) -> Value:
-    return _converted(cx, source_of(cx, a), dtype)
+    source = source_of(cx, a)
+    return _converted(cx, source, _element(cx, dtype, source.element))
 
 
-def _converted(cx: Context, source: Elementwise, dtype: Value) -> Value:
-    kind = _element(cx, dtype, numeric(cx, source))
+def _converted(cx: Context, source: Elementwise, kind: Element) -> Value:
+    numeric(cx, source)
     if not isinstance(kind, Type):
         cx.refuse(f"numbers cannot be converted to {kind}", "give a scalar type, such as va.f32")
     if source.is_weak and kind is not Type.BOOL:
@@ -102,4 +118,11 @@ def _array(cx: Context, a: Value, dtype: Value = NONE) -> Value:
         cx.refuse("an array has at least one dimension", "give a tuple, a list or an array")
     if dtype == NONE and not source.is_weak:
         return stored(cx, mapped(cx, source.element, lambda value: value, source))
-    return stored(cx, _converted(cx, source, dtype))
+    return stored(cx, _converted(cx, source, _element(cx, dtype, source.element)))
+
+
+@ON_ARRAYS.on("flatten")
+def _flatten(cx: Context, a: Value, /) -> Value:
+    copy = _array(cx, a)
+    assert isinstance(copy, Array)
+    return reshape(cx, copy, literal(-1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,16 +13,16 @@ import numpy as np
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import Context
 from vkasync.frontend.exceptions.faults import check
-from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, is_array, stored
 from vkasync.frontend.numeric.operators import cast
-from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Value, operands_of
 from vkasync.frontend.whole_arrays.arithmetic import of_elements
 from vkasync.frontend.whole_arrays.loops import lanes_share
 from vkasync.frontend.whole_arrays.overlap import equal
 from vkasync.frontend.whole_arrays.promotion import as_float, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.reductions import Reduction, reduced, total_of
-from vkasync.frontend.whole_arrays.sources import derived, shown, source_of
+from vkasync.frontend.whole_arrays.sources import derived, mapped, shown, source_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Operand, Type
 from vkasync.lang import vectors
@@ -100,12 +101,12 @@ def _outer(cx: Context, a: Value, b: Value) -> Value:
 
 
 @ON_ARRAYS.on(np.linalg.norm)
-def _norm(cx: Context, x: Value) -> Value:
+def _norm(cx: Context, x: Value, *, axis: Value = NONE, keepdims: Value | None = None) -> Value:
     source = source_of(cx, x)
     kind = as_float(cx, numeric(cx, source)).loaded
-
-    def square(positions: Sequence[Operand]) -> Value:
-        return of_elements(cx, ast.Mult, kind, item := source.item(positions), item)
-
-    total = total_of(cx, replace(source, element=kind), source.shape, is_whole=True)
-    return cx.call(math.sqrt, reduced(cx, total, source.shape, square, is_shared=lanes_share(cx, source)))
+    squares = mapped(cx, kind, lambda item: of_elements(cx, ast.Mult, kind, item, item), source)
+    total, root = (
+        ON_ARRAYS["sum"](cx, squares, axis, keepdims=keepdims),
+        functools.partial(cx.call, math.sqrt),
+    )
+    return mapped(cx, kind, root, source_of(cx, total)) if is_array(total) else root(total)

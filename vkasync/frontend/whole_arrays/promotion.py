@@ -14,7 +14,7 @@ from vkasync.frontend.lazy_arrays import Elementwise
 from vkasync.frontend.numeric.operators import cast
 from vkasync.frontend.overflow import require_fit
 from vkasync.frontend.type_system.values import Literal, Scalar, Value
-from vkasync.ir.nodes import Type
+from vkasync.ir.nodes import Const, Type
 
 
 def numeric(cx: Context, source: Elementwise) -> Type:
@@ -47,15 +47,32 @@ def common(cx: Context, a: Type, b: Type) -> Type:
 
 
 def result_type(cx: Context, sources: Sequence[Elementwise]) -> Type:
-    """Numbers take the arrays' type as Python's do. Only one of 64 bits widens an array of integers."""
-    strong, weak = ([numeric(cx, each) for each in sources if each.is_weak is flag] for flag in (False, True))
-    kind = functools.reduce(functools.partial(common, cx), strong or weak)
-    for other in weak if strong else ():
+    """Numbers take the arrays' type as Python's do. Only one of 64 bits widens an array of narrower integers."""
+    arrays, numbers = ([each for each in sources if each.is_number is flag] for flag in (False, True))
+    kind = functools.reduce(functools.partial(common, cx), (numeric(cx, each) for each in arrays or numbers))
+    for source in numbers if arrays else ():
+        other = numeric(cx, source)
         if other.is_float and not kind.is_float:
             kind = Type.F64 if other is Type.F64 else as_float(cx, kind)
-        elif not kind.is_float and (other.bits == 64 or kind is Type.BOOL):
-            kind = common(cx, kind, other)
+        elif kind is Type.BOOL:
+            kind = other
+        elif not kind.is_float and other.bits == 64 > kind.bits:
+            if other.is_signed and not kind.is_signed:
+                _require_declared_width(cx, source, kind)
+            kind = Type.I64 if kind.is_signed else other
     return kind
+
+
+def _require_declared_width(cx: Context, source: Elementwise, kind: Type) -> None:
+    """The array wraps beside an `int` and not beside a `va.i64`, so the compiler's own widening must not decide that.
+
+    Where that widening is optional, this refusal makes the compiler do without it.
+    """
+    if cx.unit.widths.has_widened and not all(isinstance(each, Const) for each in source.inputs):
+        cx.refuse(
+            f"in a program with an f64, it is unclear whether this integer widens an array of {kind}",
+            f"write va.{kind}(...) around the number to wrap, or .astype(va.i64) after the array to widen",
+        )
 
 
 def as_element(cx: Context, value: Value, kind: Type) -> Scalar:

@@ -264,3 +264,4 @@ _REDUCTIONS: dict[str, Callable[..., Reduction]] = {
 }
 for _name, _make in _REDUCTIONS.items():
     ON_ARRAYS[_name] = ON_ARRAYS[getattr(np, _name)] = functools.partial(_reduce, _make)
+ON_ARRAYS[np.amin], ON_ARRAYS[np.amax] = ON_ARRAYS["min"], ON_ARRAYS["max"]

@@ -7,11 +7,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import common_type, number, operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import Elementwise, Read, is_array, lazy_in, stored, up_to_date
 from vkasync.frontend.library import blocks
+from vkasync.frontend.memory.arrays import MAX_RANK
 from vkasync.frontend.memory.elements import Place
 from vkasync.frontend.numeric import signed
 from vkasync.frontend.optionals import present
@@ -20,21 +22,34 @@ from vkasync.frontend.tuples import item_chosen
 from vkasync.frontend.type_system.container_types import ContainerType
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.strides import offset_from, strides_of
-from vkasync.frontend.type_system.types import Element, Record, Static, TupleType, settled
+from vkasync.frontend.type_system.types import (
+    ArrayType,
+    Element,
+    Record,
+    Static,
+    TableType,
+    TupleType,
+    settled,
+)
 from vkasync.frontend.type_system.values import (
     Array,
-    Reference,
+    Literal,
     Scalar,
+    Tile,
     Tuple,
     Value,
     leaves,
     literal,
     operands_of,
+    type_of,
 )
+from vkasync.frontend.whole_arrays.loops import for_each
 from vkasync.frontend.whole_arrays.overlap import all_of, any_of, equal
+from vkasync.frontend.whole_arrays.promotion import as_element, result_type
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.lang.scalars import fits
 
 Shape = tuple[Operand, ...]
 ONE = Const(Type.I32, 1)
@@ -54,16 +69,27 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
             return Place.of(array, offset_from(cx, array.start, strides, positions)).load(cx)
 
         return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs)
-    if isinstance(value, Reference) and value.type.cls is list:
+    if _is_list(value):
         return _of_list(cx, value, record)
     if record:
         return Elementwise(record, (), lambda positions: value, inputs=inputs, is_weak=True)
+    if isinstance(value, Tile):
+        cx.refuse(
+            f"{value.type} cannot be mixed with an array",
+            "move elements between the two with va.tile.load and va.tile.store",
+        )
     shape = _shape_of(cx, value)
-    kind = settled(common_type(cx, [number(cx, leaf) for leaf in leaves(value)]))
+    if isinstance(value, Tuple) and any(isinstance(v, Array) or _is_list(v) for v in leaves(value)):
+        return _of_rows(cx, [source_of(cx, row) for row in value.items])
+    numbers = [number(cx, leaf) for leaf in leaves(value)]
+    kind = settled(common_type(cx, numbers))
     assert isinstance(kind, Type)
+    if shape and kind is Type.I32:
+        known = (option for each in numbers if isinstance(each, Literal) for option in each.options)
+        kind = kind if all(fits(kind, each) for each in known) else Type.I64
 
     def pick(positions: Sequence[Operand]) -> Value:
-        chosen = value
+        chosen: Value = value
         for position in positions:
             assert isinstance(chosen, Tuple)
             chosen = item_chosen(cx, chosen.items, position)
@@ -72,20 +98,91 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
     return Elementwise(kind, shape, pick, inputs=inputs, is_weak=True)
 
 
-def _of_list(cx: Context, items: Reference, record: Record | None) -> Elementwise:
-    assert isinstance(items.type, ContainerType)
-    length, kind = operand(cx, cx.call(len, items)), items.type.cells[0].read()
+def _is_list(value: Value) -> bool:
+    return isinstance(kind := type_of(value), ContainerType | TableType) and kind.cls is list
+
+
+def _require_alike(cx: Context, first: Shape, other: Shape) -> None:
+    if len(first) != len(other) or len(first) >= MAX_RANK:
+        cx.refuse(f"these rows do not make an array of up to {MAX_RANK} dimensions", "give rows of one shape")
+    are_equal = (equal(cx, *pair) for pair in zip(first, other, strict=True))
+    message = f"rows of shapes {shown(first)} and {shown(other)} do not make an array"
+    check(cx, all_of(cx, *are_equal), ValueError, message, *first, *other, always=True)
+
+
+def _of_rows(cx: Context, rows: Sequence[Elementwise]) -> Elementwise:
+    """Those of a tuple. Each element reads its place in every row, and picks one."""
+    for row in rows:
+        _require_alike(cx, rows[0].shape, row.shape)
+    kind = result_type(cx, rows)
+
+    def pick(positions: Sequence[Operand]) -> Value:
+        options = [as_element(cx, row.item(positions[1:]), kind) for row in rows]
+        return as_element(cx, item_chosen(cx, options, positions[0]), kind)
+
+    return Elementwise(
+        kind,
+        (Const(Type.I32, len(rows)), *rows[0].shape),
+        pick,
+        tuple(Read(read.array, False) for row in rows for read in row.reads),
+        tuple(part for row in rows for part in row.inputs),
+        is_weak=all(row.is_weak for row in rows),
+    )
+
+
+def _of_list(cx: Context, items: Value, record: Record | None) -> Elementwise:
+    own, length = type_of(items), operand(cx, cx.call(len, items))
+    assert isinstance(own, ContainerType | TableType)
+    kind = own.row if isinstance(own, TableType) else own.cells[0].read()
+    # Only the task as a whole can read a list that is not captured.
+    must_copy = isinstance(own, ContainerType) and cx.fuses and in_subgroup_task(cx)
+    if not (record or must_copy) and isinstance(kind, ArrayType | ContainerType | TableType | TupleType):
+        return _of_listed_rows(cx, items, length)
     if not (kind is None or isinstance(kind, TupleType if record else Type)):
-        cx.refuse(f"a {items.type} cannot stand for an array here", "copy its items in a loop")
+        cx.refuse(
+            f"a list of {kind} cannot stand for an array here",
+            "write np.array((first, second, ...)) of its rows, or copy them in a loop",
+        )
     element = record or (kind if isinstance(kind, Type) else Type.I32)
-    if kind is not None and cx.fuses and in_subgroup_task(cx):  # only the task as a whole can read a list
+    if kind is not None and must_copy:
         array = cx.call(blocks.as_array, items, Array(element, ir.u32(0), ir.u32(0), ()))
         return replace(source_of(cx, array), is_weak=True)
 
     def load(positions: Sequence[Operand]) -> Value:
         return literal(0) if kind is None else cx.call(blocks.load_at, items, Scalar(positions[0]))
 
-    return Elementwise(element, (length,), load, inputs=(*items.parts, length), is_weak=True)
+    return Elementwise(element, (length,), load, inputs=(*operands_of(items), length), is_weak=True)
+
+
+def _of_listed_rows(cx: Context, items: Value, length: Operand) -> Elementwise:
+    def row(position: Operand) -> Elementwise:
+        return source_of(cx, cx.call(blocks.load_at, items, Scalar(position)))
+
+    def checked_row(position: Operand) -> Elementwise:
+        _require_alike(cx, inner, (found := row(position)).shape)
+        return found
+
+    with cx.into([]):
+        sample = row(ir.u32(0))
+    first = choose(
+        cx,
+        cx.op(Op.NE, length, 0),
+        lambda: Tuple(tuple(map(Scalar, row(ir.u32(0)).shape))),
+        lambda: Tuple((Scalar(ir.zero(Type.I32)),) * len(sample.shape)),
+    )
+    inner = tuple(operands_of(first))
+    with cx.when(any_of(cx, *(cx.op(Op.EQ, each, 0) for each in inner))):  # then no element would check them
+        for_each(cx, [length], lambda at: checked_row(at[0]), is_shared=False)
+
+    def load(positions: Sequence[Operand]) -> Value:
+        return checked_row(positions[0]).item(positions[1:])
+
+    inputs = (*operands_of(items), length, *inner)
+    rows = Elementwise(sample.element, (length, *inner), load, inputs=inputs, is_weak=sample.is_weak)
+    if rows.is_weak:
+        return rows
+    # No test for overlap could see the arrays in a list, so they are copied at once.
+    return source_of(cx, stored(cx, derived(cx, rows.element, rows.shape, load, [rows])))
 
 
 def _shape_of(cx: Context, value: Value) -> Shape:

@@ -15,6 +15,7 @@ from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, is_array, on_arrays
 from vkasync.frontend.memory.elements import Place, cells_of
+from vkasync.frontend.optionals import contents_of, present
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.type_system.strides import offset_from, strides_of, with_gaps
 from vkasync.frontend.type_system.types import NONE, Record, Static
@@ -73,7 +74,11 @@ def _require_storable(cx: Context, target: Array, source: Elementwise) -> None:
 
 
 def store(cx: Context, target: Array, value: Value, mismatch: str = _INPUT_MISMATCH) -> None:
+    value = present(cx, value) if isinstance(contents_of(value), Array) else value
     source = source_of(cx, value, target.element if isinstance(target.element, Record) else None)
+    if not (source.is_weak or is_array(value)):
+        # NumPy would store them one after another, and so read rows that it has overwritten.
+        cx.refuse("a tuple or a list of arrays cannot be assigned to a view", "write np.array(...) around it")
     _require_storable(cx, target, source)
     require_broadcast(cx, source.shape, target.shape, mismatch)
     is_shared = lanes_share(cx, source, source_of(cx, target))
