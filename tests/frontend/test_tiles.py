@@ -181,6 +181,23 @@ def test_a_product_is_not_changed_by_a_sum_and_one_element_can_raise(device, wid
     assert (a == expected).all()
 
 
+@va.task(scope="subgroup")
+async def picked_and_mapped(a: va.Array2[va.f32], out: va.Array2[va.f32], which: int) -> None:
+    total = None
+    for _ in range(2):
+        t = tile.map(lambda i, j: a[i] @ a[j], *tile.indices((16, 16)))
+        total = t if total is None else (total, total + t)[which]
+    if total is not None:
+        tile.store(out, (0, 0), total)
+
+
+@on(128)
+def test_a_tile_may_be_none_or_picked_and_a_mapped_function_may_reduce(device, width):
+    a, out = numbers((16, 2), np.float32), np.zeros((16, 16), np.float32)
+    va.run(picked_and_mapped(a, out, 1), device=device, subgroup_size=width)
+    assert (out == 2 * a @ a.T).all()
+
+
 def chosen_by_lane(a, t):
     return (t, t + 1)[va.subgroup.lane & 1]
 
@@ -207,6 +224,7 @@ def adds_lane(a, t):
         (lambda a, t: t.sum(2), "constant 0 or 1"),
         (lambda a, t: t if t > 0 else -t, "expected a condition"),
         (lambda a, t: [t], "tile"),
+        (lambda a, t: a * t, "cannot be mixed with an array"),
     ],
 )
 def test_what_is_refused(misuse, message):

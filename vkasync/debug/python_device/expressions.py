@@ -19,7 +19,16 @@ from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.syntax.expressions import Method
 from vkasync.frontend.syntax.statements import Update
 from vkasync.frontend.type_system.types import NONE, Static, text_type
-from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tile, Tuple, Value, operands_of
+from vkasync.frontend.type_system.values import (
+    Literal,
+    Reference,
+    Scalar,
+    Tile,
+    Tuple,
+    Value,
+    leaves,
+    operands_of,
+)
 from vkasync.ir.nodes import Const, Operand, Type
 from vkasync.lang.scalars import normalise
 
@@ -163,6 +172,11 @@ class Site:
         container = self.template(self.node.value)
         if isinstance(container, Static) and not text_type(container):  # a type, such as va.Channel[int]
             return lambda *_: self._captured
+        if isinstance(container, Tuple) and any(isinstance(each, Tile) for each in leaves(container)):
+            if not isinstance(
+                self.node.slice, ast.Slice
+            ):  # the front end would need lanes to convert the tiles
+                return lambda items, index: conform(self.fact.value, items[index])
         return partial(_member, container) if isinstance(container, Reference) else self.load
 
     @cached_property

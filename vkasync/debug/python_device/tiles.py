@@ -98,6 +98,8 @@ def operation_on_tiles(site: Any, syntax: Syntax, templates: Sequence[Value]) ->
         return functools.partial(_on_each, scalar, kind)
 
     match node, templates[0]:
+        case ast.Compare(ops=[ast.Is() | ast.IsNot()]), _:
+            return None
         case ast.BinOp(op=ast.MatMult()), _:
             return _product
         case ast.BinOp(op=op), _ if type(op) in _ROUNDED_ALIKE and all(

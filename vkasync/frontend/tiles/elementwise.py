@@ -28,7 +28,7 @@ from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Array, Scalar, Tile, Tuple, Value, literal
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import LANE, Discard
+from vkasync.ir.tasks import LANE, AssumedUniform, Discard
 from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang import tile as declared
 from vkasync.lang.tile import tile as tiles
@@ -86,6 +86,11 @@ def on_each(
     try:
         with cx.into(first):
             result = apply(inputs)
+            # The lanes are at different elements, so they cannot share an operation on whole arrays.
+            if shared := {each.span for each in ir.walk(first) if isinstance(each, AssumedUniform)}:
+                cx.unshared |= shared
+                first.clear()
+                result = apply(inputs)
     except Unreachable:
         cx.out += first
         raise
