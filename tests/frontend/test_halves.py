@@ -78,3 +78,11 @@ def test_arrays_on_the_host():
             ex.array(np.array([1e6], bfloat16), va.f16)
         with pytest.raises(TypeError, match=r"astype\(ml_dtypes.bfloat16\)"):
             ex.run(from_double(1.0, np.zeros(2, np.float32)))
+
+
+def test_the_scalar_types_are_dtypes_on_the_host():
+    assert [np.ones(1).astype(each).dtype for each in (va.f16, va.bf16, va.u8)] == [
+        np.float16,
+        bfloat16,
+        np.uint8,
+    ]

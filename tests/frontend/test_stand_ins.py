@@ -34,6 +34,13 @@ async def searches(one: int, a: va.Array[int]) -> None:
 
 
 @cases.like_python
+async def methods_are_functions(one: int, a: va.Array[int]) -> None:
+    costs, items = {5: 9, 6: one}, [7, one]
+    assert sorted(costs, key=costs.get) == [6, 5] and sum(map(items.index, (1, 1))) == 2
+    assert min(range(2), key=items.__getitem__) == 1
+
+
+@cases.like_python
 async def arrays(one: int, a: va.Array[int]) -> None:
     assert np.count_nonzero(a % 3) == 16 and (np.eye(2 * one) * np.arange(7, 0, -5))[1, 1] == 2
     assert a[:4].var() == 1.25 and np.std(a[: 5 * one : 4]) == 2

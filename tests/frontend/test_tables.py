@@ -67,6 +67,13 @@ async def dicts(one: int, a: va.Array[int]) -> None:
     assert (left, right, not GRAPH[-one], FACTORS[Unit.METRE, 2 * one]) == (1, 2, True, 4)
 
 
+@cases.like_python
+async def a_copy_of_a_dict_has_its_items(one: int, a: va.Array[int]) -> None:
+    copy = dict(FACTORS)
+    copy.update(FACTORS)
+    assert len(copy) == 2 and copy[Unit.METRE, 2 * one] == 4
+
+
 @cases.add
 async def in_parallel(one: int, a: va.Array[int]) -> None:
     assert await va.sum(p * KERNEL[1, 1] + len(GRAPH.get(p, GRAPH[-1])) for p in PRIMES) == 28 * 4 + 3

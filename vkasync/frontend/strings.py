@@ -14,10 +14,12 @@ from typing import Any
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import operand, snapshot, truth
 from vkasync.frontend.context import ATTRIBUTES, Context
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library import sequences, text
 from vkasync.frontend.memory import arrays
 from vkasync.frontend.memory.elements import view
+from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.numeric.operators import PYTHON
 from vkasync.frontend.opaque import OPERATIONS, fields_of, opaque_type
 from vkasync.frontend.syntax.expressions import Method
@@ -93,6 +95,10 @@ def _compare(cx: Context, _: Value, kind: type[ast.cmpop], left: Value, right: V
 @_on("contains")
 def _contains(cx: Context, whole: Value, part: Value) -> Operand:
     if opaque_type(whole) == BYTES and opaque_type(part) is None:
+        is_byte = cx.op(
+            Op.AND, compare(cx, ast.LtE, literal(0), part), compare(cx, ast.Lt, part, literal(256))
+        )
+        check(cx, is_byte, ValueError, "byte must be in range(0, 256)")
         return truth(cx, cx.call(sequences.contains, bytes_of(cx, whole), part))
     return _call(cx, text.contains, whole, part)
 

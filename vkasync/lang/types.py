@@ -17,6 +17,15 @@ _Element = TypeVar("_Element", covariant=True)
 _Key: TypeAlias = EllipsisType | tuple[int | slice | EllipsisType | None, ...] | None
 
 
+class _Dtype:
+    """NumPy asks a class for this, so `np.zeros(n, va.f32)` means the same on the host as in a task."""
+
+    def __get__(self, instance: object, cls: type) -> Any:
+        if instance is not None:
+            raise AttributeError("dtype")
+        return SCALAR_TYPES[cls].dtype
+
+
 def _scalar_class(kind: Type) -> type:
     base: Any = float if kind.is_float else int
 
@@ -24,7 +33,9 @@ def _scalar_class(kind: Type) -> type:
         return base.__new__(cls, normalise(kind, base(value)))
 
     doc = f"NumPy's {kind.value}. Calling it converts, wrapping or rounding as a cast does."
-    return type(str(kind), (base,), {"__new__": convert, "__module__": "vkasync", "__doc__": doc})
+    return type(
+        str(kind), (base,), {"__new__": convert, "__module__": "vkasync", "__doc__": doc, "dtype": _Dtype()}
+    )
 
 
 SCALAR_CLASSES = {kind: bool if kind is Type.BOOL else _scalar_class(kind) for kind in Type}

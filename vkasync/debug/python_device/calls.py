@@ -56,6 +56,8 @@ class CallSite(Site):
         known = self.function
         if isinstance(known, Closure):
             return _as_called(known.node, partial(function, self.sites_of(self._callees[known.node])))
+        if isinstance(known, Method):  # it has been passed to a function, as to `map`
+            return typing.cast(Callable[..., Any], function)
         return stop_in_debugger() if known is breakpoint else self._fixed
 
     @cached_property

@@ -31,7 +31,7 @@ CLASSES: dict[type, Any] = {list: list, deque: deque, dict: dict, set: OrderedSe
 _LEAST_ITEM_BYTES = 4
 _READS = frozenset(
     "index count copy get keys values items union intersection difference symmetric_difference "
-    "issubset issuperset isdisjoint".split()
+    "issubset issuperset isdisjoint __getitem__ __contains__".split()
 )
 #: What each argument of a method or function is, after the container: an item or a key that it keeps, one that it looks
 #: for, a dict's value, several items, or anything else. The last goes for any more.
@@ -197,7 +197,7 @@ class ContainerCall(_OnContainers, CallSite):
         roles = "-" if name == "pop" and items.cls is not dict else _ARGUMENTS.get(name, "-")
         given = (items.converted(roles[min(at, len(roles) - 1)], each) for at, each in enumerate(values))
         result = function(*given, **self._with_key(named, items.key))
-        return self._made(result) if name in _READS - {"get"} else result
+        return self._made(result) if name in _READS - {"get", "__getitem__"} else result
 
     def _made(self, result: Any) -> Any:
         is_new = is_container(self.fact.value) and self.fact.value.type.cls in CONTAINERS

@@ -31,7 +31,7 @@ from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.overflow import bounded
 from vkasync.frontend.type_system.container_types import is_container
-from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.types import NONE, Static, TableType
 from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
@@ -180,6 +180,10 @@ def set_field(cx: Context, container: Reference, name: Any, value: Value) -> Val
 
 @FUNCTIONS.on(storage.class_of)
 def _class_of(cx: Context, value: Value) -> Value:
+    if (
+        isinstance(kind := type_of(value), TableType) and kind.cls is dict
+    ):  # it gives its items as any dict does
+        return Static(dict)
     return Static(value.type.cls) if is_container(value) else NONE
 
 

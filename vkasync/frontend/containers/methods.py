@@ -22,7 +22,7 @@ from vkasync.frontend.memory.arrays import Slice
 from vkasync.frontend.numeric import overloads
 from vkasync.frontend.syntax.expressions import Method, evaluate_all
 from vkasync.frontend.type_system.container_types import CONTAINERS, VIEWS, is_container
-from vkasync.frontend.type_system.types import NONE, Static
+from vkasync.frontend.type_system.types import NONE, Static, TableType
 from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
@@ -82,7 +82,11 @@ def _is_empty_container(cx: Context, node: ast.expr) -> bool:
 
 @operation("attribute")
 def _attribute(cx: Context, container: Reference, name: str) -> Value:
-    if name.startswith("_") or (method := _method(container, name)) is None:
+    is_private = name.startswith("_") and name not in (
+        "__getitem__",
+        "__contains__",
+    )  # these two serve as keys
+    if is_private or (method := _method(container, name)) is None:
         known = [each for each in dir(_LIBRARY[container.type.cls]) if not each.startswith("_")]
         otherwise = f"its methods are {', '.join(known)}" if known else "make a list or a set of it"
         cx.refuse(
@@ -173,6 +177,8 @@ def _compare(cx: Context, container: Reference, op: type[ast.cmpop], left: Value
     is_alike = is_container(left) and is_container(right) and left.type.cls is right.type.cls
     if any(is_container(each) and each.type.cls in VIEWS for each in (left, right)):
         cx.refuse("a view of a dict cannot be compared in a task", _CONVERT)
+    if any(isinstance(type_of(each), TableType) for each in (left, right)):
+        cx.refuse("a captured table cannot be compared in a task", "compare a copy, as from list(table)")
     if op in (ast.IsNot, ast.NotEq):
         return cx.op(Op.NOT, _compare(cx, container, ast.Is if op is ast.IsNot else ast.Eq, left, right))
     if op in (ast.Is, ast.Eq) and not is_alike:
