@@ -41,14 +41,13 @@ def program(vulkan_device):
     return Program(vulkan_device, workgroups=3)
 
 
-@pytest.fixture(params=["as for a GPU", "as for lavapipe"])
+@pytest.fixture(params=["as for a GPU", "as for CPU drivers"])
 def either_form(request, vulkan_device, monkeypatch):
-    """Switches and votes have two forms, and the tests may have only one driver to run both."""
-    physical, is_other = vulkan_device._logical.physical, request.param == "as for lavapipe"
+    """Switches, votes and variables have two forms, and the tests may have only one driver to run both."""
+    physical, is_other = vulkan_device._logical.physical, request.param == "as for CPU drivers"
     sums_votes = is_other and vulkan_device.width <= 32
-    monkeypatch.setattr(
-        physical, "target", replace(physical.target, chains_cases=is_other, sums_votes=sums_votes)
-    )
+    target = replace(physical.target, chains_cases=is_other, sums_votes=sums_votes, pins_variables=is_other)
+    monkeypatch.setattr(physical, "target", target)
 
 
 @pytest.fixture

@@ -185,6 +185,10 @@ class KernelWriter:
             self._values[var] = value
 
     def _pointer(self, var: Var) -> int:
+        out, kind, storage = self._out, self._out.scalar(var.type), spec.StorageClass.Function
+        is_pinned = out.target.pins_variables
         if var not in self._storage:
-            self._storage[var] = self._out.variable(spec.StorageClass.Function, self._out.scalar(var.type))
-        return self._storage[var]
+            self._storage[var] = out.variable(
+                storage, out.type(spec.OpTypeArray, kind, out.word(1)) if is_pinned else kind
+            )
+        return disguise.only_element(out, self._storage[var], kind) if is_pinned else self._storage[var]

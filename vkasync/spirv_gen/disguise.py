@@ -63,6 +63,11 @@ def break_chain(out: Builder, instr: Instr, result: int) -> int:
     return out.compute(spec.OpBitwiseXor, kind, result, zero)
 
 
+def only_element(out: Builder, array: int, kind: int) -> int:
+    """A pointer into an array of one, by an index that keeps the optimiser from making it a register."""
+    return out.compute(spec.OpAccessChain, out.pointer(spec.StorageClass.Function, kind), array, _zero(out))
+
+
 def _zero(out: Builder) -> int:
     position = out.load_built_in(spec.BuiltIn.WorkgroupId, out.words(3))
     return out.compute(spec.OpCompositeExtract, out.u32, position, 1)

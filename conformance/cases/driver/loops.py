@@ -1,4 +1,4 @@
-"""Some drivers silently cut loops short. That must be known, and must never reach a result."""
+"""Some drivers silently cut loops short, or mix up lanes that leave one early. That must never reach a result."""
 
 import numpy as np
 
@@ -47,3 +47,23 @@ def loop_cap_is_known(bench: Bench) -> None:
 def tasks_loop_past_any_cap(bench: Bench) -> None:
     trips = bench.size(2_000, 200_000, 200_000)
     expect(bench.run(loop_for_long(trips)), shuffle_bits(1, trips), "(state, iterations)")
+
+
+@program
+def search_apart() -> None:
+    """Each lane looks for the first word that is at least its number."""
+    lane, position = gpu.lane_index(), va.u32(0)
+    while True:
+        found = words()[position]
+        if found >> 8 >= lane:
+            break
+        position += 1
+    words()[128 + lane] = found
+
+
+@case()
+def lanes_keep_what_they_loaded_in_a_loop(bench: Bench) -> None:
+    """The other lanes go round again after one has left."""
+    keys = np.arange(128) << 8 | 7
+    found = bench.probe(search_apart, 1, [*keys.tolist(), *[0] * bench.width])[128:]
+    expect_array(found, keys[: bench.width], "what each lane loaded last")

@@ -134,6 +134,7 @@ class PhysicalDevice:
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
+            pins_variables=self.info.driver.startswith("SwiftShader"),
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
