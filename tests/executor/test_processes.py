@@ -132,6 +132,8 @@ def test_an_interrupt_at_each_call_leaves_no_lock_held(start):
             events = itertools.count()
 
             def hook(frame, event, argument):
+                if event == "c_return" and argument.__name__ == "__enter__":
+                    return  # newer Pythons report this call of `with`, but look for no signal after it
                 if event in ("call", "c_return") and next(events) == wanted:
                     place[:] = [frame.f_code.co_name, frame.f_lineno]
                     raise KeyboardInterrupt

@@ -1,5 +1,6 @@
 """What newer Pythons add: `type` aliases from 3.12, and annotations that are evaluated late from 3.14."""
 
+import math
 import pickle
 import runpy
 import sys
@@ -128,3 +129,17 @@ def test_such_a_task_can_be_pickled(define):
 
     names = define(LATE)
     assert run(pickle.loads(cloudpickle.dumps(names["early"](names["Point"](1, names["Inner"](20)))))) == 122
+
+
+@pytest.mark.skipif(not hasattr(math, "signbit"), reason="needs Python 3.15")
+def test_the_newest_functions_of_math():
+    def facts(x):
+        return math.signbit(x), math.isnormal(x), math.issubnormal(x), math.fmin(x, 1), math.fmax(1, x)
+
+    @va.task
+    async def on_device(x: va.f64) -> tuple[bool, bool, bool, va.f64, va.f64]:
+        return facts(x)
+
+    values = [-0.0, 5e-324, -2.5, 2.2250738585072014e-308, math.inf, math.nan]
+    with va.Executor("simulator", 4) as executor:
+        assert executor.map(on_device, values) == [*map(facts, values)]

@@ -244,7 +244,9 @@ def in_place(connection: Connection, array: NDArray[Any]) -> DeviceArray | None:
 
 def is_foreign(value: object) -> bool:
     """Whether it is another library's array, to be read through DLPack."""
-    is_exporter = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray | DeviceArray | type)
+    is_exporter = hasattr(value, "__dlpack__") and not isinstance(
+        value, np.ndarray | np.generic | DeviceArray | type
+    )
     return is_exporter and not arrow.is_arrow(value)
 
 

@@ -169,7 +169,7 @@ class Completion:
             (numbers[n], int(rows[n, Entry.PLACE]), int(news[n])) for n in np.flatnonzero(news >= OVERDRAWN)
         ]
         rows[:, Entry.ACTION] = Action.RESUME
-        hungry, start = np.cumsum(np.append(0, news & HUNGRY)), 0
+        hungry, start = np.cumsum(np.concatenate(([0], news & HUNGRY))), 0
         while start < len(rows):
             tenant = tenancy.tenants.find(numbers[start])
             end = bisect_left(

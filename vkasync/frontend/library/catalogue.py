@@ -51,6 +51,7 @@ MATH_FUNCTIONS: dict[Callable[..., Any], tuple[Callable[..., Any], Takes]] = {
     **_named(powers, "cbrt hypot"),
     **_named(remainders, "fmod remainder"),
     **_named(representation, "copysign modf frexp isnan isinf isfinite nextafter ulp"),
+    **_named(representation, "signbit isnormal issubnormal fmin fmax"),
     **_named(representation, "ldexp", "float, integer"),
     **_named(special, "erf erfc gamma lgamma"),
     **_named(trigonometry, "sin cos tan degrees radians"),

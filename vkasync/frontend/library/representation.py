@@ -56,6 +56,26 @@ def isnan(x: Any) -> bool:
     return magnitude_bits(x) > as_unsigned(type(x)(math.inf))
 
 
+def signbit(x: Any) -> bool:
+    return sign_bit(x) != 0
+
+
+def issubnormal(x: Any) -> bool:
+    return magnitude_bits(x) != 0 and magnitude_bits(x) >> fraction_bits(x) == 0
+
+
+def isnormal(x: Any) -> bool:
+    return isfinite(x) and magnitude_bits(x) >> fraction_bits(x) != 0
+
+
+def fmax(x: Any, y: Any) -> Any:
+    return y if isnan(x) or x < y else x
+
+
+def fmin(x: Any, y: Any) -> Any:
+    return y if isnan(x) or y < x else x
+
+
 def isinf(x: Any) -> bool:
     return magnitude_bits(x) == as_unsigned(type(x)(math.inf))
 
