@@ -54,7 +54,7 @@ def _upload(rows: int, text: str, executor: va.Executor) -> Prepared:
     ends = table[-50:].set_column(1, "time", table["time"][-50:].cast("int64")).to_pydict()
 
     def with_numpy(cleanup: ExitStack) -> Prepared:
-        arrays = [np.ones(column.nbytes, np.uint8) for column in table.columns]
+        arrays = [np.ones(column.get_total_buffer_size(), np.uint8) for column in table.columns]
         return Prepared(
             lambda: list(map(executor.array, arrays)), lambda found: all(a[-1] == 1 for a in found)
         )
@@ -62,7 +62,7 @@ def _upload(rows: int, text: str, executor: va.Executor) -> Prepared:
     return Prepared(
         lambda: executor.table(table, Events),
         lambda found: {name: list(column[-50:]) for name, column in found._asdict().items()} == ends,
-        lambda seconds: {"GB/s": table.nbytes / seconds / 1e9},
+        lambda seconds: {"GB/s": table.get_total_buffer_size() / seconds / 1e9},
         peers=[Peer("NumPy arrays of those sizes", with_numpy)],
     )
 

@@ -94,7 +94,7 @@ PROBES = (
 def results(setting):
     """For each name; with whether every operation keeps subnormals."""
     rows = [arguments(name, setting.dtype, setting.count) for name in setting.names]
-    rows += [np.full((1, 1), np.finfo(setting.dtype).tiny / 4)] * len(PROBES)
+    rows += [np.full((1, 1), np.finfo(setting.dtype).tiny / 4, setting.dtype)] * len(PROBES)
     functions = [(CASES[name].function, CASES[name].arity) for name in setting.names]
     functions += [(probe, 1) for probe in PROBES]
     length = max(row.shape[1] for row in rows)

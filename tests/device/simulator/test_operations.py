@@ -194,8 +194,8 @@ def test_elements_load_and_store(element):
     with k.when(k.op(Op.LT, k.lane, len(values))):
         k.store(1, k.lane, k.load(0, k.lane, element.loaded), element)
         k.store(2, k.lane, k.load(1, k.lane, element))
-    _, narrow, wide = k.run(values, np.zeros(len(values), element.value), np.zeros_like(values), width=32)
-    assert_same(narrow, values.astype(element.value))
+    _, narrow, wide = k.run(values, np.zeros(len(values), element.dtype), np.zeros_like(values), width=32)
+    assert_same(narrow.astype(values.dtype), values.astype(element.dtype).astype(values.dtype))
     assert_same(wide, narrow.astype(values.dtype))
 
 
