@@ -26,6 +26,7 @@ class Target:
     pins_variables: bool = (
         False  # a lane that has left a loop loses what it loaded there, unless that is in memory
     )
+    casts_through_words: bool = False  # it crashes on a cast from one pointer to another
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 
 

@@ -60,6 +60,8 @@ class TileWriter:
         pointer, kind = self._accesses.on_device(Type.U32, place), out.u32
         if count > 1:
             kind = out.words(count)
+            if out.target.casts_through_words:
+                pointer = out.compute(spec.OpBitcast, out.words(2), pointer)
             pointer = out.compute(
                 spec.OpBitcast, out.pointer(StorageClass.PhysicalStorageBuffer, kind), pointer
             )

@@ -180,4 +180,6 @@ def selects_leak_nothing(bench: Bench) -> None:
         expect_array(cells, [0, 0, tasks * rounds], "the wins of each branch")
         peaks.append(bench.executor.stats.peak_memory)
     growth, further = peaks[-1] - peaks[0], tasks * (lengths[-1] - lengths[0])
-    require(growth <= _SMALLEST_BLOCK // 2 * further, f"{further:,} more selects took {growth:,} more bytes")
+    # Blocks that one worker frees are slow to reach another, which looks like a leak of less than a select's record.
+    allowed = _SMALLEST_BLOCK // 2 if bench.setup is ONE else 2 * _SMALLEST_BLOCK
+    require(growth <= allowed * further, f"{further:,} more selects took {growth:,} more bytes")

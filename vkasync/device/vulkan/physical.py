@@ -120,7 +120,7 @@ class PhysicalDevice:
             driver=api.text(vulkan12.driverName),
             driver_version=api.text(vulkan12.driverInfo) or _dotted(basics.driverVersion),
         )
-        is_lavapipe = self.info.driver == "llvmpipe"
+        is_lavapipe, is_swiftshader = self.info.driver == "llvmpipe", "SwiftShader" in self.info.driver
         self.target = Target(
             visibility_chains=_CHAINS in self.feature_names,
             preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
@@ -134,7 +134,8 @@ class PhysicalDevice:
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
-            pins_variables=self.info.driver.startswith("SwiftShader"),
+            pins_variables=is_swiftshader,
+            casts_through_words=is_swiftshader,
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
