@@ -43,10 +43,11 @@ def program(vulkan_device):
 
 @pytest.fixture(params=["as for a GPU", "as for CPU drivers"])
 def either_form(request, vulkan_device, monkeypatch):
-    """Switches, votes and variables have two forms, and the tests may have only one driver to run both."""
+    """Switches, votes, variables and some atomics have two forms, and the tests may have only one driver to run both."""
     physical, is_other = vulkan_device._logical.physical, request.param == "as for CPU drivers"
     sums_votes = is_other and vulkan_device.width <= 32
     target = replace(physical.target, chains_cases=is_other, sums_votes=sums_votes, pins_variables=is_other)
+    target = replace(target, swaps_extremes=is_other)
     monkeypatch.setattr(physical, "target", target)
 
 
@@ -184,7 +185,7 @@ def test_private_and_shared_buffers(program):
 
 
 @pytest.mark.parametrize("kind", NUMBERS, ids=str)
-def test_atomics(program, kind):
+def test_atomics(program, kind, either_form):
     updates = {Op.ATOMIC_EXCHANGE: lambda old, new: new}
     if kind.is_integer or kind.bits in program.device.traits.float_atomic_add:
         updates[Op.ATOMIC_ADD] = np.add

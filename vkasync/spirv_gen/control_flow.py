@@ -16,11 +16,13 @@ from vkasync.ir.nodes import (
     Instr,
     Kernel,
     Loop,
+    Op,
     Operand,
     Stmt,
     Switch,
     Type,
     Var,
+    copy,
     walk,
 )
 from vkasync.ir.tiles import TileStmt
@@ -35,6 +37,7 @@ from vkasync.spirv_gen.tiles import TileWriter
 
 _NO_HINTS, _UNROLL, _DO_NOT_UNROLL = range(3)
 _MOST_TRIPS_UNROLLED = 32
+_EXTREMES = {Op.ATOMIC_MIN: Op.MIN, Op.ATOMIC_MAX: Op.MAX}
 
 
 class KernelWriter:
@@ -60,7 +63,9 @@ class KernelWriter:
     def _body(self, body: list[Stmt]) -> bool:
         """Returns whether control reaches the end. If not, the last block has been ended."""
         for statement in body:
-            if isinstance(statement, Instr):
+            if isinstance(statement, Instr) and self._out.target.swaps_extremes and statement.op in _EXTREMES:
+                self._extreme_by_swaps(statement)
+            elif isinstance(statement, Instr):
                 operands = list(map(self._read, statement.args))
                 result = self._writers[statement.op](self._out, statement, operands)
                 if statement.target is not None:
@@ -74,6 +79,22 @@ class KernelWriter:
             elif not self._construct(statement):
                 return False
         return True
+
+    def _extreme_by_swaps(self, atomic: Instr) -> None:
+        *place, value = atomic.args
+        old, new, seen = (Var(name, value.type) for name in ("old", "new", "seen"))
+        is_swapped = Var("is_swapped", Type.BOOL)
+        self._stored.add(old)
+        attempt: list[Stmt] = [
+            Instr(_EXTREMES[atomic.op], new, (old, value)),
+            Instr(Op.ATOMIC_CAS, seen, (*place, old, new), element=atomic.element),
+            Instr(Op.EQ, is_swapped, (seen, old)),
+            If(is_swapped, [Break()]),
+            copy(old, seen),
+        ]
+        self._body([Instr(Op.ATOMIC_LOAD, old, tuple(place), element=atomic.element), Loop(attempt)])
+        if atomic.target is not None:
+            self._assign(atomic.target, self._read(old))
 
     def _construct(self, statement: Stmt) -> bool:
         merge = self._out.new_id()

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 import vkasync as va
-from vkasync.conformance.bench import Bench, expect_array
+from vkasync.conformance.bench import Bench, expect, expect_array
 from vkasync.conformance.catalogue import case, optional_program, program
+from vkasync.device.probes import words
 
 HEADROOM = 18  # bits, so that the sum of all the values fits
 RETRIERS = 64  # a compare-and-swap loop takes time in the square of their number
@@ -79,3 +80,20 @@ def contended_atomics_32(bench: Bench) -> None:
 @case(quick=False)
 def contended_atomics_64(bench: Bench) -> None:
     _check(bench, atomics_64, 64)
+
+
+@program
+def count_among_extremes() -> None:
+    """The minimum and the maximum change nothing."""
+    for _ in range(words()[1]):
+        va.atomic_max(words(), 0, 0)
+        va.atomic_add(words(), 0, 1)
+        va.atomic_min(words(), 0, 0xFFFFFFFF)
+
+
+@case()
+def unlike_atomics_exclude_each_other(bench: Bench) -> None:
+    """A channel's guard is taken by a minimum and given back by a swap."""
+    groups, rounds = bench.size((2, 3), (16, 1_000), (256, 100))
+    count = bench.probe(count_among_extremes, groups, [0, rounds])[0]
+    expect(int(count), groups * bench.width * rounds, "the count")

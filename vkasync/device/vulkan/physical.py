@@ -136,6 +136,7 @@ class PhysicalDevice:
             sums_votes=is_lavapipe,
             pins_variables=is_swiftshader,
             casts_through_words=is_swiftshader,
+            swaps_extremes=is_swiftshader,
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
