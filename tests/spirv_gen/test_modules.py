@@ -43,7 +43,7 @@ def program(vulkan_device):
 
 @pytest.fixture(params=["as for a GPU", "as for CPU drivers"])
 def either_form(request, vulkan_device, monkeypatch):
-    """Switches, votes, variables and some atomics have two forms, and the tests may have only one driver to run both."""
+    """Several constructs have two forms, and the tests may have only one driver to run both."""
     physical, is_other = vulkan_device._logical.physical, request.param == "as for CPU drivers"
     sums_votes = is_other and vulkan_device.width <= 32
     target = replace(physical.target, chains_cases=is_other, sums_votes=sums_votes, pins_variables=is_other)
