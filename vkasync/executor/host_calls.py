@@ -99,7 +99,7 @@ class HostCall:
 
     def start(self, call_runner: HostCallRunner, done: Callable[[bytes | BaseException], None]) -> None:
         """`done` gets the result's words or the exception, on some other thread."""
-        self._venue, self._done = call_runner, done
+        self._call_runner, self._done = call_runner, done
         if inspect.iscoroutinefunction(self.site.function._function):
             self._await_on_loop(self._call)
         else:
@@ -113,7 +113,7 @@ class HostCall:
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _call(self) -> Any:
-        nesting.set(self._venue.depth + 1)
+        nesting.set(self._call_runner.depth + 1)
         pairs = list(zip(self.site.function._signature.parameters.values(), self._values, strict=True))
         named = {each.name: value for each, value in pairs if each.kind is each.KEYWORD_ONLY}
         return self.site.function._function(*self._values[: len(pairs) - len(named)], **named)
@@ -134,7 +134,7 @@ class HostCall:
 
     def _await_on_loop(self, make: Callable[[], Any]) -> None:
         async def run() -> None:
-            nesting.set(self._venue.depth + 1)
+            nesting.set(self._call_runner.depth + 1)
             try:
                 words = self._encode(await make())
             except BaseException as error:
@@ -152,7 +152,7 @@ class HostCall:
             if self._is_cancelled:
                 self._task.cancel()
 
-        self._venue.start(begin)
+        self._call_runner.start(begin)
 
     def _encode(self, result: object) -> bytes:
         if self.site.result == NONE:

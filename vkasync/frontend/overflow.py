@@ -65,15 +65,20 @@ def is_outside(cx: Context, value: Operand, bounds: Bounds) -> Operand:
     )
 
 
+def _require_within(cx: Context, value: Operand, bounds: Bounds, message: str) -> None:
+    if (outside := is_outside(cx, value, bounds)) != ir.FALSE:
+        flag = Var("", Type.BOOL)
+        cx.add(Overflowed(Op.COPY, flag, (outside,), cx.span))
+        fail_if(cx, flag, message)
+
+
 def require_fit(cx: Context, value: Operand, kind: Type, what: str) -> None:
     """`what` names the place that the integer is about to be put in."""
     if value.type.is_integer and kind.is_integer and not cx.span.is_privileged:
         least, most = limits(kind)
-        if (outside := is_outside(cx, value, (least, most))) != ir.FALSE:
-            flag = Var("", Type.BOOL)
-            cx.add(Overflowed(Op.COPY, flag, (outside,), cx.span))
-            remedy = f"use a wider type, or wrap it with va.{kind}(...)"
-            fail_if(cx, flag, f"the value does not fit in {what} ({least} to {most}); {remedy}")
+        remedy = f"use a wider type, or wrap it with va.{kind}(...)"
+        message = f"the value does not fit in {what} ({least} to {most}); {remedy}"
+        _require_within(cx, value, (least, most), message)
 
 
 def require_exact(cx: Context, value: Operand, kind: Type) -> None:
@@ -83,11 +88,9 @@ def require_exact(cx: Context, value: Operand, kind: Type) -> None:
     """
     if value.type.is_integer and kind.is_float and cx.unit.names_infinity and not cx.span.is_privileged:
         digits = 24 if kind is Type.F32 else 53
-        if (outside := is_outside(cx, value, (-(1 << digits), 1 << digits))) != ir.FALSE:
-            flag = Var("", Type.BOOL)
-            cx.add(Overflowed(Op.COPY, flag, (outside,), cx.span))
-            remedy = "use a large integer in the place of infinity, or write float(...) to round it"
-            fail_if(cx, flag, f"an integer beyond 2**{digits} would be rounded to {kind} here; {remedy}")
+        remedy = "use a large integer in the place of infinity, or write float(...) to round it"
+        message = f"an integer beyond 2**{digits} would be rounded to {kind} here; {remedy}"
+        _require_within(cx, value, (-(1 << digits), 1 << digits), message)
 
 
 def bounded(cx: Context, value: Operand, least: int, most: int) -> Operand:

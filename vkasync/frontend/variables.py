@@ -172,15 +172,11 @@ def _is_float(value: Value) -> bool:
 def _check_nameable(cx: Context, name: str, value: Value) -> None:
     for leaf in leaves(value):
         if isinstance(leaf, Static) and getattr(leaf.obj, "single_use", False):
-            may_be_named, is_own = (
-                getattr(leaf.obj, "may_be_named", False),
-                is_own_function(cx.scope.function),
-            )
-            if may_be_named and (is_own or is_read_once(cx.scope.node, name)):
+            is_own = is_own_function(cx.scope.function)
+            if getattr(leaf.obj, "may_be_named", False) and (is_own or is_read_once(cx.scope.node, name)):
                 continue
-            if is_own and hasattr(
-                leaf.obj, "invoke"
-            ):  # a method, as in `key=d.get`, is called before its owner can change
+            # Our own functions call a method, as in `key=d.get`, before its owner can change.
+            if is_own and hasattr(leaf.obj, "invoke"):
                 continue
             cx.refuse(f"{leaf} cannot be kept for later", str(getattr(leaf.obj, "remedy", "")))
 

@@ -173,9 +173,8 @@ class Site:
         if isinstance(container, Static) and not text_type(container):  # a type, such as va.Channel[int]
             return lambda *_: self._captured
         if isinstance(container, Tuple) and any(isinstance(each, Tile) for each in leaves(container)):
-            if not isinstance(
-                self.node.slice, ast.Slice
-            ):  # the front end would need lanes to convert the tiles
+            if not isinstance(self.node.slice, ast.Slice):
+                # The front end would need lanes to convert the tiles.
                 return lambda items, index: conform(self.fact.value, items[index])
         return partial(_member, container) if isinstance(container, Reference) else self.load
 

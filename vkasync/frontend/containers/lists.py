@@ -180,10 +180,8 @@ def set_field(cx: Context, container: Reference, name: Any, value: Value) -> Val
 
 @FUNCTIONS.on(storage.class_of)
 def _class_of(cx: Context, value: Value) -> Value:
-    if (
-        isinstance(kind := type_of(value), TableType) and kind.cls is dict
-    ):  # it gives its items as any dict does
-        return Static(dict)
+    if isinstance(kind := type_of(value), TableType) and kind.cls is dict:
+        return Static(dict)  # it gives its items as any dict does
     return Static(value.type.cls) if is_container(value) else NONE
 
 

@@ -37,6 +37,7 @@ _LIBRARY: dict[type, type] = {
     ItemsView: dicts.Items,
 }
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "or": "|", "and": "&", "xor": "^"}
+_SERVE_AS_KEYS = ("__getitem__", "__contains__")
 _CONVERT = "convert one of them, with list(...) or set(...)"
 
 
@@ -82,10 +83,7 @@ def _is_empty_container(cx: Context, node: ast.expr) -> bool:
 
 @operation("attribute")
 def _attribute(cx: Context, container: Reference, name: str) -> Value:
-    is_private = name.startswith("_") and name not in (
-        "__getitem__",
-        "__contains__",
-    )  # these two serve as keys
+    is_private = name.startswith("_") and name not in _SERVE_AS_KEYS
     if is_private or (method := _method(container, name)) is None:
         known = [each for each in dir(_LIBRARY[container.type.cls]) if not each.startswith("_")]
         otherwise = f"its methods are {', '.join(known)}" if known else "make a list or a set of it"
