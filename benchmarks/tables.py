@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -160,12 +160,13 @@ async def negate(values: va.Array[float]) -> None:
     await va.each(one(index) for index in range(len(values)))
 
 
-def _tensor(count: int, is_shared: bool, executor: va.Executor) -> Prepared:
+def _tensor(count: int, origin: str, executor: va.Executor) -> Prepared:
     torch, device = _torch_beside(executor)
     try:
-        tensor = executor.zeros(count).torch() if is_shared else torch.zeros(count, device=device)
+        with executor.torch_memory() if origin == "pool" else nullcontext():
+            tensor = executor.zeros(count).torch() if origin == "array" else torch.zeros(count, device=device)
     except BufferError as error:
-        raise Unavailable("this device cannot share its memory") from error
+        raise Unavailable(str(error)) from error
     return Prepared(negate(tensor), lambda result: bool((tensor == -1).all()), reset=lambda: tensor.fill_(1))
 
 
@@ -175,6 +176,7 @@ def workloads(*, quick: bool) -> list[Workload]:
         Workload("upload of an Arrow table", partial(_upload, rows, "string")),
         Workload("upload of an Arrow table with views", partial(_upload, rows, "string_view")),
         Workload(f"{queries:,} queries of the service", partial(_queries, queries, edges)),
-        Workload("a task on PyTorch's own tensor", partial(_tensor, floats, False), family="negate"),
-        Workload("a task on a tensor from a.torch()", partial(_tensor, floats, True), family="negate"),
+        Workload("a task on PyTorch's own tensor", partial(_tensor, floats, "torch"), family="negate"),
+        Workload("a task on a tensor from a.torch()", partial(_tensor, floats, "array"), family="negate"),
+        Workload("a task on a tensor of torch_memory()", partial(_tensor, floats, "pool"), family="negate"),
     ]

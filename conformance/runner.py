@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
+from queue import SimpleQueue
 from typing import Literal
 
 from vkasync.conformance import catalogue
@@ -32,6 +34,7 @@ class Plan:
     seeds: range | None = None
     compile_only: bool = False
     timeout: float = 120  # seconds for one case, compiling included
+    jobs: int = 1  # processes that run cases at once
     package: str = catalogue.BUILT_IN
 
     @property
@@ -49,11 +52,38 @@ def run(plan: Plan, progress: Progress) -> list[Target]:
             info, _ = _describe(supervisor, plan)
             target = Target(info, offered_width(info, width), _evidence(plan, info))
             progress.begin(target, len(jobs))
-            for name, seed in jobs:
-                target.results.append(_attempt(supervisor, plan, name, seed))
-                progress.advance(target.results[-1])
+            for result in _results(supervisor, plan, jobs):
+                target.results.append(result)
+                progress.advance(result)
         targets.append(target)
     return targets
+
+
+def _results(first: Supervisor, plan: Plan, jobs: list[tuple[str, int | None]]) -> Iterator[Result]:
+    """In order. The setups of a case share a program, so one process runs them all."""
+    if plan.jobs == 1:
+        yield from (_attempt(first, plan, *job) for job in jobs)
+        return
+    idle, supervisors = SimpleQueue[Supervisor](), [first, *(first.twin() for _ in range(1, plan.jobs))]
+    is_wanted = True
+
+    def attempt_all(group: list[tuple[str, int | None]]) -> list[Result]:
+        supervisor = idle.get()
+        try:
+            return [_attempt(supervisor, plan, *job) for job in group if is_wanted]
+        finally:
+            idle.put(supervisor)
+
+    groups = [list(group) for _, group in groupby(jobs, lambda job: job[0].partition("[")[0])]
+    for supervisor in supervisors:
+        idle.put(supervisor)
+    with ThreadPoolExecutor(plan.jobs) as threads:
+        try:
+            yield from chain.from_iterable(threads.map(attempt_all, groups))
+        finally:
+            is_wanted = False
+            for supervisor in supervisors:
+                supervisor.close()
 
 
 def _evidence(plan: Plan, info: DeviceInfo) -> Literal["executed", "simulated", "compiled"]:

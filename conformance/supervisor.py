@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import os
 import queue
@@ -83,6 +84,12 @@ class Supervisor:
         self._arguments: list[object] = [package, choice, width]
         self._environment = environment
         self._child: _Child | None = None
+
+    def twin(self) -> Supervisor:
+        """It has a child of its own."""
+        twin = copy.copy(self)
+        twin._child = None
+        return twin
 
     def ask(self, timeout: float, **request: object) -> Any:
         """The child's reply. After `ChildLost`, the next request starts a new child."""

@@ -49,12 +49,12 @@ def altered(array, **fields):
 
 
 class Remote(Legacy):
-    """Says that it is in CUDA's memory."""
+    """Says that it is in ROCm's memory."""
 
     def __dlpack__(self, *, max_version=None, dl_device=None):
         if dl_device == (1, 0):
             return self.array.copy().__dlpack__()
-        return altered(self.array, device=(ctypes.c_int32 * 2)(2, 0))
+        return altered(self.array, device=(ctypes.c_int32 * 2)(10, 0))
 
     def __setitem__(self, key, values):
         self.array[key] = values
@@ -64,7 +64,7 @@ class OldRemote(Remote):
     def __dlpack__(self, **options):
         capsule = self.array.__dlpack__()
         if "dl_device" not in options:
-            dlpack._Tensor.from_address(dlpack._pointer_in(capsule, b"dltensor")).device[0] = 2
+            dlpack._Tensor.from_address(dlpack._pointer_in(capsule, b"dltensor")).device[0] = 10
         return capsule
 
 

@@ -26,6 +26,12 @@ def _seeds(text: str) -> range:
     raise argparse.ArgumentTypeError(f"give a count such as 100, or a span such as 17-24, not {text!r}")
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a number from 1 up, not {text!r}")
+    return int(text)
+
+
 def _seconds(text: str) -> float:
     if not re.fullmatch(r"\d+\.?\d*", text) or not 0 < float(text) <= _LONGEST_TIMEOUT:
         raise argparse.ArgumentTypeError(f"give seconds, above 0 and up to {_LONGEST_TIMEOUT}, not {text!r}")
@@ -58,6 +64,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="for one case (%(default)s)",
     )
+    add("--jobs", type=_count, default=1, metavar="N", help="run cases in N processes at once")
     add("--json", type=_output, metavar="FILE", help="write the results, with the device and its driver")
     add("--junit", type=_output, metavar="FILE", help="write the results as JUnit XML")
     parser.set_defaults(action=_run)
@@ -72,6 +79,7 @@ def _run(options: argparse.Namespace) -> int:
         seeds=options.seeds,
         compile_only=options.compile_only,
         timeout=options.timeout,
+        jobs=options.jobs,
     )
     return execute(plan, options.json, options.junit)
 

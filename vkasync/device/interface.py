@@ -1,7 +1,8 @@
 """What the executor needs of a device. Vulkan and the simulator both provide it.
 
 Invariants:
-- One thread at a time uses a device, except that any thread may `build` at any time.
+- One thread at a time uses a device, except that any thread may `build` at any time, and where a
+  method says so.
 - Every method but `Stream.launch` returns only when the device has finished its work, also when it raises
   (`KeyboardInterrupt` included). So memory can be freed at any time, unless a launched dispatch may use it.
 - Whatever one call wrote is visible to every later one.
@@ -17,6 +18,7 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.device.cuda.context import Cuda
 from vkasync.lang.errors import DeviceError
 from vkasync.link.kernels import AnyKernel
 from vkasync.link.traits import Traits
@@ -120,9 +122,10 @@ class Device(Protocol):
         """Zeroes all of it."""
 
     def share(self, memory: Memory) -> NDArray[np.uint8] | None:
-        """Its bytes in place, or None unless they are the host's own memory.
+        """Its bytes in place if they are the host's own memory, their `Addresses` if CUDA can map them, or None.
 
         They last as long as the array does, also after `close`. The caller does not free them until then.
+        From now on, copying or reusing them first waits for all of CUDA's work.
         """
 
     def build(self, kernel: AnyKernel) -> Pipeline:
@@ -145,6 +148,20 @@ class Device(Protocol):
 
     def close(self) -> None:
         """Frees all that is not shared. Later calls, and calls in a forked child, raise `DeviceError`."""
+
+
+@runtime_checkable
+class CudaDevice(Device, Protocol):
+    """A device whose memory CUDA may be able to use."""
+
+    def require_cuda(self) -> Cuda:
+        """Raises `BufferError` with the reason if it cannot. Any thread may call it at any time."""
+
+    def cuda_address(self, memory: Memory) -> int:
+        """For work that ends before the device's next call."""
+
+    def allocate_shared(self, nbytes: int) -> tuple[Memory, NDArray[np.uint8]]:
+        """As `allocate` and `share`, but any thread may call it at any time, and it waits for no other."""
 
 
 class Window(NamedTuple):

@@ -152,6 +152,8 @@ class Codec:
                 return None
             if len(shape) != rank or (value._dtype is not dtype and value._dtype != dtype):
                 return None
+            if storage.cuda is not None:
+                storage.cuda.wait()
             if transfers is not None:
                 transfers.on_device[memory.address + value._offset, shape] = value
             numbers += (memory.address + value._offset, *shape)

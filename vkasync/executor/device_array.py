@@ -7,15 +7,18 @@ import math
 import operator
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from vkasync.device.cuda.context import Addresses, Cuda, address_of
+from vkasync.device.interface import CudaDevice
 from vkasync.executor.connection import Connection
 from vkasync.executor.dtypes import converted, refuse_masks
 from vkasync.executor.dtypes import element_dtype as element_dtype
 from vkasync.executor.interop import arrow, dlpack
+from vkasync.executor.interop.sharing import lend
 from vkasync.frontend.memory.arrays import MAX_RANK
 from vkasync.frontend.type_system.hints import is_struct
 
@@ -43,6 +46,9 @@ def _is_integer(index: Any) -> bool:
 class Storage:
     """Device memory that is freed with the last array that views it."""
 
+    cuda: Cuda | None = None  # if it is shared with that, whose work a submission must then wait for
+    _lent: NDArray[np.uint8] | None = None
+
     def __init__(self, connection: Connection, nbytes: int) -> None:
         self.connection = connection
         with connection.turn():
@@ -62,14 +68,30 @@ class Storage:
             self.connection.device.clear(self.memory)
 
     def share(self) -> NDArray[np.uint8]:
-        """Its bytes in place. They keep it alive."""
+        """Its bytes in place, or their `Addresses` in CUDA. They keep it alive."""
         with self.connection.turn():
-            if (data := self.connection.device.share(self.memory)) is None:
-                raise BufferError(
-                    f"{self.connection.device.info.name} cannot share its memory, as only a CPU driver can; "
-                    "for a copy, use torch.from_numpy(a.numpy())"
-                )
-            return self.connection.shared.host_view(data, self)
+            device, shared = self.connection.device, self.connection.shared
+            if self._lent is None:
+                if (data := device.share(self.memory)) is None:
+                    raise BufferError(
+                        f"{device.info.name} cannot share its memory, as only CPU drivers and NVIDIA's for Linux "
+                        "can; for a copy, use torch.from_numpy(a.numpy())"
+                    )
+                self._lent = data
+                self.cuda = cast(CudaDevice, device).require_cuda() if isinstance(data, Addresses) else None
+                shared.add(data, self)
+                shared.settle()
+        return lend(self._lent, self)
+
+    def gather(self, offset: int, source: dlpack.Borrowed) -> bool:
+        """Copies an array on the GPU, unless it is not there or may overlap this. Says whether it did."""
+        with self.connection.turn():
+            found = self.connection.shared.find(source.footprint()) if source.cuda else None
+            if source.cuda is None or not source.nbytes or (found and found[0] is self):
+                return False
+            address = cast(CudaDevice, self.connection.device).cuda_address(self.memory)
+            source.cuda.gather(source.footprint(), address + offset)
+        return True
 
 
 class DeviceArray:
@@ -108,8 +130,27 @@ class DeviceArray:
 
     def torch(self) -> Any:
         """A PyTorch tensor that shares its memory, and keeps that alive. It raises `BufferError` rather than copy."""
-        shared = dlpack.Export(self._shared(), is_copy=False)
+        data, cuda = self._shared(), self._storage.cuda
+        shared = dlpack.Export(
+            data, is_copy=False, device=(dlpack.CUDA, cuda.ordinal) if cuda else dlpack.HOST
+        )
         return importlib.import_module("torch").from_dlpack(shared)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """For CuPy and Numba, which keep the array alive. It names no stream, as no work of ours is on one."""
+        try:
+            if not isinstance(device := self._storage.connection.device, CudaDevice):
+                raise BufferError("only an NVIDIA GPU can share its memory with CUDA")
+            device.require_cuda()
+            data = self._shared()
+        except BufferError as error:
+            raise AttributeError(str(error)) from None
+        return {
+            **data.__array_interface__,
+            "data": (address_of(data) if data.size else 0, False),
+            "stream": None,
+        }
 
     def _shared(self) -> NDArray[Any]:
         data = self._storage.share()[self._offset : self._offset + self.nbytes]
@@ -159,7 +200,12 @@ class DeviceArray:
     def __setitem__(self, key: Any, value: ArrayLike, /) -> None:
         view = self._select(key)
         if is_foreign(value):
-            value = dlpack.Borrowed(value).on_host()
+            source = borrow(self._storage.connection, value)
+            if (source.shape, source.dtype) == (view.shape, view.dtype) and self._storage.gather(
+                view._offset, source
+            ):
+                return
+            value = source.on_host()
         value = converted(value, view.dtype)
         if value.shape == view.shape:
             staged = np.ascontiguousarray(value)
@@ -233,27 +279,28 @@ def new_array(connection: Connection, shape: tuple[int, ...], dtype: np.dtype[An
     return DeviceArray(Storage(connection, math.prod(shape) * dtype.itemsize), 0, shape, dtype)
 
 
-def in_place(connection: Connection, array: NDArray[Any]) -> DeviceArray | None:
-    """The device array that has the same memory as this view of an `a.torch()`, if one can."""
-    flags = array.flags
-    if array.ndim and flags.c_contiguous and flags.aligned and flags.writeable and not array.dtype.names:
-        if array.dtype.isnative and (found := connection.shared.find(array)):
-            return DeviceArray(*found, array.shape, array.dtype)
-    return None
-
-
 def is_foreign(value: object) -> bool:
-    """Whether it is another library's array, to be read through DLPack."""
-    is_exporter = hasattr(value, "__dlpack__") and not isinstance(
-        value, np.ndarray | np.generic | DeviceArray | type
-    )
+    """Whether it is another library's array, to be borrowed."""
+    if isinstance(value, np.ndarray | np.generic | DeviceArray | type):
+        return False
+    is_exporter = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
     return is_exporter and not arrow.is_arrow(value)
+
+
+def borrow(connection: Connection, value: object) -> dlpack.Borrowed:
+    open_cuda = getattr(connection.device, "require_cuda", None)
+    return dlpack.Borrowed(value, open_cuda and dlpack.cuda_of(value, open_cuda))
 
 
 def array_from(connection: Connection, values: Any, dtype: Any) -> DeviceArray:
     """A copy of anything that NumPy makes an array of, of a list of NamedTuples, or of a DLPack object."""
     if is_foreign(values):
-        values = dlpack.Borrowed(values).on_host()
+        foreign = borrow(connection, values)
+        if foreign.cuda and (dtype is None or element_dtype(dtype) == foreign.dtype):
+            array = new_array(connection, foreign.shape, element_dtype(foreign.dtype))
+            array._storage.gather(0, foreign)
+            return array
+        values = foreign.on_host()
     elif dtype is None and isinstance(values, list) and values and is_struct(type(values[0])):
         dtype = type(values[0])
     refuse_masks(values)

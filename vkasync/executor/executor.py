@@ -7,6 +7,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -33,6 +34,7 @@ from vkasync.executor.options import (
     whole,
 )
 from vkasync.executor.programs import require_call
+from vkasync.executor.torch_pool import TorchPool
 from vkasync.lang.task import Call, Task
 
 _R = TypeVar("_R")
@@ -83,6 +85,7 @@ class Executor:
             DebugTools.python_backend(options) if is_python(device) else DeviceBackend(options)
         )
         self._connection, self._intake = self._backend.connection, Intake(self._backend)
+        self._torch_pool = TorchPool(self._connection)
 
     @property
     def device(self) -> DeviceInfo:
@@ -161,6 +164,10 @@ class Executor:
         array = new_array(self._connection, lengths, element_dtype(dtype))
         array._storage.clear()
         return array
+
+    def torch_memory(self) -> AbstractContextManager[None]:
+        """Within it, this thread's new CUDA tensors lie in the executor's memory, so tasks use them with no copy."""
+        return self._torch_pool.use()
 
     def close(self) -> None:
         """Frees the device, with all its arrays. Whatever has not ended fails with `DeviceError`."""

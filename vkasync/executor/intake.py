@@ -97,7 +97,7 @@ class Intake:
             variant = variant_of(call)
             loaded = (self.programs.find if loop else self.programs.get)(call._task, variant)
             if loaded is None:
-                pinned = PinnedCall(call)
+                pinned = PinnedCall(call, self._connection)
                 submission = Submission(pinned.call, self._backend)
                 rest = partial(self._translate, submission, pinned)
             else:

@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from vkasync.executor.device_array import is_foreign
+from vkasync.executor.connection import Connection
+from vkasync.executor.device_array import array_from, borrow, is_foreign
 from vkasync.executor.interop.chunks import Chunks
-from vkasync.executor.interop.dlpack import Borrowed
 from vkasync.frontend import reads, table_contents
 from vkasync.lang import structs
 from vkasync.lang.annotations import annotations_of
@@ -33,7 +33,8 @@ _LONGEST_CHAIN = 8  # of attributes; a property can make new objects for ever
 
 
 class PinnedCall:
-    def __init__(self, call: Call[Any]) -> None:
+    def __init__(self, call: Call[Any], connection: Connection) -> None:
+        self._connection = connection
         self.values: dict[tuple[int, Hashable], object] = {}  # for `reads.pinned`
         self.originals: dict[int, Any] = {}  # the caller's arrays, by the `id` of their snapshots
         self._seen: dict[int, object] = {}  # it keeps them alive, so that their ids stay theirs
@@ -59,9 +60,15 @@ class PinnedCall:
         if isinstance(value, Chunks):
             return value.joined()
         if isinstance(value, np.ndarray | np.void):
-            copy = value.copy()
+            copy: Any = value.copy()
         elif is_foreign(value):
-            copy = np.array(Borrowed(value).on_host())
+            if not ((foreign := borrow(self._connection, value)).cuda and foreign.nbytes):
+                copy = np.array(foreign.on_host())
+            else:
+                with self._connection.turn():
+                    if self._connection.shared.find_whole(foreign.footprint()):
+                        return value
+                copy = array_from(self._connection, value, None)
         else:
             return value
         self.originals[id(copy)] = value

@@ -1,4 +1,4 @@
-"""The arrays of a submission: copies of NumPy arguments on the device, and the way back from an address.
+"""The arrays of a submission: copies of arguments on the device, and the way back from an address.
 
 Invariant: copying back changes only the elements that differ from what was copied in, and each of them whole.
 So what the host has meanwhile stored in the others stays.
@@ -13,17 +13,19 @@ from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.interface import Memory, Region
+from vkasync.device.cuda.context import Addresses
+from vkasync.device.interface import CudaDevice, Memory, Region
 from vkasync.executor import dtypes
 from vkasync.executor.connection import Connection
-from vkasync.executor.device_array import DeviceArray, bytes_of, check_shape, in_place, is_foreign
+from vkasync.executor.device_array import DeviceArray, Storage, borrow, bytes_of, check_shape, is_foreign
 from vkasync.executor.interop.arrow import with_mask
 from vkasync.executor.interop.chunks import Chunks
+from vkasync.executor.interop.cuda_copies import CudaCopy
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
 from vkasync.frontend.type_system.types import ArrayType, TextType
@@ -41,21 +43,31 @@ _ALIGNMENT = 16
 class _Copy:
     name: str
     array: NDArray[Any]  # the caller's
-    remote: Borrowed | None  # in another API's device memory; `array` is then a copy of it
     dtype: np.dtype[Any]  # in the device's byte order and alignment
     memory: Memory
     offset: int
-    before: NDArray[Any] | None = None  # what was copied in, if the task may write it
+    is_written: bool = False  # or may be
+    before: NDArray[Any] | None = None  # what was copied in from the host, if it may be written
     original: NDArray[Any] | None = None  # the caller's, if `array` is a conversion of it
+    remote: Borrowed | None = (
+        None  # in another API's device memory; `array` is then a copy of it, or its `Addresses`
+    )
+    on_gpu: CudaCopy | None = None
 
     def footprint(self) -> Footprint:
         addresses = (
             self.remote.footprint() if self.remote else self.array if self.original is None else self.original
         )
-        return Footprint(self.name, addresses, self.before is not None)
+        return Footprint(self.name, addresses, self.is_written)
+
+    def refusal(self) -> ValueError:
+        return ValueError(
+            f"the task wrote to {self.name}, which {protection_of(self.array)}; "
+            "pass a copy, from np.array(...) or ex.array(...)"
+        )
 
 
-_Source = _Copy | DeviceArray | Memory  # the last for `Chunks`, which nothing on the host stands for
+_Source = _Copy | DeviceArray | Memory  # the last where nothing on the host stands for it
 
 
 def changed_elements(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bool_]:
@@ -118,7 +130,8 @@ class Transfers:
         self._bundles: dict[Memory, bytearray] = {}
         self._uploads: dict[Chunks, Memory] = {}
         self._claimed: list[Cluster] = []
-        self._in_place: list[tuple[str, DeviceArray, bool]] = []  # with whether the task may write it
+        self._in_place: list[tuple[str, Any, bool, Memory]] = []  # with whether the task may write it
+        self._segments: set[Memory] = set()  # of PyTorch's pool
         self._sources: list[tuple[int, int, _Source]] | None = None
         self.holders = [None]  # a list, because threads can pop from it without a lock
 
@@ -139,8 +152,16 @@ class Transfers:
             array, remote = self._as_numpy(name, array)
         if array.dtype != kind.element.dtype or array.ndim != kind.rank:
             dtypes.check_argument(name, array, kind)
-        if self._connection.shared:
-            array = self._in_place_if_shared(name, array, written)
+        if shared := self._connection.shared:
+            if isinstance(array, DeviceArray):
+                self._note_in_place(name, array, written, array._storage)
+            elif found := shared.find_whole(array):
+                self._note_in_place(name, array, written, owner := found[0])
+                if not isinstance(owner, Storage):
+                    check_shape(array.shape)
+                    self._segments.add(owner.memory)
+                    return owner.memory.address + found[1], array.shape
+                array = DeviceArray(*found, array.shape, array.dtype)
         if isinstance(array, DeviceArray):
             if array._storage.connection is not self._connection:
                 raise ValueError(f"{name} belongs to another executor; copy it with ex.array(a.numpy())")
@@ -155,23 +176,41 @@ class Transfers:
                 f"{name} is transposed or has gaps, and the task both reshapes and writes it, "
                 "where NumPy's reshape may give a copy; pass np.ascontiguousarray(...) of it"
             )
-        copy, dtype = self._copies.get(key := _identity(array)), dtypes.on_device(array.dtype)
-        if copy is None or (written and copy.before is None):
-            make: Any = np.array if written and values is None else np.asarray
-            values = make(array if values is None else values, dtype, order="C")
-        if copy is None:
-            copy = self._copies[key] = _Copy(name, array, remote, dtype, *self._copy_in(bytes_of(values)))  # type: ignore[arg-type]
-            copy.original = original
+        copy = self._copies.get(key := _identity(array))
+        if copy is None or (written and not copy.is_written):
+            fill = self._fill_on_gpu if isinstance(array, Addresses) else self._fill
+            copy = self._copies[key] = fill(copy, name, array, values, bool(written))
+            copy.remote, copy.original = remote, original if copy.original is None else copy.original
         # Nobody can tell which of an array's names a write went through, so a read-only one prevails.
-        if written and (copy.before is None or not array.flags.writeable):
-            copy.name, copy.array, copy.before = name, array, values if copy.before is None else copy.before
+        if written and not (copy.is_written and array.flags.writeable):
+            copy.name, copy.array, copy.is_written = name, array, True
         return copy.memory.address + copy.offset, array.shape
+
+    def _fill(self, copy: _Copy | None, name: str, array: Any, snapshot: Any, is_written: bool) -> _Copy:
+        """For an array's first use, and for the first that may write it."""
+        dtype = dtypes.on_device(array.dtype)
+        make: Any = np.array if is_written and snapshot is None else np.asarray
+        values = make(array if snapshot is None else snapshot, dtype, order="C")
+        copy = copy or _Copy(name, array, dtype, *self._copy_in(bytes_of(values)))
+        copy.before = values if is_written else None
+        return copy
+
+    def _fill_on_gpu(
+        self, copy: _Copy | None, name: str, array: Any, snapshot: Any, is_written: bool
+    ) -> _Copy:
+        if copy is None:
+            on_gpu = CudaCopy(cast(CudaDevice, self._device), array.nbytes, self._memories)
+            copy = _Copy(name, array, array.dtype, on_gpu.memory, 0, on_gpu=on_gpu)
+            self.nbytes += array.nbytes
+        assert copy.on_gpu is not None
+        copy.on_gpu.fill(array if snapshot is None else snapshot._shared(), is_written=is_written)
+        return copy
 
     def place_of_text(self, data: bytes) -> tuple[int, tuple[int, ...]]:
         """Equal strings share one copy."""
         if (key := (data,)) not in self._copies:
             array = np.frombuffer(data, np.uint8)
-            self._copies[key] = _Copy("a string", array, None, array.dtype, *self._copy_in(array.data))
+            self._copies[key] = _Copy("a string", array, array.dtype, *self._copy_in(array.data))
         copy = self._copies[key]
         return copy.memory.address + copy.offset, copy.array.shape
 
@@ -185,26 +224,27 @@ class Transfers:
                 self._device.write(memory, offset, piece.data)
         return self._uploads[chunks].address
 
-    def _in_place_if_shared(self, name: str, array: Any, written: int) -> Any:
+    def _note_in_place(self, name: str, array: Any, written: int, owner: Any) -> None:
         """A copy of memory that the task also uses in place would not see its writes, so `seal` looks for those."""
-        if isinstance(array, np.ndarray) and (found := in_place(self._connection, array)) is not None:
-            array = found
-        if isinstance(array, DeviceArray):
-            self._in_place.append((name, array, bool(written)))
-        return array
+        self._in_place.append((name, array, bool(written), owner.memory))
+        if isinstance(array, DeviceArray) and owner.cuda:  # nothing says which stream has used it
+            owner.cuda.wait()
 
     def _refuse_copies_of_shared(self) -> None:
         for copy in self._copies.values():
             if found := self._connection.shared.find(copy.array):
-                for name, array, is_written in self._in_place:
-                    if array._storage is found[0]:
-                        _refuse_overlap([copy.footprint(), Footprint(name, array._shared(), is_written)])
+                for name, array, is_written, memory in self._in_place:
+                    if memory is found[0].memory:
+                        addresses = array._shared() if isinstance(array, DeviceArray) else array
+                        _refuse_overlap([copy.footprint(), Footprint(name, addresses, is_written)])
 
     def _as_numpy(self, name: str, array: Any) -> tuple[NDArray[Any], Borrowed | None]:
         if is_foreign(array):
-            borrowed = Borrowed(array)
+            borrowed = borrow(self._connection, array)
             if borrowed.is_on_host:
                 return borrowed.on_host(), None
+            if borrowed.cuda:
+                return borrowed.footprint(), borrowed
             if borrowed.identity not in self._fetched:
                 self._fetched[borrowed.identity] = borrowed.on_host()
             return self._fetched[borrowed.identity], borrowed
@@ -242,7 +282,7 @@ class Transfers:
             self._device.write(memory, 0, memoryview(contents))
         if self._in_place:
             self._refuse_copies_of_shared()
-        written = [each for each in self._copies.values() if each.before is not None]
+        written = [each for each in self._copies.values() if each.is_written]
         if not written:
             return
         writable = [each.footprint() for each in written if each.array.flags.writeable]
@@ -260,20 +300,21 @@ class Transfers:
 
     def copy_back(self) -> None:
         """Reads everything before it changes anything, so that an error leaves the arguments as they were."""
-        written = [each for each in self._copies.values() if each.before is not None and each.array.size]
+        written = [each for each in self._copies.values() if each.is_written and each.array.size]
         for memory, contents in self._bundles.items() if written else ():
             self._device.read(memory, 0, memoryview(contents))
         changes, remotes = [], []
         for copy in written:
+            if copy.on_gpu:
+                if not copy.array.flags.writeable and copy.on_gpu.has_changed(copy.array):
+                    raise copy.refusal()
+                continue
             after = self._contents_of(copy)
             changed = changed_elements(copy.before.reshape(after.shape), after)  # type: ignore[union-attr]
             if not (count := np.count_nonzero(changed)):
                 continue
             if not copy.array.flags.writeable:
-                raise ValueError(
-                    f"the task wrote to {copy.name}, which {protection_of(copy.array)}; "
-                    "pass a copy, from np.array(...) or ex.array(...)"
-                )
+                raise copy.refusal()
             change = (..., after) if count == after.size else (changed, after[changed])
             if copy.remote:
                 present = np.array(copy.remote.on_host())
@@ -282,6 +323,9 @@ class Transfers:
             changes.append((copy.array, *change))
         for remote, values in remotes:
             remote.assign(values)
+        for copy in written:
+            if copy.on_gpu and copy.array.flags.writeable:
+                copy.on_gpu.copy_back(copy.array)
         if changes:  # one call into C, so that Ctrl-C cannot come between two arrays
             deque(map(operator.setitem, *zip(*changes, strict=True)), maxlen=0)
 
@@ -300,10 +344,15 @@ class Transfers:
             for array in self.on_device.values():
                 memory = array._storage.memory
                 spans[memory.address] = memory.address, memory.nbytes, array
-            spans.update((each.address, (each.address, each.nbytes, each)) for each in self._uploads.values())
+            for memory in (*self._uploads.values(), *self._segments):
+                spans[memory.address] = memory.address, memory.nbytes, memory
             for copy in self._copies.values():
                 start = copy.memory.address + copy.offset
-                spans[start] = start, copy.array.size * copy.dtype.itemsize, copy
+                spans[start] = (
+                    start,
+                    copy.array.size * copy.dtype.itemsize,
+                    copy.memory if copy.on_gpu else copy,
+                )
             self._sources = sorted(spans.values(), key=operator.itemgetter(0))
         if place := bisect(self._sources, address, key=operator.itemgetter(0)):
             start, size, source = self._sources[place - 1]

@@ -37,6 +37,7 @@ OUT_OF_MEMORY = (
 # Without asking for these, an instance does not list drivers such as MoltenVK, and a device may not be opened.
 _PORTABILITY_ENUMERATION = "VK_KHR_portability_enumeration"
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"
+EXTERNAL_MEMORY = "VK_KHR_external_memory_fd"
 
 # These are newer than the `vulkan` package. Each struct has its `sType`, and the names of its flags.
 COMPONENT_TYPE_BFLOAT16 = 1000141000

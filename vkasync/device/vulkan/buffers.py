@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from vkasync.device.cuda.context import Cuda, Imported
 from vkasync.device.vulkan import api, memory_types
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.logical import LogicalDevice
@@ -14,6 +15,7 @@ from vkasync.lang.errors import DeviceError
 
 _TRANSFERS = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _SHADERS = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | lib.VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+_AS_FILE = lib.VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT
 _SMALL_BYTES = 4 << 20
 _MOST_UNCACHED_READ, _MOST_UNCACHED_WRITE = 1 << 10, 256 << 10
 
@@ -27,6 +29,8 @@ class RawBuffer:
     mapped: CData = None  # of a buffer that the host uses: a `char*`
     flags: int = 0  # of its memory's type
     heap: int = 0
+    allocated_bytes: int = 0
+    imported: tuple[Cuda, Imported] | None = None
 
 
 class Buffers:
@@ -43,12 +47,23 @@ class Buffers:
         if not self.heap_bytes:
             raise DeviceError(f"{physical.info.name} has no memory, so it cannot run programs")
         self.max_bytes = min(self._types.largest_bytes, physical.max_buffer_bytes)
-        self._max_count = physical.max_allocations
+        self._max_count, self._exports = physical.max_allocations, physical.cuda_uuid is not None
 
     def on_device(self, nbytes: int) -> RawBuffer:
         # Where the host can map only a small window of the device's memory, that is kept for small buffers.
         may_map = self._types.maps_all or nbytes <= _SMALL_BYTES
-        return self._for_shaders(nbytes, self._types.preferences_on_device(may_map=may_map))
+        return self._for_shaders(nbytes, self._types.preferences_on_device(may_map=may_map), self._exports)
+
+    def in_cuda(self, buffer: RawBuffer, cuda: Cuda) -> int:
+        """The address of a buffer from `on_device`. Importing takes milliseconds, so it lasts as the buffer does."""
+        if buffer.imported is None:
+            export = ffi.cast(
+                "PFN_vkGetMemoryFdKHR", lib.vkGetDeviceProcAddr(self._device, b"vkGetMemoryFdKHR")
+            )
+            request = struct("VkMemoryGetFdInfoKHR", memory=buffer.allocation, handleType=_AS_FILE)
+            api.check(export(self._device, request, descriptor := ffi.new("int*")), "export memory")
+            buffer.imported = cuda, cuda.import_memory(descriptor[0], buffer.allocated_bytes)
+        return buffer.imported[1].address
 
     def in_place(self, buffer: RawBuffer, nbytes: int, *, reading: bool) -> CData | None:
         """Its bytes, if the host can copy so many of them itself, and sooner than the device would."""
@@ -64,9 +79,14 @@ class Buffers:
         preferences = [LOCAL | MAPPABLE] if on_device else [MAPPABLE | CACHED, MAPPABLE]
         return self._mapped(self._for_shaders(nbytes, preferences))
 
-    def _for_shaders(self, nbytes: int, preferences: list[int]) -> RawBuffer:
-        flags = struct("VkMemoryAllocateFlagsInfo", flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT)
-        buffer = self._create(nbytes, _TRANSFERS | _SHADERS, preferences, flags)
+    def _for_shaders(self, nbytes: int, preferences: list[int], exports: bool = False) -> RawBuffer:
+        flags = struct(
+            "VkMemoryAllocateFlagsInfo",
+            pNext=struct("VkExportMemoryAllocateInfo", handleTypes=_AS_FILE) if exports else NULL,
+            flags=lib.VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT,
+        )
+        external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=_AS_FILE) if exports else NULL
+        buffer = self._create(nbytes, _TRANSFERS | _SHADERS, preferences, flags, external)
         query = struct("VkBufferDeviceAddressInfo", buffer=buffer.handle)
         buffer.address = lib.vkGetBufferDeviceAddress(self._device, query)
         return buffer
@@ -90,6 +110,8 @@ class Buffers:
 
     def destroy(self, buffer: RawBuffer) -> None:
         self.live.remove(buffer)
+        if buffer.imported is not None:
+            Cuda.release(*buffer.imported)
         lib.vkDestroyBuffer(self._device, buffer.handle, NULL)
         if buffer.allocation is not None:
             lib.vkFreeMemory(self._device, buffer.allocation, NULL)
@@ -99,13 +121,15 @@ class Buffers:
         for buffer in self.live.difference(but):
             self.destroy(buffer)
 
-    def _create(self, nbytes: int, usage: int, preferences: list[int], extra: CData) -> RawBuffer:
+    def _create(
+        self, nbytes: int, usage: int, preferences: list[int], extra: CData, external: CData = NULL
+    ) -> RawBuffer:
         device, doing = self._device, f"allocate {nbytes:,} bytes"
         if len(self.live) >= self._max_count:  # a driver need not report this itself
             raise MemoryError(
                 f"cannot {doing}: the driver allows only {self._max_count:,} allocations at a time"
             )
-        info = struct("VkBufferCreateInfo", size=nbytes, usage=usage)
+        info = struct("VkBufferCreateInfo", pNext=external, size=nbytes, usage=usage)
         buffer = RawBuffer(api.create(lib.vkCreateBuffer, "VkBuffer", doing, device, info), nbytes)
         self.live.add(buffer)
         try:
@@ -128,7 +152,7 @@ class Buffers:
                 buffer.allocation = api.create(
                     lib.vkAllocateMemory, "VkDeviceMemory", doing, self._device, request
                 )
-                buffer.flags, buffer.heap = kind.flags, kind.heap
+                buffer.flags, buffer.heap, buffer.allocated_bytes = kind.flags, kind.heap, needs.size
                 self._types.used_bytes[kind.heap] += buffer.nbytes
                 return
         raise MemoryError(f"the Vulkan driver has no memory to {doing}")

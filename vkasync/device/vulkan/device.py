@@ -2,7 +2,7 @@
 
 Invariants:
 - The driver is only reached in the process that loaded it, before the teardown, and under the device's lock.
-  Compiling alone goes without the lock, and puts the teardown off instead.
+  Compiling and `allocate_shared` go without the lock, and put the teardown off instead.
 - `free` only joins a queue, so a finalizer may call it anywhere. The next call on the device empties that
   queue, except for pipelines, which wait until no stream is busy.
 - Closing leaves the buffers that are shared, and the logical device that they need. The last loan's end destroys it.
@@ -25,6 +25,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vkasync.device.coherence import echoes
+from vkasync.device.cuda.context import Addresses, Cuda, open_cuda
 from vkasync.device.interface import Memory, Patch, Pipeline, Region, Stream, Window
 from vkasync.device.occupancy import workers_at_once
 from vkasync.device.vulkan import api
@@ -70,7 +71,8 @@ class _Memory(_Resource):
         self.place = place
         self.address = place.buffer.address + place.offset
         self.nbytes = nbytes
-        self.is_window = False
+        self.has_own_buffer = False  # which the allocator does not know
+        self.cuda: Cuda | None = None  # if it has been shared with that
 
 
 class _Pipeline(_Resource):
@@ -134,7 +136,7 @@ class VulkanDevice:
         self._lock, self._process = threading.RLock(), getpid()
         self._is_closed = False
         self._is_busy = False
-        self._builds: set[object] = set()
+        self._unlocked: set[object] = set()  # the calls that go without the lock
         self._freed: deque[_Resource] = deque()
         self._old_pipelines: list[CData] = []
         self.is_coherent = False
@@ -191,7 +193,7 @@ class VulkanDevice:
         view = memoryview(ffi.buffer(buffer.mapped, nbytes))
         view[:] = bytes(nbytes)
         memory = _Memory(self._freed, Place(buffer, 0, None), nbytes)
-        memory.is_window = True
+        memory.has_own_buffer = True
         return Window(memory, view)
 
     @_guarded
@@ -234,9 +236,43 @@ class VulkanDevice:
     @_guarded
     def share(self, memory: Memory) -> NDArray[np.uint8] | None:
         buffer, start = self._locate(memory, 0, memory.nbytes)
+        if self._logical.physical.cuda_uuid is not None:
+            return self._lend_to_cuda(cast(_Memory, memory))
         if self.info.kind != "cpu" or (mapped := self._buffers.in_place(buffer, 0, reading=True)) is None:
             return None
-        data, loan = np.frombuffer(ffi.buffer(mapped + start, memory.nbytes), np.uint8), object()
+        return self._lend(buffer, mapped + start, memory.nbytes)
+
+    def require_cuda(self) -> Cuda:
+        uuid = self._logical.physical.cuda_uuid
+        cuda = open_cuda(uuid) if uuid else "that needs NVIDIA's driver for Linux"
+        if isinstance(cuda, str):
+            raise BufferError(f"{self.info.name} cannot share its memory with CUDA: {cuda}")
+        return cuda
+
+    @_guarded
+    def cuda_address(self, memory: Memory) -> int:
+        buffer, start = self._locate(memory, 0, 0)
+        return self._buffers.in_cuda(buffer, self.require_cuda()) + start
+
+    def allocate_shared(self, nbytes: int) -> tuple[Memory, NDArray[np.uint8]]:
+        def allocate() -> tuple[Memory, NDArray[np.uint8]]:
+            memory = _Memory(self._freed, Place(self._buffers.on_device(nbytes), 0, None), nbytes)
+            memory.has_own_buffer = True
+            try:
+                return memory, self._lend_to_cuda(memory)
+            except BaseException:
+                memory.free()
+                raise
+
+        return self._without_lock(allocate)
+
+    def _lend_to_cuda(self, memory: _Memory) -> NDArray[np.uint8]:
+        (buffer, start, _), memory.cuda = memory.place, self.require_cuda()
+        pointer = ffi.cast("char*", self._buffers.in_cuda(buffer, memory.cuda) + start)
+        return self._lend(buffer, pointer, memory.nbytes).view(Addresses)
+
+    def _lend(self, buffer: RawBuffer, pointer: CData, nbytes: int) -> NDArray[np.uint8]:
+        data, loan = np.frombuffer(ffi.buffer(pointer, nbytes), np.uint8), object()
         self._loans[loan] = buffer
         weakref.finalize(data, self._end_loan, loan).atexit = False
         return data
@@ -249,17 +285,20 @@ class VulkanDevice:
     def build(self, kernel: AnyKernel) -> Pipeline:
         if kernel.width not in self.info.subgroup_sizes:
             raise ValueError(f"the kernel has width {kernel.width}, which the device lacks")
-        api.refuse_if_forked()
         if kernel.width != self.width:
+            api.refuse_if_forked()
             VulkanDevice(self._logical.physical, kernel.width).close()  # for its self-test at that width
-        build = object()
+        return self._without_lock(lambda: _Pipeline(self._freed, self._logical.create_pipeline(kernel)))
+
+    def _without_lock(self, action: Callable[[], _Result]) -> _Result:
+        """This and `close` each write before they read, so one sees the other."""
+        api.refuse_if_forked()
         try:
-            with self._lock:
-                self._require_open()
-                self._builds.add(build)
-            return _Pipeline(self._freed, self._logical.create_pipeline(kernel))
+            self._unlocked.add(action)
+            self._require_open()
+            return action()
         finally:
-            self._builds.discard(build)
+            self._unlocked.discard(action)
             if self._is_closed:
                 self.close()
 
@@ -344,8 +383,8 @@ class VulkanDevice:
             self._tear_down_if_unused()
 
     def _tear_down_if_unused(self) -> None:
-        """Otherwise a build, or the call that a finalizer interrupted, does so as it ends."""
-        if self._is_busy or self._builds:
+        """Otherwise a call without the lock, or the call that a finalizer interrupted, does so as it ends."""
+        if self._is_busy or self._unlocked:
             return
         try:
             self._is_busy = True  # a finalizer may end a loan meanwhile, or close the device again
@@ -371,9 +410,11 @@ class VulkanDevice:
             if resource.is_reclaimed:  # two threads freed it at once
                 continue
             resource.is_reclaimed = True
-            if isinstance(resource, _Memory) and resource.is_window:
+            if isinstance(resource, _Memory) and resource.has_own_buffer:
                 self._buffers.destroy(resource.place.buffer)
             elif isinstance(resource, _Memory):
+                if resource.cuda is not None:  # a kernel may outlive the last tensor that it was given
+                    resource.cuda.wait()
                 self._allocator.give_back(resource.place)
             elif isinstance(resource, _Pipeline):
                 self._old_pipelines.append(resource.handle)
@@ -392,6 +433,8 @@ class VulkanDevice:
         self._check_live(own)
         if not 0 <= offset <= offset + nbytes <= own.nbytes:
             raise ValueError(f"{nbytes} bytes at offset {offset} do not lie within {own.nbytes} bytes")
+        if own.cuda is not None:
+            own.cuda.wait()
         return own.place.buffer, own.place.offset + offset
 
     def _locate_words(self, memory: Memory, offset: int, nbytes: int, limit: int) -> tuple[RawBuffer, int]:

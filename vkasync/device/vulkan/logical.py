@@ -105,7 +105,7 @@ class LogicalDevice:
 
 
 def _create_device(physical: PhysicalDevice, queue_count: int) -> CData:
-    features, wanted = [], {api.PORTABILITY_SUBSET}
+    features, wanted = [], {api.PORTABILITY_SUBSET, api.EXTERNAL_MEMORY if physical.cuda_uuid else ""}
     for name, extension, fields in FEATURE_STRUCTS:
         offered = physical.feature_names.intersection(fields)
         if extension is not None and not offered:

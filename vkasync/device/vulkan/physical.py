@@ -147,6 +147,12 @@ class PhysicalDevice:
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
         self.compute_units = self._compute_units()
         self.card = self._card()
+        exports = (
+            vulkan12.driverID == lib.VK_DRIVER_ID_NVIDIA_PROPRIETARY
+            and api.EXTERNAL_MEMORY in self.extensions
+        )
+        #: By which CUDA knows this GPU, if it can map its memory.
+        self.cuda_uuid = bytes(vulkan11.deviceUUID) if exports else None
         self.matrix_units = self._matrix_units()
 
         families = api.enumerate_all(

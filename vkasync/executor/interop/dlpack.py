@@ -1,7 +1,7 @@
 """Other libraries' arrays, through DLPack.
 
-One in host memory becomes a NumPy view of that memory. Vulkan cannot reach another API's device memory, so an
-array there is copied to the host by its own library, and assigned to if it has changed.
+One in host memory becomes a NumPy view of that memory. One that CUDA has on the executor's GPU is known by its
+addresses. Any other is copied to the host by its own library, and assigned to if it has changed.
 
 The capsule is read here, and not by `np.from_dlpack`, which hides the flags and refuses other devices' memory.
 """
@@ -11,14 +11,18 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.device.cuda.context import Addresses, Cuda
 from vkasync.lang.scalars import NAMED_TYPES
 
 HOST = (1, 0)  # a DLPack device: its type and its number
+CUDA = 2
 _HOST_MEMORY = (1, 3, 11)  # the CPU's, and that which CUDA and ROCm pin
 _BFLOAT = 4
 _KINDS = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
@@ -54,29 +58,28 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class _Footprint(np.ndarray[Any, Any]):
-    """The addresses of an array that the host cannot read, for finding overlaps."""
-
-    def __repr__(self) -> str:
-        return f"<addresses of shape {self.shape}>"
-
-    __str__ = __repr__
-
-
 class Borrowed:
     """What a DLPack object exports. The capsule is never consumed, so its end gives the memory back."""
 
     #: Why it must not be written, as the end of a sentence. It is None if it may be.
     protection: str | None = None
 
-    def __init__(self, owner: Any) -> None:
-        self.owner = owner
+    def __init__(self, owner: Any, cuda: Cuda | None = None) -> None:
+        """With `cuda`, the array is on that GPU, and this waits for the work that its library has been given."""
+        order = {"stream": cuda.stream} if cuda else {}
+        producer = owner if hasattr(owner, "__dlpack__") else _ByInterface(owner, cuda)
         try:
-            self._capsule = owner.__dlpack__(max_version=(1, 0))
+            self._capsule = producer.__dlpack__(max_version=(1, 0), **order)
         except TypeError:  # a producer from before DLPack 1.0
-            self._capsule = owner.__dlpack__()
+            self._capsule = producer.__dlpack__(**order)
+        # The owner is set second so that it goes last: PyTorch's capsules free memory with the GIL held.
+        self.owner, self.cuda = owner, cuda
+        if cuda:
+            cuda.wait(cuda.stream)
         tensor, versioned = _contents(self._capsule)
-        if versioned is None:
+        if isinstance(producer, _ByInterface):
+            self.protection = "is read-only" if producer.is_read_only else None
+        elif versioned is None:
             if _ALWAYS_WRITABLE.isdisjoint(_packages_of(owner)):
                 self.protection = "counts as read-only, as its library does not say that it may be written"
         elif versioned.flags & _READ_ONLY:
@@ -100,7 +103,7 @@ class Borrowed:
         return self.device, self.address, self.dtype, self.shape, self.strides
 
     def footprint(self) -> NDArray[Any]:
-        return self._view().view(_Footprint) if self.nbytes else self.on_host()
+        return self._view().view(Addresses) if self.nbytes else self.on_host()
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -142,6 +145,34 @@ class Borrowed:
             owner[...] = library.asarray(values)
 
 
+class _ByInterface:
+    """A producer for an array that has only `__cuda_array_interface__`, such as Numba's."""
+
+    def __init__(self, owner: Any, cuda: Cuda | None) -> None:
+        described = owner.__cuda_array_interface__
+        if described.get("mask") is not None:
+            raise TypeError(f"a task cannot use a masked {type(owner).__name__}")
+        if cuda and described.get("stream") is not None:
+            cuda.wait(described["stream"])
+        address, self.is_read_only = described["data"]
+        layout = {name: described.get(name) for name in ("shape", "strides", "typestr")}
+        self.__array_interface__ = {"version": 3, "data": (address, False), **layout}
+
+    def __dlpack__(self, **options: object) -> object:
+        return Export(np.asarray(self), is_copy=False, device=(CUDA, 0)).__dlpack__()
+
+
+def cuda_of(owner: Any, open_cuda: Callable[[], Cuda]) -> Cuda | None:
+    """If the array lies on that GPU. It opens CUDA only for an array of CUDA's."""
+    with suppress(BufferError):
+        if not hasattr(owner, "__dlpack__"):
+            return cuda if (cuda := open_cuda()).holds(owner.__cuda_array_interface__["data"][0]) else None
+        kind, number = owner.__dlpack_device__() if hasattr(owner, "__dlpack_device__") else HOST
+        if kind == CUDA and (cuda := open_cuda()).ordinal == number:
+            return cuda
+    return None
+
+
 def _packages_of(owner: object) -> list[str]:
     return [cls.__module__.partition(".")[0] for cls in type(owner).__mro__]
 
@@ -157,19 +188,20 @@ def protection_of(array: NDArray[Any]) -> str:
 class Export:
     """A NumPy array for a consumer. NumPy itself exports no bfloat16, and marks only its own copies as such."""
 
-    def __init__(self, array: NDArray[Any], *, is_copy: bool) -> None:
+    def __init__(self, array: NDArray[Any], *, is_copy: bool, device: tuple[int, int] = HOST) -> None:
         if array.dtype.names:
             raise BufferError("DLPack has no structured types; take a field of .numpy()")
-        self._array, self._is_copy = array, is_copy
+        self._array, self._is_copy, self._device = array, is_copy, device
 
     def __dlpack__(self, *, stream: Any = None, max_version: Any = None, **others: object) -> object:
-        if stream is not None:
+        if stream is not None and self._device == HOST:
             raise ValueError("host memory has no streams, so `stream` must be None")
         is_bfloat = self._array.dtype.name == "bfloat16"
         array = self._array.view(np.uint16) if is_bfloat else self._array
         knows_versions = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
         capsule = array.__dlpack__(max_version=max_version) if knows_versions else array.__dlpack__()
         tensor, versioned = _contents(capsule)
+        tensor.device[:] = self._device
         if is_bfloat:
             tensor.kind = _BFLOAT
         if versioned and self._is_copy:
@@ -177,7 +209,7 @@ class Export:
         return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return HOST
+        return self._device
 
 
 def _contents(capsule: object) -> tuple[_Tensor, _Versioned | None]:
@@ -209,12 +241,12 @@ class _OnHost:
 
 
 def _host_copy(owner: Any) -> Any:
-    for method in ("cpu", "get"):  # PyTorch's and CuPy's, which their older versions have too
+    for method in ("cpu", "get", "copy_to_host"):  # PyTorch's, CuPy's and Numba's, in older versions too
         if hasattr(owner, method):
             return getattr(owner, method)()
     try:
         return _OnHost(owner)
-    except (TypeError, BufferError) as error:
+    except (AttributeError, TypeError, BufferError) as error:
         raise _no_host_copy(owner) from error
 
 

@@ -1,0 +1,1 @@
+"""CUDA's view of the GPU that Vulkan has opened, so that both can use the same memory."""
