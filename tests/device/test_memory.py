@@ -95,10 +95,10 @@ def test_the_cache_gives_way_when_the_driver_is_full(device, monkeypatch):
     device.allocate(20 * MIB).free()
     unlimited = buffers.on_device
 
-    def limited(nbytes):
+    def limited(nbytes, exports):
         if nbytes + sum(buffer.nbytes for buffer in buffers.live) > 40 * MIB:
             raise MemoryError
-        return unlimited(nbytes)
+        return unlimited(nbytes, exports)
 
     monkeypatch.setattr(buffers, "on_device", limited)
     assert device.allocate(32 * MIB).nbytes == 32 * MIB

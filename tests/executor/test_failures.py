@@ -182,8 +182,8 @@ def test_a_thousand_mixed_runs_leak_nothing(vulkan, monkeypatch):
     device = vulkan._connection.device
     allocate, live = device.allocate, set()
 
-    def tracked(nbytes):
-        memory = allocate(nbytes)
+    def tracked(nbytes, **options):
+        memory = allocate(nbytes, **options)
         live.add(memory)
         return memory
 

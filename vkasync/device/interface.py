@@ -110,8 +110,11 @@ class Device(Protocol):
     @property
     def slice_limits(self) -> SliceLimits: ...
 
-    def allocate(self, nbytes: int) -> Memory:
-        """Raises `MemoryError` when the device has no room. Zero bytes are allowed."""
+    def allocate(self, nbytes: int, *, shareable: bool = False) -> Memory:
+        """Raises `MemoryError` when the device has no room. Zero bytes are allowed.
+
+        Only `shareable` memory can be given to another library. Small copies to and from it may be slower.
+        """
 
     def write(self, memory: Memory, offset: int, data: memoryview) -> None:
         """Copies contiguous bytes of any length to any offset."""
@@ -158,7 +161,7 @@ class CudaDevice(Device, Protocol):
         """Raises `BufferError` with the reason if it cannot. Any thread may call it at any time."""
 
     def cuda_address(self, memory: Memory) -> int:
-        """For work that ends before the device's next call."""
+        """Of shareable memory, for work that ends before the device's next call."""
 
     def allocate_shared(self, nbytes: int) -> tuple[Memory, NDArray[np.uint8]]:
         """As `allocate` and `share`, but any thread may call it at any time, and it waits for no other."""

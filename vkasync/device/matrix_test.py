@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from vkasync.device.interface import BuildFailure, Device, DeviceInfo, Patch, Region
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Type, Var
+from vkasync.ir.nodes import Instr, Op, Operand, Type, Var
 from vkasync.ir.tiles import (
     ALIGNED_WORDS,
     FragmentAccess,
@@ -25,6 +25,7 @@ from vkasync.ir.tiles import (
     MatrixProduct,
     MatrixUnits,
     Placement,
+    Transient,
 )
 from vkasync.passes.structure import structure
 
@@ -70,7 +71,10 @@ class _Probe(Builder):
     def __init__(self, device: Device, units: MatrixUnits) -> None:
         super().__init__()
         self.device, self.units = device, units
-        self.buffer, self.words = Buffer("matrices", Type.U32, 0, shared=True), np.zeros(0, np.uint32)
+        self.buffer, self.words = (
+            Transient("matrices", Type.U32, 0, shared=True, in_quads=True),
+            np.zeros(0, np.uint32),
+        )
 
     def lengths(self) -> NDArray[Any]:
         self.words, length = np.zeros(self.device.width, np.uint32), Var("", Type.U32)

@@ -52,7 +52,7 @@ class Storage:
     def __init__(self, connection: Connection, nbytes: int) -> None:
         self.connection = connection
         with connection.turn():
-            self.memory = connection.device.allocate(nbytes)
+            self.memory = connection.device.allocate(nbytes, shareable=True)
         weakref.finalize(self, self.memory.free).atexit = False
 
     def read(self, offset: int, into: NDArray[Any]) -> None:

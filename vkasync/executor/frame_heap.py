@@ -28,10 +28,19 @@ from vkasync.shaders.layout import (
     granules,
 )
 from vkasync.shaders.owners import USE_SHIFT
-from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, MOST_HOLES, NUMBER_SHIFT, NUMBERS
+from vkasync.shaders.tenancy.layout import (
+    CURSOR,
+    FIRST_HOLE,
+    FLAGS,
+    MOST_HOLES,
+    NUMBER_SHIFT,
+    NUMBERS,
+    RELIEF,
+)
 
 _MOST_SEGMENT_BYTES = (MAX_SEGMENT_GRANULES - granules(MAX_SEGMENT_GRANULES)) * GRANULE_BYTES
 MOST_BYTES = 2 * MAX_SEGMENT_GRANULES * GRANULE_BYTES
+_HUGE = 16  # a block is huge if it takes this fraction of the limit
 _STALE = 8  # an idle heap starts afresh once the cursor has passed this fraction of it
 Numbers = NDArray[np.int64]
 
@@ -78,6 +87,8 @@ class FrameHeap:
         self.era = 0  # free lists from an earlier one are void
         self.has_garbage = self.was_exhausted = False
         self.used_bytes = 0  # those that were live at the last collection, and all that the cursor has passed
+        self._huge_bytes = 0  # of those, as far as the host knows
+        self._relief = 0  # the part of RELIEF that they include
         self._gaps: Numbers = np.zeros(0, np.int64)  # their lengths, as they were then
 
     def region(self, handle: int, nbytes: int) -> Region:
@@ -99,16 +110,35 @@ class FrameHeap:
     def advance(self, cursor: int) -> None:
         if (cursor := min(cursor, self.end)) > self.cursor:
             self.used_bytes, self.cursor = self.used_bytes + (cursor - self.cursor) * GRANULE_BYTES, cursor
+            if self._bytes_for_sharing <= 0:
+                self._count_huge_blocks()
+
+    def _count_huge_blocks(self) -> None:
+        self._device.read(self.ledger, 4 * RELIEF, (relief := np.zeros(1, "<u4")).data.cast("B"))
+        self._huge_bytes, self._relief = (
+            self._huge_bytes + 2 * (int(relief[0]) - self._relief) * GRANULE_BYTES,
+            int(relief[0]),
+        )
 
     def _move_cursor(self, cursor: int, end: int) -> None:
-        """Half of the limit is kept for what cannot do without."""
-        allowed = (self.limit // 2 - self.used_bytes) // GRANULE_BYTES
+        """Half of what huge blocks leave of the limit is kept for what cannot do without."""
+        allowed = self._bytes_for_sharing // GRANULE_BYTES
         self.cursor, self.end, self.sharing_end = (
             cursor,
             end,
             min(cursor + allowed, end) if allowed > 0 else 0,
         )
-        self._device.write(self.ledger, 4 * CURSOR, memoryview(cursor.to_bytes(4, "little")))
+        self._relief = 0
+        words = np.array([cursor, self._huge_granules, self._relief], "<u4")  # CURSOR, HUGE and RELIEF
+        self._device.write(self.ledger, 4 * CURSOR, words.data.cast("B"))
+
+    @property
+    def _huge_granules(self) -> int:
+        return self.limit // (_HUGE * GRANULE_BYTES)
+
+    @property
+    def _bytes_for_sharing(self) -> int:
+        return (self.limit + self._huge_bytes) // 2 - self.used_bytes
 
     def _add(self, nbytes: int) -> None:
         count = nbytes // GRANULE_BYTES
@@ -132,6 +162,7 @@ class FrameHeap:
             self._add(size)
         except OutOfFrames:
             return False
+        self._count_huge_blocks()
         self._move_cursor(*self._spans()[-1])
         self._gaps = np.append(self._gaps, self.end - self.cursor)
         return True
@@ -157,7 +188,7 @@ class FrameHeap:
             self._add(size)
         elif self.has_garbage:
             self._device.clear(self.segments[0])
-        self._start_era(0, np.array(self._spans()))
+        self._start_era(np.zeros(0, np.int64), np.array(self._spans()))
 
     def _tables(self) -> list[Words]:
         tables = [np.empty(segment.nbytes // GRANULE_BYTES, "<u4") for segment in self.segments]
@@ -179,13 +210,14 @@ class FrameHeap:
             kept = live.where(live.handles >> SEGMENT_SHIFT == number)
             lows, highs = np.append(first, kept.handles + kept.granules), np.append(kept.handles, end)
             gaps.append(np.column_stack([lows[highs > lows], highs[highs > lows]]))
-        self._start_era(int(live.granules.sum()), np.concatenate(gaps))
+        self._start_era(live.granules, np.concatenate(gaps))
         return Census(live.owners, live.granules)
 
-    def _start_era(self, live: int, gaps: Numbers) -> None:
+    def _start_era(self, live: Numbers, gaps: Numbers) -> None:
+        self._huge_bytes = int(live[live >= self._huge_granules].sum()) * GRANULE_BYTES
         gaps = gaps[np.argsort(gaps[:, 0] - gaps[:, 1], kind="stable")[: 1 + MOST_HOLES]]
         self.used_bytes, self._gaps, self.holes = (
-            live * GRANULE_BYTES,
+            int(live.sum()) * GRANULE_BYTES,
             gaps[:, 1] - gaps[:, 0],
             max(len(gaps) - 1, 0),
         )
@@ -200,4 +232,4 @@ class FrameHeap:
 
     @property
     def allows_sharing(self) -> bool:
-        return 2 * self.used_bytes < self.limit and self.sharing_end != 0
+        return self._bytes_for_sharing > 0 and self.sharing_end != 0

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from vkasync.ir.nodes import Buffer, Op, Type
+from vkasync.ir.nodes import Op, Type
 from vkasync.ir.tasks import Registers as Registers
-from vkasync.ir.tiles import MatrixUnits
+from vkasync.ir.tiles import MatrixUnits, Transient
 from vkasync.lang.linked import placeholders
 
 
@@ -34,7 +34,8 @@ class TargetOptions:
     fused_fma: tuple[bool, ...] = (False, False)  # for f32 and f64: `Op.FMA` rounds once
     exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
     matrix_units: MatrixUnits | None = None
-    tile_buffers: dict[str, Buffer] = field(default_factory=dict)  # those that all tasks share, by name
+    rounds_halves: bool = False  # it has `Op.ROUND_HALVES`
+    tile_buffers: dict[str, Transient] = field(default_factory=dict)  # those that all tasks share, by name
     shows_width: bool = False  # users' code has read the width
 
 

@@ -220,6 +220,12 @@ def with_root(unit: Unit, root: TaskCode) -> list[TaskCode]:
     return list(found)
 
 
+def runtime_task(unit: Unit, task: Task[..., Any]) -> TaskCode:
+    """For a pass that adds a call of one of the scheduler's tasks, which itself calls none."""
+    (code,) = with_root(unit, instance_of(context_for(unit, task), task, {}, Unwinding()))
+    return code
+
+
 def _add_other_errors(unit: Unit, root: Task[..., Any], first: CompileError) -> None:
     for task in [root, *tasks_named_from(root)]:
         with adding_errors_to(first):

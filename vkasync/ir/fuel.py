@@ -11,7 +11,7 @@ from __future__ import annotations
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Loop, Op, Stmt
 from vkasync.ir.overflow import is_overflow_check
-from vkasync.ir.tasks import Await
+from vkasync.ir.tasks import Await, BoxLoad
 from vkasync.ir.tiles import IfWide, TileStmt
 
 LEAST_PER_TURN = 4
@@ -46,7 +46,8 @@ def _instructions(body: list[Stmt]) -> int:
     total = 0
     for statement in body:
         if isinstance(statement, ir.Instr):
-            total += _MEMORY_ACCESS if statement.element else statement.op not in _FREE
+            is_access = statement.element and type(statement) is not BoxLoad
+            total += _MEMORY_ACCESS if is_access else not (statement.element or statement.op in _FREE)
         elif isinstance(statement, Loop):
             inner = _instructions(statement.body)
             unbroken = (statement.trips or 0) * inner

@@ -7,7 +7,7 @@ Invariants, which `validate` checks for a `Kernel`:
 - A `Kernel` holds only `Instr`, `If`, `Switch`, `Loop`, `Break` and the statements in `ir.tiles`. `Block` and
   `Exit` are removed by `passes.structure`, and the statements in `ir.tasks` by `passes.split`.
 - A `Break` is the last statement of its list, and no `Switch` stands between it and its `Loop`.
-- A workgroup is one subgroup. Collectives and `SYNC_LANES` are reached by all of its lanes together.
+- A workgroup is one subgroup. Collectives and barriers are reached by all of its lanes together.
 """
 
 from __future__ import annotations
@@ -122,6 +122,7 @@ class Op(Enum):
     LOW_WORD = auto()  # any 64-bit type to u32
     HIGH_WORD = auto()
     PACK_HALVES = auto()  # (low f32, high f32) to a u32 of two f16s; undefined unless each is an f16's value
+    ROUND_HALVES = auto()  # the same for any f32s, which it rounds to even; see `Target.rounds_halves`
     UNPACK_HALF = auto()  # the f16 in a u32's low half, as an f32
 
     # On floats, with the precision that Vulkan gives them.
@@ -166,6 +167,7 @@ class Op(Enum):
     # Orders every lane's earlier accesses to device memory and shared buffers before every lane's later ones,
     # such that a RELEASE after it, or an ACQUIRE before it, by one lane acts for all lanes.
     SYNC_LANES = auto()
+    SYNC_BUFFERS = auto()  # the same for shared buffers alone
 
     # Collectives. Lane numbers and counts are u32.
     ANY = auto()  # bool to bool
@@ -198,7 +200,7 @@ ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))
 SWAPS = frozenset({Op.ATOMIC_CAS, Op.ATOMIC_CAS_RELEASE})
 RELEASING = frozenset({Op.ATOMIC_ADD_RELEASE, Op.ATOMIC_CAS_RELEASE})
 #: Operations that matter even when nobody reads their target.
-EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES}
+EFFECTS = ATOMICS | {Op.STORE, Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES, Op.SYNC_BUFFERS}
 MAX_PARAMETERS = 32
 SEGMENT_SHIFT = 27
 

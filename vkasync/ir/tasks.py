@@ -66,6 +66,7 @@ class TaskCode:
         False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`
     )
     lanes: int = 1  # that run it
+    is_uncalled: bool = False  # only the scheduler starts it, so its inputs can stay on the stack
     stores_exceptions: bool = False  # it takes the place of any task whose `Fault` unwinds
     faults: list[Fault] = field(default_factory=list)  # of the root: those that the front end has numbered
 
@@ -226,6 +227,11 @@ class WrapIndex(Instr):
 @dataclass(eq=False, slots=True)
 class UnaliasedLoad(Instr):
     """A load of something that no earlier round of its loop has written."""
+
+
+@dataclass(eq=False, slots=True)
+class BoxLoad(Instr):
+    """A load from the box of arguments. It spends no fuel, as it takes the place of a load from a frame."""
 
 
 @dataclass(eq=False, slots=True)

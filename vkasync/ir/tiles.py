@@ -4,7 +4,7 @@ Invariants:
 - No variable is a matrix. A *fragment* is one f32 matrix of `MatrixUnits.rows` by `columns`, held as the same number
   of scalars in each lane. Which of its elements those are is the driver's secret, and the same for all fragments.
   So code may treat fragments element by element, and otherwise only through shared memory.
-- All lanes reach a `MatrixStmt` together. It accesses its buffer as every lane might, so `SYNC_LANES` must separate
+- All lanes reach a `MatrixStmt` together. It accesses its buffer as every lane might, so a barrier must separate
   it from the lanes' own accesses.
 """
 
@@ -39,10 +39,11 @@ class Placement(NamedTuple):
     by_columns: bool = False  # columns lie as rows otherwise do
 
 
+@dataclass(eq=False, slots=True)
 class Transient(Buffer):
     """A buffer that holds nothing where a task can be suspended. So it is never saved, and all tasks can share it."""
 
-    __slots__ = ()
+    in_quads: bool = False  # it allows a `QuadAccess`
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +77,13 @@ class WideAccess(TileStmt):
 
     The first three `args` name the first word in device memory, as for `Op.LOAD`.
     """
+
+
+@dataclass(eq=False, slots=True)
+class QuadAccess(TileStmt):
+    """As `WideAccess`, for four words of a shared buffer. The first of its `args` is their index, divided by four."""
+
+    buffer: Transient
 
 
 @dataclass(eq=False, slots=True)

@@ -29,7 +29,7 @@ from vkasync.ir.nodes import (
     walk,
 )
 from vkasync.ir.printer import format_body
-from vkasync.ir.tiles import FragmentLength, MatrixStmt, WideAccess
+from vkasync.ir.tiles import FragmentLength, MatrixStmt, QuadAccess, WideAccess
 
 
 class InvalidIR(AssertionError):
@@ -73,12 +73,12 @@ _SIGNATURES: dict[Op, tuple[str, Collection[Type]]] = {
         ([Op.CONVERT, Op.BITCAST], "n>n", ()),
         ([Op.PACK], "uu>T", _WIDE),
         ([Op.LOW_WORD, Op.HIGH_WORD], "T>u", _WIDE),
-        ([Op.PACK_HALVES], "TT>u", (Type.F32,)),
+        ([Op.PACK_HALVES, Op.ROUND_HALVES], "TT>u", (Type.F32,)),
         ([Op.UNPACK_HALF], "u>T", (Type.F32,)),
         ([Op.ABS, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN, Op.SQRT], "T>T", _FLOATS),
         ([Op.FMA], "TTT>T", _FLOATS),
         ([Op.EXP2, Op.LOG2, Op.SIN, Op.COS], "T>T", (Type.F32,)),
-        ([Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES], ">", ()),
+        ([Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES, Op.SYNC_BUFFERS], ">", ()),
         ([Op.ANY], "b>b", ()),
         ([Op.COUNT, Op.RANK, Op.FIRST], "b>u", ()),
         ([Op.SHUFFLE, Op.BROADCAST], "Tu>T", _NARROW),
@@ -172,6 +172,10 @@ def _check_statement(statement: Stmt, may_break: bool, is_last: bool) -> None:
             moved = statement.args + statement.targets
             _require(all(each.type is Type.U32 for each in moved), "a wide access moves u32s")
             _require(len(moved) - 3 in (1, 2, 4), "expected a place, and one, two or four words")
+        case QuadAccess():
+            moved = statement.args + statement.targets
+            _require(all(each.type is Type.U32 for each in moved), "a wide access moves u32s")
+            _require(len(moved) == 5 and statement.buffer.in_quads, "expected a quad's index, and four words")
         case FragmentLength():
             pass
         case MatrixStmt():

@@ -16,6 +16,7 @@ from vkasync.ir.nodes import Operand, Stmt
 from vkasync.ir.tasks import TaskCode
 from vkasync.ir.writes import Use, written_addresses
 from vkasync.passes.batches import batch_loops
+from vkasync.passes.boxing import Heap, box_arguments
 from vkasync.passes.flat_ranges import flatten_ranges
 from vkasync.passes.growth import within_budget
 from vkasync.passes.inline_combines import choose_dealt_ranges
@@ -42,7 +43,7 @@ class Lowering:
     machines: StateMachines = field(init=False)
 
 
-def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
+def lower_tasks(tasks: list[TaskCode], width: int, result_words: int, heap: Heap) -> Lowering:
     program = Lowering(tasks, width)
     program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
@@ -54,6 +55,7 @@ def lower_tasks(tasks: list[TaskCode], width: int) -> Lowering:
     batch_loops(within_budget(program.tasks))
     unroll_short_loops(within_budget(program.tasks))
     program.tasks = simplify(program.tasks)
+    program.tasks = box_arguments(program.tasks, result_words, heap)
     program.combines = choose_dealt_ranges(program.tasks)
     program.machines = StateMachines(program.tasks, Stack())
     return program

@@ -13,7 +13,7 @@ from vkasync.frontend.captured_tables.packing import TableSlot
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.reads import Reads, recording
-from vkasync.frontend.tasks import context_class
+from vkasync.frontend.tasks import context_class, runtime_task
 from vkasync.frontend.traced_floats import Slot
 from vkasync.frontend.type_system.types import parts_of
 from vkasync.ir.builder import word_count
@@ -36,6 +36,7 @@ from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.tables import refuse_writes, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
+from vkasync.passes.boxing import Heap
 from vkasync.passes.collective_regions import CollectiveRegions
 from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
 from vkasync.shaders.options import SchedulerOptions
@@ -118,6 +119,9 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
         exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
         matrix_units=traits.matrix_units,
+        # A device with matrix units has the type f16.
+        rounds_halves=traits.matrix_units is not None
+        and (traits.target is None or traits.target.rounds_halves),
         tuning=options.tuning,
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,
@@ -171,7 +175,9 @@ def _build(
         new_unit, root, constants, width, with_pumps=bool(options.host_channels)
     )
     scheduler = cast(SchedulerOptions, unit.options)
-    lowered = lower_tasks(tasks, width)
+    scheduler.result_words = word_count(parts_of(signature.result))
+    boxes = Heap(tuning.least_boxed_words, heap.SEGMENTS, partial(_block_tasks, unit))
+    lowered = lower_tasks(tasks, width, scheduler.result_words, boxes)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
     refuse_writes(unit, lowered.written)
     _check_sizes(machines.states, tasks[0])
@@ -193,7 +199,6 @@ def _build(
     scheduler.forks = scheduler.waits or any(each.combine or each.next_in_join for each in machines.states)
     scheduler.ranges = any(task.combine for task in tasks)
     scheduler.subgroups = any(task.together for task in tasks)
-    scheduler.result_words = word_count(parts_of(signature.result))
     stepping_class = add_stepping(scheduler, machines)
     pool_class = describe_ranges(scheduler, lowered)
     describe_states(scheduler, machines.states)
@@ -225,6 +230,11 @@ def _build(
         traced_names=traced_names,
         host_sites=tuple(unit.host_sites),
     )
+
+
+def _block_tasks(unit: frontend.Unit, words: int) -> tuple[TaskCode, TaskCode]:
+    unit.note_block(words)
+    return runtime_task(unit, heap.allocate_local), runtime_task(unit, heap.free_local)
 
 
 def _check_sizes(states: Sequence[State], root: TaskCode) -> None:

@@ -40,7 +40,13 @@ _TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
     Op[name]
     for name in "SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE CONVERT BITCAST".split()
 )
-_SYNCHRONISING = ir.COLLECTIVES | {Op.RELEASE, Op.ACQUIRE, Op.SYNC_LANES, Op.ATOMIC_ADD_RELEASE}
+_SYNCHRONISING = ir.COLLECTIVES | {
+    Op.RELEASE,
+    Op.ACQUIRE,
+    Op.SYNC_LANES,
+    Op.SYNC_BUFFERS,
+    Op.ATOMIC_ADD_RELEASE,
+}
 
 
 class _Unsuitable(Exception):

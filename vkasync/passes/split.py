@@ -111,7 +111,13 @@ class _TaskSplitter(Builder):
             self._piece(landing, statements)
 
     def _start(self) -> None:
-        receive(self, self.task.parameters, self._registers(self.task.parameters))
+        parameters = self.task.parameters
+        words = (
+            self.stack.read(self, 0, _words(parameters))
+            if self.task.is_uncalled
+            else self._registers(parameters)
+        )
+        receive(self, parameters, words)
         self.assign(TASKS, self.op(Op.ADD, TASKS, int(self.task.counted)))
 
     def _registers(self, operands: Sequence[Operand]) -> list[Operand]:

@@ -35,7 +35,7 @@ from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
 
-NEED_ALL_LANES = ir.COLLECTIVES | {Op.SYNC_LANES}
+NEED_ALL_LANES = ir.COLLECTIVES | {Op.SYNC_LANES, Op.SYNC_BUFFERS}
 _SCANS = frozenset({Op.PREFIX_SUM, Op.RANK})
 _UPDATES = ir.ATOMICS - {Op.ATOMIC_LOAD, Op.ATOMIC_STORE}
 _COPIES = frozenset({Op.COPY, Op.CONVERT, Op.BITCAST})

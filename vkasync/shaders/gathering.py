@@ -34,6 +34,7 @@ class Spare(Registers):
     block: u32  # 0 if there is none
     size_class: u32
     has_slots: bool  # which have yet to be added up
+    is_blank: bool  # all the results in the lane's incoming task are known to be zero
 
 
 spare = Spare("spare")
@@ -52,6 +53,10 @@ def keep_block(block: u32, size_class: u32) -> tuple[u32, u32]:
     """Makes a gather block that the lane has loaded its spare. Gives the one before, for the caller to free."""
     older = spare.block, spare.size_class
     spare.block, spare.size_class, spare.has_slots = block, size_class, MOST_WORDS != 0
+    if spare.is_blank:  # as after most ranges whose total is only a status
+        spare.has_slots = False
+        for word in static_range(MOST_WORDS):
+            set_stack_word(cpu.top + word, u32(0))
     return older
 
 
@@ -134,12 +139,15 @@ def merge_pieces(state: u32) -> None:
     """For lanes that are idle or returning pieces of one range: the first gets their total, and the rest go idle."""
     total_words = row(state, Row.TOTAL_WORDS)
     if MOST_WORDS != 0 and total_words != 0:
-        has_total = cpu.state == RETURNING
+        has_total, bits = cpu.state == RETURNING, u32(0)
         _start_total(
             state, lambda word: stack_word(cpu.top + word) if has_total & (word < total_words) else 0
         )
-        _add_across_lanes(_HALVINGS)
-        _give_total(state, cpu.lane == 0, True)
+        for word in static_range(MOST_WORDS):
+            bits |= _OPERANDS[LEFT + word]
+        if any_lane((cpu.lane != 0) & (bits != 0)):
+            _add_across_lanes(_HALVINGS)
+            _give_total(state, cpu.lane == 0, True)
     if cpu.lane != 0:
         cpu.state = IDLE
     sync_lanes()  # the first lane's release passes on what the others have written

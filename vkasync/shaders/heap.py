@@ -41,12 +41,12 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
-from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, Term
+from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, HUGE, RELIEF, Term
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
-_SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
+SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
 _LARGEST_BY_ADD = 4096
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
@@ -112,11 +112,11 @@ def _set_own_list(size_class: u32, *values: u32) -> None:
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
-    return segment_low(handle, _SEGMENTS), segment_high(handle, _SEGMENTS)
+    return segment_low(handle, SEGMENTS), segment_high(handle, SEGMENTS)
 
 
 def words_of(handle: u32) -> Any:
-    return words_at(segment_low(handle, _SEGMENTS), segment_high(handle, _SEGMENTS))
+    return words_at(segment_low(handle, SEGMENTS), segment_high(handle, SEGMENTS))
 
 
 def _random_cell(size_class: u32) -> u32:
@@ -180,17 +180,23 @@ def _next_list(size_class: u32, spare: u32, probes: u32, in_task: bool) -> tuple
 def has_room_to_share() -> bool:
     if served.room <= served.kept:
         return False
-    return atomic_load(ledger(), CURSOR) <= setting(Setting.SHARING_END)
+    return atomic_load(ledger(), CURSOR) <= _sharing_end()
+
+
+def _sharing_end() -> u32:
+    return min(setting(Setting.SHARING_END) + atomic_load(ledger(), RELIEF), setting(Setting.HEAP_END))
 
 
 def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
-    end = setting(Setting.HEAP_END) if needed else setting(Setting.SHARING_END)
+    end = setting(Setting.HEAP_END) if needed else _sharing_end()
     if cursor + size <= end:
         # These order nothing: the block was never used. Many large adds at once could wrap the cursor.
         if size <= _LARGEST_BY_ADD:
             block: u32 = atomic_add(ledger(), CURSOR, size)
         elif (block := atomic_cas(ledger(), CURSOR, cursor, cursor + size)) != cursor:
             return 0
+        elif size >= ledger()[HUGE]:
+            atomic_add(ledger(), RELIEF, size // 2)
         if block + size <= setting(Setting.HEAP_END):
             return block
     if needed or end == setting(Setting.HEAP_END):
@@ -272,6 +278,11 @@ async def allocate_local(words: u32) -> u32:
 
 def release_local(block: u32, words: u32) -> None:
     release_block(block, class_of(words))
+
+
+@task
+async def free_local(block: u32, words: u32) -> None:
+    release_local(block, words)
 
 
 def clear_local(block: u32, words: u32) -> None:

@@ -16,6 +16,7 @@ from vkasync.shaders.layout import (
     DETACHED,
     GATHERS,
     HALF,
+    HAS_TOTAL,
     HEAD,
     LOW_HALF,
     PENDING,
@@ -33,16 +34,19 @@ def deliver_result() -> None:
         post_result(place >> HALF)
         cpu.state, lane.parking = IDLE, False
         return
-    words = words_of(parent)
+    words, bits = words_of(parent), u32(0)
     for word in range((place & ~u32(CONTENDED)) >> HALF):
-        words[(place & LOW_HALF) + word] = stack_word(cpu.top + word)
+        words[(place & LOW_HALF) + word] = value = stack_word(cpu.top + word)
+        bits |= value
     cpu.state, lane.parking = IDLE, False
     if WAITS and parent == DETACHED:
         return
     if place & CONTENDED:
-        if atomic_add_release(words, PENDING, 0xFFFFFFFF) == 1:
+        change = u32(HAS_TOTAL - 1) if gathering.MOST_WORDS != 0 and bits != 0 else u32(0xFFFFFFFF)
+        pending = atomic_add_release(words, PENDING, change) + change
+        if pending & LOW_HALF == 0:
             acquire()  # pairs with that release in every other child
-            lane.incoming = parent
+            lane.incoming, gathering.spare.is_blank = parent, gathering.MOST_WORDS != 0 and pending == 0
     else:
         lane.incoming = parent
 
@@ -68,5 +72,6 @@ def load_incoming() -> None:
     block, size_class = task if state >> HALF != 0 else 0, (state >> HALF) - 1
     if DEALS and shape & GATHERS != 0:
         block, size_class = gathering.keep_block(block, size_class)
+    gathering.spare.is_blank = False
     if block != 0:
         free(block, size_class)

@@ -103,7 +103,8 @@ class Head(FromZero):
 
 
 HEAD = len(Head)
-PENDING = Head.OLDER  # while it waits: children that have not returned
+PENDING = Head.OLDER  # while it waits: children that have not returned, below HALF
+HAS_TOTAL = 1 << 16  # what a child may add to PENDING, to say that its result is not all zero
 # In SHAPE: all that was on a lane's stack follows, and the first frame's first word holds the lane's `caller`.
 WHOLE = 1 << 15
 GATHERS = 1 << 14  # also in SHAPE: it is a gather block; see `gathering`

@@ -61,7 +61,7 @@ def forget_work() -> None:
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
-    cpu.most_serial, worker.is_new = NEVER_STALLS, False
+    gathering.spare.is_blank, cpu.most_serial, worker.is_new = False, NEVER_STALLS, False
     worker.goes_deep, worker.has_waiter, worker.backlog = False, False, 0
     teams.forget()
     regrouping.take_up(0)

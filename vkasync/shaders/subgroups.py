@@ -24,7 +24,7 @@ from vkasync.lang.types import u32
 from vkasync.passes.lockstep import LENGTH_SHIFT, together
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, uniform, worker
+from vkasync.shaders.state import STACK_LIMIT, TUNING, WIDTH, copy_words, uniform, worker
 
 REGIONS: Any = OPTIONS.regions
 SUBGROUPS = OPTIONS.subgroups
@@ -73,7 +73,7 @@ def serve() -> None:
         block, lengths = REGIONS.inputs
         together.spare = uniform(shuffle(block, together.owner))
         _copy(uniform(shuffle(lengths, together.owner)), saving=False)
-    fuel = max(worker.fuel, TUNING.most_fuel)
+    fuel = max(worker.fuel, _least_fuel())
     together.fuel, together.spilled = fuel, 0
     REGIONS.run()
     cpu.fuel -= fuel - together.fuel
@@ -81,6 +81,11 @@ def serve() -> None:
     if REGIONS.preempted and together.spilled != 0:
         _copy(together.spilled, saving=True)
         together.spare = 0
+
+
+def _least_fuel() -> int:
+    """Stopping a region saves its live values, so one that has many runs for longer."""
+    return TUNING.most_fuel * min(max(len(REGIONS.spill) // 16, 1), TUNING.longest_region)
 
 
 def _next_owner(owners: u32) -> u32:
@@ -95,11 +100,17 @@ def _next_owner(owners: u32) -> u32:
 def _copy(lengths: u32, saving: bool) -> None:
     """Between the spare block and the spills and scratch."""
     words, spilled = words_of(together.spare), lengths & (1 << LENGTH_SHIFT) - 1
-    for word in range(spilled):
-        if saving:
-            words[word * WIDTH + cpu.lane] = REGIONS.spill[word]
-        else:
-            REGIONS.spill[word] = words[word * WIDTH + cpu.lane]
+
+    def save(word: u32, value: u32) -> None:
+        words[word * WIDTH + cpu.lane] = value
+
+    def restore(word: u32, value: u32) -> None:
+        REGIONS.spill[word] = value
+
+    if saving:
+        copy_words(spilled, lambda word: REGIONS.spill[word], save)
+    else:
+        copy_words(spilled, lambda word: words[word * WIDTH + cpu.lane], restore)
     if REGIONS.scratch is not None:
         for word in range(cpu.lane, lengths >> LENGTH_SHIFT, WIDTH):
             if saving:

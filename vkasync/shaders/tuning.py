@@ -12,6 +12,7 @@ class Tuning:
     least_fuel: int = 256  # in a round while work is spreading
     most_fuel: int = 16384
     bulk_fuel: int = 65536  # see `round_fuel`
+    longest_region: int = 16  # in rounds of `most_fuel`; see `subgroups`
     fuel_after_waking: int = 2048  # so that a waker that goes on to compute delays nobody
     fuel_between_phases: int = 1024  # for a task that a range has just returned to
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
@@ -21,6 +22,7 @@ class Tuning:
     most_backlog: int = 1 << 16  # spawned or woken tasks of all workers, beyond which the newest run first
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
+    least_boxed_words: int = 16  # see `passes.boxing`
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
     workers_per_unit: int = 16
@@ -34,7 +36,7 @@ class Tuning:
     idle_looks: int = 32  # for a victim, in a round
     polls_per_look: int = 2  # for an invitation
     patience: int = 1 << 17  # rounds for which an idle worker stays
-    first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 8 ** (this + 1) keys
+    first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 2 * 8**this keys
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 
@@ -45,6 +47,7 @@ CPU = replace(
     least_fuel=64,
     most_fuel=4096,
     bulk_fuel=16384,
+    longest_region=1,
     tolerated_waste=2048,
     quantum=32,
     workers_per_unit=1,
@@ -65,6 +68,7 @@ SIMULATOR = replace(
     fuel_after_waking=256,
     most_backlog=256,
     quantum=8,
+    least_boxed_words=6,
     most_legs=3,
     fuel_between_phases=128,
     invitation_rows=2,

@@ -204,6 +204,12 @@ def _pack_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
     return out.glsl(Glsl.PackHalf2x16, out.u32, pair)
 
 
+def _round_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
+    floats, halves = (out.type(spec.OpTypeVector, out.scalar(each), 2) for each in (Type.F32, Type.F16))
+    pair = out.compute(spec.OpFConvert, halves, out.compute(spec.OpCompositeConstruct, floats, *operands))
+    return out.compute(spec.OpBitcast, out.u32, pair)
+
+
 def _unpack_half(out: Builder, instr: Instr, operands: list[int]) -> int:
     pair = out.glsl(Glsl.UnpackHalf2x16, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands)
     return out.compute(spec.OpCompositeExtract, out.scalar(Type.F32), pair, 0)
@@ -245,6 +251,7 @@ _WRITERS: dict[Op, Writer] = {
     Op.LOW_WORD: _unpack,
     Op.HIGH_WORD: _unpack,
     Op.PACK_HALVES: _pack_halves,
+    Op.ROUND_HALVES: _round_halves,
     Op.UNPACK_HALF: _unpack_half,
     Op.ABS: _library(Glsl.FAbs),
     Op.FLOOR: _to_whole(Glsl.Floor),

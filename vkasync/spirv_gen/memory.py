@@ -11,7 +11,7 @@ from __future__ import annotations
 from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
 from vkasync.ir.spirv_spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
-from vkasync.ir.tiles import ALIGNED_WORDS
+from vkasync.ir.tiles import ALIGNED_WORDS, Transient
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.target import Feature
@@ -35,13 +35,10 @@ _FENCES = {
     Op.RELEASE: Semantics.Release | Semantics.MakeAvailable | Semantics.UniformMemory,
     Op.ACQUIRE: Semantics.Acquire | Semantics.MakeVisible | Semantics.UniformMemory,
 }
-_LANE_BARRIER = (
-    Semantics.AcquireRelease
-    | Semantics.MakeAvailable
-    | Semantics.MakeVisible
-    | Semantics.UniformMemory
-    | Semantics.WorkgroupMemory
+_BUFFER_BARRIER = (
+    Semantics.AcquireRelease | Semantics.MakeAvailable | Semantics.MakeVisible | Semantics.WorkgroupMemory
 )
+_LANE_BARRIER = _BUFFER_BARRIER | Semantics.UniformMemory
 
 
 class Accesses:
@@ -56,6 +53,7 @@ class Accesses:
             Op.LOAD: self._load,
             Op.STORE: self._store,
             Op.SYNC_LANES: _sync_lanes,
+            Op.SYNC_BUFFERS: _sync_buffers,
             **dict.fromkeys(_FENCES, _fence),
             **dict.fromkeys(ATOMICS, self._atomic),
         }
@@ -115,21 +113,26 @@ class Accesses:
         old = out.compute(opcode, out.scalar(integer), pointer, *order, *values)
         return reinterpret(out, old, integer, element)
 
-    def in_buffer(self, buffer: Buffer, index: int) -> tuple[int, tuple[int, ...]]:
-        """A pointer to the element, and the memory operands of an access through it."""
-        out = self._out
+    def in_buffer(self, buffer: Buffer, index: int, *, is_quad: bool = False) -> tuple[int, tuple[int, ...]]:
+        """A pointer to the element or the quad, and the memory operands of an access through it."""
+        out, path = self._out, [index]
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
-        element = out.scalar(buffer.element)
+        element = stored = out.scalar(buffer.element)
+        if in_quads(buffer):
+            stored = out.words(4)
+            if not is_quad:
+                pairs = (spec.OpShiftRightLogical, 2), (spec.OpBitwiseAnd, 3)
+                path = [out.compute(opcode, out.u32, index, out.word(word)) for opcode, word in pairs]
         if buffer not in self._buffers:
             length = buffer.length
             if buffer.shared:
                 # Drivers lay these end to end, so matrices in one are aligned only if all the others are padded.
                 length += -length % ALIGNED_WORDS
                 self.shared_bytes += length * buffer.element.bits // 8
-            self._buffers[buffer] = out.variable(
-                storage, out.type(spec.OpTypeArray, element, out.word(length))
-            )
-        pointer = out.compute(spec.OpAccessChain, out.pointer(storage, element), self._buffers[buffer], index)
+            array = out.type(spec.OpTypeArray, stored, out.word(length // 4 if in_quads(buffer) else length))
+            self._buffers[buffer] = out.variable(storage, array)
+        kind = out.pointer(storage, stored if is_quad else element)
+        pointer = out.compute(spec.OpAccessChain, kind, self._buffers[buffer], *path)
         return pointer, (MemoryAccess.NonPrivatePointer,) if buffer.shared else ()
 
     def on_device(self, element: Type, place: list[int]) -> int:
@@ -142,6 +145,10 @@ class Accesses:
         to_array, to_element = self._pointer_types[element]
         base = out.join_words(to_array, place[0], place[1], is_pointer=True)
         return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
+
+
+def in_quads(buffer: Buffer) -> bool:
+    return isinstance(buffer, Transient) and buffer.in_quads
 
 
 def _device_access(element: Type) -> tuple[int, int]:
@@ -180,6 +187,11 @@ def _bfloat_bits(out: Builder, value: int) -> int:
 
 def _fence(out: Builder, instr: Instr, operands: list[int]) -> int:
     out.emit(spec.OpMemoryBarrier, out.word(Scope.Device), out.word(_FENCES[instr.op]))
+    return NO_RESULT
+
+
+def _sync_buffers(out: Builder, instr: Instr, operands: list[int]) -> int:
+    out.emit(spec.OpControlBarrier, *map(out.word, (Scope.Subgroup, Scope.Subgroup, _BUFFER_BARRIER)))
     return NO_RESULT
 
 

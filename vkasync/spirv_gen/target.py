@@ -30,6 +30,11 @@ class Target:
     swaps_extremes: bool = False  # its atomic minimum and maximum lose the updates of other atomics
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 
+    @property
+    def rounds_halves(self) -> bool:
+        """Whether its conversion to f16 is IEEE 754's, where it has that type."""
+        return 16 in self.rounds_to_even & self.preserves_denormals & self.preserves_specials
+
 
 class Feature(Enum):
     """Something that not every device has. The values are Vulkan's names."""

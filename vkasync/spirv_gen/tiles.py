@@ -20,11 +20,12 @@ from vkasync.ir.tiles import (
     MatrixProduct,
     MatrixStmt,
     Placement,
+    QuadAccess,
     TileStmt,
     WideAccess,
 )
 from vkasync.spirv_gen.builder import Builder
-from vkasync.spirv_gen.memory import Accesses
+from vkasync.spirv_gen.memory import Accesses, in_quads
 from vkasync.spirv_gen.target import Feature
 
 
@@ -37,6 +38,9 @@ class TileWriter:
         match statement:
             case WideAccess():
                 return self._wide(len(statement.targets), operands[:3], operands[3:])
+            case QuadAccess():
+                pointer, access = self._accesses.in_buffer(statement.buffer, operands[0], is_quad=True)
+                return self._move(pointer, access, len(statement.targets), operands[1:])
             case FragmentLength():
                 return [
                     self._out.compute(
@@ -57,7 +61,7 @@ class TileWriter:
 
     def _wide(self, loaded: int, place: list[int], stored: list[int]) -> list[int]:
         out, count = self._out, loaded or len(stored)
-        pointer, kind = self._accesses.on_device(Type.U32, place), out.u32
+        pointer = self._accesses.on_device(Type.U32, place)
         if count > 1:
             kind = out.words(count)
             if out.target.casts_through_words:
@@ -66,6 +70,11 @@ class TileWriter:
                 spec.OpBitcast, out.pointer(StorageClass.PhysicalStorageBuffer, kind), pointer
             )
         access = MemoryAccess.Aligned | MemoryAccess.NonPrivatePointer, 4 * count
+        return self._move(pointer, access, loaded, stored)
+
+    def _move(self, pointer: int, access: tuple[int, ...], loaded: int, stored: list[int]) -> list[int]:
+        out, count = self._out, loaded or len(stored)
+        kind = out.words(count) if count > 1 else out.u32
         if stored:
             value = out.compute(spec.OpCompositeConstruct, kind, *stored) if count > 1 else stored[0]
             out.emit(spec.OpStore, pointer, value, *access)
@@ -94,14 +103,16 @@ class TileWriter:
         return self._type(Type.F32, units.rows, units.columns, CooperativeMatrixUse.MatrixAccumulatorKHR)
 
     def _place(self, statement: MatrixStmt, place: Placement) -> tuple[int, ...]:
-        out = self._out
-        pointer, access = self._accesses.in_buffer(statement.buffer, out.word(place.start))
+        out, unit = self._out, 4 if in_quads(statement.buffer) else 1
+        pointer, access = self._accesses.in_buffer(
+            statement.buffer, out.word(place.start // unit), is_quad=unit == 4
+        )
         order = (
             CooperativeMatrixLayout.ColumnMajorKHR
             if place.by_columns
             else CooperativeMatrixLayout.RowMajorKHR
         )
-        return pointer, out.word(order), out.word(place.stride), *access
+        return pointer, out.word(order), out.word(place.stride // unit), *access
 
     def _load(self, statement: MatrixStmt, kind: int, place: Placement) -> int:
         return self._out.compute(spec.OpCooperativeMatrixLoadKHR, kind, *self._place(statement, place))

@@ -65,7 +65,7 @@ def blocks() -> list[Any]:
 class HostMemory:
     """As much of a `Device` as transfers and device arrays use."""
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int, *, shareable: bool = False) -> Block:
         return Block(nbytes, Usage())
 
     def write(self, memory: Block, offset: int, data: memoryview) -> None:

@@ -7,7 +7,7 @@ Invariants:
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -151,17 +151,22 @@ class Cuda:
 
 
 @cache
+def has_bindings() -> bool:
+    """It does not load them, which would take a while."""
+    return all(map(importlib.util.find_spec, ("cuda", "cuda.bindings")))
+
+
+@cache
 def open_cuda(uuid: bytes) -> Cuda | str:
     """For the GPU that Vulkan knows by that UUID. If CUDA cannot be had for it, it gives the reason."""
-    try:
-        api = importlib.import_module("cuda.bindings.driver")
-    except ImportError:
+    if not has_bindings():
         return "NVIDIA's bindings are missing; install them with pip install 'vkasync[cuda]'"
     try:
+        api = importlib.import_module("cuda.bindings.driver")
         _call(api.cuInit, 0)
         for ordinal in range(_call(api.cuDeviceGetCount)):
             if bytes(_call(api.cuDeviceGetUuid, _call(api.cuDeviceGet, ordinal)).bytes) == uuid:
                 return Cuda(api, ordinal)
-    except (RuntimeError, DeviceError) as error:
+    except (ImportError, RuntimeError, DeviceError, MemoryError) as error:
         return f"CUDA did not start: {error}"
     return "CUDA does not list it; see whether CUDA_VISIBLE_DEVICES hides it"

@@ -64,7 +64,7 @@ class Simulator:
         self._process = os.getpid()
         self._closed = False
 
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int, *, shareable: bool = False) -> Memory:
         self._check_usable()
         return self._heap.allocate(operator.index(nbytes))
 

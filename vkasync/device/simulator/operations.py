@@ -94,6 +94,8 @@ def computation(instr: Instr) -> list[str]:
             return _assign(f"pack({{a}}, {{b}}, {kind}_from_bits)")
         case Op.PACK_HALVES:
             return _assign("exact_half(+{a}) | exact_half(+{b}) << 16")
+        case Op.ROUND_HALVES:
+            return _assign("f16_to_bits(+{a}) | f16_to_bits(+{b}) << 16")
         case Op.UNPACK_HALF:
             return _assign("f16_from_bits({a} & 0xFFFF)")
         case Op.LOW_WORD | Op.HIGH_WORD:

@@ -1,7 +1,7 @@
 """A workgroup's shared buffer, whose race check is nearly free for a lane that keeps to its own elements.
 
 Invariants:
-- Only SYNC_LANES orders accesses to a buffer. The time between two is a phase.
+- Only a barrier orders accesses to a buffer. The time between two is a phase.
 - A mark is an int that holds, from the top down, the phase, site and lane of an access. A lane's `stamp` is a
   mark with no site. Generated code stores a mark in `reads` or `writes` at every access.
 - A lane owns an element only if no other lane has touched it in this phase. The owner skips all checks; every

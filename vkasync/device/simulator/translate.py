@@ -26,7 +26,7 @@ from vkasync.device.simulator.program import (
 from vkasync.device.simulator.variables import Variables
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
-from vkasync.ir.tiles import MatrixStmt, WideAccess
+from vkasync.ir.tiles import MatrixStmt, QuadAccess, WideAccess
 
 _MAX_INDENT = 60
 _MAX_LOOPS = 16
@@ -77,7 +77,7 @@ class _Context(NamedTuple):
 
 def _meets(statement: ir.Stmt) -> bool:
     if isinstance(statement, ir.Instr):
-        return statement.op in MEETINGS or statement.op in EXCHANGES
+        return statement.op in MEETINGS or statement.op in EXCHANGES or statement.op is Op.SYNC_BUFFERS
     return isinstance(statement, MatrixStmt)
 
 
@@ -177,6 +177,8 @@ class _Translator:
                 self._loop(statement)
             elif isinstance(statement, WideAccess):
                 self._wide_access(statement)
+            elif isinstance(statement, QuadAccess):
+                self._quad_access(statement)
             elif isinstance(statement, MatrixStmt):
                 self._matrix(statement)
             elif isinstance(statement, ir.Break):
@@ -281,6 +283,14 @@ class _Translator:
             for template in self._device_access(instr):
                 self._emit(template.format(a=low, b=high, c=f"{index} + {offset}", d=word, t=word))
 
+    def _quad_access(self, access: QuadAccess) -> None:
+        op, words = (Op.LOAD, access.targets) if access.targets else (Op.STORE, access.args[1:])
+        instr = ir.Instr(op, None, access.args, access.span, access.buffer)
+        self._enter_site(instr, access.span)
+        for offset, word in enumerate(map(self._name, words)):
+            for template in self._buffer_access(instr, access.buffer):
+                self._emit(template.format(a=f"4 * {self._name(access.args[0])} + {offset}", b=word, t=word))
+
     def _matrix(self, statement: MatrixStmt) -> None:
         op = Op.LOAD if statement.targets else Op.STORE
         self._enter_site(ir.Instr(op, None, (ir.u32(0),), statement.span, statement.buffer), statement.span)
@@ -334,6 +344,8 @@ class _Translator:
         return [*pause, f"{{t}} = memory.atomic_update({place}, {instr.op.name}, {operands})"]
 
     def _meeting(self, op: Op, target: ir.Var | None) -> list[str]:
+        if op is Op.SYNC_BUFFERS:  # any meeting will do, and this one orders no device memory
+            return [self._meeting(Op.ANY, None)[0].format(t="_", a="True"), f"stamp += {shared.ONE_PHASE}"]
         here = token(len(self._sites) - 1, op)
         trips = f"{self._context.trips} + " if self._context.trips else ""
         if op is Op.SYNC_LANES:

@@ -45,9 +45,9 @@ class Allocator:
         self._buffers = buffers
         self._cache_limit = min(MAX_CACHED_BYTES, buffers.heap_bytes // 16)
         self._cached: list[RawBuffer] = []  # oldest first
-        self._slabs_with_room: defaultdict[int, dict[_Slab, None]] = defaultdict(dict)
+        self._slabs_with_room: defaultdict[tuple[int, bool], dict[_Slab, None]] = defaultdict(dict)
 
-    def take(self, nbytes: int) -> Place:
+    def take(self, nbytes: int, exports: bool) -> Place:
         if nbytes > self._buffers.max_bytes:
             raise MemoryError(
                 f"cannot allocate {nbytes:,} bytes: the device's limit is {self._buffers.max_bytes:,}"
@@ -55,11 +55,11 @@ class Allocator:
         if nbytes > LARGEST_SLOT:
             # Eight sizes for each doubling let similar requests share cached buffers.
             step = 1 << nbytes.bit_length() - 4 if nbytes <= self._cache_limit else 4
-            return Place(self._buffer(nbytes + -nbytes % step), 0, None)
+            return Place(self._buffer(nbytes + -nbytes % step, exports), 0, None)
 
         slot_bytes = 1 << (max(nbytes, SMALLEST_SLOT) - 1).bit_length()
-        slabs = self._slabs_with_room[slot_bytes]
-        slab = slabs.popitem()[0] if slabs else _Slab(self._buffer(SLAB_BYTES), slot_bytes)
+        slabs = self._slabs_with_room[slot_bytes, exports]
+        slab = slabs.popitem()[0] if slabs else _Slab(self._buffer(SLAB_BYTES, exports), slot_bytes)
         if slab.returned:
             offset = slab.returned.pop()
         else:
@@ -71,7 +71,7 @@ class Allocator:
 
     def give_back(self, place: Place) -> None:
         if (slab := place.slab) is not None:
-            slabs = self._slabs_with_room[slab.slot_bytes]
+            slabs = self._slabs_with_room[slab.slot_bytes, slab.buffer.exports]
             slabs.pop(slab, None)
             slab.returned.append(place.offset)
             if slab.used_bytes:
@@ -85,15 +85,15 @@ class Allocator:
         while len(cached) > MAX_CACHED_BUFFERS or sum(buffer.nbytes for buffer in cached) > self._cache_limit:
             self._buffers.destroy(cached.pop(0))
 
-    def _buffer(self, nbytes: int) -> RawBuffer:
+    def _buffer(self, nbytes: int, exports: bool) -> RawBuffer:
         for index in reversed(range(len(self._cached))):
-            if self._cached[index].nbytes == nbytes:
+            if (self._cached[index].nbytes, self._cached[index].exports) == (nbytes, exports):
                 return self._cached.pop(index)
         try:
-            return self._buffers.on_device(nbytes)
+            return self._buffers.on_device(nbytes, exports)
         except MemoryError:
             if not self._cached:
                 raise
         while self._cached:
             self._buffers.destroy(self._cached.pop())
-        return self._buffers.on_device(nbytes)
+        return self._buffers.on_device(nbytes, exports)

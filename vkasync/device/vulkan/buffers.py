@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from vkasync.device.cuda.context import Cuda, Imported
+from vkasync.device.cuda.context import Cuda, Imported, has_bindings
 from vkasync.device.vulkan import api, memory_types
 from vkasync.device.vulkan.api import NULL, CData, ffi, lib, struct, vk
 from vkasync.device.vulkan.logical import LogicalDevice
@@ -30,6 +30,7 @@ class RawBuffer:
     flags: int = 0  # of its memory's type
     heap: int = 0
     allocated_bytes: int = 0
+    exports: bool = False
     imported: tuple[Cuda, Imported] | None = None
 
 
@@ -47,15 +48,17 @@ class Buffers:
         if not self.heap_bytes:
             raise DeviceError(f"{physical.info.name} has no memory, so it cannot run programs")
         self.max_bytes = min(self._types.largest_bytes, physical.max_buffer_bytes)
-        self._max_count, self._exports = physical.max_allocations, physical.cuda_uuid is not None
+        self._max_count = physical.max_allocations
+        #: NVIDIA's driver lets the host map no memory that it can export, so only those who can use CUDA pay for it.
+        self.can_export = physical.cuda_uuid is not None and has_bindings()
 
-    def on_device(self, nbytes: int) -> RawBuffer:
+    def on_device(self, nbytes: int, exports: bool = False) -> RawBuffer:
         # Where the host can map only a small window of the device's memory, that is kept for small buffers.
         may_map = self._types.maps_all or nbytes <= _SMALL_BYTES
-        return self._for_shaders(nbytes, self._types.preferences_on_device(may_map=may_map), self._exports)
+        return self._for_shaders(nbytes, self._types.preferences_on_device(may_map=may_map), exports)
 
     def in_cuda(self, buffer: RawBuffer, cuda: Cuda) -> int:
-        """The address of a buffer from `on_device`. Importing takes milliseconds, so it lasts as the buffer does."""
+        """The address of a buffer that `exports`. Importing takes milliseconds, so it lasts as the buffer does."""
         if buffer.imported is None:
             export = ffi.cast(
                 "PFN_vkGetMemoryFdKHR", lib.vkGetDeviceProcAddr(self._device, b"vkGetMemoryFdKHR")
@@ -87,7 +90,7 @@ class Buffers:
         )
         external = struct("VkExternalMemoryBufferCreateInfo", handleTypes=_AS_FILE) if exports else NULL
         buffer = self._create(nbytes, _TRANSFERS | _SHADERS, preferences, flags, external)
-        query = struct("VkBufferDeviceAddressInfo", buffer=buffer.handle)
+        query, buffer.exports = struct("VkBufferDeviceAddressInfo", buffer=buffer.handle), exports
         buffer.address = lib.vkGetBufferDeviceAddress(self._device, query)
         return buffer
 

@@ -179,10 +179,11 @@ class VulkanDevice:
             self.traits = replace(self.traits, compute_units=-(-_workers[physical] // GPU.workers_per_unit))
 
     @_guarded
-    def allocate(self, nbytes: int) -> Memory:
+    def allocate(self, nbytes: int, *, shareable: bool = False) -> Memory:
         if nbytes < 0:
             raise ValueError(f"cannot allocate {nbytes} bytes")
-        return _Memory(self._freed, self._allocator.take(int(nbytes)), nbytes)
+        place = self._allocator.take(int(nbytes), shareable and self._buffers.can_export)
+        return _Memory(self._freed, place, nbytes)
 
     @_guarded
     def map(self, nbytes: int, *, on_device: bool) -> Window | None:
@@ -256,7 +257,7 @@ class VulkanDevice:
 
     def allocate_shared(self, nbytes: int) -> tuple[Memory, NDArray[np.uint8]]:
         def allocate() -> tuple[Memory, NDArray[np.uint8]]:
-            memory = _Memory(self._freed, Place(self._buffers.on_device(nbytes), 0, None), nbytes)
+            memory = _Memory(self._freed, Place(self._buffers.on_device(nbytes, True), 0, None), nbytes)
             memory.has_own_buffer = True
             try:
                 return memory, self._lend_to_cuda(memory)

@@ -20,7 +20,7 @@ class CudaCopy:
         self.memory = self._allocate(nbytes + -nbytes % 4)
 
     def _allocate(self, nbytes: int) -> Memory:
-        self._memories.append(self._device.allocate(nbytes))
+        self._memories.append(self._device.allocate(nbytes, shareable=True))
         return self._memories[-1]
 
     def fill(self, array: NDArray[Any], *, is_written: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from vkasync.frontend.coerce import element_operand, misuse, number, operand
@@ -16,6 +17,7 @@ from vkasync.frontend.tiles.layouts import (
     broadcast,
     corner,
     from_elements,
+    in_lanes,
     require_uniform,
     shape_given,
     tile_type,
@@ -209,6 +211,13 @@ def _astype(cx: Context, tile: Tile, element: Value) -> Value:
 def converted(cx: Context, tile: Tile, element: Type) -> Tile:
     if element is tile.type.element:
         return tile
+    if (tile.type.element, element) == (Type.F32, Type.F16) and cx.unit.options.rounds_halves:
+        if tile.type.layout is not Layout.UNIFORM:
+            require_uniform(cx)
+            tile = in_lanes(cx, tile)
+        if (kind := replace(tile.type, element=element)).is_packed:
+            pairs = zip(tile.parts[::2], tile.parts[1::2], strict=True)
+            return Tile(kind, tuple(cx.emit(Op.ROUND_HALVES, Type.U32, *pair) for pair in pairs))
     return on_each(cx, partial(cast, cx, element), [tile], element=element)
 
 

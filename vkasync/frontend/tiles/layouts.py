@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from vkasync.frontend.coerce import misuse, operand
@@ -15,9 +15,17 @@ from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Scalar, Tile, Tuple, Value, known_number, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Type, Var
+from vkasync.ir.nodes import Instr, Op, Operand, Type, Var
 from vkasync.ir.tasks import LANE
-from vkasync.ir.tiles import ALIGNED_WORDS, FragmentAccess, MatrixUnits, Placement, RequireUniform, Transient
+from vkasync.ir.tiles import (
+    ALIGNED_WORDS,
+    FragmentAccess,
+    MatrixUnits,
+    Placement,
+    QuadAccess,
+    RequireUniform,
+    Transient,
+)
 
 _LONGEST_SIDE = 256
 _MOST_ELEMENTS = 8192
@@ -61,16 +69,51 @@ def shape_given(cx: Context, value: Value) -> Pair:
     )
 
 
-def transient(cx: Context, words: int, *, shared: bool) -> Buffer:
+def transient(cx: Context, words: int, *, shared: bool) -> Transient:
     """The program's one such buffer, which grows to hold that many words."""
     name = "staging" if shared else "edge"
-    buffer = cx.unit.options.tile_buffers.setdefault(name, Transient(name, Type.U32, 0, shared))
+    in_quads = shared and cx.unit.options.matrix_units is not None  # the units are quick enough to notice
+    buffer = cx.unit.options.tile_buffers.setdefault(name, Transient(name, Type.U32, 0, shared, in_quads))
     buffer.length = max(buffer.length, words + -words % ALIGNED_WORDS)
     return buffer
 
 
 def sync(cx: Context) -> None:
-    cx.add(Instr(Op.SYNC_LANES, None, (), cx.span))
+    """For the staging buffer."""
+    cx.add(Instr(Op.SYNC_BUFFERS, None, (), cx.span))
+
+
+def _pieces(
+    cx: Context, buffer: Transient, first: Operand, offsets: list[int]
+) -> Iterator[tuple[Operand, list[int]]]:
+    """The index of each quad or single word among them, with its offsets. `first` is aligned as its run is."""
+    groups = [offsets[at : at + 4] for at in range(0, len(offsets), 4)]
+    if buffer.in_quads and all(
+        each[0] % 4 == 0 and each == [*range(each[0], each[0] + 4)] for each in groups
+    ):
+        quad = cx.op(Op.SHR, first, 2)
+        return ((cx.op(Op.ADD, quad, each[0] // 4), each) for each in groups)
+    return ((cx.op(Op.ADD, first, each), [each]) for each in offsets)
+
+
+def stage(cx: Context, buffer: Transient, first: Operand, words: dict[int, Operand]) -> None:
+    """Stores each word at its offset from `first`."""
+    for index, offsets in _pieces(cx, buffer, first, list(words)):
+        if len(offsets) == 1:
+            cx.store(buffer, index, words[offsets[0]])
+        else:
+            cx.add(QuadAccess((), (index, *(words[each] for each in offsets)), cx.span, buffer))
+
+
+def _unstage(cx: Context, buffer: Transient, first: Operand, offsets: list[int]) -> list[Operand]:
+    words: list[Operand] = []
+    for index, own in _pieces(cx, buffer, first, offsets):
+        if len(own) == 1:
+            words.append(cx.load(buffer, index))
+        else:
+            cx.add(QuadAccess(quad := tuple(Var("", Type.U32) for _ in own), (index,), cx.span, buffer))
+            words += quad
+    return words
 
 
 def matrix_units(cx: Context) -> MatrixUnits:
@@ -185,20 +228,24 @@ class _Band:
         self.cx, self.columns, self.stride = cx, shape[1], shape[1] + ALIGNED_WORDS
         self.buffer = transient(cx, min(shape[0], BLOCK) * self.stride, shared=True)
 
-    def _places(self, kind: TileType, top: int) -> Iterable[tuple[int, Operand]]:
-        first = first_word(self.cx, kind, (self.stride, 1))
-        for number, (row, column) in enumerate(kind.offsets):
-            if top <= row < top + BLOCK:
-                yield number, self.cx.op(Op.ADD, first, (row - top) * self.stride + column)
+    def _places(self, kind: TileType, top: int) -> dict[int, int]:
+        """The offset of each element in the band, by its position in `kind.offsets`."""
+        places = enumerate(kind.offsets)
+        return {
+            number: (row - top) * self.stride + column
+            for number, (row, column) in places
+            if top <= row < top + BLOCK
+        }
 
     def write(self, kind: TileType, top: int, words: Sequence[Operand]) -> None:
         with self.cx.when(is_first_holder(self.cx, kind)):
-            for number, index in self._places(kind, top):
-                self.cx.store(self.buffer, index, words[number])
+            placed = {offset: words[number] for number, offset in self._places(kind, top).items()}
+            stage(self.cx, self.buffer, first_word(self.cx, kind, (self.stride, 1)), placed)
 
     def read(self, kind: TileType, top: int) -> dict[int, Operand]:
         """By the elements' positions in `kind.offsets`."""
-        return {number: self.cx.load(self.buffer, index) for number, index in self._places(kind, top)}
+        places, first = self._places(kind, top), first_word(self.cx, kind, (self.stride, 1))
+        return dict(zip(places, _unstage(self.cx, self.buffer, first, list(places.values())), strict=True))
 
     def fragments(self) -> list[Placement]:
         units = matrix_units(self.cx)

@@ -22,7 +22,6 @@ from vkasync.frontend.tiles.layouts import (
     pack,
     require_uniform,
     shape_given,
-    sync,
     tile_type,
     transient,
     transposed,
@@ -34,7 +33,7 @@ from vkasync.frontend.type_system.types import NONE
 from vkasync.frontend.type_system.values import Array, Scalar, Tile, Tuple, Value, literal, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Const, Op, Operand, Type, Var
+from vkasync.ir.nodes import Const, Instr, Op, Operand, Type, Var
 from vkasync.ir.tiles import IfWide, WideAccess
 from vkasync.lang.scalars import limits
 from vkasync.lang.tile import tile as tiles
@@ -218,7 +217,7 @@ def _store(cx: Context, array: Value, at: Value, value: Value) -> Value:
                 for half, element in window.places(kind, position):
                     element.store(cx, Scalar(halves[half]))
     # Users cannot know which lane writes what. These order the store after and before all lanes' other accesses.
-    sync(cx)
+    cx.add(Instr(Op.SYNC_LANES, None, (), cx.span))
     cx.out += [branch] if branch.then else branch.otherwise
-    sync(cx)
+    cx.add(Instr(Op.SYNC_LANES, None, (), cx.span))
     return NONE

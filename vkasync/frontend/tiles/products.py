@@ -18,6 +18,7 @@ from vkasync.frontend.tiles.layouts import (
     first_word,
     in_lanes,
     require_uniform,
+    stage,
     sync,
     tile_type,
     transient,
@@ -166,8 +167,7 @@ def _stage_halves(
         return start + (row * strides[0] + column * strides[1]) // 2
 
     first = cx.op(Op.SHR, first_word(cx, kind, strides), 1)
-    for (row, column), word in zip(kind.offsets[::2], side.parts, strict=True):
-        if column in stretch:
-            cx.store(buffer, cx.op(Op.ADD, first, word_at(row, column - stretch.start)), word)
+    held = zip(kind.offsets[::2], side.parts, strict=True)
+    stage(cx, buffer, first, {word_at(r, c - stretch.start): word for (r, c), word in held if c in stretch})
     rows, columns = (range(0, size, step) for size, step in zip(shape, steps, strict=True))
     return buffer, end, [[Placement(word_at(r, c), stride, not kind.run_axis) for c in columns] for r in rows]

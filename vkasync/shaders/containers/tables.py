@@ -148,10 +148,10 @@ async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -
 
 
 async def _add_shortcuts(c: Access, position: u32) -> None:
-    """The one task whose position is a power of eight makes the next table. Nobody needs it, so nobody waits."""
-    depth = u32(position.bit_length()) // TRIE_BITS - 1
+    """The one task whose position is twice a power of eight makes the next table. Nobody needs it, so nobody waits."""
+    depth = u32(position.bit_length()) // TRIE_BITS
     is_useful = (depth >= TUNING.first_shortcut_depth) & (depth <= _LAST_DEPTH)
-    if is_useful & (position == u32(_SLOTS) << TRIE_BITS * depth):
+    if is_useful & (position == u32(2) << TRIE_BITS * depth):
         table = u32(0)
         while (old := _follow(c, c.handle, Header.SHORTCUTS)) >> DEPTH_SHIFT < depth:
             table = table or await take(u32(1) << TRIE_BITS * depth, True)

@@ -91,6 +91,8 @@ class Topic(FromZero):
 # The ledger starts with the heap's cursor, which is the handle of the next unused granule. Then come two words for
 # each account: the granules left, and half of the cap. Last are the holes in the heap, each a cursor and an end.
 CURSOR = 0
+HUGE = 1  # a block of so many granules is no result of sharing work, so it moves the end of sharing on
+RELIEF = 2  # by how far such blocks have moved it
 FIRST_ACCOUNT = LINE
 ACCOUNTS = 1 << 14
 FIRST_HOLE = FIRST_ACCOUNT + 2 * ACCOUNTS
