@@ -121,6 +121,9 @@ class Device(Protocol):
 
     def read(self, memory: Memory, offset: int, into: memoryview) -> None: ...
 
+    def gather(self, regions: Sequence[Region]) -> list[bytes]:
+        """Reads many small regions in few trips to the device."""
+
     def clear(self, memory: Memory) -> None:
         """Zeroes all of it."""
 
@@ -165,6 +168,14 @@ class CudaDevice(Device, Protocol):
 
     def allocate_shared(self, nbytes: int) -> tuple[Memory, NDArray[np.uint8]]:
         """As `allocate` and `share`, but any thread may call it at any time, and it waits for no other."""
+
+
+def read_each(device: Device, regions: Sequence[Region]) -> list[bytes]:
+    """`gather` for a device that is quick to read."""
+    found = [bytearray(region.nbytes) for region in regions]
+    for region, into in zip(regions, found, strict=True):
+        device.read(region.memory, region.offset, memoryview(into))
+    return list(map(bytes, found))
 
 
 class Window(NamedTuple):

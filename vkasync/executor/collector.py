@@ -87,15 +87,15 @@ def trace(
     owned = blocks.where(~collected)
     words = np.concatenate([roots, contents.of(owned.handles, owned.granules)])
     is_live, seen = np.zeros(len(starts), np.bool_), [roots]
-    while len(words := np.unique(words)):
+    while len(words := words[words != 0]):
         seen.append(words)
         hits = [blocks_at(words.astype(np.int64) & _HANDLE_MASK, handle_ends)]
         for number, segment in enumerate(segments):
             offsets = (words.astype(np.int64) - (segment.address & 0xFFFFFFFF)) & 0xFFFFFFFF
             inside = offsets[offsets < segment.nbytes] // GRANULE_BYTES
             hits.append(blocks_at(inside + (number << SEGMENT_SHIFT), ends))
-        found = np.unique(np.concatenate(hits))
-        new = found[~is_live[found]]
+        found = np.concatenate(hits)
+        new = np.unique(found[~is_live[found]])
         is_live[new] = True
         new = new[candidates.uses[new] == Use.REFERRING]
         words = contents.of(starts[new], candidates.granules[new])

@@ -19,6 +19,7 @@ from vkasync.frontend.containers.access import words_in
 from vkasync.frontend.type_system.container_types import ContainerType
 from vkasync.frontend.type_system.types import TextType, TupleType, ValueType, without_none
 from vkasync.lang import structs
+from vkasync.lang.errors import DeviceError
 
 
 def can_decode(kind: ValueType) -> bool:
@@ -54,12 +55,17 @@ class Decoder:
 
     def _strings(self, rows: Words, kind: TextType) -> list[Any]:
         places = list(map(tuple, rows.tolist()))
-        found = {}
-        for place in set(places):
-            low, high, size = place
-            data = self._transfers.array_at(self._heap, low | high << 32, (size,), kind).tobytes()
-            found[place] = data.decode() if kind.python is str else data
-        return [found[place] for place in places]
+        found = dict.fromkeys(places, b"")
+        wanted = [place for place in found if place[2]]
+        regions = [
+            region
+            for low, high, size in wanted
+            if (region := self._transfers.region_at(low | high << 32, size, self._heap))
+        ]
+        if len(regions) < len(wanted):
+            raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
+        found.update(zip(wanted, self._transfers._device.gather(regions), strict=True))
+        return [found[place].decode() if kind.python is str else found[place] for place in places]
 
     def _containers(self, handles: list[int], kind: ContainerType) -> list[Any]:
         item = row_type(kind) if kind.cls is dict else row_type(kind).items[0]

@@ -41,6 +41,7 @@ from vkasync.shaders.tenancy.layout import (
 _MOST_SEGMENT_BYTES = (MAX_SEGMENT_GRANULES - granules(MAX_SEGMENT_GRANULES)) * GRANULE_BYTES
 MOST_BYTES = 2 * MAX_SEGMENT_GRANULES * GRANULE_BYTES
 _HUGE = 16  # a block is huge if it takes this fraction of the limit
+_SMALL = 4  # a heap is small below this multiple of its first size, and this fraction of the limit
 _STALE = 8  # an idle heap starts afresh once the cursor has passed this fraction of it
 Numbers = NDArray[np.int64]
 
@@ -172,6 +173,10 @@ class FrameHeap:
         self.was_exhausted = self.has_garbage = False
         for segment in segments:
             segment.free()
+
+    @property
+    def is_small(self) -> bool:
+        return self.total_bytes < min(_SMALL * self._first_bytes, self.limit // _SMALL)
 
     @property
     def is_stale(self) -> bool:

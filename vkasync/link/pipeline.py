@@ -28,6 +28,7 @@ from vkasync.passes.simplify import simplify
 from vkasync.passes.split import StateMachines
 from vkasync.passes.structure import structure
 from vkasync.passes.tail_sums import return_sums_unchecked
+from vkasync.passes.tile_loads import join_tile_loads
 from vkasync.passes.unrolling import unroll_short_loops
 
 
@@ -51,6 +52,7 @@ def lower_tasks(tasks: list[TaskCode], width: int, result_words: int, heap: Heap
     program.keeps_storage = keep_escaping_storage(program.tasks) or has_containers
     program.written = written_addresses(program.tasks)
     drop_needless_checks(program.tasks, width)
+    join_tile_loads(program.tasks)
     program.tasks = flatten_ranges(program.tasks)
     batch_loops(within_budget(program.tasks))
     unroll_short_loops(within_budget(program.tasks))

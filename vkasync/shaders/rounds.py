@@ -14,6 +14,7 @@ from typing import Any
 from vkasync.frontend.intrinsics import any_lane, count_lanes
 from vkasync.ir.machine import FAILED, FIRST_STATE, IDLE, NEVER_STALLS, RETURNING, STALLED, YIELDING, cpu
 from vkasync.lang.types import u32
+from vkasync.passes.lockstep import together
 from vkasync.shaders import (
     balance,
     dealing,
@@ -63,6 +64,7 @@ def forget_work() -> None:
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
     gathering.spare.is_blank, cpu.most_serial, worker.is_new = False, NEVER_STALLS, False
     worker.goes_deep, worker.has_waiter, worker.backlog = False, False, 0
+    together.spare = 0
     teams.forget()
     regrouping.take_up(0)
 
@@ -84,6 +86,7 @@ def run_round(cell: u32) -> tuple[u32, bool]:
         balance.empty_outboxes()
     if DEALS:
         gathering.free_spare()
+    subgroups.free_spare()
     pace.robbed = worker.offering & (not any_lane(cell != 0))
     worker.offering &= not pace.robbed
     return cell, any_lane(stop != 0)
@@ -255,7 +258,7 @@ def _run_tasks() -> u32:
     load_registers()
     patience, shared = int(started) * (TUNING.tolerated_waste // 8 if WAITS else TUNING.tolerated_waste), 0
     has_served = False
-    subgroups.begin_round()
+    subgroups.begin_leg()
     direct_handoff.begin_leg()
     pack_registers()
     while True:
@@ -278,7 +281,6 @@ def _run_tasks() -> u32:
             break
     unpack_registers()
     regrouping.note_cost(steps)
-    subgroups.end_round()
     direct_handoff.end_leg()
     if subgroups.SUBGROUPS:
         pace.has_paused &= not has_served

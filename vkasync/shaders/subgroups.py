@@ -31,7 +31,7 @@ SUBGROUPS = OPTIONS.subgroups
 
 
 class Rota(Registers):
-    next: u32  # the lane from which to look for an owner; 0 until one has been served in this round
+    next: u32  # the lane from which to look for an owner; 0 until one has been served in this leg
 
 
 rota = Rota("rota")
@@ -42,14 +42,14 @@ def waits_for_lanes() -> bool:
     return SUBGROUPS and cpu.state in REGIONS.states and cpu.top <= STACK_LIMIT
 
 
-def begin_round() -> None:
-    if SUBGROUPS:
-        together.spare, rota.next = 0, 0
+def begin_leg() -> None:
+    rota.next = 0
 
 
-def end_round() -> None:
+def free_spare() -> None:
     if SUBGROUPS and REGIONS.preempted and together.spare != 0 and cpu.lane == 0:
         free(together.spare, REGIONS.size_class)
+    together.spare = 0
 
 
 def serve() -> None:
@@ -67,7 +67,7 @@ def serve() -> None:
             cpu.fuel = 0
             return
     if resuming:
-        end_round()
+        free_spare()
     sync_lanes()
     if resuming:
         block, lengths = REGIONS.inputs

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vkasync.device.interface import read_each
 from vkasync.device.simulator.scalars import FROM_BITS, TO_BITS
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.types import ArrayType, Element, Record
@@ -73,6 +74,8 @@ class HostMemory:
 
     def read(self, memory: Block, offset: int, into: memoryview) -> None:
         into[:] = memory.data[offset : offset + into.nbytes]
+
+    gather = read_each
 
     def clear(self, memory: Block) -> None:
         np.frombuffer(memory.data, np.uint8)[:] = 0

@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 from typing import cast
 
-from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, SliceLimits
+from vkasync.device.interface import DeviceInfo, Memory, Patch, Pipeline, Region, SliceLimits, read_each
 from vkasync.device.simulator import cache, dispatch, matrices, schedule
 from vkasync.device.simulator.memory import Allocation, Heap
 from vkasync.device.simulator.program import Program
@@ -75,6 +75,8 @@ class Simulator:
         data = self._own(memory).read(offset, into.nbytes)
         if data:
             into.cast("B")[:] = data
+
+    gather = read_each
 
     def clear(self, memory: Memory) -> None:
         self._own(memory).clear()

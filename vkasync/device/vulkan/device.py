@@ -217,6 +217,13 @@ class VulkanDevice:
         else:
             self._staging.download(buffer, start, into.cast("B"))
 
+    @_guarded
+    def gather(self, regions: Sequence[Region]) -> list[bytes]:
+        pieces = [(*self._locate(*region), region.nbytes) for region in regions]
+        if pieces and not (self.is_coherent and self._has_copy_queue):
+            _finish(self._streams)
+        return self._staging.gather(pieces)
+
     def _make_way(self, buffer: RawBuffer, nbytes: int, *, reading: bool) -> CData | None:
         """Before a copy. It ends the dispatches that would hide it or hold it up, and gives `Buffers.in_place`."""
         mapped = self._buffers.in_place(buffer, nbytes, reading=reading)

@@ -6,8 +6,10 @@ copies its neighbour.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 from vkasync.device.vulkan.api import ffi
 from vkasync.device.vulkan.buffers import Buffers, RawBuffer
@@ -15,6 +17,7 @@ from vkasync.device.vulkan.queue import Queue
 
 FIRST_CHUNK_BYTES = 256 << 10  # mapped memory is slow to get, so the full size waits for a long transfer
 CHUNK_BYTES = 4 << 20
+_MOST_PIECES = 1024  # in one command buffer
 
 
 class Staging:
@@ -53,6 +56,27 @@ class Staging:
             collect_previous = partial(collect, start)
         if collect_previous is not None:
             collect_previous()
+
+    def gather(self, pieces: Sequence[tuple[RawBuffer, int, int]]) -> list[bytes]:
+        """Each is a buffer, an offset and a length. As many as fit travel together."""
+        found: list[bytes] = []
+        while len(found) < len(pieces):
+            source, offset, nbytes = pieces[len(found)]
+            if nbytes > self._buffer.nbytes:
+                self.download(source, offset, memoryview(whole := bytearray(nbytes)))
+                found.append(bytes(whole))
+                continue
+            self._queue.begin()
+            ends = [0]
+            for source, offset, nbytes in pieces[len(found) : len(found) + _MOST_PIECES]:
+                if ends[-1] + nbytes > self._buffer.nbytes:
+                    break
+                self._queue.copy(source, offset, self._buffer, ends[-1], nbytes)
+                ends.append(ends[-1] + nbytes)
+            self._queue.run()
+            data = ffi.unpack(self._buffer.mapped, ends[-1])
+            found += (data[start:end] for start, end in pairwise(ends))
+        return found
 
     def run_and_fetch(self, source: RawBuffer, offset: int, nbytes: int) -> bytes:
         """Runs the commands that have been recorded, and then reads at most FIRST_CHUNK_BYTES."""

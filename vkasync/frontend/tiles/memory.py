@@ -104,18 +104,26 @@ class _Window:
             holds = cx.op(Op.AND, holds, test)
         return holds
 
-    def pieces(self, kind: TileType) -> Iterator[tuple[tuple[Operand, ...], slice]]:
-        """For a `for` whose body builds a wide access. Gives its place, and which of the tile's parts it has."""
-        cx, (top, left), words = self.cx, self._first(kind), self._wide_words(kind)
-        offsets = kind.offsets[:: 2 if kind.is_packed else 1]
+    def has_rows(self, kind: TileType) -> Operand:
+        """Whether the tile covers any row of the array."""
+        cx, top = self.cx, self.at[0]
+        starts_before_end = cx.op(Op.LT, cx.op(Op.MAX, top, 0), self.shape[0])
+        return cx.op(Op.AND, starts_before_end, cx.op(Op.LT, Const(Type.I32, -kind.shape[0]), top))
+
+    def rows(self, kind: TileType) -> Iterator[tuple[int, Operand, Operand]]:
+        """Each of this lane's rows: its offset in the tile, its index in the array, and whether it is there."""
+        cx, top = self.cx, self._first(kind)[0]
         for down in range(0, kind.shape[0], kind.lanes_down):
-            row = cx.op(Op.ADD, top, down)
-            with cx.when(cx.op(Op.LT, row, self._unsigned(self.shape)[0])), while_healthy(cx):
-                start = view(cx, self.array, self._offset(row, left), (), ())
-                for part in range(0, len(offsets), words):
-                    if offsets[part][0] == down:
-                        word = ir.u32(offsets[part][1] * self.element.bits // 32)
-                        yield (start.low, start.high, word), slice(part, part + words)
+            yield down, (row := cx.op(Op.ADD, top, down)), cx.op(Op.LT, row, self._unsigned(self.shape)[0])
+
+    def pieces(self, kind: TileType, down: int, row: Operand) -> Iterator[tuple[tuple[Operand, ...], slice]]:
+        """The place of each wide access to one of those rows, and which of the tile's parts it has."""
+        offsets, words = kind.offsets[:: 2 if kind.is_packed else 1], self._wide_words(kind)
+        start = view(self.cx, self.array, self._offset(row, self._first(kind)[1]), (), ())
+        for part in range(0, len(offsets), words):
+            if offsets[part][0] == down:
+                word = ir.u32(offsets[part][1] * self.element.bits // 32)
+                yield (start.low, start.high, word), slice(part, part + words)
 
     def positions(self, kind: TileType) -> Iterator[Operand]:
         count = len(kind.parts)
@@ -166,7 +174,7 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
     require_uniform(cx, fill)
     kind = tile_type(cx, window.element, given[::-1] if window.is_transposed else given, Layout.ROWS)
     outside, parts = as_element(cx, fill, window.element), [Var("", each) for each in kind.parts]
-    branch = IfWide(window.is_wide(kind), [])
+    branch = IfWide(cx.op(Op.AND, window.is_wide(kind), window.has_rows(kind)), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then):
             _load_wide(cx, window, kind, outside, parts)
@@ -188,11 +196,15 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
 def _load_wide(cx: Context, window: _Window, kind: TileType, outside: Operand, parts: list[Var]) -> None:
     fill = pack(cx, kind.element, outside, outside) if kind.is_packed else outside
     cx.out += (ir.copy(part, fill, cx.span) for part in parts)
-    for place, piece in window.pieces(kind):
-        words = tuple(Var("", Type.U32) for _ in parts[piece])
-        cx.add(WideAccess(words, place, cx.span))
-        for part, word in zip(parts[piece], words, strict=True):
-            cx.assign(part, cx.emit(Op.BITCAST, part.type, word))
+    # A branch for each row would wait for its loads. So a row past the edge loads the tile's first row again.
+    first = cx.convert(cx.op(Op.MAX, window.at[0], 0), Type.U32)
+    with while_healthy(cx):
+        for down, row, is_there in window.rows(kind):
+            for place, piece in window.pieces(kind, down, cx.select(is_there, row, first)):
+                words = tuple(Var("", Type.U32) for _ in parts[piece])
+                cx.add(WideAccess(words, place, cx.span))
+                for part, word in zip(parts[piece], words, strict=True):
+                    cx.assign(part, cx.select(is_there, cx.emit(Op.BITCAST, part.type, word), fill))
 
 
 @FUNCTIONS.on(tiles.store)
@@ -205,8 +217,10 @@ def _store(cx: Context, array: Value, at: Value, value: Value) -> Value:
     branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then), cx.when(is_first_holder(cx, kind)):
-            for place, piece in window.pieces(kind):
-                cx.add(WideAccess((), (*place, *cx.to_words(tile.parts[piece])), cx.span))
+            for down, row, is_there in window.rows(kind):
+                with cx.when(is_there), while_healthy(cx):
+                    for place, piece in window.pieces(kind, down, row):
+                        cx.add(WideAccess((), (*place, *cx.to_words(tile.parts[piece])), cx.span))
     with cx.into(branch.otherwise):
         parts, is_first = _Parts(cx, kind), is_first_holder(cx, kind)
         for index, part in enumerate(tile.parts):
