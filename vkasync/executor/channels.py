@@ -63,7 +63,7 @@ class HostChannel(_Base[_T]):
                 f"a host channel carries numbers and tuples of up to {most} bytes, not {self._kind}"
             )
         self._capacity = whole("capacity", capacity, 0, _MOST_CAPACITY) or 0
-        self._changed = threading.Condition()
+        self._changed, self._shared = threading.Condition(), connection.shared
         self._items: deque[_Item] = deque()
         self._lent = self._getters = self._submissions = self._endpoints = 0
         self._is_closed = self._is_shut_down = False
@@ -76,6 +76,7 @@ class HostChannel(_Base[_T]):
     def put(self, item: _T, timeout: float | None = None) -> None:
         """Waits for room, or at capacity 0 for the item to be taken. Raises `ChannelClosed` if that comes first."""
         words = marshal.encode("the item", item, self._kind, itertools.repeat(False), None)  # type: ignore[arg-type]
+        self._shared.wait_for_cuda()
         entry, deadline = _Item(words), _deadline(timeout)
         with self._changed:
             while not self._is_closed and len(self._items) + self._lent >= max(self._capacity, 1):

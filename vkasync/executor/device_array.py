@@ -79,7 +79,7 @@ class Storage:
                     )
                 self._lent = data
                 self.cuda = cast(CudaDevice, device).require_cuda() if isinstance(data, Addresses) else None
-                shared.add(data, self)
+                shared.add(data, self, self.cuda)
                 shared.settle()
         return lend(self._lent, self)
 
@@ -284,10 +284,12 @@ def is_foreign(value: object) -> bool:
     if isinstance(value, np.ndarray | np.generic | DeviceArray | type):
         return False
     is_exporter = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
-    return is_exporter and not arrow.is_arrow(value)
+    return isinstance(value, dlpack.Borrowed) or (is_exporter and not arrow.is_arrow(value))
 
 
 def borrow(connection: Connection, value: object) -> dlpack.Borrowed:
+    if isinstance(value, dlpack.Borrowed):
+        return value
     open_cuda = getattr(connection.device, "require_cuda", None)
     return dlpack.Borrowed(value, open_cuda and dlpack.cuda_of(value, open_cuda))
 

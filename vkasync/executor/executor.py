@@ -34,7 +34,7 @@ from vkasync.executor.options import (
     whole,
 )
 from vkasync.executor.programs import require_call
-from vkasync.executor.torch_pool import TorchPool
+from vkasync.executor.torch_pool import TorchPools
 from vkasync.lang.task import Call, Task
 
 _R = TypeVar("_R")
@@ -85,7 +85,7 @@ class Executor:
             DebugTools.python_backend(options) if is_python(device) else DeviceBackend(options)
         )
         self._connection, self._intake = self._backend.connection, Intake(self._backend)
-        self._torch_pool = TorchPool(self._connection)
+        self._torch_pools = TorchPools(self._connection)
 
     @property
     def device(self) -> DeviceInfo:
@@ -167,7 +167,7 @@ class Executor:
 
     def torch_memory(self) -> AbstractContextManager[None]:
         """Within it, this thread's new CUDA tensors lie in the executor's memory, so tasks use them with no copy."""
-        return self._torch_pool.use()
+        return self._torch_pools.use()
 
     def close(self) -> None:
         """Frees the device, with all its arrays. Whatever has not ended fails with `DeviceError`."""

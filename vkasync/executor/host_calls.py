@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from vkasync.device.interface import Device, Region
 from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
+from vkasync.executor.interop.sharing import SharedMemory
 from vkasync.executor.threads import host_pools, nesting
 from vkasync.executor.transfers import changed_elements
 from vkasync.frontend.host.host_calls import CallSite
@@ -64,8 +65,8 @@ class Loans:
 class HostCallRunner:
     """Where a submission's host functions run. Coroutines get the loop that submitted it, unless that is blocked."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        self.loop, self.depth = loop, nesting.get()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None, shared: SharedMemory[Any]) -> None:
+        self.loop, self.depth, self.shared = loop, nesting.get(), shared
         self.pool = host_pools[self.depth]
 
     def start(self, begin: Callable[[], None]) -> None:
@@ -155,6 +156,7 @@ class HostCall:
         self._call_runner.start(begin)
 
     def _encode(self, result: object) -> bytes:
+        self._call_runner.shared.wait_for_cuda()
         if self.site.result == NONE:
             return b""
         name = f"the result of {self.site.function._function.__name__}()"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from asyncio import AbstractEventLoop
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -104,7 +105,7 @@ class Intake:
                 self._read(submission, loaded)
                 rest = None if loaded.is_loaded else loaded.load
             if loaded is None or loaded.program.host_sites:
-                _connect_to_host(submission, HostCallRunner(loop), [call])
+                self._connect_to_host(submission, loop, [call])
         if priority or memory:
             submission.weight, submission.memory = weight_of(priority), memory
         future = submission.make_future(self._connection.callbacks)
@@ -113,6 +114,15 @@ class Intake:
         else:
             self._defer(call._task, submission, rest)
         return future
+
+    def _connect_to_host(
+        self, submission: Submission, loop: AbstractEventLoop | None, calls: list[Call[Any]]
+    ) -> None:
+        values = (value for call in calls for value in call._arguments.values())
+        channels = list({each: None for each in values if isinstance(each, HostChannel)})
+        for channel in channels:
+            channel._attach()
+        submission.call_runner, submission.channels = HostCallRunner(loop, self._connection.shared), channels
 
     def _translate(self, submission: Submission, pinned: PinnedCall) -> None:
         token = reads.pinned.set(pinned.values)
@@ -190,7 +200,7 @@ class Intake:
                 loaded.load()
                 self._read(submission := Submission(call, self._backend), loaded)
                 if loaded.program.host_sites:
-                    _connect_to_host(submission, HostCallRunner(None), [call])
+                    self._connect_to_host(submission, None, [call])
             submission.is_blocking = True
             if timeout is None:
                 submission.wait(None)
@@ -222,7 +232,7 @@ class Intake:
                 transfers.holders.append(None)
                 part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1
                 if part.loaded.program.host_sites:
-                    _connect_to_host(part, HostCallRunner(None), _calls_with_channels(each, part.loaded))
+                    self._connect_to_host(part, None, _calls_with_channels(each, part.loaded))
                 if not part.is_blocking:
                     self._backend.start(part)
             for part in parts:
@@ -276,14 +286,6 @@ def _cancel_and_wait(submissions: list[Any]) -> None:
     for submission in submissions:
         with contextlib.suppress(DeviceError):  # this is a signal handler, in the middle of a step
             submission.wait(_STOPPING)
-
-
-def _connect_to_host(submission: Submission, call_runner: HostCallRunner, calls: list[Call[Any]]) -> None:
-    values = (value for call in calls for value in call._arguments.values())
-    channels = list({each: None for each in values if isinstance(each, HostChannel)})
-    for channel in channels:
-        channel._attach()
-    submission.call_runner, submission.channels = call_runner, channels
 
 
 def _calls_with_channels(table: Table, loaded: LoadedProgram) -> list[Call[Any]]:

@@ -62,9 +62,10 @@ class PinnedCall:
         if isinstance(value, np.ndarray | np.void):
             copy: Any = value.copy()
         elif is_foreign(value):
-            if not ((foreign := borrow(self._connection, value)).cuda and foreign.nbytes):
+            if not ((foreign := borrow(self._connection, value)).cuda and foreign.nbytes and foreign.shape):
                 copy = np.array(foreign.on_host())
             else:
+                value = foreign  # another thread has other streams, and perhaps another GPU
                 with self._connection.turn():
                     if self._connection.shared.find_whole(foreign.footprint()):
                         return value

@@ -84,7 +84,7 @@ def changed_elements(before: NDArray[Any], after: NDArray[Any]) -> NDArray[np.bo
 
 def bytes_on_device(value: Any) -> int:
     """0 for what is no array."""
-    if isinstance(value, DeviceArray | Chunks):
+    if isinstance(value, DeviceArray | Chunks | Borrowed):
         return value.nbytes
     if isinstance(value, np.ndarray):
         return value.size * (dtypes.on_device(value.dtype) if value.dtype.names else value.dtype).itemsize

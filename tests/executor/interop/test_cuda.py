@@ -24,10 +24,12 @@ class StandIn:
 
     def __init__(self):
         self.queued = []
+        self.is_ordered = False  # its stream has been made to wait for that work
 
     def wait(self, stream=None):
-        while self.queued:
+        while self.queued and (stream is None or self.is_ordered):
             self.queued.pop(0)()
+        self.is_ordered = False
 
     def holds(self, address):
         return True
@@ -67,6 +69,7 @@ class Pretended:
         return Pretended(self.array.T)
 
     def __dlpack__(self, **options):
+        self.cuda.is_ordered = options.get("stream") == self.cuda.stream
         return dlpack.Export(self.array, is_copy=False, device=(dlpack.CUDA, 0)).__dlpack__(**options)
 
     def __dlpack_device__(self):
@@ -102,6 +105,7 @@ def pretend(monkeypatch):
         return Pretended(np.asarray(described))
 
     device = ex._connection.device
+    monkeypatch.setattr(Pretended, "cuda", cuda, raising=False)
     monkeypatch.setattr(Buffers, "in_cuda", in_cuda)
     monkeypatch.setattr(device, "require_cuda", lambda: cuda)
     monkeypatch.setattr(device._logical.physical, "cuda_uuid", b"pretended")
@@ -179,6 +183,8 @@ def test_strided_arguments_are_read_and_written(lib):
     assert lib.ex.run(add_into(total[:, ::2], lib.put(grid()).T[:3, :2])).tolist() == [12, 18]
     assert lib.get(total).tolist() == expected.tolist()
     lib.ex.run(increment(total[0, :0]))
+    if not hasattr(total, "flip"):  # PyTorch has no negative strides
+        assert lib.ex.array(total[::-1, ::-2]).numpy().tolist() == expected[::-1, ::-2].tolist()
     lib.ex.map(increment, [total[row] for row in range(3)])
     assert lib.get(total).tolist() == (expected + 1).tolist()
 
@@ -247,12 +253,33 @@ def test_earlier_work_is_waited_for(lib):
     array, own = lib.ex.zeros(4, int), lib.put(np.zeros(4, np.int32))
     view = lib.view(array)
     lib.ex.prepare(increment)
-    for value, (target, argument) in enumerate([(own, own), (view, view), (view, array), (view, array)] * 2):
+    for value, (target, argument) in enumerate(
+        [(own, own), (view, view), (view, array), (own, ByInterface(own))] * 2
+    ):
         lib.fill_later(target, 10 * value)
         lib.ex.run(increment(argument))
         assert lib.get(target).tolist() == [10 * value + 1] * 4
     lib.fill_later(view, -1)
     assert array.numpy().tolist() == [-1] * 4
+
+
+def test_a_running_task_sees_work_from_before_a_message_or_a_reply(lib):
+    @va.host
+    def fill(value: int) -> None:
+        lib.fill_later(view, value)
+
+    @va.task
+    async def read_twice(values: va.Array[int], go: va.Channel[int]) -> tuple[int, int]:
+        await go.recv()
+        first = values[0]
+        await fill(2)
+        return first, values[0]
+
+    view, go = lib.view(lib.ex.zeros(4, int)), lib.ex.channel(int, 1)
+    future = lib.ex.submit(read_twice(view, go))
+    lib.fill_later(view, 1)
+    go.put(0)
+    assert future.result() == (1, 2)
 
 
 def test_memory_is_not_reused_while_a_kernel_may_write_it(lib):
@@ -319,6 +346,12 @@ def test_pytorch_allocates_from_the_executors_memory(gpu):
     torch.cuda.empty_cache()
     assert last.tolist() == [2] * 4
     assert not buffers.live
+
+
+def test_a_tensor_that_is_negated_lazily_is_refused(gpu):
+    torch, ex = gpu
+    with pytest.raises(BufferError, match="resolve_neg"):
+        ex.array(torch.tensor([1j], device="cuda").conj().imag)
 
 
 def test_threads_share_pytorchs_pool(gpu):

@@ -23,6 +23,7 @@ from vkasync.executor.channels import HostChannel
 from vkasync.executor.connection import Connection
 from vkasync.executor.futures import Cancelled
 from vkasync.executor.host_calls import HostCallRunner
+from vkasync.executor.interop.sharing import SharedMemory
 from vkasync.executor.options import Options
 from vkasync.executor.programs import LoadedProgram, Variant
 from vkasync.executor.submission import Map, Submission
@@ -61,7 +62,7 @@ class Job:
     ) -> None:
         self.submission, self._connection, self._stats = submission, connection, stats
         memory = min(filter(None, (submission.memory, options.memory)), default=None)
-        call_runner = submission.call_runner or HostCallRunner(None)
+        call_runner = submission.call_runner or HostCallRunner(None, SharedMemory())
         self._runs = {item: Run(memory, options.seed, call_runner, self) for item in range(submission.count)}
         self._has_begun = False
 

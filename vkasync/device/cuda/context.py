@@ -153,7 +153,8 @@ class Cuda:
 @cache
 def has_bindings() -> bool:
     """It does not load them, which would take a while."""
-    return all(map(importlib.util.find_spec, ("cuda", "cuda.bindings")))
+    package = importlib.util.find_spec("cuda")  # it may be a script of the user's, which must not be run
+    return bool(package and package.submodule_search_locations and importlib.util.find_spec("cuda.bindings"))
 
 
 @cache

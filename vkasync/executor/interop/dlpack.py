@@ -66,6 +66,8 @@ class Borrowed:
 
     def __init__(self, owner: Any, cuda: Cuda | None = None) -> None:
         """With `cuda`, the array is on that GPU, and this waits for the work that its library has been given."""
+        if "torch" in _packages_of(owner) and getattr(owner, "is_neg", bool)():
+            raise BufferError("PyTorch would export this tensor with the wrong sign; pass its .resolve_neg()")
         order = {"stream": cuda.stream} if cuda else {}
         producer = owner if hasattr(owner, "__dlpack__") else _ByInterface(owner, cuda)
         try:
@@ -91,7 +93,8 @@ class Borrowed:
         self.shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
         in_order = [math.prod(self.shape[axis + 1 :]) for axis in range(tensor.ndim)]
         steps = tensor.strides[: tensor.ndim] if tensor.strides else in_order
-        self.strides = tuple(step * self.dtype.itemsize for step in steps)
+        # CuPy divides a negative stride as if it were unsigned, and wrapping undoes that.
+        self.strides = tuple(ctypes.c_int64(step * self.dtype.itemsize).value for step in steps)
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
     @property
@@ -152,8 +155,8 @@ class _ByInterface:
         described = owner.__cuda_array_interface__
         if described.get("mask") is not None:
             raise TypeError(f"a task cannot use a masked {type(owner).__name__}")
-        if cuda and described.get("stream") is not None:
-            cuda.wait(described["stream"])
+        if cuda:  # Numba names no stream for the default one
+            cuda.wait(described.get("stream"))
         address, self.is_read_only = described["data"]
         layout = {name: described.get(name) for name in ("shape", "strides", "typestr")}
         self.__array_interface__ = {"version": 3, "data": (address, False), **layout}

@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vkasync.device.cuda.context import address_of
+from vkasync.device.cuda.context import Cuda, address_of
 from vkasync.device.interface import Memory
 
 _Owner = TypeVar("_Owner")
@@ -47,6 +47,8 @@ def lend(data: NDArray[np.uint8], owner: object) -> NDArray[np.uint8]:
 class SharedMemory(Generic[_Owner]):
     """Remembers where other libraries see each owner's bytes."""
 
+    _cuda: Cuda | None = None
+
     def __init__(self) -> None:
         self._spans: list[tuple[int, int, weakref.ref[_Owner]]] = []  # in order, and apart
         self._added: deque[tuple[int, int, weakref.ref[_Owner]]] = deque()
@@ -54,10 +56,16 @@ class SharedMemory(Generic[_Owner]):
     def __bool__(self) -> bool:
         return bool(self._spans or self._added)
 
-    def add(self, data: NDArray[np.uint8], owner: _Owner) -> None:
+    def add(self, data: NDArray[np.uint8], owner: _Owner, cuda: Cuda | None) -> None:
         """It takes no lock, and leaves the rest to `settle`."""
+        self._cuda = cuda
         if data.size:
             self._added.append((start := address_of(data), start + data.size, weakref.ref(owner)))
+
+    def wait_for_cuda(self) -> None:
+        """Before a task that is under way hears from the host, so that it sees what the host's kernels write."""
+        if self._cuda is not None:
+            self._cuda.wait()
 
     def settle(self) -> None:
         """The caller holds the connection's lock."""

@@ -37,7 +37,8 @@ def has_overflowed(total: Any, item: Any, out: Any) -> bool:
 def _rows(a: Any, first: u32, zero: Any) -> Any:
     def item(row: Any) -> Any:
         at = position(first, row)
-        return load_at(a, at) if at < u32(len(a)) else zero
+        found = load_at(a, min(at, u32(len(a) - 1)))  # in a branch, it would wait for the load before
+        return found if at < u32(len(a)) else zero
 
     return tabulated(item, rows_at_once())
 
