@@ -41,17 +41,16 @@ async def attend_block(
     top, weight = tile.full(va.f32, (block(), 1), -math.inf), tile.zeros(va.f32, (block(), 1))
     total = tile.zeros(va.f32, (block(), size))
     for key in range(0, first + 1, block()):
-        keys, values = tile.load(k, (key, 0), (block(), size)), tile.load(v, (key, 0), (block(), size))
         scores = tile.map(
             lambda score, lead, gap: score * size**-0.5 if lead <= gap else -math.inf,
-            queries @ keys.T,
+            queries @ tile.load(k, (key, 0), (block(), size)).T,
             columns - rows,
             first - key,
         )
         new_top = tile.map(max, top, scores.max(1))
         shares, fading = tile.map(math.exp, scores - new_top), tile.map(math.exp, top - new_top)
         top, weight = new_top, weight * fading + shares.sum(1)
-        total = total * fading + shares.astype(va.f16) @ values
+        total = total * fading + shares.astype(va.f16) @ tile.load(v, (key, 0), (block(), size))
     tile.store(out, (first, 0), total * (1 / weight))
 
 

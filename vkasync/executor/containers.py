@@ -22,6 +22,7 @@ from vkasync.shaders.layout import GRANULE, SEGMENT_SHIFT
 
 Words = NDArray[np.uint32]
 _PAGE_WORDS = 1 << 14  # that are read from the device at a time
+_MOST_SKIPPED = 4  # pages between two that one read fetches
 _FEW_WORDS = 1 << 10  # of a container that is read together with others
 
 
@@ -107,21 +108,31 @@ class Reader:
         )
         yield handles[is_simple].tolist(), counts.tolist(), contents
 
-    def _page(self, number: int) -> Words:
-        if number not in self._pages:
-            segment, first = divmod(number * _PAGE_WORDS, GRANULE << SEGMENT_SHIFT)
-            memory, page = self._heap[segment], np.zeros(_PAGE_WORDS, "<u4")
-            self._device.read(memory, 4 * first, page[: memory.nbytes // 4 - first].data.cast("B"))
-            self._pages[number] = page
-        return self._pages[number]
+    def _fetch(self, numbers: list[int]) -> None:
+        """A read costs as much as several pages do, so those that lie close together come in one."""
+        missing = np.array([each for each in numbers if each not in self._pages], np.int64)
+        for run in (
+            np.split(missing, np.flatnonzero(np.diff(missing) > _MOST_SKIPPED) + 1) if len(missing) else ()
+        ):
+            segment, first = divmod(int(run[0]) * _PAGE_WORDS, GRANULE << SEGMENT_SHIFT)
+            memory, pages = self._heap[segment], np.zeros((run[-1] - run[0] + 1, _PAGE_WORDS), "<u4")
+            self._device.read(memory, 4 * first, pages.ravel()[: memory.nbytes // 4 - first].data.cast("B"))
+            self._pages.update(enumerate(pages, int(run[0])))
 
     def _gather(self, handles: Words, offsets: NDArray[np.int64]) -> Words:
         """The words at these offsets in these blocks. The two arrays broadcast."""
         pages, within = np.divmod(handles.astype(np.int64) * GRANULE + offsets, _PAGE_WORDS)
         if not pages.size or pages.min() == pages.max():
-            return self._page(int(pages.max(initial=0)))[within]
-        numbers, which = np.unique(pages, return_inverse=True)
-        return np.stack([self._page(each) for each in numbers.tolist()])[which.reshape(pages.shape), within]
+            if (number := int(pages.max(initial=0))) not in self._pages:
+                self._fetch([number])
+            return self._pages[number][within]
+        order, found = np.argsort(pages, axis=None, kind="stable"), np.empty(pages.size, "<u4")
+        pages, within = pages.ravel()[order], within.ravel()[order]
+        starts = np.flatnonzero(np.diff(pages, prepend=-1)).tolist()
+        self._fetch(numbers := pages[starts].tolist())
+        for number, start, end in zip(numbers, starts, [*starts[1:], len(pages)], strict=True):
+            found[order[start:end]] = self._pages[number][within[start:end]]
+        return found.reshape(np.broadcast_shapes(handles.shape, offsets.shape))
 
     def _contents(self, handle: int, kind: ContainerType) -> Contents:
         header = self._gather(np.array(handle, "<u4"), np.arange(HEADER_WORDS)).tolist()

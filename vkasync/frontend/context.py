@@ -206,6 +206,7 @@ class Context(Builder):
         self.unwinding = Unwinding()
         self.unused: Span | None = None  # the expression whose value the present statement drops
         self.fused: Sequence[ast.expr] = ()  # the expressions that may give an array's elements lazily
+        self.factors: set[Span] = set()  # the calls whose values go straight into `@`, perhaps through `.T`
         self.unshared: set[Span] = set()  # the operations on whole arrays that each lane does by itself
         self.inlining: list[Hashable] = []
         self.unrolled: tuple[int, ...] = ()

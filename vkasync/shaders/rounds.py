@@ -122,6 +122,7 @@ def _run_legs() -> tuple[u32, bool]:
         if teams.exists():
             teams.finish()
             if not teams.exists():
+                cpu.most_serial = 0  # the worker has nothing else, so it spreads the parent's next range
                 round_fuel.between_phases()
         if teams.exists():
             goes_on = _team_goes_on()
@@ -129,6 +130,8 @@ def _run_legs() -> tuple[u32, bool]:
                 return steps, goes_on
         else:
             goes_on = _vacate(has_stalled)
+            if DEALS and goes_on & (not (has_stalled | worker.offering)):  # its spare work has run out
+                cpu.most_serial = min(cpu.most_serial, WIDTH)
         if not (goes_on & (leg < TUNING.most_legs)):
             return steps, False
         leg += 1

@@ -23,9 +23,10 @@ from vkasync.ir.nodes import (
     Type,
     Var,
     copy,
+    u32,
     walk,
 )
-from vkasync.ir.tiles import TileStmt
+from vkasync.ir.tiles import TileStmt, Transient
 from vkasync.ir.variables import stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
@@ -54,6 +55,7 @@ class KernelWriter:
         self._current: dict[Var, int] = {}
         self._loop_merges: list[int] = []
         self._left_loops: set[int] = set()
+        self._hidden_bound: Instr | None = None  # the test that ends a loop which must not be unrolled
 
     def write(self) -> Module:
         if self._body(self.kernel.body):
@@ -67,6 +69,8 @@ class KernelWriter:
                 self._extreme_by_swaps(statement)
             elif isinstance(statement, Instr):
                 operands = list(map(self._read, statement.args))
+                if statement is self._hidden_bound:
+                    operands[1] = disguise.loop_bound(self._out, operands[1])
                 result = self._writers[statement.op](self._out, statement, operands)
                 if statement.target is not None:
                     self._assign(statement.target, result)
@@ -159,7 +163,10 @@ class KernelWriter:
         header, start, again = out.new_id(), out.new_id(), out.new_id()
         out.emit(spec.OpBranch, header)
         self._label(header)
-        out.emit(spec.OpLoopMerge, merge, again, self._hint(statement))
+        out.emit(spec.OpLoopMerge, merge, again, hint := self._hint(statement))
+        if hint == _DO_NOT_UNROLL and statement.trips:
+            tests = (each for each in statement.body if isinstance(each, Instr) and each.op is Op.LT)
+            self._hidden_bound = next((each for each in tests if each.args[1] == u32(statement.trips)), None)
         out.emit(spec.OpBranch, start)
         self._loop_merges.append(merge)
         self._branch(start, statement.body, again)
@@ -168,8 +175,11 @@ class KernelWriter:
         return merge in self._left_loops
 
     def _hint(self, loop: Loop) -> int:
-        # Unrolling gains nothing beside an atomic, and each copy takes time to compile.
-        if any(isinstance(each, Instr) and each.op in ATOMICS for each in walk(loop.body)):
+        # Unrolling gains nothing beside an atomic or at a tile's edge, and each copy takes time to compile.
+        if any(
+            isinstance(each, Instr) and (each.op in ATOMICS or _is_at_an_edge(each))
+            for each in walk(loop.body)
+        ):
             return _DO_NOT_UNROLL
         if not loop.span.in_scheduler or any(isinstance(each, Loop | Switch) for each in walk(loop.body)):
             return _NO_HINTS
@@ -213,3 +223,7 @@ class KernelWriter:
                 storage, out.type(spec.OpTypeArray, kind, out.word(1)) if is_pinned else kind
             )
         return disguise.only_element(out, self._storage[var], kind) if is_pinned else self._storage[var]
+
+
+def _is_at_an_edge(instr: Instr) -> bool:
+    return isinstance(instr.buffer, Transient) and not instr.buffer.shared

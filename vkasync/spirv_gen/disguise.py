@@ -38,6 +38,11 @@ def factor(out: Builder, given: Operand, value: int) -> int:
     return value
 
 
+def loop_bound(out: Builder, bound: int) -> int:
+    """NVIDIA unrolls a loop whose length it knows, whatever it is told."""
+    return out.compute(spec.OpIAdd, out.u32, bound, _zero(out))
+
+
 def shift_count(out: Builder, shifted: Type, count: int) -> int:
     if shifted.bits == 64 and out.target.avoids_packing:  # two shifts by known counts would become a mask
         return out.compute(spec.OpIAdd, out.u32, count, _zero(out))

@@ -1,7 +1,7 @@
 """The intrinsics behind operations on whole arrays, and how the sort and the scan divide one among subgroups.
 
 A subgroup takes one block of neighbouring elements, a *row* at a time: one element for each lane. It loads several
-rows before it uses any, so that their loads are in flight together.
+rows a step before it uses them. Within one step, NVIDIA would put each load off until its use, and wait for each.
 """
 
 from collections.abc import Callable
@@ -74,6 +74,10 @@ def block_of(array: Any, block: int, size: int) -> Any:
 def steps_over(array: Any) -> Any:
     """The position of the first element of each set of rows."""
     return range(u32(0), u32(len(array)), rows_at_once() * subgroup.size)
+
+
+def following(first: u32) -> u32:
+    return first + u32(rows_at_once() * subgroup.size)
 
 
 def position(first: u32, row: Any) -> u32:

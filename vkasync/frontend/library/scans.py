@@ -13,6 +13,7 @@ from vkasync.frontend.library.blocks import (
     block_length,
     block_of,
     clashes,
+    following,
     load_at,
     position,
     rows_at_once,
@@ -37,8 +38,7 @@ def has_overflowed(total: Any, item: Any, out: Any) -> bool:
 def _rows(a: Any, first: u32, zero: Any) -> Any:
     def item(row: Any) -> Any:
         at = position(first, row)
-        found = load_at(a, min(at, u32(len(a) - 1)))  # in a branch, it would wait for the load before
-        return found if at < u32(len(a)) else zero
+        return load_at(a, at) if at < u32(len(a)) else zero
 
     return tabulated(item, rows_at_once())
 
@@ -49,8 +49,10 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
     carry, overflowed = before, False
     # A driver's own scan of floats may start from 0.0, and lose the sign of -0.0.
     inclusive_sum = collectives.inclusive_sum if type(before) is f32 else subgroup.inclusive_sum
+    ahead = _rows(a, u32(0), zero)
     for first in steps_over(a):
-        for row, item in enumerate(_rows(a, first, zero)):
+        rows, ahead = ahead, _rows(a, following(first), zero)
+        for row, item in enumerate(rows):
             total = carry + inclusive_sum(type(before)(item))
             carry = subgroup.broadcast(total, subgroup.size - 1)
             overflowed |= has_overflowed(total, item, out)
@@ -62,9 +64,10 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
 @task(scope="subgroup")
 async def _add_up(a: Any, copy: Any, totals: Any, block: int, before: Any, zero: Any) -> None:
     """Also fills `copy`, unless that is empty."""
-    total = before
+    total, ahead = before, _rows(a, u32(0), zero)
     for first in steps_over(a):
-        for row, item in enumerate(_rows(a, first, zero)):
+        rows, ahead = ahead, _rows(a, following(first), zero)
+        for row, item in enumerate(rows):
             total += type(before)(item)
             if position(first, row) < u32(len(copy)):
                 store_at(copy, position(first, row), item)

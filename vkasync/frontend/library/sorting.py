@@ -16,6 +16,7 @@ from vkasync.frontend.library.blocks import (
     block_count,
     block_length,
     block_of,
+    following,
     load_at,
     may_overlap,
     position,
@@ -153,8 +154,10 @@ def _row_in_table(own: int, blocks: int) -> int:
 @task(scope="subgroup")
 async def _count(keys: Any, digit: _Digit, table: Array[u32], block: int, blocks: int) -> None:
     counts, flips = local(u32, _digits_of_a_lane()), _lane_flips()
+    ahead = _rows(keys, u32(0))
     for first in steps_over(keys):
-        for row, key in enumerate(_rows(keys, first)):
+        rows, ahead = ahead, _rows(keys, following(first))
+        for row, key in enumerate(rows):
             _tally(counts, flips, _digit(key, digit), position(first, row) < u32(len(keys)))
     for own in static_range(len(counts)):
         store_at(table, _row_in_table(own, blocks) + block, counts[own])
@@ -175,10 +178,13 @@ async def _move(
         earlier = load_at(table, _row_in_table(own, blocks) + block - 1) if block else u32(0)
         places[own] = smaller + subgroup.exclusive_sum(total) + earlier
         smaller += subgroup.sum(total)
+    ahead = _rows(keys, u32(0))
+    if order is not None:
+        indices_ahead = _indices(order[0], order[2], u32(0))
     for first in steps_over(keys):
-        rows = _rows(keys, first)
+        rows, ahead = ahead, _rows(keys, following(first))
         if order is not None:
-            indices = _indices(order[0], order[2], first)
+            indices, indices_ahead = indices_ahead, _indices(order[0], order[2], following(first))
         for row, key in enumerate(rows):
             is_element = position(first, row) < u32(len(keys))
             place = _tally(places, flips, _digit(key, digit), is_element)
@@ -227,7 +233,7 @@ async def _radix_sort(keys: Any, order: Any) -> None:
     blocks = block_count(len(keys), size)
     table = spare(u32, _radix() * blocks)
     source, target = keys, spare(keys, len(keys))
-    following = keys if order is None else spare(keys, len(keys))
+    after_next = keys if order is None else spare(keys, len(keys))
     if order is not None:
         indices, moved_indices = order, spare(order, len(order))
     passes = 0
@@ -243,7 +249,7 @@ async def _radix_sort(keys: Any, order: Any) -> None:
             digit = _Digit(word, least, min(shift, 31), _radix() - 1 if shift < end else 0)
             both = None if order is None else (indices[: len(order) if passes else 0], moved_indices)
             await _sort_by(digit, source, target, both, table, size)
-            source, target, following = target, following, target
+            source, target, after_next = target, after_next, target
             if order is not None:
                 indices, moved_indices = moved_indices, indices
             shift, passes = shift + _digit_bits(), passes + 1

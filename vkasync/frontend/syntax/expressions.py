@@ -288,6 +288,11 @@ def _binary(cx: Context, node: ast.BinOp) -> Value:
     chain = [node]  # a long sum is a deep tree, too deep for recursion
     while isinstance(first := chain[-1].left, ast.BinOp):
         chain.append(first)
+    for factor in (
+        each for link in chain if isinstance(link.op, ast.MatMult) for each in (link.left, link.right)
+    ):
+        is_transposed = isinstance(factor, ast.Attribute) and factor.attr == "T"
+        cx.factors.add(cx.span_of(factor.value if is_transposed else factor))  # type: ignore[attr-defined]
     value = cx.evaluate(first, deferring=True)
     for link in reversed(chain):
         cx.span = cx.span_of(link)

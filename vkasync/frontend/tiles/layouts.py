@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import misuse, operand
 from vkasync.frontend.context import FUNCTIONS, Context
@@ -29,6 +29,14 @@ from vkasync.ir.tiles import (
 
 _LONGEST_SIDE = 256
 _MOST_ELEMENTS = 8192
+
+
+@dataclass(frozen=True)
+class Factor(Tile):
+    """A tile that is loaded only to be multiplied. So it can still be loaded in whichever layout suits the product."""
+
+    #: Builds the load anew, with a period that divides this number, and gives the tile that then stands for this one.
+    coalesce: Callable[[int], Tile]
 
 
 def require_uniform(cx: Context, *values: Value) -> None:
@@ -185,7 +193,10 @@ def from_elements(cx: Context, kind: TileType, elements: Sequence[Operand]) -> T
 def transposed(cx: Context, tile: Tile) -> Tile:
     tile = in_lanes(cx, tile) if tile.type.layout is Layout.FRAGMENTS else tile
     layout = {Layout.ROWS: Layout.COLUMNS, Layout.COLUMNS: Layout.ROWS}.get(tile.type.layout, Layout.UNIFORM)
-    return Tile(replace(tile.type, shape=tile.type.shape[::-1], layout=layout), tile.parts)
+    kind = replace(tile.type, shape=tile.type.shape[::-1], layout=layout)
+    if isinstance(tile, Factor):
+        return Factor(kind, tile.parts, lambda stretch: transposed(cx, tile.coalesce(stretch)))
+    return Tile(kind, tile.parts)
 
 
 def in_layout(cx: Context, tile: Tile, layout: Layout) -> Tile:

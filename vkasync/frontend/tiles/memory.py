@@ -6,7 +6,9 @@ tile goes element by element, in a loop that keeps the code small.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import FUNCTIONS, Context, NeedsAddress
@@ -15,6 +17,7 @@ from vkasync.frontend.memory.arrays import index_operand
 from vkasync.frontend.memory.elements import Place, view
 from vkasync.frontend.tiles.elementwise import as_element, converted
 from vkasync.frontend.tiles.layouts import (
+    Factor,
     as_tile,
     corner,
     in_layout,
@@ -39,6 +42,7 @@ from vkasync.lang.scalars import limits
 from vkasync.lang.tile import tile as tiles
 
 _WIDEST_WORDS = 4
+_LANES_IN_A_LINE = 8
 _MOST_UNROLLED = 2
 _ZERO = literal(0)
 
@@ -100,30 +104,41 @@ class _Window:
             cx.op(Op.EQ, self.strides[1], 1),
             cx.op(Op.LE, ir.zero(Type.I32), column),
             cx.op(Op.LE, column, cx.op(Op.SUB, self.shape[1], kind.shape[1])),
+            cx.op(Op.LT, cx.op(Op.MAX, self.at[0], 0), self.shape[0]),
+            cx.op(Op.LT, Const(Type.I32, -kind.shape[0]), self.at[0]),
+            cx.op(
+                Op.LE, offsets[1], (1 << 31) // (size * kind.shape[0]) - kind.shape[1]
+            ),  # all are within reach
         ):
             holds = cx.op(Op.AND, holds, test)
         return holds
 
-    def has_rows(self, kind: TileType) -> Operand:
-        """Whether the tile covers any row of the array."""
-        cx, top = self.cx, self.at[0]
-        starts_before_end = cx.op(Op.LT, cx.op(Op.MAX, top, 0), self.shape[0])
-        return cx.op(Op.AND, starts_before_end, cx.op(Op.LT, Const(Type.I32, -kind.shape[0]), top))
+    def pieces(self, kind: TileType) -> Iterator[tuple[Operand, list[tuple[tuple[Operand, ...], slice]]]]:
+        """For each of this lane's rows: whether it is there, and each wide access's place and parts of the tile.
 
-    def rows(self, kind: TileType) -> Iterator[tuple[int, Operand, Operand]]:
-        """Each of this lane's rows: its offset in the tile, its index in the array, and whether it is there."""
-        cx, top = self.cx, self._first(kind)[0]
+        In the stead of a row that is not there stands the tile's first that is.
+        """
+        cx, (top, left), words = self.cx, self._first(kind), self._wide_words(kind)
+        offsets, first = (
+            kind.offsets[:: 2 if kind.is_packed else 1],
+            cx.convert(cx.op(Op.MAX, self.at[0], 0), Type.U32),
+        )
+        start = view(cx, self.array, self._offset(first, left), (), ())
+        pitch = cx.op(Op.SHR, cx.convert(self.strides[0], Type.U32), int(self.element.bits == 16))  # in words
         for down in range(0, kind.shape[0], kind.lanes_down):
-            yield down, (row := cx.op(Op.ADD, top, down)), cx.op(Op.LT, row, self._unsigned(self.shape)[0])
-
-    def pieces(self, kind: TileType, down: int, row: Operand) -> Iterator[tuple[tuple[Operand, ...], slice]]:
-        """The place of each wide access to one of those rows, and which of the tile's parts it has."""
-        offsets, words = kind.offsets[:: 2 if kind.is_packed else 1], self._wide_words(kind)
-        start = view(self.cx, self.array, self._offset(row, self._first(kind)[1]), (), ())
-        for part in range(0, len(offsets), words):
-            if offsets[part][0] == down:
-                word = ir.u32(offsets[part][1] * self.element.bits // 32)
-                yield (start.low, start.high, word), slice(part, part + words)
+            is_there = cx.op(Op.LT, row := cx.op(Op.ADD, top, down), self._unsigned(self.shape)[0])
+            skipped = cx.select(is_there, cx.op(Op.MUL, cx.op(Op.SUB, row, first), pitch), ir.u32(0))
+            yield (
+                is_there,
+                [
+                    (
+                        (start.low, start.high, cx.op(Op.ADD, skipped, column * self.element.bits // 32)),
+                        slice(part, part + words),
+                    )
+                    for part, (own, column) in enumerate(offsets)
+                    if own == down and part % words == 0
+                ],
+            )
 
     def positions(self, kind: TileType) -> Iterator[Operand]:
         count = len(kind.parts)
@@ -135,7 +150,10 @@ class _Window:
         in_row = max(kind.shape[1] // kind.lanes_across, 1) // in_part
         row = cx.op(Op.ADD, top, cx.op(Op.MUL, cx.op(Op.DIV, position, in_row), kind.lanes_down))
         along = cx.op(Op.MUL, cx.op(Op.REM, position, in_row), in_part)
-        block, in_run = cx.op(Op.MUL, cx.op(Op.DIV, along, kind.run), BLOCK), cx.op(Op.REM, along, kind.run)
+        block, in_run = (
+            cx.op(Op.MUL, cx.op(Op.DIV, along, kind.run), kind.period),
+            cx.op(Op.REM, along, kind.run),
+        )
         rows, columns = self._unsigned(self.shape)
         for half in range(in_part):
             column = cx.op(Op.ADD, cx.op(Op.ADD, left, half), cx.op(Op.ADD, block, in_run))
@@ -173,8 +191,27 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
     window, given = _Window(cx, array, at), shape_given(cx, shape)
     require_uniform(cx, fill)
     kind = tile_type(cx, window.element, given[::-1] if window.is_transposed else given, Layout.ROWS)
-    outside, parts = as_element(cx, fill, window.element), [Var("", each) for each in kind.parts]
-    branch = IfWide(cx.op(Op.AND, window.is_wide(kind), window.has_rows(kind)), [])
+    outside, block, span = as_element(cx, fill, window.element), ir.Block(), cx.span
+
+    def build(kind: TileType) -> Tile:
+        block.body.clear()
+        with cx.into(block.body), cx.located(span):
+            return _loaded(cx, window, kind, outside)
+
+    def coalesce(stretch: int) -> Tile:
+        """Memory is quickest where neighbouring lanes read one line."""
+        lanes = math.gcd(math.gcd(kind.shape[1], stretch) // 8, kind.width, _LANES_IN_A_LINE)
+        return build(replace(kind, coalesced=lanes)) if lanes * BLOCK > kind.width else tile
+
+    tile = build(kind)
+    cx.add(block)
+    whole = Factor(kind, tile.parts, coalesce) if span in cx.factors else tile
+    return transposed(cx, whole) if window.is_transposed else whole
+
+
+def _loaded(cx: Context, window: _Window, kind: TileType, outside: Operand) -> Tile:
+    parts = [Var("", each) for each in kind.parts]
+    branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then):
             _load_wide(cx, window, kind, outside, parts)
@@ -189,18 +226,16 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
         for index, part in enumerate(parts):
             cx.assign(part, found[ir.u32(index)])
     cx.out += [branch] if branch.then else branch.otherwise
-    tile = Tile(kind, tuple(parts))
-    return transposed(cx, tile) if window.is_transposed else tile
+    return Tile(kind, tuple(parts))
 
 
 def _load_wide(cx: Context, window: _Window, kind: TileType, outside: Operand, parts: list[Var]) -> None:
     fill = pack(cx, kind.element, outside, outside) if kind.is_packed else outside
     cx.out += (ir.copy(part, fill, cx.span) for part in parts)
-    # A branch for each row would wait for its loads. So a row past the edge loads the tile's first row again.
-    first = cx.convert(cx.op(Op.MAX, window.at[0], 0), Type.U32)
+    # A branch for each row would wait for its loads. So the rows past the edge are loaded too.
     with while_healthy(cx):
-        for down, row, is_there in window.rows(kind):
-            for place, piece in window.pieces(kind, down, cx.select(is_there, row, first)):
+        for is_there, pieces in window.pieces(kind):
+            for place, piece in pieces:
                 words = tuple(Var("", Type.U32) for _ in parts[piece])
                 cx.add(WideAccess(words, place, cx.span))
                 for part, word in zip(parts[piece], words, strict=True):
@@ -217,9 +252,9 @@ def _store(cx: Context, array: Value, at: Value, value: Value) -> Value:
     branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then), cx.when(is_first_holder(cx, kind)):
-            for down, row, is_there in window.rows(kind):
+            for is_there, pieces in window.pieces(kind):
                 with cx.when(is_there), while_healthy(cx):
-                    for place, piece in window.pieces(kind, down, row):
+                    for place, piece in pieces:
                         cx.add(WideAccess((), (*place, *cx.to_words(tile.parts[piece])), cx.span))
     with cx.into(branch.otherwise):
         parts, is_first = _Parts(cx, kind), is_first_holder(cx, kind)

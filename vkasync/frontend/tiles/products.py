@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.tiles import reductions
 from vkasync.frontend.tiles.layouts import (
+    Factor,
     as_tile,
     broadcast,
     corner,
@@ -84,8 +85,13 @@ def _product(cx: Context, left: Tile, other: Value) -> Value:
     seeds = tuple(ir.copy(each, ir.zero(Type.F32), cx.span) for each in sums)
     cx.out += seeds
     # With the second transposed, both have the common dimension as their columns.
-    sides = in_lanes(cx, left), transposed(cx, in_lanes(cx, right))
+    sides = [in_lanes(cx, left), transposed(cx, in_lanes(cx, right))]
     most = max(_MOST_STAGED_WORDS * (2 if units else 1) // (rows + columns) // BLOCK, 1) * BLOCK
+    if units:
+        sides = [
+            each.coalesce(min(most, depth) if each.type.run_axis else 0) if isinstance(each, Factor) else each
+            for each in sides
+        ]
     for start in range(0, depth, most):
         stretch = range(start, min(start + most, depth))
         if units:

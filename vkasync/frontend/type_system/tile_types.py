@@ -32,13 +32,15 @@ class TileType:
     shape: Pair
     layout: Layout
     width: int
+    #: If not 0, so many lanes hold 16 bytes each of one row. Only a tile on its way to the matrix units is held so.
+    coalesced: int = 0
 
     def __str__(self) -> str:
         return f"a {self.shape[0]} by {self.shape[1]} tile of {self.element}"
 
     @property
     def lanes_down(self) -> int:
-        return min(self.width, BLOCK)
+        return self.width // self.coalesced if self.coalesced else min(self.width, BLOCK)
 
     @property
     def lanes_across(self) -> int:
@@ -46,7 +48,12 @@ class TileType:
 
     @property
     def run(self) -> int:
-        return BLOCK // self.lanes_across
+        return 128 // self.element.bits if self.coalesced else BLOCK // self.lanes_across
+
+    @property
+    def period(self) -> int:
+        """From one of a lane's runs to its next in the same row."""
+        return self.run * self.lanes_across
 
     @property
     def run_axis(self) -> int:
@@ -61,7 +68,7 @@ class TileType:
     def offsets(self) -> list[Pair]:
         """For ROWS and COLUMNS: where a lane's elements are, counted from its first."""
         downs = range(0, self.shape[1 - self.run_axis], self.lanes_down)
-        along = [each for each in range(self.shape[self.run_axis]) if each % BLOCK < self.run]
+        along = [each for each in range(self.shape[self.run_axis]) if each % self.period < self.run]
         return [(down, each) if self.run_axis else (each, down) for down in downs for each in along]
 
     @property
