@@ -148,7 +148,7 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
     ) -> None:
         """Sets `y` to `x @ w.T`, or adds that. For one row, blocks of 16 outputs would be too few to fill a GPU."""
         if len(x) == 1:
-            some = -(-len(w) // 1024)  # about as many tasks as a large GPU runs at once
+            some = -(-len(w) // 2048)  # about as many tasks as a large GPU runs at once
             await va.each(
                 multiply_row(x[0], w[j : j + some], y[0, j : j + some], adds) for j in range(0, len(w), some)
             )

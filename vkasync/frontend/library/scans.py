@@ -13,7 +13,6 @@ from vkasync.frontend.library.blocks import (
     block_length,
     block_of,
     clashes,
-    following,
     load_at,
     position,
     rows_at_once,
@@ -49,10 +48,8 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
     carry, overflowed = before, False
     # A driver's own scan of floats may start from 0.0, and lose the sign of -0.0.
     inclusive_sum = collectives.inclusive_sum if type(before) is f32 else subgroup.inclusive_sum
-    ahead = _rows(a, u32(0), zero)
     for first in steps_over(a):
-        rows, ahead = ahead, _rows(a, following(first), zero)
-        for row, item in enumerate(rows):
+        for row, item in enumerate(_rows(a, first, zero)):
             total = carry + inclusive_sum(type(before)(item))
             carry = subgroup.broadcast(total, subgroup.size - 1)
             overflowed |= has_overflowed(total, item, out)
@@ -64,10 +61,9 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
 @task(scope="subgroup")
 async def _add_up(a: Any, copy: Any, totals: Any, block: int, before: Any, zero: Any) -> None:
     """Also fills `copy`, unless that is empty."""
-    total, ahead = before, _rows(a, u32(0), zero)
+    total = before
     for first in steps_over(a):
-        rows, ahead = ahead, _rows(a, following(first), zero)
-        for row, item in enumerate(rows):
+        for row, item in enumerate(_rows(a, first, zero)):
             total += type(before)(item)
             if position(first, row) < u32(len(copy)):
                 store_at(copy, position(first, row), item)

@@ -7,8 +7,9 @@ tile goes element by element, in a loop that keeps the code small.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import FUNCTIONS, Context, NeedsAddress
@@ -36,15 +37,23 @@ from vkasync.frontend.type_system.types import NONE
 from vkasync.frontend.type_system.values import Array, Scalar, Tile, Tuple, Value, literal, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
-from vkasync.ir.nodes import Const, Instr, Op, Operand, Type, Var
+from vkasync.ir.nodes import Const, Instr, Op, Operand, Stmt, Type, Var
 from vkasync.ir.tiles import IfWide, WideAccess
 from vkasync.lang.scalars import limits
 from vkasync.lang.tile import tile as tiles
 
 _WIDEST_WORDS = 4
 _LANES_IN_A_LINE = 8
+_REACH = 1 << 31  # bytes past an address
 _MOST_UNROLLED = 2
 _ZERO = literal(0)
+
+
+class _Piece(NamedTuple):
+    """One wide access."""
+
+    place: tuple[Operand, ...]
+    parts: slice  # of the tile
 
 
 def _coordinate(cx: Context, value: Value) -> Operand:
@@ -106,39 +115,33 @@ class _Window:
             cx.op(Op.LE, column, cx.op(Op.SUB, self.shape[1], kind.shape[1])),
             cx.op(Op.LT, cx.op(Op.MAX, self.at[0], 0), self.shape[0]),
             cx.op(Op.LT, Const(Type.I32, -kind.shape[0]), self.at[0]),
-            cx.op(
-                Op.LE, offsets[1], (1 << 31) // (size * kind.shape[0]) - kind.shape[1]
-            ),  # all are within reach
+            cx.op(Op.LE, offsets[1], _REACH // (size * kind.shape[0]) - kind.shape[1]),
         ):
             holds = cx.op(Op.AND, holds, test)
         return holds
 
-    def pieces(self, kind: TileType) -> Iterator[tuple[Operand, list[tuple[tuple[Operand, ...], slice]]]]:
-        """For each of this lane's rows: whether it is there, and each wide access's place and parts of the tile.
+    def has_all_rows(self, kind: TileType) -> Operand:
+        cx, top = self.cx, self.at[0]
+        ends_inside = cx.op(Op.LE, top, cx.op(Op.SUB, self.shape[0], kind.shape[0]))
+        return cx.op(Op.AND, cx.op(Op.LE, ir.zero(Type.I32), top), ends_inside)
 
-        In the stead of a row that is not there stands the tile's first that is.
-        """
+    def rows(self, kind: TileType, *, has_all: bool) -> Iterator[tuple[Operand, list[_Piece]]]:
+        """For each of this lane's: whether it is there, and its pieces. If not, they are of the first row that is."""
         cx, (top, left), words = self.cx, self._first(kind), self._wide_words(kind)
-        offsets, first = (
-            kind.offsets[:: 2 if kind.is_packed else 1],
-            cx.convert(cx.op(Op.MAX, self.at[0], 0), Type.U32),
-        )
-        start = view(cx, self.array, self._offset(first, left), (), ())
-        pitch = cx.op(Op.SHR, cx.convert(self.strides[0], Type.U32), int(self.element.bits == 16))  # in words
+        offsets, in_word = kind.offsets[:: 2 if kind.is_packed else 1], 32 // self.element.bits
+        first = top if has_all else cx.convert(cx.op(Op.MAX, self.at[0], 0), Type.U32)
+        start, rows = view(cx, self.array, self._offset(first, left), (), ()), self._unsigned(self.shape)[0]
+        pitch = cx.op(Op.DIV, cx.convert(self.strides[0], Type.U32), in_word)
         for down in range(0, kind.shape[0], kind.lanes_down):
-            is_there = cx.op(Op.LT, row := cx.op(Op.ADD, top, down), self._unsigned(self.shape)[0])
-            skipped = cx.select(is_there, cx.op(Op.MUL, cx.op(Op.SUB, row, first), pitch), ir.u32(0))
-            yield (
-                is_there,
-                [
-                    (
-                        (start.low, start.high, cx.op(Op.ADD, skipped, column * self.element.bits // 32)),
-                        slice(part, part + words),
-                    )
-                    for part, (own, column) in enumerate(offsets)
-                    if own == down and part % words == 0
-                ],
-            )
+            row = cx.op(Op.ADD, top, down)
+            is_there = ir.TRUE if has_all else cx.op(Op.LT, row, rows)
+            below = ir.u32(down) if has_all else cx.select(is_there, cx.op(Op.SUB, row, first), ir.u32(0))
+            skipped, pieces = cx.op(Op.MUL, pitch, below), []
+            for part in range(0, len(offsets), words):
+                if offsets[part][0] == down:
+                    word = cx.op(Op.ADD, skipped, offsets[part][1] // in_word)
+                    pieces.append(_Piece((start.low, start.high, word), slice(part, part + words)))
+            yield is_there, pieces
 
     def positions(self, kind: TileType) -> Iterator[Operand]:
         count = len(kind.parts)
@@ -211,11 +214,8 @@ def _load(cx: Context, array: Value, at: Value, shape: Value, fill: Value = _ZER
 
 def _loaded(cx: Context, window: _Window, kind: TileType, outside: Operand) -> Tile:
     parts = [Var("", each) for each in kind.parts]
-    branch = IfWide(window.is_wide(kind), [])
-    if branch.condition != ir.FALSE:
-        with cx.into(branch.then):
-            _load_wide(cx, window, kind, outside, parts)
-    with cx.into(branch.otherwise):
+    is_wide, by_elements = window.is_wide(kind), list[Stmt]()
+    with cx.into(by_elements):
         found = _Parts(cx, kind)
         for position in window.positions(kind):
             halves = [Var("", outside.type) for _ in range(2 if kind.is_packed else 1)]
@@ -225,16 +225,28 @@ def _loaded(cx: Context, window: _Window, kind: TileType, outside: Operand) -> T
             found[position] = pack(cx, kind.element, *halves) if kind.is_packed else halves[0]
         for index, part in enumerate(parts):
             cx.assign(part, found[ir.u32(index)])
-    cx.out += [branch] if branch.then else branch.otherwise
+    ways = by_elements
+    for has_all in () if is_wide == ir.FALSE else (False, True)[kind.shape[0] == 1 :]:
+        branch = IfWide(cx.op(Op.AND, is_wide, window.has_all_rows(kind)) if has_all else is_wide, [], ways)
+        with cx.into(branch.then):
+            _load_wide(cx, window.rows(kind, has_all=has_all), kind, outside, parts)
+        ways = [branch]
+    cx.out += ways
     return Tile(kind, tuple(parts))
 
 
-def _load_wide(cx: Context, window: _Window, kind: TileType, outside: Operand, parts: list[Var]) -> None:
+def _load_wide(
+    cx: Context,
+    rows: Iterable[tuple[Operand, list[_Piece]]],
+    kind: TileType,
+    outside: Operand,
+    parts: list[Var],
+) -> None:
+    """Rows past the edge are loaded too, and then replaced, because a branch for each row would wait for its loads."""
     fill = pack(cx, kind.element, outside, outside) if kind.is_packed else outside
     cx.out += (ir.copy(part, fill, cx.span) for part in parts)
-    # A branch for each row would wait for its loads. So the rows past the edge are loaded too.
     with while_healthy(cx):
-        for is_there, pieces in window.pieces(kind):
+        for is_there, pieces in rows:
             for place, piece in pieces:
                 words = tuple(Var("", Type.U32) for _ in parts[piece])
                 cx.add(WideAccess(words, place, cx.span))
@@ -252,7 +264,7 @@ def _store(cx: Context, array: Value, at: Value, value: Value) -> Value:
     branch = IfWide(window.is_wide(kind), [])
     if branch.condition != ir.FALSE:
         with cx.into(branch.then), cx.when(is_first_holder(cx, kind)):
-            for is_there, pieces in window.pieces(kind):
+            for is_there, pieces in window.rows(kind, has_all=False):
                 with cx.when(is_there), while_healthy(cx):
                     for place, piece in pieces:
                         cx.add(WideAccess((), (*place, *cx.to_words(tile.parts[piece])), cx.span))

@@ -87,11 +87,9 @@ def _product(cx: Context, left: Tile, other: Value) -> Value:
     # With the second transposed, both have the common dimension as their columns.
     sides = [in_lanes(cx, left), transposed(cx, in_lanes(cx, right))]
     most = max(_MOST_STAGED_WORDS * (2 if units else 1) // (rows + columns) // BLOCK, 1) * BLOCK
-    if units:
-        sides = [
-            each.coalesce(min(most, depth) if each.type.run_axis else 0) if isinstance(each, Factor) else each
-            for each in sides
-        ]
+    for number, side in enumerate(sides):
+        if units and isinstance(side, Factor):  # a stretch must hold whole periods
+            sides[number] = side.coalesce(min(most, depth) if side.type.run_axis else 0)
     for start in range(0, depth, most):
         stretch = range(start, min(start + most, depth))
         if units:
