@@ -17,6 +17,7 @@ import vkasync as va
 from benchmarks.workloads import Peer, Prepared, Published, Unavailable, Workload
 from vkasync.device.interface import MissingFeature
 
+_SECONDS_TO_WARM_UP = 0.25  # after a pause, a GPU takes about this long to reach its full clock rate
 _SECONDS_OF_RUNS = 0.3
 _SECONDS_FOR_A_TAIL = 3
 _RUNS_FOR_A_TAIL = 10  # times as many as for a median
@@ -79,17 +80,21 @@ def _time(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -
     most, allowed = (
         (repeats * _RUNS_FOR_A_TAIL, _SECONDS_FOR_A_TAIL) if is_tail else (repeats, _SECONDS_OF_RUNS)
     )
-    runs: list[_Run] = []
-    spent = 0.0
+    warm_ups, spent = list[_Run](), 0.0
+    while spent < _SECONDS_TO_WARM_UP and executor.device.kind in ("discrete", "integrated"):
+        warm_ups.append(_run(timing, work, run, checked=False))
+        spent += warm_ups[-1].seconds
+    is_long = len(warm_ups) == 1  # and so it is not run once more
+    runs, spent = (warm_ups, allowed) if is_long else ([], 0.0)
     while len(runs) < most and spent < allowed:
         runs.append(_run(timing, work, run, checked=checked))
         spent += runs[-1].seconds + runs[-1].checking_seconds
-    if not checked:
+    if is_long or not checked:
         runs.append(_run(timing, work, run, checked=True))
     timing.first_run_ms, timing.runs_ms = 1000 * first.seconds, [1000 * each.seconds for each in runs]
     timing.milliseconds = float(np.percentile(timing.runs_ms, timing.percentile))
     timing.figures = {name: statistics.median(each.figures[name] for each in runs) for name in first.figures}
-    return 1 + len(runs)
+    return 1 + len(runs) + len(warm_ups) * (not is_long)
 
 
 def _attempt(timing: Timing, action: Callable[[], object]) -> None:

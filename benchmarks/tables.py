@@ -15,6 +15,7 @@ from benchmarks import cuda
 from benchmarks.workloads import Peer, Prepared, Unavailable, Workload
 
 _CHUNKS = 8
+_MODULUS = 1_000_003
 _CHECKED_QUERIES = 100  # of each run; DuckDB would take minutes over all
 
 
@@ -170,12 +171,50 @@ def _tensor(count: int, origin: str, executor: va.Executor) -> Prepared:
     return Prepared(negate(tensor), lambda result: bool((tensor == -1).all()), reset=lambda: tensor.fill_(1))
 
 
+@va.task
+async def increment(values: va.Array[int]) -> None:
+    async def one(index: int) -> None:
+        values[index] += 1
+
+    await va.each(one(index) for index in range(len(values)))
+
+
+def _turns(count: int, executor: va.Executor) -> Prepared:
+    """Any step that overtook another would spoil all that follow."""
+    torch, expected = cuda.torch(executor), 0
+    for _ in range(count):
+        expected = expected * 3 % _MODULUS + 1
+    stream, growth = torch.cuda.Stream(), dict[str, float]()
+
+    def megabytes() -> tuple[float, float]:
+        return -torch.cuda.mem_get_info()[0] / 1e6, _optional("psutil").Process().memory_info().rss / 1e6
+
+    def run() -> list[int]:
+        with torch.cuda.stream(stream):
+            tensor = torch.zeros(1 << 18, dtype=torch.int32, device="cuda")
+            for turn in range(count):
+                if turn == count // 10:
+                    before = megabytes()
+                executor.run(increment(tensor.mul_(3).remainder_(_MODULUS)))
+            growth.update(
+                zip(
+                    ("MB more on the GPU", "MB more on the host"),
+                    np.subtract(megabytes(), before),
+                    strict=True,
+                )
+            )
+            return list(tensor.unique().tolist())
+
+    return Prepared(run, lambda found: found == [expected], lambda seconds: dict(growth))
+
+
 def workloads(*, quick: bool) -> list[Workload]:
     rows, queries, edges, floats = (800, 6, 100, 64) if quick else (19_000_000, 10_000, 10**7, 1 << 26)
     return [
         Workload("upload of an Arrow table", partial(_upload, rows, "string")),
         Workload("upload of an Arrow table with views", partial(_upload, rows, "string_view")),
         Workload(f"{queries:,} queries of the service", partial(_queries, queries, edges)),
+        Workload(f"{queries:,} turns of PyTorch and a task", partial(_turns, queries)),
         Workload("a task on PyTorch's own tensor", partial(_tensor, floats, "torch"), family="negate"),
         Workload("a task on a tensor from a.torch()", partial(_tensor, floats, "array"), family="negate"),
         Workload("a task on a tensor of torch_memory()", partial(_tensor, floats, "pool"), family="negate"),

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 import vkasync as va
 
 tile = va.tile
+KEYS = 16  # at a time, so that the scores fit in registers beside the queries and their totals
 
 
 class Batch(NamedTuple):
@@ -37,20 +38,20 @@ async def attend_block(
     first: int,
     size: va.Const[int],
 ) -> None:
-    queries, (rows, columns) = tile.load(q, (first, 0), (block(), size)), tile.indices((block(), block()))
+    queries, (rows, columns) = tile.load(q, (first, 0), (block(), size)), tile.indices((block(), KEYS))
     top, weight = tile.full(va.f32, (block(), 1), -math.inf), tile.zeros(va.f32, (block(), 1))
     total = tile.zeros(va.f32, (block(), size))
-    for key in range(0, first + 1, block()):
+    for key in range(0, first + block(), KEYS):
         scores = tile.map(
             lambda score, lead, gap: score * size**-0.5 if lead <= gap else -math.inf,
-            queries @ tile.load(k, (key, 0), (block(), size)).T,
+            queries @ tile.load(k, (key, 0), (KEYS, size)).T,
             columns - rows,
             first - key,
         )
         new_top = tile.map(max, top, scores.max(1))
         shares, fading = tile.map(math.exp, scores - new_top), tile.map(math.exp, top - new_top)
         top, weight = new_top, weight * fading + shares.sum(1)
-        total = total * fading + shares.astype(va.f16) @ tile.load(v, (key, 0), (block(), size))
+        total = total * fading + shares.astype(va.f16) @ tile.load(v, (key, 0), (KEYS, size))
     tile.store(out, (first, 0), total * (1 / weight))
 
 

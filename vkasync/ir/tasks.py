@@ -66,6 +66,7 @@ class TaskCode:
         False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`
     )
     lanes: int = 1  # that run it
+    uniform: frozenset[Var] = frozenset()  # of a region: some variables that are the same in all lanes
     is_uncalled: bool = False  # only the scheduler starts it, so its inputs can stay on the stack
     stores_exceptions: bool = False  # it takes the place of any task whose `Fault` unwinds
     faults: list[Fault] = field(default_factory=list)  # of the root: those that the front end has numbered

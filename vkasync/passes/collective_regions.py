@@ -56,6 +56,7 @@ class CollectiveRegions(Builder):
         self.uniformity.settle(task.body)
         *body, end = task.body
         if not any(map(is_owners, outside_interruptions(body))):
+            task.uniform = self._uniform_in(task.body)
             task.body, task.lanes = [*in_unison(body, self.uniformity), end], width
             return
         self._gather(task.body, frozenset())
@@ -119,7 +120,7 @@ class CollectiveRegions(Builder):
                     statements.insert(-1, ir.copy(way, ir.u32(1 + targets.index(leaving.block))))
                 leaving.block = run
 
-        body = in_unison([run], self.uniformity)
+        uniform, body = self._uniform_in([run]), in_unison([run], self.uniformity)
         mentioned = in_order(body)
         changed = {each for statement in ir.walk(body) for each in _changed_by(statement)}
         before = self._sorted(self.live.before[run], mentioned)
@@ -138,7 +139,9 @@ class CollectiveRegions(Builder):
             self.add(Return((*(ir.u32(0) for _ in status), *results)))
         known = self.live.before[run].union(self.home)
         whole[:0] = (ir.copy(each, ir.zero(each.type)) for each in inputs_of(whole) if each not in known)
-        region = TaskCode(self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width)
+        region = TaskCode(
+            self.task.name, self._span_of(run), inputs_of(whole), whole, lanes=self.width, uniform=uniform
+        )
         child = Child(region, tuple(region.parameters), (*status, *results))
         self.add(Await([child], region.span, traced=False))
         for each in status:
@@ -161,6 +164,9 @@ class CollectiveRegions(Builder):
 
     def _is_uniform(self, held: Var | Buffer) -> bool:
         return isinstance(held, Var) and held not in self.uniformity.varying
+
+    def _uniform_in(self, body: list[Stmt]) -> frozenset[Var]:
+        return frozenset(each for each in in_order(body) if type(each) is Var and self._is_uniform(each))
 
     def _sorted(self, live: Live, among: Collection[Var | Buffer]) -> list[Var | Buffer]:
         return sorted(live.intersection(among), key=self.order.__getitem__)

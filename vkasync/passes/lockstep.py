@@ -108,7 +108,8 @@ class RegionCompiler(Builder):
         starting = self.op(Op.EQ, _STATE, start.number) if preempted else ir.TRUE
         with self.when(starting):
             count = word_count(each.type for each in self.task.parameters)
-            receive(self, self.task.parameters, self._from(_OWNER, map(self.stack.register, range(count))))
+            words = self._from(_OWNER, map(self.stack.register, range(count)))
+            receive(self, self.task.parameters, self._known_uniform(words))
             self.assign(resume, ir.u32(0))
             with self._as_owner():
                 self.assign(TASKS, self.op(Op.ADD, TASKS, int(self.task.counted)))
@@ -141,6 +142,10 @@ class RegionCompiler(Builder):
 
     def _from(self, lane: Operand, words: Iterable[Operand]) -> list[Operand]:
         return [self.emit(Op.BROADCAST, Type.U32, word, lane) for word in words]
+
+    def _known_uniform(self, words: Iterable[Operand]) -> list[Operand]:
+        """A driver trusts only the first lane's value. It would keep track of the lanes in every branch on another."""
+        return self._from(ir.u32(0), words)
 
     def _send_owner(self, state: Operand, words: Sequence[Operand]) -> None:
         with self._as_owner():
@@ -272,7 +277,12 @@ class RegionCompiler(Builder):
         length = 1 + size_of(saved)
         spill.length = max(spill.length, length)
         with self.into(entry.restore):
-            restore(self, saved, (self.load(spill, ir.u32(index)) for index in range(1, length)))
+            indices = map(ir.u32, range(1, length))
+            for each in saved:
+                words: list[Operand] = [self.load(spill, next(indices)) for _ in range(size_of([each]))]
+                restore(
+                    self, [each], iter(self._known_uniform(words) if each in self.task.uniform else words)
+                )
         with self.into(code):
             for index, word in enumerate([ir.u32(entry.number), *words_in(self, saved)]):
                 self.store(spill, ir.u32(index), word)

@@ -73,7 +73,7 @@ def serve() -> None:
         block, lengths = REGIONS.inputs
         together.spare = uniform(shuffle(block, together.owner))
         _copy(uniform(shuffle(lengths, together.owner)), saving=False)
-    fuel = max(worker.fuel, _least_fuel())
+    fuel = int(uniform(u32(max(worker.fuel, _least_fuel()))))
     together.fuel, together.spilled = fuel, 0
     REGIONS.run()
     cpu.fuel -= fuel - together.fuel

@@ -1,7 +1,7 @@
 """The intrinsics behind operations on whole arrays, and how the sort and the scan divide one among subgroups.
 
 A subgroup takes one block of neighbouring elements, a *row* at a time: one element for each lane. It loads several
-rows a step before it uses them. Within one step, NVIDIA would put each load off until its use, and wait for each.
+rows before it uses any, so that their loads are in flight together.
 """
 
 from collections.abc import Callable
@@ -77,6 +77,7 @@ def steps_over(array: Any) -> Any:
 
 
 def following(first: u32) -> u32:
+    """For loading a step ahead. Where a row needs many registers, NVIDIA would put each load off until its use."""
     return first + u32(rows_at_once() * subgroup.size)
 
 

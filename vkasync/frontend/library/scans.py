@@ -24,7 +24,7 @@ from vkasync.frontend.library.blocks import (
 from vkasync.lang.functions import each, sum
 from vkasync.lang.subgroup import subgroup
 from vkasync.lang.task import task
-from vkasync.lang.types import f32, u32
+from vkasync.lang.types import u32
 
 _MOST_BLOCKS = 4096  # one subgroup scans their totals, while all others are idle
 
@@ -45,12 +45,11 @@ def _rows(a: Any, first: u32, zero: Any) -> Any:
 @task(scope="subgroup")
 async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
     """Adds on from `before`, in its type, and gives 1 if a sum does not fit. `zero` is that of `a`."""
+    # A driver's own scan may start from 0.0 and lose the sign of -0.0, and NVIDIA's does not overlap with the next.
     carry, overflowed = before, False
-    # A driver's own scan of floats may start from 0.0, and lose the sign of -0.0.
-    inclusive_sum = collectives.inclusive_sum if type(before) is f32 else subgroup.inclusive_sum
     for first in steps_over(a):
         for row, item in enumerate(_rows(a, first, zero)):
-            total = carry + inclusive_sum(type(before)(item))
+            total = carry + collectives.inclusive_sum(type(before)(item))
             carry = subgroup.broadcast(total, subgroup.size - 1)
             overflowed |= has_overflowed(total, item, out)
             if position(first, row) < u32(len(a)):
