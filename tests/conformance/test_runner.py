@@ -197,6 +197,13 @@ def test_seeds_take_every_setup_to_every_adversary(run):
     assert len({(result["name"], result["seed"] % 8) for result in target["results"]}) == 32
 
 
+def test_several_processes_give_the_same_results_in_the_same_order(run):
+    alone, together = (by_name(run("passes", "scheduled", "bench_", jobs=jobs)[1]) for jobs in (1, 3))
+    assert [(name, each["status"]) for name, each in together.items()] == [
+        (name, each["status"]) for name, each in alone.items()
+    ]
+
+
 def test_all_means_every_width_of_the_simulator(run):
     targets = run("passes", subgroup_size="all")[1]["targets"]
     assert [target["subgroup_size"] for target in targets] == [4, 8, 16, 32, 64, 128]
@@ -243,7 +250,14 @@ def test_a_run_that_cannot_start_fails(capsys, arguments, complaint):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["--seeds 0", "--seeds 5-4", "--subgroup-size wide", "--timeout 0", "--json no/such/folder.json"],
+    [
+        "--seeds 0",
+        "--seeds 5-4",
+        "--subgroup-size wide",
+        "--timeout 0",
+        "--jobs 0",
+        "--json no/such/folder.json",
+    ],
 )
 def test_bad_options_are_refused(capsys, arguments):
     with pytest.raises(SystemExit, match="2"):

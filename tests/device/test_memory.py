@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.hand_built import download, upload
+from vkasync.device.interface import Region
 from vkasync.device.selection import open_device
 from vkasync.lang.errors import DeviceError
 
@@ -122,3 +123,12 @@ def test_misuse_never_reaches_the_driver(device, vulkan_device):
     memory.free()
     with pytest.raises(DeviceError, match="freed"):
         device.clear(memory)
+
+
+def test_many_pieces_are_gathered_in_order(device):
+    data, rng = noise(MIB), random.Random(0)
+    memory = upload(device, data)
+    sizes = [0, MIB - 1, *(rng.randrange(600) for _ in range(3000))]
+    spans = [(rng.randrange(MIB - size), size) for size in sizes]
+    found = device.gather([Region(memory, *span) for span in spans])
+    assert found == [data[start : start + size].tobytes() for start, size in spans]

@@ -234,3 +234,34 @@ def test_what_is_refused(misuse, message):
 
     with pytest.raises(va.CompileError, match=message):
         va.compile(task, subgroup_size=128)
+
+
+@va.task(scope="subgroup")
+async def wide_factors(a: va.Array2[va.f16], b: va.Array2[va.f16], out: va.Array3[va.f32], top: int) -> None:
+    tile.store(out[0], (0, 0), tile.load(a, (top, 0), (16, 64)) @ tile.load(b, (0, 0), (64, 32)))
+    tile.store(out[1], (0, 0), tile.load(a, (top, 0), (16, 64)) @ tile.load(b.T, (0, 0), (32, 64)).T)
+
+
+@on(16, 32, 64)
+@pytest.mark.parametrize(("top", "columns"), [(0, 64), (-3, 64), (9, 64), (20, 64), (-16, 64), (0, 61)])
+def test_factors_that_are_loaded_by_lines(device, width, top, columns):
+    a, b = numbers((20, columns), np.float16), numbers((columns, 32), np.float16, 1)
+    out = np.zeros((2, 16, 32), np.float32)
+    va.run(wide_factors(a, b, out, top), device=device, subgroup_size=width)
+    assert (out == window(a.astype(np.float64) @ b, (top, 0), (16, 32))).all()
+
+
+@va.task(scope="subgroup")
+async def narrowed(a: va.Array2[va.f32], out: va.Array2[va.f16]) -> None:
+    t = tile.load(a, (0, 0), (16, 16)).astype(va.f16)
+    tile.store(out, (0, 0), t)
+    tile.store(out, (16, 0), t @ t)  # so that the program asks for matrix units
+
+
+@pytest.mark.parametrize(("device", "width"), [("simulator", 32), ("simulator", 4), (None, None)])
+def test_a_tile_rounds_to_the_nearest_even_half(device, width):
+    corners = [1 + 2**-11, 1 + 3 * 2**-11, 65519.9, 65520, -1e9, 2**-25, 1.5 * 2**-24, -0.0, 3e-6, np.inf]
+    a, out = np.resize(np.float32(corners), (16, 16)), np.zeros((32, 16), np.float16)
+    va.run(narrowed(a, out), device=device, subgroup_size=width)
+    with np.errstate(over="ignore"):
+        assert out[:16].tobytes() == a.astype(np.float16).tobytes()

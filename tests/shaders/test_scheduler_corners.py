@@ -1,5 +1,6 @@
 """Paths of the scheduler that need a particular simulator to be reached, so the conformance suite cannot hold them."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -214,3 +215,40 @@ def test_a_spawn_as_a_group_ends_leaves_its_memory_alone():
     for seed in (*range(4, 480, 8), *range(7, 480, 8)):  # these schedules stall a worker for long
         with va.Executor("simulator", 4, 3, seed=seed) as ex:
             assert ex.run(reuse_a_groups_memory(np.zeros(1, np.int32), seed // 8 % 4), timeout=60) == 0
+
+
+@va.task
+async def stir_beside(words: int, sizes: va.Array[int]) -> int:
+    held = va.alloc(int, words)
+    return await stir_all(sizes) + held[0]
+
+
+def test_a_block_of_half_the_memory_does_not_stop_work_from_spreading():
+    with va.Executor("simulator", 4, 3, memory=1 << 19) as executor:
+        for _ in range(2):  # the heap grows in the first run, and is large enough in the second
+            assert executor.run(stir_beside(33_000, np.full(100, 4, np.int32))) == 100 * executor.run(stir(4))
+        assert executor.stats.steals >= 4
+
+
+@va.task(scope="subgroup")
+async def stir_together(rounds: int) -> int:
+    total = va.subgroup.lane
+    for _ in range(rounds):
+        total = (total * 3 + 1) & 0xFFFF
+    return va.subgroup.max(total)
+
+
+@va.task
+async def long_phases(rounds: int) -> int:
+    total = 0
+    for _ in range(4):
+        total += await va.sum(stir_together(rounds) for _ in range(3))
+    return total
+
+
+def test_the_range_after_a_phase_of_many_rounds_is_spread_at_once(tmp_path):
+    with va.Executor("simulator", 4, 4, trace=tmp_path / "trace.json") as executor:
+        assert executor.run(long_phases(2000)) == 12 * executor.run(stir_together(2000))
+        assert executor.stats.steals >= 4  # these count invitations too
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert not [each for each in events if each["name"] == "steal"]

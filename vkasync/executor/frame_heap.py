@@ -22,6 +22,7 @@ from vkasync.lang.errors import OutOfFrames
 from vkasync.shaders.layout import (
     GRANULE,
     GRANULE_BYTES,
+    LARGEST_BY_ADD,
     MAX_SEGMENT_GRANULES,
     MAX_SEGMENTS,
     SEGMENT_SHIFT,
@@ -135,7 +136,7 @@ class FrameHeap:
 
     @property
     def _huge_granules(self) -> int:
-        return self.limit // (_HUGE * GRANULE_BYTES)
+        return max(self.limit // (_HUGE * GRANULE_BYTES), LARGEST_BY_ADD + 1)
 
     @property
     def _bytes_for_sharing(self) -> int:

@@ -32,6 +32,7 @@ from vkasync.lang.types import u32
 from vkasync.shaders.layout import (
     DEPOT_CELLS,
     GRANULE,
+    LARGEST_BY_ADD,
     LIST_WORDS,
     REPORT,
     SEGMENT_SHIFT,
@@ -47,7 +48,6 @@ from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, te
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
 SHARED_WORDS = 3 * LIST_WORDS
 SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
-_LARGEST_BY_ADD = 4096
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
 _LARGE = 5  # from this class on, a list is one block
@@ -191,7 +191,7 @@ def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else _sharing_end()
     if cursor + size <= end:
         # These order nothing: the block was never used. Many large adds at once could wrap the cursor.
-        if size <= _LARGEST_BY_ADD:
+        if size <= LARGEST_BY_ADD:
             block: u32 = atomic_add(ledger(), CURSOR, size)
         elif (block := atomic_cas(ledger(), CURSOR, cursor, cursor + size)) != cursor:
             return 0
