@@ -93,6 +93,8 @@ class Completion:
         queue.dispatch, queue.has_spread = None, report[_STEALS] > 0
         if batch.tenants or batch.pieces or report[_SAVED]:
             self._settle(dispatch, report, seconds)
+        else:
+            queue.shares.charge(batch, dispatch.first_late)
         dispatch.mailbox.empty()
         if report[_SHORT] or not tenancy.heap.allows_sharing:
             tenancy.shortages.note_lack(report[_SHORT])

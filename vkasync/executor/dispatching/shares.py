@@ -117,4 +117,4 @@ class Shares:
         for tenant, (grant, idle) in self._grants.items():
             if taken := batch.tenants.get(tenant):
                 tenant.progress += min(max(grant, 1), taken + idle) / tenant.submission.weight
-        self._grants = {}
+        self._grants, self._listed = {}, 0  # the next batch may be filled without `fill`
