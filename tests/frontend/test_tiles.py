@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -265,3 +266,42 @@ def test_a_tile_rounds_to_the_nearest_even_half(device, width):
     va.run(narrowed(a, out), device=device, subgroup_size=width)
     with np.errstate(over="ignore"):
         assert out[:16].tobytes() == a.astype(np.float16).tobytes()
+
+
+class Residual(NamedTuple):
+    weights: va.Array2[va.f16]
+
+    def __matmul__(self, x):
+        return tile.load(self.weights, (0, 0), (16, 16)) @ x + x.astype(va.f32)
+
+
+@va.task(scope="subgroup")
+async def through_a_method(w: va.Array2[va.f16], x: va.Array2[va.f16], out: va.Array2[va.f32]) -> None:
+    tile.store(out, (0, 0), Residual(w) @ tile.load(x, (0, 0), (16, 16)))
+
+
+@on(8)
+def test_a_method_may_use_a_factor_twice(device, width):
+    w, x, out = (
+        numbers((16, 16), np.float16),
+        numbers((16, 16), np.float16, 1),
+        np.zeros((16, 16), np.float32),
+    )
+    va.run(through_a_method(w, x, out), device=device, subgroup_size=width)
+    assert (out == w.astype(np.float64) @ x + x).all()
+
+
+@va.task(scope="subgroup")
+async def named_product(a: va.Array2[va.f16], out: va.Array2[va.f32]) -> None:
+    x = tile.load(a, (0, 0), (16, 16))
+    square = x @ x
+    gram = x @ x.T
+    tile.store(out, (0, 0), (gram + square) * gram)
+
+
+@on(8)
+def test_a_named_product_may_be_used_twice(device, width):
+    a, out = numbers((16, 16), np.float16), np.zeros((16, 16), np.float32)
+    va.run(named_product(a, out), device=device, subgroup_size=width)
+    wide = a.astype(np.float64)
+    assert (out == (wide @ wide.T + wide @ wide) * (wide @ wide.T)).all()

@@ -87,7 +87,10 @@ def trace(
     owned = blocks.where(~collected)
     words = np.concatenate([roots, contents.of(owned.handles, owned.granules)])
     is_live, seen = np.zeros(len(starts), np.bool_), [roots]
-    while len(words := words[words != 0]):
+    while len(words):
+        words = np.append(
+            words[words != 0], np.uint32(0)
+        )  # most are zero, which may be an address's low half
         seen.append(words)
         hits = [blocks_at(words.astype(np.int64) & _HANDLE_MASK, handle_ends)]
         for number, segment in enumerate(segments):

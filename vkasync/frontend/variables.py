@@ -25,6 +25,7 @@ from vkasync.frontend.type_system.values import (
     Array,
     Literal,
     Scalar,
+    Tile,
     Value,
     arrays_in,
     assemble,
@@ -80,6 +81,8 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
 def alias(cx: Context, name: str, value: Value) -> None:
     """Binds a name without storing it. The value's operands must not change while it is bound."""
     _check_nameable(cx, name, value)
+    if isinstance(value, Tile):  # a factor or a product may be rebuilt by its use, so it can have only one
+        value = Tile(value.type, value.parts)
     cx.scope.reached[name] = Binding(value, stored=False)
     cx.scope.reached.pop(not_none(name), None)
 

@@ -19,8 +19,7 @@ def join_tile_loads(tasks: Sequence[TaskCode]) -> None:
     for task in tasks:
         if task.together and sum(map(_is_load, ir.walk(task.body))) > 1:
             _unwrap_blocks(task.body)
-            for body in list(ir.bodies_in(task.body)):
-                _join(body)
+            _join(task.body)
 
 
 def _is_load(statement: Stmt) -> bool:
@@ -58,6 +57,8 @@ def _join(body: list[Stmt]) -> None:
                 statement.then[:] = _in_one_guard(earlier.then, statement.then)
                 statement.otherwise[:0] = earlier.otherwise
             earlier = statement
+    for inner in (each for statement in body for each in statement.bodies()):
+        _join(inner)
 
 
 def _in_one_guard(first: list[Stmt], second: list[Stmt]) -> list[Stmt]:

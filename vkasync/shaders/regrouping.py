@@ -27,7 +27,7 @@ from vkasync.frontend.intrinsics import (
 from vkasync.ir.machine import FIRST_STATE, IDLE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.shaders import stack_spill, teams
+from vkasync.shaders import gathering, stack_spill, teams
 from vkasync.shaders.deque import forks, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, NO_KIND, Row
@@ -227,6 +227,7 @@ def _exchange(kind: u32, rank: u32, waiting: u32, words: u32) -> None:
         shelf.waits = 0
         turns.push(0 if is_small else lane.incoming)  # they would hold lanes through the batch
         lane.incoming = lane.incoming if is_small else 0
+        gathering.spare.is_blank &= is_small  # it describes the incoming task
 
     place = shuffle(shelf.length | shelf.head << 8, kind % WIDTH) + rank
     gate.open = kind == chosen or kind == NO_KIND

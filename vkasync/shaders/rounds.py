@@ -130,7 +130,7 @@ def _run_legs() -> tuple[u32, bool]:
                 return steps, goes_on
         else:
             goes_on = _vacate(has_stalled)
-            if DEALS and goes_on & (not (has_stalled | worker.offering)):  # its spare work has run out
+            if DEALS and goes_on & (not (has_stalled | _has_spare_work())):
                 cpu.most_serial = min(cpu.most_serial, WIDTH)
         if not (goes_on & (leg < TUNING.most_legs)):
             return steps, False
@@ -195,7 +195,12 @@ def _vacate(has_stalled: bool) -> bool:
 
 
 def has_work() -> bool:
-    return any_lane(not is_idle()) | (balance.queued() | regrouping.handle() != 0) | worker.offering
+    return any_lane(not is_idle()) | _has_spare_work()
+
+
+def _has_spare_work() -> bool:
+    """Whether any task waits off the lanes. No team may form then, as it would take that task for a piece."""
+    return (balance.queued() | regrouping.handle() != 0) | worker.offering
 
 
 def _schedule_alone() -> None:
@@ -228,7 +233,7 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
     if not teams.exists():
         _find_work(cell_is_full, was_busy)
         offers.advertise()
-    dealing.choose_limit(worker.offering | (balance.queued() | regrouping.handle() != 0) | teams.exists())
+    dealing.choose_limit(_has_spare_work() | teams.exists())
 
 
 def _find_work(cell_is_full: bool, was_busy: bool) -> None:

@@ -101,7 +101,7 @@ def operation_on_tiles(site: Any, syntax: Syntax, templates: Sequence[Value]) ->
         case ast.Compare(ops=[ast.Is() | ast.IsNot()]), _:
             return None
         case ast.BinOp(op=ast.MatMult()), _:
-            return _product
+            return _product if isinstance(templates[0], Tile) else None
         case ast.BinOp(op=op), _ if type(op) in _ROUNDED_ALIKE and all(
             type_of(e) is Type.F32 for e in _scalars(templates)
         ):
