@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import vkasync as va
-from tests.executor.hazards import HANG_SECONDS, HAZARDS
+from tests.executor.hazards import HANG_SECONDS, HAZARDS, wait_until
 
 TREE, RANGE, SCRATCH, FAULT, ENDLESS, RUNAWAY = range(6)
 MEMORY = 1 << 21
@@ -183,7 +183,8 @@ def soak(ex, seed, *, steps, threads=8, largest=200, everything=False):
 def footprint(ex):
     """Python's blocks, and the process's resident bytes."""
     assert ex.submit(tenant(TREE, np.zeros(1, np.int32), 1, 1)).result(HANG_SECONDS) == 2
-    assert ex.stats.live_frames == 0 and ex.stats.peak_memory <= MEMORY, ex.stats
+    wait_until(lambda: ex.stats.live_frames == 0)  # a cancelled submission may still be cleaning up
+    assert ex.stats.peak_memory <= MEMORY, ex.stats
     gc.collect()
     statm = Path("/proc/self/statm")
     return sys.getallocatedblocks(), int(statm.read_text().split()[1]) * 4096 if statm.exists() else 0
