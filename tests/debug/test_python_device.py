@@ -273,3 +273,28 @@ def test_what_is_refused(ex):
         va.run(descend(np.zeros(1, np.int32), -1), device="python", memory=4096)
     with pytest.raises(va.DeviceError, match="no workers to trace"):
         va.Executor("python", trace="run.json")
+
+
+async def repeated(n: int) -> int:
+    table = [[0] * (n + 1) for _ in range(n + 2)]
+    return len(table[-1]) + 10 * len((2 * n - 1) * [1, 2]) + len([1] * -n)
+
+
+async def sought(n: int) -> tuple[bool, bool, bool, bool, bool, bool, bool, bool, bool]:
+    items, by_key = [4, -3, 1], {4: 2}
+    return (
+        n + 1 in items,
+        -n in items,
+        abs(n - 4) not in items,
+        0 < n + 1 in items,
+        n + 1 in by_key,
+        n - 1 in by_key.values(),
+        n * 3 in {n, 9} | {1},
+        n + 1 in range(5),
+        n + 94 in b"abc",
+    )
+
+
+@pytest.mark.parametrize("function", [repeated, sought])
+def test_arithmetic_beside_a_container_is_computed(ex, function):
+    assert ex.run(va.task(function)(3)) == asyncio.run(function(3))

@@ -165,6 +165,7 @@ class ContainerSite(_OnContainers):
 
     def _combined(self, a: Any, b: Any) -> Any:
         if isinstance(self.node.op, ast.Mult):
+            a, b = self.computed(a, self.node.left), self.computed(b, self.node.right)
             current.run.require_memory(
                 _LEAST_ITEM_BYTES * (len(a) * b if isinstance(a, list) else a * len(b))
             )
@@ -175,6 +176,7 @@ class ContainerSite(_OnContainers):
         templates = [*map(self.template, sides)]
         if not any(map(_holds_container, templates)):
             return super().compare(index, left, right)
+        left, right = map(self.computed, (left, right), sides)
         if isinstance(op, ast.In | ast.NotIn):
             sought = _Items(templates[1]).sought(left) if is_container(templates[1]) else left
             return (sought in right) == isinstance(op, ast.In)

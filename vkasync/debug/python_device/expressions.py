@@ -14,7 +14,7 @@ from vkasync.debug.python_device.facts import Fact, Table
 from vkasync.debug.python_device.operations import Operation, Syntax
 from vkasync.debug.python_device.rewrite import element_of, key_operands
 from vkasync.debug.python_device.tiles import operation_on_tiles
-from vkasync.debug.python_device.values import conform, from_parts
+from vkasync.debug.python_device.values import Deferred, conform, from_parts
 from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.syntax.expressions import Method
 from vkasync.frontend.syntax.statements import Update
@@ -78,6 +78,7 @@ class Site:
     def __init__(self, fact: Fact, sites: Control) -> None:
         self.fact, self.node, self.sites_of = fact, fact.node, sites.of
         self._comparisons: dict[int, Callable[[Any, Any], bool]] = {}
+        self._terms: dict[ast.expr, Operation] = {}
 
     def __call__(self, value: Any) -> Any:
         """The value of a name, or of an expression that Python has evaluated, in its type."""
@@ -139,6 +140,16 @@ class Site:
     def updater(self, old: Value) -> Operation:
         return self.operation(lambda a, b: Update(a, self.node.op, b), [old, self.template(self.node.value)])
 
+    def computed(self, value: Any, node: ast.expr) -> Any:
+        """An operator gets the `n + 1` of `n + 1 in seen` as a term, of which Python's own types know nothing."""
+        if not isinstance(value, Deferred):
+            return value
+        if node not in self._terms:
+            self._terms[node] = self.operation(
+                lambda term: ast.UnaryOp(ast.UAdd(), term), [self.template(node)]
+            )
+        return self._terms[node](value)
+
     def display(self, items: Any) -> Any:
         """A list or a set that stands after `in` is only its items."""
         return tuple(items)
@@ -148,7 +159,9 @@ class Site:
             op, sides = self.node.ops[index], [self.node.left, *self.node.comparators][index : index + 2]
             templates = [*map(self.template, sides)]
             if isinstance(op, ast.In | ast.NotIn) and isinstance(templates[1], Static):  # a range
-                self._comparisons[index] = lambda item, items: (item in items) == isinstance(op, ast.In)
+                self._comparisons[index] = lambda item, items: (
+                    (self.computed(item, sides[0]) in items) == isinstance(op, ast.In)
+                )
             else:
                 self._comparisons[index] = self.operation(lambda a, b: ast.Compare(a, [op], [b]), templates)
         return self._comparisons[index](left, right)
