@@ -263,3 +263,31 @@ def test_an_integer_that_replaces_infinity_is_never_rounded():
             with pytest.raises(OverflowError, match="a large integer in the place of infinity"):
                 ex.run(cheapest(form, 2**24 + 1))
         assert ex.run(cheapest(4, 2**24 + 1)) == 2**24
+
+
+@va.task
+async def length_of_a_path(weights: va.Array[int]) -> int:
+    distances = [math.inf] * (len(weights) + 1)
+    distances[0] = 0
+    for _ in range(len(weights)):
+        for u in reversed(range(len(weights))):
+            distances[u + 1] = min(distances[u + 1], distances[u] + weights[u])
+    return int(distances[-1])
+
+
+@va.task
+async def least_and_total(costs: va.Array[int]) -> tuple[float, float]:
+    least, total = math.inf, 0.0
+    for cost in costs:
+        least, total = min(least, float(cost)), total + cost
+    return least, total
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_a_distance_that_starts_at_infinity_is_never_rounded(device):
+    with va.Executor(device) as ex:
+        assert ex.run(length_of_a_path([2**23, 2**23 - 2, 1])) == 2**24 - 1
+        for weights in [2**23, 2**23, 1], [-(2**23), -(2**23) - 1], [-(2**23), 2**24 + 1]:
+            with pytest.raises(OverflowError, match="a large integer in the place of infinity"):
+                ex.run(length_of_a_path(weights))
+        assert ex.run(least_and_total([2**24, 1])) == (1, 2**24)  # these are floats in Python too

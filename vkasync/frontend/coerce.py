@@ -65,6 +65,7 @@ from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import CLASSES
 
 _LONGEST_SELECT_CHAIN = 8
+_INTEGERS = frozenset(kind for kind in Type if kind.is_integer)
 _NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.I64, Type.U64), (Type.F64, Type.F32))
 
 
@@ -235,6 +236,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
                 if is_inferred:
                     require_exact(cx, value.operand, kind)
+            if is_inferred and cx.unit.names_infinity and kind.is_float and not cx.span.is_privileged:
+                cx.unit.has_integers_as_floats |= settled(given) in _INTEGERS
             return Scalar(operand(cx, value, kind))
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(

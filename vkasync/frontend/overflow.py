@@ -19,6 +19,7 @@ _REMEDIES = {
     Type.I32: "an int has 32 bits: make an operand a va.i64 for more, or write va.i32(...) around it to wrap",
     Type.I64: "write va.i64(...) around it to wrap, or use va.u64 or va.f64",
 }
+_DIGITS = {Type.F32: 24, Type.F64: 53}
 
 
 def int_type(cx: Context, least: Type = Type.I32) -> Type:
@@ -87,10 +88,23 @@ def require_exact(cx: Context, value: Operand, kind: Type) -> None:
     A program that starts from `best = math.inf` means to go on with integers, so rounding one would be a wrong answer.
     """
     if value.type.is_integer and kind.is_float and cx.unit.names_infinity and not cx.span.is_privileged:
-        digits = 24 if kind is Type.F32 else 53
-        remedy = "use a large integer in the place of infinity, or write float(...) to round it"
-        message = f"an integer beyond 2**{digits} would be rounded to {kind} here; {remedy}"
-        _require_within(cx, value, (-(1 << digits), 1 << digits), message)
+        limit = 1 << _DIGITS[kind]
+        _require_within(cx, value, (-limit, limit), _would_round(kind))
+
+
+def require_exact_sum(cx: Context, held: Operand, added: Operand, total: Operand) -> None:
+    """For `dist[u] + weight`, where an integer is `added` to a float that may stand for one, as above."""
+    if cx.unit.has_integers_as_floats and not cx.span.is_privileged:
+        limit = Const(total.type, float(1 << _DIGITS[total.type]))
+        is_whole = cx.op(Op.EQ, held, cx.op(Op.FLOOR, held))
+        was_exact = cx.op(Op.AND, is_whole, cx.op(Op.LE, cx.op(Op.ABS, held), limit))
+        is_large = cx.op(Op.OR, *(cx.op(Op.LE, limit, cx.op(Op.ABS, each)) for each in (added, total)))
+        fail_if(cx, cx.op(Op.AND, was_exact, is_large), _would_round(total.type))
+
+
+def _would_round(kind: Type) -> str:
+    remedy = "use a large integer in the place of infinity, or write float(...) to round it"
+    return f"an integer beyond 2**{_DIGITS[kind]} would be rounded to {kind} here; {remedy}"
 
 
 def bounded(cx: Context, value: Operand, least: int, most: int) -> Operand:

@@ -18,7 +18,7 @@ from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.numeric import enums, overloads, signed
 from vkasync.frontend.optionals import present
-from vkasync.frontend.overflow import require_fit
+from vkasync.frontend.overflow import require_exact_sum, require_fit
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
@@ -179,7 +179,12 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
     if kind in _BITWISE and a.operand.type.is_float:
         integer(cx, a)
     if op:
-        return Scalar(cx.op(op, a.operand, b.operand), a.provisional)
+        total = cx.op(op, a.operand, b.operand)
+        for given, added, held in (left, a, b), (right, b, a):
+            is_computed_integer = signed.is_integer(given) and not isinstance(given, Literal)
+            if op in (Op.ADD, Op.SUB) and total.type.is_float and is_computed_integer:
+                require_exact_sum(cx, held.operand, added.operand, total)
+        return Scalar(total, a.provisional)
     return _floor_divide(cx, kind is ast.Mod, a, b)
 
 
