@@ -233,6 +233,7 @@ def test_quick_benchmarks(run_main, tmp_path):
     """Compiling is the cost, so this leaves out the plainest programs, whose kinds other tests cover."""
     plain = ("saxpy", "Mandelbrot", "softmax", "mix", "an each", "round trip", "map of", "submit of", "p99")
     plain += ("lone run", "long job", "f16", "of the service", "a task on")
+    plain += ("turns of PyTorch",)  # it needs CUDA
     names = [
         each.name for each in benchmarks.catalogue(quick=True) if not any(text in each.name for text in plain)
     ]
