@@ -88,9 +88,8 @@ def trace(
     words = np.concatenate([roots, contents.of(owned.handles, owned.granules)])
     is_live, seen = np.zeros(len(starts), np.bool_), [roots]
     while len(words):
-        words = np.append(
-            words[words != 0], np.uint32(0)
-        )  # most are zero, which may be an address's low half
+        # Most are zero. One of those stays, as it may be the low half of an address.
+        words = np.append(words[words != 0], np.uint32(0))
         seen.append(words)
         hits = [blocks_at(words.astype(np.int64) & _HANDLE_MASK, handle_ends)]
         for number, segment in enumerate(segments):

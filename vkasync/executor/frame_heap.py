@@ -117,10 +117,8 @@ class FrameHeap:
 
     def _count_huge_blocks(self) -> None:
         self._device.read(self.ledger, 4 * RELIEF, (relief := np.zeros(1, "<u4")).data.cast("B"))
-        self._huge_bytes, self._relief = (
-            self._huge_bytes + 2 * (int(relief[0]) - self._relief) * GRANULE_BYTES,
-            int(relief[0]),
-        )
+        self._huge_bytes += 2 * (int(relief[0]) - self._relief) * GRANULE_BYTES
+        self._relief = int(relief[0])
 
     def _move_cursor(self, cursor: int, end: int) -> None:
         """Half of what huge blocks leave of the limit is kept for what cannot do without."""

@@ -49,9 +49,8 @@ class _Copy:
     is_written: bool = False  # or may be
     before: NDArray[Any] | None = None  # what was copied in from the host, if it may be written
     original: NDArray[Any] | None = None  # the caller's, if `array` is a conversion of it
-    remote: Borrowed | None = (
-        None  # in another API's device memory; `array` is then a copy of it, or its `Addresses`
-    )
+    #: In another API's device memory. `array` is then a copy of it, or its `Addresses`.
+    remote: Borrowed | None = None
     on_gpu: CudaCopy | None = None
 
     def footprint(self) -> Footprint:

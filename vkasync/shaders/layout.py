@@ -105,7 +105,6 @@ class Head(FromZero):
 
 HEAD = len(Head)
 PENDING = Head.OLDER  # while it waits: children that have not returned, below HALF
-HAS_TOTAL = 1 << 16  # what a child may add to PENDING, to say that its result is not all zero
 # In SHAPE: all that was on a lane's stack follows, and the first frame's first word holds the lane's `caller`.
 WHOLE = 1 << 15
 GATHERS = 1 << 14  # also in SHAPE: it is a gather block; see `gathering`
@@ -114,6 +113,7 @@ MOST_WHOLE_WORDS = 32  # unless it is one frame
 DETACHED = 0xFFFFFFFF
 HALF = 16
 LOW_HALF = (1 << HALF) - 1
+HAS_TOTAL = 1 << HALF  # what a child may add to PENDING, to say that its result is not all zero
 CONTENDED = 1 << 31  # other children return to the same parent
 
 

@@ -180,10 +180,10 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
         integer(cx, a)
     if op:
         total = cx.op(op, a.operand, b.operand)
-        for given, added, held in (left, a, b), (right, b, a):
-            is_computed_integer = signed.is_integer(given) and not isinstance(given, Literal)
-            if op in (Op.ADD, Op.SUB) and total.type.is_float and is_computed_integer:
-                require_exact_sum(cx, held.operand, added.operand, total)
+        if op in (Op.ADD, Op.SUB) and total.type.is_float:
+            for given, added, held in (left, a, b), (right, b, a):
+                if signed.is_integer(given) and not isinstance(given, Literal):
+                    require_exact_sum(cx, held.operand, added.operand, total)
         return Scalar(total, a.provisional)
     return _floor_divide(cx, kind is ast.Mod, a, b)
 
