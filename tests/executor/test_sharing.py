@@ -81,7 +81,8 @@ import vkasync
 sys.modules["torch"] = numpy
 tensor = vkasync.Executor({cpu_driver()}).array(numpy.ones(1 << 20, int)).torch()
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    # With buffering, the validation layer's greeting would come out last.
+    done = subprocess.run([sys.executable, "-u", "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout.split()[-1] == str(1 << 20)
 
 
