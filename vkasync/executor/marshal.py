@@ -36,6 +36,7 @@ from vkasync.frontend.type_system.types import (
     TextType,
     TupleType,
     ValueType,
+    WholeType,
     member_or_number,
     parts_of,
     without_none,
@@ -330,6 +331,8 @@ def decode_result(data: bytes, program: Program, array_at: ArraySource) -> Any:
 
 def decode(kind: ValueType, parts: Iterator[Any], array_at: ArraySource) -> Any:
     match kind:
+        case WholeType():
+            return int(held) if math.isfinite(held := next(parts)) else held
         case Type():
             return bool(next(parts)) if kind is Type.BOOL else next(parts)
         case TupleType() if (contents := without_none(kind)) is not kind:

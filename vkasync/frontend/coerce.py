@@ -19,7 +19,7 @@ from vkasync.frontend.optionals import (
     optional,
     present,
 )
-from vkasync.frontend.overflow import require_exact, require_fit
+from vkasync.frontend.overflow import fail_if, require_exact, require_fit, would_round
 from vkasync.frontend.traced_floats import Slot, Varying, apply, varies
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.strides import ask_for_strides, with_gaps
@@ -36,6 +36,8 @@ from vkasync.frontend.type_system.types import (
     TextType,
     TupleType,
     ValueType,
+    WholeType,
+    as_number,
     as_parameter,
     converts,
     laid_out_as,
@@ -65,7 +67,6 @@ from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import CLASSES
 
 _LONGEST_SELECT_CHAIN = 8
-_INTEGERS = frozenset(kind for kind in Type if kind.is_integer)
 _NARROWINGS = ((Type.I64, Type.I32), (Type.I64, Type.U32), (Type.I64, Type.U64), (Type.F64, Type.F32))
 
 
@@ -98,6 +99,8 @@ def number(cx: Context, value: Value) -> Scalar | Literal:
         value := present(cx, value), Scalar | Literal
     ):
         cx.refuse(*misuse(value, "a number"))
+    if isinstance(value, Scalar) and value.is_whole:
+        return replace(value, is_whole=False)
     return replace(value, cls=None) if value.cls else value
 
 
@@ -186,7 +189,7 @@ def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -
 
 
 def mixing_remedy(a: ValueType, b: ValueType) -> str:
-    a, b = without_none(settled(a)), without_none(settled(b))
+    a, b = (as_number(without_none(settled(each))) for each in (a, b))
     if isinstance(a, Type) and isinstance(b, Type):
         return f"convert one of them, with va.{a}(...) or va.{b}(...)".replace("va.bool", "bool")
     for kind in (a, b):
@@ -202,12 +205,7 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     return "give both the same type"
 
 
-def unify(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
-    """As `coerce`, for a type that was inferred from all the values of a place, where Python would convert nothing."""
-    return coerce(cx, value, kind, what, is_inferred=True)
-
-
-def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: bool = False) -> Value:
+def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
     """The value as `kind`, which must hold it. `what` names the place that declares `kind`.
 
     An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
@@ -215,29 +213,33 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     if (contents := without_none(kind)) is not kind:
         if contents_of(value) == NONE:
             return absent(contents)
-        return optional(is_present(value), coerce(cx, contents_of(value), contents, what, is_inferred))
+        return optional(is_present(value), coerce(cx, contents_of(value), contents, what))
     if is_optional(value):
         value = NONE if kind == NONE == contents_of(value) else value if kind == NONE else present(cx, value)
     given = type_of(value)
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
             pairs = zip(value.items, kind.items, strict=True)
-            return Tuple(
-                tuple(coerce(cx, item, item_kind, what, is_inferred) for item, item_kind in pairs), kind.cls
-            )
+            return Tuple(tuple(coerce(cx, item, item_kind, what) for item, item_kind in pairs), kind.cls)
     elif isinstance(kind, LiteralType) and isinstance(value, Scalar | Literal):
         converted = pick(cx, value, kind.default) if isinstance(value, Literal) else value.operand
-        return Scalar(cx.convert(converted, kind.default), provisional=True)
+        return Scalar(cx.convert(converted, kind.default), provisional=True, is_whole=kind.is_whole)
+    elif isinstance(kind, WholeType) and isinstance(value, Scalar | Literal):
+        if isinstance(value, Scalar):
+            require_exact(cx, value.operand, kind.held)
+        else:
+            rounded = tuple(
+                isinstance(each, int) and normalise(kind.held, each) != each for each in value.options
+            )
+            fail_if(cx, pick(cx, replace(value, options=rounded), Type.BOOL), would_round(kind.held))
+        return Scalar(operand(cx, coerce(cx, value, kind.held, what)), is_whole=True)
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
+        given = as_number(given)
         if widest(given, kind) is kind or ((given, kind) in _NARROWINGS and not cx.span.is_privileged):
             if isinstance(value, Scalar):
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
-                if is_inferred:
-                    require_exact(cx, value.operand, kind)
-            if is_inferred and cx.unit.names_infinity and kind.is_float and not cx.span.is_privileged:
-                cx.unit.has_integers_as_floats |= settled(given) in _INTEGERS
             return Scalar(operand(cx, value, kind))
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from vkasync.frontend import intrinsics
@@ -83,26 +84,23 @@ def require_fit(cx: Context, value: Operand, kind: Type, what: str) -> None:
 
 
 def require_exact(cx: Context, value: Operand, kind: Type) -> None:
-    """For an integer that becomes a float only because it shares a place with floats.
-
-    A program that starts from `best = math.inf` means to go on with integers, so rounding one would be a wrong answer.
-    """
-    if value.type.is_integer and kind.is_float and cx.unit.names_infinity and not cx.span.is_privileged:
+    """For a number that is about to be held as that float, where it stands for an integer; see `WholeType`."""
+    if value.type.is_integer:
         limit = 1 << _DIGITS[kind]
-        _require_within(cx, value, (-limit, limit), _would_round(kind))
+        _require_within(cx, value, (-limit, limit), would_round(kind))
 
 
-def require_exact_sum(cx: Context, held: Operand, added: Operand, total: Operand) -> None:
-    """For `dist[u] + weight`, where an integer is `added` to a float that may stand for one, as above."""
-    if cx.unit.has_integers_as_floats and not cx.span.is_privileged:
-        limit = Const(total.type, float(1 << _DIGITS[total.type]))
-        is_whole = cx.op(Op.EQ, held, cx.op(Op.FLOOR, held))
-        was_exact = cx.op(Op.AND, is_whole, cx.op(Op.LE, cx.op(Op.ABS, held), limit))
-        is_large = cx.op(Op.OR, *(cx.op(Op.LE, limit, cx.op(Op.ABS, each)) for each in (added, total)))
-        fail_if(cx, cx.op(Op.AND, was_exact, is_large), _would_round(total.type))
+def require_exact_result(cx: Context, result: Operand, *operands: Operand) -> None:
+    """For floats that stand for integers or infinities. At the limit itself, a value may have been rounded to it."""
+    size = cx.op(Op.ABS, result)
+    is_finite = cx.op(Op.LT, size, Const(result.type, math.inf))
+    for each in operands:
+        size = cx.op(Op.MAX, size, cx.op(Op.ABS, each))
+    is_large = cx.op(Op.LE, Const(result.type, float(1 << _DIGITS[result.type])), size)
+    fail_if(cx, cx.op(Op.AND, is_finite, is_large), would_round(result.type))
 
 
-def _would_round(kind: Type) -> str:
+def would_round(kind: Type) -> str:
     remedy = "use a large integer in the place of infinity, or write float(...) to round it"
     return f"an integer beyond 2**{_DIGITS[kind]} would be rounded to {kind} here; {remedy}"
 

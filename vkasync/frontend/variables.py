@@ -15,6 +15,7 @@ from vkasync.frontend.type_system.types import (
     NONE,
     Static,
     ValueType,
+    as_number,
     hinted,
     optional_of,
     parts_of,
@@ -150,10 +151,10 @@ def assign(cx: Context, name: str, value: Value) -> None:
     elif not cx.span.is_privileged:
         _set_type(scope, name, hinted(scope.inference.types[name], type_of(value)))
     kind = _slot_type(scope, key)
-    value = coerce(cx, value, kind, f"`{name}`", is_inferred=name not in scope.declared)
+    value = coerce(cx, value, kind, f"`{name}`")
     # An integer that shares a float's variable stays an integer until its path meets the float's.
-    is_whole = is_split and isinstance(given, Scalar | Literal) and _is_float(value) and not _is_float(given)
-    whole = snapshot(cx, given) if is_whole else None
+    stays = is_split and isinstance(given, Scalar | Literal) and _is_float(value) and not _is_float(given)
+    whole = snapshot(cx, given) if stays else None
     slot = scope.slots.setdefault(key, variables_for(kind, name))
     if len(slot) > 1 and any(part in slot for part in operands_of(value)):
         value = snapshot(cx, value)
@@ -169,7 +170,7 @@ def assign(cx: Context, name: str, value: Value) -> None:
 
 
 def _is_float(value: Value) -> bool:
-    return settled(type_of(value)) in (Type.F32, Type.F64)
+    return as_number(settled(type_of(value))) in (Type.F32, Type.F64)
 
 
 def _check_nameable(cx: Context, name: str, value: Value) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from vkasync.debug.python_device import memory, strings, tables
 from vkasync.executor.marshal import numbers_in
 from vkasync.frontend.optionals import contents_of, is_optional, optional
+from vkasync.frontend.overflow import would_round
 from vkasync.frontend.type_system.maybe import IS_NONE, Maybe
 from vkasync.frontend.type_system.terms import Term
 from vkasync.frontend.type_system.types import (
@@ -96,6 +97,8 @@ def conform(template: Value | None, value: Any) -> Any:
             return _in_class(template, number)
         if value != value:
             return float(value)  # keeps its payload
+        if template.is_whole and normalise(scalar, value) != value:
+            raise OverflowError(would_round(scalar))
         return normalise(scalar, value)
     match template:
         case Tuple(items, cls):

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vkasync.frontend.overflow import would_round
 from vkasync.frontend.table_contents import Contents
 from vkasync.frontend.type_system.hints import scalar_type
 from vkasync.frontend.type_system.maybe import Maybe
@@ -28,6 +30,8 @@ from vkasync.frontend.type_system.types import (
     TextType,
     TupleType,
     ValueType,
+    WholeType,
+    as_number,
     int_enum_type,
     may_be_none,
     optional_of,
@@ -98,7 +102,7 @@ def _type_of(value: Any, floats: Type) -> ValueType:
             raise BadTable("it has an integer of over 64 bits")
         return kind
     if type(value) in (float, np.float64):
-        return floats
+        return WholeType(floats) if math.isinf(value) else floats
     if scalar := scalar_type(type(value)):
         return scalar.loaded
     if value is None or isinstance(value, str | bytes):
@@ -212,7 +216,8 @@ def _sort_key(key: Any, kind: ValueType) -> Any:
         return tuple(map(_sort_key, key.items, kind.items))
     if isinstance(kind, EnumType):
         return list(kind.cls).index(key)
-    return normalise(kind, key) if isinstance(kind, Type) and kind.is_float else key
+    held = as_number(kind)
+    return normalise(held, key) if isinstance(held, Type) and held.is_float else key
 
 
 def _numbers_of(value: Any, kind: ValueType, further: bytearray, end: int, row: int) -> Iterable[Any]:
@@ -238,6 +243,8 @@ def _numbers_of(value: Any, kind: ValueType, further: bytearray, end: int, row: 
             *((len(data),) if isinstance(kind, TextType) else shape_of(value)),
         )
         further += data
+    elif isinstance(kind, WholeType) and normalise(kind.held, value) != value:
+        raise OverflowError(f"a captured table has {value} beside infinity: {would_round(kind.held)}")
     elif kind != NONE:
         yield (
             list(kind.cls).index(value) if isinstance(kind, EnumType) else normalise(parts_of(kind)[0], value)

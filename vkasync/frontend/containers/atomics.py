@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import integer, misuse, number, operand
+from vkasync.frontend.coerce import coerce, integer, misuse, number, operand
 from vkasync.frontend.containers import lists, tables
 from vkasync.frontend.containers.access import (
     admitted,
@@ -20,8 +20,10 @@ from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.library.containers import sequences, sets
 from vkasync.frontend.memory.elements import view
 from vkasync.frontend.optionals import TAKES_NONE, present
+from vkasync.frontend.overflow import require_exact_result
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.types import WholeType, as_number
 from vkasync.frontend.type_system.values import Array, Reference, Scalar, Tuple, Value, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Type
@@ -56,14 +58,23 @@ def _atomic(
         cx.refuse(f"there are no atomics on a {kind.name}", "use a list, a dict or an array")
     if in_subgroup_task(cx):
         cx.refuse(f"a subgroup task has no atomics on a {kind.name}", "await a lane task that does it")
-    values = [integer(cx, each) if type_of(each) is Type.BOOL else number(cx, each) for each in values]
+    values = [integer(cx, each) if type_of(each) is Type.BOOL else present(cx, each) for each in values]
     for value in values:
+        number(cx, value)
         learn(cx, kind.cells[-1], value)
     if op is not Op.ATOMIC_LOAD:
         require_changeable(cx, container)
 
     def update(cell: Array) -> Value:
-        return atomic(cell, literal(0), *values)
+        if not isinstance(whole := item_type(cx, kind.cells[-1]), WholeType):
+            return atomic(cell, literal(0), *values)
+        given = [coerce(cx, value, whole, "the value") for value in values]
+        if not isinstance(old := atomic(cell, literal(0), *given), Scalar):
+            return old
+        if op is Op.ATOMIC_ADD:
+            added = operand(cx, given[0])
+            require_exact_result(cx, cx.op(Op.ADD, old.operand, added), old.operand, added)
+        return coerce(cx, old, whole, "the value")
 
     if kind.cls is list:
         return update(_item(cx, container, key))
@@ -74,12 +85,12 @@ def _atomic(
     found = tables.find_or_add(cx, container, key, admitted(cx, container, 1, values[0]))
     assert isinstance(found, Tuple)
     entry, is_new = found.items
-    zero = Scalar(ir.zero(element))
+    zero = Scalar(ir.zero(element), is_whole=isinstance(item_type(cx, kind.cells[-1]), WholeType))
     return choose(cx, operand(cx, is_new), lambda: zero, lambda: update(tables.number_in(cx, entry, element)))
 
 
 def _element(cx: Context, container: Reference) -> Type:
-    element = item_type(cx, kind_of(container).cells[-1])
+    element = as_number(item_type(cx, kind_of(container).cells[-1]))
     if not isinstance(element, Type) or element is Type.BOOL:
         cx.refuse(f"there are no atomics on {element}", "keep a number in a container of its own")
     return element

@@ -27,6 +27,7 @@ from vkasync.frontend.type_system.types import (
     Static,
     TupleType,
     ValueType,
+    as_number,
     may_be_none,
     text_type,
 )
@@ -86,8 +87,9 @@ def as_key(cx: Context, wanted: Value, kind: ValueType) -> tuple[Value, Operand]
             return contents_of(absent(kind)), ir.FALSE
         key, fits = as_key(cx, contents_of(wanted), kind)
         return key, cx.op(Op.AND, fits, is_present(wanted))
-    if isinstance(wanted, Scalar) and isinstance(kind, Type) and wanted.operand.type is not kind:
-        return (key := cast(cx, kind, wanted)), compare(cx, ast.Eq, key, wanted)
+    held = as_number(kind)
+    if isinstance(wanted, Scalar) and isinstance(held, Type) and wanted.operand.type is not held:
+        return (key := cast(cx, held, wanted)), compare(cx, ast.Eq, key, wanted)
     is_tuple = isinstance(wanted, Tuple) and wanted.cls is None
     if is_tuple and isinstance(kind, TupleType) and kind.cls is not Maybe:
         assert isinstance(wanted, Tuple)

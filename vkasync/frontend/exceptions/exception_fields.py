@@ -14,7 +14,7 @@ import numpy as np
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Construction, ExceptionFacts, Field
-from vkasync.frontend.type_system.types import IntEnumType, LiteralType, ValueType, settled, widest
+from vkasync.frontend.type_system.types import IntEnumType, LiteralType, ValueType, as_number, settled, widest
 from vkasync.frontend.type_system.values import Value, boolean, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
@@ -146,7 +146,9 @@ def field_words(
 ) -> list[Operand]:
     """What an exception that is made from these arguments starts with; nothing unless a handler may read it."""
     facts = cx.unit.exceptions
-    kinds = (Type.I32 if isinstance(kind, IntEnumType) else kind for kind in map(type_of, arguments))
+    kinds = (
+        Type.I32 if isinstance(kind, IntEnumType) else as_number(kind) for kind in map(type_of, arguments)
+    )
     numbers = tuple(kind if isinstance(kind, Type | LiteralType) else None for kind in kinds)
     facts.constructions[construction := Construction(cls, numbers, keywords, cx.float_type)] = None
     if not (slots := facts.ask(slots_for, cls)):

@@ -15,7 +15,15 @@ from vkasync.frontend.glsl.instructions import Invocation
 from vkasync.frontend.glsl.module import Datum, Function, Shape
 from vkasync.frontend.glsl.source import GlslFunction
 from vkasync.frontend.glsl.storage import Place
-from vkasync.frontend.type_system.types import NONE, IntEnumType, LiteralType, TupleType, ValueType, widest
+from vkasync.frontend.type_system.types import (
+    NONE,
+    IntEnumType,
+    LiteralType,
+    TupleType,
+    ValueType,
+    as_number,
+    widest,
+)
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, operands_of, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import Liveness
@@ -94,7 +102,7 @@ def _choose(
 
 def _cost(narrows: bool, given: ValueType, shape: Shape) -> float:
     """With `narrows`, a 64-bit value may be a `float` or an `int`: declared ones were refused before those widened."""
-    given = Type.I32 if isinstance(given, IntEnumType) else given
+    given = Type.I32 if isinstance(given, IntEnumType) else as_number(given)
     if shape.kind == "scalar":
         kind = shape.scalars[0]
         if narrows and (given, kind) in ((Type.F64, Type.F32), (Type.I64, Type.I32)):

@@ -18,9 +18,9 @@ from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.numeric import enums, overloads, signed
 from vkasync.frontend.optionals import present
-from vkasync.frontend.overflow import require_exact_sum, require_fit
+from vkasync.frontend.overflow import require_exact_result, require_fit
 from vkasync.frontend.type_system.container_types import is_container
-from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, settled
+from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, as_number, is_whole, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.lang import structs
@@ -80,7 +80,7 @@ def _stand_in(cx: Context, value: Value) -> Scalar | Literal:
 def number_type(cx: Context, values: Sequence[Value]) -> ValueType:
     """The type in which these numbers meet. A float that meets a 64-bit integer has 64 bits too."""
     numbers = [_stand_in(cx, value) for value in values]
-    kind = common_type(cx, numbers)
+    kind = as_number(common_type(cx, numbers))
     has_wide = any(each.type in (Type.I64, Type.U64) for each in numbers)
     return Type.F64 if kind is Type.F32 and has_wide and not cx.span.is_privileged else kind
 
@@ -170,21 +170,25 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
     if kind in (ast.LShift, ast.RShift):
         value, count = (integer(cx, signed.computed(cx, side)) for side in (left, right))
         return _shift(cx, kind is ast.LShift, value, count)
-    if kind is ast.Pow:
-        return _power(cx, left, right)
     if kind is ast.Div:
         return _divide(cx, left, right)
+    result = _power(cx, left, right) if kind is ast.Pow else _arithmetic(cx, kind, left, right)
+    sides = left, right
+    if isinstance(result, Scalar) and result.operand.type.is_float and not cx.span.is_privileged:
+        others = [side for side in sides if not signed.is_integer(side)]
+        if others and all(is_whole(type_of(side)) for side in others):
+            require_exact_result(cx, result.operand, *(each.operand for each in promote(cx, *sides)))
+            return replace(result, is_whole=True)
+    return result
+
+
+def _arithmetic(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
     op = {**_PLAIN, **_BITWISE}.get(kind)
     a, b = promote(cx, left, right, at_least=Type.BOOL if kind in _BITWISE else Type.I32, wraps=bool(op))
     if kind in _BITWISE and a.operand.type.is_float:
         integer(cx, a)
     if op:
-        total = cx.op(op, a.operand, b.operand)
-        if op in (Op.ADD, Op.SUB) and total.type.is_float:
-            for given, added, held in (left, a, b), (right, b, a):
-                if signed.is_integer(given) and not isinstance(given, Literal):
-                    require_exact_sum(cx, held.operand, added.operand, total)
-        return Scalar(total, a.provisional)
+        return Scalar(cx.op(op, a.operand, b.operand), a.provisional)
     return _floor_divide(cx, kind is ast.Mod, a, b)
 
 
@@ -291,9 +295,10 @@ def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
     if signed.is_signed(cx, value):
         return signed.unary(cx, kind, value)
     (scalar,) = promote(cx, integer(cx, value) if kind is ast.Invert else value)
+    scalar = replace(scalar, is_whole=scalar.operand.type.is_float and is_whole(type_of(value)))
     if kind is ast.UAdd:
         return scalar
-    return Scalar(cx.op(Op.NOT if kind is ast.Invert else Op.NEG, scalar.operand), scalar.provisional)
+    return replace(scalar, operand=cx.op(Op.NOT if kind is ast.Invert else Op.NEG, scalar.operand))
 
 
 def cast(cx: Context, kind: Type, value: Value) -> Scalar:

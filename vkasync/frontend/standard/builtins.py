@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 import enum
 import functools
-import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import columns, intrinsics, matrices, opaque, references, tuples, vectors  # noqa: F401
-from vkasync.frontend.coerce import common_type, integer, machine_type, misuse, number, operand, unify
+from vkasync.frontend.coerce import coerce, common_type, integer, machine_type, misuse, number, operand
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.iteration import as_count, iterate
 from vkasync.frontend.library import integers, sequences
@@ -33,7 +32,7 @@ from vkasync.frontend.overflow import bounded
 from vkasync.frontend.standard import random_numbers, reductions  # noqa: F401
 from vkasync.frontend.standard.math_functions import truncated
 from vkasync.frontend.type_system.hints import is_struct, scalar_type
-from vkasync.frontend.type_system.types import NONE, Static, int_enum_type, settled
+from vkasync.frontend.type_system.types import NONE, Static, WholeType, int_enum_type, is_whole, settled
 from vkasync.frontend.type_system.values import (
     Array,
     Literal,
@@ -82,7 +81,6 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
             value = Literal((float(value.obj),), float_type=cx.float_type)
         except ValueError as error:
             cx.refuse(str(error), "write a number, 'inf' or 'nan'")
-        cx.unit.names_infinity |= abs(value.options[0]) == math.inf and not cx.span.is_privileged
     if cls in (int, float) and (folded := fold_literals(cx, cls, value)):
         return folded
     if cx.span.is_privileged or cls not in (int, float):
@@ -140,7 +138,7 @@ def _abs(cx: Context, value: Value, /) -> Value:
     (scalar,) = promote(cx, value)
     x = scalar.operand
     if x.type.is_float:
-        return replace(scalar, operand=cx.op(Op.ABS, x))
+        return replace(scalar, operand=cx.op(Op.ABS, x), is_whole=is_whole(type_of(value)))
     return replace(scalar, operand=cx.op(Op.MAX, x, cx.op(Op.NEG, x))) if x.type.is_signed else scalar
 
 
@@ -176,7 +174,9 @@ def _extreme(
         kind = common_type(cx, [best, other], cx.float_type)
         if kind is Type.F32:
             kind = number_type(cx, [best, other])
-        a, b = (unify(cx, each, settled(kind), "the other argument") for each in (best, other))
+        elif kind == WholeType(Type.F32) and number_type(cx, [best, other]) is Type.F64:
+            kind = WholeType(Type.F64)
+        a, b = (coerce(cx, each, settled(kind), "the other argument") for each in (best, other))
         if isinstance(a, Scalar) and a.operand.type.is_integer:
             parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
         else:  # as in Python the first wins a tie, which decides what NaN and -0.0 give

@@ -22,9 +22,24 @@ class LiteralType:
     """A number that will take the type of whatever it meets."""
 
     default: Type  # I32, or what `float` is in the program
+    is_whole: bool = False  # a float that is only ever infinite or an integer; see `WholeType`
 
     def __str__(self) -> str:
         return str(self.default)
+
+
+@dataclass(frozen=True)
+class WholeType:
+    """An integer or an infinity, as after `best = math.inf` and `best = min(best, cost)`.
+
+    It is held as a float, and is one beside any other float. Python would keep the integers exact, so arithmetic among
+    such values and integers raises where it would round.
+    """
+
+    held: Type
+
+    def __str__(self) -> str:
+        return str(self.held)
 
 
 @dataclass(frozen=True)
@@ -276,6 +291,7 @@ class ReferenceType:
 ValueType = (
     Type
     | LiteralType
+    | WholeType
     | TupleType
     | ArrayType
     | OpaqueType
@@ -294,6 +310,8 @@ def parts_of(kind: ValueType) -> list[Type]:
             return [kind]
         case LiteralType():
             return [kind.default]
+        case WholeType():
+            return [kind.held]
         case TupleType():
             return [part for item in kind.items for part in parts_of(item)]
         case ArrayType():
@@ -314,7 +332,22 @@ def settled(kind: ValueType) -> ValueType:
     """The type with literals at their default types."""
     if isinstance(kind, TupleType):
         return TupleType(tuple(map(settled, kind.items)), kind.cls)
-    return kind.default if isinstance(kind, LiteralType) else kind
+    if isinstance(kind, LiteralType):
+        return WholeType(kind.default) if kind.is_whole else kind.default
+    return kind
+
+
+def as_number(kind: ValueType) -> ValueType:
+    """The type for which an integer or an infinity is just a float."""
+    if isinstance(kind, LiteralType):
+        return LiteralType(kind.default)
+    return kind.held if isinstance(kind, WholeType) else kind
+
+
+def is_whole(kind: ValueType) -> bool:
+    """Whether all its values are integers or infinite."""
+    kind = settled(kind)
+    return isinstance(kind, WholeType) or (isinstance(kind, Type) and not kind.is_float)
 
 
 def optional_of(kind: ValueType) -> TupleType:
@@ -364,6 +397,13 @@ def widest(
         items = [widest(x, y, ints_to_float=ints_to_float, floats=floats) for x, y in pairs]
         known = tuple(item for item in items if item is not None)
         return TupleType(known, a.cls or b.cls) if len(known) == len(items) else None
+    if (numbers := (as_number(a), as_number(b))) != (a, b):
+        kind = widest(*numbers, ints_to_float=ints_to_float, floats=floats)
+        if not (is_whole(a) and is_whole(b)):
+            return kind
+        if isinstance(kind, LiteralType):
+            return LiteralType(kind.default, is_whole=True)
+        return WholeType(kind) if isinstance(kind, Type) else None
     if isinstance(a, LiteralType) and isinstance(b, LiteralType):
         return max(a, b, key=lambda kind: (kind.default.is_float, kind.default.bits))
     if isinstance(a, LiteralType):

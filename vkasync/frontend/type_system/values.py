@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ from vkasync.frontend.type_system.types import (
     TextType,
     TupleType,
     ValueType,
+    WholeType,
     parts_of,
 )
 from vkasync.ir.nodes import Buffer, Const, Operand, Span, Type, Var
@@ -37,6 +39,7 @@ class Scalar:
     # The small unsigned type that NumPy would give it, having come from such elements. A store there wraps it.
     element: Type | None = None
     cls: type[enum.Enum] | None = None  # the `IntEnum` or `IntFlag` that it belongs to
+    is_whole: bool = False  # see `WholeType`
 
     @property
     def type(self) -> Type | LiteralType:
@@ -144,6 +147,11 @@ Value = Scalar | Literal | Tuple | Array | Opaque | Tile | Member | Reference | 
 def type_of(value: Value) -> ValueType:
     if isinstance(value, Scalar | Literal) and value.cls:
         return IntEnumType(value.cls)
+    if isinstance(value, Scalar) and value.is_whole:
+        held = value.operand.type
+        return LiteralType(held, is_whole=True) if value.provisional else WholeType(held)
+    if isinstance(value, Literal) and (floats := [each for each in value.options if isinstance(each, float)]):
+        return LiteralType(value.float_type, all(type(each) is float and math.isinf(each) for each in floats))
     return value if isinstance(value, Static) else value.type
 
 
@@ -192,7 +200,7 @@ def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
     def change_leaf(leaf: Value) -> Value:
         match leaf:
             case Scalar():
-                return Scalar(change(leaf.operand), leaf.provisional, leaf.element, leaf.cls)
+                return Scalar(change(leaf.operand), leaf.provisional, leaf.element, leaf.cls, leaf.is_whole)
             case Literal() if leaf.selector is not None:
                 return replace(leaf, selector=change(leaf.selector))
             case Array():
@@ -237,8 +245,12 @@ def is_constant(value: Value) -> bool:
 
 def assemble(kind: ValueType, parts: Iterator[Operand]) -> Value:
     match kind:
-        case Type() | LiteralType():
-            return Scalar(next(parts), provisional=isinstance(kind, LiteralType))
+        case Type():
+            return Scalar(next(parts))
+        case LiteralType():
+            return Scalar(next(parts), provisional=True, is_whole=kind.is_whole)
+        case WholeType():
+            return Scalar(next(parts), is_whole=True)
         case TupleType():
             return Tuple(tuple(assemble(item, parts) for item in kind.items), kind.cls)
         case ArrayType():

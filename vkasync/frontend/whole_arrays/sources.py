@@ -29,6 +29,7 @@ from vkasync.frontend.type_system.types import (
     Static,
     TableType,
     TupleType,
+    as_number,
     settled,
 )
 from vkasync.frontend.type_system.values import (
@@ -82,7 +83,7 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
     if isinstance(value, Tuple) and any(isinstance(v, Array) or _is_list(v) for v in leaves(value)):
         return _of_rows(cx, [source_of(cx, row) for row in value.items])
     numbers = [number(cx, leaf) for leaf in leaves(value)]
-    kind = settled(common_type(cx, numbers))
+    kind = settled(as_number(common_type(cx, numbers)))
     assert isinstance(kind, Type)
     if shape and kind is Type.I32:
         known = (option for each in numbers if isinstance(each, Literal) for option in each.options)
@@ -134,6 +135,7 @@ def _of_list(cx: Context, items: Value, record: Record | None) -> Elementwise:
     own, length = type_of(items), operand(cx, cx.call(len, items))
     assert isinstance(own, ContainerType | TableType)
     kind = own.row if isinstance(own, TableType) else own.cells[0].read()
+    kind = kind and as_number(kind)
     # Only the task as a whole can read a list that is not captured.
     must_copy = isinstance(own, ContainerType) and cx.fuses and in_subgroup_task(cx)
     if not (record or must_copy) and isinstance(kind, ArrayType | ContainerType | TableType | TupleType):
