@@ -38,8 +38,8 @@ def block_words(state: State) -> int:
 
 def _shared_words(state: State) -> int:
     """The size of the heap block for a frame in this state together with its unstarted children."""
-    if state.combine and state.range_start:
-        return _with_children(HEAD + state.combine.inputs, [state.range_start])
+    if state.combine and state.range_start:  # see `promotion._split_range`
+        return _with_children(HEAD + state.combine.inputs // 2, [state.range_start])
     *before, final = _later(state)
     own = offset_in_task(final.frame) + final.inputs
     return _with_children(own, [each.next_child for each in before if each.next_child])

@@ -49,8 +49,18 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
                 for inner in [each for each in ir.walk(faster) if isinstance(each, Loop)]:
                     inner.body[:0] = _after_preemption(checkpoint)
             loop.body[:0] = _after_preemption(checkpoint)
+            if any(isinstance(each, Await) for each in loop.run):
+                _search_first(loop)
     if any(each.together for each in task.reached()):
         task.grain = 0
+
+
+def _search_first(loop: ItemLoop) -> None:
+    """Brings the await to the top level of the loop, where `split` makes straight code of it."""
+    (position,) = (
+        index for index, each in enumerate(loop.body) if isinstance(each, ir.If) and each.then is loop.run
+    )
+    loop.body[position:], loop.trips = [*loop.body[position + 1 :], *loop.run], None
 
 
 def _take_checkpoint(loop: ItemLoop) -> list[Stmt]:

@@ -39,7 +39,7 @@ from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
 from vkasync.passes.pieces import first_piece, is_range, is_tail
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.shared_frames import FrameFamily, Suspension, frame_families
-from vkasync.passes.structure import falls_through, structure
+from vkasync.passes.structure import break_to, falls_through, structure
 
 # A frame may save so many words that it does not need, in order to share code. Awaiting frames fill the stack,
 # whereas a lane has at most one preempted frame.
@@ -236,10 +236,35 @@ class _TaskSplitter(Builder):
                     self._lower(statement.then)
                 case Loop() if fuel.is_preemptible(statement):
                     self._preemptible(statement)
+                case Loop() if (last := self._last_await(statement.body)) is not None:
+                    self._rotated(statement, last)
                 case _:
                     for inner in statement.bodies():
                         self._lower_in_place(inner)
                     self.add(statement)
+
+    def _last_await(self, body: list[Stmt]) -> int | None:
+        """The position of the last one at the top level, if the task comes back there."""
+        places = [index for index, each in enumerate(body) if isinstance(each, Await)]
+        comes_back = places and not (body[places[-1]] in self.sequels or is_tail(body, places[-1]))
+        return places[-1] if comes_back else None
+
+    def _rotated(self, loop: Loop, position: int) -> None:
+        """A loop that suspends in every round needs no branch back: the end of one round stands before the next."""
+        block, suspension, statement = Block(), list[Stmt](), loop.body[position]
+        assert isinstance(statement, Await)
+        break_to(block, loop.body)
+        with self.into(suspension):
+            landing = self._await(statement)
+        resumed = ir.If(ir.FALSE, [])
+        with self.into(resumed.then):
+            self._enter_here(landing)
+            self._lower(loop.body[position + 1 :])
+        with self.into(block.body):
+            self.add(resumed)
+            self._lower(loop.body[:position])
+            self.out += [*suspension, ir.Exit(self.end)]
+        self.add(block)
 
     def _lower_in_place(self, body: list[Stmt]) -> None:
         original, body[:] = list(body), []

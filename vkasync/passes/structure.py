@@ -41,6 +41,16 @@ def always_leaves(branch: list[Stmt], loop: Loop) -> bool:
     return jumps.isdisjoint(ir.walk(loop.body))
 
 
+def break_to(block: Block, body: list[Stmt]) -> None:
+    """Makes each `Break` of the loop with this body an exit from `block`."""
+    for index, statement in enumerate(body):
+        if isinstance(statement, ir.Break):
+            body[index] = Exit(block)
+        elif not isinstance(statement, Loop):
+            for inner in statement.bodies():
+                break_to(block, inner)
+
+
 def structure(body: list[Stmt]) -> list[Stmt]:
     return _Structurer().statements(body, _Place())[0]
 

@@ -231,7 +231,8 @@ def _split_range(frame: Frame, block: u32, size_class: u32, child: u32) -> u32:
     words[Head.STATE] = row(frame.state, Row.COMBINE) | size_class + 1 << HALF
     words[Head.SHAPE], words[PENDING] = 2 * total << HALF, 2
     lane.parent, lane.place = block, HEAD | total << HALF | CONTENDED
-    child = child if WAITS else block + granules(HEAD + 2 * total)
+    # The child's total arrives only after it has been loaded, so it may land on the child's own words.
+    child = child if WAITS else block + granules(HEAD + total)
     _new_child(child, block, lane.place + total, frame.state, frame.start + NEXT)
     if WAITS:
         words_of(child)[Head.STATE] = row(frame.state, Row.CHILD) | _child_class(frame) + 1 << HALF
