@@ -7,7 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from vkasync.ir.nodes import OVERFLOWS, Const, Op, Operand, Type
+from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Operand, Type
+from vkasync.ir.tasks import Register
 from vkasync.lang.scalars import fits, from_bytes, normalise, to_bytes
 
 _ARITHMETIC: dict[Op, Callable[..., Any]] = {
@@ -36,6 +37,19 @@ _ROUNDINGS: dict[Op, Callable[[float], int]] = {
 }
 _CASTS = (Op.CONVERT, Op.BITCAST)
 _ZERO_IS_NEUTRAL = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR)
+_TOTAL = frozenset(OVERFLOWS) | frozenset(
+    Op[name]
+    for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
+)
+
+
+def is_total(instr: Instr) -> bool:
+    """Whether it is cheap, has no effect and is defined for any operands. So it can run where it would not have."""
+    if isinstance(instr.target, Register):
+        return False
+    if instr.op in (Op.SHL, Op.SHR):
+        return isinstance(instr.args[1], Const) and instr.args[1].value < instr.args[0].type.bits
+    return instr.op in _TOTAL or (instr.op is Op.CONVERT and not instr.args[0].type.is_float)
 
 
 def constant(kind: Type, value: float) -> Const:

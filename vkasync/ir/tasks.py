@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkasync.ir.nodes import FALSE, Block, Buffer, Instr, Loop, Operand, Span, Stmt, Type, Var, copy, walk
+from vkasync.ir.nodes import FALSE, Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var, copy, walk
 from vkasync.lang.types import SCALAR_TYPES
 
 
@@ -268,3 +268,12 @@ def children_of(statement: Stmt) -> list[Child]:
     if isinstance(statement, StartState):
         return [statement.child]
     return statement.children if isinstance(statement, Await) else []
+
+
+def clears_flag(statement: Stmt) -> bool:
+    """As that of all lanes' health, beside a `Fail`."""
+    return (
+        isinstance(statement, Instr)
+        and isinstance(statement.target, Register)
+        and (statement.op, statement.args) == (Op.COPY, (FALSE,))
+    )

@@ -3,7 +3,7 @@
 Three groups run elsewhere, because a translation depends on their results, or they work on one state at a time:
 - `collective_regions`, with `uniformity`, `unison`, `lane_prints` and `lane_throws`, for each subgroup task;
 - `needless_overflows` and `widths`, between the translations in `link.translation`;
-- `deferred_checks` and `lockstep`, inside `split`.
+- `deferred_checks`, `lockstep`, `predication` and `failing`, inside `split`.
 """
 
 from __future__ import annotations

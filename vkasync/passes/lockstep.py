@@ -30,7 +30,7 @@ from vkasync.passes.failing import Failure
 from vkasync.passes.frames import receive, restore, size_of, words_in
 from vkasync.passes.lane_checks import merge_lane_checks
 from vkasync.passes.reentry import Entry, add_guards
-from vkasync.passes.structure import falls_through, structure
+from vkasync.passes.structure import falls_through
 from vkasync.passes.uniformity import NEED_ALL_LANES, is_interruption, outside_interruptions
 from vkasync.passes.unison import ALL_HEALTHY, Divergence, LaneLoop
 
@@ -118,14 +118,14 @@ class RegionCompiler(Builder):
                 resume,
                 self.emit(Op.BROADCAST, Type.U32, self.load(self.program.spill, ir.u32(0)), ir.u32(0)),
             )
-        self.add(self.end)
+        self.out += self.failure.lowered(self.end)
         self.assign(_FUEL, self.op(Op.SUB, _FUEL, max(fuel.cost(self.task.body), fuel.LEAST_PER_STEP)))
         if preempted:
             with self.when(self.op(Op.NE, _SPILLED, 0)):
                 self._send_owner(ir.u32(preempted.number), [_SPARE, _SPILLED])
         if self.failure.words:
             self._deliver_fault()
-        body, self.out = structure(self.out), []
+        body, self.out = self.out, []
         limit_device_nesting(body, self.task.span)
         # As in `split`: guards hide from the driver that these are assigned before use.
         for variable in inputs_of(body):
@@ -168,9 +168,6 @@ class RegionCompiler(Builder):
             match statement:
                 case Return():
                     self._send_owner(CALLER, self.to_words(statement.values))
-                case Fail():
-                    with self.when(HEALTHY):
-                        self.failure.record(self, statement)
                 case Instr(buffer=Buffer(shared=True) as buffer) if buffer in self.offsets:
                     self._in_scratch(statement, buffer)
                 case ir.If() if statement.condition in (HEALTHY, ALL_HEALTHY) and not self.can_fail:

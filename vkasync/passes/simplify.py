@@ -138,7 +138,6 @@ class _Simplifier:
                 return replace(statement, values=self._operands(statement.values))
             case Fail():
                 statement = replace(statement, details=self._operands(statement.details))
-                self._forget_shared()  # it takes the fuel away
                 self._facts[HEALTHY] = self._false
             case Await():
                 children = [

@@ -39,7 +39,7 @@ from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
 from vkasync.passes.pieces import first_piece, is_range, is_tail
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.shared_frames import FrameFamily, Suspension, frame_families
-from vkasync.passes.structure import break_to, falls_through, structure
+from vkasync.passes.structure import break_to, falls_through
 
 # A frame may save so many words that it does not need, in order to share code. Awaiting frames fill the stack,
 # whereas a lane has at most one preempted frame.
@@ -143,7 +143,7 @@ class _TaskSplitter(Builder):
         top, caller = self.snapshot(TOP), self.snapshot(CALLER)
         for family in self.families:
             self.assign(family.pending, ir.u32(0))
-        self.add(self.end)
+        self.out += self.failure.lowered(self.end)
         for family in self.families:
             family.push(self, self.stack)
         if words := self.failure.words:
@@ -152,7 +152,9 @@ class _TaskSplitter(Builder):
                 self.assign(CALLER, caller)
                 self.stack.set_registers(self, words)
                 self.assign(STATE, self.failure.state(self, words[0]))
-        body = structure(self.out)
+                if False in self.failure.unwinds:
+                    self.assign(FUEL, ir.zero(Type.I32))  # so that the round ends
+        body = self.out
         limit_device_nesting(body, self.task.span)
         # Guards hide from the driver that these are assigned before use. It would keep them in registers
         # through every other task's code.
@@ -190,7 +192,9 @@ class _TaskSplitter(Builder):
             family.pop(self, self.stack, size)
         resume = Var("resume", Type.U32)
         add_guards(self.end.body, resume, end=self.end)
-        switch = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
+        switch: Stmt = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
+        if len(self.landings) == 2:  # a switch would have a third way, on which nothing is assigned
+            switch = ir.If(self.op(Op.EQ, STATE, self.landings[0].state.number), [])
         self.add(switch)
         for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):
             with self.into(body):
@@ -228,10 +232,6 @@ class _TaskSplitter(Builder):
                     self.add(ir.Exit(self.end))
                 case StartState():
                     self.assign(statement.target, ir.u32(self.machines.starts[statement.child.task].number))
-                case Fail():
-                    self._fail(
-                        statement, ends_task=any(isinstance(each, Return) for each in body[index + 1 :][:1])
-                    )
                 case ir.If() if statement.condition is HEALTHY and not self.can_fail:
                     self._lower(statement.then)
                 case Loop() if fuel.is_preemptible(statement):
@@ -367,6 +367,8 @@ class _TaskSplitter(Builder):
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(FUEL, self.op(Op.SUB, FUEL, cost))
             stops = self.op(Op.LE, FUEL, 0)
+            if self.can_fail:
+                stops = self.op(Op.OR, stops, self.op(Op.NOT, HEALTHY))
             for check in checks:
                 stops = self.op(Op.OR, stops, check.condition)
             with self.when(stops):
@@ -375,9 +377,3 @@ class _TaskSplitter(Builder):
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))
         self.add(loop)
-
-    def _fail(self, statement: Fail, *, ends_task: bool) -> None:
-        with self.when(HEALTHY):
-            self.failure.record(self, statement)
-            if not (ends_task and statement.fault.unwinds):
-                self.assign(FUEL, ir.zero(Type.I32))  # ends any loop

@@ -14,8 +14,9 @@ from dataclasses import replace
 from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.fold import is_total
 from vkasync.ir.liveness import Liveness
-from vkasync.ir.nodes import Block, Const, Instr, Loop, Op, Operand, Stmt, Var
+from vkasync.ir.nodes import Block, Instr, Loop, Op, Operand, Stmt, Var
 from vkasync.ir.overflow import is_overflow_check
 from vkasync.ir.tasks import Register, TaskCode
 from vkasync.passes.batches import straightened
@@ -25,11 +26,6 @@ from vkasync.passes.structure import always_leaves, falls_through
 _MOST_FUEL = 96  # of all the copies together
 _MOST_FUEL_AHEAD = 192
 _MOST_COPIES = 8
-#: These are defined for any operands, so they are safe to compute for an iteration that may not happen.
-_TOTAL = frozenset(ir.OVERFLOWS) | frozenset(
-    Op[name]
-    for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
-)
 
 
 class _Impure(Exception):
@@ -112,7 +108,7 @@ class _IterationsAhead(Builder):
         for statement in straightened(body):
             if isinstance(statement, ir.If):
                 self._branch(statement, self.values.get(statement.condition, statement.condition))
-            elif isinstance(statement, Instr) and statement.target and _is_total(statement):
+            elif isinstance(statement, Instr) and statement.target and _can_compute(statement):
                 args = (self.values.get(each, each) for each in statement.args)
                 self.values[statement.target] = self.emit(statement.op, statement.target.type, *args)
             else:
@@ -144,9 +140,5 @@ class _IterationsAhead(Builder):
         return if_true if if_true is if_false else self.select(condition, if_true, if_false)
 
 
-def _is_total(instr: Instr) -> bool:
-    if any(isinstance(each, Register) for each in (*instr.args, *instr.writes())):
-        return False
-    if instr.op in (Op.SHL, Op.SHR):
-        return isinstance(instr.args[1], Const) and instr.args[1].value < instr.args[0].type.bits
-    return instr.op in _TOTAL or (instr.op is Op.CONVERT and not instr.args[0].type.is_float)
+def _can_compute(instr: Instr) -> bool:
+    return is_total(instr) and not any(isinstance(each, Register) for each in instr.args)
