@@ -180,12 +180,13 @@ def feed(cell_is_full: bool) -> None:
     _receive(turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest))
     _receive(forks.pop(is_hungry(), False))
     worker.owed = False
-    _steal()
 
 
-def _steal() -> None:
-    idle = count_lanes(is_hungry())
-    if idle == 0 or (2 * idle < WIDTH and not worker.offering):
+def steal() -> None:
+    """It comes before `share`, because what other workers offer is older, and so larger, than what is left here."""
+    hungry = count_lanes(is_hungry())
+    unfed = hungry - min(hungry, queued())
+    if unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering):
         return
     victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
@@ -194,10 +195,7 @@ def _steal() -> None:
     trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering = False
-    if is_idle():
-        lane.incoming, task = task, 0
     forks.push(task)
-    _receive(forks.pop(is_idle(), False))
 
 
 def offer() -> bool:

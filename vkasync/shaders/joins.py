@@ -37,7 +37,7 @@ def deliver_result() -> None:
     words, bits = words_of(parent), u32(0)
     for word in range((place & ~u32(CONTENDED)) >> HALF):
         words[(place & LOW_HALF) + word] = value = stack_word(cpu.top + word)
-        bits |= value
+        bits |= value if place & CONTENDED else 0  # an only child's may be undefined; see `direct_handoff`
     cpu.state, lane.parking = IDLE, False
     if WAITS and parent == DETACHED:
         return

@@ -226,6 +226,9 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
             teams.team.must_break_up |= any_lane(balance.is_overflowing() | hides_work)
         else:
             round_fuel.look_at_lanes()
+    if not teams.exists():
+        balance.steal()
+        if was_busy:
             balance.shed_owners()
             balance.share()
     if regrouping.KINDS and was_busy and teams.may_regroup():

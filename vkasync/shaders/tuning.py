@@ -9,12 +9,13 @@ MIB = 1 << 20
 
 @dataclass(frozen=True)
 class Tuning:
-    least_fuel: int = 256  # in a round while work is spreading
+    least_fuel: int = 512  # in a round while work is spreading
     most_fuel: int = 16384
     bulk_fuel: int = 65536  # see `round_fuel`
     longest_region: int = 16  # in rounds of `most_fuel`; see `subgroups`
     fuel_after_waking: int = 2048  # so that a waker that goes on to compute delays nobody
     fuel_between_phases: int = 1024  # for a task that a range has just returned to
+    hungry_eighths: int = 1  # of its lanes must lack work for a worker to steal
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
     tolerated_waste: int = 8192  # unused fuel a lane that ends a round; an eighth if tasks wait
     step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
