@@ -174,7 +174,14 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
     if kind is ast.Sub and b == 1 and isinstance(a, Term) and a.op == "<<" and a.args[0] == 1:
         # `(1 << n) - 1` is `~(-1 << n)`, which has no step that is larger than the result.
         return Static(_term("-", -1, _term("<<", -1, a.args[1], least=a.kind), least=least))
-    return _marked(_term(_SYMBOLS[kind], a, b, least=least), left, right)
+    symbol = _SYMBOLS[kind]
+    match a, b:
+        # One constant needs a cheaper check than two, as in a stencil's `left + x - 1` with a constant `x`.
+        case Term("+" | "-" as first, (rest, int(offset))), int() if symbol in "+-":
+            total = (offset if first == "+" else -offset) + (b if symbol == "+" else -b)
+            if all(fits(Type.I32, each) for each in (offset, b, total)):
+                symbol, a, b = "+", rest, total
+    return _marked(_term(symbol, a, b, least=least), left, right)
 
 
 def _as_operand(cx: Context, value: Operand | int) -> Scalar:
