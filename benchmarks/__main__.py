@@ -77,7 +77,7 @@ def main() -> int:
     print(f"{device.name}, {device.driver} {device.driver_version}, subgroup size {width}")
     if options.jobs > 1:
         started = time.perf_counter()
-        compile_in_parallel(chosen, open_executor, options.jobs, quick=options.quick)
+        compile_in_parallel(chosen, [open_executor], options.jobs, quick=options.quick)
         print(f"compiled ahead in {time.perf_counter() - started:.0f} s, which the first runs leave out")
     print(_HEADING)
     results: list[Measurement] = []

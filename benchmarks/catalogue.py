@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import multiprocessing
 import warnings
 from collections.abc import Callable
@@ -29,6 +30,8 @@ from benchmarks import (
 from benchmarks.measuring import compile_ahead
 from benchmarks.workloads import Workload
 
+Opener = Callable[..., va.Executor]
+
 
 def catalogue(*, quick: bool) -> list[Workload]:
     modules = (
@@ -52,16 +55,14 @@ def catalogue(*, quick: bool) -> list[Workload]:
     return [workload for module in modules for workload in module.workloads(quick=quick)]
 
 
-def _compile(name: str, open_executor: Callable[..., va.Executor], quick: bool) -> None:
+def _compile(name: str, open_executor: Opener, quick: bool) -> None:
     warnings.simplefilter("ignore")  # the first process gives the same ones
     compile_ahead(next(each for each in catalogue(quick=quick) if each.name == name), open_executor)
 
 
-def compile_in_parallel(
-    chosen: list[Workload], open_executor: Callable[..., va.Executor], jobs: int, *, quick: bool
-) -> None:
+def compile_in_parallel(chosen: list[Workload], openers: list[Opener], jobs: int, *, quick: bool) -> None:
     """Returns when the processes have ended, so they disturb no timing. The last programs are the largest."""
     distinct = {each.family or each.name: each for each in reversed(chosen)}
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for workload in distinct.values():
+        for workload, open_executor in itertools.product(distinct.values(), openers):
             pool.submit(_compile, workload.name, open_executor, quick)

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from unittest.mock import patch
 
 import vkasync as va
-from benchmarks.catalogue import catalogue
+from benchmarks.catalogue import Opener, catalogue, compile_in_parallel
 from benchmarks.measuring import measure
 from benchmarks.workloads import Prepared, Workload
 from vkasync.device import selection
@@ -27,9 +28,13 @@ _HIDDEN = {
 }
 
 
-def _without(physical: PhysicalDevice, features: set[str]) -> PhysicalDevice:
-    with patch.object(PhysicalDevice, "_query_features", lambda _: physical.feature_names - features):
-        return PhysicalDevice(physical.instance, physical.handle, physical._version)
+def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
+    real = selection.choose_device(device)
+    assert real is not None
+    with patch.object(PhysicalDevice, "_query_features", lambda _: real.feature_names - hidden):
+        physical = PhysicalDevice(real.instance, real.handle, real._version)
+    with patch.object(selection, "_survey", return_value=([physical], [])):
+        return va.Executor(0, **options)
 
 
 @contextmanager
@@ -62,24 +67,30 @@ def main() -> int:
     parser.add_argument("--device", help="an index, or part of a name or vendor")
     parser.add_argument("--slice-ms", type=float, default=20, metavar="MS", help="(default: %(default)s)")
     parser.add_argument("-k", action="append", metavar="TEXT", help="only workloads whose name has this")
+    parser.add_argument("--jobs", type=int, default=1, metavar="N", help="first compile in N processes")
     options = parser.parse_args()
     if (real := selection.choose_device(options.device)) is None:
         parser.error("this needs a Vulkan device")
-    devices, is_sound = [_without(real, hidden) for hidden in _HIDDEN.values()], True
+    chosen = [
+        workload
+        for workload in catalogue(quick=options.quick)
+        if any(text.lower() in workload.name.lower() for text in options.k or [""])
+    ]
+    openers: list[Opener] = [
+        partial(_open, options.device, hidden, slice_ms=options.slice_ms) for hidden in _HIDDEN.values()
+    ]
+    if options.jobs > 1:
+        compile_in_parallel(chosen, openers, options.jobs, quick=options.quick)
+    is_sound = True
     print(
         f"{real.info.name}: the median run in ms, and the longest dispatch in slices of {options.slice_ms:g} ms"
     )
     print(f"{'':40}{''.join(f'{name:>20}' for name in _HIDDEN)}")
-    for workload in catalogue(quick=options.quick):
-        if not any(text.lower() in workload.name.lower() for text in options.k or [""]):
-            continue
+    for workload in chosen:
         cells, alone = [], replace(workload, prepare=partial(_alone, workload))
-        for device in devices:
-            with (
-                patch.object(selection, "_survey", return_value=([device], [])),
-                _timing_dispatches() as seconds,
-            ):
-                result = measure(alone, partial(va.Executor, 0, slice_ms=options.slice_ms), repeats=11)
+        for open_executor in openers:
+            with _timing_dispatches() as seconds:
+                result = measure(alone, open_executor, repeats=11)
             longest, is_sound = (
                 1000 * max(seconds, default=0) / options.slice_ms,
                 is_sound and result.is_sound,
