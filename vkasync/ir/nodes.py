@@ -320,10 +320,19 @@ def walk(body: list[Stmt]) -> Iterator[Stmt]:
                 pending += inner[::-1]
 
 
+def walk_control(body: list[Stmt]) -> Iterator[Stmt]:
+    """As `walk`, but without the instructions, which are most of the statements."""
+    pending = [each for each in reversed(body) if not isinstance(each, Instr)]
+    while pending:
+        yield (statement := pending.pop())
+        for inner in reversed(statement.bodies()):
+            pending += [each for each in reversed(inner) if not isinstance(each, Instr)]
+
+
 def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:
     """`body`, and every list of statements within it."""
     yield body
-    for statement in walk(body):
+    for statement in walk_control(body):
         yield from statement.bodies()
 
 

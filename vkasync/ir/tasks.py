@@ -12,7 +12,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from vkasync.ir.nodes import FALSE, Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var, copy, walk
+from vkasync.ir.nodes import (
+    FALSE,
+    Block,
+    Buffer,
+    Instr,
+    Loop,
+    Op,
+    Operand,
+    Span,
+    Stmt,
+    Type,
+    Var,
+    copy,
+    walk_control,
+)
 from vkasync.lang.types import SCALAR_TYPES
 
 
@@ -87,7 +101,7 @@ class TaskCode:
         return list(found)
 
     def callees(self) -> list[TaskCode]:
-        called = [child.task for statement in walk(self.body) for child in children_of(statement)]
+        called = [child.task for statement in walk_control(self.body) for child in children_of(statement)]
         return [*called, self.combine] if self.combine else called
 
 

@@ -40,7 +40,7 @@ def written_addresses(tasks: Sequence[TaskCode]) -> dict[Operand, Use]:
 
 def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:
     """The values that are put into memory, where any task may find them."""
-    escapes = (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Escape))
+    escapes = (each for task in tasks for each in ir.walk_control(task.body) if isinstance(each, Escape))
     return [value for each in escapes if each.group is None for value in each.values]
 
 
@@ -49,7 +49,8 @@ def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Op
     sources: dict[Operand, list[Operand]] = defaultdict(list)
     pending = list(operands)
     returns = {
-        task: [s.values for s in ir.walk(task.body) if isinstance(s, Return) and s.values] for task in tasks
+        task: [s.values for s in ir.walk_control(task.body) if isinstance(s, Return) and s.values]
+        for task in tasks
     }
 
     def connect(targets: Iterable[Var], values: Iterable[Operand]) -> None:

@@ -51,7 +51,7 @@ def simplify(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     for task in reached:
         if not task.together:
             task.body[:] = _Simplifier(task).statements(task.body)
-        unwinds = any(isinstance(each, Fail) and each.fault.unwinds for each in ir.walk(task.body))
+        unwinds = any(isinstance(each, Fail) and each.fault.unwinds for each in ir.walk_control(task.body))
         storing = (each for each in tasks if unwinds and each.stores_exceptions)
         callees = [callee for callee in dict.fromkeys([*task.callees(), *storing]) if callee not in called]
         reached += callees

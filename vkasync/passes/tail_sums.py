@@ -22,7 +22,10 @@ def return_sums_unchecked(tasks: Sequence[TaskCode]) -> list[TaskCode]:
     """Gives the tasks, with a new root if the old one now needs a caller."""
     result = list(tasks)
     spawned = {
-        each.child.task for task in tasks for each in ir.walk(task.body) if isinstance(each, StartState)
+        each.child.task
+        for task in tasks
+        for each in ir.walk_control(task.body)
+        if isinstance(each, StartState)
     }
     for task in tasks:
         if task.has_status or task in spawned or not (found := _tail_sum(task)):

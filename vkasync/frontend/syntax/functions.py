@@ -38,6 +38,7 @@ from vkasync.frontend.type_system import hints
 from vkasync.frontend.type_system.annotations import Namespace, namespace_of
 from vkasync.frontend.type_system.types import NONE, Static, ValueType, hinted, may_be_none, without_gaps
 from vkasync.frontend.type_system.values import Tuple, Value, is_constant, known_number, type_of
+from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Type
 from vkasync.lang import functions, source, sync
 from vkasync.lang.privilege import privilege_of
@@ -287,6 +288,11 @@ def bind_parameters(cx: Context, arguments: Mapping[str, Value]) -> None:
         (variables.alias if cx.scope.names.bindings[name] == 1 else variables.assign)(cx, name, value)
 
 
+def _ends_with_exit(block: ir.Block) -> bool:
+    last = block.body[-1]
+    return isinstance(last, ir.Exit) and last.block is block
+
+
 def run_body(cx: Context, node: FunctionNode) -> None:
     if isinstance(node, ast.Lambda):
         cx.attempt(lambda: leave(cx, cx.evaluate(node.body)))
@@ -347,7 +353,16 @@ def inline(
         cx.add(scope.exit)
         with cx.into(scope.exit.body):
             run_body(cx, node)
-        arms = scope.returns
+        arms, body = scope.returns, scope.exit.body
+        if (
+            len(arms) == 1
+            and isinstance(node, ast.FunctionDef)
+            and scope.privilege
+            and _ends_with_exit(scope.exit)
+        ):
+            cx.out[-1:] = body[
+                :-2
+            ]  # most of the library is such helpers, whose blocks every pass would enter
         scope.flow = variables.merge(scope, (arm.flow for arm in arms))  # for closures that outlive the call
         return join_values(cx, [arm.body for arm in arms], [arm.value for arm in arms]) if arms else None
 
