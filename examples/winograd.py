@@ -65,7 +65,7 @@ async def transform_input(
 async def multiply(job: Convolution, position: int, start: int, first: int) -> None:
     """A block's rows of `patches @ filters` at one position, with a column for each lane.
 
-    Indices are clamped rather than guarded, because only loads that stand under no `if` travel together.
+    Indices are clamped, so a block at the edge needs no code of its own.
     """
     patches, filters, size = job.patches[position], job.filters[position], va.subgroup.size
     (channels, outputs), last = filters.shape, len(patches) - 1

@@ -1,4 +1,4 @@
-"""One round of a worker: share work, feed idle lanes, step through the state switch, deliver results.
+"""One round of a worker: steal or share work, feed idle lanes, step through the state switch, deliver results.
 
 Sharing and feeding are the costly part. So the rest repeats, as the *legs* of the round, while the lanes find their own
 next tasks: a parent that they returned to, a task that they woke, or the items of a range (see `dealing` and `teams`).
