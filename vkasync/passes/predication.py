@@ -21,13 +21,12 @@ _MOST_OPERATIONS = 40  # in one branch, which all lanes then compute
 def predicate_loads(body: list[Stmt]) -> None:
     stored: set[Var] | None = None
     for statements in list(ir.bodies_in(body)):
-        branches = {each for each in statements if isinstance(each, If) and _is_short_with_load(each)}
+        branches = [each for each in statements if isinstance(each, If) and _is_short_with_load(each)]
         if len(branches) > 1:
             stored = stored or stored_variables(body)
-            builder = _Straightener(stored)
-            for statement in statements:
-                builder.straighten(statement) if statement in branches else builder.add(statement)
-            statements[:] = builder.out
+            for branch in branches:
+                place = statements.index(branch)
+                statements[place : place + 1] = _Straightener(stored).straightened(branch)
 
 
 def _is_load(statement: Stmt) -> bool:
@@ -43,62 +42,79 @@ def _is_guard(branch: If) -> bool:
 
 
 def _is_short_with_load(branch: If) -> bool:
-    operations, has_load = 0, False
-    for each in ir.walk([branch]):
-        if not (
-            isinstance(each, If) or _stays_conditional(each) or (isinstance(each, Instr) and is_total(each))
-        ):
-            return False
-        operations += getattr(each, "op", None) not in (Op.COPY, Op.CONVERT, Op.BITCAST)
-        has_load |= _is_load(each)
-    return has_load and operations <= _MOST_OPERATIONS and not _is_guard(branch)
+    """Drivers deal with one that has no check or other branch inside."""
+    inside = list(ir.walk([*branch.then, *branch.otherwise]))
+    if not (any(map(_is_load, inside)) and any(isinstance(each, If) for each in inside)):
+        return False
+    operations = sum(getattr(each, "op", None) not in (Op.COPY, Op.CONVERT, Op.BITCAST) for each in inside)
+    return operations <= _MOST_OPERATIONS and all(
+        isinstance(each, If) or _stays_conditional(each) or (isinstance(each, Instr) and is_total(each))
+        for each in inside
+    )
 
 
 class _Straightener(Builder):
+    """For one branch. In its methods, `values` stand in for the variables that have been assigned on the way."""
+
     def __init__(self, stored: set[Var]) -> None:
         super().__init__()
         self._stored = stored
+        # What each load's target starts as, where that counts only if the load is not reached.
+        self._presets: dict[Operand, Instr] = {}
 
-    def straighten(self, branch: If) -> None:
+    def straightened(self, branch: If) -> list[Stmt]:
         outcome: dict[Operand, Operand] = {}
         self._branch(branch, ir.TRUE, outcome)
-        for variable, value in outcome.items():
-            assert isinstance(variable, Var)
+        changed = [each for each in outcome if isinstance(each, Var) and each in self._stored]
+        for variable, value in zip(changed, [self.snapshot(outcome[each]) for each in changed], strict=True):
             self.assign(variable, value)
+        return self.out
 
     def _branch(self, branch: If, is_reached: Operand, values: dict[Operand, Operand]) -> None:
-        """`values` stand in for the stored variables that have been assigned on the way here."""
         holds = self.snapshot(values.get(branch.condition, branch.condition))
-        then, otherwise = dict(values), dict(values)
+        then, otherwise, start = dict(values), dict(values), len(self.out)
         self._arm(branch.then, self.op(Op.AND, is_reached, holds), then)
-        if branch.otherwise:
-            self._arm(branch.otherwise, self.op(Op.AND, is_reached, self.op(Op.NOT, holds)), otherwise)
-        for each in then | otherwise:
+        self._arm(branch.otherwise, self.op(Op.AND, is_reached, self.op(Op.NOT, holds)), otherwise)
+        code = list(ir.walk(self.out[start:]))
+        computed = {each for statement in code for each in statement.writes()}
+        # Code that reads a load may rely on its type's bounds, which the other arm's value need not keep to.
+        unread = computed.difference(*(statement.reads() for statement in code))
+        for each in filter(self._stored.__contains__, then | otherwise):
             a, b = then.get(each, each), otherwise.get(each, each)
+            if a in self._presets and a in unread and b not in computed and each in otherwise:
+                self._presets.pop(a).args, b = (b,), a  # a select would wait for the load
             values[each] = a if a is b else self.select(holds, a, b)
+        for each in computed:
+            self._presets.pop(each, None)
 
     def _arm(self, body: list[Stmt], is_reached: Operand, values: dict[Operand, Operand]) -> None:
         for statement in body:
             if isinstance(statement, If) and _is_guard(statement):
                 holds = values.get(statement.condition, statement.condition)
-                self._guarded(statement.then, self.op(Op.AND, is_reached, holds), values)
+                is_own = not isinstance(holds, Register)
+                self._guarded(statement.then, self.op(Op.AND, is_reached, holds), values, is_own=is_own)
             elif isinstance(statement, If):
                 self._branch(statement, is_reached, values)
             elif _stays_conditional(statement):
-                self._guarded([statement], is_reached, values)
+                self._guarded([statement], is_reached, values, is_own=False)
+            elif isinstance(statement, Instr) and statement.op is Op.COPY and _is_plain(statement.args[0]):
+                values[statement.writes()[0]] = values.get(statement.args[0], statement.args[0])
             else:
                 self.add(self._renamed(statement, values))
 
-    def _guarded(self, body: list[Stmt], condition: Operand, values: dict[Operand, Operand]) -> None:
-        guard = If(condition, [])
+    def _guarded(
+        self, body: list[Stmt], holds: Operand, values: dict[Operand, Operand], *, is_own: bool
+    ) -> None:
+        """`is_own` says that the guard is the user's, and not just one of health."""
+        guard = If(holds, [])
         for statement in body:
-            before = [
-                values.get(each, each) if each in self._stored else ir.zero(each.type)
-                for each in statement.writes()
-            ]
-            guard.then.append(self._renamed(statement, values))
+            old = [values.get(each, each) for each in statement.writes()]
+            guard.then.append(new := self._renamed(statement, values))
             if _is_load(statement):
-                self.assign(*guard.then[-1].writes(), *before)
+                (target,) = new.writes()
+                self.add(preset := ir.copy(target, old[0] if is_own else ir.zero(target.type)))
+                if not is_own:
+                    self._presets[target] = preset
         self.add(guard)
 
     def _renamed(self, statement: Stmt, values: dict[Operand, Operand]) -> Stmt:
@@ -107,6 +123,10 @@ class _Straightener(Builder):
             return replace(statement, details=operands)
         assert isinstance(statement, Instr) and statement.target is not None
         target = statement.target
-        if target in self._stored and not isinstance(target, Register):
+        if _is_plain(target):
             values[statement.target] = target = Var(target.name, target.type)
         return replace(statement, args=operands, target=target)
+
+
+def _is_plain(operand: Operand) -> bool:
+    return not isinstance(operand, Register)

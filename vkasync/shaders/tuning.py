@@ -18,7 +18,7 @@ class Tuning:
     hungry_eighths: int = 1  # of its lanes must lack work for a worker to steal
     narrowings: int = 2  # how often the lanes that give work up are narrowed to the deeper half
     tolerated_waste: int = 8192  # unused fuel a lane that ends a round; an eighth if tasks wait
-    step_fuel: int = 128  # cheap programs take several steps, worth about this, between votes on going on
+    step_fuel: int = 256  # cheap programs take several steps, worth about this, between votes on going on
     most_legs: int = 16  # in a round, at most
     most_backlog: int = 1 << 16  # spawned or woken tasks of all workers, beyond which the newest run first
     quantum: int = 64  # rounds between fair turns
@@ -46,6 +46,7 @@ GPU = Tuning()
 CPU = replace(
     GPU,
     least_fuel=64,
+    step_fuel=128,
     most_fuel=4096,
     bulk_fuel=16384,
     longest_region=1,
