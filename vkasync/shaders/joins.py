@@ -6,7 +6,7 @@ Invariants:
 - An only child needs no atomic: whatever handed it to this lane also handed over its parent.
 """
 
-from vkasync.frontend.intrinsics import acquire, atomic_add_release
+from vkasync.frontend.intrinsics import acquire, atomic_add_release, may_differ
 from vkasync.ir.machine import IDLE, RETURNING, SIZE_SHIFT, STATE_MASK, cpu
 from vkasync.lang.types import u32
 from vkasync.shaders import gathering
@@ -34,15 +34,15 @@ def deliver_result() -> None:
         post_result(place >> HALF)
         cpu.state, lane.parking = IDLE, False
         return
-    words, bits = words_of(parent), u32(0)
+    words, has_total = words_of(parent), False
     for word in range((place & ~u32(CONTENDED)) >> HALF):
         words[(place & LOW_HALF) + word] = value = stack_word(cpu.top + word)
-        bits |= value if place & CONTENDED else 0  # an only child's may be undefined; see `direct_handoff`
+        has_total |= may_differ(value, u32(0))  # a child that has failed, for one, leaves words undefined
     cpu.state, lane.parking = IDLE, False
     if WAITS and parent == DETACHED:
         return
     if place & CONTENDED:
-        change = u32(HAS_TOTAL - 1) if gathering.MOST_WORDS != 0 and bits != 0 else u32(0xFFFFFFFF)
+        change = u32(HAS_TOTAL - 1) if gathering.MOST_WORDS != 0 and has_total else u32(0xFFFFFFFF)
         pending = atomic_add_release(words, PENDING, change) + change
         if pending & LOW_HALF == 0:
             acquire()  # pairs with that release in every other child
