@@ -104,6 +104,19 @@ async def from_a_table(cost: int) -> int:
     return int(ROADS[cost % 2][1] + cost + 1)
 
 
+async def annotated(cost: int) -> int:
+    paths: list[float] = [math.inf] * 2
+    paths[0] = cost
+    paths[1] = min(paths[1], paths[0] + (cost + 1))
+    return int(paths[1])
+
+
+async def summed_in_parallel(cost: int) -> int:
+    paths = [math.inf] * 2
+    paths[0], paths[1] = cost, cost + 1
+    return int(await va.sum(paths[i] for i in range(2)))
+
+
 async def least_in_parallel(cost: int) -> int:
     async def item(step):
         return math.inf if step == 0 else cost + step
@@ -121,7 +134,8 @@ async def by_atomics(cost: int) -> int:
 
 @pytest.mark.parametrize("device", ["simulator", "python"])
 @pytest.mark.parametrize(
-    "program", [all_pairs, plus_constants, of_literals_alone, through_builtins, in_a_tuple, from_a_table]
+    "program",
+    [all_pairs, plus_constants, of_literals_alone, through_builtins, in_a_tuple, from_a_table, annotated],
 )
 def test_arithmetic_gives_pythons_value_or_raises(program, device):
     task = va.task(program)
@@ -132,7 +146,10 @@ def test_arithmetic_gives_pythons_value_or_raises(program, device):
 
 
 @pytest.mark.parametrize("device", ["simulator", "python"])
-@pytest.mark.parametrize(("program", "answer"), [(least_in_parallel, 2**24 - 1), (by_atomics, 2**24 - 3)])
+@pytest.mark.parametrize(
+    ("program", "answer"),
+    [(least_in_parallel, 2**24 - 1), (by_atomics, 2**24 - 3), (summed_in_parallel, 2**24 - 3)],
+)
 def test_so_does_parallel_work(program, answer, device):
     task = va.task(program)
     with va.Executor(device) as ex:
@@ -160,6 +177,31 @@ def test_beside_any_other_float_it_is_one(device):
     out = np.zeros(3, np.float32)
     assert va.run(as_floats(2**22, out), device=device) == (2**24, 2**43, 2**11, 2**22, True)
     assert out.tolist() == [2**22, 2**22 + 1, math.inf]
+
+
+@va.task(scope="subgroup")
+async def over_lanes(cost: int, extra: int) -> int:
+    own = cost if va.subgroup.lane < 2 else math.inf
+    return int(va.subgroup.sum(va.subgroup.min(own)) + extra)
+
+
+def test_so_do_collectives():
+    with va.Executor("simulator", subgroup_size=4) as ex:
+        assert ex.run(over_lanes(2**22 - 1, 3)) == 2**24 - 1
+        for call in over_lanes(2**22 - 1, 5), over_lanes(2**22 + 1, -9):
+            with pytest.raises(OverflowError, match=ROUNDS):
+                ex.run(call)
+
+
+@va.task
+async def beside_large_integers(n: int) -> tuple[int, int, float]:
+    best, by_key = math.inf if n < 0 else n, {math.inf: 1, n: 2}
+    return int(min(best, 2**31 - 1)), by_key.get(100_000_001, 7), best**-2 * 2**30
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_only_what_would_be_rounded_raises(device):
+    assert va.run(beside_large_integers(4), device=device) == (4, 7, 2**26)
 
 
 def test_a_captured_table_is_never_rounded():

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from vkasync.frontend.coerce import coerce, common_type
+from vkasync.frontend.coerce import common_type, unify
 from vkasync.frontend.context import Context, Unreachable
 from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.scope import Arm, Flow
@@ -117,7 +117,7 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
     rows = []
     for body, value in zip(bodies, values, strict=True):
         with cx.into(body):
-            rows.append(operands_of(coerce(cx, value, kind, "the other branch")))
+            rows.append(operands_of(unify(cx, value, kind, "the other branch")))
     parts = (_join_operands(cx, bodies, column) for column in zip(*rows, strict=True))
     return with_storage_of(values, assemble(kind, parts))
 

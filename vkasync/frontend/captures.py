@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from types import FunctionType, ModuleType, NoneType
 from typing import cast
 
@@ -44,6 +45,7 @@ def from_host(cx: Context, obj: object) -> Value:
             return Member(type(obj), Const(Type.I32, list(type(obj)).index(obj)))
         case int() | float() | np.integer() | np.floating():
             number = int(obj) if isinstance(obj, int | np.integer) else float(obj)
+            cx.unit.names_infinity |= abs(number) == math.inf and not cx.span.is_privileged
             # NumPy's own default types arise by accident, as from np.sqrt(2), so they count as literals.
             plain = type(obj) in (int, float, np.int64, np.float64)
             kind = None if plain else hints.scalar_type(type(obj))

@@ -40,6 +40,7 @@ from vkasync.frontend.type_system.types import (
     as_number,
     as_parameter,
     converts,
+    is_whole,
     laid_out_as,
     settled,
     widest,
@@ -205,7 +206,12 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     return "give both the same type"
 
 
-def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
+def unify(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
+    """As `coerce`, for a type that was inferred from all the values of a place, where Python would convert nothing."""
+    return coerce(cx, value, kind, what, is_inferred=True)
+
+
+def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: bool = False) -> Value:
     """The value as `kind`, which must hold it. `what` names the place that declares `kind`.
 
     An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
@@ -213,14 +219,16 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
     if (contents := without_none(kind)) is not kind:
         if contents_of(value) == NONE:
             return absent(contents)
-        return optional(is_present(value), coerce(cx, contents_of(value), contents, what))
+        return optional(is_present(value), coerce(cx, contents_of(value), contents, what, is_inferred))
     if is_optional(value):
         value = NONE if kind == NONE == contents_of(value) else value if kind == NONE else present(cx, value)
     given = type_of(value)
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
             pairs = zip(value.items, kind.items, strict=True)
-            return Tuple(tuple(coerce(cx, item, item_kind, what) for item, item_kind in pairs), kind.cls)
+            return Tuple(
+                tuple(coerce(cx, item, item_kind, what, is_inferred) for item, item_kind in pairs), kind.cls
+            )
     elif isinstance(kind, LiteralType) and isinstance(value, Scalar | Literal):
         converted = pick(cx, value, kind.default) if isinstance(value, Literal) else value.operand
         return Scalar(cx.convert(converted, kind.default), provisional=True, is_whole=kind.is_whole)
@@ -240,6 +248,10 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
         if widest(given, kind) is kind or ((given, kind) in _NARROWINGS and not cx.span.is_privileged):
             if isinstance(value, Scalar):
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
+            if is_inferred and kind.is_float and is_whole(given) and _may_stand_for_integers(cx):
+                cx.unit.has_integers_as_floats = True
+                if isinstance(value, Scalar):
+                    require_exact(cx, value.operand, kind)
             return Scalar(operand(cx, value, kind))
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(
@@ -261,6 +273,11 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
             cx.refuse(f"{what} cannot be a view with gaps", "give it a copy, from .copy()")
         return with_gaps(cx, value, kind.gaps)
     cx.refuse(f"{what} is {kind}, but this is {given}", _mismatch_remedy(kind, given))
+
+
+def _may_stand_for_integers(cx: Context) -> bool:
+    """A `WholeType` is lost in a place that is annotated `float`, as `dist: list[float]` is for a type checker."""
+    return cx.unit.names_infinity and not cx.span.is_privileged
 
 
 def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:

@@ -13,9 +13,9 @@ from vkasync.frontend.iteration import Iteration, iterate
 from vkasync.frontend.library import collectives
 from vkasync.frontend.memory.arrays import index_operand
 from vkasync.frontend.numeric.operators import promote
-from vkasync.frontend.overflow import checked, int_type
+from vkasync.frontend.overflow import checked, int_type, require_exact_result
 from vkasync.frontend.task_bodies import require_subgroup, width_of
-from vkasync.frontend.type_system.types import NONE, Static, settled
+from vkasync.frontend.type_system.types import NONE, Static, is_whole, settled
 from vkasync.frontend.type_system.values import (
     Literal,
     Member,
@@ -76,7 +76,10 @@ def _on_numbers(build: Callable[[Context, Scalar], Value], adds: bool, cx: Conte
             )
             carries = cx.convert(cx.op(Op.SUB, top, operand(cx, build(cx, Scalar(tops)))), Type.U32)
             result = checked(cx, result, cx.op(Op.LE, ir.u32(width_of(cx)), carries))
-        return Scalar(result, scalar.provisional)
+        stays_whole = given.type.is_float and is_whole(type_of(leaf))
+        if stays_whole and adds:  # no partial sum is larger than that of the sizes
+            require_exact_result(cx, operand(cx, build(cx, Scalar(cx.op(Op.ABS, given)))))
+        return Scalar(result, scalar.provisional, is_whole=stays_whole)
 
     if not adds and isinstance(value, Tuple) and not is_vector(value):
         cx.refuse(

@@ -132,6 +132,8 @@ class Unit:
     cells: dict[Hashable, Any] = field(default_factory=dict)  # by place; see `container_types`
     root_parameters: list[Any] = field(default_factory=list)  # their types
     widths: Widths = field(default_factory=Widths)
+    names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`
+    has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set

@@ -100,6 +100,15 @@ def require_exact_result(cx: Context, result: Operand, *operands: Operand) -> No
     fail_if(cx, cx.op(Op.AND, is_finite, is_large), would_round(result.type))
 
 
+def require_exact_sum(cx: Context, held: Operand, added: Operand, total: Operand) -> None:
+    """For `dist[u] + weight`, where an integer is `added` to a plain float that may stand for one."""
+    limit = Const(total.type, float(1 << _DIGITS[total.type]))
+    is_whole = cx.op(Op.EQ, held, cx.op(Op.FLOOR, held))
+    was_exact = cx.op(Op.AND, is_whole, cx.op(Op.LE, cx.op(Op.ABS, held), limit))
+    is_large = cx.op(Op.OR, *(cx.op(Op.LE, limit, cx.op(Op.ABS, each)) for each in (added, total)))
+    fail_if(cx, cx.op(Op.AND, was_exact, is_large), would_round(total.type))
+
+
 def would_round(kind: Type) -> str:
     remedy = "use a large integer in the place of infinity, or write float(...) to round it"
     return f"an integer beyond 2**{_DIGITS[kind]} would be rounded to {kind} here; {remedy}"

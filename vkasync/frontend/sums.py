@@ -7,13 +7,15 @@ The running total therefore has an i32 above it for the carries, and only the fi
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from vkasync.frontend.coerce import number
 from vkasync.frontend.context import Context
 from vkasync.frontend.numeric.multiword import Multiword
 from vkasync.frontend.numeric.operators import binary, promote
 from vkasync.frontend.overflow import checked, fail_if, int_type
-from vkasync.frontend.type_system.values import Scalar, Tuple, Value, operands_of
+from vkasync.frontend.type_system.types import is_whole
+from vkasync.frontend.type_system.values import Scalar, Tuple, Value, operands_of, type_of
 from vkasync.frontend.vectors import is_vector
 from vkasync.ir.nodes import Op, Operand, Type
 
@@ -30,6 +32,8 @@ class Sum:
         if is_vector(item):
             return item
         (scalar,) = promote(cx, number(cx, item))
+        if scalar.operand.type.is_float:
+            return replace(scalar, is_whole=is_whole(type_of(item)))
         if not scalar.operand.type.is_signed:
             return scalar
         return Tuple((Scalar(scalar.operand), Scalar(self._sign(scalar.operand))))

@@ -151,7 +151,7 @@ def assign(cx: Context, name: str, value: Value) -> None:
     elif not cx.span.is_privileged:
         _set_type(scope, name, hinted(scope.inference.types[name], type_of(value)))
     kind = _slot_type(scope, key)
-    value = coerce(cx, value, kind, f"`{name}`")
+    value = coerce(cx, value, kind, f"`{name}`", is_inferred=name not in scope.declared)
     # An integer that shares a float's variable stays an integer until its path meets the float's.
     stays = is_split and isinstance(given, Scalar | Literal) and _is_float(value) and not _is_float(given)
     whole = snapshot(cx, given) if stays else None

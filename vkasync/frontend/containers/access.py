@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from vkasync.frontend.coerce import coerce, mixing_remedy
+from vkasync.frontend.coerce import mixing_remedy, unify
 from vkasync.frontend.concurrency.waits import as_words
 from vkasync.frontend.containers.seals import needs_seal
 from vkasync.frontend.context import CALLABLES, Context
@@ -174,7 +174,7 @@ def admitted(cx: Context, container: Reference, position: int, item: Value) -> V
         remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
         cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):
-        item = coerce(cx, item, own, f"{part} of this {kind.name}")
+        item = unify(cx, item, own, f"{part} of this {kind.name}")
     require_addresses([item])
     if held := [
         part for leaf in leaves(item) if isinstance(leaf, Array | Reference) for part in operands_of(leaf)

@@ -33,6 +33,7 @@ from vkasync.frontend.type_system.types import (
 )
 from vkasync.frontend.type_system.values import (
     Array,
+    Literal,
     Member,
     Reference,
     Scalar,
@@ -88,7 +89,8 @@ def as_key(cx: Context, wanted: Value, kind: ValueType) -> tuple[Value, Operand]
         key, fits = as_key(cx, contents_of(wanted), kind)
         return key, cx.op(Op.AND, fits, is_present(wanted))
     held = as_number(kind)
-    if isinstance(wanted, Scalar) and isinstance(held, Type) and wanted.operand.type is not held:
+    differs = wanted.operand.type is not held if isinstance(wanted, Scalar) else held is not kind
+    if isinstance(wanted, Scalar | Literal) and isinstance(held, Type) and differs:
         return (key := cast(cx, held, wanted)), compare(cx, ast.Eq, key, wanted)
     is_tuple = isinstance(wanted, Tuple) and wanted.cls is None
     if is_tuple and isinstance(kind, TupleType) and kind.cls is not Maybe:

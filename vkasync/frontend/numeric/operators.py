@@ -18,7 +18,7 @@ from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.numeric import enums, overloads, signed
 from vkasync.frontend.optionals import present
-from vkasync.frontend.overflow import require_exact_result, require_fit
+from vkasync.frontend.overflow import require_exact_result, require_exact_sum, require_fit
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, as_number, is_whole, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
@@ -173,12 +173,23 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
     if kind is ast.Div:
         return _divide(cx, left, right)
     result = _power(cx, left, right) if kind is ast.Pow else _arithmetic(cx, kind, left, right)
-    sides = left, right
     if isinstance(result, Scalar) and result.operand.type.is_float and not cx.span.is_privileged:
-        others = [side for side in sides if not signed.is_integer(side)]
-        if others and all(is_whole(type_of(side)) for side in others):
-            require_exact_result(cx, result.operand, *(each.operand for each in promote(cx, *sides)))
-            return replace(result, is_whole=True)
+        return _kept_exact(cx, kind, left, right, result)
+    return result
+
+
+def _kept_exact(cx: Context, kind: type[ast.operator], left: Value, right: Value, result: Scalar) -> Scalar:
+    """Checks a float where Python would have an integer; see `WholeType`."""
+    others = [side for side in (left, right) if not signed.is_integer(side)]
+    may_be_fraction = kind is ast.Pow and not 0 <= (known_number(right) or -1) < math.inf
+    if others and all(is_whole(type_of(side)) for side in others) and not may_be_fraction:
+        require_exact_result(cx, result.operand, *(each.operand for each in promote(cx, left, right)))
+        return replace(result, is_whole=True)
+    if kind in (ast.Add, ast.Sub) and cx.unit.has_integers_as_floats:
+        for held, added in (left, right), (right, left):
+            if signed.is_integer(added) and not isinstance(added, Literal):
+                a, b = promote(cx, held, added)
+                require_exact_sum(cx, a.operand, b.operand, result.operand)
     return result
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import columns, intrinsics, matrices, opaque, references, tuples, vectors  # noqa: F401
-from vkasync.frontend.coerce import coerce, common_type, integer, machine_type, misuse, number, operand
+from vkasync.frontend.branches import choose
+from vkasync.frontend.coerce import common_type, integer, machine_type, misuse, number, operand, unify
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.iteration import as_count, iterate
 from vkasync.frontend.library import integers, sequences
@@ -81,6 +83,7 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
             value = Literal((float(value.obj),), float_type=cx.float_type)
         except ValueError as error:
             cx.refuse(str(error), "write a number, 'inf' or 'nan'")
+        cx.unit.names_infinity |= abs(value.options[0]) == math.inf and not cx.span.is_privileged
     if cls in (int, float) and (folded := fold_literals(cx, cls, value)):
         return folded
     if cx.span.is_privileged or cls not in (int, float):
@@ -172,15 +175,19 @@ def _extreme(
             return signed.apply(cx, function.__name__, best, other)
         best, other = signed.computed(cx, best), signed.computed(cx, other)
         kind = common_type(cx, [best, other], cx.float_type)
-        if kind is Type.F32:
-            kind = number_type(cx, [best, other])
-        elif kind == WholeType(Type.F32) and number_type(cx, [best, other]) is Type.F64:
+        order = ast.Lt if function is min else ast.Gt
+        if isinstance(kind, WholeType) and kind.held is number_type(cx, [best, other]):
+            # Only the winner need be exact, so `min(best, 2**31 - 1)` works.
+            return choose(cx, compare(cx, order, other, best), lambda: other, lambda: best)
+        if isinstance(kind, WholeType):
             kind = WholeType(Type.F64)
-        a, b = (coerce(cx, each, settled(kind), "the other argument") for each in (best, other))
+        elif kind is Type.F32:
+            kind = number_type(cx, [best, other])
+        a, b = (unify(cx, each, settled(kind), "the other argument") for each in (best, other))
         if isinstance(a, Scalar) and a.operand.type.is_integer:
             parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
         else:  # as in Python the first wins a tie, which decides what NaN and -0.0 give
-            wins = compare(cx, ast.Lt if function is min else ast.Gt, b, a)
+            wins = compare(cx, order, b, a)
             parts = [cx.select(wins, y, x) for x, y in zip(operands_of(a), operands_of(b), strict=True)]
         provisional = any(isinstance(each, Scalar) and each.provisional for each in (best, other))
         return assemble(kind if provisional else settled(kind), iter(parts))
