@@ -56,8 +56,8 @@ def rows_at_once() -> Any:
     return min(subgroup.size // 4, 8)
 
 
-def block_length(length: int, most_blocks: int) -> int:
-    step = rows_at_once() * subgroup.size
+def block_length(length: int, most_blocks: int, rows: Any) -> int:
+    step = rows * subgroup.size
     if length <= _MOST_ROWS_ALONE * subgroup.size:
         return _MOST_ROWS_ALONE * subgroup.size
     return max(((length - 1) // (most_blocks * step) + 1) * step, _FEWEST_ROWS * subgroup.size)
@@ -71,9 +71,9 @@ def block_of(array: Any, block: int, size: int) -> Any:
     return array[block * size :][:size]
 
 
-def steps_over(array: Any) -> Any:
+def steps_over(array: Any, rows: Any) -> Any:
     """The position of the first element of each set of rows."""
-    return range(u32(0), u32(len(array)), rows_at_once() * subgroup.size)
+    return range(u32(0), u32(len(array)), rows * subgroup.size)
 
 
 def following(first: u32) -> u32:

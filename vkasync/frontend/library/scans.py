@@ -34,12 +34,17 @@ def has_overflowed(total: Any, item: Any, out: Any) -> bool:
     _device_only()
 
 
+def _depth() -> Any:
+    """A row needs fewer registers here than in the sort, so a GPU can have more in flight."""
+    return rows_at_once() * (2 if subgroup.size >= 32 else 1)
+
+
 def _rows(a: Any, first: u32, zero: Any) -> Any:
     def item(row: Any) -> Any:
         at = position(first, row)
         return load_at(a, at) if at < u32(len(a)) else zero
 
-    return tabulated(item, rows_at_once())
+    return tabulated(item, _depth())
 
 
 @task(scope="subgroup")
@@ -47,7 +52,7 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
     """Adds on from `before`, in its type, and gives 1 if a sum does not fit. `zero` is that of `a`."""
     # A driver's own scan may start from 0.0 and lose the sign of -0.0, and NVIDIA's does not overlap with the next.
     carry, overflowed = before, False
-    for first in steps_over(a):
+    for first in steps_over(a, _depth()):
         for row, item in enumerate(_rows(a, first, zero)):
             total = carry + collectives.inclusive_sum(type(before)(item))
             carry = subgroup.broadcast(total, subgroup.size - 1)
@@ -61,7 +66,7 @@ async def scan(a: Any, out: Any, before: Any, zero: Any) -> u32:
 async def _add_up(a: Any, copy: Any, totals: Any, block: int, before: Any, zero: Any) -> None:
     """Also fills `copy`, unless that is empty."""
     total = before
-    for first in steps_over(a):
+    for first in steps_over(a, _depth()):
         for row, item in enumerate(_rows(a, first, zero)):
             total += type(before)(item)
             if position(first, row) < u32(len(copy)):
@@ -72,7 +77,7 @@ async def _add_up(a: Any, copy: Any, totals: Any, block: int, before: Any, zero:
 @task
 async def cumsum(a: Any, out: Any, nothing: Any, zero: Any) -> bool:
     """Says whether a sum did not fit. `nothing` is the sum of no elements, and `zero` that in the type of `a`."""
-    size, must_copy = block_length(len(a), _MOST_BLOCKS), clashes(out, a)
+    size, must_copy = block_length(len(a), _MOST_BLOCKS, _depth()), clashes(out, a)
     if len(a) <= size and not must_copy:
         return await scan(a, out, nothing, zero) != 0
     blocks = block_count(len(a), size)

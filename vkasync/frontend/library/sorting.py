@@ -96,7 +96,7 @@ async def _survey(keys: Any, word: u32) -> tuple[u32, u32, u32]:
     """The least and the greatest word, and how many low bits are the same as in the first."""
     reference = _word(load_at(keys, 0), word)
     least, greatest, differing = reference, reference, u32(0)
-    for first in steps_over(keys):
+    for first in steps_over(keys, rows_at_once()):
         for key in _rows(keys, first):
             bits = _word(key, word)
             least, greatest, differing = min(least, bits), max(greatest, bits), differing | bits ^ reference
@@ -155,7 +155,7 @@ def _row_in_table(own: int, blocks: int) -> int:
 async def _count(keys: Any, digit: _Digit, table: Array[u32], block: int, blocks: int) -> None:
     counts, flips = local(u32, _digits_of_a_lane()), _lane_flips()
     ahead = _rows(keys, u32(0))
-    for first in steps_over(keys):
+    for first in steps_over(keys, rows_at_once()):
         rows, ahead = ahead, _rows(keys, following(first))
         for row, key in enumerate(rows):
             _tally(counts, flips, _digit(key, digit), position(first, row) < u32(len(keys)))
@@ -181,7 +181,7 @@ async def _move(
     ahead = _rows(keys, u32(0))
     if order is not None:
         indices_ahead = _indices(order[0], order[2], u32(0))
-    for first in steps_over(keys):
+    for first in steps_over(keys, rows_at_once()):
         rows, ahead = ahead, _rows(keys, following(first))
         if order is not None:
             indices, indices_ahead = indices_ahead, _indices(order[0], order[2], following(first))
@@ -229,7 +229,7 @@ async def _radix_sort(keys: Any, order: Any) -> None:
 
     An argsort reads `keys` only until its first pass, which does not write `order`. So the two may overlap.
     """
-    size = block_length(len(keys), _MOST_BLOCKS)
+    size = block_length(len(keys), _MOST_BLOCKS, rows_at_once())
     blocks = block_count(len(keys), size)
     table = spare(u32, _radix() * blocks)
     source, target = keys, spare(keys, len(keys))
