@@ -10,6 +10,7 @@ import pytest
 
 from tests.hand_built import Program, upload, words
 from vkasync.device.selection import open_device
+from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import (
     SEGMENT_SHIFT,
     TRUE,
@@ -29,7 +30,7 @@ from vkasync.ir.nodes import (
     zero,
 )
 from vkasync.ir.tiles import FragmentAccess, MatrixUnits, Placement
-from vkasync.ir.variables import stored_variables
+from vkasync.ir.variables import leaving_loops, stored_variables
 from vkasync.spirv_gen import Feature, Target, generate
 
 NUMBERS = [Type.I32, Type.U32, Type.I64, Type.U64, Type.F32, Type.F64]
@@ -300,3 +301,10 @@ def test_matrices_are_aligned_and_start_from_a_uniform_value(disassemble):
     )
     assert re.findall(r"OpTypeArray %uint %uint_(\d+)", text) == ["16", "256"]
     assert re.findall(r"OpCompositeConstruct \S+ (\S+)", text) == ["%float_0"]
+
+
+def test_only_variables_that_leave_a_loop_are_pinned():
+    outside, inner, carried, leaves, counter = (ir.Var("", ir.Type.U32) for _ in range(5))
+    nested = ir.Loop([ir.copy(inner, outside), ir.copy(leaves, inner), ir.copy(counter, counter), ir.Break()])
+    outer = ir.Loop([ir.copy(carried, leaves), ir.copy(counter, carried), nested])
+    assert leaving_loops([ir.copy(outside, ir.u32(0)), outer]) == {leaves, counter}

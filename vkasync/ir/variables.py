@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vkasync.ir.nodes import Stmt, Var
+from vkasync.ir.nodes import Loop, Stmt, Var
 
 
 def stored_variables(body: list[Stmt]) -> set[Var]:
@@ -30,3 +30,22 @@ def stored_variables(body: list[Stmt]) -> set[Var]:
 
     visit(body)
     return stored
+
+
+def leaving_loops(body: list[Stmt]) -> set[Var]:
+    """The variables that are assigned in some loop, and also mentioned outside it."""
+    assigned_in: dict[Var, int] = {}  # the depth of the deepest loop that assigns it
+    only_in: dict[Var, tuple[Stmt, ...]] = {}  # the loops that hold all its mentions
+
+    def visit(statements: list[Stmt], loops: tuple[Stmt, ...]) -> None:
+        for statement in statements:
+            for each in (*statement.reads(), *statement.writes()):
+                if isinstance(each, Var) and (known := only_in.setdefault(each, loops)) is not loops:
+                    only_in[each] = tuple(loop for loop in known if loop in loops)
+            for each in statement.writes():
+                assigned_in[each] = max(assigned_in.get(each, 0), len(loops))
+            for inner in statement.bodies():
+                visit(inner, (*loops, statement) if isinstance(statement, Loop) else loops)
+
+    visit(body, ())
+    return {each for each, depth in assigned_in.items() if depth > len(only_in[each])}

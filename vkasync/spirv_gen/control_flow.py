@@ -27,7 +27,7 @@ from vkasync.ir.nodes import (
     walk,
 )
 from vkasync.ir.tiles import TileStmt, Transient
-from vkasync.ir.variables import stored_variables
+from vkasync.ir.variables import leaving_loops, stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
@@ -49,6 +49,8 @@ class KernelWriter:
         self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
         self._tiles = TileWriter(self._out, self._accesses)
         self._stored = stored_variables(kernel.body)
+        # Pinning all would overflow the stack frame that SwiftShader allows a large program.
+        self._pinned = leaving_loops(kernel.body) if target.pins_variables else set[Var]()
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
         # What stored variables hold in the current block; saves reloading them.
@@ -89,6 +91,7 @@ class KernelWriter:
         old, new, seen = (Var(name, value.type) for name in ("old", "new", "seen"))
         is_swapped = Var("is_swapped", Type.BOOL)
         self._stored.add(old)
+        self._pinned.add(old)
         attempt: list[Stmt] = [
             Instr(_EXTREMES[atomic.op], new, (old, value)),
             Instr(Op.ATOMIC_CAS, seen, (*place, old, new), element=atomic.element),
@@ -217,7 +220,7 @@ class KernelWriter:
 
     def _pointer(self, var: Var) -> int:
         out, kind, storage = self._out, self._out.scalar(var.type), spec.StorageClass.Function
-        is_pinned = out.target.pins_variables
+        is_pinned = var in self._pinned
         if var not in self._storage:
             self._storage[var] = out.variable(
                 storage, out.type(spec.OpTypeArray, kind, out.word(1)) if is_pinned else kind
