@@ -266,6 +266,19 @@ def test_the_learned_rate_neither_overshoots_nor_sticks_low(true_rate, slice_sec
     assert min(lengths[15:]) >= (0.3 * slice_seconds if delay < slice_seconds else lengths[0])
 
 
+def test_a_dispatch_lingers_before_any_rate_is_learned():
+    def pace(clock_rate):
+        return Pace(
+            SimpleNamespace(
+                info=SimpleNamespace(kind="integrated"), traits=SimpleNamespace(clock_rate=clock_rate)
+            ),
+            1,
+        )
+
+    assert pace(None).idle_budget(2e-4) > 50 * 16 > pace(None).budget(2e-4)
+    assert pace(1e5).idle_budget(2e-4) == pace(1e5).budget(2e-4) + 1
+
+
 def test_portable_drivers_are_asked_for(patch_driver, pretend):
     from vkasync.device.vulkan import api
     from vkasync.device.vulkan.logical import LogicalDevice

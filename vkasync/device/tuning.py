@@ -23,6 +23,7 @@ class Pace:
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
+    _IDLE_WORK_RATE = 8e6  # an idle round takes a GPU about 2 microseconds
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
     _SIMULATED_LANE_RATE = 2e6
 
@@ -37,6 +38,10 @@ class Pace:
         if seconds is None:
             return UNLIMITED
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
+
+    def idle_budget(self, seconds: float) -> int:
+        """A program of tiny tasks never learns its rate, as the host's delays outweigh its dispatches."""
+        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self._learns else 0) + 1
 
     def observe(self, spent: int, seconds: float) -> None:
         """Work varies in cost, so this aims at half of the slice, and speeds up with care.

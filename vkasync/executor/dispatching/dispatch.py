@@ -86,7 +86,7 @@ class Dispatch:
             _NONCE_OF_ALL,
             next(_serials) & _WORD_MASK,
             int(self.started * 1e6) & _WORD_MASK,
-            *(count, loaded.pace.budget(linger) + 1 if linger else 0, reserved),  # in the order of `Term`
+            *(count, loaded.pace.idle_budget(linger) if linger else 0, reserved),  # in the order of `Term`
             *(mailbox.room, mailbox.saved_at, heap.holes, low, high),
             count,
         )
