@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
@@ -17,7 +16,9 @@ from benchmarks.catalogue import Opener, catalogue, compile_in_parallel
 from benchmarks.measuring import measure
 from benchmarks.workloads import Prepared, Workload
 from vkasync.device import selection
+from vkasync.device.vulkan.api import create, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import PhysicalDevice
+from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching.completion import Completion
 from vkasync.executor.dispatching.dispatch import Dispatch
 
@@ -28,31 +29,60 @@ _HIDDEN = {
 }
 
 
-def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
+@cache
+def _without(device: str | None, hidden: frozenset[str]) -> PhysicalDevice:
+    """It is kept, so that it is tested and its clock is measured only once."""
     real = selection.choose_device(device)
     assert real is not None
     with patch.object(PhysicalDevice, "_query_features", lambda _: real.feature_names - hidden):
-        physical = PhysicalDevice(real.instance, real.handle, real._version)
+        return PhysicalDevice(real.instance, real.handle, real._version)
+
+
+def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
+    physical = _without(device, frozenset(hidden))
     with patch.object(selection, "_survey", return_value=([physical], [])):
         return va.Executor(0, **options)
 
 
 @contextmanager
 def _timing_dispatches() -> Iterator[list[float]]:
-    """From the launch until the host has seen the end. One in which the driver compiles is left out.
+    """By the queue's timestamps, so the host's delays do not count. One in which the driver compiles is left out."""
+    seconds, pools, latest = list[float](), dict[Queue, Any](), 0.0
+    record, rearm, destroy, complete = Queue.dispatch, Queue._rearm, Queue.destroy, Completion.complete
 
-    Once a dispatch has given all its results, the host may not look at it for long, so the last result stands in.
-    """
-    seconds, complete = list[float](), Completion.complete
+    def record_with_stamps(queue: Queue, *arguments: Any) -> None:
+        if queue not in pools:
+            info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+            pools[queue] = create(
+                lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", queue._device, info
+            )
+        lib.vkCmdResetQueryPool(queue._commands, pools[queue], 0, 2)
+        lib.vkCmdWriteTimestamp(queue._commands, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, pools[queue], 0)
+        record(queue, *arguments)
+        lib.vkCmdWriteTimestamp(queue._commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pools[queue], 1)
 
-    def timed(completion: Completion, dispatch: Dispatch) -> None:
+    def read_stamps(queue: Queue) -> None:
+        nonlocal latest
+        if queue._has_dispatched:
+            stamps, flags = ffi.new("uint64_t[2]"), vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+            lib.vkGetQueryPoolResults(queue._device, pools[queue], 0, 2, 16, stamps, 8, flags)
+            latest = (stamps[1] - stamps[0]) * queue._logical.physical._timestamp_nanoseconds / 1e9
+        rearm(queue)
+
+    def destroy_with_pool(queue: Queue) -> None:
+        destroy(queue)
+        if queue in pools:
+            lib.vkDestroyQueryPool(queue._device, pools.pop(queue), ffi.NULL)
+
+    def note(completion: Completion, dispatch: Dispatch) -> None:
         if dispatch.queue.loaded.is_warm:
-            last_result = dispatch.queue.last_ended_at
-            is_spent = last_result > dispatch.started and not dispatch.batch.tenants
-            seconds.append((last_result if is_spent else time.perf_counter()) - dispatch.started)
+            seconds.append(latest)
         complete(completion, dispatch)
 
-    with patch.object(Completion, "complete", timed):
+    with (
+        patch.multiple(Queue, dispatch=record_with_stamps, _rearm=read_stamps, destroy=destroy_with_pool),
+        patch.object(Completion, "complete", note),
+    ):
         yield seconds
 
 
