@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from benchmarks.catalogue import Opener, catalogue, compile_in_parallel
 from benchmarks.measuring import measure
 from benchmarks.workloads import Prepared, Workload
 from vkasync.device import selection
-from vkasync.device.vulkan.api import create, ffi, lib, struct, vk
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching.completion import Completion
@@ -47,42 +47,18 @@ def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
 @contextmanager
 def _timing_dispatches() -> Iterator[list[float]]:
     """By the queue's timestamps, so the host's delays do not count. One in which the driver compiles is left out."""
-    seconds, pools, latest = list[float](), dict[Queue, Any](), 0.0
-    record, rearm, destroy, complete = Queue.dispatch, Queue._rearm, Queue.destroy, Completion.complete
+    seconds, begin, complete = list[float](), Queue.begin, Completion.complete
 
-    def record_with_stamps(queue: Queue, *arguments: Any) -> None:
-        if queue not in pools:
-            info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
-            pools[queue] = create(
-                lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", queue._device, info
-            )
-        lib.vkCmdResetQueryPool(queue._commands, pools[queue], 0, 2)
-        lib.vkCmdWriteTimestamp(queue._commands, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, pools[queue], 0)
-        record(queue, *arguments)
-        lib.vkCmdWriteTimestamp(queue._commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pools[queue], 1)
-
-    def read_stamps(queue: Queue) -> None:
-        nonlocal latest
-        if queue._has_dispatched:
-            stamps, flags = ffi.new("uint64_t[2]"), vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
-            lib.vkGetQueryPoolResults(queue._device, pools[queue], 0, 2, 16, stamps, 8, flags)
-            latest = (stamps[1] - stamps[0]) * queue._logical.physical._timestamp_nanoseconds / 1e9
-        rearm(queue)
-
-    def destroy_with_pool(queue: Queue) -> None:
-        destroy(queue)
-        if queue in pools:
-            lib.vkDestroyQueryPool(queue._device, pools.pop(queue), ffi.NULL)
+    def begin_timed(queue: Queue) -> None:
+        queue.time_dispatches()
+        begin(queue)
 
     def note(completion: Completion, dispatch: Dispatch) -> None:
         if dispatch.queue.loaded.is_warm:
-            seconds.append(latest)
+            seconds.append(dispatch.mailbox.seconds() or math.nan)
         complete(completion, dispatch)
 
-    with (
-        patch.multiple(Queue, dispatch=record_with_stamps, _rearm=read_stamps, destroy=destroy_with_pool),
-        patch.object(Completion, "complete", note),
-    ):
+    with patch.object(Queue, "begin", begin_timed), patch.object(Completion, "complete", note):
         yield seconds
 
 

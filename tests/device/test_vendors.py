@@ -14,6 +14,7 @@ from vkasync.device.interface import BuildFailure, DeviceInfo
 from vkasync.device.occupancy import workers_at_once
 from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import Pace
+from vkasync.executor.dispatching import completion
 from vkasync.executor.dispatching.dispatch import Dispatch
 
 MIB = 1 << 20
@@ -227,6 +228,20 @@ def test_without_a_device_clock_long_runs_are_sliced(pretend, hidden):
         with pytest.raises(TimeoutError):
             ex.run(grind(2**31 - 1), timeout=0.2)
         assert ex.stats.dispatches > 2
+
+
+def test_a_host_that_looks_late_does_not_shorten_the_slices(pretend, monkeypatch):
+    if not pretend(without=["shaderDeviceClock", "shaderSubgroupClock"]).timestamp_bits:
+        pytest.skip("the queue has no timestamps")
+    observed, real = [], Pace.observe
+    monkeypatch.setattr(Pace, "observe", lambda *given: observed.append(given[2]) or real(*given))
+    with va.Executor(0) as ex:
+        ex.run(grind(1))
+        # The dispatches seem to have started an hour before their end.
+        monkeypatch.setattr(completion, "perf_counter", lambda: time.perf_counter() + 3600)
+        while not observed:
+            ex.submit(grind(100)).result()
+    assert 0 < min(observed) <= max(observed) < 3600
 
 
 def test_the_host_ends_a_dispatch_whose_budget_is_too_large(vulkan_device, monkeypatch):

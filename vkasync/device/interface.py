@@ -204,6 +204,9 @@ class Stream(Protocol):
     def finish(self) -> None:
         """Hurries it, and waits for it."""
 
+    def seconds(self) -> float | None:
+        """How long it took, once it has ended. Only a device whose shaders have no clock may know."""
+
 
 @runtime_checkable
 class MappingDevice(Device, Protocol):

@@ -30,7 +30,7 @@ class Pace:
     def __init__(self, device: Device, workers: int) -> None:
         simulated = device.info.kind == "simulator"
         # A seeded simulation must repeat, so it cannot go by the wall clock.
-        self._learns = device.traits.clock_rate is None and not simulated
+        self.learns = device.traits.clock_rate is None and not simulated
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
         self._rate = device.traits.clock_rate or guess
 
@@ -40,15 +40,14 @@ class Pace:
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
 
     def idle_budget(self, seconds: float) -> int:
-        """A program of tiny tasks never learns its rate, as the host's delays outweigh its dispatches."""
-        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self._learns else 0) + 1
+        """A program of tiny tasks never learns its rate, as starting its dispatches outweighs them."""
+        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self.learns else 0) + 1
 
     def observe(self, spent: int, seconds: float) -> None:
         """Work varies in cost, so this aims at half of the slice, and speeds up with care.
 
-        The host's time includes its own delays, so it only bounds the rate: surely from below, and loosely from above.
+        The time may include the host's delays, so it only bounds the rate: surely from below, and loosely from above.
         """
-        if self._learns:
-            at_least = spent / seconds / 2
-            at_most = spent / (seconds - self._HOST_DELAY) / 2 if seconds > self._HOST_DELAY else math.inf
-            self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)
+        at_least = spent / seconds / 2
+        at_most = spent / (seconds - self._HOST_DELAY) / 2 if seconds > self._HOST_DELAY else math.inf
+        self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)

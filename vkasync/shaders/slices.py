@@ -51,7 +51,7 @@ def charge(steps: u32) -> None:
         cost, meter.clock = now - meter.clock, now
     else:
         # The lanes run in step, so a round lasts as long as its busiest lane.
-        most_fuel = uniform(lane_max(u32(worker.fuel - cpu.fuel))) if steps != 0 else 0
+        most_fuel = uniform(lane_max(u32(worker.fuel - cpu.fuel) if steps != 0 else 0))
         cost = _WORK_PER_ROUND + most_fuel // _FUEL_PER_WORK + steps
     meter.spent += min(cost, UNLIMITED - 1 - meter.spent)
     if LOOP_BUDGET is not None:

@@ -126,7 +126,7 @@ def _finish(streams: list[Queue]) -> None:
 class _Stream:
     def __init__(self, device: VulkanDevice, queue: Queue) -> None:
         self.launch, self.has_ended = partial(device._launch, queue), partial(device._has_ended, queue)
-        self.finish = partial(device._finish, queue)
+        self.finish, self.seconds = partial(device._finish, queue), partial(device._seconds, queue)
 
 
 class VulkanDevice:
@@ -169,6 +169,9 @@ class VulkanDevice:
             self.is_coherent = _coherent[physical]
             if physical.compute_units is None and physical not in _workers:
                 _workers[physical] = workers_at_once(self)
+            if _findings[physical, width].clock_rate is None:
+                for stream in self._streams:
+                    stream.time_dispatches()
         except BaseException:
             self.close()
             raise
@@ -352,6 +355,10 @@ class VulkanDevice:
     @_guarded
     def _has_ended(self, queue: Queue) -> bool:
         return queue.has_ended()
+
+    @_guarded
+    def _seconds(self, queue: Queue) -> float | None:
+        return queue.dispatch_seconds()
 
     @_guarded
     def _finish(self, queue: Queue) -> None:

@@ -141,7 +141,7 @@ class PhysicalDevice:
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
         self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
-        self._timestamp_nanoseconds: float = basics.limits.timestampPeriod
+        self.timestamp_nanoseconds: float = basics.limits.timestampPeriod
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
         self.max_allocations: int = basics.limits.maxMemoryAllocationCount
         self.max_buffer_bytes = self._max_buffer_bytes(vulkan11.maxMemoryAllocationSize)
@@ -164,6 +164,7 @@ class PhysicalDevice:
             computing, key=lambda i: families[i].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT, default=0
         )
         self.queue_count: int = families[self.queue_family].queueCount if computing else 0
+        self.timestamp_bits: int = families[self.queue_family].timestampValidBits if computing else 0
         self.missing = [name for name in _REQUIRED_FEATURES if name not in self.feature_names]
         self.missing += [
             f"subgroup {name} operations"
@@ -177,7 +178,7 @@ class PhysicalDevice:
     def traits(self, memory_bytes: int, clock_rate: float | None, loop_cap: int | None) -> Traits:
         """The arguments are what only an open device can tell."""
         # Vulkan gives the shader clock no unit, but it is usually the clock of timestamps.
-        stated = 1e9 / (self._timestamp_nanoseconds or 1)
+        stated = 1e9 / (self.timestamp_nanoseconds or 1)
         is_exact = clock_rate and 0.6 * stated <= clock_rate <= stated and not self.target.clock_is_local
         return Traits(
             target=self.target,

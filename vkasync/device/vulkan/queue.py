@@ -48,6 +48,7 @@ class Queue:
         self.hurry: Callable[[], None] | None = None  # asks what was submitted to end soon
         self.recorded: object = None  # the owner's name for commands that it may submit again
         self._has_dispatched = False
+        self._timestamps: CData = None  # a query pool, after `time_dispatches`
         # By transfers since the last barrier: the spans in each buffer, in order.
         self._written: dict[RawBuffer, list[tuple[int, int]]] = {}
 
@@ -70,6 +71,26 @@ class Queue:
             "VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES | vk.VK_ACCESS_HOST_READ_BIT
         )
         self._region = ffi.new("VkBufferCopy*")
+
+    def time_dispatches(self) -> None:
+        """Makes `dispatch_seconds` work for what is recorded from now on, if the queue has timestamps."""
+        if self._timestamps is None and self._logical.physical.timestamp_bits:
+            info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+            self._timestamps = api.create(
+                lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", self._device, info
+            )
+
+    def dispatch_seconds(self) -> float | None:
+        """Of the last dispatch, which has ended."""
+        if self._timestamps is None or not self._has_dispatched:
+            return None
+        ticks, physical = ffi.new("uint64_t[2]"), self._logical.physical
+        if lib.vkGetQueryPoolResults(
+            self._device, self._timestamps, 0, 2, 16, ticks, 8, vk.VK_QUERY_RESULT_64_BIT
+        ):
+            return None
+        elapsed: int = (ticks[1] - ticks[0]) % (1 << physical.timestamp_bits)
+        return elapsed * physical.timestamp_nanoseconds / 1e9
 
     def begin(self) -> None:
         self.settle()
@@ -100,7 +121,12 @@ class Queue:
         lib.vkCmdPushConstants(
             commands, self._layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * len(words), words
         )
+        if self._timestamps is not None:
+            lib.vkCmdResetQueryPool(commands, self._timestamps, 0, 2)
+            lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, self._timestamps, 0)
         lib.vkCmdDispatch(commands, workgroups, 1, 1)
+        if self._timestamps is not None:
+            lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._timestamps, 1)
         self._has_dispatched = True
 
     def copy(self, source: RawBuffer, start: int, target: RawBuffer, offset: int, nbytes: int) -> None:
@@ -176,6 +202,8 @@ class Queue:
         lib.vkQueueWaitIdle(self._queue)
         lib.vkDestroyCommandPool(self._device, self._pool, NULL)
         lib.vkDestroyFence(self._device, self._fence, NULL)
+        if self._timestamps is not None:
+            lib.vkDestroyQueryPool(self._device, self._timestamps, NULL)
 
     def _wait(self) -> None:
         started, result, on_delay = perf_counter(), vk.VK_NOT_READY, self.on_delay

@@ -81,8 +81,9 @@ class Completion:
                 else f"{device.info.name} ended a dispatch before all its workers had left"
             )
         loaded, stats, seconds = queue.loaded, tenancy.stats, perf_counter() - dispatch.started
-        if loaded.is_warm:
-            loaded.pace.observe(report[_SPENT], seconds)
+        if loaded.is_warm and loaded.pace.learns:
+            # The host may look at a dispatch long after its end, so the device's own time is better.
+            loaded.pace.observe(report[_SPENT], dispatch.mailbox.seconds() or seconds)
         loaded.is_warm = loaded.shared.is_warm = True
         tenancy.heap.advance(report[_CURSOR])
         stats.dispatches += 1

@@ -105,6 +105,10 @@ class Mailbox(ABC):
     def reset(self) -> None:
         """As `empty`, for a dispatch that was left in any state and has since been finished."""
 
+    def seconds(self) -> float | None:
+        """As `Stream.seconds`."""
+        return None
+
     def give_late(self, count: int) -> None:
         """Tells a running dispatch that so many entries now follow its batch."""
         raise NotImplementedError
@@ -172,6 +176,9 @@ class MappedMailbox(Mailbox):
 
     def has_ended(self) -> bool:
         return self._stream.has_ended()
+
+    def seconds(self) -> float | None:
+        return self._stream.seconds()
 
     def saved(self, count: int) -> NDArray[np.uint32]:
         rows = self._bytes[4 * self.saved_at : 4 * (self.saved_at + ENTRY * count)]
