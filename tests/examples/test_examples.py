@@ -17,7 +17,7 @@ import pytest
 
 import vkasync as va
 from benchmarks import __main__ as benchmarks
-from benchmarks import chart, workloads
+from benchmarks import chart, slices, workloads
 from examples import (
     basics,
     cilksort,
@@ -260,6 +260,12 @@ def test_benchmarks_run_glsl_and_draw_the_chart(run_main, tmp_path, needs_vulkan
         chart.comparison(result["milliseconds"], peer["milliseconds"])
         in ElementTree.parse(files[-1]).getroot().itertext()
     )
+
+
+def test_the_benchmark_of_slices_times_dispatches_with_each_clock(run_main, needs_vulkan):
+    status, output = run_main(slices, "--quick", "-k", "fib", "--slice-ms", 1, device="0")
+    name, *figures = output.splitlines()[-1].split()
+    assert (status, name, len(figures)) == (0, "fib(16)", 6) and all(float(each) > 0 for each in figures)
 
 
 def test_benchmarks_go_on_after_a_failure(run_main, tmp_path, monkeypatch):
