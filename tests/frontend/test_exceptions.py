@@ -333,3 +333,63 @@ async def mixed(n: int) -> float:
 def test_a_field_has_one_type():
     with pytest.raises(va.CompileError, match="has one type"):
         va.compile(mixed)
+
+
+class ByType(Exception):
+    def __init__(self, n):
+        self.code = n if isinstance(n, int) else -1
+
+
+class Picky(Exception):
+    def __init__(self, n):
+        if n > 3:
+            raise KeyError(n)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda n: ByType(n), "computes with its arguments"),
+        (lambda n: Picky(n), "can raise"),
+        (lambda n: OverLimit(n), "missing a required argument"),
+        (lambda n: OSError(n, "gone"), "chooses a subclass"),
+    ],
+)
+def test_a_constructor_that_a_handler_would_misjudge_is_refused(make, reason):
+    @va.task
+    async def main(n: int) -> int:
+        try:
+            raise make(n)
+        except Exception as error:
+            return error.code
+
+    with pytest.raises(va.CompileError, match=reason):
+        va.compile(main)
+
+
+def test_a_change_to_what_a_constructor_stores_is_seen(ex):
+    settings = {"status": 1}
+
+    class Busy(Exception):
+        code = 1
+
+        def __init__(self, first, second):
+            self.status, self.detail = settings["status"], first
+
+    def reloaded(self, first, second):
+        self.status, self.detail = settings["status"], second
+
+    @va.task
+    async def main(n: int) -> tuple[int, int, int]:
+        try:
+            raise Busy(n, 50)
+        except Busy as error:
+            return error.code, error.status, error.detail
+
+    assert ex.run(main(7)) == (1, 1, 7)
+    Busy.code = 2
+    assert ex.run(main(7)) == (2, 1, 7)
+    settings["status"] = 3
+    assert ex.run(main(7)) == (2, 3, 7)
+    Busy.__init__.__code__ = reloaded.__code__
+    assert ex.run(main(7)) == (2, 3, 50)

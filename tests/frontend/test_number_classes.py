@@ -105,3 +105,62 @@ def test_a_number_with_its_own_operator_is_refused():
 
     with pytest.raises(va.CompileError, match="__add__"):
         va.compile(moved)
+
+
+class Reversed(enum.IntEnum):
+    FIRST = 1
+    SECOND = 2
+
+    def __lt__(self, other):
+        return int(self) > int(other)
+
+
+class Suit(enum.Enum):
+    CLUBS = 7
+    HEARTS = -1
+
+
+@va.task
+async def by_value(n: int, m: int) -> tuple[Reversed, Suit]:
+    return min(Reversed(n), Reversed.SECOND), Suit(m)
+
+
+@DEVICES
+def test_members_are_found_by_value_and_ordered_by_their_own_method(device):
+    with va.Executor(device, 4) as executor:
+        assert executor.run(by_value(1, -1)) == (Reversed.SECOND, Suit.HEARTS)
+        with pytest.raises(ValueError, match="0 is not a valid Suit"):
+            executor.run(by_value(1, 0))
+
+
+class Switch(enum.IntEnum):
+    OFF = 1
+
+    def __bool__(self):
+        return False
+
+
+class Lenient(enum.IntEnum):
+    OTHER = 0
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.OTHER
+
+
+@pytest.mark.parametrize(
+    ("test", "reason"),
+    [
+        (lambda n: bool(Switch(n)), "defines `__bool__`"),
+        (lambda n: bool(Switch.OFF), "defines `__bool__`"),
+        (lambda n: Lenient(n) == 0, "defines `_missing_`"),
+        (lambda n: (Colour(n) if n else n) is Colour.RED, "`is` cannot tell"),
+    ],
+)
+def test_what_a_plain_number_would_get_wrong_is_refused(test, reason):
+    @va.task
+    async def main(n: int) -> bool:
+        return test(n)
+
+    with pytest.raises(va.CompileError, match=reason):
+        va.compile(main)

@@ -156,11 +156,6 @@ def store_name(s, names):
     names[0] = s
 
 
-def characters(s, names):
-    for _ in s:
-        pass
-
-
 @pytest.mark.parametrize(
     ("use", "message"),
     [
@@ -173,7 +168,6 @@ def characters(s, names):
         (lambda s, names: names == s, "one element at a time"),
         (store_byte, "bytes cannot be changed"),
         (store_name, r"Array\[str\] cannot be changed"),
-        (characters, r"s\.encode\(\)"),
     ],
 )
 def test_what_is_refused(use, message):
@@ -183,3 +177,15 @@ def test_what_is_refused(use, message):
 
     with pytest.raises(va.CompileError, match=message):
         va.compile(main)
+
+
+@va.task
+async def characters(text: str) -> tuple[list[str], list[tuple[int, str]], int]:
+    known = [(at, each) for at, each in enumerate(text) if each in "aé😀"]
+    return list(reversed(text)), known, await va.sum(ord(each) for each in text)
+
+
+def test_a_loop_goes_over_the_characters(ex):
+    for text in WORDS:
+        known = [(at, each) for at, each in enumerate(text) if each in "aé😀"]
+        assert ex.run(characters(text)) == (list(text[::-1]), known, sum(map(ord, text)))

@@ -135,3 +135,19 @@ def test_values_that_fit_can_stand_for_an_array_that_is_only_read(device):
         for written in (np.arange(1), [0]):
             with pytest.raises(TypeError, match="`out` of weigh"):
                 ex.run(weigh([1], [[0], [1]], written))
+
+
+class Nines(list):
+    def __getitem__(self, index):
+        return 9
+
+
+def test_a_table_with_a_method_of_its_own_is_refused():
+    table = Nines([1, 2])
+
+    @va.task
+    async def first(n: int) -> int:
+        return table[n]
+
+    with pytest.raises(va.CompileError, match="`__getitem__` of its own"):
+        va.compile(first)

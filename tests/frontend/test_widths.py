@@ -157,3 +157,54 @@ def test_an_f64_is_rounded_once_to_an_f16(device):
     x, halves = 1 + 2**-11 + 2**-40, np.zeros(1, np.float16)
     assert run(everyday(x, 1e-4, halves), device) == (1 + 2**-10, 2)
     assert halves[0] == np.float16(x) == 1 + 2**-10
+
+
+@va.task
+async def truncated(n: int, seconds: float) -> tuple[va.i64, va.i64, va.i64]:
+    return int(float(n)), int(n * 1e9), round(seconds * 1e9)
+
+
+@va.task
+async def truncated_single(x: va.Array[va.f32], scale: va.f32) -> tuple[va.i64, float]:
+    return int(x[0] * scale), 1 / 3
+
+
+@DEVICES
+def test_a_float_that_becomes_an_i64_has_64_bits(device):
+    n = 1_700_000_001
+    assert run(truncated(n, 12.000000001), device) == (n, n * 10**9, 12_000_000_001)
+    assert run(truncated_single(np.float32([3]), 2.0**32), device) == (3 << 32, float(np.float32(1 / 3)))
+
+
+@va.task
+async def to_int(wide: va.Array[va.f64], narrow: va.Array[va.f32]) -> tuple[va.i64, va.i64, int]:
+    return wide.astype(int)[0], np.array(wide, dtype=int)[0], narrow.astype(int)[0]
+
+
+@DEVICES
+def test_a_conversion_to_int_never_wraps(device):
+    assert run(to_int(np.float64([3e9]), np.float32([-2.5])), device) == (3 * 10**9, 3 * 10**9, -2)
+    with pytest.raises(OverflowError):
+        run(to_int(np.float64([0]), np.float32([3e9])), device)
+
+
+@va.task
+async def numbered(start: int) -> list[int]:
+    return [number for number, _ in enumerate(range(2), start)]
+
+
+SINGLE = np.dtype("f4")
+
+
+@va.task
+async def inspected(x: va.Array[va.f32], n: int) -> tuple[(bool,) * 6]:
+    same = x.dtype == np.float32, x.dtype == SINGLE, type(n) is int
+    return n in x, *same, x.dtype == np.int32, type(n) is float
+
+
+@DEVICES
+def test_built_ins_keep_the_rules_for_numbers(device):
+    assert run(numbered(2**31 - 2), device) == [2**31 - 2, 2**31 - 1]
+    with pytest.raises(OverflowError):
+        run(numbered(2**31 - 1), device)
+    assert run(inspected(np.float32([2**24]), 2**24 + 1), device) == (False, True, True, True, False, False)

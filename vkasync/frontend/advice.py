@@ -13,6 +13,10 @@ from vkasync.lang.types import ARRAY_RANKS
 
 TEXT = "a task can compare, search and slice strings, but makes new ones only as f-strings in print, raise or assert"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
+COPY_TABLE = (
+    "make a container of it, with list(table), set(table), dict(table.items()) or [list(row) for row in table]; "
+    "a slice of it is still a table"
+)
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
 _CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.Lock or va.Event"
@@ -58,7 +62,12 @@ _CALLS: dict[str, dict[str, str]] = {
     "random": {"": _RANDOM},
     "time": {"": "measure time on the host", "sleep": "write `await va.sleep(seconds)`"},
     "math": _each("fsum sumprod", _LOOP),
-    "itertools": {"": "write nested `for` loops; va.each also takes several `for` clauses"},
+    "itertools": {
+        "": _LOOP,
+        **_each("product combinations", "write nested `for` loops; va.each also takes several `for` clauses"),
+    },
+    "copy": {"": "use .copy(), or for nested lists [row.copy() for row in rows]"},
+    "heapq": {"": "write sorted([*a, *b])"},
     "collections": {
         "": _RECORD,
         "Counter": "use a dict, and va.atomic_add(d, key, 1), for which a missing key counts as 0",
@@ -74,6 +83,7 @@ _ARRAY_ATTRIBUTES = {
     **_each("flatten ravel", "write a.reshape(-1), or for a view with gaps a.copy().reshape(-1)"),
     **_each("sort argsort cumsum", _WHOLE_DEVICE),
     "transpose": "write a.T",
+    "tolist": "write list(a)",
     "dtype": "name the elements' type itself",
 }
 

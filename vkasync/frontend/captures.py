@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Callable
 from types import FunctionType, ModuleType, NoneType
 from typing import cast
 
@@ -52,6 +53,7 @@ def from_host(cx: Context, obj: object) -> Value:
             if kind:
                 return Scalar(constant(kind.loaded, number))
             if isinstance(obj, enum.Enum) and int_enum_type(type(obj)):
+                require_checked(cx, hints.check_int_enum, type(obj))
                 return Literal((number,), cls=type(obj))
             if not plain and (name := hints.overridden(type(obj), type(number))):
                 cx.refuse(
@@ -61,10 +63,7 @@ def from_host(cx: Context, obj: object) -> Value:
             return Literal((number,), float_type=cx.float_type)
         case tuple():
             cls = type(obj) if hints.is_struct(type(obj)) else None
-            try:
-                hints.check_struct(type(obj))
-            except hints.BadAnnotation as error:
-                cx.refuse(str(error), error.remedy)
+            require_checked(cx, hints.check_struct, type(obj))
             return Tuple(tuple(from_host(cx, item) for item in obj), cls)
         case np.ndarray() if obj.ndim == 0:
             cx.refuse("a task cannot capture an array with no dimensions", "capture its .item()")
@@ -88,6 +87,14 @@ def from_host(cx: Context, obj: object) -> Value:
     ):
         reads.read(reads.truth, obj, "<truth>")  # a task may test it
     return Static(STAND_INS.get(id(obj), obj))
+
+
+def require_checked(cx: Context, check: Callable[[type], None], cls: type) -> None:
+    try:
+        if not is_own_module(cls.__module__):
+            check(cls)
+    except hints.BadAnnotation as error:
+        cx.refuse(str(error), error.remedy)
 
 
 def capture_table(table: object) -> None:

@@ -42,6 +42,7 @@ from vkasync.frontend.type_system.types import (
     converts,
     is_whole,
     laid_out_as,
+    parts_of,
     settled,
     widest,
     without_none,
@@ -56,6 +57,7 @@ from vkasync.frontend.type_system.values import (
     Tile,
     Tuple,
     Value,
+    assemble,
     map_operands,
     type_of,
 )
@@ -79,7 +81,8 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
     """The message and remedy for a value that stands where `wanted` is needed."""
     remedy = f"give {wanted} here"
     if (own := opaque.opaque_type(value)) and not is_container(value):
-        remedy = advice.TEXT if isinstance(own, TextType) else advice.BY_ELEMENT
+        remedies: dict[type, str] = {TextType: advice.TEXT, TableType: advice.COPY_TABLE}
+        remedy = remedies.get(type(own), advice.BY_ELEMENT)
     elif isinstance(value, Static):
         remedy = getattr(value.obj, "remedy", remedy)
     elif isinstance(value, Reference):
@@ -201,6 +204,10 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     for vector, other in ((a, b), (b, a)):
         if isinstance(vector, TupleType) and vector.cls in CLASSES.values() and isinstance(other, Type):
             return f"make the number a vector, as in va.{vector}(0)"
+    if TupleType(()) in (a, b) and any(getattr(each, "cls", None) is list for each in (a, b)):
+        return "write [] in the place of ()"
+    if any(isinstance(each, Type) for each in (a, b)) and any(isinstance(each, ArrayType) for each in (a, b)):
+        return "give both the same type; a sum of arrays starts from one, as in sum(rows, np.zeros(n))"
     if NONE in (a, b):
         return f"give a value on every path, or annotate it as `{b if a == NONE else a} | None`"
     return "give both the same type"
@@ -265,6 +272,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
         isinstance(value, Reference) and isinstance(kind, ReferenceType) and kind.merged(given, cx.float_type)
     ):
         return Reference(kind, value.parts)
+    elif isinstance(kind, TableType) and is_container(value) and widest(given, kind) == kind:
+        return assemble(kind, map(ir.zero, parts_of(kind)))
     elif isinstance(kind, TextType | ColumnType) and (converted_value := opaque.converted(cx, value, kind)):
         return converted_value
     elif isinstance(kind, ArrayType) and isinstance(value, Array) and laid_out_as(kind, given) == given:
@@ -296,6 +305,8 @@ def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
         return f"pass {'a row, a[i], or ' * (given.rank > wanted.rank)}a.reshape(...), {change}"
     if isinstance(wanted, ArrayType):
         return f"pass an array argument or one from va.local or va.alloc, {change}"
+    if isinstance(given, ArrayType) and getattr(wanted, "cls", None) is list:
+        return f"give list(a), {change}"
     return f"give {'one element, a[i]' if isinstance(given, ArrayType) else wanted}, {change}"
 
 
@@ -346,5 +357,5 @@ def truth(cx: Context, value: Value) -> Operand:
         case Static() if not hasattr(value.obj, "remedy"):
             return ir.TRUE if value.obj else ir.FALSE
         case Array():
-            cx.refuse("an array has no truth value", "test len(array), or one element")
+            cx.refuse("an array has no truth value", "write a.any() or a.all(), or test len(a)")
     cx.refuse(*misuse(value, "a condition"))

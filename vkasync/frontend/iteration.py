@@ -20,6 +20,7 @@ from vkasync.frontend.numeric.operators import binary, promote
 from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import bounded, require_fit
 from vkasync.frontend.tuples import item_chosen, require_sequence
+from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import ReferenceType, Static
 from vkasync.frontend.type_system.values import (
     Array,
@@ -86,11 +87,13 @@ def all_items(cx: Context, value: Value) -> Tuple:
         return Tuple(value.items)
     if isinstance(value, Static) and isinstance(value.obj, Stream):
         return value.obj.as_tuple()
+    if is_container(value) and isinstance(fixed := opaque.apply(cx, "tuple", value), Tuple):
+        return fixed
     items = iterate(cx, value)
     if not isinstance(count := items.count, Const) or items.reaches or count.value > _MOST_UNROLLED:
         cx.refuse(
             f"a tuple's length must be a constant of at most {_MOST_UNROLLED}, and this one is not",
-            "make a list, with list(...), or go over range(constant)",
+            "name the length, as in tuple(items[i] for i in range(3)), or use a list",
         )
     return Tuple(tuple(snapshot(cx, items.item(Const(count.type, at))) for at in range(int(count.value))))
 
@@ -213,13 +216,15 @@ def as_count(cx: Context, count: Operand) -> Value:
 def _enumerate(cx: Context, iterable: Value, start: Value | None = None) -> Value:
     inner, first = iterate(cx, iterable), snapshot(cx, integer(cx, start or literal(0)))
 
-    kind = operand(cx, as_count(cx, inner.count)).type
+    kind, span = operand(cx, as_count(cx, inner.count)).type, cx.span
 
     def item(position: Operand) -> Value:
         index: Value = Scalar(bounded(cx, cx.convert(position, kind), 0, limits(kind)[1] - 1))
         if isinstance(position, Const):
             index = literal(position.value)
-        return Tuple((binary(cx, ast.Add, first, index), inner.item(position)))
+        with cx.located(span):  # a loop of the library's would leave the sum unchecked
+            index = binary(cx, ast.Add, first, index)
+        return Tuple((index, inner.item(position)))
 
     return Static(Iteration(inner.count, item, inner.unroll, single_use=True, reaches=inner.reaches))
 

@@ -208,6 +208,6 @@ def equivalent(a: object, b: object) -> bool:
         return False
     if isinstance(a, tuple) and isinstance(b, tuple):
         return len(a) == len(b) and all(map(equivalent, a, b))
-    if isinstance(a, float | np.floating):
+    if isinstance(a, float | np.floating | range):
         return repr(a) == repr(b)
-    return (isinstance(a, int | np.integer | str | range | Contents) or callable(a)) and a == b
+    return (isinstance(a, int | np.integer | str | Contents) or callable(a)) and a == b

@@ -124,11 +124,19 @@ def _len(cx: Context, value: Value) -> Value:
 @_on("iterate")
 def _iterate(cx: Context, value: Value) -> Iteration:
     if opaque_type(value) == STR:
-        cx.refuse(
-            "a task cannot go over the characters of a str", "go over its bytes, as in `for b in s.encode()`"
-        )
+        return _characters(cx, snapshot(cx, value))
     data = iterate(cx, bytes_of(cx, value))
     return Iteration(data.count, lambda position: _as_int(cx, data.item(position)))
+
+
+def _characters(cx: Context, value: Value) -> Iteration:
+    data, count = bytes_of(cx, value), snapshot(cx, _len(cx, value))
+    starts = snapshot(cx, cx.call(text.character_starts, data, count))
+
+    def item(position: Operand) -> Value:
+        return text_of(STR, cx.call(text.character_at, data, starts, Scalar(cx.convert(position, Type.I32))))
+
+    return Iteration(operand(cx, count, Type.U32), item)
 
 
 def _as_int(cx: Context, byte: Value) -> Value:

@@ -11,6 +11,7 @@ from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, is_read_once, not_none
+from vkasync.frontend.type_system.container_types import containers_in
 from vkasync.frontend.type_system.types import (
     NONE,
     Static,
@@ -188,6 +189,10 @@ def _check_nameable(cx: Context, name: str, value: Value) -> None:
 def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
     inference = cx.scope.inference
     known, is_split = inference.types.get(key, given), name in inference.split
+    if not is_split and _has_other_containers(known, given) and cx.scope.names.bindings[name] > 1:
+        # Containers that share a variable share a type for good, so only those that a read can confuse do.
+        inference.split.add(name)
+        raise Restart(cx.scope)
     wider = widest(known, given, ints_to_float=is_split, floats=cx.float_type)
     if wider is None and inference.anchored and key not in inference.retried:
         # Its first type may have come from a name that then held only literals.
@@ -206,6 +211,11 @@ def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
     if wider != known and known != settled(known):
         inference.anchored.add(key)
     _set_type(cx.scope, key, wider)
+
+
+def _has_other_containers(known: ValueType, given: ValueType) -> bool:
+    pairs = zip(containers_in(known), containers_in(given), strict=False)
+    return any(mine.cells[0] is not theirs.cells[0] for mine, theirs in pairs)
 
 
 def _set_type(scope: Scope, name: str, kind: ValueType) -> None:

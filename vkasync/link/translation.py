@@ -15,12 +15,13 @@ from vkasync.frontend.host import host_channels
 from vkasync.frontend.retranslation import NeedsZeroChecks, Relearn
 from vkasync.frontend.type_system.strides import declaring_strides
 from vkasync.frontend.type_system.types import ArrayType
+from vkasync.ir.nodes import Type
 from vkasync.ir.overflow import Widths
 from vkasync.ir.tasks import TaskCode
 from vkasync.lang.errors import CompileError
 from vkasync.lang.task import Task
 from vkasync.passes.needless_overflows import drop_needless_overflows
-from vkasync.passes.widths import feeding_64_bits, has_f64
+from vkasync.passes.widths import feeding_64_bits, has_f64, truncations
 
 Translation = tuple[Unit, list[TaskCode], Signature]
 
@@ -75,6 +76,11 @@ def _at_its_widths(translate: Callable[[Widths], Translation], lanes: int) -> Tr
         if not widths.double and has_f64(tasks):  # a widened integer has met a float
             return again(replace(widths, double=True))
         drop_needless_overflows(tasks, lanes)
+        if not widths.double and (places := truncations(tasks, Type.F32)):
+            with contextlib.suppress(CompileError):
+                _, tasks, _ = double = again(replace(widths, double=True))
+                if places & truncations(tasks, Type.F64):
+                    return double
         return wider
 
     if needed.wide:

@@ -3,6 +3,9 @@
 Python's `float` has 64 bits in all of a program that has an f64 anywhere. Integers are widened one expression at a
 time, because 64-bit indices and counters are slow: only those that may overflow, and from which a 64-bit value is
 computed. The front end then compiles the program again.
+
+A `float` that is truncated to such an integer needs 64 bits too. The IR cannot tell one from a `va.f32`, but a
+translation in which `float` has 64 bits can.
 """
 
 from __future__ import annotations
@@ -21,6 +24,18 @@ def has_f64(tasks: Sequence[TaskCode]) -> bool:
     statements = (statement for task in tasks for statement in ir.walk(task.body))
     used = (each for statement in statements for each in (*statement.reads(), *statement.writes()))
     return any(each.type is Type.F64 for each in itertools.chain(used, *(task.parameters for task in tasks)))
+
+
+def truncations(tasks: Sequence[TaskCode], source: Type) -> set[Position]:
+    """The places in the user's code at which such a float becomes an i64."""
+    found = set()
+    for instr in (each for task in tasks for each in ir.walk(task.body) if isinstance(each, Instr)):
+        if instr.op is Op.CONVERT and instr.args[0].type is source and instr.writes()[0].type is Type.I64:
+            span = instr.span
+            while span.is_privileged and span.caller is not None:
+                span = span.caller
+            found.add(position_of(span))
+    return found
 
 
 def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) -> frozenset[Position]:

@@ -17,7 +17,8 @@ from vkasync.debug.python_device.facts import Fact
 from vkasync.debug.python_device.ordered_sets import OrderedSet
 from vkasync.debug.python_device.scheduler import current
 from vkasync.debug.python_device.values import conform, template_of
-from vkasync.frontend.containers.access import FROZEN
+from vkasync.frontend.containers.access import FROZEN, OTHER_LENGTH, ROUNDED
+from vkasync.frontend.lazy_arrays import is_array
 from vkasync.frontend.numeric.operators import PYTHON
 from vkasync.frontend.numeric.overloads import ARITHMETIC
 from vkasync.frontend.optionals import contents_of
@@ -56,6 +57,12 @@ def _as_sought(template: Value | None, value: Any) -> Any:
     return conform(template, value) if is_rounded else value
 
 
+def _is_rounded(given: Any, held: Any) -> bool:
+    if isinstance(items := structs.items_of(given), tuple):
+        return any(map(_is_rounded, items, structs.items_of(held)))
+    return isinstance(given, int) and given != held
+
+
 class _Items:
     """Converts values for the containers of one type."""
 
@@ -63,14 +70,20 @@ class _Items:
         kind: Any = type_of(contents_of(container))
         self.cls, kinds = kind.cls, (cell.read() for cell in kind.cells)
         self.key, *_ = self._templates = [each and template_of(each) for each in kinds]
-        self.value = self._templates[-1]
+        self.value, self._cells = self._templates[-1], kind.cells
 
     def converted(self, role: str, value: Any) -> Any:
         if role == "s":
             return self._several(value)
         if role == "f":
             return _as_sought(self.key, value)
-        return value if role == "-" else conform(self.key if role == "k" else self.value, value)
+        return value if role == "-" else self._admitted(0 if role == "k" else -1, value)
+
+    def _admitted(self, position: int, value: Any) -> Any:
+        held = conform(self._templates[position], value)
+        if not self._cells[position].is_annotation and _is_rounded(value, held):
+            raise OverflowError(ROUNDED)
+        return held
 
     def sought(self, value: Any) -> Any:
         """For `in`."""
@@ -81,8 +94,8 @@ class _Items:
         if hasattr(items, "__len__"):  # it may be the container that is about to change
             items = list(items.items() if isinstance(items, dict) and self.cls is dict else items)
         if self.cls is dict:
-            return ((conform(self.key, key), conform(self.value, value)) for key, value in items)
-        return (conform(self.key, item) for item in items)
+            return ((self._admitted(0, key), self._admitted(1, value)) for key, value in items)
+        return (self._admitted(0, item) for item in items)
 
     def new(self, items: Iterable[Any]) -> Any:
         rest = [items.maxlen] if self.cls is deque and isinstance(items, deque) else []
@@ -218,6 +231,8 @@ class ContainerCall(_OnContainers, CallSite):
             return partial(self._as_in_python, function)
         if function is bool:
             return bool
+        if function is tuple and templates and is_container(templates[0]):
+            return partial(_as_tuple, templates[0].type)
         if not (templates and is_container(templates[0])):
             return super().bound_to(function, templates, names)
         items = _Items(templates[0])
@@ -236,6 +251,12 @@ class ContainerCall(_OnContainers, CallSite):
         for key in values[2:]:
             values, named = values[:2], {"key": key}
         return self._made(function(*values, **self._with_key(named, _Items(self.fact.value).key)))
+
+
+def _as_tuple(kind: Any, items: Any) -> tuple[Any, ...]:
+    if len(items) != kind.length:
+        raise ValueError(OTHER_LENGTH.format(len(items), kind.length))
+    return tuple(items)
 
 
 def _atomic(function: Any, items: _Items, owner: Any, index: Any, *values: Any) -> Any:
@@ -274,6 +295,7 @@ def site_class_for(fact: Fact) -> type[Site] | None:
         case ast.Compare(left, _, others):
             operands = [inner for each in (left, *others) for inner in getattr(each, "elts", [each])]
             is_involved = any(_holds_container(value_of(each)) for each in (left, *others, *operands))
+            is_involved &= not (fact.value and is_array(fact.value))
         case (
             ast.BinOp()
             | ast.List()

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from vkasync.frontend import reads, table_contents
+from vkasync.frontend.advice import COPY_TABLE
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captured_tables.packing import BadTable, TableSlot, shape_of, type_of_table
 from vkasync.frontend.captures import capture_table
@@ -46,7 +47,6 @@ from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type
 from vkasync.lang.scalars import limits
 
-_COPY = "work on a copy, as from list(table), set(table) or dict(table.items())"
 _VIEWS = {"keys": KeysView, "values": ValuesView, "items": ItemsView}
 
 
@@ -60,7 +60,7 @@ def _capture(cx: Context, owner: Static) -> Value:
             remedy = (
                 "pass it as an argument"
                 if isinstance(owner.obj, np.ndarray)
-                else "make it a tuple, or a plain dict of one type"
+                else "give its items one type; a tuple or the attributes of an object can hold anything"
             )
             cx.refuse(f"a task cannot read this {type(owner.obj).__name__} as a table: {error}", remedy)
         slot = unit.tables[id(owner.obj)] = TableSlot(owner.obj, kind, unit.reserve_constant(4))
@@ -234,7 +234,9 @@ def _attribute(cx: Context, table: Opaque, name: str) -> Value:
     if kind.cls is dict:
         methods = {"get": get, **{each: functools.partial(view_as, cls) for each, cls in _VIEWS.items()}}
     if name not in methods:
-        cx.refuse(f"a captured {kind.cls.__name__} has no `{name}` in a task, where it is only read", _COPY)
+        cx.refuse(
+            f"a captured {kind.cls.__name__} has no `{name}` in a task, where it is only read", COPY_TABLE
+        )
 
     def invoke(values: list[Value], keywords: dict[str, Value]) -> Value:
         try:
@@ -250,4 +252,4 @@ def _attribute(cx: Context, table: Opaque, name: str) -> Value:
 
 @_on("place", "compare", "hash")
 def _unsupported(cx: Context, table: Opaque, *arguments: object) -> NoReturn:
-    cx.refuse(f"a task can only index, search and go over a captured {_kind(table).cls.__name__}", _COPY)
+    cx.refuse(f"a task can only index, search and go over a captured {_kind(table).cls.__name__}", COPY_TABLE)

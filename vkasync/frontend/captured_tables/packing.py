@@ -11,6 +11,7 @@ import enum
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,7 @@ from vkasync.lang.scalars import fits, normalise, to_bytes
 _ALIGNMENT = 16
 _MOST_BYTES = (1 << 31) - 1
 _MOST_RANK = 4
+_READING = ("__getitem__", "__iter__", "__len__", "__contains__", "get", "index", "keys", "values", "items")
 _NO_ITEMS = TupleType((), type(None))  # the type of an empty table's rows, which gives way to any other
 
 
@@ -112,6 +114,8 @@ def _type_of(value: Any, floats: Type) -> ValueType:
 
 def _type_of_compound(value: Contents, floats: Type) -> ValueType:
     cls, items = value.cls, value.items
+    if not (issubclass(cls, tuple) or structs.is_dataclass(cls)) and (name := _own_method(cls)):
+        raise BadTable(f"a {cls.__name__} has a `{name}` of its own")
     if issubclass(cls, np.ndarray):
         if issubclass(cls, np.ma.MaskedArray) or not 1 <= len(items[1]) <= _MOST_RANK:
             raise BadTable(f"it is masked, or does not have one to {_MOST_RANK} dimensions")
@@ -130,6 +134,11 @@ def _type_of_compound(value: Contents, floats: Type) -> ValueType:
         if issubclass(cls, list)
         else TableType(set, _of_keys(items, floats))
     )
+
+
+def _own_method(cls: type) -> str | None:
+    """One that a subclass has written in Python, and that a task would overlook."""
+    return next((name for name in _READING if isinstance(getattr(cls, name, None), FunctionType)), None)
 
 
 def _of_keys(keys: Sequence[Any], floats: Type) -> ValueType:

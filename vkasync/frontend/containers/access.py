@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from vkasync.frontend.coerce import mixing_remedy, unify
+from vkasync.frontend.coerce import mixing_remedy, pick, unify
 from vkasync.frontend.concurrency.waits import as_words
 from vkasync.frontend.containers.seals import needs_seal
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.exceptions.faults import abort, check
+from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.opaque import OPERATIONS
+from vkasync.frontend.optionals import contents_of
+from vkasync.frontend.overflow import fail_if
 from vkasync.frontend.references import require_object
 from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.type_system.container_types import VIEWS, Cell, ContainerType, containers_in
@@ -21,6 +25,7 @@ from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.types import Static, TupleType, ValueType, parts_of, text_type, widest
 from vkasync.frontend.type_system.values import (
     Array,
+    Literal,
     Reference,
     Scalar,
     Tile,
@@ -29,6 +34,7 @@ from vkasync.frontend.type_system.values import (
     assemble,
     boolean,
     leaves,
+    map_leaves,
     operands_of,
     type_of,
     variables_for,
@@ -38,9 +44,12 @@ from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Question, Role, Sharing
 from vkasync.ir.tasks import Escape
+from vkasync.lang.scalars import fits, normalise
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 FROZEN = "a task cannot change a container that is the host's argument; change a copy, and return that"
+ROUNDED = "this container also holds floats, which would round this integer; write float(...) to allow that"
+OTHER_LENGTH = "a tuple's length is a constant, but this list has {} items where it was made with {}"
 RACED = "this container was changed by several tasks at once, in a way that is not atomic"
 
 
@@ -152,10 +161,21 @@ def learn(cx: Context, cell: Cell, item: Value) -> ValueType:
             "a container cannot hold containers of its own type", "link them by their indices in one list"
         )
     with as_user(cx):
+        if cell.known is None or Type.U32 not in parts_of(cell.known):
+            item = map_leaves(item, _wide_enough)
         cell.learn(_with_strings(type_of(item)), cx.float_type)
     kind = cell.read()
     assert kind is not None
     return kind
+
+
+def _wide_enough(leaf: Value) -> Value:
+    """For a sentinel, as in `[10**18] * n`."""
+    options = leaf.options if isinstance(leaf, Literal) else ()
+    is_long = any(
+        isinstance(each, int) and fits(Type.I64, each) and not fits(Type.I32, each) for each in options
+    )
+    return Scalar(ir.zero(Type.I64)) if is_long and all(isinstance(each, int) for each in options) else leaf
 
 
 def _with_strings(kind: ValueType) -> ValueType:
@@ -165,22 +185,47 @@ def _with_strings(kind: ValueType) -> ValueType:
     return text_type(kind) or kind
 
 
-def admitted(cx: Context, container: Reference, position: int, item: Value) -> Value:
-    """The item as the container holds it. `position` is that of its cell."""
+def admitted(
+    cx: Context, container: Reference, position: int, item: Value, *, is_copy: bool = False
+) -> Value:
+    """The item as the container holds it. `position` is that of its cell. See `storage.store_copy` for `is_copy`."""
     kind = kind_of(container)
-    own = learn(cx, kind.cells[position], item)
+    cell = kind.cells[position]
+    item = map_leaves(item, _as_literal) if is_copy else item
+    own = item_type(cx, cell) if is_copy else learn(cx, cell, item)
     part = ("a key", "a value")[position] if len(kind.cells) == 2 else "an item"
     if widest(own, type_of(item)) is None:
         remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
         cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):
-        item = unify(cx, item, own, f"{part} of this {kind.name}")
+        given, item = item, unify(cx, item, own, f"{part} of this {kind.name}")
+        if not cell.is_annotation:
+            _require_unrounded(cx, given, item)
     require_addresses([item])
     if held := [
         part for leaf in leaves(item) if isinstance(leaf, Array | Reference) for part in operands_of(leaf)
     ]:
         cx.add(Escape(tuple(held)))
     return item
+
+
+def _as_literal(leaf: Value) -> Value:
+    is_plain = isinstance(leaf, Scalar) and leaf.operand.type.is_integer and leaf.cls is None
+    return replace(leaf, provisional=True) if isinstance(leaf, Scalar) and is_plain else leaf
+
+
+def _require_unrounded(cx: Context, given: Value, held: Value) -> None:
+    """The floats that decided the container's type may have come from anywhere in the program."""
+    given, held = contents_of(given), contents_of(held)
+    if isinstance(given, Tuple) and isinstance(held, Tuple):
+        for pair in zip(given.items, held.items, strict=True):
+            _require_unrounded(cx, *pair)
+    elif isinstance(held, Scalar) and (kind := held.operand.type).is_float and not held.is_whole:
+        if isinstance(given, Literal):
+            rounded = (isinstance(each, int) and normalise(kind, each) != each for each in given.options)
+            fail_if(cx, pick(cx, replace(given, options=tuple(rounded)), Type.BOOL), ROUNDED)
+        elif isinstance(given, Scalar) and given.operand.type.is_integer:
+            fail_if(cx, compare(cx, ast.NotEq, Scalar(given.operand), held), ROUNDED)
 
 
 def to_words(cx: Context, item: Value) -> Tuple:

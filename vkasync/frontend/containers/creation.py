@@ -6,13 +6,15 @@ a loop keeps its last two, because the one before is so often still in use, as i
 
 from __future__ import annotations
 
+from typing import Any
+
 from vkasync.frontend import task_bodies
 from vkasync.frontend.awaits import call_runtime, runtime_word
-from vkasync.frontend.containers.access import kind_of, runtime
+from vkasync.frontend.containers.access import as_user, kind_of, runtime
 from vkasync.frontend.context import FUNCTIONS, Context, Owned
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.type_system.container_types import CONTAINERS, Cell, ContainerType, is_container
-from vkasync.frontend.type_system.types import Static
+from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Reference, Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
@@ -42,11 +44,21 @@ def new_draft(cx: Context, kind: ContainerType) -> Reference:
 
 
 @FUNCTIONS.on(storage.draft)
-def _draft(cx: Context, like: Value) -> Value:
-    if is_container(like):
-        return new_draft(cx, kind_of(like))
-    assert isinstance(like, Static) and isinstance(like.obj, type)
-    return new_draft(cx, new_type(cx, like.obj))
+def _draft(cx: Context, like: Any) -> Value:
+    cls = like.obj if isinstance(like, Static) else kind_of(like).cls
+    assert isinstance(cls, type)
+    _make_room(cx, draft := new_draft(cx, new_type(cx, cls)), like)
+    return draft
+
+
+@FUNCTIONS.on(storage.make_room)
+def _make_room(cx: Context, container: Reference, source: Value) -> Value:
+    if is_container(source) and source.type.cls is container.type.cls:
+        for cell, other in zip(kind_of(container).cells, kind_of(source).cells, strict=True):
+            if other.read() is not None and other.known is not None:
+                with as_user(cx):
+                    cell.learn(other.known, cx.float_type)
+    return NONE
 
 
 def _free(cx: Context, kind: ContainerType, handle: Operand) -> None:

@@ -13,7 +13,6 @@ from vkasync.frontend.containers.access import (
     RACED,
     access,
     admitted,
-    as_user,
     field,
     from_words,
     item_type,
@@ -112,8 +111,8 @@ def load(cx: Context, items: Reference, position: Value) -> Value:
     return item
 
 
-def _as_stored(cx: Context, items: Reference, item: Value) -> Tuple:
-    words = to_words(cx, item := admitted(cx, items, 0, item))
+def _as_stored(cx: Context, items: Reference, item: Value, *, is_copy: bool = False) -> Tuple:
+    words = to_words(cx, item := admitted(cx, items, 0, item, is_copy=is_copy))
     if needs_seal(type_of(item)):
         return Tuple((*words.items, Scalar(seal_of(cx, operands_of(words)))))
     return words
@@ -124,6 +123,12 @@ def _store(cx: Context, items: Reference, position: Value, item: Value) -> Value
     words = _as_stored(cx, items, item)
     require_changeable(cx, items)
     return call_runtime(cx, runtime(cx).lists.write, *place_of(cx, items, position), words)
+
+
+@FUNCTIONS.on(storage.store_copy)
+def _store_copy(cx: Context, draft: Reference, position: Value, item: Value) -> Value:
+    words = _as_stored(cx, draft, item, is_copy=True)
+    return call_runtime(cx, runtime(cx).lists.write, *place_of(cx, draft, position), words)
 
 
 @FUNCTIONS.on(storage.push)
@@ -188,14 +193,6 @@ def _class_of(cx: Context, value: Value) -> Value:
 @FUNCTIONS.on(storage.as_class)
 def _as_class(cx: Context, container: Reference, cls: Any) -> Value:
     return Reference(replace(container.type, cls=cls.obj), container.parts)
-
-
-@FUNCTIONS.on(storage.share_types)
-def _share_types(cx: Context, a: Reference, b: Value) -> Value:
-    if is_container(b):
-        with as_user(cx):
-            kind_of(a).merged(b.type, cx.float_type)
-    return NONE
 
 
 @FUNCTIONS.on(storage.as_index)

@@ -12,18 +12,29 @@ from typing import Any
 from vkasync.frontend import advice
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import truth
-from vkasync.frontend.containers import atomics, lists, tables  # noqa: F401
+from vkasync.frontend.containers import atomics, lengths, lists, tables  # noqa: F401
 from vkasync.frontend.containers.access import kind_of, operation
 from vkasync.frontend.context import FUNCTIONS, SYNTAX, Context
 from vkasync.frontend.exceptions.faults import check
-from vkasync.frontend.lazy_arrays import stored
+from vkasync.frontend.lazy_arrays import lazy_in, stored
 from vkasync.frontend.library.containers import deques, dicts, sequences, sets, storage
 from vkasync.frontend.memory.arrays import Slice
 from vkasync.frontend.numeric import overloads
+from vkasync.frontend.numeric.operators import PYTHON
 from vkasync.frontend.syntax.expressions import Method, evaluate_all
 from vkasync.frontend.type_system.container_types import CONTAINERS, VIEWS, is_container
 from vkasync.frontend.type_system.types import NONE, Static, TableType
-from vkasync.frontend.type_system.values import Literal, Reference, Scalar, Tuple, Value, operands_of, type_of
+from vkasync.frontend.type_system.values import (
+    Array,
+    Literal,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    known_number,
+    operands_of,
+    type_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
 
@@ -42,6 +53,8 @@ _CONVERT = "convert one of them, with list(...) or set(...)"
 
 
 def _method(container: Reference, name: str) -> FunctionType | None:
+    if name in lengths.RESIZING:
+        lengths.note_resize(container)
     found = getattr(_LIBRARY[container.type.cls], name, None)
     return found if isinstance(found, FunctionType) else None
 
@@ -92,7 +105,12 @@ def _attribute(cx: Context, container: Reference, name: str) -> Value:
         )
     if method is dicts.Dict.setdefault:
         return Static(SetDefault(container))
-    return Static(Method(lambda values, keywords: cx.call(method, container, *values, keywords=keywords)))
+
+    def invoke(values: list[Value], keywords: dict[str, Value]) -> Value:
+        result = cx.call(method, container, *values, keywords=keywords)
+        return lengths.with_length(result, lengths.length_of(container)) if name == "copy" else result
+
+    return Static(Method(invoke))
 
 
 def item(cx: Context, verb: str, container: Reference, key: Value, *value: Value) -> Value:
@@ -102,7 +120,9 @@ def item(cx: Context, verb: str, container: Reference, key: Value, *value: Value
         name, key = f"__{verb}slice__", Tuple((key.obj.lower, key.obj.upper, key.obj.step))
     if (method := _method(container, name)) is None:
         cx.refuse(f"{container.type} cannot be {'sliced' if 'slice' in name else 'indexed'}", remedy)
-    return cx.call(method, container, key, *value)
+    result = cx.call(method, container, key, *value)
+    is_copy = name == "__getslice__" and key == Tuple((NONE, NONE, NONE))
+    return lengths.with_length(result, lengths.length_of(container)) if is_copy else result
 
 
 @operation("item")
@@ -151,12 +171,16 @@ def _binary(cx: Context, _: Reference, op: type[ast.operator], left: Value, righ
     if is_container(left) and (method := _method(left, f"__{name}__")):
         is_alike = is_container(right) and right.type.cls is left.type.cls
         if isinstance(right, Scalar | Literal) if op is ast.Mult else is_alike:
-            return cx.call(method, left, right)
-    remedy = (
-        _CONVERT
-        if is_container(left) and is_container(right)
-        else "apply it to each item, in a comprehension"
-    )
+            own, other = (
+                lengths.length_of(left),
+                known_number(right) if op is ast.Mult else lengths.length_of(right),
+            )
+            length = None if own is None or other is None else max(int(PYTHON[op](own, other)), 0)
+            return lengths.with_length(cx.call(method, left, right), length)
+    if all(is_container(each) or isinstance(type_of(each), TableType) for each in (left, right)):
+        remedy = f"make both {'lists, with list' if op is ast.Add else 'sets, with set'}(...)"
+    else:
+        remedy = "apply it to each item, in a comprehension"
     cx.refuse(f"`{_SYMBOLS.get(name, name)}` does not work on {type_of(left)} and {type_of(right)}", remedy)
 
 
@@ -164,6 +188,11 @@ def _binary(cx: Context, _: Reference, op: type[ast.operator], left: Value, righ
 def _update(cx: Context, container: Reference, op: type[ast.operator], value: Value) -> Value:
     """An augmented assignment changes the container itself."""
     method = _method(container, f"__i{overloads.ARITHMETIC[op]}__")
+    if op is ast.Add and container.type.cls is list and (isinstance(value, Array) or lazy_in(value)):
+        cx.refuse(
+            "`+=` with an array does not extend a list: NumPy makes an array of the sums",
+            "write items.extend(a) to append the elements, or start from an array to add them",
+        )
     if method is None or (container.type.cls is set and not (is_container(value) and value.type.cls is set)):
         return _binary(cx, container, op, container, value)
     return cx.call(method, container, value)

@@ -15,6 +15,7 @@ from vkasync.frontend.coerce import coerce, misuse, snapshot
 from vkasync.frontend.containers import lists, methods
 from vkasync.frontend.containers.access import kind_of, learn
 from vkasync.frontend.containers.creation import finish, new_draft, new_empty, new_type
+from vkasync.frontend.containers.lengths import length_of, note_resize, with_length
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
 from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
 from vkasync.frontend.syntax import generator_expressions
@@ -37,7 +38,7 @@ def _filled(cx: Context, items: Sequence[Value]) -> Reference:
     return draft
 
 
-def _list_of(cx: Context, nodes: Sequence[ast.expr]) -> Reference:
+def _list_of(cx: Context, nodes: Sequence[ast.expr]) -> Value:
     plain = next((at for at, node in enumerate(nodes) if isinstance(node, ast.Starred)), len(nodes))
     draft = _filled(cx, [snapshot(cx, cx.evaluate(node)) for node in nodes[:plain]])
     for node in nodes[plain:]:
@@ -45,7 +46,7 @@ def _list_of(cx: Context, nodes: Sequence[ast.expr]) -> Reference:
             cx.call(sequences.List.extend, draft, cx.evaluate(node.value))
         else:
             cx.call(sequences.List.append, draft, cx.evaluate(node))
-    return finish(cx, draft)
+    return with_length(finish(cx, draft), plain if plain == len(nodes) else None)
 
 
 @EXPRESSIONS.on(ast.List)
@@ -117,7 +118,14 @@ def _construct(
         return new_empty(cx, new_type(cx, cls))
     if cls is dict and keywords:
         cx.refuse("dict() takes no keywords in a task", "write {key: value}")
-    return cx.call(function, *values, keywords=keywords)
+    return _from_all(function, cx, *values, **keywords)
+
+
+def _from_all(function: Callable[..., Any], cx: Context, /, *values: Value, **keywords: Value) -> Value:
+    """The function makes a container from all the items of its first argument."""
+    return with_length(
+        cx.call(function, *values, keywords=keywords), length_of(values[0]) if values else None
+    )
 
 
 _CONSTRUCTORS: dict[type, Callable[..., Any]] = {
@@ -144,10 +152,12 @@ def _call_library(function: Callable[..., Any], cx: Context, /, *values: Value, 
 def _on_heap(function: Callable[..., Any], cx: Context, heap: Value, /, *values: Value) -> Value:
     if not (is_container(heap) and heap.type.cls is list):
         cx.refuse(misuse(heap, "a list")[0], "heapq works on a list; make one with [] or list(...)")
+    if function in (heaps.heappush, heaps.heappop):
+        note_resize(heap)
     return cx.call(function, heap, *values)
 
 
-FUNCTIONS[sorted] = functools.partial(_call_library, sequences.to_sorted)
+FUNCTIONS[sorted] = functools.partial(_from_all, sequences.to_sorted)
 FUNCTIONS[dict.fromkeys] = functools.partial(_call_library, dicts.from_keys)
 for _name in ("nsmallest", "nlargest"):
     FUNCTIONS[getattr(heapq, _name)] = functools.partial(_call_library, getattr(heaps, _name))

@@ -6,21 +6,37 @@ Each field that any handler reads has a fixed place among an exception's words: 
 
 from __future__ import annotations
 
+import dis
 import enum
+import inspect
+from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from vkasync.frontend import reads
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Construction, ExceptionFacts, Field
-from vkasync.frontend.type_system.types import IntEnumType, LiteralType, ValueType, as_number, settled, widest
-from vkasync.frontend.type_system.values import Value, boolean, literal, type_of
+from vkasync.frontend.optionals import is_optional
+from vkasync.frontend.type_system.types import (
+    IntEnumType,
+    LiteralType,
+    ValueType,
+    as_number,
+    parts_of,
+    settled,
+    widest,
+)
+from vkasync.frontend.type_system.values import Literal, Scalar, Value, boolean, literal, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Operand, Type
+from vkasync.lang.privilege import is_own_function
 from vkasync.lang.scalars import fits
 
+_PROBES = (0, 1000)
 LENGTH = "len(args)"  # the key of a field that no attribute can have
 
 
@@ -74,14 +90,81 @@ class _Argument:
 
 def _sample(construction: Construction) -> BaseException | None:
     """An instance that shows where the constructor puts each argument. None if it computes with them."""
-    given = [_Argument(at, is_number=kind is not None) for at, kind in enumerate(construction.arguments)]
-    split = len(given) - len(construction.keywords)
+    numbers = tuple(kind is not None for kind in construction.arguments)
+    return _made(construction.cls, _stand_ins(numbers), construction.keywords)
+
+
+def _stand_ins(are_numbers: Sequence[bool]) -> list[object]:
+    return [_Argument(at, is_number=is_number) for at, is_number in enumerate(are_numbers)]
+
+
+def _made(cls: type[BaseException], given: Sequence[object], keywords: Sequence[str]) -> BaseException | None:
+    split = len(given) - len(keywords)
     try:
-        return construction.cls(
-            *given[:split], **dict(zip(construction.keywords, given[split:], strict=True))
-        )
+        return cls(*given[:split], **dict(zip(keywords, given[split:], strict=True)))
     except Exception:
         return None
+
+
+def _constant_field(cls: type[BaseException], name: Any, default: object) -> object:
+    """An accessor for `reads`, since the constructor may take the constant from anywhere."""
+    key, are_numbers, keywords = name
+    sample = _made(cls, _stand_ins(are_numbers), keywords)
+    held = default if sample is None else field_of(sample, key)
+    return held if type(held) in (bool, int, float) else default
+
+
+def _is_predicted(
+    construction: Construction, arguments: Sequence[Value], key: int | str, held: object
+) -> bool:
+    """Whether real arguments give the field that the stand-ins did. Those cannot notice `isinstance` or `is`."""
+    for number in _PROBES:
+        given: list[object] = []
+        for at, (kind, value) in enumerate(zip(construction.arguments, arguments, strict=True)):
+            if kind is None:
+                given.append(None if is_optional(value) and not number else _Argument(at, is_number=False))
+            else:
+                own = parts_of(kind)[0]
+                given.append(
+                    bool(number) if own is Type.BOOL else (float if own.is_float else int)(number + at)
+                )
+        if (error := _made(construction.cls, given, construction.keywords)) is not None:
+            found, expected = (
+                field_of(error, key),
+                given[held.position] if isinstance(held, _Argument) else held,
+            )
+            if any(type(each) in (bool, int, float) for each in (found, expected)) and repr(found) != repr(
+                expected
+            ):
+                return False
+    return True
+
+
+def _require_own_class(
+    cx: Context, cls: type[BaseException], arguments: Sequence[Value], keywords: Sequence[str]
+) -> None:
+    """A handler is chosen by the class that is called, so the call must give an instance of just that."""
+    if not cx.unwinding.catchable:
+        return
+    if cls is OSError and len(arguments) > 1 and isinstance(arguments[0], Scalar | Literal):
+        cx.refuse(
+            "OSError chooses a subclass by its number", "raise that subclass, such as FileNotFoundError"
+        )
+    constructor = reads.attribute(cls, "__init__")
+    if not isinstance(constructor, FunctionType) or is_own_function(constructor):
+        return
+    reads.note_function(constructor)
+    if any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(constructor)):
+        cx.refuse(
+            f"the constructor of {cls.__name__} can raise, which a handler in a task would not see",
+            "check the arguments before the `raise`",
+        )
+    try:
+        inspect.signature(constructor).bind(
+            *range(1 + len(arguments) - len(keywords)), **dict.fromkeys(keywords)
+        )
+    except TypeError as error:
+        cx.refuse(f"{cls.__name__}(): {error}", "check the arguments")
 
 
 def field_of(error: BaseException, key: int | str) -> Any:
@@ -146,6 +229,7 @@ def field_words(
 ) -> list[Operand]:
     """What an exception that is made from these arguments starts with; nothing unless a handler may read it."""
     facts = cx.unit.exceptions
+    _require_own_class(cx, cls, arguments, keywords)
     kinds = (
         Type.I32 if isinstance(kind, IntEnumType) else as_number(kind) for kind in map(type_of, arguments)
     )
@@ -153,7 +237,11 @@ def field_words(
     facts.constructions[construction := Construction(cls, numbers, keywords, cx.float_type)] = None
     if not (slots := facts.ask(slots_for, cls)):
         return []
-    if (sample := _sample(construction)) is None:
+    sample = _sample(construction)
+    if sample is None or not all(
+        _is_predicted(construction, arguments, slot.field.key, field_of(sample, slot.field.key))
+        for slot in slots
+    ):
         cx.refuse(
             f"a handler reads from `{cls.__name__}`, whose constructor fails or computes with its arguments",
             "check the arguments, and let the constructor only store them or put them in a message",
@@ -161,6 +249,10 @@ def field_words(
     words: list[Operand] = [ir.u32(0)] * slots[-1].end
     for slot in slots:
         held = field_of(sample, slot.field.key)
+        if not isinstance(held, _Argument) and slot.field.key != LENGTH:
+            reads.read(
+                _constant_field, cls, (slot.field.key, tuple(each is not None for each in numbers), keywords)
+            )
         if _type_in(construction, held) and type_of_field(facts, slot.field):
             value = arguments[held.position] if isinstance(held, _Argument) else _constant(held)
             number = cx.to_words([operand(cx, value, slot.type)])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from vkasync.frontend.intrinsics import require
+from vkasync.frontend.library.containers.storage import equal
 
 
 def extreme(choose: Any, items: Any) -> Any:
@@ -15,7 +16,7 @@ def extreme(choose: Any, items: Any) -> Any:
 
 def contains(items: Any, wanted: Any) -> bool:
     for item in items:
-        if item == wanted:
+        if equal(item, wanted):
             return True
     return False
 

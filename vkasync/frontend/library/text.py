@@ -82,6 +82,18 @@ def characters(data: Any, start: int, count: int) -> Any:
     return rest[: skip_characters(rest, count)]
 
 
+def character_starts(data: Any, count: int) -> Any:
+    """With the end after them. None if all `count` characters have one byte."""
+    if count == len(data):
+        return None
+    return [index for index in range(len(data) + 1) if index == len(data) or _starts_character(data[index])]
+
+
+def character_at(data: Any, starts: Any, position: int) -> Any:
+    start, stop = (position, position + 1) if starts is None else (starts[position], starts[position + 1])
+    return data[start:stop]
+
+
 def locate(words: Any, row: u32, code_bytes: u32, entry_words: u32) -> tuple[u32, u32]:
     """The offset and the size of a string in its column. `row` counts from the start of `words`."""
     entry = row

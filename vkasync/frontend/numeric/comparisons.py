@@ -6,7 +6,10 @@ import ast
 import math
 from typing import Any, cast
 
+import numpy as np
+
 from vkasync.frontend import opaque
+from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import machine_type, number, operand, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.numeric import overloads, signed
@@ -16,9 +19,11 @@ from vkasync.frontend.optionals import contents_of, holds_if, is_optional, is_pr
 from vkasync.frontend.overflow import fail_if, is_outside, shortcut
 from vkasync.frontend.traced_floats import apply, varies
 from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.hints import scalar_type
 from vkasync.frontend.type_system.terms import Part, Term, bit_length, bounds_of
 from vkasync.frontend.type_system.types import NONE, EnumType, IntEnumType, Static
 from vkasync.frontend.type_system.values import (
+    Literal,
     Member,
     Opaque,
     Reference,
@@ -37,6 +42,7 @@ from vkasync.lang.scalars import normalise
 
 _IDENTITY_TESTS = (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)
 _ORDERINGS = {ast.Eq: Op.EQ, ast.NotEq: Op.NE, ast.Lt: Op.LT, ast.LtE: Op.LE}
+_WIDTHS: dict[object, set[Any]] = {int: {Type.I32, Type.I64}, float: {Type.F32, Type.F64}}
 _PRECISION = {Type.F32: 24, Type.F64: 53}  # in bits
 
 
@@ -77,12 +83,14 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
         return same if kind in (ast.Is, ast.Eq) else cx.op(Op.NOT, same)
     if kind in (ast.Is, ast.IsNot):
         _require_identity(cx, left, right)
-        if type_of(left) != type_of(right):
+        if type_of(left) != type_of(right) and not (_is_class(left) and _is_class(right)):
             return ir.FALSE if kind is ast.Is else ir.TRUE
         kind = ast.Eq if kind is ast.Is else ast.NotEq
     if kind in (ast.Eq, ast.NotEq):
         if isinstance(left, Member) and isinstance(right, Member) and left.cls is right.cls:
             return cx.op(_ORDERINGS[kind], left.position, right.position)
+        if _is_class(left) and _is_class(right):
+            return ir.TRUE if _is_same_class(left, right) == (kind is ast.Eq) else ir.FALSE
         if NONE in (left, right) or all(_is_plain_object(side) for side in (left, right)):
             return ir.TRUE if (left == right) == (kind is ast.Eq) else ir.FALSE
     if folded := fold_literals(cx, PYTHON[kind], left, right):
@@ -186,7 +194,24 @@ def _is_plain_object(value: Value) -> bool:
     return isinstance(value, Static) and (isinstance(value.obj, str | bytes) or callable(value.obj))
 
 
+def _is_class(value: Value) -> bool:
+    return isinstance(value, Static) and isinstance(value.obj, type | np.dtype)
+
+
+def _is_same_class(*sides: Any) -> bool:
+    """`type(x)` and `a.dtype` give `va.i32`, which is also `np.int32` and one of the widths of an `int`."""
+    a, b = (side.obj.type if isinstance(side.obj, np.dtype) else side.obj for side in sides)
+    mine, theirs = (_WIDTHS.get(each) or {scalar_type(each) or each} for each in (a, b))
+    return not mine.isdisjoint(theirs)
+
+
 def _require_identity(cx: Context, left: Value, right: Value) -> None:
+    for member, other in (left, right), (right, left):
+        if isinstance(type_of(member), IntEnumType) and isinstance(other, Scalar) and other.cls is None:
+            cx.refuse(
+                f"this is a plain number, so `is` cannot tell whether it once was a member of {type_of(member)}",
+                "compare with ==",
+            )
     if not any(
         side == NONE
         or isinstance(type_of(side), EnumType | IntEnumType)
@@ -206,13 +231,37 @@ def _compare_tuples(cx: Context, kind: type[ast.cmpop], left: Tuple, right: Tupl
             remedy = f"compare their fields, or give the class {'eq' if is_equality else 'order'}=True"
             cx.refuse(f"this does not compare {left.type} with {right.type}", remedy)
     result: Operand = ir.TRUE if PYTHON[kind](len(left.items), len(right.items)) else ir.FALSE
-    for a, b in reversed(list(zip(left.items, right.items, strict=False))):
+    pairs = list(zip(left.items, right.items, strict=False))
+    if kind not in (ast.Eq, ast.NotEq) and not all(map(_is_plain, (*left.items, *right.items))):
+        return _order_in_turn(cx, kind, pairs, result)
+    for a, b in reversed(pairs):
         equal = compare(cx, ast.Eq, a, b)
         if kind in (ast.Eq, ast.NotEq):
             result = cx.select(equal, result, ir.FALSE if kind is ast.Eq else ir.TRUE)
         else:
             result = cx.select(equal, result, compare(cx, kind, a, b))
     return result
+
+
+def _is_plain(value: Value) -> bool:
+    if isinstance(value, Tuple):
+        return not is_optional(value) and all(map(_is_plain, value.items))
+    return isinstance(value, Scalar | Literal)
+
+
+def _order_in_turn(
+    cx: Context, kind: type[ast.cmpop], pairs: list[tuple[Value, Value]], if_equal: Operand
+) -> Operand:
+    """Only the first items that differ are ordered, since ordering the others might raise."""
+    if not pairs:
+        return if_equal
+    result = choose(
+        cx,
+        compare(cx, ast.Eq, *pairs[0]),
+        lambda: Scalar(_order_in_turn(cx, kind, pairs[1:], if_equal)),
+        lambda: Scalar(compare(cx, kind, *pairs[0])),
+    )
+    return truth(cx, result)
 
 
 def is_negative(cx: Context, value: Value) -> Operand:

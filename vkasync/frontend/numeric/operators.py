@@ -301,6 +301,8 @@ def unary(cx: Context, kind: type[ast.unaryop], value: Value) -> Value:
     if kind is ast.Invert and (cls := enums.flag_class(value)):
         others = binary(cx, ast.BitXor, number(cx, value), literal(-1))
         return enums.as_flags(binary(cx, ast.BitAnd, others, literal(enums.all_flags(cls))), cls)
+    if kind is ast.Invert and type_of(value) is Type.BOOL and not cx.span.is_privileged:
+        cx.refuse("`~` of a bool is `not` in NumPy, but -1 or -2 in Python", "write `not x`, or ~int(x)")
     if folded := fold_literals(cx, PYTHON[kind], value):
         return folded
     if signed.is_signed(cx, value):

@@ -34,7 +34,7 @@ from vkasync.frontend.overflow import bounded
 from vkasync.frontend.standard import random_numbers, reductions  # noqa: F401
 from vkasync.frontend.standard.math_functions import truncated
 from vkasync.frontend.type_system.hints import is_struct, scalar_type
-from vkasync.frontend.type_system.types import NONE, Static, WholeType, int_enum_type, is_whole, settled
+from vkasync.frontend.type_system.types import NONE, Static, WholeType, is_whole, settled
 from vkasync.frontend.type_system.values import (
     Array,
     Literal,
@@ -64,9 +64,8 @@ signed.TAKES_TERMS.update(map(id, [*SCALAR_TYPES, abs, min, max, divmod]))
 def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str, Value]) -> Value:
     if is_struct(cls):
         return tuples.construct(cx, cls, values, keywords)
-    if issubclass(cls, enum.Enum) and int in cls.__mro__ and len(values) == 1 and not keywords:
-        if members := int_enum_type(cls):
-            return enums.construct(cx, members, values[0])
+    if issubclass(cls, enum.Enum) and len(values) == 1 and not keywords:
+        return enums.construct(cx, cls, values[0])
     kind = scalar_type(cls)
     if kind is None:
         remedy = (
@@ -167,6 +166,9 @@ def _extreme(
 
     def better(best: Value, other: Value) -> Value:
         is_member = any(getattr(each, "cls", None) for each in (best, other))
+        order = ast.Lt if function is min else ast.Gt
+        if is_member and any(overloads.method_for(cx, each, other) for each in (ast.Lt, ast.Gt)):
+            return choose(cx, compare(cx, order, other, best), lambda: other, lambda: best)
         if not is_member and (folded := fold_literals(cx, function, best, other)):
             return folded
         if signed.is_signed(cx, best, other) and any(
@@ -175,7 +177,6 @@ def _extreme(
             return signed.apply(cx, function.__name__, best, other)
         best, other = signed.computed(cx, best), signed.computed(cx, other)
         kind = common_type(cx, [best, other], cx.float_type)
-        order = ast.Lt if function is min else ast.Gt
         if isinstance(kind, WholeType) and kind.held is number_type(cx, [best, other]):
             # Only the winner need be exact, so `min(best, 2**31 - 1)` works.
             return choose(cx, compare(cx, order, other, best), lambda: other, lambda: best)

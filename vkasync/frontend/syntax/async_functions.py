@@ -29,7 +29,8 @@ from vkasync.frontend.syntax.functions import (
 )
 from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.type_system.annotations import namespace_of
-from vkasync.frontend.type_system.types import NONE, Static, ValueType, hinted, settled
+from vkasync.frontend.type_system.container_types import parameter_type
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, settled
 from vkasync.frontend.type_system.values import (
     Tuple,
     Value,
@@ -161,7 +162,7 @@ class _Call:
         for parameter in parameters_of(self.node):
             name, value = parameter.arg, self.arguments[parameter.arg]
             hint = None if parameter is self.node.args.vararg else self._hint(parameter.annotation, name)
-            kind = settled(hinted(hint, type_of(value)) if hint else type_of(value))
+            kind = settled(parameter_type(hint, type_of(value)) if hint else type_of(value))
             typed[name] = coerce(self.cx, value, kind, f"`{name}` of `{self.name}`")
         return typed
 

@@ -182,6 +182,13 @@ def _attribute_remedy(owner: Value, name: str) -> str:
         return "it has T, shape, astype, sum, max and min; for other functions use va.tile.map"
     if isinstance(owner, Static) and isinstance(owner.obj, Subgroup):
         return f"it has {', '.join(each for each in dir(Subgroup) if not each.startswith('_'))}"
+    if getattr(getattr(owner, "obj", None), "__name__", "") == "vkasync" and name in (
+        "min",
+        "max",
+        "any",
+        "all",
+    ):
+        return "write `await va.reduce(op, items, initial)`, with `min`, `max` or another function as `op`"
     if isinstance(owner, Static):
         return (
             f"write math.{name}"

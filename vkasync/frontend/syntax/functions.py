@@ -36,7 +36,8 @@ from vkasync.frontend.syntax.statements import leave
 from vkasync.frontend.templates import inline_once
 from vkasync.frontend.type_system import hints
 from vkasync.frontend.type_system.annotations import Namespace, namespace_of
-from vkasync.frontend.type_system.types import NONE, Static, ValueType, hinted, may_be_none, without_gaps
+from vkasync.frontend.type_system.container_types import containers_in, parameter_type
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, may_be_none, without_gaps
 from vkasync.frontend.type_system.values import Tuple, Value, is_constant, known_number, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Type
@@ -280,7 +281,11 @@ def inference_for(cx: Context, node: Hashable, values: Sequence[Value], parent: 
     key = tuple(
         (type_of(v), v if is_constant(v) and known_number(v) is None else known_number(v)) for v in values
     )
-    return cx.unit.inferences.setdefault((node, key), Inference())
+    shared = cx.unit.inferences.setdefault((node, key), Inference())
+    if not any(container for kind in shared.types.values() for container in containers_in(kind)):
+        return shared
+    # A container's type belongs to the call that made it.
+    return cx.unit.inferences.setdefault((node, key, cx.instance, cx.span, cx.unrolled), Inference())
 
 
 def bind_parameters(cx: Context, arguments: Mapping[str, Value]) -> None:
@@ -337,7 +342,7 @@ def inline(
         hint = hint_for(parameter.annotation, parameter.arg)
         if hint is not None and parameter is not node.args.vararg:
             given = arguments[parameter.arg]
-            kind = hint if privilege_of(function) else hinted(hint, type_of(given))
+            kind = hint if privilege_of(function) else parameter_type(hint, type_of(given))
             arguments[parameter.arg] = coerce(cx, given, kind, f"`{parameter.arg}` of `{name}`")
     if names.has_closures:  # one may outlive the call, and the caller's variables may change by then
         arguments = {each: snapshot(cx, value) for each, value in arguments.items()}

@@ -13,11 +13,20 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from vkasync.frontend.retranslation import Relearn
-from vkasync.frontend.type_system.types import ReferenceType, TupleType, ValueType, settled, widest
+from vkasync.frontend.type_system.types import (
+    ReferenceType,
+    TableType,
+    TupleType,
+    ValueType,
+    hinted,
+    is_whole,
+    settled,
+    widest,
+)
 from vkasync.frontend.type_system.values import Reference
 from vkasync.ir.nodes import Type
 
@@ -31,6 +40,7 @@ class Cell:
         self._kind, self._is_declared = declared, declared is not None
         self._was_missed = False  # code has been built on there being no items
         self._merged_into: Cell | None = None
+        self.is_resized = self.became_tuple = False  # see `containers.lengths`
 
     @property
     def _root(self) -> Cell:
@@ -43,6 +53,11 @@ class Cell:
     def known(self) -> ValueType | None:
         """What has been learnt so far. It may still have literals."""
         return self._root._kind
+
+    @property
+    def is_annotation(self) -> bool:
+        """Whether this very place was annotated, and not only one that it has met."""
+        return self._is_declared
 
     def read(self) -> ValueType | None:
         """The type, for code that will be built on it."""
@@ -108,6 +123,8 @@ class ContainerType(ReferenceType):
     """`cls` is one of `CONTAINERS` or `VIEWS`. A dict and its views have a cell for keys, and one for values."""
 
     cells: tuple[Cell, ...] = ()
+    # That with which a list was made, if it is a constant. It is only a guess at the present one, for `tuple`.
+    length: int | None = field(default=None, compare=False, repr=False)
     is_packed: bool = False  # it is an argument on its way from the host, and so an address and not a handle
 
     @property
@@ -126,7 +143,9 @@ class ContainerType(ReferenceType):
     def usage(self) -> str:
         return "take one of its items, or go over them with `for`"
 
-    def merged(self, other: ValueType, floats: Type) -> ContainerType | None:
+    def merged(self, other: ValueType, floats: Type) -> ValueType | None:
+        if isinstance(other, TableType) and other.cls is self.cls and self.cells[0].read() is None:
+            return other  # as in `TABLE.get(key, [])`
         if isinstance(other, ContainerType) and other.cls is self.cls:
             pairs = zip(self.cells, other.cells, strict=True)
             return self if all(mine.merge(theirs, floats) for mine, theirs in pairs) else None
@@ -145,6 +164,24 @@ def containers_in(kind: ValueType | None) -> Iterator[ContainerType]:
     elif isinstance(kind, TupleType):
         for item in kind.items:
             yield from containers_in(item)
+
+
+def parameter_type(hint: ValueType, given: ValueType) -> ValueType:
+    """As `hinted`. A caller's integers do not become floats because a function would accept those."""
+    return given if _has_integers_for_floats(hint, given) else hinted(hint, given)
+
+
+def _has_integers_for_floats(hint: ValueType, given: ValueType) -> bool:
+    if not (isinstance(hint, ContainerType) and isinstance(given, ContainerType) and hint.cls is given.cls):
+        return False
+    pairs = ((mine.known, theirs.known) for mine, theirs in zip(hint.cells, given.cells, strict=True))
+    return any(
+        is_whole(found)
+        if isinstance(wanted, Type) and wanted.is_float
+        else _has_integers_for_floats(wanted, found)
+        for wanted, found in pairs
+        if wanted is not None and found is not None
+    )
 
 
 def is_container(value: object) -> TypeGuard[Reference]:

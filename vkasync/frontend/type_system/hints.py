@@ -49,6 +49,7 @@ _TUPLE_BEHAVIOUR = frozenset(
         *("ilshift", "irshift", "iand", "ior", "ixor"),
     )
 )
+_CONVERSIONS = [f"__{name}__" for name in "bool int float index round trunc floor ceil".split()]
 _KNOWN_PACKAGES = ("builtins", "enum", "numpy", "vkasync")
 _WITHOUT_BEHAVIOUR = frozenset(
     f"__{name}__"
@@ -156,9 +157,10 @@ def resolve(
         items = (resolve(field, function, names, floats, (*within, annotation)) for field in fields)
         return TupleType(tuple(items), annotation)
     if isinstance(annotation, type) and issubclass(annotation, enum.Enum):
-        return (
-            (int_enum_type(annotation) or Type.I32) if issubclass(annotation, int) else EnumType(annotation)
-        )
+        if not issubclass(annotation, int):
+            return EnumType(annotation)
+        check_int_enum(annotation)
+        return int_enum_type(annotation) or Type.I32
     raise BadAnnotation(
         f"a task cannot hold a value of type {_name(annotation)}", advice.for_annotation(annotation)
     )
@@ -229,6 +231,16 @@ def check_struct(cls: type) -> None:
                     f"a task cannot use {cls.__name__}, which defines `{name}`",
                     "give the method an ordinary name, and call it",
                 )
+
+
+def check_int_enum(cls: type) -> None:
+    """Refuses special methods that the compiler would overlook, treating a member as its number."""
+    for name in _CONVERSIONS:
+        if isinstance(method := reads.attribute(cls, name), FunctionType) and method.__module__ != "enum":
+            raise BadAnnotation(
+                f"a task cannot use {cls.__name__}, which defines `{name}`",
+                "give the method an ordinary name, and call it",
+            )
 
 
 def _check_dataclass(cls: Any) -> None:

@@ -372,14 +372,16 @@ def widest(
     """
     if a == b:
         return a
-    if isinstance(a, ReferenceType):
-        return a.merged(b, floats)
     if may_be_none(a) or may_be_none(b):
         a, b = without_none(a), without_none(b)
         either = (
             b if a == NONE else a if b == NONE else widest(a, b, ints_to_float=ints_to_float, floats=floats)
         )
         return either and optional_of(either)
+    if isinstance(a, ReferenceType):
+        return a.merged(b, floats)
+    if isinstance(a, TableType) and isinstance(b, ReferenceType):
+        return b.merged(a, floats)
     if isinstance(a, ArrayType) and isinstance(b, ArrayType):
         return max(a, b, key=lambda kind: kind.gaps) if laid_out_as(a, b) == b else None
     if (text := text_type(a)) and text == text_type(b):

@@ -14,6 +14,7 @@ from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, stored
 from vkasync.frontend.memory.arrays import MAX_RANK, reshape
 from vkasync.frontend.memory.elements import element_named
 from vkasync.frontend.numeric.operators import cast
+from vkasync.frontend.numeric.signed import computed
 from vkasync.frontend.type_system.types import NONE, Element, parts_of
 from vkasync.frontend.type_system.values import Array, Tuple, Value, assemble, literal, operands_of
 from vkasync.frontend.whole_arrays.overlap import all_of
@@ -98,7 +99,14 @@ def _full_like(cx: Context, a: Value, fill_value: Value, dtype: Value = NONE) ->
 
 @ON_ARRAYS.on("astype")
 def _astype(cx: Context, a: Value, dtype: Value) -> Value:
-    source = source_of(cx, a)
+    return _as_dtype(cx, source_of(cx, a), dtype)
+
+
+def _as_dtype(cx: Context, source: Elementwise, dtype: Value) -> Value:
+    if getattr(dtype, "obj", None) is int and (bits := numeric(cx, source).bits) >= 32:
+        # NumPy's `int` has 64 bits, so this must not wrap as `va.i32` does.
+        kind = Type.I64 if bits == 64 else Type.I32
+        return mapped(cx, kind, lambda each: as_element(cx, computed(cx, cx.call(int, each)), kind), source)
     return _converted(cx, source, _element(cx, dtype, source.element))
 
 
@@ -118,7 +126,7 @@ def _array(cx: Context, a: Value, dtype: Value = NONE) -> Value:
         cx.refuse("an array has at least one dimension", "give a tuple, a list or an array")
     if dtype == NONE and not source.is_weak:
         return stored(cx, mapped(cx, source.element, lambda value: value, source))
-    return stored(cx, _converted(cx, source, _element(cx, dtype, source.element)))
+    return stored(cx, _as_dtype(cx, source, dtype))
 
 
 @ON_ARRAYS.on("flatten")

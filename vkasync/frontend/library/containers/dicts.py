@@ -18,7 +18,6 @@ from vkasync.frontend.library.containers.storage import (
     remove_all,
     remove_entry,
     set_value,
-    share_types,
     size,
     value_of,
 )
@@ -83,7 +82,6 @@ class Dict(Keys):
         return True
 
     def __or__(self: Any, other: Any) -> Any:
-        share_types(self, other)
         result = draft(self)
         result.update(self)
         result.update(other)

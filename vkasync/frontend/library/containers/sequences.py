@@ -15,12 +15,13 @@ from vkasync.frontend.library.containers.storage import (
     insist,
     less,
     load,
+    make_room,
     push,
-    share_types,
     shorten,
     size,
     steady,
     store,
+    store_copy,
 )
 from vkasync.lang.types import u32
 
@@ -87,7 +88,7 @@ def _gathered(source: Any, start: int, step: int, count: int) -> Any:
     result = draft(source)
     allot(result, count)
     for position in range(count):
-        store(result, position, load(source, start + position * step))
+        store_copy(result, position, load(source, start + position * step))
     return finish(result)
 
 
@@ -208,13 +209,13 @@ class List(Sequence):
         sort_in_place(self, key, bool(reverse))
 
     def __add__(self: Any, other: Any) -> Any:
-        share_types(self, other)
         result, count, more = draft(self), size(self), size(other)
+        make_room(result, other)
         allot(result, count + more)
         for position in range(count):
-            store(result, position, load(self, position))
+            store_copy(result, position, load(self, position))
         for position in range(more):
-            store(result, count + position, load(other, position))
+            store_copy(result, count + position, load(other, position))
         return finish(result)
 
     def __mul__(self: Any, times: Any) -> Any:
@@ -222,7 +223,7 @@ class List(Sequence):
         total = count * min(max(as_index(times), 0), _LARGEST // max(count, 1))
         allot(result, total)
         for position in range(total):
-            store(result, position, load(self, source))
+            store_copy(result, position, load(self, source))
             source = 0 if source + 1 == count else source + 1
         return finish(result)
 
@@ -234,8 +235,10 @@ class List(Sequence):
         return _gathered(self, *_positions(bounds, size(self)))
 
     def __setslice__(self: Any, bounds: Any, items: Any) -> None:
-        new = to_list(items)
-        share_types(self, new)
+        new = draft(self)
+        for item in items:
+            push(new, item)
+        new = finish(new)
         start, step, count = _positions(bounds, old_count := size(self))
         if step == 1:
             for position in range(start + count, old_count):

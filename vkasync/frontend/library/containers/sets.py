@@ -16,7 +16,6 @@ from vkasync.frontend.library.containers.storage import (
     last_entry,
     remove_all,
     remove_entry,
-    share_types,
     size,
 )
 
@@ -91,8 +90,6 @@ class Set(Keys):
                 remove_entry(self, entry)
 
     def union(self: Any, *others: Any) -> Any:
-        for other in others:
-            share_types(self, other)
         result = draft(self)
         result.update(self, *others)
         return finish(result)
@@ -104,7 +101,6 @@ class Set(Keys):
         return self.copy() if len(others) == 0 else _sifted(self, others, False)
 
     def symmetric_difference(self: Any, other: Any, /) -> Any:
-        share_types(self, other)
         result = self.copy()
         result.symmetric_difference_update(other)
         return result

@@ -11,7 +11,9 @@ def _device_only() -> NoReturn:
 
 
 def draft(like: Any) -> Any:
-    """A new container that only the library sees, and so fills without atomics. `like` is a class or a container."""
+    """A new container that only the library sees, and so fills without atomics. `like` is a class, or a
+    container that it will have room for.
+    """
     _device_only()
 
 
@@ -30,8 +32,8 @@ def as_class(container: Any, cls: Any) -> Any:
     _device_only()
 
 
-def share_types(a: Any, b: Any) -> None:
-    """Gives the two containers' items one type, if they can have one."""
+def make_room(container: Any, source: Any) -> None:
+    """Lets the container hold the items of another of its class, whose own type stays as it is."""
     _device_only()
 
 
@@ -73,6 +75,11 @@ def load(items: Any, position: int) -> Any:
 
 
 def store(items: Any, position: int, item: Any) -> None:
+    _device_only()
+
+
+def store_copy(draft: Any, position: int, item: Any) -> None:
+    """For an item of a list that the draft has room for. So a copy of literals can still take any type."""
     _device_only()
 
 
