@@ -213,3 +213,19 @@ def test_a_captured_table_is_never_rounded():
 
     with pytest.raises(OverflowError, match=ROUNDS):
         va.run(look_up(0), device="simulator")
+
+
+@va.task
+async def least_as_integer(costs: va.Array[int]) -> tuple[int, int, int, int]:
+    best = math.inf
+    for cost in costs:
+        best = min(best, cost)
+    return best, costs[best], [5, 6, 7][best], sum(range(best + 1))
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_it_serves_as_an_integer_unless_it_is_infinite(device):
+    with va.Executor(device) as ex:
+        assert ex.run(least_as_integer([4, 2, 9])) == (2, 9, 7, 3)
+        with pytest.raises(OverflowError, match="infinity"):
+            ex.run(least_as_integer(np.zeros(0, np.int32)))

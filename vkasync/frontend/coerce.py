@@ -114,12 +114,19 @@ def machine_type(value: Scalar | Literal) -> Type:
 
 def integer(cx: Context, value: Value) -> Scalar | Literal:
     """An integer; a bool counts as one."""
-    checked = number(cx, value)
+    checked = number(cx, _unless_infinite(cx, present(cx, value)))
     if machine_type(checked).is_float:
         cx.refuse(
             f"expected an integer, but this is {checked.type}", "convert it with int(), or divide with //"
         )
     return Scalar(operand(cx, checked, Type.I32)) if checked.type is Type.BOOL else checked
+
+
+def _unless_infinite(cx: Context, value: Value) -> Value:
+    """A number that is an integer or infinite becomes the integer, and raises as `int(math.inf)` does."""
+    if not (isinstance(value, Scalar) and value.is_whole):
+        return value
+    return cx.call(int, Scalar(value.operand))
 
 
 def operand(cx: Context, value: Value, kind: Type | None = None) -> Operand:
@@ -251,7 +258,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        given = as_number(given)
+        value = number(cx, _unless_infinite(cx, value)) if kind.is_integer and not is_inferred else value
+        given = as_number(type_of(value))
         if widest(given, kind) is kind or ((given, kind) in _NARROWINGS and not cx.span.is_privileged):
             if isinstance(value, Scalar):
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
@@ -312,7 +320,7 @@ def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
 
 def element_operand(cx: Context, value: Value, element: Type, *, wraps: bool = False) -> Operand:
     """The value to store in an array. As in NumPy an integer must fit, unless both types are unsigned."""
-    value = number(cx, value)
+    value = number(cx, _unless_infinite(cx, value) if element.is_integer else value)
     source = machine_type(value)
     if not element.is_float and not converts(source, element) and (source.is_float or element is Type.BOOL):
         cast = "bool" if element is Type.BOOL else f"va.{element}"

@@ -7,6 +7,7 @@ assigned, so after `total = 0` a debugger shows 0 although `total` is a float.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -99,7 +100,7 @@ def conform(template: Value | None, value: Any) -> Any:
             return float(value)  # keeps its payload
         if template.is_whole and normalise(scalar, value) != value:
             raise OverflowError(would_round(scalar))
-        return normalise(scalar, value)
+        return int(value) if template.is_whole and math.isfinite(value) else normalise(scalar, value)
     match template:
         case Tuple(items, cls):
             return structs.make(cls, map(conform, items, structs.items_of(value)))
@@ -196,6 +197,7 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
     if value is None and template != NONE:
         raise IsNone(IS_NONE)
     if isinstance(template, Scalar):
+        value = float(value) if template.is_whole else value
         if isinstance(template.operand, Const) and not _is_same(template.operand.value, value):
             raise NotThatConstant
         parts.append(int(value) if template.cls else value)
@@ -232,6 +234,8 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
 def from_parts(template: Value, parts: Iterator[Any], objects: dict[int, Any] | None = None) -> Any:
     """`objects` has what stands at run time for those that only the front end knows, by their id."""
     match template:
+        case Scalar(is_whole=True):
+            return conform(template, next(parts))
         case Scalar():
             return (
                 bool(next(parts)) if template.operand.type is Type.BOOL else _in_class(template, next(parts))
