@@ -1,6 +1,7 @@
 """Nothing is wrapped or rounded to 32 bits on its way into a 64-bit value."""
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -208,3 +209,20 @@ def test_built_ins_keep_the_rules_for_numbers(device):
     with pytest.raises(OverflowError):
         run(numbered(2**31 - 1), device)
     assert run(inspected(np.float32([2**24]), 2**24 + 1), device) == (False, True, True, True, False, False)
+
+
+@va.task
+async def with_sentinels(x: va.Array[int], word: va.u32) -> tuple[int, va.i64, va.u32]:
+    least, most, mixed = sys.maxsize, -(10**18), 0x811C9DC5
+    for item in x:
+        least = min(least, item)
+        mixed = (mixed ^ word) * 0x01000193
+    if len(x) > 3:
+        most = 10**18
+    return x[least], most, mixed
+
+
+@DEVICES
+def test_a_variable_is_as_wide_as_its_literals_need(device):
+    mixed = (0x811C9DC5 ^ 5) * 0x01000193 % 2**32
+    assert run(with_sentinels([0], 5), device) == (0, -(10**18), mixed)

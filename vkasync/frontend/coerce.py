@@ -145,6 +145,15 @@ def operand(cx: Context, value: Value, kind: Type | None = None) -> Operand:
     return pick(cx, value, kind)
 
 
+def wide_enough(value: Value) -> Value:
+    """For its type alone: an i64 in the place of a literal that needs one, such as `sys.maxsize`."""
+    options = value.options if isinstance(value, Literal) else ()
+    is_long = all(isinstance(each, int) and fits(Type.I64, each) for each in options)
+    return (
+        Scalar(ir.zero(Type.I64)) if is_long and not all(fits(Type.I32, each) for each in options) else value
+    )
+
+
 def pick(cx: Context, value: Literal, kind: Type) -> Operand:
     """The literal as `kind`, wrapped or rounded."""
     if kind.is_float and any(map(varies, value.options)):

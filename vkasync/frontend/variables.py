@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vkasync.frontend import rebinding
-from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot
+from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot, wide_enough
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, is_read_once, not_none
@@ -149,6 +149,9 @@ def assign(cx: Context, name: str, value: Value) -> None:
     key, given = scope.inference.group_of(origin.key) if origin else name, value
     if name not in scope.declared:
         _widen(cx, name, key, optional_of(NONE) if value == NONE else type_of(value))
+        is_long = (wide := wide_enough(value)) is not value and not cx.span.is_privileged
+        if is_long and _slot_type(scope, key) is Type.I32:
+            _widen(cx, name, key, type_of(wide))
     elif not cx.span.is_privileged:
         _set_type(scope, name, hinted(scope.inference.types[name], type_of(value)))
     kind = _slot_type(scope, key)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from vkasync.frontend.coerce import mixing_remedy, pick, unify
+from vkasync.frontend.coerce import mixing_remedy, pick, unify, wide_enough
 from vkasync.frontend.concurrency.waits import as_words
 from vkasync.frontend.containers.seals import needs_seal
 from vkasync.frontend.context import CALLABLES, Context
@@ -44,7 +44,7 @@ from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.ir.sharing import Question, Role, Sharing
 from vkasync.ir.tasks import Escape
-from vkasync.lang.scalars import fits, normalise
+from vkasync.lang.scalars import normalise
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 FROZEN = "a task cannot change a container that is the host's argument; change a copy, and return that"
@@ -162,20 +162,11 @@ def learn(cx: Context, cell: Cell, item: Value) -> ValueType:
         )
     with as_user(cx):
         if cell.known is None or Type.U32 not in parts_of(cell.known):
-            item = map_leaves(item, _wide_enough)
+            item = map_leaves(item, wide_enough)
         cell.learn(_with_strings(type_of(item)), cx.float_type)
     kind = cell.read()
     assert kind is not None
     return kind
-
-
-def _wide_enough(leaf: Value) -> Value:
-    """For a sentinel, as in `[10**18] * n`."""
-    options = leaf.options if isinstance(leaf, Literal) else ()
-    is_long = any(
-        isinstance(each, int) and fits(Type.I64, each) and not fits(Type.I32, each) for each in options
-    )
-    return Scalar(ir.zero(Type.I64)) if is_long and all(isinstance(each, int) for each in options) else leaf
 
 
 def _with_strings(kind: ValueType) -> ValueType:
