@@ -166,6 +166,11 @@ async def truncated(n: int, seconds: float) -> tuple[va.i64, va.i64, va.i64]:
 
 
 @va.task
+async def converted(seconds: float) -> va.i64:
+    return va.i64(seconds * 1e9)
+
+
+@va.task
 async def truncated_single(x: va.Array[va.f32], scale: va.f32) -> tuple[va.i64, float]:
     return int(x[0] * scale), 1 / 3
 
@@ -174,6 +179,7 @@ async def truncated_single(x: va.Array[va.f32], scale: va.f32) -> tuple[va.i64, 
 def test_a_float_that_becomes_an_i64_has_64_bits(device):
     n = 1_700_000_001
     assert run(truncated(n, 12.000000001), device) == (n, n * 10**9, 12_000_000_001)
+    assert run(converted(1.2345678915), device) == 1_234_567_891
     assert run(truncated_single(np.float32([3]), 2.0**32), device) == (3 << 32, float(np.float32(1 / 3)))
 
 

@@ -149,9 +149,8 @@ def wide_enough(value: Value) -> Value:
     """For its type alone: an i64 in the place of a literal that needs one, such as `sys.maxsize`."""
     options = value.options if isinstance(value, Literal) else ()
     is_long = all(isinstance(each, int) and fits(Type.I64, each) for each in options)
-    return (
-        Scalar(ir.zero(Type.I64)) if is_long and not all(fits(Type.I32, each) for each in options) else value
-    )
+    is_word = all(fits(Type.I32, each) or fits(Type.U32, each) for each in options if is_long)
+    return value if is_word else Scalar(ir.zero(Type.I64))
 
 
 def pick(cx: Context, value: Literal, kind: Type) -> Operand:

@@ -130,6 +130,7 @@ class Unit:
     cancels_on_failure: bool = False  # some task cancels its scope when it fails
     zero_references: bool = False
     cells: dict[Hashable, Any] = field(default_factory=dict)  # by place; see `container_types`
+    is_outdated: bool = False  # it must be translated again; see `containers.access.learn`
     root_parameters: list[Any] = field(default_factory=list)  # their types
     widths: Widths = field(default_factory=Widths)
     names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from vkasync.frontend import opaque
 from vkasync.frontend.captures import from_host
-from vkasync.frontend.coerce import integer, misuse, operand, snapshot, truth
+from vkasync.frontend.coerce import integer, misuse, number, operand, snapshot, truth
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.memory.arrays import item_at
@@ -181,7 +181,7 @@ def _range(cx: Context, *given: Value) -> Value:
         return Scalar(bounded(cx, value, least, most) if least <= most else value)
 
     def holds(value: Value) -> Operand:
-        wanted = integer(cx, value)
+        wanted = integer(cx, number(cx, value))
         after, before = (
             compare(cx, ast.Lt, *pair) for pair in ((Scalar(low), wanted), (wanted, Scalar(high)))
         )

@@ -90,6 +90,16 @@ def require_exact(cx: Context, value: Operand, kind: Type) -> None:
         _require_within(cx, value, (-limit, limit), would_round(kind))
 
 
+def is_rounded(cx: Context, whole: Operand, kind: Type) -> Operand:
+    """Whether more than that float's digits lie between the integer's highest and lowest bits."""
+    if whole.type.bits <= _DIGITS[kind]:
+        return ir.FALSE
+    size = cx.op(Op.MAX, whole, cx.op(Op.NEG, whole)) if whole.type.is_signed else whole
+    size = cx.convert(size, Type.U64 if whole.type.bits == 64 else Type.U32)
+    below_lowest = cx.op(Op.AND, cx.op(Op.SUB, size, 1), cx.op(Op.NOT, size))
+    return cx.op(Op.LT, below_lowest, cx.op(Op.SHR, size, _DIGITS[kind]))
+
+
 def require_exact_result(cx: Context, result: Operand, *operands: Operand) -> None:
     """For floats that stand for integers or infinities. At the limit itself, a value may have been rounded to it."""
     size = cx.op(Op.ABS, result)

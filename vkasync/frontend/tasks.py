@@ -26,6 +26,7 @@ from vkasync.frontend.subgroup_tasks import divide_into_regions, refuse_lane_ind
 from vkasync.frontend.syntax.functions import bind_arguments, bind_parameters, definition_of, run_body
 from vkasync.frontend.task_bodies import build_task_body, require_addresses
 from vkasync.frontend.type_system.annotations import namespace_of
+from vkasync.frontend.type_system.container_types import containers_in
 from vkasync.frontend.type_system.types import Static, ValueType, laid_out_as, settled
 from vkasync.frontend.type_system.values import (
     Literal,
@@ -166,6 +167,8 @@ def _call_task(cx: Context, task: Task[..., Any], values: list[Value], keywords:
     given = bind_arguments(cx, task._function, definition_of(cx, task._function), values, keywords)
     constants = {each: given.pop(each) for each in sorted(signature.constants)}
     kinds = {each: _parameter_type(signature.parameters[each], type_of(v)) for each, v in given.items()}
+    for container in (each for value in given.values() for each in containers_in(type_of(value))):
+        container.cells[-1].lend()
     arguments = [coerce(cx, v, kinds[each], f"`{each}` of `{name}`") for each, v in given.items()]
     require_addresses(arguments)
     parts = [part for argument in arguments for part in operands_of(argument)]

@@ -60,8 +60,12 @@ def _until_facts_hold(
             pass
         except NeedsZeroChecks:
             facts["zero_references"] = True
+        except CompileError:
+            if not unit.is_outdated:
+                raise
         else:
-            return unit, tasks, signature
+            if not unit.is_outdated:
+                return unit, tasks, signature
 
 
 def _at_its_widths(translate: Callable[[Widths], Translation], lanes: int) -> Translation:
@@ -70,12 +74,11 @@ def _at_its_widths(translate: Callable[[Widths], Translation], lanes: int) -> Tr
     needed = Widths(has_f64(tasks), feeding_64_bits(tasks, drop_needless_overflows(tasks, lanes)))
 
     def again(widths: Widths) -> Translation:
-        if widths == Widths():
-            return narrow
-        _, tasks, _ = wider = translate(widths)
-        if not widths.double and has_f64(tasks):  # a widened integer has met a float
-            return again(replace(widths, double=True))
-        drop_needless_overflows(tasks, lanes)
+        _, tasks, _ = wider = narrow if widths == Widths() else translate(widths)
+        if wider is not narrow:
+            if not widths.double and has_f64(tasks):  # a widened integer has met a float
+                return again(replace(widths, double=True))
+            drop_needless_overflows(tasks, lanes)
         if not widths.double and (places := truncations(tasks, Type.F32)):
             with contextlib.suppress(CompileError):
                 _, tasks, _ = double = again(replace(widths, double=True))

@@ -4,9 +4,11 @@ import asyncio
 import heapq
 from collections import deque
 
+import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.link import translation
 
 ODD = 100_000_001  # no f32 is
 ROADS = {1: [2, 3], 2: [1]}
@@ -37,6 +39,15 @@ async def copied_literals(n: int) -> tuple[list[va.u32], list[float], list[va.i6
     words, reals, longs = zeros[:], zeros.copy(), [10**18] * 2
     words[0], reals[0] = va.u32(n), 0.5
     return words, reals, longs
+
+
+async def given_floats_later(n: int) -> list[float]:
+    present = list(range(n % 7 + 2))
+    for _ in range(2):
+        following = present.copy()
+        following[1] = present[1] / 2
+        present = following
+    return present
 
 
 def new_list():
@@ -103,6 +114,7 @@ async def states(n: int) -> tuple[int, tuple[int, int], int]:
     [
         copies,
         copied_literals,
+        given_floats_later,
         made_alike,
         given_for_floats,
         bound_again,
@@ -118,15 +130,54 @@ def test_it_gives_pythons_result(executor, program):
 
 @va.task
 async def beside_a_float(n: int, m: int) -> tuple[list[tuple[int, float]], list[float]]:
-    annotated: list[float] = []
-    annotated.append(m)
+    annotated: list[float] = [m] * 2
+    annotated[1:] = [m]
     return [(0, n), (1, 0.5)], annotated
 
 
 def test_an_integer_is_rounded_only_where_floats_were_asked_for(executor):
-    assert executor.run(beside_a_float(10**9, ODD)) == ([(0, 10**9), (1, 0.5)], [10**8])
+    assert executor.run(beside_a_float(10**9, ODD)) == ([(0, 10**9), (1, 0.5)], [10**8] * 2)
     with pytest.raises(OverflowError, match="also holds floats"):
         executor.run(beside_a_float(ODD, 0))
+
+
+@va.task
+async def total(values: list[float]) -> float:
+    return sum(values)
+
+
+@va.task
+async def lent(n: va.i64) -> tuple[float, float]:
+    items = [n]
+    return await total(items), 1 / 3
+
+
+@pytest.mark.parametrize(
+    "n", [0, 2**24, 2**24 + 1, -(2**24) - 2, -(2**25) - 2, 2**62 + 2**39, 2**63 - 1, -(2**63)]
+)
+def test_a_tasks_annotation_does_not_round_its_callers_integers(executor, n):
+    if int(np.float32(n)) == n:
+        assert executor.run(lent(n)) == (n, float(np.float32(1 / 3)))
+    else:
+        with pytest.raises(OverflowError, match="also holds floats"):
+            executor.run(lent(n))
+
+
+def test_lists_that_are_read_before_they_are_filled_cost_one_more_translation(monkeypatch):
+    def distinct(n):
+        found = []
+        if n not in found:
+            found.append(n)
+        return len(found)
+
+    @va.task
+    async def main(n: int) -> int:
+        return distinct(n) + distinct(n + 1) + distinct(n + 2) + distinct(n + 3)
+
+    units, real = [], translation.compile_tasks
+    monkeypatch.setattr(translation, "compile_tasks", lambda *given: units.append(given[0]) or real(*given))
+    assert va.run(main(1), device="simulator") == 4
+    assert len(units) == 2
 
 
 @va.task

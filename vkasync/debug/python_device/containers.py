@@ -81,7 +81,7 @@ class _Items:
 
     def _admitted(self, position: int, value: Any) -> Any:
         held = conform(self._templates[position], value)
-        if not self._cells[position].is_annotation and _is_rounded(value, held):
+        if not self._cells[position].may_round and _is_rounded(value, held):
             raise OverflowError(ROUNDED)
         return held
 

@@ -220,7 +220,7 @@ def add_parts(template: Value, value: Any, parts: list[Any]) -> None:
         case Opaque(TableType()):
             if value and _is_empty_table(template):
                 raise NotThatConstant
-            parts += value.parts
+            parts += value.parts if value else [0, 0, 0]  # an empty list may stand for one
         case Opaque():
             parts += strings.to_parts(value)
         case Tile():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -14,11 +13,11 @@ from vkasync.frontend.concurrency.waits import as_words
 from vkasync.frontend.containers.seals import needs_seal
 from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.exceptions.faults import abort, check
-from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.opaque import OPERATIONS
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.overflow import fail_if
+from vkasync.frontend.overflow import fail_if, is_rounded
 from vkasync.frontend.references import require_object
+from vkasync.frontend.retranslation import Relearn
 from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.type_system.container_types import VIEWS, Cell, ContainerType, containers_in
 from vkasync.frontend.type_system.maybe import Maybe
@@ -163,7 +162,14 @@ def learn(cx: Context, cell: Cell, item: Value) -> ValueType:
     with as_user(cx):
         if cell.known is None or Type.U32 not in parts_of(cell.known):
             item = map_leaves(item, wide_enough)
-        cell.learn(_with_strings(type_of(item)), cx.float_type)
+        was_empty = cell.known is None
+        try:
+            cell.learn(_with_strings(type_of(item)), cx.float_type)
+        except Relearn:
+            if not was_empty:
+                raise
+            # Earlier code has only taken it to be empty, so one more translation can serve all such containers.
+            cx.unit.is_outdated = True
     kind = cell.read()
     assert kind is not None
     return kind
@@ -190,7 +196,7 @@ def admitted(
         cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):
         given, item = item, unify(cx, item, own, f"{part} of this {kind.name}")
-        if not cell.is_annotation:
+        if not cell.may_round:
             _require_unrounded(cx, given, item)
     require_addresses([item])
     if held := [
@@ -216,7 +222,7 @@ def _require_unrounded(cx: Context, given: Value, held: Value) -> None:
             rounded = (isinstance(each, int) and normalise(kind, each) != each for each in given.options)
             fail_if(cx, pick(cx, replace(given, options=tuple(rounded)), Type.BOOL), ROUNDED)
         elif isinstance(given, Scalar) and given.operand.type.is_integer:
-            fail_if(cx, compare(cx, ast.NotEq, Scalar(given.operand), held), ROUNDED)
+            fail_if(cx, is_rounded(cx, given.operand, kind), ROUNDED)
 
 
 def to_words(cx: Context, item: Value) -> Tuple:

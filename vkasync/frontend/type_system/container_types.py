@@ -39,6 +39,7 @@ class Cell:
     def __init__(self, declared: ValueType | None = None) -> None:
         self._kind, self._is_declared = declared, declared is not None
         self._was_missed = False  # code has been built on there being no items
+        self._was_lent = False
         self._merged_into: Cell | None = None
         self.is_resized = self.became_tuple = False  # see `containers.lengths`
 
@@ -55,9 +56,15 @@ class Cell:
         return self._root._kind
 
     @property
-    def is_annotation(self) -> bool:
-        """Whether this very place was annotated, and not only one that it has met."""
-        return self._is_declared
+    def may_round(self) -> bool:
+        """Whether an annotation has asked for floats, so that an integer may be rounded to one."""
+        return self._root._is_declared and not self._root._was_lent
+
+    def lend(self) -> None:
+        """Its container is a task's argument. The caller does not expect that task's annotation to round it."""
+        self._root._was_lent |= (
+            not self._root._is_declared and self.known is not None and is_whole(self.known)
+        )
 
     def read(self) -> ValueType | None:
         """The type, for code that will be built on it."""
@@ -85,7 +92,7 @@ class Cell:
             return own._kind == other._kind
         kind = own._kind or other._kind
         if own._kind is not None and other._kind is not None:
-            wider = widest(own._kind, other._kind, ints_to_float=own._is_declared, floats=floats)
+            wider = widest(own._kind, other._kind, floats=floats)
             if wider is None:
                 return False
             kind = kind if own._is_declared else wider
@@ -93,6 +100,7 @@ class Cell:
             return False
         is_outdated = kind is not None and any([own._change_to(kind), other._change_to(kind)])
         other._merged_into, own._was_missed = own, own._was_missed | other._was_missed
+        own._was_lent |= other._was_lent
         if is_outdated:
             raise Relearn
         return True

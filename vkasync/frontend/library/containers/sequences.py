@@ -235,16 +235,13 @@ class List(Sequence):
         return _gathered(self, *_positions(bounds, size(self)))
 
     def __setslice__(self: Any, bounds: Any, items: Any) -> None:
-        new = draft(self)
-        for item in items:
-            push(new, item)
-        new = finish(new)
+        new = to_list(items)
         start, step, count = _positions(bounds, old_count := size(self))
         if step == 1:
-            for position in range(start + count, old_count):
-                push(new, load(self, position))
+            rest = _gathered(self, start + count, 1, old_count - start - count)
             truncate(self, start, old_count)
             self.extend(new)
+            self.extend(rest)
             return
         insist(
             size(new) == count,
