@@ -4,13 +4,15 @@ Invariants:
 - Only the owner fills cells, and only when it has seen them all empty. Anyone empties one, by an exchange, and
   then owns its task. So there is no moment at which a stalled worker keeps another from going on.
 - Hints only guide thieves. A worker takes back its own offer before it idles or leaves, so none is lost.
+- A worker's *wealth* is a guess at how much work it has. Thieves go to the richest that they see, since most offers
+  are crumbs. It is never cleared, and any value will do.
 - A worker's hint word holds its tenant's number while it may have an offer, and so does `Head.OLDER` of an offered
   task. A victim may change its tenant between a thief's look and its exchange. The thief then holds a *stray*,
   another tenant's task, so it ends the dispatch and gives that to the host.
 """
 
-from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, multiply_high, release, shuffle
-from vkasync.ir.machine import cpu
+from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, lane_max, lane_sum, multiply_high, release, shuffle
+from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
@@ -34,10 +36,18 @@ def publish(task: u32) -> None:
     worker.offering = any_lane(task != 0)
 
 
+def _wealth_at(index: u32) -> u32:
+    return 2 * setting(Setting.MOST_WORKERS) + index
+
+
 def advertise() -> None:
-    """Repeated while the offer stands, because a late thief may have cleared the hint."""
-    if worker.offering and cpu.lane == 0:
-        atomic_store(area(Area.HINTS), worker.index, served.tenant)
+    """Repeated while the offer stands, because a late thief may have cleared the hint. It orders nothing."""
+    if worker.offering:
+        depth = cpu.top - lane.bottom if cpu.state >= FIRST_STATE else 0
+        wealth = lane_sum(depth * depth)  # one deep stack stands for more work than several shallow ones
+        if cpu.lane == 0:
+            atomic_store(area(Area.HINTS), _wealth_at(worker.index), wealth)
+            atomic_store(area(Area.HINTS), worker.index, served.tenant)
 
 
 def stop_advertising() -> None:
@@ -63,7 +73,8 @@ def scout(welcome: u32) -> tuple[u32, u32]:
     hinted = hint != 0 and is_ours(hint) | (hint & welcome != 0)
     if not any_lane(hinted):
         return NOBODY, 0
-    first = first_lane(hinted)
+    wealth = atomic_load(area(Area.HINTS), _wealth_at(victim)) if hinted else 0
+    first = first_lane(hinted & (wealth == lane_max(wealth)))
     return uniform(shuffle(victim, first)), uniform(shuffle(hint, first))
 
 

@@ -82,7 +82,8 @@ def between_phases() -> None:
 
 
 def choose_fuel(is_urgent: bool) -> None:
-    worker.fuel = _least_fuel() if is_urgent else min(2 * worker.fuel, _most_fuel())
+    """Rounds shorten by steps, since a single thief is no sign of a shortage."""
+    worker.fuel = max(worker.fuel // 4, _least_fuel()) if is_urgent else min(2 * worker.fuel, _most_fuel())
     if RANGES:
         pace.ran_ragged = any_lane(is_idle())
         pace.in_bulk &= not is_urgent

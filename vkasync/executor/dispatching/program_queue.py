@@ -43,7 +43,7 @@ class ProgramQueue:
 
         lanes = loaded.workers * loaded.width
         sizes = {
-            Area.HINTS: 2 * loaded.workers,
+            Area.HINTS: 3 * loaded.workers,
             Area.OFFERS: lanes,
             Area.DEPOT: DEPOT_CELLS * program.size_classes,
             Area.FREE_LISTS: max(LIST_WORDS * program.size_classes, SHARED_WORDS) * lanes,
