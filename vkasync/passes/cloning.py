@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Block, Buffer, Instr, Operand, Span, Stmt, Var
-from vkasync.ir.tasks import Discard, Escape, Fail, Register, Renew, Return
+from vkasync.ir.builder import Builder
+from vkasync.ir.machine import TASKS
+from vkasync.ir.nodes import Block, Buffer, Instr, Op, Operand, Span, Stmt, Var
+from vkasync.ir.tasks import Await, Discard, Escape, Fail, Register, Renew, Return
 
 _KNOWN = (Instr, ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard, Escape, Renew)
 
@@ -91,3 +93,21 @@ class Cloner:
                 return Discard(self._buffer(old.buffer))
         assert isinstance(old, ir.Break), "see `can_clone`"
         return ir.Break()
+
+
+def inlined(call: Await, body: list[Stmt], block: Block) -> list[Stmt]:
+    """A copy of the body, or its start, of the one task that is called. It leaves `block` with the results set."""
+    (child,), cloner, builder = call.children, Cloner(caller=call.span), Builder(call.span)
+    for parameter, argument in zip(child.task.parameters, child.arguments, strict=True):
+        builder.assign(cloner.variable(parameter), argument)
+    builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
+    block.body = cloner.body(body)
+    for statements in list(ir.bodies_in(block.body)):
+        for index, statement in enumerate(statements):
+            if isinstance(statement, Return):
+                missing = (ir.zero(each.type) for each in child.results[len(statement.values) :])
+                statements[index:] = [
+                    *map(ir.copy, child.results, [*statement.values, *missing]),
+                    ir.Exit(block),
+                ]
+    return [*builder.out, block]

@@ -8,11 +8,11 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
-from vkasync.ir.machine import TASKS
-from vkasync.ir.nodes import Block, Loop, Op, Stmt
+from vkasync.ir.nodes import Block, Loop, Stmt
 from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.lang.privilege import Privilege
-from vkasync.passes.cloning import Cloner, can_clone
+from vkasync.passes.base_cases import inline_base_case
+from vkasync.passes.cloning import Cloner, can_clone, inlined
 from vkasync.passes.interleaving import interleaved
 
 _MOST_COPIED = 2000  # in fuel, of an item that other code calls too
@@ -51,6 +51,7 @@ def _flatten(task: TaskCode, calls: list[TaskCode]) -> None:
             loop.body[:0] = _after_preemption(checkpoint)
             if any(isinstance(each, Await) for each in loop.run):
                 _search_first(loop)
+                inline_base_case(task, loop)
     if any(each.together for each in task.reached()):
         task.grain = 0
 
@@ -128,19 +129,6 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
         return False
     if calls.count(child.task) > 1 and fuel.cost(child.task.body) > _MOST_COPIED:
         return False
-    cloner, builder, block = Cloner(caller=call.span), Builder(call.span), Block()
-    for parameter, argument in zip(child.task.parameters, child.arguments, strict=True):
-        builder.assign(cloner.variable(parameter), argument)
-    builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
-    block.body = cloner.body(child.task.body)
-    for body in list(ir.bodies_in(block.body)):
-        for index, statement in enumerate(body):
-            if isinstance(statement, Return):
-                values = [
-                    *statement.values,
-                    *(ir.zero(each.type) for each in child.results[len(statement.values) :]),
-                ]
-                body[index:] = [*map(ir.copy, child.results, values), ir.Exit(block)]
     position = loop.run.index(call)
     statuses = (
         each.values[0] for each in ir.walk(child.task.body) if isinstance(each, Return) and each.values
@@ -148,5 +136,5 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     if child.task.has_status and all(status == ir.u32(0) for status in statuses):
         # Its faults are now the range's.
         loop.run.remove(next(each for each in loop.run[position:] if isinstance(each, StatusCheck)))
-    loop.run[position : position + 1], loop.trips = [*builder.out, block], None
+    loop.run[position : position + 1], loop.trips = inlined(call, child.task.body, Block()), None
     return True
