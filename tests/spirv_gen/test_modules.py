@@ -48,7 +48,7 @@ def either_form(request, vulkan_device, monkeypatch):
     physical, is_other = vulkan_device._logical.physical, request.param == "as for CPU drivers"
     sums_votes = is_other and vulkan_device.width <= 32
     target = replace(physical.target, chains_cases=is_other, sums_votes=sums_votes, pins_variables=is_other)
-    target = replace(target, swaps_extremes=is_other)
+    target = replace(target, swaps_extremes=is_other, proves_convergence=not is_other)
     monkeypatch.setattr(physical, "target", target)
 
 
@@ -301,6 +301,22 @@ def test_matrices_are_aligned_and_start_from_a_uniform_value(disassemble):
     )
     assert re.findall(r"OpTypeArray %uint %uint_(\d+)", text) == ["16", "256"]
     assert re.findall(r"OpCompositeConstruct \S+ (\S+)", text) == ["%float_0"]
+
+
+def test_a_vote_decides_each_branch_that_decides_a_collective(disassemble):
+    flag, vote, count = Var("flag", Type.BOOL), Var("vote", Type.BOOL), Var("count", Type.U32)
+    lane, meet = Var("lane", Type.U32), Instr(Op.COUNT, count, (ir.TRUE,))
+    start = [Instr(Op.LANE, lane, ()), Instr(Op.LT, flag, (lane, u32(64)))]
+
+    def added_votes(*body):
+        plain, voted = (disassemble([*start, *body], Target(proves_convergence=on)) for on in (False, True))
+        return voted.count("OpGroupNonUniformBallot ") - plain.count("OpGroupNonUniformBallot ")
+
+    assert added_votes(ir.If(flag, [ir.If(flag, [], [meet])])) == 2
+    assert added_votes(ir.If(flag, [ir.copy(count, lane)]), meet) == 0
+    assert added_votes(Instr(Op.ANY, vote, (flag,)), ir.If(vote, [meet])) == 0
+    assert added_votes(ir.Loop([ir.If(flag, [ir.If(flag, [ir.Break()])]), meet])) == 2
+    assert added_votes(ir.Loop([ir.Loop([ir.If(flag, [ir.Break()])]), meet, ir.Break()])) == 0
 
 
 def test_only_variables_that_leave_a_loop_are_pinned():

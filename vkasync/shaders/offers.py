@@ -11,7 +11,16 @@ Invariants:
   another tenant's task, so it ends the dispatch and gives that to the host.
 """
 
-from vkasync.frontend.intrinsics import acquire, any_lane, first_lane, lane_max, lane_sum, multiply_high, release, shuffle
+from vkasync.frontend.intrinsics import (
+    acquire,
+    any_lane,
+    first_lane,
+    lane_max,
+    lane_sum,
+    multiply_high,
+    release,
+    shuffle,
+)
 from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.types import u32

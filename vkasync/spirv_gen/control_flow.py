@@ -8,6 +8,7 @@ Invariants:
 from __future__ import annotations
 
 from vkasync.ir import spirv_spec as spec
+from vkasync.ir.convergence import unvoted_branches
 from vkasync.ir.nodes import (
     ATOMICS,
     Break,
@@ -51,6 +52,7 @@ class KernelWriter:
         self._stored = stored_variables(kernel.body)
         # Pinning all would overflow the stack frame that SwiftShader allows a large program.
         self._pinned = leaving_loops(kernel.body) if target.pins_variables else set[Var]()
+        self._unvoted = unvoted_branches(kernel.body) if target.proves_convergence else set[Stmt]()
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
         # What stored variables hold in the current block; saves reloading them.
@@ -127,6 +129,8 @@ class KernelWriter:
     def _if(self, statement: If, merge: int) -> bool:
         out = self._out
         condition = self._read(statement.condition)
+        if statement in self._unvoted:
+            condition = self._writers[Op.ANY](out, Instr(Op.ANY, None, (statement.condition,)), [condition])
         then = out.new_id()
         otherwise = out.new_id() if statement.otherwise else merge
         out.emit(spec.OpSelectionMerge, merge, _NO_HINTS)

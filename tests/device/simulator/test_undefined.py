@@ -174,12 +174,33 @@ def test_a_written_byte_survives_a_copy_of_its_word():
     assert k.run(2, np.zeros(1, np.int32))[1].tolist() == [-7]
 
 
+def case_for(k, condition):
+    """Unlike an `If`, a `Switch` lets lanes part before the collective itself is reached."""
+    k.add(ir.Switch(k.op(Op.SELECT, condition, 1, 0, gives=Type.U32), [((1,), body := [])]))
+    return k.inside(body)
+
+
+def test_lanes_that_leave_a_loop_of_collectives_at_different_places():
+    def run(lanes):
+        k = Builder()
+        with k.loop():
+            k.op(Op.ANY, ir.TRUE)
+            k.break_if(k.op(Op.LT, k.lane, lanes))
+            k.add(ir.Break())
+        k.run()
+
+    run(0)
+    run(4)
+    with pytest.raises(UndefinedBehaviour, match="only 3 of 4 lanes take a branch that decides a collective"):
+        run(3)
+
+
 @pytest.mark.parametrize("op", [Op.ANY, Op.SYNC_LANES])
 @pytest.mark.parametrize("seed", [None, 0, 3])
 def test_a_collective_that_some_lanes_skip(op, seed):
     def run(lanes):
         k = Builder()
-        with k.when(k.op(Op.LT, k.lane, lanes)):
+        with case_for(k, k.op(Op.LT, k.lane, lanes)):
             k.do(op) if op is Op.SYNC_LANES else k.op(op, ir.TRUE)
         k.run(seed=seed)
 
@@ -191,9 +212,10 @@ def test_a_collective_that_some_lanes_skip(op, seed):
 
 def test_like_collectives_on_two_sides_of_a_branch():
     k = Builder()
-    with k.when(k.op(Op.LT, k.lane, 2)):
+    switch = k.add(ir.Switch(k.lane, [((0, 1), []), ((2, 3), [])]))
+    with k.inside(switch.bodies()[0]):
         k.op(Op.COUNT, ir.TRUE)
-    with k.otherwise():
+    with k.inside(switch.bodies()[1]):
         k.op(Op.COUNT, ir.FALSE)
     with pytest.raises(UndefinedBehaviour, match=r"(?s)COUNT, ir.TRUE.*lanes 2-3.*COUNT, ir.FALSE"):
         k.run()
@@ -206,10 +228,10 @@ def test_one_collective_in_different_iterations(outer):
         with k.repeat(4) as i, k.repeat(4) as j:
             chosen, other = (i, j) if outer else (j, i)
             mine = k.op(Op.EQ, chosen, k.op(Op.DIV, k.lane, divisor))
-            with k.when(k.op(Op.AND, mine, k.op(Op.EQ, other, 0))):
+            with case_for(k, k.op(Op.AND, mine, k.op(Op.EQ, other, 0))):
                 k.op(Op.ANY, ir.TRUE)
         k.run()
 
     run(4)
-    with pytest.raises(UndefinedBehaviour, match="lanes 2-3 reached that ANY in another iteration"):
+    with pytest.raises(UndefinedBehaviour, match="lanes 0-1 reached ANY"):
         run(2)

@@ -59,17 +59,13 @@ def divergence(tokens: list[int], program: Program, workgroup: int) -> DeviceErr
     for lane, token in enumerate(tokens):
         parties.setdefault(token | 1, []).append(lane)
     lines = [f"undefined behaviour: the lanes of workgroup {workgroup} do not reach a collective together"]
-    seen = set()
     for token, lanes in list(parties.items())[:4]:
         number = site_of(token)
         instr = program.sites[number].instr if number < len(program.sites) else None
         if instr is None:
             lines.append(f"{_lanes(lanes)} reached the end of the kernel")
-        elif number in seen:
-            lines.append(f"{_lanes(lanes)} reached that {instr.op.name} in another iteration of a loop")
         else:
             lines += [f"{_lanes(lanes)} reached {instr.op.name} at", excerpt(instr.span)]
-        seen.add(number)
     return UndefinedBehaviour("\n".join(lines))
 
 

@@ -1,8 +1,8 @@
 """A translated kernel, and the tokens that its lanes yield.
 
 A token is `PAUSE`, or an int that says where the lane stands. From the lowest bit up it holds the lane's
-vote, the kind of meeting, the site, and the trip counts of enclosing loops. So lanes are at one collective in
-the same iteration exactly when their tokens differ in nothing but the vote.
+vote, the kind of meeting and the site. So lanes are at one collective exactly when their tokens differ in nothing but
+the vote.
 """
 
 from collections.abc import Callable, Generator
@@ -17,7 +17,6 @@ MEETINGS = (None, Op.ANY, Op.COUNT, Op.RANK, Op.FIRST, Op.SHUFFLE, Op.LANE_SUM, 
 #: These meet as a SHUFFLE does: each lane gets all the operands, and works out its own answer.
 EXCHANGES = frozenset({Op.BROADCAST, Op.BALLOT, Op.PREFIX_SUM, Op.LANE_MIN, Op.LANE_MAX})
 SITE_BITS = 20
-ONE_TRIP = 1 << SITE_BITS + 4
 FILENAME = "<simulated kernel>"
 
 Coroutine = Generator[int, Any, None]
@@ -28,7 +27,7 @@ def token(site: int, op: Op | None) -> int:
 
 
 def site_of(token: int) -> int:
-    return token % ONE_TRIP >> 4
+    return token >> 4
 
 
 class Site(NamedTuple):

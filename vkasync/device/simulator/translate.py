@@ -9,15 +9,14 @@ Invariants:
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
 
 from vkasync.device.simulator import accesses, matrices, operations, scalars, shared
+from vkasync.device.simulator.faults import Fault
 from vkasync.device.simulator.poison import Poison
 from vkasync.device.simulator.program import (
     EXCHANGES,
     FILENAME,
-    MEETINGS,
-    ONE_TRIP,
     PAUSE,
     Program,
     Site,
@@ -25,6 +24,7 @@ from vkasync.device.simulator.program import (
 )
 from vkasync.device.simulator.variables import Variables
 from vkasync.ir import nodes as ir
+from vkasync.ir.convergence import meets, unvoted_branches
 from vkasync.ir.nodes import Op
 from vkasync.ir.tiles import MatrixStmt, QuadAccess, WideAccess
 
@@ -68,17 +68,9 @@ class _Function:
     loops: int = 0
 
 
-class _Context(NamedTuple):
-    """What the enclosing loops mean for a statement."""
-
-    loop: ir.Span | None = None
-    trips: str = ""  # the variable that holds their trip counts
-
-
-def _meets(statement: ir.Stmt) -> bool:
-    if isinstance(statement, ir.Instr):
-        return statement.op in MEETINGS or statement.op in EXCHANGES or statement.op is Op.SYNC_BUFFERS
-    return isinstance(statement, MatrixStmt)
+def _require_agreement(lanes: int, width: int) -> None:
+    if lanes % width:
+        raise Fault(f"only {lanes} of {width} lanes take a branch that decides a collective")
 
 
 class _Translator:
@@ -86,11 +78,11 @@ class _Translator:
         self._kernel = kernel
         self._pause_anywhere = pause_anywhere
         self._variables = Variables(kernel.body)
+        self._unvoted = unvoted_branches(kernel.body)
         self._buffers: dict[ir.Buffer, str] = {}
-        self._counters: list[str] = []
         self._matrix_sites: dict[str, matrices.MatrixSite] = {}
         self._sites = [Site(None, ir.NOWHERE, None)]
-        self._context = _Context()
+        self._endless_loop: ir.Span | None = None
         self._function = _Function()
         self._parts: list[_Function] = []
 
@@ -115,7 +107,7 @@ class _Translator:
             "lane = me.number; offers = group.offers; single = group.single",
             "load = memory.load; store = memory.store",
             f"stamp = lane + {shared.ONE_PHASE}",
-            *(f"{name} = 0" for name in self._variables.temporaries + self._counters),
+            *(f"{name} = 0" for name in self._variables.temporaries),
         ]
         for number, name in enumerate(name for buffer, name in self._buffers.items() if buffer.shared):
             lines.append(f"{name} = group.buffers[{number}]")
@@ -131,6 +123,7 @@ class _Translator:
         return {
             **vars(scalars),
             **self._matrix_sites,
+            "require_agreement": _require_agreement,
             "require_aligned": matrices.require_aligned,
             **{f"{kind}_from_bits": function for kind, function in scalars.FROM_BITS.items()},
             **{f"{kind}_to_bits": function for kind, function in scalars.TO_BITS.items()},
@@ -144,7 +137,7 @@ class _Translator:
         self._function.lines.append((" " * self._function.indent + line, len(self._sites) - 1))
 
     def _enter_site(self, instr: ir.Instr | None, span: ir.Span) -> None:
-        self._sites.append(Site(instr, span, self._context.loop))
+        self._sites.append(Site(instr, span, self._endless_loop))
 
     def _name(self, operand: ir.Operand) -> str:
         return self._variables.names[operand] if isinstance(operand, ir.Var) else operations.literal(operand)
@@ -167,9 +160,7 @@ class _Translator:
                     for template in self._instruction(statement):
                         self._emit(template.format_map(operands))
             elif isinstance(statement, ir.If):
-                self._nested(f"if {test or self._branch_on(statement.condition, statement)}:", statement.then)
-                if statement.otherwise:
-                    self._nested("else:", statement.otherwise)
+                self._if(statement, test or self._branch_on(statement.condition, statement))
                 test = None
             elif isinstance(statement, ir.Switch):
                 self._switch(statement)
@@ -185,6 +176,20 @@ class _Translator:
                 self._emit(self._break())
             else:
                 raise TypeError(f"a kernel cannot hold a {type(statement).__name__}")
+
+    def _if(self, statement: ir.If, test: str) -> None:
+        if statement in self._unvoted:
+            self._count_lanes(f"({test})")
+            self._emit(f"require_agreement(_, {self._kernel.width})")
+        self._nested(f"if {test}:", statement.then)
+        if statement.otherwise:
+            self._nested("else:", statement.otherwise)
+
+    def _count_lanes(self, test: str) -> None:
+        """Meeting before each branch that decides a collective keeps lanes from drifting into different iterations."""
+        span = self._sites[-1].span
+        self._enter_site(ir.Instr(Op.COUNT, None, (ir.TRUE,), span), span)
+        self._emit(self._meeting(Op.COUNT, None)[0].format(t="_", a=test))
 
     def _test_for(self, instr: ir.Instr, following: ir.Stmt) -> str | None:
         """A comparison that only feeds the next `If` goes inside it, where CPython fuses it with the jump."""
@@ -204,12 +209,12 @@ class _Translator:
     def _break(self) -> str:
         return "break" if self._function.loops else "return True"
 
-    def _nested(self, header: str, body: list[ir.Stmt], first: str = "") -> None:
+    def _nested(self, header: str, body: list[ir.Stmt]) -> None:
         function = self._function
         self._emit(header)
         function.indent += 1
-        if first or not body:
-            self._emit(first or "pass")
+        if not body:
+            self._emit("pass")
         if function.indent > _MAX_INDENT or function.loops > _MAX_LOOPS:
             self._outline(body)
         else:
@@ -218,35 +223,30 @@ class _Translator:
 
     def _outline(self, body: list[ir.Stmt]) -> None:
         """Moves `body` to a generator that returns True to break the loop around it."""
-        outer, part, counters = self._function, _Function(indent=2), len(self._counters)
+        outer, part = self._function, _Function(indent=2)
         self._function = part
         self._body(body)
         self._emit("return False; yield")
         self._function = outer
         written = {self._name(var) for statement in ir.walk(body) for var in statement.writes()}
-        names = ", ".join(["fuel", "stamp", *sorted(written), *self._counters[counters:]])
+        names = ", ".join(["fuel", "stamp", *sorted(written)])
         name = f"deep{len(self._parts)}"
         part.lines[:0] = [(f" def {name}():", 0), (f"  nonlocal {names}", 0)]
         self._parts.append(part)
         self._emit(f"if (yield from {name}()): {self._break()}")
 
     def _loop(self, loop: ir.Loop) -> None:
-        outer = self._context
-        trips, count = outer.trips, ""
-        # Lanes that meet in every iteration cannot drift into different ones, and need not count them.
-        if not any(map(_meets, loop.body)) and any(map(_meets, ir.walk(loop.body))):
-            trips = f"n{len(self._counters)}"
-            self._counters.append(trips)
-            self._emit(f"{trips} = {outer.trips or 0} << 40")
-            count = f"{trips} += {ONE_TRIP}"
-        self._context = _Context(loop.span if loop.trips is None else outer.loop, trips)
+        outer = self._endless_loop
+        self._endless_loop = loop.span if loop.trips is None else outer
         self._function.loops += 1
-        self._nested("while True:", loop.body, count)
+        self._nested("while True:", loop.body)
         self._function.loops -= 1
-        self._context = outer
+        self._endless_loop = outer
 
     def _switch(self, switch: ir.Switch) -> None:
         selector = self._branch_on(switch.selector, switch)
+        if switch in self._unvoted:
+            self._count_lanes("True")
         numbers = {value: number for number, (values, _) in enumerate(switch.cases) for value in values}
         # A dict display would be built on every pass; the constant tuple is not.
         if numbers and max(numbers) < 4096:
@@ -307,7 +307,7 @@ class _Translator:
             return self._buffer_access(instr, instr.buffer)
         if instr.op in ir.ATOMICS or instr.op in (Op.LOAD, Op.STORE):
             return self._device_access(instr)
-        if _meets(instr):
+        if meets(instr):
             return self._meeting(instr.op, instr.target)
         if instr.op in (Op.RELEASE, Op.ACQUIRE):
             return [f"me.{instr.op.name.lower()}()"]
@@ -347,13 +347,12 @@ class _Translator:
         if op is Op.SYNC_BUFFERS:  # any meeting will do, and this one orders no device memory
             return [self._meeting(Op.ANY, None)[0].format(t="_", a="True"), f"stamp += {shared.ONE_PHASE}"]
         here = token(len(self._sites) - 1, op)
-        trips = f"{self._context.trips} + " if self._context.trips else ""
         if op is Op.SYNC_LANES:
-            return [f"yield {trips}{here}", f"stamp += {shared.ONE_PHASE}"]
+            return [f"yield {here}", f"stamp += {shared.ONE_PHASE}"]
         if op is Op.SHUFFLE or op in EXCHANGES:
-            answer = _ANSWERS[op].replace("OFFERS", f"(yield {trips}{here})")
+            answer = _ANSWERS[op].replace("OFFERS", f"(yield {here})")
             return ["offers[lane] = {a}", "{t} = " + answer.replace("TYPE", str(target and target.type))]
         if op is Op.LANE_SUM:
-            return ["offers[lane] = +{a}", f"{{t}} = yield {trips}{here}"]
-        vote = f"yield {trips}({here + 1} if {{a}} else {here})"
+            return ["offers[lane] = +{a}", f"{{t}} = yield {here}"]
+        vote = f"yield ({here + 1} if {{a}} else {here})"
         return [f"{{t}} = ({vote})[lane]" if op is Op.RANK else f"{{t}} = {vote}"]

@@ -134,6 +134,7 @@ class PhysicalDevice:
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
+            proves_convergence=self.info.driver == "NVIDIA",
             pins_variables=is_swiftshader,
             casts_through_words=is_swiftshader,
             swaps_extremes=is_swiftshader,
