@@ -51,6 +51,59 @@ def test_a_fault_in_the_base_case_shows_its_line_and_its_callers(executor):
     assert len(lines) == 3
 
 
+def with_a_table(i):
+    table = va.local(int, 3)
+    table[i] = i + 2
+    return table
+
+
+@va.task
+async def floats(depth: int, x: int) -> float:
+    if depth == 0:
+        return x + 0.5
+    return await va.sum(floats(depth - 1, 3 * x + i) for i in range(3))
+
+
+@va.task
+async def unsigned(depth: int, x: int) -> va.u32:
+    if depth == 0:
+        return va.u32(x)
+    return await va.sum(unsigned(depth - 1, 3 * x + i) for i in range(3) if i != 1)
+
+
+@va.task
+async def greatest(depth: int, x: int) -> tuple[int, int]:
+    if depth == 0:
+        return x % 7, x
+    return await va.reduce(max, (greatest(depth - 1, 3 * x + i) for i in range(3)), (-1, -1))
+
+
+@va.task
+async def nodes(depth: int, x: int) -> int:
+    if depth == 0:
+        return 1
+    return 1 + await va.sum(nodes(depth - 1, x) for _ in range(3))
+
+
+def weighed(table, i, value):
+    return table[i] * value
+
+
+@va.task
+async def weights(depth: int, x: int) -> int:
+    if depth == 0:
+        return 1
+    return await va.sum(weighed(with_a_table(i), i, await weights(depth - 1, x)) for i in range(3))
+
+
+@pytest.mark.parametrize(
+    ("task", "expected"), [(floats, 40.5), (unsigned, 16), (greatest, (6, 6)), (nodes, 13), (weights, 81)]
+)
+def test_every_kind_of_total_gets_the_results(task, expected):
+    with va.Executor("simulator") as ex:
+        assert ex.run(task(2, 0)) == expected
+
+
 def test_only_a_start_that_is_safe_to_repeat_is_copied(monkeypatch):
     copied, inlined = [], base_cases.inlined
     monkeypatch.setattr(

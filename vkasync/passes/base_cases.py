@@ -33,7 +33,8 @@ def inline_base_case(task: TaskCode, loop: ItemLoop) -> None:
     search, builder = Block(), Builder(call.span)
     builder.assign(TASKS, builder.op(Op.SUB, TASKS, int(callee.counted)))  # as the call counts it again
     attempt = inlined(call, [*start, *builder.out, ir.Exit(search)], Block())
-    adding = Cloner([*inputs_of(after), *loop.total]).body(after)
+    shared = [*inputs_of([*after, Return(tuple(loop.total))]), *loop.total]
+    adding = Cloner(shared, copies_buffers=False).body(after)
     search.body.append(Loop([*before, *attempt, *adding], loop.span))
     loop.body[:position] = [search]
 
