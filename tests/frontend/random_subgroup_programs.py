@@ -40,6 +40,15 @@ class _Writer(random.Random):
         """`jumps` says whether `break` and `continue` may stand here."""
         return [line for _ in range(self.randint(1, 3)) for line in self.statement(depth, together, jumps)]
 
+    def parting(self, depth):
+        """The end of a loop's body, in which some lanes skip a long loop of the others, just after a collective."""
+        lines = [f"w = <sum({self.varying()})> % 73"]
+        if depth:
+            then, otherwise = self.parting(depth - 1), self.parting(self.randrange(depth))
+            return [*lines, f"if {self.uniform()} % 3:", *_indented(then), "else:", *_indented(otherwise)]
+        lines += [f"if {self.varying()} % 3 == 0:", "    continue", f"for _ in range({self.varying()}):"]
+        return [*lines, *_indented(self.block(0, False, False)), f"v0 = {self.varying()}"]
+
     def statement(self, depth, together, jumps):
         u, v = self.choice(["u0", "u1"]), self.choice(["v0", "v1", "w"])
         kind = self.choice(["simple", "simple", "if", "for", "for"] if depth else ["simple"])
@@ -74,7 +83,8 @@ def _spelled(body, collective, **words):
 class Program:
     def __init__(self, seed):
         writer = _Writer(seed)
-        self._body = _BODY.format("\n".join(writer.block(3, True, False) + writer.block(3, True, False)))
+        lines = [*writer.block(3, True, False), *writer.block(3, True, False), "for _ in range(2):"]
+        self._body = _BODY.format("\n".join(lines + _indented(writer.parting(seed % 3))))
 
     def task(self, name):
         """Its source, which needs `va` and a task `pause` that adds 1."""

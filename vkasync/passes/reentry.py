@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.convergence import meets
 from vkasync.ir.nodes import Block, If, Loop, Op, Stmt, Var
 
 _LEFT = ir.u32(0xFFFFFFFF)
@@ -92,8 +93,12 @@ class _Guards(Builder):
             case If():
                 last = self._last_in(statement.then)
                 towards = self.op(Op.LE, resume, last) if last else ir.FALSE
+                # Lanes with entries of their own must still take a branch with a collective together.
+                is_joint = self._kind is not Entry and any(map(meets, ir.walk([statement])))
+                if is_joint and last:
+                    towards = self.op(Op.ANY, towards)
                 statement.condition = self.select(self.op(Op.EQ, resume, 0), statement.condition, towards)
-                self.rewrite(statement.then, may_pass=False)
+                self.rewrite(statement.then, may_pass=is_joint)
                 self.rewrite(statement.otherwise, may_pass=may_pass)
                 self.add(statement)
             case Loop():
