@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
@@ -10,6 +11,7 @@ from vkasync.frontend import advice, opaque
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
+from vkasync.frontend.mixing import EXACT_BELOW
 from vkasync.frontend.optionals import (
     absent,
     contents_of,
@@ -153,8 +155,42 @@ def wide_enough(value: Value) -> Value:
     return value if is_word else Scalar(ir.zero(Type.I64))
 
 
+def largest_integer(value: Scalar | Literal) -> float | None:
+    """None if the number is a float."""
+    if isinstance(value, Literal):
+        return max((abs(each) for each in value.options if isinstance(each, int)), default=None)
+    if (given := value.operand).type.is_float:
+        return None
+    return (
+        abs(given.value)
+        if isinstance(given, ir.Const)
+        else 1
+        if given.type is Type.BOOL
+        else 2**given.type.bits
+    )
+
+
+def _standing_for(cx: Context, given: Scalar | Literal, held: Operand, most: float = math.inf) -> Operand:
+    """Notes that `held` stands for what is `given`; see `mixing`."""
+    if held.type.is_float and cx.in_task and (bound := largest_integer(given)) is not None:
+        cx.unit.mixing.note(held, min(bound, most))
+    return held
+
+
+def note_classified(cx: Context, value: Value) -> None:
+    """Code is about to be built on whether the value is a float, so it must not stand for an integer."""
+    if isinstance(value := contents_of(value), Scalar | Literal) and not cx.span.is_privileged:
+        if machine_type(value).is_float:
+            cx.unit.mixing.classified[cx.unit.mixing.node(operand(cx, value))] = cx.span
+
+
 def pick(cx: Context, value: Literal, kind: Type) -> Operand:
     """The literal as `kind`, wrapped or rounded."""
+    held = _picked(cx, value, kind)
+    return _standing_for(cx, value, held) if value.type.default.is_float else held
+
+
+def _picked(cx: Context, value: Literal, kind: Type) -> Operand:
     if kind.is_float and any(map(varies, value.options)):
         loaded = [_from_slot(cx, option, kind) for option in value.options]
         return loaded[0] if value.selector is None else select_by(cx, value.selector, loaded)
@@ -262,7 +298,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
                 isinstance(each, int) and normalise(kind.held, each) != each for each in value.options
             )
             fail_if(cx, pick(cx, replace(value, options=rounded), Type.BOOL), would_round(kind.held))
-        return Scalar(operand(cx, coerce(cx, value, kind.held, what)), is_whole=True)
+        held = operand(cx, coerce(cx, value, kind.held, what))
+        return Scalar(_standing_for(cx, value, held, EXACT_BELOW[kind.held]), is_whole=True)
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
@@ -275,7 +312,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
                 cx.unit.has_integers_as_floats = True
                 if isinstance(value, Scalar):
                     require_exact(cx, value.operand, kind)
-            return Scalar(operand(cx, value, kind))
+            held = operand(cx, value, kind)
+            return Scalar(_standing_for(cx, value, held) if is_inferred else held)
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(
             f"{what} is {kind}, but this is {given}", f"convert it with {cast}(...), or declare {given}"

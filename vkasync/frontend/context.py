@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
+from vkasync.frontend.mixing import Mixing
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.traced_floats import Slot
@@ -135,6 +136,7 @@ class Unit:
     widths: Widths = field(default_factory=Widths)
     names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`
     has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
+    mixing: Mixing = field(default_factory=Mixing)
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set

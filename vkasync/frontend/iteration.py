@@ -15,6 +15,7 @@ from vkasync.frontend.coerce import integer, misuse, number, operand, snapshot, 
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.memory.arrays import item_at
+from vkasync.frontend.numeric import signed
 from vkasync.frontend.numeric.comparisons import compare, is_negative
 from vkasync.frontend.numeric.operators import binary, promote
 from vkasync.frontend.optionals import present
@@ -31,6 +32,7 @@ from vkasync.frontend.type_system.values import (
     boolean,
     known_number,
     literal,
+    type_of,
 )
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
@@ -150,9 +152,16 @@ def _bounds(cx: Context, given: tuple[Value, ...]) -> list[Value]:
     return [literal(0), bounds[0], literal(1)] if len(given) == 1 else [*bounds, literal(1)][:3]
 
 
+def _as_python_integer(cx: Context, bound: Value) -> Value:
+    """Only vkasync's own ranges count unsigned."""
+    if cx.span.is_privileged or type_of(bound) not in (Type.U32, Type.U64):
+        return bound
+    return signed.computed(cx, signed.as_int(cx, bound))
+
+
 @FUNCTIONS.on(range)
 def _range(cx: Context, *given: Value) -> Value:
-    first, last, by = _bounds(cx, given)
+    first, last, by = (_as_python_integer(cx, each) for each in _bounds(cx, given))
     known_step = known_number(by)
     check(cx, truth(cx, by), ValueError, "range() arg 3 must not be zero")
     # A literal step takes no part in the type, so that unsigned ranges can count down.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from vkasync.frontend import intrinsics
 from vkasync.frontend.context import Context
+from vkasync.frontend.mixing import Node, Sighting
 from vkasync.frontend.type_system.terms import Bounds
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Scalar, Value
@@ -117,6 +118,31 @@ def require_exact_sum(cx: Context, held: Operand, added: Operand, total: Operand
     was_exact = cx.op(Op.AND, is_whole, cx.op(Op.LE, cx.op(Op.ABS, held), limit))
     is_large = cx.op(Op.OR, *(cx.op(Op.LE, limit, cx.op(Op.ABS, each)) for each in (added, total)))
     fail_if(cx, cx.op(Op.AND, was_exact, is_large), would_round(total.type))
+
+
+def note_sighting(
+    cx: Context,
+    x: Operand,
+    partner: Node | None = None,
+    role: object = None,
+    *,
+    against: Callable[[], Operand] | None = None,
+) -> None:
+    """The float is used as an integer, or compared `against` one, if its `partner` can be one too; see `mixing`."""
+    if cx.span.is_privileged or not x.type.is_float:
+        return
+    mixing = cx.unit.mixing
+    place, loss = mixing.loss_at(cx.span, role)
+    mixing.sightings.append(Sighting(seen := mixing.node(x), partner or seen, place))
+    if loss is None:
+        return
+    size = cx.op(Op.ABS, x)
+    is_unsure = cx.op(Op.AND, cx.op(Op.LE, Const(x.type, loss.limit), size), cx.op(Op.LT, size, math.inf))
+    if against:
+        other = cx.convert(against(), x.type)
+        is_large = cx.op(Op.LE, Const(x.type, loss.limit / 2), cx.op(Op.ABS, other))
+        is_unsure = cx.op(Op.AND, is_unsure, cx.op(Op.EQ, x, other) if loss.is_nearest else is_large)
+    fail_if(cx, is_unsure, loss.message)
 
 
 def would_round(kind: Type) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from vkasync.frontend import variables
 from vkasync.frontend.awaits import Awaitable, Callee, awaitable, can_await, child_call, outline, status_check
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import coerce, common_type, misuse, snapshot
+from vkasync.frontend.coerce import common_type, misuse, snapshot, unify
 from vkasync.frontend.context import SYNTAX, Context, Unreachable
 from vkasync.frontend.exceptions import unwinding
 from vkasync.frontend.exceptions.faults import check
@@ -78,10 +78,10 @@ def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Va
     # `op` has no known identity, so a total is (whether there is a value, the value).
     def lift(result: Value) -> Value:
         kind = settled(common_type(cx, [result, first]))
-        return Tuple((boolean(True), coerce(cx, result, whole if kind is Type.I32 else kind, "the total")))
+        return Tuple((boolean(True), unify(cx, result, whole if kind is Type.I32 else kind, "the total")))
 
     def apply(a: Value, b: Value) -> Value:
-        return coerce(cx, cx.call(function.obj, a, b), type_of(b), "the total")
+        return unify(cx, cx.call(function.obj, a, b), type_of(b), "the total")
 
     def add(a: Value, b: Value) -> Value:
         (has_a, x), (has_b, y) = _halves(a), _halves(b)
@@ -90,7 +90,7 @@ def _reduce(cx: Context, op: ast.expr, calls: ast.expr, initial: ast.expr) -> Va
 
     def finish(total: Value) -> Value:
         present, value = _halves(total)
-        start = coerce(cx, first, type_of(value), "the total")
+        start = unify(cx, first, type_of(value), "the total")
         result = choose(cx, present, lambda: apply(start, value), lambda: start)
         if isinstance(result, Scalar):
             with cx.located(span):
@@ -160,6 +160,8 @@ class _RangeTask:
         parameters = [*self.cursor, *status, *total, *captured]
         task = TaskCode("<range>", cx.span, parameters, body, self._combine(kind), has_status=bool(status))
         nothing = (ir.zero(each.type) for each in (*status, *total))
+        if kind in (Type.F32, Type.F64):  # a sum starts from the integer 0
+            cx.unit.mixing.note(total[0], 0)
         return Callee(task, [ir.u32(0), cx.convert(count, Type.U32), ir.u32(1), *nothing, *captured], kind)
 
     def _build(self) -> tuple[ValueType, list[Var], list[Var]]:

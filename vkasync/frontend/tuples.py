@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vkasync.frontend.captures import MISSING, capture_attribute, from_host
-from vkasync.frontend.coerce import coerce, common_type, misuse, select_by
+from vkasync.frontend.coerce import coerce, common_type, misuse, select_by, unify
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.memory.arrays import Slice, position_in
 from vkasync.frontend.optionals import all_optional
@@ -86,7 +86,7 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
         return one_of(literals, select_by(cx, position, list(inner)))
     if isinstance(kind, TileType):
         cx.add(RequireUniform((), (position,), cx.span))
-    rows = [operands_of(coerce(cx, item, settled(kind), "an item")) for item in items]
+    rows = [operands_of(unify(cx, item, settled(kind), "an item")) for item in items]
     parts = (select_by(cx, position, column) for column in zip(*rows, strict=True))
     return with_storage_of(items, assemble(kind, parts))
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Op, Operand, Var
 from vkasync.ir.tasks import Escape, Return, TaskCode, children_of
 
+_Node = TypeVar("_Node")
 _WRITES = (ir.ATOMICS - {Op.ATOMIC_LOAD}) | {Op.STORE}
 
 
@@ -46,8 +48,12 @@ def escaping(tasks: Sequence[TaskCode]) -> list[Operand]:
 
 def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Operand]:
     """The operands, and every variable from which one of them may be computed. Memory is not followed."""
+    return reached_from(operands, sources_in(tasks, lambda instr: instr.element is None))
+
+
+def sources_in(tasks: Sequence[TaskCode], follows: Callable[[Instr], bool]) -> dict[Operand, list[Operand]]:
+    """What each variable is given by calls, and what the instructions that it `follows` compute it from."""
     sources: dict[Operand, list[Operand]] = defaultdict(list)
-    pending = list(operands)
     returns = {
         task: [s.values for s in ir.walk_control(task.body) if isinstance(s, Return) and s.values]
         for task in tasks
@@ -67,11 +73,15 @@ def origins_of(operands: Iterable[Operand], tasks: Sequence[TaskCode]) -> set[Op
             connect(child.task.parameters, child.arguments)
             for values in returns[child.task]:
                 connect(child.results, values)
-        if isinstance(statement, Instr) and statement.element is None and statement.target is not None:
+        if isinstance(statement, Instr) and statement.target is not None and follows(statement):
             sources[statement.target] += statement.args
-    found: set[Operand] = set()
+    return sources
+
+
+def reached_from(starts: Iterable[_Node], sources: Mapping[_Node, list[_Node]]) -> set[_Node]:
+    found, pending = set[_Node](), list(starts)
     while pending:
-        if (operand := pending.pop()) not in found:
-            found.add(operand)
-            pending += sources[operand]
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += sources.get(node, ())
     return found

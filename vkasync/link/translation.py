@@ -12,6 +12,7 @@ from vkasync.frontend import Signature, Unit, compile_tasks, signature_of
 from vkasync.frontend.containers.arguments import with_unpacking
 from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.host import host_channels
+from vkasync.frontend.mixing import Mixing
 from vkasync.frontend.retranslation import NeedsZeroChecks, Relearn
 from vkasync.frontend.type_system.strides import declaring_strides
 from vkasync.frontend.type_system.types import ArrayType
@@ -47,8 +48,9 @@ def _until_facts_hold(
 ) -> Translation:
     facts: dict[str, Any] = {"exceptions": ExceptionFacts(), "widths": widths, "cells": {}}
     strided: set[ArrayType] = set()
+    mixing = Mixing()
     while True:
-        unit = new_unit(**facts)
+        unit = new_unit(**facts, mixing=(mixing := Mixing(mixing.losses)))
         try:
             with declaring_strides(strided):
                 tasks, signature = compile_tasks(unit, root, constants), signature_of(unit, root)
@@ -56,6 +58,7 @@ def _until_facts_hold(
                     tasks, signature = host_channels.with_pumps(unit, root, constants, tasks)
             tasks, signature = with_unpacking(unit, root, tasks, signature)
             unit.exceptions.confirm()
+            mixing.confirm(tasks)
         except Relearn:
             pass
         except NeedsZeroChecks:

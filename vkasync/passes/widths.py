@@ -18,6 +18,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Op, Operand, Type
 from vkasync.ir.overflow import Overflowed, Position, position_of
 from vkasync.ir.tasks import TaskCode
+from vkasync.ir.writes import reached_from
 
 
 def has_f64(tasks: Sequence[TaskCode]) -> bool:
@@ -56,11 +57,7 @@ def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) 
             and instr.args[0].type in (Type.I32, Type.F32)
         ):
             pending += instr.args
-    feeding: set[Operand] = set()
-    while pending:
-        if (operand := pending.pop()) not in feeding:
-            feeding.add(operand)
-            pending += sources.get(operand, ())
+    feeding = reached_from(pending, sources)
     return frozenset(
         position_of(each.span)
         for each in overflows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import heapq
+import math
 import operator
 import typing
 from collections import deque
@@ -25,6 +26,7 @@ from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.type_system.container_types import CONTAINERS, containers_in, is_container
 from vkasync.frontend.type_system.types import NONE
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, type_of
+from vkasync.ir.overflow import position_of
 from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 
@@ -66,7 +68,9 @@ def _is_rounded(given: Any, held: Any) -> bool:
 class _Items:
     """Converts values for the containers of one type."""
 
-    def __init__(self, container: Any) -> None:
+    def __init__(self, fact: Fact, container: Any) -> None:
+        losses, here = fact.table.unit.mixing.losses, position_of(fact.span)
+        self._loss = min((loss for (at, _), loss in losses.items() if at == here), default=None)
         kind: Any = type_of(contents_of(container))
         self.cls, kinds = kind.cls, (cell.read() for cell in kind.cells)
         self.key, *_ = self._templates = [each and template_of(each) for each in kinds]
@@ -76,11 +80,18 @@ class _Items:
         if role == "s":
             return self._several(value)
         if role == "f":
-            return _as_sought(self.key, value)
+            return _as_sought(self.key, self._exact(value))
         return value if role == "-" else self._admitted(0 if role == "k" else -1, value)
 
+    def _exact(self, key: Any) -> Any:
+        """Raises as a device does for a key that may have been rounded; see `frontend.mixing`."""
+        for each in key if isinstance(key, tuple) else [key]:
+            if self._loss and isinstance(each, float) and self._loss.limit <= abs(each) < math.inf:
+                raise OverflowError(self._loss.message)
+        return key
+
     def _admitted(self, position: int, value: Any) -> Any:
-        held = conform(self._templates[position], value)
+        held = conform(self._templates[position], self._exact(value) if position == 0 else value)
         if not self._cells[position].may_round and _is_rounded(value, held):
             raise OverflowError(ROUNDED)
         return held
@@ -88,7 +99,9 @@ class _Items:
     def sought(self, value: Any) -> Any:
         """For `in`."""
         pair = Tuple((self.key or NONE, self.value or NONE))
-        return _as_sought({ItemsView: pair, ValuesView: self.value}.get(self.cls, self.key), value)
+        return _as_sought(
+            {ItemsView: pair, ValuesView: self.value}.get(self.cls, self.key), self._exact(value)
+        )
 
     def _several(self, items: Iterable[Any]) -> Iterable[Any]:
         if hasattr(items, "__len__"):  # it may be the container that is about to change
@@ -122,7 +135,7 @@ class _OnContainers(Site):
 
 class ContainerSite(_OnContainers):
     def display(self, items: Iterable[Any]) -> Any:
-        return _Items(self.fact.value).new(items)
+        return _Items(self.fact, self.fact.value).new(items)
 
     collect = display
 
@@ -140,7 +153,7 @@ class ContainerSite(_OnContainers):
     def _items(self) -> _Items | None:
         """Those of the container that is indexed here, if one is."""
         owner = self.template(self._subscript.value) if isinstance(self._subscript, ast.Subscript) else None
-        return _Items(owner) if is_container(owner) else None
+        return _Items(self.fact, owner) if is_container(owner) else None
 
     def _key(self, operands: Iterable[Any], role: str) -> Any:
         assert self._items is not None
@@ -172,7 +185,7 @@ class ContainerSite(_OnContainers):
             old = self.template(node.target.value)
         if not is_container(old):
             return self.updater(old or NONE)
-        in_place, items = getattr(operator, f"i{ARITHMETIC[type(node.op)]}"), _Items(old)
+        in_place, items = getattr(operator, f"i{ARITHMETIC[type(node.op)]}"), _Items(self.fact, old)
         role = "s" if isinstance(node.op, ast.Add | ast.BitOr | ast.BitXor) else "-"
         return lambda a, b: in_place(_changed(a), b if a is b else items.converted(role, b))
 
@@ -191,7 +204,7 @@ class ContainerSite(_OnContainers):
             return super().compare(index, left, right)
         left, right = map(self.computed, (left, right), sides)
         if isinstance(op, ast.In | ast.NotIn):
-            sought = _Items(templates[1]).sought(left) if is_container(templates[1]) else left
+            sought = _Items(self.fact, templates[1]).sought(left) if is_container(templates[1]) else left
             return (sought in right) == isinstance(op, ast.In)
         if isinstance(op, ast.Is | ast.IsNot):
             return (left is right) == isinstance(op, ast.Is)
@@ -206,7 +219,7 @@ class ContainerCall(_OnContainers, CallSite):
         function = getattr(owner, attribute.attr)
         if attribute.attr not in _READS:
             _changed(owner)
-        return partial(self._with_items, function, attribute.attr, _Items(template))
+        return partial(self._with_items, function, attribute.attr, _Items(self.fact, template))
 
     def _with_items(self, function: Any, name: str, items: _Items, /, *values: Any, **named: Any) -> Any:
         roles = "-" if name == "pop" and items.cls is not dict else _ARGUMENTS.get(name, "-")
@@ -216,7 +229,7 @@ class ContainerCall(_OnContainers, CallSite):
 
     def _made(self, result: Any) -> Any:
         is_new = is_container(self.fact.value) and self.fact.value.type.cls in CONTAINERS
-        return _Items(self.fact.value).new(result) if is_new else result
+        return _Items(self.fact, self.fact.value).new(result) if is_new else result
 
     def _with_key(self, named: dict[str, Any], item: Value | None) -> dict[str, Any]:
         if named.get("key") is None or item is None:
@@ -235,7 +248,7 @@ class ContainerCall(_OnContainers, CallSite):
             return partial(_as_tuple, templates[0].type)
         if not (templates and is_container(templates[0])):
             return super().bound_to(function, templates, names)
-        items = _Items(templates[0])
+        items = _Items(self.fact, templates[0])
         if function in _ON_HEAPS or function is add_new:
             name = function.__name__
             return lambda owner, *rest: self._with_items(
@@ -250,7 +263,7 @@ class ContainerCall(_OnContainers, CallSite):
     def _as_in_python(self, function: Any, /, *values: Any, **named: Any) -> Any:
         for key in values[2:]:
             values, named = values[:2], {"key": key}
-        return self._made(function(*values, **self._with_key(named, _Items(self.fact.value).key)))
+        return self._made(function(*values, **self._with_key(named, _Items(self.fact, self.fact.value).key)))
 
 
 def _as_tuple(kind: Any, items: Any) -> tuple[Any, ...]:

@@ -39,7 +39,6 @@ _TWINS: dict[Any, Any] = {
             next,
             tuple,
             len,
-            range,
             enumerate,
             reversed,
             print,
@@ -61,6 +60,13 @@ NATIVES[sum], NATIVES[math.prod] = (
     partial(generators.fold, ast.Add(), 0),
     partial(generators.fold, ast.Mult(), 1),
 )
+
+
+@NATIVES.on(range)
+def _range(site: Any, *bounds: int) -> range:
+    if max(bounds) >> 31 > 0:
+        site.compiled(*bounds)  # it raises if an unsigned bound is too large for an int
+    return range(*bounds)
 
 
 @NATIVES.on(isinstance)

@@ -14,7 +14,13 @@ import numpy as np
 from vkasync.frontend import reads, table_contents
 from vkasync.frontend.advice import COPY_TABLE
 from vkasync.frontend.branches import choose
-from vkasync.frontend.captured_tables.packing import BadTable, TableSlot, shape_of, type_of_table
+from vkasync.frontend.captured_tables.packing import (
+    BadTable,
+    TableSlot,
+    integers_among_floats,
+    shape_of,
+    type_of_table,
+)
 from vkasync.frontend.captures import capture_table
 from vkasync.frontend.coerce import from_pool, operand, truth
 from vkasync.frontend.containers.access import Callback
@@ -64,6 +70,8 @@ def _capture(cx: Context, owner: Static) -> Value:
             )
             cx.refuse(f"a task cannot read this {type(owner.obj).__name__} as a table: {error}", remedy)
         slot = unit.tables[id(owner.obj)] = TableSlot(owner.obj, kind, unit.reserve_constant(4))
+        for (row, index), bits in integers_among_floats(table, kind).items():
+            unit.mixing.note(((TableType, row), index), 2**bits - 1)
     if (key := slot.offset) not in (loads := cx.locals.floats).tables:
         with cx.into(loads.code):
             address = operands_of(cx.call(unit.runtime.constants_address))
@@ -110,9 +118,9 @@ def _row(cx: Context, table: Opaque, place: Operand) -> Value:
         address = _moved(cx, table.parts, cx.op(Op.ADD, cx.op(Op.MUL, first, 4), distance))
         return assemble(leaf.type, iter([*address, *rest]))
 
-    return map_leaves(
-        assemble(kind.row, (cx.from_words(part, words) for part in parts_of(kind.row))), located
-    )
+    parts = [cx.from_words(part, words) for part in parts_of(kind.row)]
+    cx.unit.mixing.note_loaded((TableType, kind.row), parts)
+    return map_leaves(assemble(kind.row, iter(parts)), located)
 
 
 def _part(row: Value, index: int) -> Value:

@@ -193,19 +193,45 @@ def layout_of(table: Contents) -> tuple[object, ...]:
             yield str(kind)
 
     # A `float` and a `np.float32` differ only where the program's `float` has 64 bits.
-    return shape_of(table), tuple(described(type_of_table(table, Type.F64)))
+    kind = type_of_table(table, Type.F64)
+    mixed = [(str(row), index, bits) for (row, index), bits in integers_among_floats(table, kind).items()]
+    return shape_of(table), tuple(described(kind)), *mixed
+
+
+def integers_among_floats(table: Contents, kind: ValueType) -> dict[tuple[ValueType, int], int]:
+    """How many bits the largest has, by the type of a row and the index of a part; see `mixing`."""
+    found: dict[tuple[ValueType, int], int] = {}
+
+    def search(values: Sequence[Any], kind: ValueType, row: ValueType, index: int) -> None:
+        if without_none(kind) is not kind:
+            search([each for each in values if each is not None], without_none(kind), row, index + 1)
+        elif isinstance(kind, TableType):
+            rows = [each for value in values for each in _rows_of(value)]
+            search(rows, kind.row, kind.row, 0)
+        elif isinstance(kind, TupleType):
+            for at, item in enumerate(kind.items):
+                search([getattr(each, "items", each)[at] for each in values], item, row, index)
+                index += len(parts_of(item))
+        elif as_number(kind) in (Type.F32, Type.F64):
+            if sizes := [int(each).bit_length() for each in values if isinstance(each, int | np.integer)]:
+                found[row, index] = max(*sizes, found.get((row, index), 0))
+
+    search([table], kind, kind, 0)
+    return found
+
+
+def _rows_of(table: Contents) -> Sequence[Any]:
+    items, (count,) = table.items, shape_of(table)
+    return list(zip(items[:count], items[count:], strict=True)) if issubclass(table.cls, dict) else items
 
 
 def packed(table: Contents, kind: ArrayType | TableType) -> bytes:
     if isinstance(kind, ArrayType):
         return np.frombuffer(table.items[2], table.items[0]).astype(kind.element.dtype).tobytes()
-    rows: Sequence[Any] = table.items
-    order: list[int] = []
+    rows, order = _rows_of(table), list[int]()
     if kind.cls is not list:
-        (count,) = shape_of(table)
-        keys = [_sort_key(key, kind.key) for key in rows[:count]]
-        rows = list(zip(rows[:count], rows[count:], strict=True)) if kind.cls is dict else rows
-        places = sorted(range(count), key=keys.__getitem__)
+        keys = [_sort_key(key, kind.key) for key in table.items[: len(rows)]]
+        places = sorted(range(len(rows)), key=keys.__getitem__)
         rows, order = [rows[place] for place in places], np.argsort(places).tolist()
     data = bytearray(np.array(order, "<u4").tobytes())
     if isinstance(kind.row, Type) and kind.row is not Type.BOOL:

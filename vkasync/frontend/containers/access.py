@@ -15,7 +15,7 @@ from vkasync.frontend.context import CALLABLES, Context
 from vkasync.frontend.exceptions.faults import abort, check
 from vkasync.frontend.opaque import OPERATIONS
 from vkasync.frontend.optionals import contents_of
-from vkasync.frontend.overflow import fail_if, is_rounded
+from vkasync.frontend.overflow import fail_if, is_rounded, note_sighting
 from vkasync.frontend.references import require_object
 from vkasync.frontend.retranslation import Relearn
 from vkasync.frontend.task_bodies import require_addresses
@@ -198,6 +198,10 @@ def admitted(
         given, item = item, unify(cx, item, own, f"{part} of this {kind.name}")
         if not cell.may_round:
             _require_unrounded(cx, given, item)
+            cx.unit.mixing.note_stored(own, operands_of(item))
+        if kind.is_table and position == 0:  # two keys could become one
+            for index, each in enumerate(operands_of(item)):
+                note_sighting(cx, each, role=("key", index))
     require_addresses([item])
     if held := [
         part for leaf in leaves(item) if isinstance(leaf, Array | Reference) for part in operands_of(leaf)
@@ -237,7 +241,8 @@ def item_type(cx: Context, cell: Cell) -> ValueType:
 
 
 def from_words(cx: Context, kind: ValueType, words: Iterator[Operand]) -> Value:
-    return assemble(kind, (cx.from_words(part, words) for part in parts_of(kind)))
+    cx.unit.mixing.note_loaded(kind, parts := [cx.from_words(part, words) for part in parts_of(kind)])
+    return assemble(kind, iter(parts))
 
 
 def require_objects(cx: Context, item: Value) -> None:

@@ -10,13 +10,14 @@ import numpy as np
 
 from vkasync.frontend import opaque
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import machine_type, number, operand, truth
+from vkasync.frontend.coerce import largest_integer, machine_type, number, operand, truth
 from vkasync.frontend.context import Context
+from vkasync.frontend.mixing import EXACT_BELOW, Sighting
 from vkasync.frontend.numeric import overloads, signed
 from vkasync.frontend.numeric.exact import Evaluation
-from vkasync.frontend.numeric.operators import PYTHON, fold_literals, promote
+from vkasync.frontend.numeric.operators import PYTHON, fold_literals, node_of, promote
 from vkasync.frontend.optionals import contents_of, holds_if, is_optional, is_present, present
-from vkasync.frontend.overflow import fail_if, is_outside, shortcut
+from vkasync.frontend.overflow import fail_if, is_outside, note_sighting, shortcut
 from vkasync.frontend.traced_floats import apply, varies
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.hints import scalar_type
@@ -98,6 +99,15 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
     return _compare_numbers(cx, kind, *(v if signed.term_in(v) else number(cx, v) for v in (left, right)))
 
 
+def is_better(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
+    """For `min` and `max`, which give the same float whichever of two equal ones wins; see `mixing`."""
+    count = len(sightings := cx.unit.mixing.sightings)
+    answer = compare(cx, kind, left, right)
+    if not isinstance(left, Tuple):
+        del sightings[count:]
+    return answer
+
+
 def _is_same_optional(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
     has_left, has_right, sides = is_present(left), is_present(right), (contents_of(left), contents_of(right))
     if NONE in sides:
@@ -109,15 +119,29 @@ def _is_same_optional(cx: Context, kind: type[ast.cmpop], left: Value, right: Va
 def _compare_numbers(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
     op, sides = _ORDERINGS[kind], (left, right)
     whole = [side for side in sides if signed.is_integer(side)]
-    meets_u64 = any(type_of(side) is Type.U64 for side in sides) and any(
+    meets_unsigned = any(type_of(side) in (Type.U32, Type.U64) for side in sides) and any(
         signed.term_in(side) or type_of(side) in (Type.I32, Type.I64) for side in sides
     )
-    if len(whole) == 2 and (meets_u64 or signed.is_signed(cx, *sides)):
+    if len(whole) == 2 and (meets_unsigned or signed.is_signed(cx, *sides)):
         return signed.compare(cx, op, left, right)
+    if len(whole) < 2 and not cx.span.is_privileged:
+        _note_sightings(cx, left, right, 0)
+        _note_sightings(cx, right, left, 1)
     if len(whole) == 1 and not cx.span.is_privileged:
         return _compare_mixed(cx, kind, left, right)
     a, b = promote(cx, left, right)
     return cx.op(op, a.operand, b.operand)
+
+
+def _note_sightings(cx: Context, value: Value, other: Value, side: int) -> None:
+    if signed.is_integer(value) or (isinstance(value, Literal) and largest_integer(value) is None):
+        return
+    x, mixing = operand(cx, value), cx.unit.mixing
+    if partner := node_of(cx, other, x.type):
+        if isinstance(other, Literal) and mixing.bounds[partner] < EXACT_BELOW[Type.F32] / 2:
+            mixing.sightings.append(Sighting(mixing.node(x), partner, None))
+        else:
+            note_sighting(cx, x, partner, side, against=lambda: promote(cx, other, Scalar(x))[0].operand)
 
 
 def _compare_mixed(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:

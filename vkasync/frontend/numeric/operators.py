@@ -12,17 +12,33 @@ from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import opaque, traced_floats
-from vkasync.frontend.coerce import before_half, common_type, integer, number, operand, pick, truth
+from vkasync.frontend.coerce import (
+    before_half,
+    common_type,
+    integer,
+    largest_integer,
+    number,
+    operand,
+    pick,
+    truth,
+)
 from vkasync.frontend.context import Context
 from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
+from vkasync.frontend.mixing import EXACT_BELOW, Node, Sighting, Step
 from vkasync.frontend.numeric import enums, overloads, signed
 from vkasync.frontend.optionals import present
-from vkasync.frontend.overflow import require_exact_result, require_exact_sum, require_fit
+from vkasync.frontend.overflow import (
+    fail_if,
+    note_sighting,
+    require_exact_result,
+    require_exact_sum,
+    require_fit,
+)
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, as_number, is_whole, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
-from vkasync.ir.nodes import Op, Operand, Type, Var
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.lang import structs
 from vkasync.lang.scalars import HALVES, normalise
 from vkasync.lang.types import SCALAR_CLASSES
@@ -184,13 +200,43 @@ def _kept_exact(cx: Context, kind: type[ast.operator], left: Value, right: Value
     may_be_fraction = kind is ast.Pow and not 0 <= (known_number(right) or -1) < math.inf
     if others and all(is_whole(type_of(side)) for side in others) and not may_be_fraction:
         require_exact_result(cx, result.operand, *(each.operand for each in promote(cx, left, right)))
+        cx.unit.mixing.note(result.operand, EXACT_BELOW[result.operand.type])
         return replace(result, is_whole=True)
+    _note_step(cx, kind, left, right, result.operand)
     if kind in (ast.Add, ast.Sub) and cx.unit.has_integers_as_floats:
         for held, added in (left, right), (right, left):
             if signed.is_integer(added) and not isinstance(added, Literal):
                 a, b = promote(cx, held, added)
                 require_exact_sum(cx, a.operand, b.operand, result.operand)
     return result
+
+
+def node_of(cx: Context, value: Value, kind: Type) -> Node | None:
+    """That of a number which is about to be computed with as that float; see `mixing`."""
+    if isinstance(value := _stand_in(cx, value), Scalar) and value.operand.type.is_float:
+        return cx.unit.mixing.node(value.operand)
+    if (bound := largest_integer(value)) is None:
+        return None
+    cx.unit.mixing.note(node := Var("", kind), bound)
+    return node
+
+
+def _note_step(cx: Context, kind: type[ast.operator], left: Value, right: Value, result: Operand) -> None:
+    mixing, a, b = cx.unit.mixing, node_of(cx, left, result.type), node_of(cx, right, result.type)
+    if a is None or b is None or (kind is ast.Pow and (known_number(right) or 0) < 0):
+        return
+    place, loss = mixing.loss_at(cx.span, kind)
+    mixing.steps[node := mixing.node(result)] = Step(kind, (a, b), place)
+    mixing.floats.discard(node)
+    if kind in (ast.FloorDiv, ast.Mod):
+        mixing.sightings += [Sighting(a, b, place), Sighting(b, a, place)]
+    if loss:
+        size = cx.op(Op.MAX, *(cx.op(Op.ABS, each.operand) for each in promote(cx, left, right)))
+        hides_it = cx.op(Op.LT, cx.op(Op.ABS, result), loss.limit if kind in _PLAIN else math.inf)
+        is_large = cx.op(
+            Op.AND, cx.op(Op.LE, Const(size.type, loss.limit), size), cx.op(Op.LT, size, math.inf)
+        )
+        fail_if(cx, cx.op(Op.AND, is_large, hides_it), loss.message)
 
 
 def _arithmetic(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
@@ -328,6 +374,7 @@ def cast(cx: Context, kind: Type, value: Value) -> Scalar:
         return Scalar(pick(cx, narrowed, kind.loaded))
     source = Scalar(operand(cx, value))
     if kind.is_integer and source.operand.type.is_float:
+        note_sighting(cx, source.operand)
         wide = cx.call(floats.to_integer, Static(SCALAR_CLASSES[kind.loaded]), source)
         result = operand(cx, wide)
     else:

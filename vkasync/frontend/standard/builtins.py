@@ -13,13 +13,22 @@ from typing import Any
 
 from vkasync.frontend import columns, intrinsics, matrices, opaque, references, tuples, vectors  # noqa: F401
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import common_type, integer, machine_type, misuse, number, operand, unify
+from vkasync.frontend.coerce import (
+    common_type,
+    integer,
+    machine_type,
+    misuse,
+    note_classified,
+    number,
+    operand,
+    unify,
+)
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.iteration import as_count, iterate
 from vkasync.frontend.library import integers, sequences
 from vkasync.frontend.memory import allocations, arrays, atomics  # noqa: F401
 from vkasync.frontend.numeric import enums, overloads, signed
-from vkasync.frontend.numeric.comparisons import compare
+from vkasync.frontend.numeric.comparisons import compare, is_better
 from vkasync.frontend.numeric.operators import (
     binary,
     call_library,
@@ -30,7 +39,7 @@ from vkasync.frontend.numeric.operators import (
     to_float,
 )
 from vkasync.frontend.optionals import present
-from vkasync.frontend.overflow import bounded
+from vkasync.frontend.overflow import bounded, note_sighting
 from vkasync.frontend.standard import random_numbers, reductions  # noqa: F401
 from vkasync.frontend.standard.math_functions import truncated
 from vkasync.frontend.type_system.hints import is_struct, scalar_type
@@ -93,7 +102,8 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
     if signed.is_integer(value):
         return signed.as_int(cx, value)
     # The first translation of a program with an f64 is thrown away, and must accept what an `int` can do.
-    return truncated(cx, operand(cx, value), is_wide=cx.unit.widths.double)
+    note_sighting(cx, x := operand(cx, value))
+    return truncated(cx, x, is_wide=cx.unit.widths.double)
 
 
 @FUNCTIONS.on(len)
@@ -126,6 +136,7 @@ def _breakpoint(cx: Context, *values: Value, **keywords: Value) -> Value:
 
 @FUNCTIONS.on(type)
 def _type(cx: Context, value: Value, /) -> Value:
+    note_classified(cx, value)
     return Static(SCALAR_CLASSES[machine_type(number(cx, value))])
 
 
@@ -188,7 +199,7 @@ def _extreme(
         if isinstance(a, Scalar) and a.operand.type.is_integer:
             parts = [cx.op(Op.MIN if function is min else Op.MAX, a.operand, operand(cx, b))]
         else:  # as in Python the first wins a tie, which decides what NaN and -0.0 give
-            wins = compare(cx, order, b, a)
+            wins = is_better(cx, order, b, a)
             parts = [cx.select(wins, y, x) for x, y in zip(operands_of(a), operands_of(b), strict=True)]
         provisional = any(isinstance(each, Scalar) and each.provisional for each in (best, other))
         return assemble(kind if provisional else settled(kind), iter(parts))

@@ -10,12 +10,13 @@ import numpy as np
 
 from vkasync.frontend import opaque
 from vkasync.frontend.captures import capture_attribute
-from vkasync.frontend.coerce import integer, machine_type, misuse, operand
+from vkasync.frontend.coerce import integer, machine_type, misuse, note_classified, operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import StoredException
 from vkasync.frontend.library import hashing, text
 from vkasync.frontend.numeric.operators import fold_literals
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
+from vkasync.frontend.overflow import note_sighting
 from vkasync.frontend.strings import bytes_of
 from vkasync.frontend.syntax.try_statements import is_of_exception_class
 from vkasync.frontend.type_system.types import NONE, STR, Static, TableType, text_type
@@ -49,6 +50,8 @@ def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
         constant(Type.BOOL, any(issubclass(cls, wanted) for cls in _classes_of(cx, each)))
         for each in (contents_of(value), NONE)
     )
+    if bool(if_present.value) != issubclass(SCALAR_CLASSES[Type.I32], wanted):
+        note_classified(cx, value)
     return Scalar(cx.select(is_present(value), if_present, if_absent))
 
 
@@ -123,7 +126,8 @@ def _hash_of_number(cx: Context, value: Scalar | Literal) -> Value:
     if folded := fold_literals(cx, hash, value):
         return Scalar(operand(cx, folded, Type.I64))
     if (kind := machine_type(value)).is_float:
-        return cx.call(hashing.of_float, Scalar(operand(cx, value)), literal(53 if kind is Type.F64 else 24))
+        note_sighting(cx, x := operand(cx, value))
+        return cx.call(hashing.of_float, Scalar(x), literal(53 if kind is Type.F64 else 24))
     if kind.bits == 64:
         return cx.call(hashing.of_large_integer, value)
     whole = Scalar(operand(cx, integer(cx, value)))

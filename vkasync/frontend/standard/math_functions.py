@@ -15,7 +15,7 @@ from vkasync.frontend.library import floats, integers
 from vkasync.frontend.library.catalogue import MATH_FUNCTIONS
 from vkasync.frontend.numeric import signed
 from vkasync.frontend.numeric.operators import binary, call_library, cast, fold_literals, promote, to_float
-from vkasync.frontend.overflow import checked, int_type
+from vkasync.frontend.overflow import checked, int_type, note_sighting
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean, operands_of
 from vkasync.ir.nodes import Op, Operand, Type
@@ -53,6 +53,7 @@ def _round(cx: Context, number: Value, ndigits: Value = NONE) -> Value:
         return _to_integer(round, Op.ROUND_EVEN, cx, value)
     digits = Scalar(operand(cx, coerce(cx, ndigits, Type.I32, "ndigits")))
     if is_float:
+        note_sighting(cx, value.operand)
         return call_library(cx, floats.round_to_digits, value, digits)
     rounded = _checked_call(cx, integers.round_to_digits, _widened(cx, value), digits)
     return replace(rounded, provisional=value.provisional)
@@ -66,6 +67,7 @@ def _to_integer(function: Callable[..., Any], op: Op, cx: Context, value: Value,
     x = scalar.operand
     if not x.type.is_float:
         return scalar
+    note_sighting(cx, x)
     whole = cx.op(Op.NEG, cx.op(op, cx.op(Op.NEG, x))) if function is math.ceil else cx.op(op, x)
     return truncated(cx, whole)
 

@@ -13,7 +13,7 @@ from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import abort
 from vkasync.frontend.iteration import Stream, all_items, iterate
 from vkasync.frontend.library import sequences
-from vkasync.frontend.numeric.comparisons import compare
+from vkasync.frontend.numeric.comparisons import compare, is_better
 from vkasync.frontend.numeric.operators import binary
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean, literal, operands_of
@@ -100,6 +100,6 @@ def extreme(
         sequences.best_of,
         _items(cx, items),
         _step(cx, (lambda item: item) if key == NONE else _callable(cx, key)),
-        _step(cx, lambda a, b: Scalar(compare(cx, order, a, b))),
+        _step(cx, lambda a, b: Scalar((is_better if key == NONE else compare)(cx, order, a, b))),
         _step(cx, lambda: default or abort(cx, ValueError, [Static(message)])),
     )

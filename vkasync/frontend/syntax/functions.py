@@ -38,7 +38,15 @@ from vkasync.frontend.type_system import hints
 from vkasync.frontend.type_system.annotations import Namespace, namespace_of
 from vkasync.frontend.type_system.container_types import containers_in, parameter_type
 from vkasync.frontend.type_system.types import NONE, Static, ValueType, may_be_none, without_gaps
-from vkasync.frontend.type_system.values import Tuple, Value, is_constant, known_number, type_of
+from vkasync.frontend.type_system.values import (
+    Reference,
+    Tuple,
+    Value,
+    is_constant,
+    known_number,
+    operands_of,
+    type_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Type
 from vkasync.lang import functions, source, sync
@@ -199,7 +207,14 @@ def _call_function(
     run = functools.partial(inline, cx, function, node, None, arguments)
     if is_async:
         return Static(Awaitable(run))
-    return inline_once(cx, function, arguments, run) if privilege_of(function) else run()
+    if not privilege_of(function):
+        return run()
+    result = inline_once(cx, function, arguments, run)
+    if not (cx.span.is_privileged or any(isinstance(each, Static | Reference) for each in values)):
+        # It has computed its floats, even where its code copies an argument, as for the root of infinity.
+        computed = set(operands_of(result)) - set(operands_of(Tuple(tuple(values))))
+        cx.unit.mixing.floats.update(each for each in computed if each.type.is_float)
+    return result
 
 
 def _call_async(cx: Context, function: object, values: list[Value], keywords: dict[str, Value]) -> Value:
