@@ -1,5 +1,7 @@
 """What a failure or a timeout cancels, and in which order. Their races are conformance cases."""
 
+import asyncio
+
 import numpy as np
 import pytest
 
@@ -152,3 +154,79 @@ def test_order_of_events(ex, mode, notes):
     cells = np.zeros(2, np.int32)
     ex.run(scenario(mode, cells), timeout=60)
     assert cells[0] == notes
+
+
+async def wait_in_finally(api, first, second):
+    try:
+        await api.sleep(first)
+    finally:
+        await api.Event().wait() if second < 0 else await api.sleep(second)
+
+
+async def clean_up_under_timeouts(api, mode):
+    """`api` is vkasync or asyncio."""
+    steps = 0
+    try:
+        async with api.timeout(0 if mode == 3 else 0.3 if mode < 7 else 1e6):
+            if mode == 0:  # it has begun before the time is up
+                await wait_in_finally(api, 0, -1)
+            elif mode == 1:  # the timeout that has led to it does not interrupt it
+                try:
+                    await api.sleep(1e6)
+                except asyncio.CancelledError:
+                    steps += 1
+                    raise
+                finally:
+                    await wait_in_finally(api, 0.05, 0.05)
+                    steps += 10
+            elif mode in (2, 3):  # but another does, whether that is further out or further in
+                async with api.timeout(0 if mode == 2 else 0.3):
+                    await wait_in_finally(api, 1e6, -1)
+            elif mode == 4:
+                try:
+                    raise KeyError
+                except BaseException:
+                    steps += 1
+                    await api.Event().wait()
+            elif mode == 5:  # in a task that has been cancelled
+                async with api.TaskGroup() as group:
+                    handle = group.spawn(wait_in_finally(api, 1e6, -1))
+                    await api.sleep(0.01)
+                    handle.cancel()
+            elif mode == 6:
+                async with api.timeout(0):
+                    try:
+                        steps += 1
+                    finally:
+                        await api.Event().wait()
+            else:
+                await wait_in_finally(api, 0, 0.01)
+    except TimeoutError:
+        steps += 100
+    return steps
+
+
+@va.task
+async def under_timeouts(mode: int) -> int:
+    return await clean_up_under_timeouts(va, mode)
+
+
+@pytest.mark.parametrize(("mode", "steps"), list(enumerate([100, 111, 100, 100, 101, 100, 101, 0])))
+def test_a_timeout_interrupts_clean_up_code_as_in_asyncio(ex, mode, steps, monkeypatch):
+    monkeypatch.setattr(asyncio.TaskGroup, "spawn", asyncio.TaskGroup.create_task, raising=False)
+    assert asyncio.run(clean_up_under_timeouts(asyncio, mode)) == steps
+    assert ex.run(under_timeouts(mode), timeout=60) == steps
+
+
+@va.task
+async def stuck_after_its_timeout() -> None:
+    async with va.timeout(0.01):
+        try:
+            await va.Event().wait()
+        finally:
+            await va.Event().wait()
+
+
+def test_clean_up_code_that_no_timeout_is_left_for_is_a_deadlock(ex):
+    with pytest.raises(va.Deadlock):
+        ex.run(stuck_after_its_timeout(), timeout=60)

@@ -228,6 +228,9 @@ class Context(Builder):
     def note_store(self, value: Value) -> None:
         """Called with what an assignment is about to store in an array, for `device="python"` to watch."""
 
+    def note_clean_up(self, first: ast.stmt) -> None:
+        """Tells `device="python"` that code which a timeout may interrupt starts with this statement."""
+
     def note_call(self, callee: object, *, is_new: bool) -> None:
         """Tells `device="python"` whether a call compiles its callee, or recurses into one that is being compiled."""
 

@@ -31,6 +31,8 @@ class Feature(enum.Enum):
     CANCELS = "something cancels, so spawned tasks have cancel scopes"
     CLEANS_UP = "it has `finally` or catches cancellation, so every exception unwinds and the host can cancel"
     WAITS_IN_CLEAN_UP = "clean-up code waits for other tasks, so those must not be cancelled early"
+    TIMES_OUT = "it has a `va.timeout`"
+    AWAITS_IN_CLEAN_UP = "clean-up code awaits, so a timeout around it may have to interrupt it"
     RAISES_CANCELLATION = "a `CancelledError` can come from something other than a cancel scope"
     WATCHES_SCOPES = "tasks or scopes wait for scopes, which therefore need wait lists"
     SELECTS = "a select has a channel or a lock, so its code can serve waits in scopes too"

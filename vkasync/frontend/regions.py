@@ -43,7 +43,7 @@ class Handled:
 
 
 class Surroundings(NamedTuple):
-    cancel_scope: Operand | None = None  # None in clean-up code, which nothing interrupts
+    cancel_scope: Operand | None = None  # None in clean-up code that nothing interrupts
     # Nothing can stop an exception from here before it cancels that scope. So it may as well do so at once, and a
     # join needs no scope of its own.
     fails_fast: bool = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from itertools import chain, repeat
 from types import FunctionType
@@ -12,7 +13,7 @@ from typing import Any, Self
 from vkasync.debug.python_device.children import Clause, as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact, Table
 from vkasync.debug.python_device.generators import Generator
-from vkasync.debug.python_device.groups import TaskGroup, Timeout
+from vkasync.debug.python_device.groups import TaskGroup, Timeout, cleaning_up
 from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
 from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop
@@ -113,6 +114,11 @@ class Control(dict[int, Any]):
     def unwind(self, key: int) -> None:
         error = sys.exception()
         current.is_ending = error is not None and ends_run(error, self._fact(key))
+
+    def shield(self, key: int) -> AbstractContextManager[None]:
+        """The node is the first statement of a `finally` block or a handler."""
+        fact = self.table.find(key)
+        return cleaning_up(sys.exception()) if fact and fact.is_clean_up else nullcontext()
 
     def cleans_up(self, key: int) -> bool:
         is_ending, current.is_ending = current.is_ending, False

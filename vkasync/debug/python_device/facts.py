@@ -57,6 +57,9 @@ class Fact:
     value: Value | None = None
     stored: Value | None = None  # of an assignment's target in an array: what is assigned
     is_capture: bool = False
+    is_clean_up: bool = (
+        False  # of a statement: it starts such code, in a program whose timeouts may interrupt that
+    )
     callees: dict[object, Table] = field(default_factory=dict)  # by function; by node for those inside one
     # Of something to await, these describe the place where it is awaited.
     gives: Value | None = None
@@ -165,6 +168,9 @@ class Watcher(GivenContext):
     def note_store(self, value: Value) -> None:
         if self.scope in self._tables:
             self._open[-1].stored = value
+
+    def note_clean_up(self, first: ast.stmt) -> None:
+        self._fact_at(first).is_clean_up = True
 
     def note_call(self, callee: object, *, is_new: bool) -> None:
         if is_new:

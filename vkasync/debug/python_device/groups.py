@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from vkasync.debug.python_device.children import as_awaitable, result_of
@@ -143,7 +144,8 @@ class Timeout:
     """Its block is that of a group with one task, which fails when the time is up."""
 
     def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
+        self._seconds, self._timer = seconds, Scope(None)
+        self.is_noticed, self.clean_ups = False, list[Scope]()
 
     def at(self, where: Fact) -> Timeout:
         self._where = where
@@ -152,25 +154,54 @@ class Timeout:
     async def __aenter__(self) -> None:
         if self._seconds is None:
             return
-        self._group = group = await TaskGroup(self._where).__aenter__()
+        self._group = await TaskGroup(self._where).__aenter__()
+        current.run.fiber.scope.timeouts += (self,)
         if self._seconds <= 0:
-            group.fail(TimeoutError())
-        Fiber(current.run, self._expire(self._seconds), group.scope, lambda *_: None).wake()
+            self._expire()
+        Fiber(current.run, self._wait(self._seconds), self._timer, lambda *_: None).wake()
 
-    async def _expire(self, seconds: float) -> None:
-        scope = self._group.scope
-        if not scope.is_set():
-            await sleep_in(scope, seconds)
-        if not scope.is_set():
-            self._group.fail(TimeoutError())
+    @property
+    def has_expired(self) -> bool:
+        return self._group.failure is not None
+
+    async def _wait(self, seconds: float) -> None:
+        if not self._timer.is_set():
+            await sleep_in(self._timer, seconds)
+        if not self._timer.is_set():
+            self._expire()
+
+    def _expire(self) -> None:
+        self._timer.cancel()
+        self._group.fail(TimeoutError())
+        for scope in self.clean_ups:
+            scope.cancel(Urgency.FAILURE)
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._seconds is None:
             return
+        self._timer.cancel()
         await self._group.wait_for_tasks(error, is_race=True)
         if isinstance(error, asyncio.CancelledError) and self._group.failure:
             checkpoint(self._where)
             raise self._group.failure from None
+
+
+@contextmanager
+def cleaning_up(error: BaseException | None) -> Iterator[None]:
+    """See `frontend.concurrency.timeouts.clean_up`."""
+    fiber, scope = current.run.fiber, Scope(None)
+    outer, fiber.scope, scope.timeouts = fiber.scope, scope, fiber.scope.timeouts
+    for timeout in scope.timeouts:
+        timeout.is_noticed |= timeout.has_expired and isinstance(error, asyncio.CancelledError)
+        timeout.clean_ups.append(scope)
+        if timeout.has_expired and not timeout.is_noticed:
+            scope.cancel(Urgency.FAILURE)
+    try:
+        yield
+    finally:
+        fiber.scope = outer
+        for timeout in scope.timeouts:
+            timeout.clean_ups.remove(scope)
 
 
 class Select(Awaitable):

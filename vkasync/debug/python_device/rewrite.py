@@ -287,7 +287,13 @@ class _Rewriter:
         )
 
     def _ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
-        return self._inside(node, type=node.type)
+        return self._inside(node, type=node.type, body=self._shielded(node.body))
+
+    def _shielded(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        item = ast.withitem(_at_start(_control(body[0], "shield"), body[0]))
+        block = _at_start(ast.With([item], []), body[0])
+        block.body = self.visit(body)
+        return [block]
 
     def _Try(self, node: ast.Try) -> ast.stmt:
         """Neither handlers nor `finally` run in a task that has been stopped."""
@@ -302,7 +308,7 @@ class _Rewriter:
             ast.ExceptHandler(None, None, [ast.Expr(_control(node, "unwind")), ast.Raise()]), first
         )
         guarded = _placed(
-            ast.If(_at_start(_control(node, "cleans_up"), first), self.visit(node.finalbody), []), first
+            ast.If(_at_start(_control(node, "cleans_up"), first), self._shielded(node.finalbody), []), first
         )
         return _placed(ast.Try([inner] if node.handlers else inner.body, [noting], [], [guarded]), node)
 

@@ -44,6 +44,7 @@ class Scope:
     """It is set when it is cancelled, and so are those within it."""
 
     def __init__(self, outer: Scope | None) -> None:
+        self.timeouts: tuple[Any, ...] = outer.timeouts if outer else ()  # those around it
         self._is_set, self.waiters = False, Waiters()
         self._outer, self._inner = outer, dict[Scope, None]()
         self.urgency: Urgency = outer.urgency if outer else Urgency.REQUEST

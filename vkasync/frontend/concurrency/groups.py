@@ -63,11 +63,13 @@ def run_group(
     *,
     is_race: bool,
     interrupts: bool,
+    is_shielded: bool = False,
     least_urgency: Urgency = Urgency.FAILURE,
 ) -> None:
     """Compiles `body` as a group's block, and `finish` at each way out.
 
     A race cancels what is left at its end. If a failing task `interrupts`, the block has a cancel scope of its own.
+    Cancelling the block cancels the tasks too, unless the group `is_shielded`.
     """
     sync, facts, span = cx.unit.runtime.sync, cx.unit.exceptions, cx.span
     if is_race or interrupts:
@@ -87,7 +89,7 @@ def run_group(
     scope, close_scope = open_scope(cx) if interrupts else (outer, lambda: None)
     if scope is not None:
         facts.note(Feature.CANCELS, Feature.WATCHES_SCOPES)
-        call_runtime(cx, sync.groups.attach, group, scope, boolean(interrupts))
+        call_runtime(cx, sync.groups.attach, group, scope, boolean(interrupts), boolean(is_shielded))
 
     def run() -> None:
         with unwinding.delaying(cx, may_stop=False):
@@ -100,7 +102,13 @@ def run_group(
         with cx.located(span):
             site, cancel = wait_site(cx, "the tasks of its group"), boolean(is_race or thrown is not None)
             failure = runtime_word(
-                cx, sync.groups.end, group, site, cancel, boolean(cancels), boolean(bool(scope))
+                cx,
+                sync.groups.end,
+                group,
+                site,
+                cancel,
+                boolean(cancels),
+                boolean(bool(scope) and not is_shielded),
             )
             close_scope()
             finish(Ending(failure, thrown))

@@ -1,17 +1,22 @@
-"""`va.sleep` and `va.timeout`."""
+"""`va.sleep`, `va.timeout`, and the clean-up code that a timeout may interrupt."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import ast
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vkasync.frontend.awaits import Awaitable, call_runtime, runtime_word
 from vkasync.frontend.coerce import number, operand
-from vkasync.frontend.concurrency.groups import Ending, run_group, spawn
+from vkasync.frontend.concurrency.groups import Ending, raise_ending, run_group, spawn
 from vkasync.frontend.concurrency.waits import failures_of
 from vkasync.frontend.context import FUNCTIONS, Context
+from vkasync.frontend.exception_facts import ExceptionFacts, Feature
 from vkasync.frontend.exceptions import throwing, unwinding
 from vkasync.frontend.exceptions.faults import abort
+from vkasync.frontend.regions import Thrown
+from vkasync.frontend.scope import own_nodes
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Reference, Value, boolean
 from vkasync.ir import nodes as ir
@@ -61,15 +66,26 @@ def in_timeout(cx: Context, timeout: Timeout, body: Callable[[], object]) -> Non
     if (duration := timeout.duration) is None:
         body()
         return
+    facts, timers = cx.unit.exceptions, cx.unit.runtime.sync.timers
+    facts.note(Feature.TIMES_OUT)
+    is_watched = facts.has(Feature.AWAITS_IN_CLEAN_UP)
 
     def race(group: Reference) -> None:
+        scope = cx.unwinding.cancel_scope
+
+        def advance(stage: int) -> None:
+            if is_watched and scope:
+                call_runtime(cx, timers.advance, scope, stage)
+
         def expire() -> Value:
+            advance(timers.EXPIRED)
             return call_runtime(cx, cx.unit.runtime.sync.groups.fail, group.handle, _EXPIRED)
 
         def timer() -> Value:
             _sleep_for(cx, duration)
             return expire()
 
+        advance(timers.RUNNING)
         with cx.when(cx.op(Op.LE, duration, 0)):  # the block's first await is cancelled for certain
             expire()
         spawn(cx, group, Awaitable(timer), 0, with_handle=False)
@@ -87,4 +103,46 @@ def in_timeout(cx: Context, timeout: Timeout, body: Callable[[], object]) -> Non
             )
             throwing.throw(cx, ending.thrown)
 
-    run_group(cx, race, finish, is_race=True, interrupts=True, least_urgency=Urgency.REQUEST)
+    run_group(
+        cx, race, finish, is_race=True, interrupts=True, is_shielded=is_watched, least_urgency=Urgency.REQUEST
+    )
+
+
+def _can_suspend(body: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in own_nodes(body))
+
+
+def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> None:
+    """Only a timeout interrupts clean-up code, and as in asyncio each does so once: not if it has led here."""
+    facts, sync, outer = cx.unit.exceptions, cx.unit.runtime.sync, cx.unwinding.cancel_scope
+    if cx.span.is_privileged:
+        outer = None
+    elif _can_suspend(body):
+        facts.note(Feature.AWAITS_IN_CLEAN_UP)
+    if outer is None or not facts.ask(_may_interrupt_clean_up):
+        with unwinding.shielded(cx):
+            return cx.execute(body)
+    cx.note_clean_up(body[0])
+    with cx.when(unwinding.matches(cx, thrown, CANCELLED) if thrown else ir.FALSE):
+        call_runtime(cx, sync.timers.notice, outer)
+
+    def race(group: Reference) -> None:
+        def watch() -> Value:
+            with cx.when(runtime_word(cx, sync.timers.another_expires, outer, noticed, group.handle)):
+                return call_runtime(cx, sync.groups.fail, group.handle, _EXPIRED)
+
+        facts.note(Feature.WAITS_IN_CLEAN_UP)
+        call_runtime(cx, sync.timers.place_within, cx.unwinding.cancel_scope or 0, outer)
+        noticed = runtime_word(cx, sync.timers.count_around, outer, sync.timers.NOTICED)
+        spawn(cx, group, Awaitable(watch), 0, with_handle=False)
+        cx.execute(body)
+
+    with unwinding.shielded(cx):
+        if not _can_suspend(body):
+            return cx.execute(body)
+        finish = functools.partial(raise_ending, cx, can_fail=False)
+        run_group(cx, race, finish, is_race=True, interrupts=True)
+
+
+def _may_interrupt_clean_up(facts: ExceptionFacts) -> bool:
+    return {Feature.TIMES_OUT, Feature.AWAITS_IN_CLEAN_UP} <= facts.features

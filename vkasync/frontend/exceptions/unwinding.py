@@ -173,24 +173,23 @@ def protect(
 def always(
     cx: Context,
     body: Callable[[], object],
-    cleanup: Callable[[], object],
+    cleanup: Callable[[Thrown | None], object],
     *,
     may_jump: bool = False,
     least_urgency: Urgency = Urgency.FAILURE,
 ) -> None:
-    """`try: body finally: cleanup`. Clean-up that jumps out drops the exception."""
+    """`try: body finally: cleanup`. That is given the exception, which it drops if it jumps out."""
 
     def run() -> None:
         with delaying(cx, may_stop=may_jump):
             body()
 
     def clean() -> None:
-        with shielded(cx):
-            cleanup()
+        cleanup(None)
 
     def clean_and_throw(thrown: Thrown, masks: object) -> None:
         with handling(cx, Handled(thrown)):
-            clean()
+            cleanup(thrown)
         cx.attempt(lambda: throw(cx, thrown))
 
     protect(

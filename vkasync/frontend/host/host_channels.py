@@ -110,11 +110,12 @@ def _run_root(cx: Context, root: _Root, values: list[Value], keywords: object) -
         }
         results.append(awaitable(cx, cx.call(root.task, *by_position, keywords=by_name)).run())
 
-    def stop_pumps() -> None:
-        for link, port in ports.items():
-            was_closed = call_runtime(cx, cx.unit.runtime.sync.ports.is_closed, port.handle)
-            tell(cx, link.stop_pumps, operands_of(was_closed))
-            cx.call(sync.Channel.close, port)
+    def stop_pumps(thrown: object) -> None:
+        with unwinding.shielded(cx):
+            for link, port in ports.items():
+                was_closed = call_runtime(cx, cx.unit.runtime.sync.ports.is_closed, port.handle)
+                tell(cx, link.stop_pumps, operands_of(was_closed))
+                cx.call(sync.Channel.close, port)
 
     def run() -> Value:
         """In a program that cleans up, the pumps pass on what they hold before an exception ends the submission."""

@@ -43,8 +43,8 @@ def _enter(cx: Context, items: Sequence[ast.withitem], block: Sequence[ast.stmt]
 
     manager, span = snapshot(cx, cx.evaluate(item.context_expr)), cx.span_of(item.context_expr)
 
-    def release() -> None:
-        with cx.located(span):
+    def release(thrown: object) -> None:
+        with unwinding.shielded(cx), cx.located(span):
             cx.call(sync.Semaphore.release, manager)
 
     with cx.located(span):

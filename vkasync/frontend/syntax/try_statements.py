@@ -6,13 +6,13 @@ import ast
 import asyncio
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vkasync.frontend import variables
 from vkasync.frontend.branches import Path, choose, first_of
 from vkasync.frontend.coerce import misuse, snapshot
+from vkasync.frontend.concurrency.timeouts import clean_up
 from vkasync.frontend.context import CALLABLES, STATEMENTS, Context
 from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, Feature
 from vkasync.frontend.exception_records import Caught, store, uses_in
@@ -40,7 +40,9 @@ def _try(cx: Context, node: ast.Try) -> None:
 
     if node.finalbody:
         _note_clean_up(cx)
-        unwinding.always(cx, body, lambda: cx.execute(node.finalbody), may_jump=_may_jump(node.finalbody))
+        unwinding.always(
+            cx, body, functools.partial(clean_up, cx, node.finalbody), may_jump=_may_jump(node.finalbody)
+        )
     else:
         body()
 
@@ -117,8 +119,11 @@ def _handle(cx: Context, thrown: Thrown, classes: int, handler: ast.ExceptHandle
             handled.status = status = store(cx, thrown)
         uses = uses_in(handler, returns_float=cx.scope.result in (Type.F32, Type.F64))
         variables.alias(cx, name, Static(Caught(status, classes, uses)))
-    with unwinding.handling(cx, handled), unwinding.shielded(cx) if classes & CANCELLATION else nullcontext():
-        cx.execute(handler.body)
+    with unwinding.handling(cx, handled):
+        if classes & CANCELLATION:
+            clean_up(cx, handler.body, thrown)
+        else:
+            cx.execute(handler.body)
     if name and cx.scope.flow is not None:
         cx.scope.flow.pop(name, None)
 

@@ -43,11 +43,12 @@ async def new_group() -> u32:
     return group
 
 
-async def attach(group: u32, scope: u32, is_its_blocks: bool) -> None:
+async def attach(group: u32, scope: u32, is_its_blocks: bool, is_shielded: bool) -> None:
     """Puts the group within a scope. If that is its own block's, a task that fails cancels the block too."""
     if is_its_blocks:
         words_of(group + AFTER_SCOPE)[Record.TO_CANCEL] = scope
-    await scopes.enter(group, scope)
+    if not is_shielded:
+        await scopes.enter(group, scope)
 
 
 async def fail(group: u32, status: u32) -> None:

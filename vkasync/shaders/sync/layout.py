@@ -90,6 +90,7 @@ def record_size(item_words: int, nodes: int) -> tuple[int, int]:
 # Groups and handles both start with a scope: a signal, and the node by which it watches the scope around it.
 URGENCY = Port.OLDEST  # atomic, in a scope: why it was closed, unless only because an outer one was
 OUTER = Port.CAPACITY  # in a scope: the one around it, or 0
+TIMER = Port.ITEM_WORDS  # atomic, in a scope: see `timers`
 SCOPE_NODE = SIGNAL_GRANULES
 AFTER_SCOPE = SCOPE_NODE + 1  # a group's `Record`, or the signal that a handle's task has ended
 GROUP_GRANULES = AFTER_SCOPE + 1
