@@ -100,7 +100,7 @@ FAILURES = {
     INDEX: (IndexError, "3"),
     DIVIDE: (ZeroDivisionError, "by zero"),
     SHIFT: (ValueError, "negative shift count"),
-    STOP: (StopIteration, "6"),
+    STOP: (RuntimeError, "coroutine raised StopIteration"),
     MEMORY: (MemoryError, "^$"),
     BAD_ARGUMENTS: (TypeError, "positional argument"),
     SPIN: (TimeoutError, "timeout=0.002 s"),

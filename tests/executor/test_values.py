@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import enum
 import gc
 import math
 import pickle
 import weakref
+from collections import OrderedDict, namedtuple
 from fractions import Fraction
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -244,3 +246,100 @@ def test_what_is_not_a_call_is_explained(ex):
         asyncio.run(plain())
     with pytest.raises(TypeError, match="needs no decorator"):
         va.task(lambda: 1)
+
+
+class Doubling(list):
+    def __getitem__(self, index):
+        return 2 * super().__getitem__(index)
+
+
+class Counting(list):
+    def count(self, item):
+        return 7
+
+
+class Adding(NamedTuple):
+    index: int
+
+    def __add__(self, other):
+        return 0
+
+
+@va.task
+async def first_items(rows: list[list[int]], single: tuple[int], table: dict[int, int]) -> int:
+    return rows[0][0] + single[0] + table[0]
+
+
+def test_a_subclass_with_methods_of_its_own_is_refused(ex):
+    class Tagged(list):
+        def tag(self):
+            return 1
+
+    assert ex.run(first_items([Tagged([1])], namedtuple("Place", "index")(2), OrderedDict({0: 4}))) == 7
+    for rows, single in (Doubling([[1]]), (2,)), ([Counting([1])], (2,)), ([[1]], Adding(2)):
+        with pytest.raises(TypeError, match="a task would ignore"):
+            ex.run(first_items(rows, single, {0: 4}))
+    captured = Counting([1])
+
+    @va.task
+    async def main() -> int:
+        return captured[0]
+
+    with pytest.raises(va.CompileError, match="`count` of its own"):
+        ex.run(main())
+
+
+class Agreeable:
+    def __init__(self, size):
+        self.size = size
+
+    def __call__(self):
+        return self.size
+
+    def __eq__(self, other):
+        return True
+
+
+def test_the_equality_of_a_captured_object_is_not_trusted(ex):
+    one, other = Agreeable(1), Agreeable(2)
+
+    @va.task
+    async def size() -> tuple[int, bool, bool]:
+        return one.size, one is other, one.__call__ == one.__call__
+
+    @va.task
+    async def equal() -> bool:
+        return one == other
+
+    assert ex.run(size()) == (1, False, True)
+    one = Agreeable(3)
+    assert ex.run(size()) == (3, False, True)
+    with pytest.raises(va.CompileError, match="`__eq__` of a Agreeable"):
+        ex.run(equal())
+
+
+def test_a_records_defaults_are_those_of_its_constructor(ex):
+    class Pair(NamedTuple):
+        a: int = 1
+
+    @dataclasses.dataclass(frozen=True)
+    class Options:
+        b: int = 2
+        c: int = dataclasses.field(default=3, kw_only=True)
+
+    @va.task
+    async def main() -> tuple[int, int, int]:
+        return Pair().a, Options().b, Options().c
+
+    def check(*expected):
+        assert ex.run(main()) == (Pair().a, Options().b, Options().c) == expected
+
+    check(1, 2, 3)
+    Pair._field_defaults["a"] = Options.__dataclass_fields__["b"].default = 9
+    check(1, 2, 3)
+    Pair.__new__.__defaults__ = (4,)
+    check(4, 2, 3)
+    Options.__init__.__defaults__ = (5,)
+    check(4, 5, 3)
+    Options.__init__.__kwdefaults__["c"] = 6
+    check(4, 5, 6)

@@ -393,3 +393,49 @@ def test_a_change_to_what_a_constructor_stores_is_seen(ex):
     assert ex.run(main(7)) == (2, 3, 7)
     Busy.__init__.__code__ = reloaded.__code__
     assert ex.run(main(7)) == (2, 3, 50)
+
+
+def require_small(n):
+    if n > 5000:
+        raise KeyError(n)
+
+
+class Checked(Exception):
+    def __init__(self, n):
+        require_small(n)
+
+
+class Derived(Checked):
+    def __init__(self, n):
+        super().__init__(n - 1)
+
+
+class Named(Exception):
+    def __init__(self, n):
+        super().__init__(("none", "one")[n])
+
+
+class Chosen(Exception):
+    def __new__(cls, n):
+        return KeyError(n) if n > 9 else super().__new__(cls)
+
+
+class Worded(Exception):
+    def __init__(self, n):
+        super().__init__(f"{n // 2:d} pair{'s' if n > 3 else ''}")
+
+
+@pytest.mark.parametrize("cls", [Checked, Derived, Named, Chosen, Worded])
+def test_a_constructor_that_may_raise_is_refused(ex, cls):
+    @va.task
+    async def main(n: int) -> int:
+        try:
+            raise cls(n)
+        except cls:
+            return 1
+
+    if cls is Worded:
+        assert ex.run(main(6000)) == 1
+    else:
+        with pytest.raises(va.CompileError, match="can raise"):
+            ex.run(main(6000))

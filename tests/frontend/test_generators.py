@@ -104,6 +104,73 @@ async def a_sum_overflows(one: int, a: va.Array[int]) -> None:
     a[0] = sum(x << 26 for x in a)
 
 
+@cases.like_python
+async def lambdas_bind_late(one: int, a: va.Array[int]) -> None:
+    getters = tuple(lambda: i * 10 + j for i in range(2) for j in range(i + 1))  # noqa: B023
+    assert getters[0]() == getters[2]() == 11
+
+
+def first_above(a, least):
+    return next(x for x in a if x > least)
+
+
+def first_above_or_again(a, least):
+    try:
+        return first_above(a, least)
+    except StopIteration:
+        raise
+
+
+async def first_in_a_coroutine(a, least):
+    return first_above(a, least)
+
+
+@cases.like_python
+async def a_stop_that_leaves_a_generator_or_a_coroutine_is_an_error(one: int, a: va.Array[int]) -> None:
+    stops = errors = 0
+    for form in range(7):
+        try:
+            if form == 0:
+                first_above(a, 99)
+            elif form == 1:
+                len([first_above(a, least) for least in (one, 99)])
+            elif form == 2:
+                for least in (x + 99 for x in a):
+                    first_above_or_again(a, least)
+            elif form == 3:
+                sum(first_above(a, least) for least in (one, 99))
+            elif form == 4:
+                any(x for x in a if first_above_or_again(a, 99))
+            elif form == 5:
+                len([sum(first_above(a, 99) for _ in a) for _ in a])
+            else:
+                await first_in_a_coroutine(a, 99)
+        except StopIteration:
+            stops |= 1 << form
+        except RuntimeError:
+            errors |= 1 << form
+    assert (stops, errors) == (0b0000111, 0b1111000)
+
+
+@va.task
+async def ends_map(a: va.Array[int]) -> int:
+    return sum(map(lambda least: first_above(a, least), a))  # noqa: C417
+
+
+@va.task
+async def passes_a_handler(a: va.Array[int]) -> int:
+    try:
+        return first_above(a, 99)
+    except RuntimeError:
+        return 0
+
+
+@pytest.mark.parametrize("task", [ends_map, passes_a_handler])
+def test_a_stop_that_would_mean_something_else_is_refused(task):
+    with pytest.raises(va.CompileError, match="give `next` a default"):
+        va.compile(task)
+
+
 @pytest.mark.parametrize("device", ["python", "simulator"])
 @cases.each()
 def test_case(which, device, monkeypatch):

@@ -238,3 +238,27 @@ def test_lanes_do_not_compare_tuples():
 
     with pytest.raises(va.CompileError, match="argmax"):
         va.compile(best)
+
+
+@va.task
+async def below_unsigned(n: va.u32, wide: va.u64) -> tuple[int, int, va.i64]:
+    in_turn = sum(i - 5 for i in range(n) if i != n - 1)
+    return in_turn, await va.sum(i - 5 for i in range(n)), min(i - 2**41 for i in range(wide, wide + 2))
+
+
+@pytest.mark.parametrize("device", ["python", "simulator"])
+def test_a_range_of_unsigned_bounds_gives_ints(device):
+    assert va.run(below_unsigned(3, 2**40), device=device) == (-9, -12, -(2**40))
+    with pytest.raises(OverflowError, match=r"va\.i64"):
+        va.run(below_unsigned(2**31, 0), device=device)
+
+
+@va.task
+async def order_of(a: int, b: va.u32) -> tuple[bool, bool, bool]:
+    return a < b, a == b, b <= a + 1
+
+
+def test_signed_and_unsigned_compare_exactly():
+    with va.Executor("simulator", 4) as ex:
+        for a, b in (-1, 2**32 - 1), (MOST, 2**31), (5, 5), (LEAST, 2**31), (6, 5):
+            assert ex.run(order_of(a, b)) == (a < b, a == b, b <= a + 1)

@@ -1,5 +1,6 @@
 """Assignment to views, element-wise expressions, reductions and products do what NumPy's do."""
 
+import asyncio
 import functools
 import itertools
 import random
@@ -280,3 +281,45 @@ async def fused(a: va.Array2[va.f32], x: va.Array[int], y: va.Array[int]) -> flo
 
 def test_an_expression_that_cannot_overlap_its_target_allocates_nothing():
     assert {state.task for state in va.compile(fused).states} == {"fused"}
+
+
+def write_through_reshape(t):
+    t.reshape(-1)[1] = 9
+    return t[0, 1]
+
+
+def fixed(a):
+    return np.array(((1, a[0, 1]), (3, 4)))
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda a: a.T + 0,
+        lambda a: fixed(a).T + 0,
+        lambda a: np.zeros_like(a.T),
+        lambda a: np.array(np.copy(a.T)) * 2,
+    ],
+)
+def test_a_result_that_numpy_would_reshape_by_copying_is_not_written(result):
+    @va.task
+    async def main(a: va.Array2[int]) -> int:
+        return write_through_reshape(result(a))
+
+    with pytest.raises(va.CompileError, match=r"write \(...\).copy\(\)"):
+        va.compile(main)
+
+
+async def reshape_results(a: va.Array2[int]) -> tuple[int, int, int, int, int]:
+    only_read, unnamed = a.T + 0, (a.T + 0).reshape(-1)
+    unnamed[0] = 7
+    copied, sliced = write_through_reshape((a.T + 0).copy()), write_through_reshape(a[:, 1:] + 0)
+    return only_read.reshape(-1)[1], unnamed[:2].sum(), copied, sliced, write_through_reshape(a @ a.T)
+
+
+@in_each_setup
+def test_other_results_are_reshaped_as_in_numpy(scope, options):
+    a, task = np.arange(6, dtype=np.int32).reshape(2, 3), va.task(scope=scope)(reshape_results)
+    assert va.run(task(a), **options) == asyncio.run(reshape_results(a)) == (3, 10, 9, 9, 9)
+    with pytest.raises(ValueError, match="ascontiguousarray"):
+        va.run(task(np.asfortranarray(a)), **options)

@@ -66,9 +66,10 @@ def argument_name(call: Call[Any], name: str) -> str:
 
 def _refuse_subclass(name: str, value: object, base: type) -> None:
     if type(value) is not base and (found := overridden(type(value), base)):
+        other_way = ", or annotate it with its own class" * bool(structs.fields_of(type(value)))
         raise TypeError(
             f"{name} is a {type(value).__name__}, whose own `{found}` a task would ignore; "
-            f"convert it to a {base.__name__}, or annotate it with its own class"
+            f"convert it to a {base.__name__}{other_way}"
         )
 
 
@@ -121,8 +122,7 @@ def _items(name: str, value: Any, kind: TupleType) -> Iterator[tuple[str, Any, V
     if not isinstance(value, tuple) or len(value) != len(kind.items) or other_struct:
         remedy = "; convert it with tuple()" if isinstance(value, list) else ""
         raise TypeError(f"{name} must be a {kind}, not {reprlib.repr(value)}{remedy}")
-    if kind.cls and isinstance(value, kind.cls):
-        _refuse_subclass(name, value, kind.cls)
+    _refuse_subclass(name, value, kind.cls if kind.cls and isinstance(value, kind.cls) else tuple)
     labels = structs.fields_of(kind.cls) or range(len(value))
     for label, item, item_kind in zip(labels, value, kind.items, strict=True):
         yield f"item {label} of {name}", item, item_kind
@@ -218,6 +218,7 @@ def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfe
         raise TypeError(
             f"{name} must be a {kind}, not {type(value).__name__}; convert it with {kind.name}(...)"
         )
+    _refuse_subclass(name, value, frozenset if isinstance(value, frozenset) else kind.cls)
     columns, kinds = (
         [list(value), *([list(value.values())] if kind.cls is dict else [])],
         row_type(kind).items,

@@ -172,7 +172,7 @@ class Transfers:
             remote.footprint() if remote else array
         ):
             raise ValueError(
-                f"{name} is transposed or has gaps, and the task both reshapes and writes it, "
+                f"{name} is transposed or has gaps, and the task both reshapes and writes it or a result of it, "
                 "where NumPy's reshape may give a copy; pass np.ascontiguousarray(...) of it"
             )
         copy = self._copies.get(key := _identity(array))

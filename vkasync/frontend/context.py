@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
@@ -17,7 +17,7 @@ from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.traced_floats import Slot
 from vkasync.frontend.type_system.types import Static
-from vkasync.frontend.type_system.values import Site, Value
+from vkasync.frontend.type_system.values import Array, Site, Value
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
 from vkasync.ir.overflow import Widths
@@ -96,6 +96,21 @@ class Runtime:
     divide_into_regions: Callable[[TaskCode, int], Any]  # the pass for subgroup tasks: (task, width)
 
 
+class Result(NamedTuple):
+    array: Array
+    span: Span  # of its expression
+    models: tuple[Array, ...]  # NumPy would lay it out as these are
+
+
+@dataclass
+class Ordering:
+    """What `whole_arrays.ordering` needs to know."""
+
+    results: list[Result] = field(default_factory=list)
+    reshaped: set[Buffer | None] = field(default_factory=set)  # None stands for the arrays with addresses
+    transposes: bool = False
+
+
 @dataclass
 class Unit:
     """What all the tasks of one program share."""
@@ -137,6 +152,7 @@ class Unit:
     names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`
     has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
     mixing: Mixing = field(default_factory=Mixing)
+    ordering: Ordering = field(default_factory=Ordering)
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set

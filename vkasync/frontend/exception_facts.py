@@ -31,6 +31,7 @@ class Feature(enum.Enum):
     CANCELS = "something cancels, so spawned tasks have cancel scopes"
     CLEANS_UP = "it has `finally` or catches cancellation, so every exception unwinds and the host can cancel"
     WAITS_IN_CLEAN_UP = "clean-up code waits for other tasks, so those must not be cancelled early"
+    STOPS_ITERATION = "it raises `StopIteration`"
     TIMES_OUT = "it has a `va.timeout`"
     AWAITS_IN_CLEAN_UP = "clean-up code awaits, so a timeout around it may have to interrupt it"
     RAISES_CANCELLATION = "a `CancelledError` can come from something other than a cancel scope"

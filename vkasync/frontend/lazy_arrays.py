@@ -43,6 +43,7 @@ class Elementwise:
     inputs: tuple[Operand, ...] = ()  # all that it depends on, other than elements
     is_weak: bool = False  # it holds Python's numbers, which are converted one by one when they are stored
     is_costly: bool = False  # `item` has a loop
+    models: tuple[Array, ...] = ()  # NumPy would lay it out as these are; see `whole_arrays.ordering`
     span: Span = ir.NOWHERE
     place: ir.Block | None = None  # where NumPy would have computed it
     described = "an array"

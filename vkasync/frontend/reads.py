@@ -7,6 +7,7 @@ says of a value that `read` gave.
 from __future__ import annotations
 
 import builtins
+import inspect
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -175,9 +176,9 @@ def note_function(function: FunctionType) -> None:
 
 def defaults_of(function: FunctionType) -> tuple[tuple[object, ...], dict[str, object]]:
     """Those of the last positional parameters, and those of the keyword-only ones."""
-    keywords = function.__kwdefaults__ or {}
     if is_own_function(function):
-        return function.__defaults__ or (), keywords
+        return function.__defaults__ or (), function.__kwdefaults__ or {}
+    keywords = (function.__code__.co_kwonlyargcount and attribute(function, "__kwdefaults__")) or {}
     return attribute(function, "__defaults__") or (), {
         name: capture(dict.get, keywords, name) for name in keywords
     }
@@ -210,4 +211,12 @@ def equivalent(a: object, b: object) -> bool:
         return len(a) == len(b) and all(map(equivalent, a, b))
     if isinstance(a, float | np.floating | range):
         return repr(a) == repr(b)
-    return (isinstance(a, int | np.integer | str | Contents) or callable(a)) and a == b
+    return (
+        isinstance(a, int | np.integer | str | Contents) or (callable(a) and not defines_equality(a))
+    ) and a == b
+
+
+def defines_equality(obj: object) -> bool:
+    """Whether `==` runs code of the user's, which may call things equal that behave differently."""
+    method = inspect.getattr_static(type(obj), "__eq__")
+    return isinstance(method, FunctionType) and method.__module__ != "typing" and not is_own_function(method)

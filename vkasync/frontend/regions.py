@@ -70,6 +70,8 @@ class Unwinding:
     own_scope: Operand | None = None
     cancels_on_failure: bool = False  # an exception that leaves the task cancels that scope
     regions: list[Region] = field(default_factory=list)
+    #: The innermost generator or coroutine, and how many of the regions stand around it.
+    frame: tuple[str, int] = ("coroutine", 0)
     here: Surroundings = field(init=False)
 
     def __post_init__(self) -> None:
@@ -100,6 +102,17 @@ class Unwinding:
             yield
         finally:
             self.here = outer
+
+    @contextmanager
+    def in_frame(self, kind: str | None) -> Iterator[None]:
+        outer, self.frame = self.frame, (kind, len(self.regions)) if kind else self.frame
+        try:
+            yield
+        finally:
+            self.frame = outer
+
+    def caught_in_frame(self) -> int:
+        return functools.reduce(int.__or__, (region.catches for region in self.regions[self.frame[1] :]), 0)
 
     def in_scope(self, scope: Operand | None) -> Surroundings:
         """The surroundings inside a new cancel scope, or in clean-up code."""

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from vkasync.frontend import reads
 from vkasync.frontend.captures import MISSING, capture_attribute, from_host
 from vkasync.frontend.coerce import coerce, common_type, misuse, select_by, unify
 from vkasync.frontend.context import FUNCTIONS, Context
@@ -109,14 +110,16 @@ def construct(cx: Context, cls: Any, values: Sequence[Value], keywords: dict[str
 
 
 def _default_of(cx: Context, cls: Any, name: str) -> Value:
-    if issubclass(cls, tuple):
-        if name in cls._field_defaults:
-            return from_host(cx, cls._field_defaults[name])
-    elif (declared := cls.__dataclass_fields__[name]).default is not dataclasses.MISSING:
-        return from_host(cx, declared.default)
-    elif declared.default_factory is not dataclasses.MISSING:
-        return cx.call(declared.default_factory)
-    cx.refuse(f"{cls.__name__} needs a value for `{name}`", "give every field that has no default")
+    """Python takes it from the constructor, whatever the class's tables of fields have come to say."""
+    constructor: Any = capture_attribute(cx, cls, "__new__" if issubclass(cls, tuple) else "__init__")
+    by_position, by_keyword = reads.defaults_of(constructor)
+    positional = constructor.__code__.co_varnames[: constructor.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(by_position), strict=False)) | by_keyword
+    if name not in defaults:
+        cx.refuse(f"{cls.__name__} needs a value for `{name}`", "give every field that has no default")
+    if type(defaults[name]).__module__ == dataclasses.__name__:  # it stands for the factory
+        return cx.call(cls.__dataclass_fields__[name].default_factory)
+    return from_host(cx, defaults[name])
 
 
 @FUNCTIONS.on(dataclasses.replace)

@@ -27,12 +27,14 @@ class Reshaped(Instr):
     """A copy of the high word of an array of several dimensions that is given another shape."""
 
 
-def written_addresses(tasks: Sequence[TaskCode]) -> dict[Operand, Use]:
+def written_addresses(
+    tasks: Sequence[TaskCode], counts: Callable[[Instr], bool] = bool
+) -> dict[Operand, Use]:
     """Every variable from which the high word of a written address may derive."""
     addresses, reshaped = escaping(tasks), list[Operand]()
     for statement in (statement for task in tasks for statement in ir.walk(task.body)):
         if isinstance(statement, Instr) and statement.element is not None and statement.op in _WRITES:
-            addresses += statement.args[1:2]
+            addresses += statement.args[1:2] if counts(statement) else ()
         elif isinstance(statement, Reshaped):
             reshaped += statement.args
     also_reshaped = origins_of(reshaped, tasks) if reshaped else set()

@@ -16,6 +16,7 @@ from vkasync.frontend.reads import Reads, recording
 from vkasync.frontend.tasks import context_class, runtime_task
 from vkasync.frontend.traced_floats import Slot
 from vkasync.frontend.type_system.types import parts_of
+from vkasync.frontend.whole_arrays.ordering import operands_whose_order_shows
 from vkasync.ir.builder import word_count
 from vkasync.ir.machine import State
 from vkasync.ir.nodes import Buffer, Stmt, Type
@@ -177,7 +178,9 @@ def _build(
     scheduler = cast(SchedulerOptions, unit.options)
     scheduler.result_words = word_count(parts_of(signature.result))
     boxes = Heap(tuning.least_boxed_words, heap.SEGMENTS, partial(_block_tasks, unit))
+    ordered = operands_whose_order_shows(unit, tasks)
     lowered = lower_tasks(tasks, width, scheduler.result_words, boxes)
+    lowered.written |= dict.fromkeys(ordered, Use.WRITTEN_AND_RESHAPED)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
     refuse_writes(unit, lowered.written)
     _check_sizes(machines.states, tasks[0])

@@ -6,20 +6,18 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from types import FunctionType
 from typing import Any, Self
 
 from vkasync.debug.python_device.children import Clause, as_awaitable, result_of
 from vkasync.debug.python_device.facts import Fact, Table
-from vkasync.debug.python_device.generators import Generator
 from vkasync.debug.python_device.groups import TaskGroup, Timeout, cleaning_up
 from vkasync.debug.python_device.ports import checkpoint_in, give_way, lend_turn
 from vkasync.debug.python_device.rewrite import rewritten
 from vkasync.debug.python_device.scheduler import LONG_LOOP, Body, current, ends_run, is_stop
 from vkasync.frontend.awaits import can_await
 from vkasync.frontend.iteration import Iteration
-from vkasync.frontend.scope import GeneratorScope
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Tuple
 from vkasync.ir.nodes import Const
@@ -51,19 +49,30 @@ class Control(dict[int, Any]):
     def begin(self, key: int, value: Any) -> Body:
         return as_awaitable(value, self._fact(key)).begin()
 
-    def clause(self, key: int, items: Iterable[Any], function: FunctionType) -> Clause | Generator:
-        """The node is a generator. Only its first clause is evaluated outside it."""
+    def generator(self, key: int, items: Iterable[Any], whole: FunctionType, clause: FunctionType) -> Any:
+        """Only its first clause is evaluated outside it. The `whole` is for a task that goes through it by itself."""
         if (fact := self.table.find(key)) and fact.node in fact.callees:
-            return Generator(
-                Clause(items, function), fact.callees[fact.node], self.of, partial(self.watch, key)
-            )
-        is_inner = isinstance(self.table.scope, GeneratorScope) and id(self.table.scope.node) == key
-        return Clause(items, function) if is_inner else Clause.of(items, function)
+            return whole(self.of(fact.callees[fact.node]), (items, partial(self.watch, key)))
+        return Clause.of(items, clause)
+
+    def clause(self, key: int, items: Iterable[Any], function: FunctionType) -> Clause:
+        return Clause.of(items, function)
+
+    def each(
+        self, depth: int, items: Iterable[Any], tick: Callable[[], object]
+    ) -> Iterator[tuple[Control, Any]]:
+        """As `rounds`, for a clause of a generator."""
+
+        def with_sites(index: int, item: Any) -> tuple[Control, Any]:
+            tick()
+            return self.of(self.table.rounds.get((depth, index), self.table)), item
+
+        return map(with_sites, count(), items)
 
     def finish(self, key: int, value: Any) -> Body:
         """For an item of a generator, which may need no awaiting."""
         fact = self.table.find(key)
-        if fact and fact.value and can_await(fact.value) and not isinstance(self.table.scope, GeneratorScope):
+        if fact and fact.value and can_await(fact.value):
             return result_of(as_awaitable(value, fact))
         return _at_once(value)
 

@@ -1,58 +1,14 @@
-"""Generators that a task goes through by itself, and the built-ins that take them."""
+"""The built-ins that go through all the items of an iterable."""
 
 from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from vkasync.debug.python_device.children import Clause, Once
-from vkasync.debug.python_device.facts import Table
-from vkasync.debug.python_device.scheduler import suspend
 from vkasync.debug.python_device.values import conform
 from vkasync.frontend.optionals import contents_of
-
-_SUSPENDED = object()
-
-
-class Generator:
-    """Its clauses are asynchronous, as those of `va.each` are. Only a comprehension's items can really await."""
-
-    def __init__(
-        self, clause: Clause, table: Table, sites_of: Callable[[Table], Any], tick: Callable[[], object]
-    ) -> None:
-        self._sites_of, self._tick = sites_of, tick
-        self._steps = self._over(clause, table, 0)
-
-    def _over(self, clause: Clause, table: Table, depth: int) -> Iterator[Any]:
-        """Yields each item, and `_SUSPENDED` wherever one waits."""
-        for index, item in enumerate(clause.items):
-            self._tick()
-            inner, results = table.rounds.get((depth, index), table), list[Any]()
-            for _ in _collect(clause.function(self._sites_of(inner), Once(item)), results).__await__():
-                yield _SUSPENDED
-            for result in results:
-                yield from self._over(result, inner, depth + 1) if isinstance(result, Clause) else [result]
-
-    def __iter__(self) -> Iterator[Any]:
-        return self._steps
-
-    def __next__(self) -> Any:
-        return next(self._steps)
-
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        """For a comprehension with an `await` in it."""
-        for step in self._steps:
-            if step is _SUSPENDED:
-                await suspend()
-            else:
-                yield step
-
-
-async def _collect(items: AsyncIterator[Any], results: list[Any]) -> None:
-    async for item in items:
-        results.append(item)
 
 
 def fold(op: ast.operator, identity: int, site: Any, items: Iterable[Any], /, start: Any = None) -> Any:

@@ -62,7 +62,7 @@ def _compile(original: CodeType, node: Any) -> CodeType:
 
 def _named(code: CodeType, name: str) -> CodeType:
     """An item of a generator is part of the function around it, as in a device's tracebacks."""
-    if code.co_name not in ("<function>", "<genexpr>") and code.co_varnames[1:2] != (_ITEM,):
+    if code.co_name not in ("<function>", "<genexpr>", "<listcomp>") and code.co_varnames[1:2] != (_ITEM,):
         name = code.co_name
     inner = (_named(each, name) if isinstance(each, CodeType) else each for each in code.co_consts)
     return code.replace(co_name=name, co_consts=tuple(inner))
@@ -228,34 +228,29 @@ class _Rewriter:
     def _Await(self, node: ast.Await) -> ast.expr:
         return _site(node, None, _placed(ast.Await(_control(node, "begin", self.visit(node.value))), node))
 
-    def _generator(self, node: Any, clauses: Sequence[ast.comprehension] | None = None) -> ast.expr:
-        """A clause is its items and a function of one. That is an async generator, as a lambda cannot await."""
-        clause, *inner = clauses or node.generators
-        element = (
-            node.elt if hasattr(node, "elt") else _placed(ast.Tuple([node.key, node.value], ast.Load()), node)
-        )
-        if inner:
-            result = self._generator(node, inner)
-        else:
-            result = _placed(ast.Await(_control(element, "finish", self.visit(element))), element)
-        one = ast.comprehension(
-            self.visit(clause.target), ast.Name(_ITEM, ast.Load()), self.visit(clause.ifs), 1
-        )
-        parameters = ast.arguments([ast.arg(_AT), ast.arg(_ITEM)], [], None, [], [], None, [])
-        function = _placed(ast.Lambda(parameters, ast.GeneratorExp(result, [one])), element)
-        return _placed(
-            ast.Call(
-                _at(clause.iter, "clause"), [ast.Constant(id(node)), self.visit(clause.iter), function], []
-            ),
-            clause.iter,
-        )
-
-    _GeneratorExp = _generator
+    def _GeneratorExp(self, node: Any) -> ast.expr:
+        """Only the front end knows whether its items run in parallel, so it is written in both ways."""
+        pair = [node.key, node.value] if isinstance(node, ast.DictComp) else []
+        element = _placed(ast.Tuple(pair, ast.Load()), node) if pair else node.elt
+        value, clauses = self.visit(element), self.visit(node.generators)
+        parallel: ast.expr = _placed(ast.Await(_control(element, "finish", value)), element)
+        whole = _generator_function(element, _in_turn(node, value, clauses))
+        for clause in reversed(clauses):
+            # A clause is its items and a function of one. That is an async generator, as a lambda cannot await.
+            one = ast.comprehension(clause.target, ast.Name(_ITEM, ast.Load()), clause.ifs, 1)
+            functions = [whole] * (clause is clauses[0]) + [
+                _generator_function(element, ast.GeneratorExp(parallel, [one]))
+            ]
+            method = _at(clause.iter, "generator" if clause is clauses[0] else "clause")
+            parallel = _placed(
+                ast.Call(method, [ast.Constant(id(node)), clause.iter, *functions], []), clause.iter
+            )
+        return parallel
 
     def _comprehension_of(self, node: ast.expr) -> ast.expr:
-        if any(isinstance(each, ast.Await) for each in own_nodes([node])):
-            return _placed(ast.Await(_site(node, "collect_awaiting", self._generator(node))), node)
-        return _site(node, "collect", self._generator(node))
+        if _awaits(node):
+            return _placed(ast.Await(_site(node, "collect_awaiting", self._GeneratorExp(node))), node)
+        return _site(node, "collect", self._GeneratorExp(node))
 
     _ListComp = _SetComp = _DictComp = _comprehension_of
 
@@ -316,3 +311,38 @@ class _Rewriter:
 def _on_first_line(call: ast.Call, node: ast.stmt) -> ast.Call:
     call.end_lineno, call.end_col_offset = node.lineno, node.col_offset
     return call
+
+
+def _generator_function(place: ast.expr, body: ast.expr) -> ast.expr:
+    return _placed(
+        ast.Lambda(ast.arguments([ast.arg(_AT), ast.arg(_ITEM)], [], None, [], [], None, []), body), place
+    )
+
+
+def _awaits(node: Any) -> bool:
+    """Python evaluates the first iterable outside the generator."""
+    inside, first = (
+        sum(isinstance(each, ast.Await) for each in own_nodes([root]))
+        for root in (node, node.generators[0].iter)
+    )
+    return inside > first
+
+
+def _in_turn(node: ast.expr, value: ast.expr, clauses: Sequence[ast.comprehension]) -> ast.expr:
+    """Python's own generator or comprehension. `<item>` has the first iterable, and what to call in each round."""
+    first, tick = (ast.Subscript(ast.Name(_ITEM, ast.Load()), ast.Constant(at), ast.Load()) for at in (0, 1))
+    loops = []
+    for depth, clause in enumerate(clauses):
+        items = ast.Call(
+            _at(clause.iter, "each"), [ast.Constant(depth), clause.iter if depth else first, tick], []
+        )
+        target = ast.Tuple([ast.Name(_AT, ast.Store()), clause.target], ast.Store())
+        loops.append(
+            ast.comprehension(_placed(target, clause.target), _placed(items, clause.iter), clause.ifs, 0)
+        )
+    return _placed(
+        (ast.GeneratorExp if isinstance(node, ast.GeneratorExp) or _awaits(node) else ast.ListComp)(
+            value, loops
+        ),
+        node,
+    )

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vkasync.frontend.overflow import would_round
-from vkasync.frontend.table_contents import Contents
-from vkasync.frontend.type_system.hints import scalar_type
+from vkasync.frontend.table_contents import TABLES, Contents
+from vkasync.frontend.type_system.hints import overridden, scalar_type
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.types import (
     BYTES,
@@ -114,7 +114,7 @@ def _type_of(value: Any, floats: Type) -> ValueType:
 
 def _type_of_compound(value: Contents, floats: Type) -> ValueType:
     cls, items = value.cls, value.items
-    if not (issubclass(cls, tuple) or structs.is_dataclass(cls)) and (name := _own_method(cls)):
+    if issubclass(cls, TABLES) and (name := _own_method(cls)):
         raise BadTable(f"a {cls.__name__} has a `{name}` of its own")
     if issubclass(cls, np.ndarray):
         if issubclass(cls, np.ma.MaskedArray) or not 1 <= len(items[1]) <= _MOST_RANK:
@@ -138,7 +138,9 @@ def _type_of_compound(value: Contents, floats: Type) -> ValueType:
 
 def _own_method(cls: type) -> str | None:
     """One that a subclass has written in Python, and that a task would overlook."""
-    return next((name for name in _READING if isinstance(getattr(cls, name, None), FunctionType)), None)
+    reading = next((name for name in _READING if isinstance(getattr(cls, name, None), FunctionType)), None)
+    base = next(each for each in TABLES if issubclass(cls, each))
+    return reading or (None if base is np.ndarray else overridden(cls, base))
 
 
 def _of_keys(keys: Sequence[Any], floats: Type) -> ValueType:

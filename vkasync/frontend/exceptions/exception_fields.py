@@ -9,14 +9,15 @@ from __future__ import annotations
 import dis
 import enum
 import inspect
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from vkasync.frontend import reads
-from vkasync.frontend.coerce import operand
+from vkasync.frontend.coerce import machine_type, operand
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Construction, ExceptionFacts, Field
 from vkasync.frontend.optionals import is_optional
@@ -36,6 +37,7 @@ from vkasync.ir.nodes import Operand, Type
 from vkasync.lang.privilege import is_own_function
 from vkasync.lang.scalars import fits
 
+_MOST_PATHS = 64  # through a constructor
 _PROBES = (0, 1000)
 LENGTH = "len(args)"  # the key of a field that no attribute can have
 
@@ -86,6 +88,51 @@ class _Argument:
 
     __radd__ = __add__
     __eq__ = __ne__ = __bool__
+
+
+class _Unknown:
+    """Stands for an argument too. It allows what cannot raise, and each test of it takes the next of the `answers`."""
+
+    def __init__(self, answers: Iterator[bool]) -> None:
+        self._answers = answers
+
+    def _same(self, *_: object) -> Any:
+        return self
+
+    def _divided(self, by: object) -> Any:
+        return self if isinstance(by, int | float) and by else NotImplemented
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else self
+
+    def __bool__(self) -> bool:
+        return next(self._answers)
+
+    def __format__(self, spec: str) -> str:
+        return ""
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __neg__ = __abs__ = __call__ = _same
+    __and__ = __or__ = __xor__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _same
+    __truediv__ = __floordiv__ = __mod__ = __rshift__ = _divided
+
+
+def _is_always_made(cls: type[BaseException], name: Any, default: object) -> bool:
+    """An accessor for `reads`. It takes every path through the constructor, and tries numbers of the right classes."""
+    classes, keywords = name
+    paths, numbers = [list[bool]()], [each and each(1) for each in classes]
+
+    def answers(path: list[bool]) -> Iterator[bool]:
+        yield from list(path)
+        while len(paths) < _MOST_PATHS:
+            paths.append([*path, True])
+            path.append(False)
+            yield False
+
+    for path in paths:
+        if type(_made(cls, [_Unknown(answers(path))] * len(classes), keywords)) is not cls:
+            return False
+    given = [each or _Unknown(itertools.repeat(False)) for each in numbers]
+    return type(_made(cls, given, keywords)) is cls
 
 
 def _sample(construction: Construction) -> BaseException | None:
@@ -150,21 +197,30 @@ def _require_own_class(
         cx.refuse(
             "OSError chooses a subclass by its number", "raise that subclass, such as FileNotFoundError"
         )
-    constructor = reads.attribute(cls, "__init__")
-    if not isinstance(constructor, FunctionType) or is_own_function(constructor):
+    parts = (reads.attribute(cls, name) for name in ("__new__", "__init__"))
+    if not (
+        written := [each for each in parts if isinstance(each, FunctionType) and not is_own_function(each)]
+    ):
         return
-    reads.note_function(constructor)
-    if any(each.opname == "RAISE_VARARGS" for each in dis.get_instructions(constructor)):
+    for part in written:
+        reads.note_function(part)
+        try:
+            inspect.signature(part).bind(
+                *range(1 + len(arguments) - len(keywords)), **dict.fromkeys(keywords)
+            )
+        except TypeError as error:
+            cx.refuse(f"{cls.__name__}(): {error}", "check the arguments")
+    kinds = (
+        machine_type(each) if isinstance(each, Scalar | Literal) and not each.cls else None
+        for each in arguments
+    )
+    classes = tuple(each and (float if each.is_float else int) for each in kinds)
+    has_raise = any(each.opname == "RAISE_VARARGS" for part in written for each in dis.get_instructions(part))
+    if has_raise or not reads.read(_is_always_made, cls, (classes, tuple(keywords))):
         cx.refuse(
             f"the constructor of {cls.__name__} can raise, which a handler in a task would not see",
-            "check the arguments before the `raise`",
+            "check and look up its arguments before the `raise`, and let it only store them or put them in a message",
         )
-    try:
-        inspect.signature(constructor).bind(
-            *range(1 + len(arguments) - len(keywords)), **dict.fromkeys(keywords)
-        )
-    except TypeError as error:
-        cx.refuse(f"{cls.__name__}(): {error}", "check the arguments")
 
 
 def field_of(error: BaseException, key: int | str) -> Any:

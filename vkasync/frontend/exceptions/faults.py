@@ -186,12 +186,39 @@ def fail_with(
 ) -> None:
     """Raises `make(*arguments)`, which is of that class."""
     facts = cx.unit.exceptions
+    if issubclass(cls, StopIteration):
+        facts.note(Feature.STOPS_ITERATION)
+        if not facts.ask(ExceptionFacts.mask_of, cls) & cx.unwinding.caught_in_frame():
+            return _fail_for_stop(cx, make, arguments)
     if not facts.mask_of(cls) & cx.unwinding.catchable:
         cx.add(Fail(*fault_for(cx, make, arguments)))
         return
     fields = build_fields()
     fault, details = fault_for(cx, make, arguments, fields)
     throwing.start(cx, fault, mask_for(cx, cls, fields), details)
+
+
+def _fail_for_stop(cx: Context, make: Callable[..., BaseException], arguments: Sequence[Value]) -> None:
+    """As in Python, a `StopIteration` that leaves a generator or a coroutine becomes a `RuntimeError`."""
+    if (frame := cx.unwinding.frame[0]) in ("map", "filter"):
+        cx.refuse(
+            f"in Python, a StopIteration from here would silently end `{frame}`",
+            "give `next` a default, or write a generator expression",
+        )
+    if cx.unit.exceptions.ask(ExceptionFacts.mask_of, RuntimeError) & cx.unwinding.caught_in_frame():
+        cx.refuse(
+            "a handler of RuntimeError around this would take its StopIteration for one",
+            "catch StopIteration too, or give `next` a default",
+        )
+    message = f"{frame} raised StopIteration"
+    fields = partial(field_words, cx, RuntimeError, (Static(message),), ())
+    fail_with(cx, RuntimeError, partial(_caused_by, message, make), arguments, fields)
+
+
+def _caused_by(message: str, make: Callable[..., BaseException], *arguments: object) -> BaseException:
+    error = RuntimeError(message)
+    error.__cause__ = make(*arguments)
+    return error
 
 
 def mask_for(cx: Context, cls: type[BaseException], fields: Sequence[Operand]) -> int:

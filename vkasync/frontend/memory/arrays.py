@@ -262,6 +262,7 @@ def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
     check(cx, ok, ValueError, message, size, *given)
     filled = (cx.select(cx.op(Op.EQ, length, -1), cx.convert(missing, Type.I32), length) for length in shape)
     if len(array.shape) > 1:
+        cx.unit.ordering.reshaped.add(array.buffer)
         cx.add(Reshaped(Op.COPY, Var("", Type.U32), (array.high,), cx.span))
     packed = replace(array, shape=tuple(filled), strides=())
     if not array.strides:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import math
+from types import MethodType
 from typing import Any, cast
 
 import numpy as np
 
-from vkasync.frontend import opaque
+from vkasync.frontend import opaque, reads
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import largest_integer, machine_type, number, operand, truth
 from vkasync.frontend.context import Context
@@ -87,6 +88,14 @@ def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Op
         if type_of(left) != type_of(right) and not (_is_class(left) and _is_class(right)):
             return ir.FALSE if kind is ast.Is else ir.TRUE
         kind = ast.Eq if kind is ast.Is else ast.NotEq
+    elif kind in (ast.Eq, ast.NotEq) and isinstance(left, Static) and isinstance(right, Static):
+        for obj in filter(reads.defines_equality, (left.obj, right.obj)):
+            cx.refuse(
+                f"a task cannot call the `__eq__` of a {type(obj).__name__}",
+                "compare their attributes, or use `is`",
+            )
+        if isinstance(left.obj, MethodType):  # each look-up makes a new one
+            return constant(Type.BOOL, PYTHON[kind](left.obj, right.obj))
     if kind in (ast.Eq, ast.NotEq):
         if isinstance(left, Member) and isinstance(right, Member) and left.cls is right.cls:
             return cx.op(_ORDERINGS[kind], left.position, right.position)

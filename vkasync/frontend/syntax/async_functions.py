@@ -127,7 +127,10 @@ class _Call:
             raise _Recurses(self.node)
         self.cx.note_call(self, is_new=True)
         arguments = dict(arguments)
-        return inline(self.cx, self.function, self.node, self.parent, arguments, is_outermost=is_outermost)
+        with self.cx.unwinding.in_frame("coroutine"):
+            return inline(
+                self.cx, self.function, self.node, self.parent, arguments, is_outermost=is_outermost
+            )
 
     def _callee(self) -> Callee:
         cx = self.cx

@@ -151,10 +151,19 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
         case Array(Type() as element), "dtype":
             return Static(SCALAR_CLASSES[element])
         case Array(), "T":
+            cx.unit.ordering.transposes = True
             return transposed(cx, owner)
         case Array(), _ if name in stand_ins.METHODS:
             return _bound(cx, stand_ins.METHODS[name], owner)
         case Array(), "reshape":
+            if (
+                (results := cx.unit.ordering.results)
+                and results[-1].array is owner
+                and results[-1].span == cx.span_of(node.value)
+            ):
+                results[-1] = results[-1]._replace(
+                    models=()
+                )  # it has no name, so a view is as good as a copy
             return _bound(cx, arrays.reshape, owner)
         case Member() | Scalar() | Literal(), _ if owner.cls and isinstance(
             inspect.getattr_static(owner.cls, name, None), FunctionType | property

@@ -27,6 +27,7 @@ from vkasync.frontend.syntax.targets import assign_to
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Tuple, Value
 from vkasync.ir.nodes import Const, Operand
+from vkasync.lang.privilege import is_own_function
 
 Comprehension = ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp
 
@@ -54,6 +55,9 @@ class _Generator(Stream):
         outer = cx.scope
         self.cx, self.node, self.source = cx, node, source_at(cx, node.generators[0].iter)
         names = names_in(node)
+        self.frame = "generator" if isinstance(node, ast.GeneratorExp) else None
+        if is_own_function(outer.function):  # it stands for something of Python's that is no generator
+            self.frame = outer.name if outer.name in ("map", "filter") else None
         self.scope = GeneratorScope(
             outer.function, node, outer.name, outer.caller, Inference(), names, outer.namespace, outer
         )
@@ -69,7 +73,7 @@ class _Generator(Stream):
         scope = self.scope
         scope.flow, scope.rounds, scope.inference, scope.slots = dict(flow), rounds, Inference(final=True), {}
         try:
-            with self.cx.inside(scope):
+            with self.cx.inside(scope), self.cx.unwinding.in_frame(self.frame):
                 yield
         except variables.Restart as restart:
             if restart.scope is not scope:

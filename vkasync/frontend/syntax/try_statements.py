@@ -14,11 +14,11 @@ from vkasync.frontend.branches import Path, choose, first_of
 from vkasync.frontend.coerce import misuse, snapshot
 from vkasync.frontend.concurrency.timeouts import clean_up
 from vkasync.frontend.context import CALLABLES, STATEMENTS, Context
-from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, Feature
+from vkasync.frontend.exception_facts import CANCELLATION, EVERYTHING, MOST_CLASSES, ExceptionFacts, Feature
 from vkasync.frontend.exception_records import Caught, store, uses_in
 from vkasync.frontend.exceptions import throwing, unwinding
 from vkasync.frontend.exceptions.exception_fields import field_words
-from vkasync.frontend.exceptions.faults import StoredException, fail_with, fault_for, mask_for
+from vkasync.frontend.exceptions.faults import StoredException, abort, fail_with, fault_for, mask_for
 from vkasync.frontend.regions import BY_SCOPE, Handled, Thrown
 from vkasync.frontend.scope import own_nodes
 from vkasync.frontend.syntax.expressions import evaluate_all
@@ -163,6 +163,8 @@ class _New(NamedTuple):
 
 
 def _stored(cx: Context, new: _New) -> Value:
+    if issubclass(new.cls, StopIteration):
+        cx.unit.exceptions.note(Feature.STOPS_ITERATION)
     classes, fields = _bits_of(cx, Static(new.cls)), field_words(cx, *new)
     fault, details = fault_for(cx, new.make, new.arguments, fields)
     number = throwing.numbered(cx, replace(fault, span=throwing.HIDDEN))
@@ -207,20 +209,29 @@ def _context(cx: Context) -> Value | None:
     return Static(StoredException(handled.status or store(cx, handled.thrown)))
 
 
+def _raise_again(cx: Context, thrown: Thrown) -> None:
+    facts = cx.unit.exceptions
+    if facts.has(Feature.STOPS_ITERATION):
+        bit = _bits_of(cx, Static(StopIteration))
+        if not facts.ask(ExceptionFacts.mask_of, StopIteration) & cx.unwinding.caught_in_frame():
+            unwinding.throw_if(cx, unwinding.matches(cx, thrown, bit), lambda: abort(cx, StopIteration, []))
+    unwinding.throw_any(cx, thrown)
+
+
 @STATEMENTS.on(ast.Raise)
 def _raise(cx: Context, node: ast.Raise) -> None:
     if node.exc is None:
         handled = cx.unwinding.here.handled or cx.refuse(
             "there is no exception being handled here", "write `raise SomeError(...)`"
         )
-        return unwinding.throw_any(cx, handled.thrown)
+        return _raise_again(cx, handled.thrown)
     raised = _exception_at(cx, node.exc)
     related = {"__cause__": _cause_at(cx, node.cause)} if node.cause else {}
     if isinstance(raised, StoredException):
         make = functools.partial(_chained, _same, tuple(related))
         fault, details = fault_for(cx, make, [Static(raised), *related.values()])
         number = throwing.numbered(cx, fault if related else Fault(cx.span, (Type.U32,), None))
-        return unwinding.throw_any(cx, Thrown(number, ir.u32(0), details))
+        return _raise_again(cx, Thrown(number, ir.u32(0), details))
     if (context := _context(cx)) is not None:
         related = {"__context__": context, **related}
     if issubclass(raised.cls, asyncio.CancelledError):

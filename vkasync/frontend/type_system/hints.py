@@ -50,7 +50,7 @@ _TUPLE_BEHAVIOUR = frozenset(
     )
 )
 _CONVERSIONS = [f"__{name}__" for name in "bool int float index round trunc floor ceil".split()]
-_KNOWN_PACKAGES = ("builtins", "enum", "numpy", "vkasync")
+_KNOWN_PACKAGES = ("builtins", "collections", "enum", "numpy", "vkasync")
 _WITHOUT_BEHAVIOUR = frozenset(
     f"__{name}__"
     for name in (
@@ -266,7 +266,10 @@ def overridden(cls: type, base: type) -> str | None:
     own = (each for each in cls.__mro__ if each not in base.__mro__)
     foreign = (each for each in own if each.__module__.partition(".")[0] not in _KNOWN_PACKAGES)
     names = (name for each in foreign for name in vars(each) if name not in _WITHOUT_BEHAVIOUR)
-    return next((name for name in names if hasattr(base, name)), None)
+    fields = structs.fields_of(cls) if base is tuple else ()
+    return next(
+        (name for name in names if (hasattr(base, name) or name == "__bool__") and name not in fields), None
+    )
 
 
 def _fields_of(
@@ -285,9 +288,8 @@ def _fields_of(
     if any(name not in declared for name in fields):
         raise BadAnnotation(f"the fields of {cls.__name__} have no types; define it with typing.NamedTuple")
     if not is_own_module(cls.__module__):
-        for part in ("_fields", "_field_defaults") if issubclass(cls, tuple) else ("__dataclass_fields__",):
-            # Reloading a class in place replaces these.
-            reads.attribute(cls, part)
+        # Reloading a class in place replaces these.
+        reads.attribute(cls, "_fields" if issubclass(cls, tuple) else "__dataclass_fields__")
     module = inspect.getmodule(cls)
     return tuple(declared[name] for name in fields), (*namespace, *([vars(module)] if module else ()))
 

@@ -47,7 +47,9 @@ def _shape(cx: Context, value: Value) -> Shape:
     return tuple(cx.op(Op.MAX, each, 0) for each in shape)
 
 
-def _filled(cx: Context, element: Element, shape: Shape, value: Value | None) -> Value:
+def _filled(
+    cx: Context, element: Element, shape: Shape, value: Value | None, models: tuple[Array, ...] = ()
+) -> Value:
     """With no value it is zeroed."""
     if value is None:
         value = assemble(element.loaded, map(ir.zero, parts_of(element.loaded)))
@@ -56,13 +58,15 @@ def _filled(cx: Context, element: Element, shape: Shape, value: Value | None) ->
             cx, given.shape, shape, "could not broadcast input array from shape {} into shape {}"
         )
         given = source_of(cx, _converted(cx, given, element))
-        sources = [replace(given, inputs=(*given.inputs, *shape))]
+        sources = [replace(given, inputs=(*given.inputs, *shape), models=models)]
         return stored(cx, derived(cx, element, shape, broadcast(cx, given, shape), sources))
     elif isinstance(element, Type):
         value = (
             tagged(cast(cx, element, value), element) if element is Type.BOOL else _fitted(cx, value, element)
         )
-    source = Elementwise(element, shape, lambda at: value, inputs=(*shape, *operands_of(value)))
+    source = Elementwise(
+        element, shape, lambda at: value, inputs=(*shape, *operands_of(value)), models=models
+    )
     return stored(cx, derived(cx, element, shape, source.item, [source]))
 
 
@@ -78,7 +82,7 @@ def _new(value: Value | None, cx: Context, shape: Value, dtype: Value = NONE) ->
 
 def _new_like(value: Value | None, cx: Context, a: Value, dtype: Value = NONE) -> Value:
     source = source_of(cx, a)
-    return _filled(cx, _element(cx, dtype, source.element), source.shape, value)
+    return _filled(cx, _element(cx, dtype, source.element), source.shape, value, source.models)
 
 
 for _name, _value in (("zeros", None), ("empty", None), ("ones", literal(1))):
@@ -120,7 +124,7 @@ def _converted(cx: Context, source: Elementwise, kind: Element) -> Value:
 
 
 @FUNCTIONS.on(np.array)
-@ON_ARRAYS.on(np.copy, "copy")
+@ON_ARRAYS.on(np.copy)
 def _array(cx: Context, a: Value, dtype: Value = NONE) -> Value:
     if not (source := source_of(cx, a)).shape:
         cx.refuse("an array has at least one dimension", "give a tuple, a list or an array")
@@ -129,8 +133,16 @@ def _array(cx: Context, a: Value, dtype: Value = NONE) -> Value:
     return stored(cx, _as_dtype(cx, source, dtype))
 
 
+@ON_ARRAYS.on("copy")
+def _copy(cx: Context, a: Value, /) -> Value:
+    """Unlike `np.copy`, it gives C order in NumPy too."""
+    return stored(
+        cx, mapped(cx, (source := source_of(cx, a)).element, lambda value: value, replace(source, models=()))
+    )
+
+
 @ON_ARRAYS.on("flatten")
 def _flatten(cx: Context, a: Value, /) -> Value:
-    copy = _array(cx, a)
+    copy = _copy(cx, a)
     assert isinstance(copy, Array)
     return reshape(cx, copy, literal(-1))

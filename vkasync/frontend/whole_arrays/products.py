@@ -79,7 +79,14 @@ def _product(cx: Context, a: Value, b: Value) -> Value:
         def item(at: Sequence[Operand]) -> Value:
             return reduced(cx, total, inner, lambda own: term(at, own), is_shared=False)
 
-        return derived(cx, kind, (*rows, *columns), item, [left, right], has_loop=True)
+        return derived(
+            cx,
+            kind,
+            (*rows, *columns),
+            item,
+            [replace(each, models=()) for each in (left, right)],
+            has_loop=True,
+        )
     if kind.is_float or kind.is_signed:
         total = total_of(cx, replace(left, element=kind), inner, is_whole=True)
     return reduced(cx, total, inner, lambda own: term((), own), is_shared=lanes_share(cx, left, right))

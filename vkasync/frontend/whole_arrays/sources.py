@@ -69,7 +69,8 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
         def load(positions: Sequence[Operand]) -> Value:
             return Place.of(array, offset_from(cx, array.start, strides, positions)).load(cx)
 
-        return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs)
+        models = (array,) if len(array.shape) > 1 else ()
+        return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs, models=models)
     if _is_list(value):
         return _of_list(cx, value, record)
     if record:
@@ -279,7 +280,8 @@ def derived(
 
     reads = tuple(Read(array, in_step and not has_loop) for each in sources for array, in_step in each.reads)
     inputs = tuple(part for each in sources for part in each.inputs)
-    lazy = Elementwise(element, shape, located, reads, inputs, span=span, place=place)
+    models = tuple(model for each in sources for model in each.models if len(shape) > 1)
+    lazy = Elementwise(element, shape, located, reads, inputs, models=models, span=span, place=place)
     cx.add(place)
     value = Static(replace(lazy, is_costly=has_loop or any(each.is_costly for each in sources)))
     return value if cx.fuses else stored(cx, value)

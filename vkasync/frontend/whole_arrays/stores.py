@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vkasync.frontend.coerce import misuse
-from vkasync.frontend.context import EXPRESSIONS, Context
+from vkasync.frontend.context import EXPRESSIONS, Context, Result
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, Elementwise, is_array, on_arrays
 from vkasync.frontend.memory.elements import Place, cells_of
@@ -62,6 +62,7 @@ def _computed(cx: Context, value: Static) -> Value:
         is_shared = lanes_share(cx, lazy)
         array = temporary(cx, lazy.element, lazy.shape, is_shared=is_shared)
         _fill(cx, array, lazy, is_shared=is_shared)
+    cx.unit.ordering.results.append(Result(array, lazy.span, lazy.models))
     return array
 
 

@@ -168,7 +168,7 @@ class Description:
         """Private names are left out unless they hold code or fields, since Python keeps its caches under them."""
         found: list[tuple[str, object]] = [("annotations", tuple(annotations_of(cls).items()))]
         for name, value in vars(cls).items():
-            if name in ("_field_defaults", "_member_map_"):
+            if name == "_member_map_":
                 found.append((name, tuple(value.items())))
             elif isinstance(value, FunctionType):
                 found.append((name, (value, value.__code__, value.__defaults__)))
