@@ -46,12 +46,21 @@ def unrolled(rounds, step):
     return task(f"for i in va.static_range({rounds}):", f"    {step}", "return x")
 
 
-def doubling(depth):
+def doubling(depth, last="math.sin(x)"):
     levels = "".join(f"def f{i}(x): return f{i + 1}(f{i + 1}(x))\n" for i in range(depth))
-    return task("return va.i32(f0(va.f32(x)))", before=f"{levels}def f{depth}(x): return math.sin(x)\n")
+    return task("return va.i32(f0(va.f32(x)))", before=f"{levels}def f{depth}(x): return {last}\n")
+
+
+def display(length, item, ends="[]"):
+    """Its last item is the first that is a float."""
+    items = ", ".join(item.format(i=i) for i in range(length))
+    return task(f"items = {ends[0]}{items} + 0.5{ends[1]}", "return int(sum(items) * 2)")
 
 
 WITHIN = {
+    "list": (display(200, "x + {i}"), 200 * 201 + 1),
+    "set": (display(200, "x + {i}", "{}"), 200 * 201 + 1),
+    "dict": (display(200, "x + {i}: x", "{}"), 200 * 201),
     "branches": (branches(56), 2),
     "loops": (loops(28), 2),
     "held": (held(4032), 1),
@@ -67,6 +76,10 @@ BEYOND = {
     "nested rounds": (unrolled(4096, "for j in va.static_range(4096): pass"), "65536 rounds in all"),
     "constants": (unrolled(513, "x = await plus(i, x)"), "over 512 values"),
     "unrolled size": (unrolled(4096, "x = va.i32(math.sin(x))"), "inlined and its loops unrolled"),
+    "endless size": (task(*["x = va.i32(math.sin(x))"] * 20_000, "return unknown"), "131072 operations"),
+    "calls": (doubling(30, "x"), "65536 calls"),
+    "items": (task("return len(tuple(0 for i in range(4096) for j in range(4096)))"), "65536 rounds in all"),
+    "states": (task(*["x = await plus(1, x)"] * 20_000, "return unknown"), "over 4096 states"),
     "inlined size": (doubling(30), "inlined and its loops unrolled"),
 }
 
@@ -92,3 +105,8 @@ def test_a_driver_takes_a_long_unrolled_chain(tmp_path, needs_vulkan):
     for _ in range(1024):
         expected = va.i32(expected * 3 + 1)
     assert va.run(main(1, np.zeros(1, np.int32))) == expected
+
+
+def test_a_driver_takes_a_long_list(tmp_path, needs_vulkan):
+    main = load(display(1000, "x + {i}"), tmp_path / "long.py")
+    assert va.run(main(1, np.zeros(1, np.int32))) == 1000 * 1001 + 1

@@ -22,6 +22,7 @@ from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
 from vkasync.ir.overflow import Widths
 from vkasync.ir.refusals import refuse_at
+from vkasync.ir.size import limit_size
 from vkasync.ir.tasks import Fault, Storage, TaskCode, WaitSite
 from vkasync.lang.source import FunctionNode
 
@@ -231,6 +232,8 @@ class Context(Builder):
         self.inlining: list[Hashable] = []
         self.unrolled: tuple[int, ...] = ()
         self.instance: Hashable = None  # tells apart the tasks that are compiled from the same lines
+        self.outside = 0  # how many of the bodies `around` belong to other tasks
+        self._evaluations = self._next_measure = 0
 
     @property
     def checks(self) -> bool:
@@ -283,7 +286,12 @@ class Context(Builder):
     def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
         """With `deferring`, the value may be signed arithmetic that has yet to be computed; see `terms`."""
         outer, self.span = self.span, self.span_of(node)
+        self._evaluations += 1
         try:
+            if self._evaluations > self._next_measure + 256 and self.in_task:
+                # A task far above the limits is refused before it is whole. The gaps grow, so this costs little.
+                self._next_measure = self._evaluations * 5 // 4
+                limit_size([*self.around[self.outside :], self.out], self.span)
             value: Value = EXPRESSIONS.get(type(node), EXPRESSIONS[ast.AST])(self, node)
             if not deferring and isinstance(value, Static) and type(value.obj) in EXPRESSIONS:
                 if not (node in self.fused and getattr(value.obj, "can_fuse", False)):

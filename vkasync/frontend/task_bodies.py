@@ -13,6 +13,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.refusals import refuse_at
+from vkasync.ir.size import limit_size
 from vkasync.ir.tasks import Fail, Fault, Renew, Return
 
 _Result = TypeVar("_Result")
@@ -111,6 +112,7 @@ def build_task_body(
     vary from its caller, as it does any variable.
     """
     outer, around, flow, in_heap = cx.locals, cx.unwinding, cx.scope.flow, set[Site]()
+    outside, cx.outside = cx.outside, len(cx.around) + 1
     try:
         while True:
             cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap)
@@ -127,9 +129,10 @@ def build_task_body(
                     raise  # they belong to the task around this one
                 in_heap |= own
             else:
+                limit_size([body], cx.span)
                 return _with_storage(cx, body if is_range else cx.locals.floats.code + body), result
     finally:
-        cx.locals, cx.unwinding, cx.scope.flow = outer, around, flow
+        cx.locals, cx.unwinding, cx.scope.flow, cx.outside = outer, around, flow, outside
 
 
 def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:

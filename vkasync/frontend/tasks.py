@@ -41,7 +41,8 @@ from vkasync.frontend.type_system.values import (
     variables_for,
 )
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
-from vkasync.ir.nodes import Operand, Span, Type, Var
+from vkasync.ir.nodes import Operand, Span, Type, Var, walk_control
+from vkasync.ir.size import MOST_STATES, awaits_in, refuse_states
 from vkasync.ir.tasks import NotUniform, TaskCode
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import Privilege, privilege_of
@@ -259,9 +260,11 @@ def _compile_all(unit: Unit, root: Task[..., Any], constants: dict[str, object])
 def _build_all(
     unit: Unit, start: TaskCode, found: dict[TaskCode, None], *, with_primitives: bool = True
 ) -> None:
-    found[start], pending = None, [start]
+    found[start], pending, awaits = None, [start], 0
     while pending:
         _build_one(unit, code := pending.pop())
+        if (awaits := awaits + awaits_in(walk_control(code.body))) > MOST_STATES:
+            refuse_states(start.span if code.span.is_privileged else code.span)
         for callee in code.callees():
             if callee not in found and (with_primitives or not callee.span.in_scheduler):
                 found[callee] = None

@@ -40,7 +40,6 @@ from vkasync.frontend.type_system.values import (
 )
 from vkasync.ir.fold import same
 from vkasync.ir.nodes import TRUE, Const, Operand, Stmt, Type
-from vkasync.ir.size import Size
 from vkasync.lang.privilege import is_own_function
 
 _Result = TypeVar("_Result")
@@ -72,8 +71,6 @@ def settle(cx: Context, new_scope: Callable[[], Scope], build: Callable[[], _Res
         if scope.widened:
             continue
         if not scope.provisional:
-            if not cx.span.is_privileged:
-                Size().add(body, cx.span)
             cx.out += body
             scope.finished = True
             return result

@@ -22,6 +22,7 @@ def word_count(kinds: Iterable[Type]) -> int:
 class Builder:
     def __init__(self, span: Span = ir.NOWHERE) -> None:
         self.out: list[Stmt] = []
+        self.around: list[list[Stmt]] = []  # the bodies that `into` has left for a while
         self.span = span
 
     def add(self, statement: Stmt) -> None:
@@ -29,11 +30,12 @@ class Builder:
 
     @contextmanager
     def into(self, body: list[Stmt]) -> Iterator[None]:
-        outer, self.out = self.out, body
+        self.around.append(self.out)
+        self.out = body
         try:
             yield
         finally:
-            self.out = outer
+            self.out = self.around.pop()
 
     @contextmanager
     def when(self, condition: Operand) -> Iterator[None]:

@@ -21,6 +21,7 @@ from vkasync.ir.builder import word_count
 from vkasync.ir.machine import State
 from vkasync.ir.nodes import Buffer, Stmt, Type
 from vkasync.ir.refusals import refuse_at
+from vkasync.ir.size import MOST_STATES, refuse_states
 from vkasync.ir.tasks import Fault, TaskCode, WaitSite
 from vkasync.ir.writes import Use
 from vkasync.lang.privilege import Privilege
@@ -47,7 +48,6 @@ from vkasync.shaders.tuning import Tuning
 from vkasync.spirv_gen import generate
 
 _MOST_FRAME_WORDS = 4096
-_MOST_STATES = 4096  # far more can be numbered, but a driver would take hours
 _LEAST_STACK_LIMIT = 16
 RUNTIME = frontend.Runtime(
     allocate_local=heap.allocate_local,
@@ -245,8 +245,8 @@ def _check_sizes(states: Sequence[State], root: TaskCode) -> None:
         if each.frame + each.inputs > _MOST_FRAME_WORDS:
             message = f"`{each.task}` holds more than {4 * _MOST_FRAME_WORDS} bytes of values here"
             refuse_at(each.span, message, "keep them in an array")
-    if len(states) > _MOST_STATES:
-        refuse_at(root.span, f"this program has over {_MOST_STATES} states", "unroll fewer awaits and loops")
+    if len(states) > MOST_STATES:
+        refuse_states(root.span)
 
 
 def _stack_limit(states: Sequence[State], most: int, tuning: Tuning) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -143,10 +143,14 @@ def _allot(cx: Context, draft: Reference, count: Value) -> Value:
     return call_runtime(cx, runtime(cx).lists.allot, access(cx, draft), _unsigned(cx, count))
 
 
-def fill(cx: Context, draft: Reference, items: Sequence[Value]) -> None:
-    """Gives an empty list these items, of which there are some."""
+def fill(cx: Context, draft: Reference, items: Sequence[Value], count: int, later: Iterable[Value]) -> None:
+    """Gives an empty list `count` items. There are some at hand, and the `later` ones are stored as they come."""
     words = Tuple(tuple(word for item in items for word in _as_stored(cx, draft, item).items))
-    call_runtime(cx, runtime(cx).lists.fill, access(cx, draft), len(items), words)
+    call_runtime(cx, runtime(cx).lists.fill, access(cx, draft), count, words)
+    address = [field(cx, draft, name) for name in ("LOW", "HIGH") if count > len(items)]
+    for position, item in enumerate(later, len(items)):
+        words = _as_stored(cx, draft, item)
+        call_runtime(cx, runtime(cx).lists.write, *address, position * len(words.items), words)
 
 
 @FUNCTIONS.on(storage.forget)

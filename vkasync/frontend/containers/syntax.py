@@ -8,7 +8,7 @@ import heapq
 import types
 import typing
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from vkasync.frontend.coerce import coerce, misuse, snapshot
@@ -21,26 +21,32 @@ from vkasync.frontend.library.containers import deques, dicts, heaps, sequences,
 from vkasync.frontend.syntax import generator_expressions
 from vkasync.frontend.tuples import annotated_type
 from vkasync.frontend.type_system.container_types import CONTAINERS, is_container
-from vkasync.frontend.type_system.values import Reference, Tuple, Value
+from vkasync.frontend.type_system.values import Reference, Tuple, Value, is_constant
 
 _COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
+_MOST_HELD = (
+    64  # items of a display, since a driver takes very long over many values that outlast many stores
+)
 
 
-def _filled(cx: Context, items: Sequence[Value]) -> Reference:
-    """The draft of a list."""
-    kind = new_type(cx, list)
+def _filled(cx: Context, given: Iterable[Value], count: int) -> Reference:
+    """The draft of a list of so many items, which may be evaluated as they are taken."""
+    kind, later, items, held = new_type(cx, list), iter(given), list[Value](), 0
+    while held < _MOST_HELD and (item := next(later, None)) is not None:
+        items.append(item)
+        held += not is_constant(item)
     for item in items:
         learn(cx, kind.cells[0], item)
     draft = new_draft(cx, kind)
     if items:
-        lists.fill(cx, draft, items)
+        lists.fill(cx, draft, items, count, later)
     return draft
 
 
 def _list_of(cx: Context, nodes: Sequence[ast.expr]) -> Value:
     plain = next((at for at, node in enumerate(nodes) if isinstance(node, ast.Starred)), len(nodes))
-    draft = _filled(cx, [snapshot(cx, cx.evaluate(node)) for node in nodes[:plain]])
+    draft = _filled(cx, (snapshot(cx, cx.evaluate(node)) for node in nodes[:plain]), plain)
     for node in nodes[plain:]:
         if isinstance(node, ast.Starred):
             cx.call(sequences.List.extend, draft, cx.evaluate(node.value))
@@ -54,39 +60,47 @@ def _list(cx: Context, node: ast.List) -> Value:
     return _list_of(cx, node.elts) if node.elts else new_empty(cx, new_type(cx, list))
 
 
-def _add_all(cx: Context, table: Reference, items: Sequence[Value]) -> None:
+def _add_all(cx: Context, table: Reference, items: Iterable[Value], count: int) -> None:
     """A dict's items are pairs."""
-    for item in items:
+
+    def learnt(item: Value) -> Value:
         parts = item.items if isinstance(item, Tuple) and table.type.cls is dict else [item]
         for cell, part in zip(kind_of(table).cells, parts, strict=True):
             learn(cx, cell, part)
-    source = Tuple(tuple(items)) if len(items) <= _MOST_UNROLLED else finish(cx, _filled(cx, items))
+        return item
+
+    items = map(learnt, items)
+    source = Tuple(tuple(items)) if count <= _MOST_UNROLLED else finish(cx, _filled(cx, items, count))
     cx.call(dicts.Dict.update if table.type.cls is dict else sets.Set.update, table, source)
 
 
 @EXPRESSIONS.on(ast.Set)
 def _set(cx: Context, node: ast.Set) -> Value:
-    if any(isinstance(each, ast.Starred) for each in node.elts):
+    if len(node.elts) > _MOST_HELD or any(isinstance(each, ast.Starred) for each in node.elts):
         return cx.call(set, _list_of(cx, node.elts))
     items = [snapshot(cx, cx.evaluate(each)) for each in node.elts]
-    _add_all(cx, draft := new_draft(cx, new_type(cx, set)), items)
+    _add_all(cx, draft := new_draft(cx, new_type(cx, set)), items, len(items))
     return finish(cx, draft)
 
 
 @EXPRESSIONS.on(ast.Dict)
 def _dict(cx: Context, node: ast.Dict) -> Value:
-    draft, pairs = new_draft(cx, new_type(cx, dict)), list[Value]()
+    draft, pairs = new_draft(cx, new_type(cx, dict)), list[tuple[ast.expr, ast.expr]]()
+
+    def evaluated() -> Iterator[Value]:
+        return (Tuple(tuple(snapshot(cx, cx.evaluate(each)) for each in pair)) for pair in pairs)
+
     for key, value in zip(node.keys, node.values, strict=True):
         if key is not None:
-            pairs.append(Tuple(tuple(snapshot(cx, cx.evaluate(each)) for each in (key, value))))
+            pairs.append((key, value))
             continue
-        if not (is_container(other := cx.evaluate(value)) and other.type.cls is dict):
-            cx.refuse(*misuse(other, "a dict"), value)
         with cx.at(value):
-            _add_all(cx, draft, pairs)
+            _add_all(cx, draft, evaluated(), len(pairs))
+            if not (is_container(other := cx.evaluate(value)) and other.type.cls is dict):
+                cx.refuse(*misuse(other, "a dict"))
             cx.call(dicts.Dict.update, draft, other)
-        pairs = []
-    _add_all(cx, draft, pairs)
+        pairs.clear()
+    _add_all(cx, draft, evaluated(), len(pairs))
     return finish(cx, draft)
 
 

@@ -21,7 +21,7 @@ from vkasync.frontend.context import EXPRESSIONS, Context
 from vkasync.frontend.iteration import Iteration, Stream, all_items, iterate
 from vkasync.frontend.scope import Flow, GeneratorScope, Inference, names_in, own_nodes
 from vkasync.frontend.syntax.conditions import condition
-from vkasync.frontend.syntax.loops import LoopBuilder, go_over, source_at
+from vkasync.frontend.syntax.loops import LoopBuilder, go_over, source_at, unrolling
 from vkasync.frontend.syntax.narrowing import narrow
 from vkasync.frontend.syntax.targets import assign_to
 from vkasync.frontend.type_system.types import Static
@@ -162,15 +162,13 @@ class _Generator(Stream):
         if depth == len(clauses):
             yield snapshot(cx, self._element(around))
             return
-        outer = cx.unrolled
-        for index, item in enumerate(all_items(cx, Static(self._source(depth, around))).items):
-            self._take(depth, item, place := _inner(around, depth, index))
-            if all(map(functools.partial(self._is_passed, place), clauses[depth].ifs)):
+        items = all_items(cx, Static(self._source(depth, around))).items
+        with unrolling(cx, len(items), is_users=True) as outer:
+            for index, item in enumerate(items):
                 cx.unrolled = (*outer, ~index)
-                try:
+                self._take(depth, item, place := _inner(around, depth, index))
+                if all(map(functools.partial(self._is_passed, place), clauses[depth].ifs)):
                     yield from self._expand(depth + 1, place)
-                finally:
-                    cx.unrolled = outer
 
     def _is_passed(self, place: _Place, test: ast.expr) -> bool:
         if not isinstance(passes := self._test(test, place), Const):

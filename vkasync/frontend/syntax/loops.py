@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from vkasync.frontend import variables
@@ -20,7 +21,6 @@ from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Value
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Const, Op, Operand, Var
-from vkasync.ir.size import Size
 
 _MOST_NESTED_ROUNDS = 1 << 16
 _unrolled_around = ContextVar("unrolled_around", default=1)  # the product of the enclosing loops' rounds
@@ -148,27 +148,29 @@ def _unroll(loop: LoopBuilder, items: Iteration, take: Callable[[Value, Binder],
     def advance(position: Const) -> None:
         take(items.item(position), variables.bind_steady)
 
-    if (rounds := _unrolled_around.get() * (items.unroll or 0)) > _MOST_NESTED_ROUNDS:
+    with unrolling(cx, items.unroll or 0, is_users=loop.body is not None) as outer, cx.into(loop.rounds.body):
+        for index in range(items.unroll or 0):
+            # A generator's rounds count down from -1, since they are no rounds of the function's own.
+            cx.unrolled, position = (*outer, ~index if loop.body else index), Const(items.count.type, index)
+            loop.one_round(functools.partial(go_on, position), functools.partial(advance, position))
+    loop.finish()
+
+
+@contextmanager
+def unrolling(cx: Context, rounds: int, *, is_users: bool) -> Iterator[tuple[int, ...]]:
+    """Gives `cx.unrolled`, and restores it. The library's own loops do not count towards the limit."""
+    rounds = _unrolled_around.get() * (1 if cx.span.is_privileged and not is_users else rounds)
+    if rounds > _MOST_NESTED_ROUNDS:
         cx.refuse(
             f"nested loops unroll at most {_MOST_NESTED_ROUNDS} rounds in all",
-            "use range(...) for one of them",
+            "use range(...) for one of them, and a list in the place of a tuple",
         )
-    outer, size, token = cx.unrolled, Size(), _unrolled_around.set(rounds)
+    outer, token = cx.unrolled, _unrolled_around.set(rounds)
     try:
-        with cx.into(loop.rounds.body):
-            for index in range(items.unroll or 0):
-                # A generator's rounds count down from -1, since they are no rounds of the function's own.
-                cx.unrolled, position = (
-                    (*outer, ~index if loop.body else index),
-                    Const(items.count.type, index),
-                )
-                start = len(cx.out)
-                loop.one_round(functools.partial(go_on, position), functools.partial(advance, position))
-                size.add(cx.out[start:], cx.span)
+        yield outer
     finally:
         cx.unrolled = outer
         _unrolled_around.reset(token)
-    loop.finish()
 
 
 @STATEMENTS.on(ast.Break, ast.Continue)
