@@ -27,8 +27,9 @@ async def cheapest(form: int, cost: int) -> int:
     return int(min(least, by_key[0]))
 
 
-def test_an_integer_that_replaces_infinity_is_never_rounded():
-    with va.Executor("simulator", subgroup_size=4) as ex:
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_an_integer_that_replaces_infinity_is_never_rounded(device):
+    with va.Executor(device, subgroup_size=4) as ex:
         for form in range(4):
             assert ex.run(cheapest(form, 2**24 - 1)) == 2**24 - 1
             with pytest.raises(OverflowError, match=ROUNDS):
@@ -53,7 +54,7 @@ async def least_and_total(costs: va.Array[int]) -> tuple[float, float]:
     return least, total
 
 
-@pytest.mark.parametrize("device", ["simulator", "python"])
+@pytest.mark.parametrize("device", ["simulator", "python", None])
 def test_a_distance_that_starts_at_infinity_is_never_rounded(device):
     with va.Executor(device) as ex:
         assert ex.run(length_of_a_path([2**23, 2**23 - 2, 1])) == 2**24 - 1

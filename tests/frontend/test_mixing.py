@@ -31,6 +31,8 @@ MEETINGS = {
     "reduce": "x = await va.reduce(max, (n for _ in range(2)), 0.5)",
 }
 SIGHTS = [
+    *("not x - (n - 1)", "np.floor(x)", "max((0, 1), key=lambda i: x - 1 + i)"),
+    "sorted((0, 1), key=lambda i: max(n - i, 0.5))[0]",
     *(
         "int(x)",
         "round(x)",
@@ -53,7 +55,7 @@ SIGHTS = [
 
 def task_for(meeting, sight, tmp_path):
     source = (
-        f"import math\nimport vkasync as va\nWEIGHTS = {WEIGHTS}\n@va.task\n"
+        f"import math\nimport numpy as np\nimport vkasync as va\nWEIGHTS = {WEIGHTS}\n@va.task\n"
         f"async def main(n: int) -> int:\n    {MEETINGS[meeting]}\n    return int({sight})\n"
     )
     return load(source, tmp_path / "mixed.py")
@@ -125,3 +127,28 @@ def test_a_double_has_its_own_limit():
     assert va.run(with_doubles(2**53 - 1)) == 2**53 - 1
     with pytest.raises(OverflowError, match=r"2\*\*53"):
         va.run(with_doubles(2**53 + 1))
+
+
+@va.task
+async def matched(n: int) -> int:
+    match max(n, 0.5):
+        case 16777216:
+            return 1
+    return 0
+
+
+@pytest.mark.parametrize("device", ["simulator", "python", None])
+def test_a_pattern_does_not_match_a_rounded_integer(device):
+    assert va.run(matched(5), device=device) == 0
+    with pytest.raises(OverflowError, match=ROUNDED):
+        va.run(matched(LARGE), device=device)
+
+
+def test_a_bool_that_shares_a_place_with_an_integer_is_not_told_from_one():
+    @va.task
+    async def main(n: int, cls: va.Const[int]) -> bool:
+        return isinstance(n > 0 or n, (int, bool)[cls])
+
+    assert va.run(main(1, 0), device="simulator")
+    with pytest.raises(va.CompileError, match="may be a bool"):
+        va.run(main(1, 1), device="simulator")

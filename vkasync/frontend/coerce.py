@@ -11,7 +11,7 @@ from vkasync.frontend import advice, opaque
 from vkasync.frontend.context import Context
 from vkasync.frontend.intrinsics import as_tile_type
 from vkasync.frontend.library import floats
-from vkasync.frontend.mixing import EXACT_BELOW
+from vkasync.frontend.mixing import EXACT_BELOW, Sighting
 from vkasync.frontend.optionals import (
     absent,
     contents_of,
@@ -172,15 +172,16 @@ def largest_integer(value: Scalar | Literal) -> float | None:
 
 def _standing_for(cx: Context, given: Scalar | Literal, held: Operand, most: float = math.inf) -> Operand:
     """Notes that `held` stands for what is `given`; see `mixing`."""
-    if held.type.is_float and cx.in_task and (bound := largest_integer(given)) is not None:
+    changes_class = held.type.is_float or (given.type is Type.BOOL and held.type is not Type.BOOL)
+    if changes_class and cx.in_task and (bound := largest_integer(given)) is not None:
         cx.unit.mixing.note(held, min(bound, most))
     return held
 
 
 def note_classified(cx: Context, value: Value) -> None:
-    """Code is about to be built on whether the value is a float, so it must not stand for an integer."""
+    """Code is about to be built on the value's class, so it must not stand for a number of another."""
     if isinstance(value := contents_of(value), Scalar | Literal) and not cx.span.is_privileged:
-        if machine_type(value).is_float:
+        if isinstance(value, Scalar) or machine_type(value).is_float:
             cx.unit.mixing.classified[cx.unit.mixing.node(operand(cx, value))] = cx.span
 
 
@@ -393,6 +394,10 @@ def before_half(cx: Context, value: Scalar | Literal, half: Type) -> Operand:
 def truth(cx: Context, value: Value) -> Operand:
     match value:
         case Scalar():
+            if value.operand.type.is_float and not cx.span.is_privileged:
+                cx.unit.mixing.sightings.append(
+                    Sighting(node := cx.unit.mixing.node(value.operand), node, None)
+                )
             return cx.convert(value.operand, Type.BOOL)
         case Literal():
             return pick(cx, value, Type.BOOL)

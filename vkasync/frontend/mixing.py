@@ -28,7 +28,7 @@ Node = Hashable
 Place = tuple[Position, object]  # the second tells apart the checks of one expression
 REMEDY = "write float(...) around the integer where it meets the float, as in 0.0, or make both integers"
 EXACT_BELOW = {Type.F32: 2.0**24, Type.F64: 2.0**53}
-_KEEPS = (Op.COPY, Op.SELECT, Op.NEG, Op.ABS, Op.CONVERT)
+_KEEP_FLOATS = (Op.NEG, Op.ABS, Op.CONVERT, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN)
 _MOST_RISES = 8  # a bound that rises more often than this is taken to rise for ever
 _BOUNDS: dict[type, Callable[[float, float], float]] = {
     ast.Add: lambda a, b: a + b,
@@ -74,7 +74,9 @@ class Mixing:
         default_factory=set
     )  # these are floats in Python too, whatever their code copies
     sightings: list[Sighting] = field(default_factory=list)
-    classified: dict[Node, Span] = field(default_factory=dict)
+    classified: dict[Var, Span] = field(
+        default_factory=dict
+    )  # these may also be integers that stand for bools
     _constants: dict[int, tuple[Const, Var]] = field(default_factory=dict)
 
     def node(self, operand: Operand) -> Var:
@@ -107,15 +109,29 @@ class Mixing:
             return
         sources = defaultdict[Node, list[Node]](list, self.copies)
         for target, operands in sources_in(tasks, _keeps_integers).items():
-            sources[target] = sources[target] + [self.node(each) for each in operands if each.type.is_float]
+            kept = (
+                each
+                for each in operands
+                if each.type.is_float == target.type.is_float and each.type is not Type.BOOL
+            )
+            sources[target] = [*sources[target], *map(self.node, kept)]
         sources |= {target: list(step.operands) for target, step in self.steps.items()}
         sources |= {each: [] for each in self.floats}
         wanted = [*self.classified, *(node for each in self.sightings for node in each[:2])]
         bounds, losses = self._spread(reached_from(wanted, sources), sources)
-        for span in (span for node, span in self.classified.items() if node in bounds):
-            refuse_at(
-                span, "this may be an integer or a float in Python, but a task holds both as a float", REMEDY
-            )
+        for node, span in self.classified.items():
+            if node in bounds and node.type.is_float:
+                refuse_at(
+                    span,
+                    "this may be an integer or a float in Python, but a task holds both as a float",
+                    REMEDY,
+                )
+            if node in bounds:
+                refuse_at(
+                    span,
+                    "this may be a bool in Python, but a task holds it as an integer",
+                    "keep a flag beside it",
+                )
         seen = [each for each in self.sightings if each.seen in losses and each.partner in bounds]
         needed = [(each.place, losses[each.seen]) for each in seen if each.place]
         lossy = {node: [each for each in sources[node] if each in losses] for node in losses}
@@ -147,7 +163,7 @@ class Mixing:
                 given = [_BOUNDS[step.operator](*given) if rises[node] < _MOST_RISES else math.inf]
             bound = max(*given, self.bounds.get(node, 0), 0)
             found = [losses[each] for each in sources[node] if each in losses]
-            if isinstance(node, Var) and bound > (limit := EXACT_BELOW[node.type]):
+            if isinstance(node, Var) and bound > (limit := EXACT_BELOW.get(node.type, math.inf)):
                 found.append(Loss(limit, True))
             loss = min(found)._replace(is_nearest=False) if found and step else min(found, default=None)
             if (bound, loss) != (bounds.get(node), losses.get(node)):
@@ -159,4 +175,4 @@ class Mixing:
 
 
 def _keeps_integers(instr: Instr) -> bool:
-    return instr.op in _KEEPS and instr.target is not None and instr.target.type.is_float
+    return instr.op in (Op.COPY, Op.SELECT) or (instr.op in _KEEP_FLOATS and instr.args[0].type.is_float)

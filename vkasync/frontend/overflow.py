@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from vkasync.frontend import intrinsics
 from vkasync.frontend.context import Context
-from vkasync.frontend.mixing import Node, Sighting
+from vkasync.frontend.mixing import EXACT_BELOW, Node, Sighting
 from vkasync.frontend.type_system.terms import Bounds
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Scalar, Value
@@ -103,12 +103,19 @@ def is_rounded(cx: Context, whole: Operand, kind: Type) -> Operand:
 
 def require_exact_result(cx: Context, result: Operand, *operands: Operand) -> None:
     """For floats that stand for integers or infinities. At the limit itself, a value may have been rounded to it."""
-    size = cx.op(Op.ABS, result)
-    is_finite = cx.op(Op.LT, size, Const(result.type, math.inf))
-    for each in operands:
-        size = cx.op(Op.MAX, size, cx.op(Op.ABS, each))
-    is_large = cx.op(Op.LE, Const(result.type, float(1 << _DIGITS[result.type])), size)
-    fail_if(cx, cx.op(Op.AND, is_finite, is_large), would_round(result.type))
+    fail_if(
+        cx, has_large(cx, result, [result, *operands], EXACT_BELOW[result.type]), would_round(result.type)
+    )
+
+
+def has_large(
+    cx: Context, result: Operand, sources: Sequence[Operand], limit: float, below: float = math.inf
+) -> Operand:
+    """Whether the size of the result is `below` that, and that of one of its sources has reached the limit."""
+    is_large: Operand = ir.FALSE
+    for each in sources:
+        is_large = cx.op(Op.OR, is_large, cx.op(Op.LE, Const(each.type, limit), cx.op(Op.ABS, each)))
+    return cx.op(Op.AND, cx.op(Op.LT, cx.op(Op.ABS, result), below), is_large)
 
 
 def require_exact_sum(cx: Context, held: Operand, added: Operand, total: Operand) -> None:
@@ -136,8 +143,7 @@ def note_sighting(
     mixing.sightings.append(Sighting(seen := mixing.node(x), partner or seen, place))
     if loss is None:
         return
-    size = cx.op(Op.ABS, x)
-    is_unsure = cx.op(Op.AND, cx.op(Op.LE, Const(x.type, loss.limit), size), cx.op(Op.LT, size, math.inf))
+    is_unsure = has_large(cx, x, [x], loss.limit)
     if against:
         other = cx.convert(against(), x.type)
         is_large = cx.op(Op.LE, Const(x.type, loss.limit / 2), cx.op(Op.ABS, other))

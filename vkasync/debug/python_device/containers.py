@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import heapq
-import math
 import operator
 import typing
 from collections import deque
@@ -26,7 +25,6 @@ from vkasync.frontend.optionals import contents_of
 from vkasync.frontend.type_system.container_types import CONTAINERS, containers_in, is_container
 from vkasync.frontend.type_system.types import NONE
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, type_of
-from vkasync.ir.overflow import position_of
 from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 
@@ -69,8 +67,7 @@ class _Items:
     """Converts values for the containers of one type."""
 
     def __init__(self, fact: Fact, container: Any) -> None:
-        losses, here = fact.table.unit.mixing.losses, position_of(fact.span)
-        self._loss = min((loss for (at, _), loss in losses.items() if at == here), default=None)
+        self._exact = fact.exact
         kind: Any = type_of(contents_of(container))
         self.cls, kinds = kind.cls, (cell.read() for cell in kind.cells)
         self.key, *_ = self._templates = [each and template_of(each) for each in kinds]
@@ -82,13 +79,6 @@ class _Items:
         if role == "f":
             return _as_sought(self.key, self._exact(value))
         return value if role == "-" else self._admitted(0 if role == "k" else -1, value)
-
-    def _exact(self, key: Any) -> Any:
-        """Raises as a device does for a key that may have been rounded; see `frontend.mixing`."""
-        for each in key if isinstance(key, tuple) else [key]:
-            if self._loss and isinstance(each, float) and self._loss.limit <= abs(each) < math.inf:
-                raise OverflowError(self._loss.message)
-        return key
 
     def _admitted(self, position: int, value: Any) -> Any:
         held = conform(self._templates[position], self._exact(value) if position == 0 else value)
@@ -234,7 +224,8 @@ class ContainerCall(_OnContainers, CallSite):
     def _with_key(self, named: dict[str, Any], item: Value | None) -> dict[str, Any]:
         if named.get("key") is None or item is None:
             return named
-        return named | {"key": self.function_argument("key", named["key"], [item], position=2)}
+        key = self.function_argument("key", named["key"], [item], position=2)
+        return named | {"key": lambda item: self.fact.exact(key(item))}
 
     def bound_to(self, function: Any, templates: list[Value], names: Any = ()) -> Callable[..., Any]:
         cls = typing.get_origin(function) or function

@@ -223,7 +223,7 @@ class Site:
         place.value = self.apply(old, value)
 
     def subject(self, value: Any) -> Any:
-        return _for_patterns(self.template(self.node.subject), value)
+        return _for_patterns(self.template(self.node.subject), self.fact.exact(value))
 
 
 def _member(members: Reference, values: Sequence[Any], index: int) -> Any:

@@ -9,6 +9,7 @@ Invariants:
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,17 @@ class Fact:
     least_urgency: int = 0  # of a cancellation that interrupts a loop here
     recurses_into: Fact | None = None  # the call that has the callee's table
     site: Any = None
+
+    def exact(self, key: Any) -> Any:
+        """For what Python compares itself. Raises as a device does if it may have been rounded; see `mixing`."""
+        losses, lines = self.table.unit.mixing.losses, range(self.node.lineno, self.node.end_lineno + 1)
+        for loss in (
+            loss for ((file, line, _), _), loss in losses.items() if file == self.span.file and line in lines
+        ):
+            for each in key if isinstance(key, tuple) else [key]:
+                if isinstance(each, float) and loss.limit <= abs(each) < math.inf:
+                    raise OverflowError(loss.message)
+        return key
 
 
 @dataclass(eq=False)

@@ -30,7 +30,9 @@ def extreme(function: Callable[..., Any], site: Any, /, *values: Any, **named: A
         return site.compiled(*values)
     items = iter(values if len(values) > 1 else values[0])
     key = named.get("key") and site.function_argument("key", named["key"], [contents_of(site.fact.value)])
-    best = function(items, key=key, default=named.get("default", items))
+    best = function(
+        items, key=key and (lambda item: site.fact.exact(key(item))), default=named.get("default", items)
+    )
     if best is items:
         raise ValueError(f"{function.__name__}() of an empty sequence")
     return best

@@ -30,6 +30,7 @@ from vkasync.frontend.numeric import enums, overloads, signed
 from vkasync.frontend.optionals import present
 from vkasync.frontend.overflow import (
     fail_if,
+    has_large,
     note_sighting,
     require_exact_result,
     require_exact_sum,
@@ -38,7 +39,7 @@ from vkasync.frontend.overflow import (
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, as_number, is_whole, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
-from vkasync.ir.nodes import Const, Op, Operand, Type, Var
+from vkasync.ir.nodes import Op, Operand, Type, Var
 from vkasync.lang import structs
 from vkasync.lang.scalars import HALVES, normalise
 from vkasync.lang.types import SCALAR_CLASSES
@@ -231,12 +232,9 @@ def _note_step(cx: Context, kind: type[ast.operator], left: Value, right: Value,
     if kind in (ast.FloorDiv, ast.Mod):
         mixing.sightings += [Sighting(a, b, place), Sighting(b, a, place)]
     if loss:
-        size = cx.op(Op.MAX, *(cx.op(Op.ABS, each.operand) for each in promote(cx, left, right)))
-        hides_it = cx.op(Op.LT, cx.op(Op.ABS, result), loss.limit if kind in _PLAIN else math.inf)
-        is_large = cx.op(
-            Op.AND, cx.op(Op.LE, Const(size.type, loss.limit), size), cx.op(Op.LT, size, math.inf)
-        )
-        fail_if(cx, cx.op(Op.AND, is_large, hides_it), loss.message)
+        sources = [each.operand for each in promote(cx, left, right)]
+        below = loss.limit if kind in _PLAIN else math.inf  # a large sum is caught by what takes it
+        fail_if(cx, has_large(cx, result, sources, loss.limit, below), loss.message)
 
 
 def _arithmetic(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:

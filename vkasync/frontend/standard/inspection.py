@@ -19,7 +19,7 @@ from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.overflow import note_sighting
 from vkasync.frontend.strings import bytes_of
 from vkasync.frontend.syntax.try_statements import is_of_exception_class
-from vkasync.frontend.type_system.types import NONE, STR, Static, TableType, text_type
+from vkasync.frontend.type_system.types import NONE, STR, Static, TableType, as_number, settled, text_type
 from vkasync.frontend.type_system.values import (
     Array,
     Literal,
@@ -50,7 +50,11 @@ def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
         constant(Type.BOOL, any(issubclass(cls, wanted) for cls in _classes_of(cx, each)))
         for each in (contents_of(value), NONE)
     )
-    if bool(if_present.value) != issubclass(SCALAR_CLASSES[Type.I32], wanted):
+    is_float = as_number(settled(type_of(contents_of(value)))) in (Type.F32, Type.F64)
+    otherwise = (
+        issubclass(SCALAR_CLASSES[Type.I32], wanted) if is_float else bool in wanted or if_present.value
+    )
+    if otherwise != if_present.value:
         note_classified(cx, value)
     return Scalar(cx.select(is_present(value), if_present, if_absent))
 
