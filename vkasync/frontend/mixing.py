@@ -26,7 +26,9 @@ from vkasync.ir.writes import reached_from, sources_in
 #: A variable, or the type of an item and the index of a part, for all the containers or tables that hold such items.
 Node = Hashable
 Place = tuple[Position, object]  # the second tells apart the checks of one expression
-REMEDY = "write float(...) around the integer where it meets the float, as in 0.0, or make both integers"
+_REMEDY = "write float(...) around the integer where it meets the float, as in 0.0, or make both integers"
+_MAY_BE_INTEGER = "this may be an integer or a float in Python, but a task holds both as a float", _REMEDY
+_MAY_BE_BOOL = "this may be a bool in Python, but a task holds it as an integer", "keep a flag beside it"
 EXACT_BELOW = {Type.F32: 2.0**24, Type.F64: 2.0**53}
 _KEEP_FLOATS = (Op.NEG, Op.ABS, Op.CONVERT, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN)
 _MOST_RISES = 8  # a bound that rises more often than this is taken to rise for ever
@@ -47,7 +49,7 @@ class Loss(NamedTuple):
     @property
     def message(self) -> str:
         bits = int(math.log2(self.limit))
-        return f"this may be an integer beyond 2**{bits} that was rounded where it met a float; {REMEDY}"
+        return f"this may be an integer beyond 2**{bits} that was rounded where it met a float; {_REMEDY}"
 
 
 class Step(NamedTuple):
@@ -119,26 +121,15 @@ class Mixing:
         sources |= {each: [] for each in self.floats}
         wanted = [*self.classified, *(node for each in self.sightings for node in each[:2])]
         bounds, losses = self._spread(reached_from(wanted, sources), sources)
-        for node, span in self.classified.items():
-            if node in bounds and node.type.is_float:
-                refuse_at(
-                    span,
-                    "this may be an integer or a float in Python, but a task holds both as a float",
-                    REMEDY,
-                )
-            if node in bounds:
-                refuse_at(
-                    span,
-                    "this may be a bool in Python, but a task holds it as an integer",
-                    "keep a flag beside it",
-                )
+        for held, span in self.classified.items():
+            if held in bounds:
+                refuse_at(span, *(_MAY_BE_INTEGER if held.type.is_float else _MAY_BE_BOOL))
         seen = [each for each in self.sightings if each.seen in losses and each.partner in bounds]
         needed = [(each.place, losses[each.seen]) for each in seen if each.place]
         lossy = {node: [each for each in sources[node] if each in losses] for node in losses}
         for node in reached_from((each.seen for each in seen), lossy) & self.steps.keys():
-            needed += [(self.steps[node].place, losses[node])] * (
-                self.steps[node].operator in (ast.Add, ast.Sub)
-            )
+            if (step := self.steps[node]).operator in (ast.Add, ast.Sub):
+                needed.append((step.place, losses[node]))
         before = dict(self.losses)
         for place, loss in needed:
             self.losses[place] = min(loss, self.losses.get(place, loss))
