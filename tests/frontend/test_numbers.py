@@ -262,3 +262,26 @@ def test_signed_and_unsigned_compare_exactly():
     with va.Executor("simulator", 4) as ex:
         for a, b in (-1, 2**32 - 1), (MOST, 2**31), (5, 5), (LEAST, 2**31), (6, 5):
             assert ex.run(order_of(a, b)) == (a < b, a == b, b <= a + 1)
+
+
+@va.task
+async def halved(x: va.u32) -> va.u32:
+    return x // 2
+
+
+@va.task
+async def meets_unsigned(n: va.u32, by: int) -> va.u32:
+    mixed = va.u32(2**31)
+    for i in range(n):
+        mixed = mixed * 31 + i + await halved(i) + min(i, n) + n // (i + by)
+    return mixed
+
+
+@pytest.mark.parametrize("device", ["python", "simulator"])
+def test_the_items_of_such_a_range_can_meet_unsigned_numbers(device):
+    expected = 2**31
+    for i in range(5):
+        expected = (expected * 31 + i + i // 2 + i + 5 // (i + 1)) % 2**32
+    assert va.run(meets_unsigned(5, 1), device=device) == expected
+    with pytest.raises(OverflowError, match="the u32 that it meets"):
+        va.run(meets_unsigned(5, -9), device=device)

@@ -154,6 +154,7 @@ class Unit:
     has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
     mixing: Mixing = field(default_factory=Mixing)
     ordering: Ordering = field(default_factory=Ordering)
+    has_unsigned_range: bool = False  # its items are signed, and must still be able to meet unsigned numbers
     sleeps: bool = False
     largest_local: int = 0  # in words, of the heap blocks that any lane may take
     any_size: bool = False  # some block is sized at run time, or is a large channel or set

@@ -156,6 +156,7 @@ def _as_python_integer(cx: Context, bound: Value) -> Value:
     """Only vkasync's own ranges count unsigned."""
     if cx.span.is_privileged or type_of(bound) not in (Type.U32, Type.U64):
         return bound
+    cx.unit.has_unsigned_range = True
     return signed.computed(cx, signed.as_int(cx, bound))
 
 

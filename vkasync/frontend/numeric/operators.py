@@ -109,8 +109,8 @@ def _converted(cx: Context, value: Value, kind: Type, *, wraps: bool = False) ->
         if wraps:
             return cx.convert(signed.wrapped(cx, found, kind.bits), kind)
         value = signed.computed(cx, value, Type.I64 if kind.bits == 64 else Type.I32)
-    if kind is Type.U64 and isinstance(value, Scalar) and not (wraps or value.provisional):
-        require_fit(cx, value.operand, kind, "the u64 that it meets")
+    if kind in (Type.U32, Type.U64) and isinstance(value, Scalar) and not (wraps or value.provisional):
+        require_fit(cx, value.operand, kind, f"the {kind} that it meets")
     return operand(cx, value, kind)
 
 
