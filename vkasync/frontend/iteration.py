@@ -154,7 +154,7 @@ def _bounds(cx: Context, given: tuple[Value, ...]) -> list[Value]:
 
 def _as_python_integer(cx: Context, bound: Value) -> Value:
     """Only vkasync's own ranges count unsigned."""
-    if cx.span.is_privileged or type_of(bound) not in (Type.U32, Type.U64):
+    if cx.span.is_privileged or not cx.in_task or type_of(bound) not in (Type.U32, Type.U64):
         return bound
     cx.unit.has_unsigned_range = True
     return signed.computed(cx, signed.as_int(cx, bound))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,7 @@ from vkasync.debug.python_device.scheduler import Awaitable, Fiber, current, end
 from vkasync.debug.python_device.values import zero_of
 from vkasync.debug.python_device.waits import Scope
 from vkasync.executor.failures import _traceback
+from vkasync.frontend.concurrency.timeouts import GRACE
 from vkasync.ir.tasks import CANCELLED
 from vkasync.ir.urgency import Urgency
 
@@ -145,7 +146,7 @@ class Timeout:
 
     def __init__(self, seconds: float | None) -> None:
         self._seconds, self._timer = seconds, Scope(None)
-        self.is_noticed, self.clean_ups = False, list[Scope]()
+        self.is_noticed, self.clean_ups = False, list[Callable[[], None]]()
 
     def at(self, where: Fact) -> Timeout:
         self._where = where
@@ -173,8 +174,8 @@ class Timeout:
     def _expire(self) -> None:
         self._timer.cancel()
         self._group.fail(TimeoutError())
-        for scope in self.clean_ups:
-            scope.cancel(Urgency.FAILURE)
+        for interrupt in self.clean_ups:
+            interrupt()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if self._seconds is None:
@@ -191,17 +192,28 @@ def cleaning_up(error: BaseException | None) -> Iterator[None]:
     """See `frontend.concurrency.timeouts.clean_up`."""
     fiber, scope = current.run.fiber, Scope(None)
     outer, fiber.scope, scope.timeouts = fiber.scope, scope, fiber.scope.timeouts
+    ended = Scope(None)
+
+    async def after_grace() -> None:
+        if not ended.is_set():
+            await sleep_in(ended, GRACE)
+            scope.cancel(Urgency.FAILURE)
+
+    def interrupt() -> None:
+        Fiber(fiber.run, after_grace(), ended, lambda *_: None).wake()
+
     for timeout in scope.timeouts:
         timeout.is_noticed |= timeout.has_expired and isinstance(error, asyncio.CancelledError)
-        timeout.clean_ups.append(scope)
+        timeout.clean_ups.append(interrupt)
         if timeout.has_expired and not timeout.is_noticed:
-            scope.cancel(Urgency.FAILURE)
+            interrupt()
     try:
         yield
     finally:
         fiber.scope = outer
+        ended.cancel()
         for timeout in scope.timeouts:
-            timeout.clean_ups.remove(scope)
+            timeout.clean_ups.remove(interrupt)
 
 
 class Select(Awaitable):

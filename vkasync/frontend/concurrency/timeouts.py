@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from vkasync.frontend.scope import own_nodes
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Reference, Value, boolean
 from vkasync.ir import nodes as ir
+from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.ir.tasks import CANCELLED
 from vkasync.ir.urgency import Urgency
@@ -27,6 +29,9 @@ from vkasync.lang import sync
 from vkasync.lang.types import f32
 
 _EXPIRED = 1  # as the failure of a timeout's group
+#: Seconds for which clean-up code goes on after a timeout. asyncio would not interrupt awaits that need not wait.
+GRACE = 0.01
+_YIELD = re.compile(r"await [\w.]*yield_now\(\)")
 
 
 def _duration(cx: Context, seconds: Value) -> Operand:
@@ -108,8 +113,12 @@ def in_timeout(cx: Context, timeout: Timeout, body: Callable[[], object]) -> Non
     )
 
 
-def _can_suspend(body: Sequence[ast.stmt]) -> bool:
-    return any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in own_nodes(body))
+def _can_wait(body: Sequence[ast.stmt]) -> bool:
+    """A yield that stands in no loop waits for nothing."""
+    nodes = own_nodes(
+        each for each in body if not (isinstance(each, ast.Expr) and _YIELD.fullmatch(ast.unparse(each)))
+    )
+    return any(isinstance(node, ast.Await | ast.AsyncWith | ast.AsyncFor) for node in nodes)
 
 
 def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> None:
@@ -117,7 +126,7 @@ def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> No
     facts, sync, outer = cx.unit.exceptions, cx.unit.runtime.sync, cx.unwinding.cancel_scope
     if cx.span.is_privileged:
         outer = None
-    elif _can_suspend(body):
+    elif _can_wait(body):
         facts.note(Feature.AWAITS_IN_CLEAN_UP)
     if outer is None or not facts.ask(_may_interrupt_clean_up):
         with unwinding.shielded(cx):
@@ -129,6 +138,7 @@ def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> No
     def race(group: Reference) -> None:
         def watch() -> Value:
             with cx.when(runtime_word(cx, sync.timers.another_expires, outer, noticed, group.handle)):
+                _sleep_for(cx, constant(Type.F32, GRACE))
                 return call_runtime(cx, sync.groups.fail, group.handle, _EXPIRED)
 
         facts.note(Feature.WAITS_IN_CLEAN_UP)
@@ -138,7 +148,7 @@ def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> No
         cx.execute(body)
 
     with unwinding.shielded(cx):
-        if not _can_suspend(body):
+        if not _can_wait(body):
             return cx.execute(body)
         finish = functools.partial(raise_ending, cx, can_fail=False)
         run_group(cx, race, finish, is_race=True, interrupts=True)
