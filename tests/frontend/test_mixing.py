@@ -26,6 +26,7 @@ MEETINGS = {
     "sum": "x = 0 if n > 0 else 0.5\n    for part in (n - 2, 1, 1):\n        x += part",
     "product": "x = (1 if n > 0 else 0.5) * n",
     "list": "x = [0.5, 2][n > 0] + (n - 2)",
+    "repeated": "a = [2] * 2\n    a[0] = 0.5\n    x = a[1] + (n - 2)",
     "generator": "x = sum(n - 1 if i else 1 if n > 0 else 0.5 for i in range(2))",
     "parallel": "x = await va.sum(n - 1 if i else 1 if n > 0 else 0.5 for i in range(2))",
     "reduce": "x = await va.reduce(max, (n for _ in range(2)), 0.5)",
@@ -152,3 +153,17 @@ def test_a_bool_that_shares_a_place_with_an_integer_is_not_told_from_one():
     assert va.run(main(1, 0), device="simulator")
     with pytest.raises(va.CompileError, match="may be a bool"):
         va.run(main(1, 1), device="simulator")
+
+
+@va.task
+async def from_zero(items: list[float], n: int) -> tuple[int, int, int, int]:
+    total, bins = 0, [0] * 2
+    for item in items:
+        total += item
+        bins[1] += item
+    return int(total), int(bins[1]), len({total: 1}), int(max(items[0], 0) * n)
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_floats_that_can_stand_only_for_zero_do_not_raise(device):
+    assert va.run(from_zero([2.0**24, 2.0**24], 3), device=device) == (2**25, 2**25, 1, 3 * 2**24)

@@ -67,6 +67,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
+from vkasync.ir.overflow import position_of
 from vkasync.lang.scalars import HALVES, fits, normalise, to_bytes
 from vkasync.lang.subgroup import Mask
 from vkasync.lang.vectors import CLASSES
@@ -174,7 +175,7 @@ def _standing_for(cx: Context, given: Scalar | Literal, held: Operand, most: flo
     """Notes that `held` stands for what is `given`; see `mixing`."""
     changes_class = held.type.is_float or (given.type is Type.BOOL and held.type is not Type.BOOL)
     if changes_class and cx.in_task and (bound := largest_integer(given)) is not None:
-        cx.unit.mixing.note(held, min(bound, most))
+        cx.unit.mixing.note(held, min(bound, most, cx.unit.mixing.repeated.get(position_of(cx.span), most)))
     return held
 
 

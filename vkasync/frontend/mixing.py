@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vkasync.frontend.retranslation import Relearn
-from vkasync.ir.nodes import Const, Instr, Op, Operand, Span, Type, Var
+from vkasync.ir.nodes import Const, Instr, Op, Operand, Span, Type, Var, walk
 from vkasync.ir.overflow import Position, position_of
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.tasks import TaskCode
@@ -79,6 +79,8 @@ class Mixing:
     classified: dict[Var, Span] = field(
         default_factory=dict
     )  # these may also be integers that stand for bools
+    repeated: dict[Position, float] = field(default_factory=dict)  # the largest item of each `[0] * n`
+    _integers: list[Var] = field(default_factory=list)
     _constants: dict[int, tuple[Const, Var]] = field(default_factory=dict)
 
     def node(self, operand: Operand) -> Var:
@@ -90,6 +92,12 @@ class Mixing:
     def note(self, node: Node, bound: float) -> None:
         node = self.node(node) if isinstance(node, Const) else node
         self.bounds[node] = max(bound, self.bounds.get(node, 0))
+
+    def integer(self, kind: Type, bound: float) -> Var:
+        """The node of an integer that an operator takes as that float."""
+        self._integers.append(node := Var("", kind))
+        self.note(node, bound)
+        return node
 
     def note_stored(self, kind: Hashable, parts: Iterable[Operand]) -> None:
         """These make up an item that is put in a container."""
@@ -109,6 +117,7 @@ class Mixing:
         """Raises `Relearn` if a place lacks its check."""
         if not (self.bounds and (self.sightings or self.classified)):
             return
+        self._forget_discarded(tasks)
         sources = defaultdict[Node, list[Node]](list, self.copies)
         for target, operands in sources_in(tasks, _keeps_integers).items():
             kept = (
@@ -136,6 +145,16 @@ class Mixing:
         if self.losses != before:
             raise Relearn
 
+    def _forget_discarded(self, tasks: Sequence[TaskCode]) -> None:
+        """In code that was thrown away while types settled, a float may have been taken for any integer."""
+        instructions = (each for task in tasks for each in walk(task.body) if isinstance(each, Instr))
+        kept: set[Node] = {each for instr in instructions for each in (instr.target, *instr.args)}
+        kept.update(self._integers, (node for _, node in self._constants.values()))
+        for node, given in self.copies.items():
+            if not isinstance(node, Var):
+                given[:] = [each for each in given if each in kept]
+        self.sightings = [each for each in self.sightings if each.seen in kept]
+
     def _spread(
         self, nodes: Iterable[Node], sources: Mapping[Node, list[Node]]
     ) -> tuple[dict[Node, float], dict[Node, Loss]]:
@@ -153,7 +172,8 @@ class Mixing:
                     continue
                 given = [_BOUNDS[step.operator](*given) if rises[node] < _MOST_RISES else math.inf]
             bound = max(*given, self.bounds.get(node, 0), 0)
-            found = [losses[each] for each in sources[node] if each in losses]
+            # A product with the integer 0 is exact, however the other factor was rounded.
+            found = [losses[each] for each in sources[node] if each in losses and bound]
             if isinstance(node, Var) and bound > (limit := EXACT_BELOW.get(node.type, math.inf)):
                 found.append(Loss(limit, True))
             loss = min(found)._replace(is_nearest=False) if found and step else min(found, default=None)

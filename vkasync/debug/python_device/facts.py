@@ -166,7 +166,10 @@ class Watcher(GivenContext):
         chain = [node]  # the front end would take it whole
         while isinstance(first := chain[-1].left, ast.BinOp):
             chain.append(first)
-        value = self.evaluate(first, deferring=True)
+        if isinstance(first, ast.List):  # the front end must see the display of `[0] * n`
+            value = self._note(link := chain.pop(), link, deferring or link is not node)
+        else:
+            value = self.evaluate(first, deferring=True)
         for link in reversed(chain):
             step = ast.copy_location(ast.BinOp(Given(value, link), link.op, link.right), link)
             value = self._note(link, step, deferring or link is not node)

@@ -216,10 +216,7 @@ def node_of(cx: Context, value: Value, kind: Type) -> Node | None:
     """That of a number which is about to be computed with as that float; see `mixing`."""
     if isinstance(value := _stand_in(cx, value), Scalar) and value.operand.type.is_float:
         return cx.unit.mixing.node(value.operand)
-    if (bound := largest_integer(value)) is None:
-        return None
-    cx.unit.mixing.note(node := Var("", kind), bound)
-    return node
+    return None if (bound := largest_integer(value)) is None else cx.unit.mixing.integer(kind, bound)
 
 
 def _note_step(cx: Context, kind: type[ast.operator], left: Value, right: Value, result: Operand) -> None:

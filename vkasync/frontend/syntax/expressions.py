@@ -19,6 +19,7 @@ from vkasync.frontend.iteration import all_items, member_of
 from vkasync.frontend.lazy_arrays import ON_ARRAYS, OnArrays, fusing, is_array
 from vkasync.frontend.memory import arrays
 from vkasync.frontend.memory.elements import size_of
+from vkasync.frontend.numeric import signed
 from vkasync.frontend.numeric.operators import deferred_binary, unary
 from vkasync.frontend.optionals import present
 from vkasync.frontend.type_system.strides import transposed
@@ -38,6 +39,7 @@ from vkasync.frontend.type_system.values import (
     type_of,
 )
 from vkasync.ir.nodes import Type
+from vkasync.ir.overflow import position_of
 from vkasync.lang import stand_ins, structs, sync
 from vkasync.lang.matrices import Matrix
 from vkasync.lang.subgroup import Mask, Subgroup
@@ -312,7 +314,11 @@ def _binary(cx: Context, node: ast.BinOp) -> Value:
     value = cx.evaluate(first, deferring=True)
     for link in reversed(chain):
         cx.span = cx.span_of(link)
-        value = deferred_binary(cx, type(link.op), value, cx.evaluate(link.right, deferring=True))
+        right = cx.evaluate(link.right, deferring=True)
+        match link:
+            case ast.BinOp(ast.List([ast.Constant(int() as item)]), ast.Mult()) if signed.is_integer(right):
+                cx.unit.mixing.repeated[position_of(cx.span)] = item
+        value = deferred_binary(cx, type(link.op), value, right)
     return value
 
 
