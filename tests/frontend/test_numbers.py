@@ -285,3 +285,19 @@ def test_the_items_of_such_a_range_can_meet_unsigned_numbers(device):
     assert va.run(meets_unsigned(5, 1), device=device) == expected
     with pytest.raises(OverflowError, match="the u32 that it meets"):
         va.run(meets_unsigned(5, -9), device=device)
+
+
+@va.task
+async def shares_places_with_unsigned(n: va.u32) -> tuple[va.u32, va.u32, va.u32, va.u32]:
+    found, best, seen, items = n, (n, 0.0), {n: 1}, list(range(n))
+    for i in range(n):
+        if i == 2:
+            found, best, seen[i] = i, (i, 1.0), 2
+    items.append(n)
+    return found, best[0], max(seen), items[-1]
+
+
+@pytest.mark.parametrize("device", ["python", "simulator"])
+def test_the_items_of_such_a_range_can_share_a_place_with_unsigned_numbers(device):
+    assert va.run(shares_places_with_unsigned(5), device=device) == (2, 2, 5, 5)
+    assert va.run(shares_places_with_unsigned(1), device=device) == (1, 1, 1, 1)

@@ -236,20 +236,18 @@ def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -
     """See `widest` for `floats`."""
     kind = type_of(values[0])
     for value in values[1:]:
-        wider = widest(kind, type_of(value), floats=floats)
+        wider = widest(kind, type_of(value), floats=floats, unsigned=may_drop_sign(cx))
         if {kind, type_of(value)} == {Type.I64, Type.U64} and cx.unit.widths.has_widened:
             wider = Type.U64
-        for pair in (kind, type_of(value)), (type_of(value), kind):
-            wider = pair[1] if _takes_sign_off(cx, *pair) else wider
         if wider is None:
             cx.refuse(f"cannot mix {kind} and {type_of(value)}", mixing_remedy(kind, type_of(value)))
         kind = wider
     return kind
 
 
-def _takes_sign_off(cx: Context, given: ValueType, kind: ValueType) -> bool:
-    pairs = (Type.I32, Type.U32), (Type.I64, Type.U64)
-    return cx.unit.has_unsigned_range and (given, kind) in pairs and not cx.span.is_privileged
+def may_drop_sign(cx: Context) -> bool:
+    """Whether an `int` may be the item of a range with unsigned bounds, which can meet unsigned numbers."""
+    return cx.unit.has_unsigned_range and not cx.span.is_privileged
 
 
 def mixing_remedy(a: ValueType, b: ValueType) -> str:
@@ -315,7 +313,7 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
         value = number(cx, _unless_infinite(cx, value)) if kind.is_integer and not is_inferred else value
         given = as_number(type_of(value))
         narrows = (given, kind) in _NARROWINGS and not cx.span.is_privileged
-        if widest(given, kind) is kind or narrows or _takes_sign_off(cx, given, kind):
+        if widest(given, kind, unsigned=may_drop_sign(cx)) is kind or narrows:
             if isinstance(value, Scalar):
                 require_fit(cx, value.operand, kind, f"{what}, which is {kind}")
             if is_inferred and kind.is_float and is_whole(given) and _may_stand_for_integers(cx):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vkasync.frontend import rebinding
-from vkasync.frontend.coerce import coerce, mixing_remedy, snapshot, wide_enough
+from vkasync.frontend.coerce import coerce, may_drop_sign, mixing_remedy, snapshot, wide_enough
 from vkasync.frontend.context import Context, NeedsAddress
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.scope import KNOWN, Binding, Flow, Origin, Scope, is_read_once, not_none
@@ -193,7 +193,8 @@ def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
         # Containers that share a variable share a type for good, so only those that a read can confuse do.
         inference.split.add(name)
         raise Restart(cx.scope)
-    wider = widest(known, given, ints_to_float=is_split, floats=cx.float_type)
+    unsigned = is_split and may_drop_sign(cx)
+    wider = widest(known, given, ints_to_float=is_split, floats=cx.float_type, unsigned=unsigned)
     if wider is None and inference.anchored and key not in inference.retried:
         # Its first type may have come from a name that then held only literals.
         inference.retried.add(key)

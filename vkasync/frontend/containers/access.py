@@ -164,7 +164,7 @@ def learn(cx: Context, cell: Cell, item: Value) -> ValueType:
             item = map_leaves(item, wide_enough)
         was_empty = cell.known is None
         try:
-            cell.learn(_with_strings(type_of(item)), cx.float_type)
+            cell.learn(_with_strings(type_of(item)), cx.float_type, unsigned=cx.unit.has_unsigned_range)
         except Relearn:
             if not was_empty:
                 raise
@@ -191,7 +191,7 @@ def admitted(
     item = map_leaves(item, _as_literal) if is_copy else item
     own = item_type(cx, cell) if is_copy else learn(cx, cell, item)
     part = ("a key", "a value")[position] if len(kind.cells) == 2 else "an item"
-    if widest(own, type_of(item)) is None:
+    if widest(own, type_of(item), unsigned=cx.unit.has_unsigned_range) is None:
         remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
         cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
     with as_user(cx):

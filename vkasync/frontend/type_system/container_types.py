@@ -72,11 +72,13 @@ class Cell:
         root._was_missed |= root._kind is None
         return None if root._kind is None else settled(root._kind)
 
-    def learn(self, given: ValueType, floats: Type) -> None:
+    def learn(self, given: ValueType, floats: Type, *, unsigned: bool = False) -> None:
         """Makes room for such an item, if that can be done."""
         root = self._root
         if not root._is_declared:
-            wider = given if root._kind is None else widest(root._kind, given, floats=floats)
+            wider = (
+                given if root._kind is None else widest(root._kind, given, floats=floats, unsigned=unsigned)
+            )
             if wider is not None and root._change_to(wider):
                 raise Relearn
 

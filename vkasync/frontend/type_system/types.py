@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -364,19 +364,19 @@ def may_be_none(kind: ValueType) -> bool:
 
 
 def widest(
-    a: ValueType, b: ValueType, *, ints_to_float: bool = True, floats: Type = Type.F32
+    a: ValueType, b: ValueType, *, ints_to_float: bool = True, floats: Type = Type.F32, unsigned: bool = False
 ) -> ValueType | None:
     """The one type for both, if there is one. Literal integers may become floats in any case.
 
     `floats` is for a place that holds either: there a literal beside an f32 is not rounded to that.
+    With `unsigned`, a signed integer gives way to an unsigned one of its width.
     """
     if a == b:
         return a
+    of_parts = partial(widest, ints_to_float=ints_to_float, floats=floats, unsigned=unsigned)
     if may_be_none(a) or may_be_none(b):
         a, b = without_none(a), without_none(b)
-        either = (
-            b if a == NONE else a if b == NONE else widest(a, b, ints_to_float=ints_to_float, floats=floats)
-        )
+        either = b if a == NONE else a if b == NONE else of_parts(a, b)
         return either and optional_of(either)
     if isinstance(a, ReferenceType):
         return a.merged(b, floats)
@@ -391,16 +391,16 @@ def widest(
     if isinstance(a, IntEnumType) or isinstance(b, IntEnumType):
         number = Type.U32 if Type.U32 in (a, b) else Type.I32
         a, b = (number if isinstance(each, IntEnumType) else each for each in (a, b))
-        return widest(a, b, ints_to_float=ints_to_float, floats=floats)
+        return of_parts(a, b)
     if isinstance(a, TupleType) and isinstance(b, TupleType):
         if len(a.items) != len(b.items) or (a.cls and b.cls and a.cls is not b.cls):
             return None
         pairs = zip(a.items, b.items, strict=True)
-        items = [widest(x, y, ints_to_float=ints_to_float, floats=floats) for x, y in pairs]
+        items = [of_parts(x, y) for x, y in pairs]
         known = tuple(item for item in items if item is not None)
         return TupleType(known, a.cls or b.cls) if len(known) == len(items) else None
     if (numbers := (as_number(a), as_number(b))) != (a, b):
-        kind = widest(*numbers, ints_to_float=ints_to_float, floats=floats)
+        kind = of_parts(*numbers)
         if not (is_whole(a) and is_whole(b)):
             return kind
         if isinstance(kind, LiteralType):
@@ -420,6 +420,8 @@ def widest(
         return None
     if a.is_float != b.is_float:
         return (a if a.is_float else b) if ints_to_float else None
+    if unsigned and {a, b} in ({Type.I32, Type.U32}, {Type.I64, Type.U64}):
+        return a if a in (Type.U32, Type.U64) else b
     return None if a.bits == b.bits else max(a, b, key=lambda kind: kind.bits)
 
 
