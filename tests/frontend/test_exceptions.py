@@ -425,7 +425,22 @@ class Worded(Exception):
         super().__init__(f"{n // 2:d} pair{'s' if n > 3 else ''}")
 
 
-@pytest.mark.parametrize("cls", [Checked, Derived, Named, Chosen, Worded])
+class Formatted(Exception):
+    def __init__(self, n):
+        super().__init__("%d is %#x, or %.1f and %s" % (n + 1, n, n / 2, round(n / 3, 1)))  # noqa: UP031
+
+
+class Converted(Exception):
+    def __init__(self, n):
+        super().__init__(("none", "one")[int(n)])
+
+
+class Lettered(Exception):
+    def __init__(self, n):
+        super().__init__("%c" % n)  # noqa: UP031
+
+
+@pytest.mark.parametrize("cls", [Checked, Derived, Named, Chosen, Converted, Lettered, Worded, Formatted])
 def test_a_constructor_that_may_raise_is_refused(ex, cls):
     @va.task
     async def main(n: int) -> int:
@@ -434,7 +449,7 @@ def test_a_constructor_that_may_raise_is_refused(ex, cls):
         except cls:
             return 1
 
-    if cls is Worded:
+    if cls in (Worded, Formatted):
         assert ex.run(main(6000)) == 1
     else:
         with pytest.raises(va.CompileError, match="can raise"):

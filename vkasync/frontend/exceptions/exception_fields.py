@@ -10,6 +10,7 @@ import dis
 import enum
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
@@ -93,17 +94,35 @@ class _Argument:
 class _Unknown:
     """Stands for an argument too. It allows what cannot raise, and each test of it takes the next of the `answers`."""
 
-    def __init__(self, answers: Iterator[bool]) -> None:
-        self._answers = answers
+    def __init__(self, answers: Iterator[bool], cls: type | None = None) -> None:
+        self._answers, self._cls = answers, cls
 
-    def _same(self, *_: object) -> Any:
+    def _same(self, *others: object) -> Any:
+        is_whole = all(getattr(each, "_cls", type(each)) is int for each in (self, *others))
+        return _Unknown(self._answers, int if is_whole else self._cls and float)
+
+    def _formatted(self, *classes: type) -> int:
+        """Only `%` may convert it, since other code would go on with one number in the place of any."""
+        frame = sys._getframe(2)
+        running = (each for each in dis.get_instructions(frame.f_code) if each.offset == frame.f_lasti)
+        if self._cls not in classes or not any(each.argrepr == "%" for each in running):
+            raise TypeError
+        return -1  # `%c` does not take every integer
+
+    def __index__(self) -> int:
+        return self._formatted(int)
+
+    def __float__(self) -> float:
+        return float(self._formatted(int, float))
+
+    def __round__(self, digits: int) -> Any:
         return self
 
     def _divided(self, by: object) -> Any:
-        return self if isinstance(by, int | float) and by else NotImplemented
+        return self._same(1.0) if isinstance(by, int | float) and by else NotImplemented
 
     def __getattr__(self, name: str) -> Any:
-        return object.__getattribute__(self, name) if name.startswith("_") else self
+        return object.__getattribute__(self, name) if name.startswith("_") else _Unknown(self._answers)
 
     def __bool__(self) -> bool:
         return next(self._answers)
@@ -128,8 +147,8 @@ def _is_always_made(cls: type[BaseException], name: Any, default: object) -> boo
             path.append(False)
             yield False
 
-    for path in paths:
-        if type(_made(cls, [_Unknown(answers(path))] * len(classes), keywords)) is not cls:
+    for taken in map(answers, paths):
+        if type(_made(cls, [_Unknown(taken, each) for each in classes], keywords)) is not cls:
             return False
     given = [each or _Unknown(itertools.repeat(False)) for each in numbers]
     return type(_made(cls, given, keywords)) is cls
