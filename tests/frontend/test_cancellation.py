@@ -230,3 +230,20 @@ async def stuck_after_its_timeout() -> None:
 def test_clean_up_code_that_no_timeout_is_left_for_is_a_deadlock(ex):
     with pytest.raises(va.Deadlock):
         ex.run(stuck_after_its_timeout(), timeout=60)
+
+
+@va.task
+async def waits_only_in_clean_up() -> bool:
+    try:
+        async with va.timeout(0.02):
+            while True:
+                try:
+                    pass
+                finally:
+                    await va.sleep(0.001)
+    except TimeoutError:
+        return True
+
+
+def test_a_timeout_ends_a_loop_that_waits_only_in_clean_up_code(ex):
+    assert ex.run(waits_only_in_clean_up(), timeout=60)

@@ -192,7 +192,7 @@ def cleaning_up(error: BaseException | None) -> Iterator[None]:
     """See `frontend.concurrency.timeouts.clean_up`."""
     fiber, scope = current.run.fiber, Scope(None)
     outer, fiber.scope, scope.timeouts = fiber.scope, scope, fiber.scope.timeouts
-    ended = Scope(None)
+    ended, steps = Scope(None), fiber.run.steps
 
     async def after_grace() -> None:
         if not ended.is_set():
@@ -212,6 +212,9 @@ def cleaning_up(error: BaseException | None) -> Iterator[None]:
     finally:
         fiber.scope = outer
         ended.cancel()
+        # Each wait refuels the task, so a loop that waits only here would never see its cancellation.
+        if outer.is_set() and fiber.run.steps != steps:
+            fiber.run.fuel = 0
         for timeout in scope.timeouts:
             timeout.clean_ups.remove(interrupt)
 

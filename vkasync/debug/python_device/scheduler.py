@@ -157,7 +157,7 @@ class Run:
         self._host, self._lenders, self.is_over = host, 0, False
         self.result: Any = None
         self.error: BaseException | None = None
-        self._memory, self._steps, self._next_alarm = memory, 0, 0.0
+        self._memory, self.steps, self._next_alarm = memory, 0, 0.0
         self._most_frames = _MOST_FRAMES if memory is None else memory // _FRAME_BYTES
         self._random = None if seed is None else random.Random(seed)
         self._failing: Fiber | None = None
@@ -262,11 +262,11 @@ class Run:
         if self._failing:
             fiber, self._failing = self._failing, None
             return fiber
-        self._steps += 1
+        self.steps += 1
         has_room = 4 * self.frames < self._most_frames
-        if self.forks and self._steps % (_OLDEST_FORKS_TURN * (1 if has_room else 64)) == 0:
+        if self.forks and self.steps % (_OLDEST_FORKS_TURN * (1 if has_room else 64)) == 0:
             return self.forks.popleft()
-        forks_turn = self._random.random() < 0.5 if self._random else self._steps % 2 == 0
+        forks_turn = self._random.random() < 0.5 if self._random else self.steps % 2 == 0
         if self.forks and (not self.turns or (forks_turn and has_room)):
             return self.forks.pop()
         if self._random and len(self.turns) > 1 and self._random.random() < 0.5:
