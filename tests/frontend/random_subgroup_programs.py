@@ -82,7 +82,7 @@ def _spelled(body, collective, **words):
 
 class Program:
     def __init__(self, seed):
-        writer = _Writer(seed)
+        writer, self._cleans_up = _Writer(seed), seed % 4 == 3
         lines = [*writer.block(3, True, False), *writer.block(3, True, False), "for _ in range(2):"]
         self._body = _BODY.format("\n".join(lines + _indented(writer.parting(seed % 3))))
 
@@ -97,6 +97,8 @@ class Program:
             SCRATCH="va.subgroup.scratch(int, va.subgroup.size)",
             AWAIT="await pause",
         )
+        if self._cleans_up:  # so that every check can jump, and every loop looks for cancellation
+            body = "\n".join(["try:", *_indented(body.splitlines()), "finally:", "    pass"])
         header = ['@va.task(scope="subgroup")', f"async def {name}(seed: int, out: va.Array[int]) -> int:"]
         return "\n".join(header + _indented(body.splitlines())) + "\n"
 

@@ -275,7 +275,7 @@ class Loop(Stmt):
     body: list[Stmt]
     span: Span = NOWHERE
     trips: int | None = None
-    is_unbroken: bool = field(default=False, kw_only=True)  # it has `trips`, and is never preempted
+    is_unbroken: bool = field(default=False, kw_only=True)  # it is short, and is never preempted
 
     def bodies(self) -> tuple[list[Stmt], ...]:
         return (self.body,)

@@ -199,9 +199,11 @@ class RegionCompiler(Builder):
 
     def _preemptible(self, loop: Loop) -> None:
         cost, inner = fuel.cost(loop.body), list(outside_interruptions(loop.body))
-        interruption = next(
-            (self._lower_in_place(each.bodies()[0]) for each in loop.body if is_interruption(each)), []
-        )
+        interruption = next((each.bodies()[0] for each in loop.body if is_interruption(each)), [])
+        # It runs while the region stops, so its walk through the cancel scopes is no place to stop.
+        for walk in (each for each in ir.walk(interruption) if isinstance(each, Loop)):
+            walk.is_unbroken = True
+        self._lower_in_place(interruption)
         if isinstance(loop, LaneLoop):
             divergence = self.divergences[-1]
             divergence.live |= self.live.at_head[loop]

@@ -34,11 +34,14 @@ class _Guards(Builder):
         self._resume, self._kind, self._end = resume, kind, end
         self._last_entry: dict[Stmt, int] = {}  # for each statement that is or holds one
         self._leaving: set[Stmt] = set()  # the statements that are or hold an exit from `end`
+        self._entries = 0
         self._survey(body)
 
     def _survey(self, body: list[Stmt]) -> None:
         for statement in body:
             if type(statement) is self._kind:
+                self._entries += 1
+                assert statement.number == self._entries, "entries are numbered in program order"
                 self._last_entry[statement] = statement.number
             elif isinstance(statement, ir.Exit) and statement.block is self._end:
                 self._leaving.add(statement)
