@@ -147,6 +147,27 @@ async def chatter(n: int) -> None:
     print(f"odd {n + va.subgroup.lane}")
 
 
+def test_what_lanes_did_before_a_fatal_fault_is_kept(capsys):
+    @va.task(scope="subgroup")
+    async def tell(a: va.Array[int]) -> None:
+        if va.subgroup.lane >= 2:
+            print(va.subgroup.lane)
+            a[va.subgroup.lane] = 1
+
+    @va.task(scope="subgroup")
+    async def fill(a: va.Array[int]) -> None:
+        for row in va.static_range(6):
+            a[4 * row + va.subgroup.lane] = 1
+
+    with va.Executor("simulator", 4) as executor:
+        with pytest.raises(IndexError, match="index 3 "):
+            executor.run(tell(executor.zeros(3, int)))
+        assert capsys.readouterr().out.split() == ["2", "3"]
+        with pytest.raises(IndexError, match="index 18 "):
+            executor.run(fill(a := executor.zeros(18, int)))
+        assert a.numpy().tolist() == [1] * 18
+
+
 def test_print(capsys):
     va.run(chatter(10), device="simulator", subgroup_size=4)
     assert capsys.readouterr().out == "once 10\n0 1 2 3 odd 11\nodd 13\n"

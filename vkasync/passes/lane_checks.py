@@ -2,8 +2,9 @@
 constant.
 
 Before the first access, one test compares the highest index with each length. The original checks run only if that
-test fails, so the same fault is reported, although stores just before it may be skipped. The accesses then share
-one guard. They also start from the lane's own address, so that their indices are constants and need no register.
+test fails, so the same fault is reported. No check moves ahead of a write, which must happen even if a later index is
+bad. The accesses share one guard. They also start from the lane's own address, so that their indices are
+constants and need no register.
 """
 
 from __future__ import annotations
@@ -70,8 +71,14 @@ class _Merger(Builder):
                 continue
             if not (isinstance(statement, Instr) or _is_access(statement) or self._joins_group(statement)):
                 self._close_group()
+                self.own_addresses = {}
             self._rebase(statement)
             self.add(statement)
+            if any(
+                isinstance(each, Instr) and each.element and each.op in ir.EFFECTS
+                for each in ir.walk([statement])
+            ):
+                self._close_group()
             value = self._result(statement) if isinstance(statement, Instr) else None
             for variable in (each for inner in ir.walk([statement]) for each in inner.writes()):
                 self._assigned(variable, value)
@@ -149,7 +156,6 @@ class _Merger(Builder):
             ):
                 details = [each for each in map(self._sum, fail.details) if each]
                 is_bound = test.negated and test.unsigned and test.left.base is LANE
-                # Merging loses the stores before a bad index, which a handler could see.
                 is_bound &= not fail.fault.unwinds
                 if is_bound and test.right.base is not LANE and len(details) == len(fail.details):
                     if any(each.base in self.group.written for each in (test.right, *details)):
@@ -161,7 +167,7 @@ class _Merger(Builder):
         return False
 
     def _close_group(self) -> None:
-        checks, self.group, self.own_addresses = self.group.checks, _Group(), {}
+        checks, self.group = self.group.checks, _Group()
         if len(checks) < _FEWEST_MERGED:
             return
         highest: dict[_Sum, _Sum] = {}

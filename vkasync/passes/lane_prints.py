@@ -10,8 +10,9 @@ from dataclasses import replace
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.convergence import meets
 from vkasync.ir.nodes import Loop, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Await
+from vkasync.ir.tasks import Await, Fail
 from vkasync.passes.uniformity import Uniformity
 
 _Note = tuple[Await, list[Var]]  # the variables hold whether the lane printed, and then the arguments
@@ -39,11 +40,16 @@ class _Deferral(Builder):
             with self.into(body):
                 notes = self._statement(statement)
                 if notes and self.uniformity.reconverges_around(statement):
-                    body[start:start] = (
-                        ir.copy(each, ir.zero(each.type)) for _, noted in notes for each in noted
+                    block = statement if isinstance(statement, ir.Block) else ir.Block(body[start:])
+                    faults = self._defer_faults(block.body, block)
+                    zeros = (
+                        ir.copy(each, ir.zero(each.type)) for _, noted in (*notes, *faults) for each in noted
                     )
+                    body[start:] = [*zeros, block]
                     for note in notes:
                         self._print(*note)
+                    for fail, (has_failed, *details) in faults:
+                        self.add(ir.If(has_failed, [replace(fail, details=tuple(details))]))
                 else:
                     pending += notes
         return pending
@@ -56,6 +62,22 @@ class _Deferral(Builder):
         self.add(statement)
         bodies = () if isinstance(statement, Loop) and is_divergent else statement.bodies()
         return [note for body in bodies for note in self.statements(body)]
+
+    def _defer_faults(self, body: list[Stmt], block: ir.Block) -> list[tuple[Fail, list[Var]]]:
+        """A lane that fails notes that too and leaves the block, so that the lines come first."""
+        faults: list[tuple[Fail, list[Var]]] = []
+        for index, statement in reversed(list(enumerate(body))):
+            has_meeting = any(isinstance(each, Await) or meets(each) for each in ir.walk([statement]))
+            if isinstance(statement, Fail) and statement in self.uniformity.divergent:
+                del body[index:]
+                with self.into(body):
+                    faults = [(statement, self._note((ir.TRUE, *statement.details)))]
+                    self.add(ir.Exit(block))
+            for inner in () if has_meeting and isinstance(statement, Loop) else statement.bodies():
+                faults[:0] = self._defer_faults(inner, block)
+            if has_meeting:
+                break  # no lane may skip it
+        return faults
 
     def _note(self, values: tuple[Operand, ...]) -> list[Var]:
         noted = [Var("", value.type) for value in values]
