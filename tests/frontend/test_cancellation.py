@@ -245,5 +245,38 @@ async def waits_only_in_clean_up() -> bool:
         return True
 
 
+def test_a_sibling_does_not_use_up_a_timeout(ex):
+    @va.task
+    async def notice(cells: va.Array[int]) -> None:
+        try:
+            await va.sleep(1e6)
+        finally:
+            await va.sleep(0)
+            va.atomic_store(cells, 0, 1)
+
+    @va.task
+    async def end_later(cells: va.Array[int]) -> None:
+        try:
+            pass
+        finally:  # no cancellation reaches this loop
+            while va.atomic_load(cells, 0) == 0:
+                pass
+        try:
+            cells[1] = 1
+        finally:
+            await va.Event().wait()
+
+    @va.task
+    async def main(cells: va.Array[int]) -> int:
+        try:
+            async with va.timeout(0.05):
+                await va.join(notice(cells), end_later(cells))
+        except TimeoutError:
+            return cells[1]
+        return -1
+
+    assert ex.run(main(np.zeros(2, np.int32)), timeout=60) == 1
+
+
 def test_a_timeout_ends_a_loop_that_waits_only_in_clean_up_code(ex):
     assert ex.run(waits_only_in_clean_up(), timeout=60)

@@ -192,7 +192,7 @@ def cleaning_up(error: BaseException | None) -> Iterator[None]:
     """See `frontend.concurrency.timeouts.clean_up`."""
     fiber, scope = current.run.fiber, Scope(None)
     outer, fiber.scope, scope.timeouts = fiber.scope, scope, fiber.scope.timeouts
-    ended, steps = Scope(None), fiber.run.steps
+    scope.cleans_up_in, ended, steps = scope.timeouts, Scope(None), fiber.run.steps
 
     async def after_grace() -> None:
         if not ended.is_set():
@@ -205,7 +205,8 @@ def cleaning_up(error: BaseException | None) -> Iterator[None]:
     for timeout in scope.timeouts:
         timeout.is_noticed |= timeout.has_expired and isinstance(error, asyncio.CancelledError)
         timeout.clean_ups.append(interrupt)
-        if timeout.has_expired and not timeout.is_noticed:
+        has_led_here = timeout.is_noticed and (error is not None or timeout in outer.cleans_up_in)
+        if timeout.has_expired and not has_led_here:
             interrupt()
     try:
         yield

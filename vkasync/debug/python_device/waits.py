@@ -45,6 +45,9 @@ class Scope:
 
     def __init__(self, outer: Scope | None) -> None:
         self.timeouts: tuple[Any, ...] = outer.timeouts if outer else ()  # those around it
+        self.cleans_up_in: tuple[Any, ...] = (
+            outer.cleans_up_in if outer else ()
+        )  # those also around clean-up code
         self._is_set, self.waiters = False, Waiters()
         self._outer, self._inner = outer, dict[Scope, None]()
         self.urgency: Urgency = outer.urgency if outer else Urgency.REQUEST

@@ -143,7 +143,10 @@ def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> No
 
         facts.note(Feature.WAITS_IN_CLEAN_UP)
         call_runtime(cx, sync.timers.place_within, cx.unwinding.cancel_scope or 0, outer)
-        noticed = runtime_word(cx, sync.timers.count_around, outer, sync.timers.NOTICED)
+        # Where no exception has led here, it was a sibling that noticed, unless this is within other clean-up code.
+        noticed = runtime_word(
+            cx, sync.timers.count_around, outer, sync.timers.NOTICED, boolean(thrown is not None)
+        )
         spawn(cx, group, Awaitable(watch), 0, with_handle=False)
         cx.execute(body)
 

@@ -1,7 +1,8 @@
 """`va.sleep`. A sleeping task holds no lane. It yields, and looks at the time whenever its turn comes.
 
 Where timeouts may have to interrupt clean-up code, the TIMER of a timeout's scope goes from RUNNING to EXPIRED, and to
-NOTICED once a cancellation has led to clean-up code. That code's scope has an OUTER, but does not watch it.
+NOTICED once a cancellation has led to clean-up code. That code's scope is IN_CLEAN_UP. It has an OUTER, but does not
+watch it.
 """
 
 from vkasync.frontend.intrinsics import clock
@@ -19,7 +20,7 @@ from vkasync.shaders.sync.ports import has_fired
 TICKS_PER_SECOND = OPTIONS.ticks_per_second  # of the device's clock, if that is known exactly
 _COARSEST_TICK = 2e-6  # seconds
 _LONGEST_INTERVAL = 1 << 30  # in ticks, well inside what a difference of two readings can tell
-RUNNING, EXPIRED, NOTICED = 1, 2, 3
+RUNNING, EXPIRED, NOTICED, IN_CLEAN_UP = 1, 2, 3, 4
 
 
 def _now() -> u32:
@@ -57,17 +58,20 @@ def notice(scope: u32) -> None:
         scope = words_of(scope)[OUTER]
 
 
-def count_around(scope: u32, stage: u32) -> u32:
-    """Of the timeouts that have reached that stage."""
+def count_around(scope: u32, stage: u32, counts: bool = True) -> u32:
+    """Of the timeouts that have reached that stage. Unless it `counts` at once, only those around clean-up code."""
     count = u32(0)
     while scope != 0:
-        count += u32(atomic_load(words_of(scope), TIMER) >= stage)
+        timer = atomic_load(words_of(scope), TIMER)
+        counts |= timer == IN_CLEAN_UP
+        count += u32(counts & (timer % IN_CLEAN_UP >= stage))
         scope = words_of(scope)[OUTER]
     return count
 
 
 def place_within(scope: u32, outer: u32) -> None:
     words_of(scope)[OUTER] = outer
+    advance(scope, u32(IN_CLEAN_UP))
 
 
 @task
