@@ -9,12 +9,14 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Break, If, Instr, Loop, Op, Stmt
 from vkasync.ir.tiles import MatrixStmt
 
-_MEETINGS = ir.COLLECTIVES | {Op.SYNC_LANES, Op.SYNC_BUFFERS}
-
 
 def meets(statement: Stmt) -> bool:
     """Whether all lanes must run it together."""
-    return statement.op in _MEETINGS if isinstance(statement, Instr) else isinstance(statement, MatrixStmt)
+    return (
+        statement.op in ir.NEED_ALL_LANES
+        if isinstance(statement, Instr)
+        else isinstance(statement, MatrixStmt)
+    )
 
 
 def unvoted_branches(body: list[Stmt]) -> set[Stmt]:

@@ -194,6 +194,7 @@ class Op(Enum):
 
 
 COLLECTIVES = frozenset(op for op in Op if Op.ANY.value <= op.value <= Op.LANE_MAX.value)
+NEED_ALL_LANES = COLLECTIVES | {Op.SYNC_LANES, Op.SYNC_BUFFERS}
 #: Each test of overflow, with the operation that it tests.
 OVERFLOWS = {Op.ADD_OVERFLOWS: Op.ADD, Op.SUB_OVERFLOWS: Op.SUB, Op.MUL_OVERFLOWS: Op.MUL}
 ATOMICS = frozenset(op for op in Op if op.name.startswith("ATOMIC_"))

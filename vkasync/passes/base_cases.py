@@ -32,7 +32,7 @@ def inline_base_case(task: TaskCode, loop: ItemLoop) -> None:
         return
     search, builder = Block(), Builder(call.span)
     builder.assign(TASKS, builder.op(Op.SUB, TASKS, int(callee.counted)))  # as the call counts it again
-    attempt = inlined(call, [*start, *builder.out, ir.Exit(search)], Block())
+    attempt = inlined(call, [*start, *builder.out, ir.Exit(search)])
     shared = [*inputs_of([*after, Return(tuple(loop.total))]), *loop.total]
     adding = Cloner(shared, copies_buffers=False).body(after)
     search.body.append(Loop([*before, *attempt, *adding], loop.span))

@@ -95,13 +95,13 @@ class Cloner:
         return ir.Break()
 
 
-def inlined(call: Await, body: list[Stmt], block: Block) -> list[Stmt]:
-    """A copy of the body, or its start, of the one task that is called. It leaves `block` with the results set."""
+def inlined(call: Await, body: list[Stmt]) -> list[Stmt]:
+    """A copy of the body, or its start, of the one task that is called. Each return sets the results."""
     (child,), cloner, builder = call.children, Cloner(caller=call.span), Builder(call.span)
     for parameter, argument in zip(child.task.parameters, child.arguments, strict=True):
         builder.assign(cloner.variable(parameter), argument)
     builder.assign(TASKS, builder.op(Op.ADD, TASKS, int(child.task.counted)))
-    block.body = cloner.body(body)
+    block = Block(cloner.body(body))
     for statements in list(ir.bodies_in(block.body)):
         for index, statement in enumerate(statements):
             if isinstance(statement, Return):

@@ -23,7 +23,6 @@ from vkasync.passes.frames import restore, size_of, words_in
 from vkasync.passes.lane_prints import defer_lane_prints
 from vkasync.passes.lane_throws import gather_lane_throws
 from vkasync.passes.uniformity import (
-    NEED_ALL_LANES,
     Uniformity,
     is_interruption,
     is_owners,
@@ -67,7 +66,7 @@ class CollectiveRegions(Builder):
         return any(
             not self.uniformity.varying.isdisjoint((*each.reads(), *each.writes()))
             or getattr(each, "buffer", None) is not None
-            or (isinstance(each, Instr) and each.op in NEED_ALL_LANES)
+            or (isinstance(each, Instr) and each.op in ir.NEED_ALL_LANES)
             for each in ir.walk([statement])
         )
 

@@ -8,7 +8,7 @@ from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.liveness import inputs_of
-from vkasync.ir.nodes import Block, Loop, Stmt
+from vkasync.ir.nodes import Loop, Stmt
 from vkasync.ir.tasks import RESUMED, Await, ItemLoop, Return, StatusCheck, TaskCode
 from vkasync.lang.privilege import Privilege
 from vkasync.passes.base_cases import inline_base_case
@@ -136,5 +136,5 @@ def _inline(loop: ItemLoop, calls: list[TaskCode]) -> bool:
     if child.task.has_status and all(status == ir.u32(0) for status in statuses):
         # Its faults are now the range's.
         loop.run.remove(next(each for each in loop.run[position:] if isinstance(each, StatusCheck)))
-    loop.run[position : position + 1], loop.trips = inlined(call, child.task.body, Block()), None
+    loop.run[position : position + 1], loop.trips = inlined(call, child.task.body), None
     return True

@@ -156,7 +156,7 @@ class _Merger(Builder):
             ):
                 details = [each for each in map(self._sum, fail.details) if each]
                 is_bound = test.negated and test.unsigned and test.left.base is LANE
-                is_bound &= not fail.fault.unwinds
+                is_bound &= not fail.fault.unwinds  # a handler could tell how far the code had come
                 if is_bound and test.right.base is not LANE and len(details) == len(fail.details):
                     if any(each.base in self.group.written for each in (test.right, *details)):
                         self._close_group()

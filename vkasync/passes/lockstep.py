@@ -31,7 +31,7 @@ from vkasync.passes.frames import receive, restore, size_of, words_in
 from vkasync.passes.lane_checks import merge_lane_checks
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.structure import falls_through
-from vkasync.passes.uniformity import NEED_ALL_LANES, is_interruption, outside_interruptions
+from vkasync.passes.uniformity import is_interruption, outside_interruptions
 from vkasync.passes.unison import ALL_HEALTHY, Divergence, LaneLoop
 
 PREEMPTED_INPUTS = 2
@@ -218,7 +218,7 @@ class RegionCompiler(Builder):
             self.assign(_FUEL, self.op(Op.SUB, _FUEL, cost))
             spent = self.op(Op.LE, _FUEL, 0)
             if any(isinstance(each, Fail) for each in inner) and any(
-                isinstance(each, Instr) and each.op in NEED_ALL_LANES for each in inner
+                isinstance(each, Instr) and each.op in ir.NEED_ALL_LANES for each in inner
             ):
                 # Another iteration could spread one lane's fault to the others, as a different one.
                 spent = self.op(Op.OR, spent, self.op(Op.ANY, self.op(Op.NOT, HEALTHY)))

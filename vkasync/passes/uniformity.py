@@ -35,7 +35,6 @@ from vkasync.ir.tiles import RequireUniform, TileStmt
 from vkasync.lang.errors import CompileError
 from vkasync.passes.webs import End, Role, Web, Webs
 
-NEED_ALL_LANES = ir.COLLECTIVES | {Op.SYNC_LANES, Op.SYNC_BUFFERS}
 _SCANS = frozenset({Op.PREFIX_SUM, Op.RANK})
 _UPDATES = ir.ATOMICS - {Op.ATOMIC_LOAD, Op.ATOMIC_STORE}
 _COPIES = frozenset({Op.COPY, Op.CONVERT, Op.BITCAST})
@@ -187,7 +186,7 @@ class Uniformity:
                 remedy = f"{_MAKE_UNIFORM}, or move that out of the branch or loop"
                 refuse_varying(cause, f"so only some of them would reach {what}", remedy)
             given = statement.reads()
-            if isinstance(statement, Instr) and statement.op in NEED_ALL_LANES:
+            if isinstance(statement, Instr) and statement.op in ir.NEED_ALL_LANES:
                 given = given[1:] if statement.op is Op.BROADCAST else ()
             if cause := self.cause_among(statement, given):
                 remedy = f"{_MAKE_UNIFORM}; for an array that others see, use va.subgroup.scratch"
@@ -234,7 +233,7 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
     span = ir.NOWHERE
     for statement in statements:
         span = getattr(statement, "span", span)
-        if isinstance(statement, Instr) and statement.op in NEED_ALL_LANES:
+        if isinstance(statement, Instr) and statement.op in ir.NEED_ALL_LANES:
             yield statement, f"the call of va.subgroup on {_line(span)}"
         elif isinstance(statement, RequireUniform):
             yield statement, f"the operation on a tile on {_line(span)}"

@@ -20,9 +20,7 @@ class Area(FromZero):
     CONTROL = auto()
     STATES = auto()  # a `Row` for each state
     CONSTANTS = auto()  # tuples that are indexed at run time
-    HINTS = (
-        auto()
-    )  # three rows of a word for each worker: its hint, its cell for `invitations`, and its wealth
+    HINTS = auto()  # three rows of a word for each worker: its hint, its invitation and its wealth
     OFFERS = auto()  # a cell for each lane
     DEPOT = auto()  # DEPOT_CELLS for each size class
     FREE_LISTS = auto()  # LIST_WORDS for each lane and size class

@@ -82,9 +82,8 @@ def scout(welcome: u32) -> tuple[u32, u32]:
     hinted = hint != 0 and is_ours(hint) | (hint & welcome != 0)
     if not any_lane(hinted):
         return NOBODY, 0
-    tenant = uniform(
-        shuffle(hint, first_lane(hinted))
-    )  # by chance, so that deep stacks win no workers from others
+    # The tenant is chosen by chance, so that deep stacks win no workers from others.
+    tenant = uniform(shuffle(hint, first_lane(hinted)))
     wealth = atomic_load(area(Area.HINTS), _wealth_at(victim)) if hint == tenant else 0
     richest = first_lane((hint == tenant) & (wealth == lane_max(wealth)))
     return uniform(shuffle(victim, richest)), tenant

@@ -23,9 +23,7 @@ class Target:
     keeps_loops: bool = False  # unrolling the scheduler's loops costs it much time, and gains little
     chains_cases: bool = False  # it makes a switch a loop, and optimises everything again to remove each one
     sums_votes: bool = False  # a ballot is a loop over its lanes, whereas a sum is not; for up to 32 lanes
-    proves_convergence: bool = (
-        False  # it tracks the active lanes at run time, unless votes decide all branches
-    )
+    proves_convergence: bool = False  # it tracks the active lanes, unless votes decide all branches
     pins_variables: bool = (
         False  # a lane that has left a loop loses what it loaded there, unless that is in memory
     )

@@ -58,9 +58,7 @@ class Fact:
     value: Value | None = None
     stored: Value | None = None  # of an assignment's target in an array: what is assigned
     is_capture: bool = False
-    is_clean_up: bool = (
-        False  # of a statement: it starts such code, in a program whose timeouts may interrupt that
-    )
+    is_clean_up: bool = False  # of a statement: it starts such code, which a timeout may interrupt
     callees: dict[object, Table] = field(default_factory=dict)  # by function; by node for those inside one
     # Of something to await, these describe the place where it is awaited.
     gives: Value | None = None

@@ -45,9 +45,8 @@ class Scope:
 
     def __init__(self, outer: Scope | None) -> None:
         self.timeouts: tuple[Any, ...] = outer.timeouts if outer else ()  # those around it
-        self.cleans_up_in: tuple[Any, ...] = (
-            outer.cleans_up_in if outer else ()
-        )  # those also around clean-up code
+        #: Those of them that also stand around clean-up code.
+        self.cleans_up_in: tuple[Any, ...] = outer.cleans_up_in if outer else ()
         self._is_set, self.waiters = False, Waiters()
         self._outer, self._inner = outer, dict[Scope, None]()
         self.urgency: Urgency = outer.urgency if outer else Urgency.REQUEST

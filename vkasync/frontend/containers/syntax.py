@@ -25,9 +25,8 @@ from vkasync.frontend.type_system.values import Reference, Tuple, Value, is_cons
 
 _COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
-_MOST_HELD = (
-    64  # items of a display, since a driver takes very long over many values that outlast many stores
-)
+#: Of a display's items, since a driver takes very long over many values that outlast many stores.
+_MOST_HELD = 64
 
 
 def _filled(cx: Context, given: Iterable[Value], count: int) -> Reference:
