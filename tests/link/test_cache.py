@@ -244,6 +244,27 @@ def test_a_device_runs_what_was_cached(needs_vulkan, monkeypatch):
         run(0)
 
 
+def test_a_program_with_host_channels_is_cached(needs_vulkan, monkeypatch):
+    @va.task
+    async def double(numbers: va.Channel[int], doubled: va.Channel[int]) -> None:
+        async for number in numbers:
+            await doubled.send(2 * number)
+        doubled.close()
+
+    def run():
+        with va.Executor(0) as ex:
+            numbers, doubled = ex.channel(int, 2), ex.channel(int, 2)
+            future = ex.submit(double(numbers, doubled))
+            numbers.put(21)
+            numbers.close()
+            assert list(doubled) == [42] and future.result() is None
+
+    run()
+    monkeypatch.setattr(programs, "_linked", OrderedDict())
+    monkeypatch.setattr(program, "_build", lambda *args: pytest.fail("it was built again"))
+    run()
+
+
 def test_the_store_gives_only_whole_entries_of_that_key(folder):
     store.save(b"a", b"first")
     (entry,) = folder.iterdir()

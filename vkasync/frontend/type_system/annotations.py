@@ -11,6 +11,7 @@ from typing import Any
 
 from vkasync.frontend import reads
 from vkasync.frontend.reads import MISSING
+from vkasync.lang.privilege import is_own_function
 
 #: Where an annotation finds names besides its function's globals, the first place first. A function stands for
 #: its closure.
@@ -20,7 +21,11 @@ Namespace = tuple[dict[str, Any] | FunctionType, ...]
 def namespace_of(
     function: FunctionType, outer: Namespace = (), names: dict[str, Any] | None = None
 ) -> Namespace:
-    """`names` are the local variables of the place where the function was defined."""
+    """`names` are the local variables of the place where the function was defined.
+
+    vkasync's own annotations need none of those, and a read of one would keep the program out of the cache.
+    """
+    names = None if is_own_function(function) else names
     return (*([function] if function.__closure__ else ()), *([names] if names else ()), *outer)
 
 
