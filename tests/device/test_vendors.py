@@ -14,7 +14,7 @@ from vkasync.device.interface import BuildFailure, DeviceInfo
 from vkasync.device.occupancy import workers_at_once
 from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import Pace
-from vkasync.executor.dispatching import completion
+from vkasync.executor.dispatching import completion, shortcut
 from vkasync.executor.dispatching.dispatch import Dispatch
 
 MIB = 1 << 20
@@ -234,7 +234,9 @@ def test_a_host_that_looks_late_does_not_shorten_the_slices(pretend, monkeypatch
     if not pretend(without=["shaderDeviceClock", "shaderSubgroupClock"]).timestamp_bits:
         pytest.skip("the queue has no timestamps")
     observed, real = [], Pace.observe
-    monkeypatch.setattr(Pace, "observe", lambda *given: observed.append(given[2]) or real(*given))
+    monkeypatch.setattr(
+        Pace, "observe", lambda *given, **how: observed.append(given[2]) or real(*given, **how)
+    )
     with va.Executor(0) as ex:
         ex.run(grind(1))
         # The dispatches seem to have started an hour before their end.
@@ -266,32 +268,68 @@ def test_a_round_costs_what_its_busiest_lane_does():
     assert dispatches[0] == dispatches[1] > 10
 
 
+def pace_with(clock_rate):
+    traits = SimpleNamespace(clock_rate=clock_rate)
+    return Pace(SimpleNamespace(info=SimpleNamespace(kind="integrated"), traits=traits), 1)
+
+
+def slices_at(pace, rate, slice_seconds, count, delay=1e-4, can_stop=False):
+    """The lengths of that many dispatches which use up their budgets."""
+    lengths = []
+    for _ in range(count):
+        spent = pace.budget(slice_seconds) + 16
+        lengths.append(spent / rate)
+        pace.observe(spent, lengths[-1] + delay, ran_out=True, is_exact=delay < 1e-3, can_stop=can_stop)
+    return lengths
+
+
+@pytest.mark.parametrize("can_stop", [False, True])
 @pytest.mark.parametrize("true_rate", [3e5, 1e7, 1e9])
 @pytest.mark.parametrize(
     ("slice_seconds", "delay"), [(0.5, 1e-4), (0.002, 1e-4), (0.1, 0.006), (0.002, 0.006)]
 )
-def test_the_learned_rate_neither_overshoots_nor_sticks_low(true_rate, slice_seconds, delay):
-    device = SimpleNamespace(info=SimpleNamespace(kind="integrated"), traits=SimpleNamespace(clock_rate=None))
-    pace, lengths = Pace(device, 1), []
-    for _ in range(40):
-        spent = pace.budget(slice_seconds) + 16
-        lengths.append(spent / true_rate)
-        pace.observe(spent, lengths[-1] + delay)
+def test_the_learned_rate_neither_overshoots_nor_sticks_low(true_rate, slice_seconds, delay, can_stop):
+    lengths = slices_at(pace_with(None), true_rate, slice_seconds, 40, delay, can_stop)
     assert max(lengths) <= slice_seconds
     assert min(lengths[15:]) >= (0.3 * slice_seconds if delay < slice_seconds else lengths[0])
 
 
-def test_a_dispatch_lingers_before_any_rate_is_learned():
-    def pace(clock_rate):
-        return Pace(
-            SimpleNamespace(
-                info=SimpleNamespace(kind="integrated"), traits=SimpleNamespace(clock_rate=clock_rate)
-            ),
-            1,
-        )
+def test_short_dispatches_on_an_empty_device_do_not_lengthen_the_next_long_one():
+    pace = pace_with(None)
+    usual = slices_at(pace, 2e6, 0.02, 10)[-1]
+    for _ in range(100):
+        pace.observe(5000, 5e-4, ran_out=False, is_exact=True, can_stop=False)
+    assert slices_at(pace, 2e6, 0.02, 1) == [pytest.approx(usual, rel=0.02)]
 
-    assert pace(None).idle_budget(2e-4) > 50 * 16 > pace(None).budget(2e-4)
-    assert pace(1e5).idle_budget(2e-4) == pace(1e5).budget(2e-4) + 1
+
+@pytest.mark.parametrize(("can_stop", "share"), [(False, 0.45), (True, 0.72)])
+def test_the_learned_rate_follows_work_that_grows_dearer(can_stop, share):
+    pace = pace_with(None)
+    slices_at(pace, 4e6, 0.02, 10, can_stop=can_stop)
+    assert share < slices_at(pace, 2.5e6, 0.02, 2, can_stop=can_stop)[1] / 0.02 < share + 0.05
+
+
+def test_the_host_ends_a_dispatch_that_serves_one_tiny_call_after_another(vulkan_device, monkeypatch):
+    if not vulkan_device.is_coherent:
+        pytest.skip("the host cannot reach a running dispatch")
+    monkeypatch.setattr(Pace, "budget", lambda self, seconds: 0x7FFFFFFF)
+    monkeypatch.setattr(shortcut, "_PATIENCE", 60)
+    monkeypatch.setattr(shortcut, "_CPU_PATIENCE", 60)
+    with va.Executor(0, slice_ms=None, resident=True) as ex:
+        for _ in range(3):
+            ex.run(grind(0))
+        while ex._backend._thread is not None:
+            time.sleep(0.01)
+        (dispatch,) = ex._backend.scheduler.running
+        assert ex.run(grind(0)) == 1 and not dispatch.is_stopped
+        dispatch.deadline = 0
+        assert ex.run(grind(0)) == 1 and dispatch.is_stopped
+        assert ex.run(grind(0)) == 1
+
+
+def test_a_dispatch_lingers_before_any_rate_is_learned():
+    assert pace_with(None).idle_budget(2e-4) > 50 * 16 > pace_with(None).budget(2e-4)
+    assert pace_with(1e5).idle_budget(2e-4) == pace_with(1e5).budget(2e-4) + 1
 
 
 def test_portable_drivers_are_asked_for(patch_driver, pretend):

@@ -24,6 +24,8 @@ class Pace:
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
     _IDLE_WORK_RATE = 8e6  # an idle round takes a GPU about 2 microseconds
+    _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
+    _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
     _SIMULATED_LANE_RATE = 2e6
 
@@ -43,11 +45,14 @@ class Pace:
         """A program of tiny tasks never learns its rate, as starting its dispatches outweighs them."""
         return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self.learns else 0) + 1
 
-    def observe(self, spent: int, seconds: float) -> None:
-        """Work varies in cost, so this aims at half of the slice, and speeds up with care.
+    def observe(self, spent: int, seconds: float, *, ran_out: bool, is_exact: bool, can_stop: bool) -> None:
+        """Learns from one dispatch. Work varies in cost, so this aims short, most of all if the host `can_stop` none.
 
-        The time may include the host's delays, so it only bounds the rate: surely from below, and loosely from above.
+        The time includes some delay, so it only bounds the rate. Only a dispatch that `ran_out` of budget raises it.
+        A short one may have had the device almost to itself, and the greatest rate of many such is far too high.
         """
-        at_least = spent / seconds / 2
-        at_most = spent / (seconds - self._HOST_DELAY) / 2 if seconds > self._HOST_DELAY else math.inf
+        aimed = spent * (self._AIM_IF_STOPPABLE if can_stop else self._AIM)
+        delay = self._DEVICE_DELAY if is_exact else self._HOST_DELAY
+        at_least = aimed / seconds if ran_out else 0
+        at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)

@@ -40,8 +40,8 @@ _BLOCKS, _CURSOR = int(Report.BLOCKS), int(Report.CURSOR)
 
 
 class Completion:
-    def __init__(self, tenancy: Tenancy) -> None:
-        self._tenancy = tenancy
+    def __init__(self, tenancy: Tenancy, is_live: bool) -> None:
+        self._tenancy, self._is_live = tenancy, is_live
         # Where the driver caps loops, only the report at a dispatch's end says whether its results can be trusted.
         self.holds_results = tenancy.device.traits.loop_cap is not None
 
@@ -83,7 +83,14 @@ class Completion:
         loaded, stats, seconds = queue.loaded, tenancy.stats, perf_counter() - dispatch.started
         if loaded.is_warm and loaded.pace.learns:
             # The host may look at a dispatch long after its end, so the device's own time is better.
-            loaded.pace.observe(report[_SPENT], dispatch.mailbox.seconds() or seconds)
+            exact, spent = dispatch.mailbox.seconds(), report[_SPENT]
+            loaded.pace.observe(
+                spent,
+                exact or seconds,
+                ran_out=spent >= dispatch.budget,
+                is_exact=bool(exact),
+                can_stop=self._is_live,
+            )
         loaded.is_warm = loaded.shared.is_warm = True
         tenancy.heap.advance(report[_CURSOR])
         stats.dispatches += 1

@@ -52,6 +52,7 @@ class Dispatch:
     is_stopped = False  # it has been asked to end
     lingers = False  # it waits for late entries when it has no work
     has_begun = True  # False for one beside another, until a worker is seen to have drawn an entry
+    budget = 0  # in the units of `shaders.slices`
     deadline = math.inf  # at which the host stops it, should its budget last longer
     _late_before = _late_taken = 0  # entries that had been sent at the last check, and that were seen drawn
 
@@ -73,7 +74,7 @@ class Dispatch:
     def launch(self, heap: FrameHeap, seconds: float | None, linger: float, reserved: int) -> None:
         """`reserved` workers keep themselves free for late entries."""
         queue, mailbox, count, workers = self.queue, self.mailbox, self.batch.count, self.workers
-        loaded, self.lingers = queue.loaded, linger > 0
+        loaded, self.lingers, self.budget = queue.loaded, linger > 0, queue.loaded.pace.budget(seconds)
         if seconds is not None:
             self.deadline = self.started + seconds
         if queue.mailbox is not mailbox:
@@ -93,7 +94,7 @@ class Dispatch:
         mailbox.write(0, control)
         if not count:
             self.stop()
-        settings = workers, loaded.pace.budget(seconds), heap.end, heap.sharing_end, loaded.workers
+        settings = workers, self.budget, heap.end, heap.sharing_end, loaded.workers
         clear = () if queue.era == heap.era else (queue.scheduler_memory(),)
         mailbox.launch(loaded, workers, [*queue.addresses(mailbox.control, heap), *settings], clear)
         queue.era = heap.era

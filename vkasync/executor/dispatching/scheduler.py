@@ -52,7 +52,8 @@ class Scheduler:
         self.tenancy = Tenancy(device, heap, tracer)
         self.launcher = Launcher(device, self.tenancy, self.mailboxes, slice_seconds, resident)
         self.running = self.launcher.running
-        self._completion, self._is_live = Completion(self.tenancy), self.mailboxes.are_live
+        self._is_live = self.mailboxes.are_live
+        self._completion = Completion(self.tenancy, self._is_live)
         self._check_seconds = 1e-3 if self.launcher.is_on_cpu else 2e-4
 
     @property

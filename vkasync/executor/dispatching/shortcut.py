@@ -95,6 +95,8 @@ class Shortcut:
         queue, tenancy, self.pending = self._dispatch.queue, self._tenancy, None
         queue.last_ended_at, queue.needs_all_workers, tenancy.events = now, False, tenancy.events + 1
         tenancy.tenants.pass_number()
+        if now > self._dispatch.deadline:  # in a stream of such submissions, no step ever looks at it
+            self._dispatch.stop()
         if queue.loaded.program.keeps_storage:
             tenancy.note_garbage()
         return message[3]
