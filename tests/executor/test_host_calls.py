@@ -127,6 +127,24 @@ def test_an_exception_has_the_tasks_frames_and_then_the_hosts(ex):
     assert not cells.any()
 
 
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_a_stop_iteration_is_a_runtime_error_as_from_any_coroutine(device):
+    @va.host
+    def pull() -> int:
+        return next(iter(()))
+
+    @va.task
+    async def careful() -> int:
+        try:
+            return await pull()
+        except StopIteration:
+            return -1
+
+    with va.Executor(device, 4) as executor, pytest.raises(RuntimeError) as caught:
+        executor.run(careful())
+    assert isinstance(caught.value.__cause__, StopIteration)
+
+
 def test_a_coroutine_runs_on_the_submitting_loop_unless_that_is_blocked(ex, monkeypatch):
     async def main(blocks):
         future = ex.submit(caller(WAITING, np.zeros(1, np.int32)))

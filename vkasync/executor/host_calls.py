@@ -164,8 +164,11 @@ class HostCall:
 
 
 def _from_function(error: BaseException) -> BaseException:
-    """Its traceback starts in the user's code."""
+    """Its traceback starts in the user's code. It is awaited, so it cannot pass on a `StopIteration`."""
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_globals.get("__name__", "").startswith("vkasync.executor."):
         entry = entry.tb_next
-    return error.with_traceback(entry)
+    if isinstance(error.with_traceback(entry), StopIteration):
+        cause, error = error, RuntimeError("coroutine raised StopIteration")
+        error.__cause__ = cause
+    return error
