@@ -309,6 +309,17 @@ def test_the_learned_rate_follows_work_that_grows_dearer(can_stop, share):
     assert share < slices_at(pace, 2.5e6, 0.02, 2, can_stop=can_stop)[1] / 0.02 < share + 0.05
 
 
+@pytest.mark.parametrize("seconds", [1e-5, 1e-3, 1.1e-3, 0.02])
+@pytest.mark.parametrize("ran_out", [False, True])
+def test_a_dispatch_is_timed_only_if_that_could_change_the_rate(seconds, ran_out):
+    budgets = set()
+    for spent in (1, 10**6):
+        (pace := pace_with(None)).observe(spent, seconds, ran_out=ran_out, is_exact=True, can_stop=True)
+        budgets.add(pace.budget(1))
+    assert pace.could_learn_from(seconds, ran_out=ran_out) == (budgets != {pace_with(None).budget(1)})
+    assert not pace_with(1e9).could_learn_from(seconds, ran_out=ran_out)
+
+
 def test_the_host_ends_a_dispatch_that_serves_one_tiny_call_after_another(vulkan_device, monkeypatch):
     if not vulkan_device.is_coherent:
         pytest.skip("the host cannot reach a running dispatch")

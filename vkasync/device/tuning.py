@@ -32,7 +32,7 @@ class Pace:
     def __init__(self, device: Device, workers: int) -> None:
         simulated = device.info.kind == "simulator"
         # A seeded simulation must repeat, so it cannot go by the wall clock.
-        self.learns = device.traits.clock_rate is None and not simulated
+        self._learns = device.traits.clock_rate is None and not simulated
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
         self._rate = device.traits.clock_rate or guess
 
@@ -43,7 +43,11 @@ class Pace:
 
     def idle_budget(self, seconds: float) -> int:
         """A program of tiny tasks never learns its rate, as starting its dispatches outweighs them."""
-        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self.learns else 0) + 1
+        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self._learns else 0) + 1
+
+    def could_learn_from(self, seconds: float, *, ran_out: bool) -> bool:
+        """Whether `observe` could change anything. Asking for a brief dispatch's exact time would add much to it."""
+        return self._learns and (ran_out or seconds > self._DEVICE_DELAY)
 
     def observe(self, spent: int, seconds: float, *, ran_out: bool, is_exact: bool, can_stop: bool) -> None:
         """Learns from one dispatch. Work varies in cost, so this aims short, most of all if the host `can_stop` none.

@@ -81,15 +81,13 @@ class Completion:
                 else f"{device.info.name} ended a dispatch before all its workers had left"
             )
         loaded, stats, seconds = queue.loaded, tenancy.stats, perf_counter() - dispatch.started
-        if loaded.is_warm and loaded.pace.learns:
+        spent = report[_SPENT]
+        ran_out = spent >= dispatch.budget
+        if loaded.is_warm and loaded.pace.could_learn_from(seconds, ran_out=ran_out):
             # The host may look at a dispatch long after its end, so the device's own time is better.
-            exact, spent = dispatch.mailbox.seconds(), report[_SPENT]
+            exact = dispatch.mailbox.seconds()
             loaded.pace.observe(
-                spent,
-                exact or seconds,
-                ran_out=spent >= dispatch.budget,
-                is_exact=bool(exact),
-                can_stop=self._is_live,
+                spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live
             )
         loaded.is_warm = loaded.shared.is_warm = True
         tenancy.heap.advance(report[_CURSOR])
