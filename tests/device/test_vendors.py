@@ -343,6 +343,13 @@ def test_a_dispatch_lingers_before_any_rate_is_learned():
     assert pace_with(1e5).idle_budget(2e-4) == pace_with(1e5).budget(2e-4) + 1
 
 
+def test_a_dispatch_lingers_longer_where_idle_rounds_prove_cheap():
+    pace = pace_with(None)
+    first = pace.idle_budget(0.04)
+    pace.observe(first, 0.002, ran_out=False, is_exact=True, can_stop=True)
+    assert pace.idle_budget(0.04) == pytest.approx(10 * first, rel=0.01)
+
+
 def test_portable_drivers_are_asked_for(patch_driver, pretend):
     from vkasync.device.vulkan import api
     from vkasync.device.vulkan.logical import LogicalDevice

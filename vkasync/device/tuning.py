@@ -23,7 +23,7 @@ class Pace:
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
-    _IDLE_WORK_RATE = 8e6  # an idle round takes a GPU about 2 microseconds
+    _FIRST_IDLE_RATE = 8e6  # an idle round takes a GPU about 2 microseconds
     _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
@@ -35,6 +35,7 @@ class Pace:
         self._learns = device.traits.clock_rate is None and not simulated
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
         self._rate = device.traits.clock_rate or guess
+        self._idle_rate = self._FIRST_IDLE_RATE if self._learns else self._rate * self._MARGIN
 
     def budget(self, seconds: float | None) -> int:
         if seconds is None:
@@ -42,11 +43,11 @@ class Pace:
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
 
     def idle_budget(self, seconds: float) -> int:
-        """A program of tiny tasks never learns its rate, as starting its dispatches outweighs them."""
-        return max(self.budget(seconds), int(seconds * self._IDLE_WORK_RATE) if self._learns else 0) + 1
+        """A program of tiny tasks never uses up a budget, so this goes by the quickest work that has been seen."""
+        return int(min(seconds * self._idle_rate, UNLIMITED // 2)) + 1
 
     def could_learn_from(self, seconds: float, *, ran_out: bool) -> bool:
-        """Whether `observe` could change anything. Asking for a brief dispatch's exact time would add much to it."""
+        """Whether `observe` could change the rate. Asking for a brief dispatch's exact time would add much to it."""
         return self._learns and (ran_out or seconds > self._DEVICE_DELAY)
 
     def observe(self, spent: int, seconds: float, *, ran_out: bool, is_exact: bool, can_stop: bool) -> None:
@@ -60,3 +61,4 @@ class Pace:
         at_least = aimed / seconds if ran_out else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)
+        self._idle_rate = max(self._idle_rate, spent / seconds * self._AIM)
