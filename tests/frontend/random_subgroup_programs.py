@@ -75,19 +75,66 @@ class _Writer(random.Random):
         return self.choice(options)
 
 
+class _CatchingWriter(_Writer):
+    """It also raises, in all lanes or in some, and catches. `OWN` is the lane's index in the task, and 0 here."""
+
+    def raising(self):
+        cls, u = self.choice(["KeyError", "ValueError"]), self.choice(["u0", "u1"])
+        return self.choice(
+            [
+                [
+                    f"if {self.uniform()} % 4 == 0:",
+                    f"    raise {cls}({self.uniform()} + {self.choice(['0', 'OWN'])})",
+                ],
+                [f"{u} = RISKY({self.uniform()})"],
+                [f"{u} = 50 // ({self.uniform()} % 4)"],
+                ["<sync()>", "SOME_DIVIDE_BY_ZERO", "<sync()>"],
+            ]
+        )
+
+    def statement(self, depth, together, jumps):
+        if together and self.random() < 0.2:
+            return self.raising()
+        if not (together and depth and self.random() < 0.5):
+            return super().statement(depth, together, jumps)
+
+        def clause(*header, jumps=jumps):
+            return [*header, *_indented(self.block(depth - 1, True, jumps))]
+
+        if self.random() < 0.15:
+            return clause("IN_TIME:")
+        clauses = [
+            clause("except KeyError as e:", "    u1 = e.args[0]"),
+            clause("except (ValueError, ZeroDivisionError):"),
+            clause("finally:", jumps=False),
+        ]
+        kept = [each for each in clauses if self.random() < 0.7] or clauses[:1]
+        return [*clause("try:"), *_indented(self.raising()), *(line for each in kept for line in each)]
+
+
+def risky(n):
+    if n % 4 == 0:
+        raise KeyError(n + 1)
+    return n
+
+
 def _spelled(body, collective, **words):
     body = re.sub(r"<(\w+)\((.*)\)>", collective, body)
     return re.sub("|".join(words), lambda match: words[match[0]], body)
 
 
 class Program:
-    def __init__(self, seed):
-        writer, self._cleans_up = _Writer(seed), seed % 4 == 3
-        lines = [*writer.block(3, True, False), *writer.block(3, True, False), "for _ in range(2):"]
-        self._body = _BODY.format("\n".join(lines + _indented(writer.parting(seed % 3))))
+    def __init__(self, seed, *, catches=False):
+        writer, self._cleans_up = (_CatchingWriter if catches else _Writer)(seed), seed % 4 == 3
+        if catches:
+            lines = ["try:", *_indented(writer.block(2, True, False)), "except Exception:", "    u0 += 1"]
+        else:
+            lines = [*writer.block(3, True, False), *writer.block(3, True, False)]
+        lines += ["for _ in range(2):", *_indented(writer.parting(seed % 3))]
+        self._body = _BODY.format("\n".join(lines))
 
     def task(self, name):
-        """Its source, which needs `va` and a task `pause` that adds 1."""
+        """Its source, which needs `va`, a task `pause` that adds 1, and `risky` as a task."""
         body = _spelled(
             self._body,
             r"va.subgroup.\1(\2)",
@@ -96,6 +143,10 @@ class Program:
             LOCAL="va.local(int, 3)",
             SCRATCH="va.subgroup.scratch(int, va.subgroup.size)",
             AWAIT="await pause",
+            RISKY="await risky",
+            OWN="va.subgroup.lane",
+            SOME_DIVIDE_BY_ZERO="1 // (v0 % 7)",
+            IN_TIME="async with va.timeout(1000)",
         )
         if self._cleans_up:  # so that every check can jump, and every loop looks for cancellation
             body = "\n".join(["try:", *_indented(body.splitlines()), "finally:", "    pass"])
@@ -103,8 +154,17 @@ class Program:
         return "\n".join(header + _indented(body.splitlines())) + "\n"
 
     def expected(self, seed, width):
-        body = _spelled(self._body, r"int((yield '\1', \2))", LOCAL="[0] * 3", SCRATCH="shared", AWAIT="1 + ")
-        names = {"SIZE": width, "seed": seed, "shared": [0] * width, "out": [0] * width}
+        body = _spelled(
+            self._body,
+            r"int((yield '\1', \2))",
+            LOCAL="[0] * 3",
+            SCRATCH="shared",
+            AWAIT="1 + ",
+            OWN="0",
+            SOME_DIVIDE_BY_ZERO="1 // (1 - int((yield 'max', v0 % 7 == 0)))",
+            IN_TIME="if True",
+        )
+        names = {"RISKY": risky, "SIZE": width, "seed": seed, "shared": [0] * width, "out": [0] * width}
         exec("\n".join(["def run(LANE):", *_indented(body.splitlines())]), names)
         lanes, answers = [names["run"](lane) for lane in range(width)], [None] * width
         while True:

@@ -19,6 +19,11 @@ async def pause(x: int) -> int:
     await va.yield_now()
     return x + 1
 @va.task
+async def risky(n: int) -> int:
+    if n % 4 == 0:
+        raise KeyError(n + 1)
+    return n
+@va.task
 async def first(a: va.Array[int]) -> int: return a[0]
 """
 HEADER = '@va.task(scope="subgroup")\nasync def main(n: int, a: va.Array[int]) -> int:\n    '
@@ -73,8 +78,8 @@ def test_misuse_on_the_host():
         va.subgroup.sum(1)
 
 
-def check_random_programs(executor, seeds, path):
-    programs = [Program(seed) for seed in seeds]
+def check_random_programs(executor, seeds, path, *, catches=False):
+    programs = [Program(seed, catches=catches) for seed in seeds]
     calls = ", ".join(f"task{n}(seed, out[{n}])" for n in range(len(programs)))
     results = ", ".join(["int"] * len(programs))
     root = (
@@ -87,6 +92,40 @@ def check_random_programs(executor, seeds, path):
         found = list(zip(executor.run(main(argument, out)), out.tolist(), strict=True))
         assert found == [program.expected(argument, executor.subgroup_size) for program in programs], seeds
         assert executor.stats.live_frames == 0
+
+
+@va.task(scope="subgroup")
+async def fail_in_handler(a: va.Array[int], seen: va.Array[int], n: int) -> None:
+    index = va.subgroup.lane
+    try:
+        try:
+            if n == 0:
+                raise KeyError(n)
+            index = 0
+        except KeyError:
+            a[index] = 1
+    except IndexError:
+        seen[va.subgroup.lane] = 1
+
+
+@va.task(scope="subgroup")
+async def raise_own_lane(n: int) -> int:
+    try:
+        raise KeyError(n + va.subgroup.lane)
+    except KeyError as error:
+        return error.args[0]
+
+
+def test_all_lanes_follow_one_that_fails_in_a_handler():
+    with va.Executor("simulator", 4, workgroups=1) as executor:
+        executor.run(fail_in_handler(np.zeros(2, np.int32), seen := np.zeros(4, np.int32), 0))
+        assert seen.tolist() == [1, 1, 1, 1]
+        assert executor.run(raise_own_lane(7)) == 7
+
+
+def test_random_programs_that_catch(tmp_path):
+    with va.Executor("simulator", 4, workgroups=2) as executor:
+        check_random_programs(executor, range(3), tmp_path / "random.py", catches=True)
 
 
 def test_random_programs(tmp_path):

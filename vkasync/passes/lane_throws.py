@@ -14,7 +14,7 @@ from typing import NamedTuple
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Op, Stmt, Type, Var
-from vkasync.ir.tasks import RESUMED, Throw
+from vkasync.ir.tasks import Throw
 from vkasync.passes.uniformity import Uniformity
 from vkasync.passes.webs import End
 
@@ -22,7 +22,6 @@ _Path = tuple[tuple[list[Stmt], Stmt], ...]  # the statements around one, outerm
 
 
 class _Site(NamedTuple):
-    body: list[Stmt]
     throw: Throw
     exit: ir.Exit
     path: _Path
@@ -31,33 +30,43 @@ class _Site(NamedTuple):
 def _sites(body: list[Stmt], path: _Path = ()) -> Iterator[_Site]:
     for statement, following in zip(body, [*body[1:], None], strict=False):
         if isinstance(statement, Throw) and isinstance(following, ir.Exit):
-            yield _Site(body, statement, following, path)
+            yield _Site(statement, following, path)
         for inner in statement.bodies():
             yield from _sites(inner, (*path, (body, statement)))
 
 
-def _uniformity_without(body: list[Stmt], sites: list[_Site]) -> tuple[Uniformity, list[Block]]:
-    """As if the throws made no lanes diverge. Also gives a statement that stands for each."""
-    marks = [Block() for _ in sites]
-    for site, mark in zip(sites, marks, strict=True):
-        at = site.body.index(site.throw)
-        site.body[at : at + 2] = [mark, ir.If(RESUMED, [site.throw, site.exit])]  # which the analysis skips
-    uniformity = Uniformity(body)
-    for statements in list(ir.bodies_in(body)):
-        statements[:] = (each for each in statements if not isinstance(each, End))  # the analysis added these
-    for site, mark in zip(sites, marks, strict=True):
-        at = site.body.index(mark)
-        site.body[at : at + 2] = [site.throw, site.exit]
-    return uniformity, marks
-
-
 def gather_lane_throws(body: list[Stmt]) -> None:
-    if not (sites := list(_sites(body))):
-        return
-    uniformity, marks = _uniformity_without(body, sites)
+    """More may vary after a meeting than at its throws, so this repeats until it finds no new one."""
+    gathered: set[Throw] = set()
+    while sites := [each for each in _sites(body) if each.throw not in gathered]:
+        uniformity = Uniformity(body, {each for site in sites for each in (site.throw, site.exit)})
+        for statements in list(ir.bodies_in(body)):
+            statements[:] = (
+                each for each in statements if not isinstance(each, End)
+            )  # the analysis added these
+        if not (found := _add_meetings(sites, uniformity)):
+            for site in (each for each in sites if each.exit not in uniformity.divergent):
+                _take_first_lanes(site.throw, uniformity)
+            return
+        gathered |= found
+
+
+def _take_first_lanes(throw: Throw, uniformity: Uniformity) -> None:
+    """For an exception that all lanes raise, each perhaps with its own arguments."""
+    builder = Builder()
+    for copy in throw.body:
+        if uniformity.cause_among(copy, copy.reads()):
+            builder.assign(copy.writes()[0], builder.emit(Op.BROADCAST, Type.U32, *copy.reads(), ir.u32(0)))
+        else:
+            builder.add(copy)
+    throw.body[:] = builder.out
+
+
+def _add_meetings(sites: list[_Site], uniformity: Uniformity) -> set[Throw]:
+    """Gives the throws that now lead to one."""
     meetings: dict[Stmt, list[_Site]] = defaultdict(list)
     lists: dict[Stmt, list[Stmt]] = {}
-    for site in (site for site, mark in zip(sites, marks, strict=True) if mark in uniformity.divergent):
+    for site in (each for each in sites if each.exit in uniformity.divergent):
         for statements, around in reversed(site.path):
             if around is site.exit.block:
                 break
@@ -68,6 +77,7 @@ def gather_lane_throws(body: list[Stmt]) -> None:
     for around, inside in meetings.items():
         at = lists[around].index(around)
         lists[around][at : at + 1] = _meeting_after(around, inside)
+    return {site.throw for inside in meetings.values() for site in inside}
 
 
 def _meeting_after(statement: Stmt, sites: list[_Site]) -> list[Stmt]:

@@ -11,7 +11,7 @@ varying one is called its twin.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -89,7 +89,9 @@ def refuse_varying(cause: Cause, consequence: str, remedy: str) -> NoReturn:
 
 
 class Uniformity:
-    def __init__(self, body: list[Stmt]) -> None:
+    def __init__(self, body: list[Stmt], shared: Set[Stmt] = frozenset()) -> None:
+        """The throws and exits that are `shared` count as if all lanes took them, with the same exception."""
+        self._shared = shared
         self.divergent: dict[Stmt, Cause] = {}  # the statements that some lanes may reach without the others
         self.varying: set[Operand] = {LANE}
         self._webs = Webs(body)
@@ -112,7 +114,8 @@ class Uniformity:
         inner = list(ir.walk([statement]))
         own = {each for each in inner if isinstance(each, Block)}
         leaving = (each for each in inner if isinstance(each, ir.Exit) and each.block not in own)
-        return statement not in self.divergent and not any(each in self.divergent for each in leaving)
+        parting = (each in self.divergent and each not in self._shared for each in leaving)
+        return statement not in self.divergent and not any(parting)
 
     def _cause_of(self, statement: Stmt, operand: Operand) -> Cause | None:
         if operand is LANE and isinstance(statement, Instr):
@@ -138,6 +141,8 @@ class Uniformity:
             for variable in self._webs.cuts.get(statement, ()):
                 if cause := self._causes.get(self._webs.of(statement, variable, Role.BEFORE)):
                     self._causes.setdefault(self._webs.of(statement, variable, Role.INSIDE), cause)
+            if statement in self._shared:
+                continue
             match statement:
                 case Instr():
                     self._compute(statement, here)
