@@ -116,6 +116,32 @@ async def raise_own_lane(n: int) -> int:
         return error.args[0]
 
 
+@va.task(scope="subgroup")
+async def raise_to_two_handlers(inner: int, outer: int) -> int:
+    try:
+        try:
+            if va.subgroup.lane == inner:
+                raise KeyError(va.subgroup.lane)
+            elif va.subgroup.lane == outer:
+                raise ValueError(va.subgroup.lane)
+        except KeyError as error:
+            return 100 + error.args[0]
+    except ValueError as error:
+        return 200 + error.args[0]
+    return 0
+
+
+def test_the_first_lane_that_raises_chooses_the_handler():
+    with va.Executor("simulator", 4, workgroups=1) as executor:
+        assert executor.map(raise_to_two_handlers, [3, 1, 2, 9, 9], [1, 3, 9, 0, 9]) == [
+            201,
+            101,
+            102,
+            200,
+            0,
+        ]
+
+
 def test_all_lanes_follow_one_that_fails_in_a_handler():
     with va.Executor("simulator", 4, workgroups=1) as executor:
         executor.run(fail_in_handler(np.zeros(2, np.int32), seen := np.zeros(4, np.int32), 0))

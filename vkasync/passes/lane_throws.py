@@ -1,8 +1,8 @@
 """Makes an exception that only some lanes of a subgroup task raise go to its handler with all of them.
 
 A lane that throws skips to the nearest place where the lanes meet. There they look whether any has thrown, and
-take the exception of the first. Where the whole `try` stands under a branch that varies, there is no such place
-before the handler, and each lane handles its own.
+take the exception of the first. Where the whole `try` stands under a branch that varies, or some lanes may already
+have jumped out of it, there is no such place before the handler, and each lane handles its own.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Op, Stmt, Type, Var
-from vkasync.ir.tasks import Throw
+from vkasync.ir.tasks import LANE, Throw
 from vkasync.passes.uniformity import Uniformity
 from vkasync.passes.webs import End
 
@@ -90,10 +90,15 @@ def _meeting_after(statement: Stmt, sites: list[_Site]) -> list[Stmt]:
         site.throw.body.append(ir.copy(handlers[site.exit.block][0], ir.TRUE))
         site.exit.block = skip
     builder.add(skip)
-    for handler, (flag, _) in handlers.items():
-        with builder.when(builder.op(Op.ANY, flag)):
-            first = builder.emit(Op.FIRST, Type.U32, flag)
-            for word in words[handler]:
-                builder.assign(word, builder.emit(Op.BROADCAST, Type.U32, word, first))
-            builder.add(ir.Exit(handler))
+    has_thrown: ir.Operand = ir.FALSE
+    for flag, _ in handlers.values():
+        has_thrown = builder.op(Op.OR, has_thrown, flag)
+    with builder.when(builder.op(Op.ANY, has_thrown)):
+        first = builder.emit(Op.FIRST, Type.U32, has_thrown)
+        is_first = builder.op(Op.EQ, builder.emit(Op.COPY, Type.U32, LANE), first)
+        for handler, (flag, _) in handlers.items():
+            with builder.when(builder.op(Op.ANY, builder.op(Op.AND, flag, is_first))):
+                for word in words[handler]:
+                    builder.assign(word, builder.emit(Op.BROADCAST, Type.U32, word, first))
+                builder.add(ir.Exit(handler))
     return builder.out

@@ -243,7 +243,7 @@ def _needing_all_lanes(body: list[Stmt]) -> Iterator[tuple[Stmt, str]]:
         elif isinstance(statement, RequireUniform):
             yield statement, f"the operation on a tile on {_line(span)}"
         elif isinstance(statement, Await) and not span.is_privileged:
-            yield statement, f"the await, spawn, send or print on {_line(span)}"
+            yield statement, f"the await, `except ... as`, spawn, send or print on {_line(span)}"
         elif isinstance(statement, Return):
             yield statement, "the task's result"
         elif is_owners(statement) and not isinstance(statement, Escape):

@@ -10,7 +10,7 @@ from enum import auto
 from vkasync.lang.types import u32
 from vkasync.shaders.layout import GRANULE, HEAD, LINE, TOTAL, FromZero
 
-MOST_ITEMS = 1 << 30  # leaves room for draws past the end. A longer range is halved first.
+MOST_ITEMS = 1 << 30  # leaves room for draws past the end. A longer range is shared by stealing.
 MOST_SLOT_WORDS = 1 << 15  # a place has 16 bits for its offset
 
 
