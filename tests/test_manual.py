@@ -26,6 +26,8 @@ def script_of(text):
 @pytest.mark.filterwarnings("ignore:vkasync found no usable GPU")
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 def test_the_blocks_run(page, tmp_path, monkeypatch, needs_vulkan, needs_glslang):
+    if page.name == "arrow.md":
+        pytest.importorskip("pyarrow")
     script = tmp_path / f"{page.stem}.py"
     script.write_text(script_of(page.read_text("utf-8")), "utf-8")
     monkeypatch.chdir(tmp_path)
