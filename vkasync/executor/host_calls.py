@@ -168,7 +168,8 @@ def _from_function(error: BaseException) -> BaseException:
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_globals.get("__name__", "").startswith("vkasync.executor."):
         entry = entry.tb_next
-    if isinstance(error.with_traceback(entry), StopIteration):
+    error = error.with_traceback(entry)
+    if isinstance(error, StopIteration):
         cause, error = error, RuntimeError("coroutine raised StopIteration")
         error.__cause__ = cause
     return error

@@ -40,10 +40,8 @@ def gather_lane_throws(body: list[Stmt]) -> None:
     gathered: set[Throw] = set()
     while sites := [each for each in _sites(body) if each.throw not in gathered]:
         uniformity = Uniformity(body, {each for site in sites for each in (site.throw, site.exit)})
-        for statements in list(ir.bodies_in(body)):
-            statements[:] = (
-                each for each in statements if not isinstance(each, End)
-            )  # the analysis added these
+        for statements in list(ir.bodies_in(body)):  # the analysis has added `End`s to them
+            statements[:] = (each for each in statements if not isinstance(each, End))
         if not (found := _add_meetings(sites, uniformity)):
             for site in (each for each in sites if each.exit not in uniformity.divergent):
                 _take_first_lanes(site.throw, uniformity)

@@ -74,7 +74,8 @@ class Dispatch:
     def launch(self, heap: FrameHeap, seconds: float | None, linger: float, reserved: int) -> None:
         """`reserved` workers keep themselves free for late entries."""
         queue, mailbox, count, workers = self.queue, self.mailbox, self.batch.count, self.workers
-        loaded, self.lingers, self.budget = queue.loaded, linger > 0, queue.loaded.pace.budget(seconds)
+        loaded, self.lingers = queue.loaded, linger > 0
+        self.budget = loaded.pace.budget(seconds)
         if seconds is not None:
             self.deadline = self.started + seconds
         if queue.mailbox is not mailbox:
