@@ -16,6 +16,7 @@ from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import Pace
 from vkasync.executor.dispatching import completion, shortcut
 from vkasync.executor.dispatching.dispatch import Dispatch
+from vkasync.shaders.tuning import GPU
 
 MIB = 1 << 20
 AMD, INTEL = 0x1002, 0x8086
@@ -268,9 +269,9 @@ def test_a_round_costs_what_its_busiest_lane_does():
     assert dispatches[0] == dispatches[1] > 10
 
 
-def pace_with(clock_rate):
-    traits = SimpleNamespace(clock_rate=clock_rate)
-    return Pace(SimpleNamespace(info=SimpleNamespace(kind="integrated"), traits=traits), 1)
+def pace_with(clock_rate, forks=False):
+    traits = SimpleNamespace(clock_rate=clock_rate, loop_cap=None, memory_bytes=1 << 30)
+    return Pace(SimpleNamespace(info=SimpleNamespace(kind="integrated"), traits=traits), 1, forks=forks)
 
 
 def slices_at(pace, rate, slice_seconds, count, delay=1e-4, can_stop=False):
@@ -343,11 +344,38 @@ def test_a_dispatch_lingers_before_any_rate_is_learned():
     assert pace_with(1e5).idle_budget(2e-4) == pace_with(1e5).budget(2e-4) + 1
 
 
-def test_a_dispatch_lingers_longer_where_idle_rounds_prove_cheap():
+def test_a_program_that_forks_lingers_for_fewer_of_its_longer_rounds():
+    alone, forking = (pace_with(None, forks).idle_budget(0.04) for forks in (False, True))
+    assert alone == pytest.approx(GPU.idle_looks * forking, rel=0.01)
+
+
+@pytest.mark.parametrize("true_rate", [1e5, 3e8])
+def test_the_time_of_lingering_is_learned_from_waiting_and_not_from_tasks(true_rate):
     pace = pace_with(None)
     first = pace.idle_budget(0.04)
-    pace.observe(first, 0.002, ran_out=False, is_exact=True, can_stop=True)
-    assert pace.idle_budget(0.04) == pytest.approx(10 * first, rel=0.01)
+    pace.observe_lingering(first, first / true_rate, first)
+    learned = pace.idle_budget(0.04)
+    assert learned / true_rate == pytest.approx(0.04, rel=0.01)
+    slices_at(pace, 2e7, 0.02, 10)
+    pace.observe_lingering(10 * learned, 10 * learned / 2e7, learned)
+    assert pace.idle_budget(0.04) == learned
+
+
+def test_a_dispatch_that_waited_in_vain_teaches_how_long_waiting_takes(pretend, vulkan_device, monkeypatch):
+    physical = pretend(without=["shaderDeviceClock", "shaderSubgroupClock"])
+    if not (physical.timestamp_bits and vulkan_device.is_coherent):
+        pytest.skip("the queue has no timestamps, or no dispatch lingers")
+    observed = []
+    monkeypatch.setattr(Pace, "budget", lambda self, seconds: 0x7FFFFFFF)
+    monkeypatch.setattr(Pace, "observe_lingering", lambda self, *seen: observed.append(seen))
+    with va.Executor(0, slice_ms=None, resident=True) as ex:
+        for _ in range(100):
+            assert ex.run(grind(0)) == 1
+            if observed:
+                break
+            time.sleep(0.1)
+    spent, _, idle_budget = observed[0]
+    assert spent >= idle_budget // 2 > 0
 
 
 def test_portable_drivers_are_asked_for(patch_driver, pretend):

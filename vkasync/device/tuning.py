@@ -23,19 +23,20 @@ class Pace:
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
-    _FIRST_IDLE_RATE = 8e6  # an idle round takes a GPU about 2 microseconds
+    _FIRST_IDLE_RATE = 8e6  # with one look for work in an idle round, which takes a GPU about 2 microseconds
     _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
     _SIMULATED_LANE_RATE = 2e6
 
-    def __init__(self, device: Device, workers: int) -> None:
+    def __init__(self, device: Device, workers: int, *, forks: bool) -> None:
         simulated = device.info.kind == "simulator"
         # A seeded simulation must repeat, so it cannot go by the wall clock.
         self._learns = device.traits.clock_rate is None and not simulated
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
         self._rate = device.traits.clock_rate or guess
-        self._idle_rate = self._FIRST_IDLE_RATE if self._learns else self._rate * self._MARGIN
+        looks = tuning_for(device.info, device.traits).idle_looks if forks else 1
+        self._idle_rate = self._FIRST_IDLE_RATE / looks if self._learns else self._rate * self._MARGIN
 
     def budget(self, seconds: float | None) -> int:
         if seconds is None:
@@ -43,7 +44,7 @@ class Pace:
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
 
     def idle_budget(self, seconds: float) -> int:
-        """A program of tiny tasks never uses up a budget, so this goes by the quickest work that has been seen."""
+        """Waiting has its own rate: far above that of tasks on a CPU, and often far below it on a GPU."""
         return int(min(seconds * self._idle_rate, UNLIMITED // 2)) + 1
 
     def could_learn_from(self, seconds: float, *, ran_out: bool) -> bool:
@@ -61,4 +62,8 @@ class Pace:
         at_least = aimed / seconds if ran_out else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)
-        self._idle_rate = max(self._idle_rate, spent / seconds * self._AIM)
+
+    def observe_lingering(self, spent: int, seconds: float, idle_budget: int) -> None:
+        """Learns from a dispatch that ended because no more work came, if waiting was much of what it counted."""
+        if spent <= 2 * idle_budget:
+            self._idle_rate = spent / seconds

@@ -89,6 +89,8 @@ class Completion:
             loaded.pace.observe(
                 spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live
             )
+            if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
+                loaded.pace.observe_lingering(spent, exact, dispatch.idle_budget)
         loaded.is_warm = loaded.shared.is_warm = True
         tenancy.heap.advance(report[_CURSOR])
         stats.dispatches += 1

@@ -52,7 +52,7 @@ class Dispatch:
     is_stopped = False  # it has been asked to end
     lingers = False  # it waits for late entries when it has no work
     has_begun = True  # False for one beside another, until a worker is seen to have drawn an entry
-    budget = 0  # in the units of `shaders.slices`
+    budget = idle_budget = 0  # in the units of `shaders.slices`
     deadline = math.inf  # at which the host stops it, should its budget last longer
     _late_before = _late_taken = 0  # entries that had been sent at the last check, and that were seen drawn
 
@@ -76,6 +76,7 @@ class Dispatch:
         queue, mailbox, count, workers = self.queue, self.mailbox, self.batch.count, self.workers
         loaded, self.lingers = queue.loaded, linger > 0
         self.budget = loaded.pace.budget(seconds)
+        self.idle_budget = loaded.pace.idle_budget(linger) if linger else 0
         if seconds is not None:
             self.deadline = self.started + seconds
         if queue.mailbox is not mailbox:
@@ -88,7 +89,7 @@ class Dispatch:
             _NONCE_OF_ALL,
             next(_serials) & _WORD_MASK,
             int(self.started * 1e6) & _WORD_MASK,
-            *(count, loaded.pace.idle_budget(linger) if linger else 0, reserved),  # in the order of `Term`
+            *(count, self.idle_budget, reserved),  # in the order of `Term`
             *(mailbox.room, mailbox.saved_at, heap.holes, low, high),
             count,
         )

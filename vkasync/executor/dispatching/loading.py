@@ -88,7 +88,7 @@ class DeviceProgram(LoadedProgram):
                 return
             device, shared = self._connection.device, self._build()
             self.width, self.workers = self.program.kernel.width, self._count_workers(self.program)
-            self.pace = Pace(device, self.workers)
+            self.pace = Pace(device, self.workers, forks=self.program.forks)
             self.shared, self.is_warm = shared, shared.is_warm or device.info.kind != "cpu"
             tables = self.program.state_table + self.program.constants
             with self._connection.turn():
