@@ -38,6 +38,14 @@ def factor(out: Builder, given: Operand, value: int) -> int:
     return value
 
 
+def index(out: Builder, value: int) -> int:
+    """Lavapipe runs some code with no lane active, and masks a load there only if its index seems to vary."""
+    if not out.target.hides_uniform_indices:
+        return value
+    lane = out.load_built_in(spec.BuiltIn.SubgroupLocalInvocationId, out.u32)
+    return out.compute(spec.OpIAdd, out.u32, value, out.compute(spec.OpBitwiseAnd, out.u32, lane, _zero(out)))
+
+
 def loop_bound(out: Builder, bound: int) -> int:
     """NVIDIA unrolls a loop whose length it knows, whatever it is told."""
     return out.compute(spec.OpIAdd, out.u32, bound, _zero(out))

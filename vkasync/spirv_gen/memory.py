@@ -12,6 +12,7 @@ from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
 from vkasync.ir.spirv_spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
 from vkasync.ir.tiles import ALIGNED_WORDS, Transient
+from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import NO_RESULT, UNSIGNED, Writer, convert, reinterpret
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.target import Feature
@@ -115,7 +116,8 @@ class Accesses:
 
     def in_buffer(self, buffer: Buffer, index: int, *, is_quad: bool = False) -> tuple[int, tuple[int, ...]]:
         """A pointer to the element or the quad, and the memory operands of an access through it."""
-        out, path = self._out, [index]
+        out = self._out
+        path = [index := disguise.index(out, index) if buffer.shared else index]
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
         element = stored = out.scalar(buffer.element)
         if in_quads(buffer):
@@ -144,7 +146,7 @@ class Accesses:
             )
         to_array, to_element = self._pointer_types[element]
         base = out.join_words(to_array, place[0], place[1], is_pointer=True)
-        return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
+        return out.compute(spec.OpAccessChain, to_element, base, out.word(0), disguise.index(out, place[2]))
 
 
 def in_quads(buffer: Buffer) -> bool:

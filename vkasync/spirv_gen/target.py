@@ -28,6 +28,9 @@ class Target:
         False  # a lane that has left a loop loses what it loaded there, unless that is in memory
     )
     casts_through_words: bool = False  # it crashes on a cast from one pointer to another
+    hides_uniform_indices: bool = (
+        False  # it loads from an address that all lanes share, even if none is active
+    )
     swaps_extremes: bool = False  # its atomic minimum and maximum lose the updates of other atomics
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 

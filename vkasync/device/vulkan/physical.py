@@ -131,6 +131,7 @@ class PhysicalDevice:
             # Version 22 finds `6 < i64(x)` true where x is 5.
             hides_wide_constants=is_lavapipe and not self.info.driver_version.startswith("Mesa 26"),
             emulates_rounding=is_lavapipe,
+            hides_uniform_indices=is_lavapipe,
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
