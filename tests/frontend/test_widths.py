@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
+from tests.random_programs.comparison import load
 
 DEVICES = pytest.mark.parametrize("device", ["simulator", "python"])
 
@@ -181,6 +182,48 @@ def test_a_float_that_becomes_an_i64_has_64_bits(device):
     assert run(truncated(n, 12.000000001), device) == (n, n * 10**9, 12_000_000_001)
     assert run(converted(1.2345678915), device) == 1_234_567_891
     assert run(truncated_single(np.float32([3]), 2.0**32), device) == (3 << 32, float(np.float32(1 / 3)))
+
+
+@va.task
+async def micros(seconds: float) -> int:
+    return int(seconds * 1e6)
+
+
+@va.task
+async def widen(n: int) -> va.i64:
+    return n
+
+
+ROUTES = {
+    "list": "return [int(x * 1e6)][0]",
+    "copies": "return max(sorted([0] + [round(x * 1e6)])[1:])",
+    "dict": "return {1: (0.5, int(x * 1e6))}[1][1]",
+    "key": "return min({int(x * 1e6): 0})",
+    "atomic": "found = [0]; va.atomic_add(found, 0, int(x * 1e6)); return va.atomic_load(found, 0)",
+    "sum": "return await va.sum(int(x * 1e6) for _ in range(1))",
+    "result": "return await micros(x)",
+    "argument": "return await widen(int(x * 1e6))",
+    "channel": "line = va.Channel[int](1); await line.send(int(x * 1e6)); return await line.recv()",
+    "handle": "async with va.TaskGroup() as group: later = group.spawn(micros(x))\n    return await later",
+    "unsigned": "return va.i64(va.u64(x * 1e6))",
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_truncated_float_has_64_bits_by_whichever_route_it_reaches_an_i64(route, tmp_path):
+    header = f"import vkasync as va\nfrom {__name__} import micros, widen\n@va.task\n"
+    main = load(f"{header}async def main(x: float) -> va.i64:\n    {ROUTES[route]}\n", tmp_path / "route.py")
+    assert run(main(1234.567), "simulator") == run(main(1234.567), "python") == 1_234_567_000
+
+
+@va.task
+async def binned(x: float, weights: va.Array[int]) -> tuple[va.i64, float]:
+    cells = [(int(x), 1.5)]
+    return sum([weights[cell] for cell, _ in cells]), 1 / 3
+
+
+def test_a_truncated_float_that_only_chooses_an_element_keeps_32_bits():
+    assert run(binned(1.5, [3, 4]), "simulator") == (4, float(np.float32(1 / 3)))
 
 
 @va.task

@@ -20,7 +20,7 @@ from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Array, Site, Value
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
-from vkasync.ir.overflow import Widths
+from vkasync.ir.overflow import ItemFlow, Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.size import limit_size
 from vkasync.ir.tasks import Fault, Storage, TaskCode, WaitSite
@@ -150,6 +150,7 @@ class Unit:
     is_outdated: bool = False  # it must be translated again; see `containers.access.learn`
     root_parameters: list[Any] = field(default_factory=list)  # their types
     widths: Widths = field(default_factory=Widths)
+    item_flow: ItemFlow = field(default_factory=ItemFlow)
     names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`
     has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
     mixing: Mixing = field(default_factory=Mixing)

@@ -6,6 +6,8 @@ Each statement here is a plain `If` or `COPY` as it stands, so code that does no
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from vkasync.ir.nodes import FALSE, If, Instr, Operand, Span, Stmt
@@ -30,6 +32,29 @@ class Widths:
     def has_widened(self) -> bool:
         """If so, an i64 may stand where an `int` could: the first translation has refused those that were declared."""
         return self.double or bool(self.wide)
+
+
+class ItemFlow:
+    """What goes into the items of containers, channels and handles, and what comes out. The IR has only their words.
+
+    All items that have the same layout count as one place.
+    """
+
+    def __init__(self) -> None:
+        self.sources = defaultdict[Hashable, list[Hashable]](list)
+
+    def note_stored(self, parts: Sequence[Operand]) -> None:
+        for place, part in zip(_places(parts), parts, strict=True):
+            self.sources[place].append(part)
+
+    def note_loaded(self, parts: Sequence[Operand]) -> None:
+        for place, part in zip(_places(parts), parts, strict=True):
+            self.sources[part].append(place)
+
+
+def _places(parts: Sequence[Operand]) -> list[Hashable]:
+    layout = tuple(each.type for each in parts)
+    return [(layout, index) for index in range(len(parts))]
 
 
 @dataclass(eq=False, slots=True)

@@ -22,7 +22,7 @@ from vkasync.ir.tasks import TaskCode
 from vkasync.lang.errors import CompileError
 from vkasync.lang.task import Task
 from vkasync.passes.needless_overflows import drop_needless_overflows
-from vkasync.passes.widths import feeding_64_bits, has_f64, truncations
+from vkasync.passes.widths import feeding_64_bits, has_f64, narrow_truncations, truncations
 
 Translation = tuple[Unit, list[TaskCode], Signature]
 
@@ -73,7 +73,8 @@ def _until_facts_hold(
 
 def _at_its_widths(translate: Callable[[Widths], Translation], lanes: int) -> Translation:
     """Widens what would be narrowed on its way into a 64-bit value; see `passes.widths`."""
-    _, tasks, _ = narrow = translate(Widths())
+    unit, tasks, _ = narrow = translate(Widths())
+    truncated = narrow_truncations(tasks, unit.item_flow)
     needed = Widths(has_f64(tasks), feeding_64_bits(tasks, drop_needless_overflows(tasks, lanes)))
 
     def again(widths: Widths) -> Translation:
@@ -82,7 +83,7 @@ def _at_its_widths(translate: Callable[[Widths], Translation], lanes: int) -> Tr
             if not widths.double and has_f64(tasks):  # a widened integer has met a float
                 return again(replace(widths, double=True))
             drop_needless_overflows(tasks, lanes)
-        if not widths.double and (places := truncations(tasks, Type.F32)):
+        if not widths.double and (places := truncated | truncations(tasks, Type.F32)):
             with contextlib.suppress(CompileError):
                 _, tasks, _ = double = again(replace(widths, double=True))
                 if places & truncations(tasks, Type.F64):

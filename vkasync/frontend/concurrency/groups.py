@@ -19,16 +19,15 @@ from vkasync.frontend.awaits import (
 )
 from vkasync.frontend.coerce import coerce
 from vkasync.frontend.concurrency.primitives import own_reference
-from vkasync.frontend.concurrency.waits import as_words, blocking, from_words, wait_site
+from vkasync.frontend.concurrency.waits import as_words, blocking, from_words, handed_over, wait_site
 from vkasync.frontend.context import FUNCTIONS, Context, pushed
 from vkasync.frontend.exception_facts import EVERYTHING, ExceptionFacts, Feature
 from vkasync.frontend.exception_records import store
 from vkasync.frontend.exceptions import throwing, unwinding
 from vkasync.frontend.exceptions.faults import abort, check
 from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
-from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.type_system.types import NONE, ReferenceType, Static, ValueType, parts_of, settled
-from vkasync.frontend.type_system.values import Reference, Tuple, Value, boolean, operands_of, type_of
+from vkasync.frontend.type_system.values import Reference, Tuple, Value, boolean, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand, Type, Var
@@ -180,10 +179,8 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
         value = run_as_task(cx, call)
         results.append(settled(type_of(value)))
         if with_handle:
-            value = coerce(cx, value, results[-1], "the result")
-            require_addresses([value])
-            cx.add(Escape(tuple(operands_of(value))))
-            call_runtime(cx, sync.groups.set_outcome, handle, 0, as_words(cx, operands_of(value)))
+            result = handed_over(cx, coerce(cx, value, results[-1], "the result"))
+            call_runtime(cx, sync.groups.set_outcome, handle, 0, result)
 
     def note(thrown: Thrown, masks: object) -> None:
         status = Var("status", Type.U32)

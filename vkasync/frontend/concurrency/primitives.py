@@ -10,7 +10,7 @@ from typing import Any
 from vkasync.frontend import task_bodies
 from vkasync.frontend.awaits import Case, call_runtime, runtime_word
 from vkasync.frontend.coerce import coerce, misuse
-from vkasync.frontend.concurrency.waits import as_words, blocking, from_words
+from vkasync.frontend.concurrency.waits import blocking, from_words, handed_over
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exceptions.faults import check
@@ -30,13 +30,12 @@ from vkasync.frontend.type_system.values import (
     boolean,
     leaves,
     literal,
-    operands_of,
     variables_for,
 )
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Const, Op, Operand, Type
-from vkasync.ir.tasks import CLOSED, Escape
+from vkasync.ir.tasks import CLOSED
 from vkasync.lang import sync as _sync
 from vkasync.lang.errors import OutOfFrames
 
@@ -190,10 +189,7 @@ def _reader(cx: Context, kind: ValueType) -> Callable[[Operand], Value]:
 
 
 def _item_words(cx: Context, channel: Reference, item: Value) -> Tuple:
-    item = coerce(cx, item, channel.type.item, "an item of this channel")
-    task_bodies.require_addresses([item])
-    cx.add(Escape(tuple(operands_of(item))))
-    return as_words(cx, operands_of(item))
+    return handed_over(cx, coerce(cx, item, channel.type.item, "an item of this channel"))
 
 
 @FUNCTIONS.on(_sync.Channel.send)

@@ -12,23 +12,33 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exceptions import unwinding
 from vkasync.frontend.memory.local_arrays import take_block
+from vkasync.frontend.task_bodies import require_addresses
 from vkasync.frontend.type_system.types import NONE, Static, ValueType, parts_of
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, assemble, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand
-from vkasync.ir.tasks import CANCELLED, CLOSED, Await, WaitSite
+from vkasync.ir.tasks import CANCELLED, CLOSED, Await, Escape, WaitSite
 
 
 def as_words(cx: Context, values: Sequence[Operand]) -> Tuple:
     return Tuple(tuple(map(Scalar, cx.to_words(values))))
 
 
+def handed_over(cx: Context, item: Value) -> Tuple:
+    """The words of a value that another task will read with `from_words`."""
+    require_addresses([item])
+    cx.add(Escape(tuple(parts := operands_of(item))))
+    cx.unit.item_flow.note_stored(parts)
+    return as_words(cx, parts)
+
+
 def from_words(cx: Context, kind: ValueType, read: Any, place: Operand) -> Value:
     """Reads a value with the runtime's `read(place, index)`."""
     parts = parts_of(kind)
     words = iter([runtime_word(cx, read, place, index) for index in range(word_count(parts))])
-    return assemble(kind, (cx.from_words(part, words) for part in parts))
+    cx.unit.item_flow.note_loaded(loaded := [cx.from_words(part, words) for part in parts])
+    return assemble(kind, iter(loaded))
 
 
 def wait_site(cx: Context, awaited: str) -> int:

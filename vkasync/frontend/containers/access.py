@@ -202,6 +202,7 @@ def admitted(
         if kind.is_table and position == 0:  # two keys could become one
             for index, each in enumerate(operands_of(item)):
                 note_sighting(cx, each, role=("key", index))
+    cx.unit.item_flow.note_stored(operands_of(item))
     require_addresses([item])
     if held := [
         part for leaf in leaves(item) if isinstance(leaf, Array | Reference) for part in operands_of(leaf)
@@ -242,6 +243,7 @@ def item_type(cx: Context, cell: Cell) -> ValueType:
 
 def from_words(cx: Context, kind: ValueType, words: Iterator[Operand]) -> Value:
     cx.unit.mixing.note_loaded(kind, parts := [cx.from_words(part, words) for part in parts_of(kind)])
+    cx.unit.item_flow.note_loaded(parts)
     return assemble(kind, iter(parts))
 
 

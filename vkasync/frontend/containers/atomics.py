@@ -24,7 +24,16 @@ from vkasync.frontend.overflow import require_exact_result
 from vkasync.frontend.task_bodies import in_subgroup_task
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import WholeType, as_number
-from vkasync.frontend.type_system.values import Array, Reference, Scalar, Tuple, Value, literal, type_of
+from vkasync.frontend.type_system.values import (
+    Array,
+    Reference,
+    Scalar,
+    Tuple,
+    Value,
+    literal,
+    operands_of,
+    type_of,
+)
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Type
 from vkasync.ir.sharing import Role
@@ -60,14 +69,17 @@ def _atomic(
         cx.refuse(f"a subgroup task has no atomics on a {kind.name}", "await a lane task that does it")
     values = [integer(cx, each) if type_of(each) is Type.BOOL else present(cx, each) for each in values]
     for value in values:
-        number(cx, value)
+        if isinstance(given := number(cx, value), Scalar):
+            cx.unit.item_flow.note_stored([given.operand])
         learn(cx, kind.cells[-1], value)
     if op is not Op.ATOMIC_LOAD:
         require_changeable(cx, container)
 
     def update(cell: Array) -> Value:
         if not isinstance(whole := item_type(cx, kind.cells[-1]), WholeType):
-            return atomic(cell, literal(0), *values)
+            old = atomic(cell, literal(0), *values)
+            cx.unit.item_flow.note_loaded(operands_of(old))
+            return old
         given = [coerce(cx, value, whole, "the value") for value in values]
         if not isinstance(old := atomic(cell, literal(0), *given), Scalar):
             return old
