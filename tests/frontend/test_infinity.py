@@ -230,3 +230,22 @@ def test_it_serves_as_an_integer_unless_it_is_infinite(device):
         assert ex.run(least_as_integer([4, 2, 9])) == (2, 9, 7, 3)
         with pytest.raises(OverflowError, match="infinity"):
             ex.run(least_as_integer(np.zeros(0, np.int32)))
+
+
+@va.task
+async def collected(costs: list[int], ends: bool) -> tuple[list[int], list[int], dict[int, int]]:
+    best, highs, paths = -math.inf, [], [math.inf] * 3
+    for cost in costs:
+        best = max(best, cost)
+        highs.append(best)
+    paths[1] = costs[0]
+    reached = {at: path for at, path in enumerate(paths) if ends or path < math.inf}
+    return highs, [-1 if path == math.inf else path for path in paths], reached
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_they_can_be_collected_as_integers(device):
+    with va.Executor(device) as ex:
+        assert repr(ex.run(collected([1, 3, 2], False))) == "([1, 3, 3], [-1, 1, -1], {1: 1})"
+        with pytest.raises(OverflowError, match="infinity"):
+            ex.run(collected([1], True))

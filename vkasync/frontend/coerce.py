@@ -310,7 +310,7 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        value = number(cx, _unless_infinite(cx, value)) if kind.is_integer and not is_inferred else value
+        value = number(cx, _unless_infinite(cx, value)) if kind.is_integer else value
         given = as_number(type_of(value))
         narrows = (given, kind) in _NARROWINGS and not cx.span.is_privileged
         if widest(given, kind, unsigned=may_drop_sign(cx)) is kind or narrows:
