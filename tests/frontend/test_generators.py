@@ -176,3 +176,15 @@ def test_a_stop_that_would_mean_something_else_is_refused(task):
 def test_case(which, device, monkeypatch):
     monkeypatch.setattr(cases, "options", {"device": device, "subgroup_size": 4})
     cases.check(which)
+
+
+@va.task
+async def searches(a: va.Array[int], n: int) -> tuple[bool, bool, bool]:
+    return n in (6 // x for x in a), n not in reversed(a), (1, n) in enumerate(a)
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_in_takes_any_iterable_and_stops_at_a_match(device):
+    with va.Executor(device) as ex:
+        assert ex.run(searches([1, 2, 3, 0], 2)) == (True, False, True)
+        assert ex.run(searches([1, 2, 3], 5)) == (False, True, False)

@@ -210,9 +210,7 @@ def _contains(cx: Context, container: Value, item: Value) -> Operand:
         return truth(cx, cx.call(sequences.contains, container, item))
     if not isinstance(container, Tuple):
         holds = iterate(cx, container).holds
-        if holds is None:
-            cx.refuse("`in` works on tuples, ranges and 1-D arrays", "search in a loop")
-        return holds(item)
+        return holds(item) if holds else truth(cx, cx.call(sequences.contains, container, item))
     matches = (compare(cx, ast.Eq, item, candidate) for candidate in container.items)
     none: Operand = ir.FALSE
     return functools.reduce(lambda a, b: cx.op(Op.OR, a, b), matches, none)
