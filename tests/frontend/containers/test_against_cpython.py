@@ -100,6 +100,11 @@ def set_step(s, op, a, b):
         return len(s & other) + 100 * (other <= s) + 1000 * s.isdisjoint(other)
     elif op == 9:
         s -= {a * b}
+    elif op == 10:
+        s -= set(range(a, a + 8 * b, 3))
+    elif op == 11:
+        other = set(range(a, 5 * b))
+        return sum(other & s) + sum(s.intersection(other, [a, b, 4])) + 1000 * other.isdisjoint(s)
     return len(s)
 
 
@@ -208,3 +213,38 @@ def test_random_operations(device, kind):
             found = executor.run(task(script.astype(np.int32), *maxlen))
             assert found == expected
             assert make is set or list(found[1]) == list(expected[1])
+
+
+def tied_heaps(n):
+    pushed = [(3, None), (5, 1), (6, 2)]
+    popped = [(0, 0), (1, 0), (9, 0), (3, None), (3, n), (10, 0), (11, 0)]
+    try:
+        heapq.heappush(pushed, (3, n))
+    except TypeError:
+        pushed.append((-1, 0))
+    try:
+        heapq.heappop(popped)
+    except TypeError:
+        popped.append((-1, 0))
+    return [priority for priority, _ in pushed + popped]
+
+
+@va.task
+async def on_tied_heaps(n: int) -> list[int]:
+    return tied_heaps(n)
+
+
+def test_a_comparison_that_raises_leaves_every_item_in_the_heap():
+    assert va.run(on_tied_heaps(1), device="simulator") == tied_heaps(1)
+
+
+@va.task
+async def common(a: list[int], b: list[float]) -> list[int]:
+    return list(set(a) & set(b))
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_an_intersection_has_the_order_of_the_smaller_set(device):
+    with va.Executor(device) as executor:
+        assert executor.run(common([3, 2, 1, 0], [1.0, 2.5, 2.0])) == [1, 2]
+        assert executor.run(common([2, 1], [1.0, 2.5, 2.0])) == [2, 1]

@@ -59,7 +59,8 @@ class OrderedSet(MutableSet[Any]):
         return result
 
     def intersection(self, *others: Iterable[Any]) -> OrderedSet:
-        (result := self.copy()).intersection_update(*others)
+        sets = self, *(each if isinstance(each, OrderedSet) else OrderedSet(each) for each in others)
+        result = OrderedSet(item for item in min(sets[:2], key=len) if all(item in each for each in sets))
         return result
 
     def difference(self, *others: Iterable[Any]) -> OrderedSet:
@@ -76,4 +77,4 @@ class OrderedSet(MutableSet[Any]):
     def issuperset(self, other: Iterable[Any]) -> bool:
         return all(item in self for item in other)
 
-    __and__ = intersection  # the inherited one takes the order of the other set
+    __and__ = intersection  # the inherited one always takes the order of the other set

@@ -6,24 +6,29 @@ from vkasync.frontend.library.containers.sequences import to_sorted, truncate
 from vkasync.frontend.library.containers.storage import as_index, insist, less, load, push, size, store
 
 
+def _exchange(heap: Any, position: int, item: Any, other_position: int, other: Any) -> None:
+    """Both are stored at every step, so that a comparison which raises leaves all the items in the list."""
+    store(heap, position, other)
+    store(heap, other_position, item)
+
+
 def _rise(heap: Any, top: int, position: int, item: Any) -> None:
-    """Puts the item at `position`, or as far above it as it belongs, but not above `top`."""
+    """Moves the item at `position` up as far as it belongs, but not above `top`."""
     while position > top and less(item, parent := load(heap, (position - 1) >> 1)):
-        store(heap, position, parent)
+        _exchange(heap, position, item, (position - 1) >> 1, parent)
         position = (position - 1) >> 1
-    store(heap, position, item)
 
 
-def _sink(heap: Any, top: int, count: int, item: Any) -> None:
-    """Puts the item in place of the one at `top`. The gap goes all the way down, since most items belong there."""
-    gap = top
-    while (child := 2 * gap + 1) < count:
+def _sink(heap: Any, top: int, count: int) -> None:
+    """Moves the item at `top` to its place. It first goes all the way down, since most items belong there."""
+    position, item = top, load(heap, top)
+    while (child := 2 * position + 1) < count:
         least = load(heap, child)
         if child + 1 < count and not less(least, other := load(heap, child + 1)):
             child, least = child + 1, other
-        store(heap, gap, least)
-        gap = child
-    _rise(heap, top, gap, item)
+        _exchange(heap, position, item, child, least)
+        position = child
+    _rise(heap, top, position, item)
 
 
 def heappush(heap: Any, item: Any, /) -> None:
@@ -37,7 +42,8 @@ def heappop(heap: Any, /) -> Any:
     least, last = load(heap, 0), load(heap, count - 1)
     truncate(heap, count - 1, count)
     if count > 1:
-        _sink(heap, 0, count - 1, last)
+        store(heap, 0, last)
+        _sink(heap, 0, count - 1)
     return least
 
 
@@ -45,7 +51,7 @@ def heapreplace(heap: Any, item: Any, /) -> Any:
     insist((count := size(heap)) != 0, IndexError, "index out of range")
     least = load(heap, 0)
     store(heap, 0, item)
-    _sink(heap, 0, count, load(heap, 0))
+    _sink(heap, 0, count)
     return least
 
 
@@ -58,7 +64,7 @@ def heappushpop(heap: Any, item: Any, /) -> Any:
 def heapify(heap: Any, /) -> None:
     count = size(heap)
     for top in range(count // 2 - 1, -1, -1):
-        _sink(heap, top, count, load(heap, top))
+        _sink(heap, top, count)
 
 
 def _first(n: Any, ordered: Any) -> Any:

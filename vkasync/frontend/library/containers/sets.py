@@ -34,6 +34,11 @@ def _as_set(items: Any) -> Any:
     return items if class_of(items) is set else to_set(items)
 
 
+def _is_larger_set(other: Any, items: Any) -> bool:
+    """If so, it is quicker to go over the items."""
+    return class_of(other) is set and size(other) > size(items)
+
+
 def _finds_one(items: Any, table: Any, is_in: bool) -> bool:
     """Whether one of the items is in the table, or with `is_in` false, whether one is not."""
     for item in items:
@@ -80,8 +85,13 @@ class Set(Keys):
 
     def difference_update(self: Any, *others: Any) -> None:
         for other in others:
-            for item in to_list(other):  # which may be this set
-                self.discard(item)
+            if _is_larger_set(other, self):
+                for item in to_list(self):
+                    if item in other:
+                        self.discard(item)
+            else:
+                for item in to_list(other):  # which may be this set
+                    self.discard(item)
 
     def symmetric_difference_update(self: Any, other: Any, /) -> None:
         for item in to_list(_as_set(other)):
@@ -95,10 +105,14 @@ class Set(Keys):
         return finish(result)
 
     def intersection(self: Any, *others: Any) -> Any:
-        return self.copy() if len(others) == 0 else _sifted(self, others, True)
+        result = self.copy() if len(others) == 0 else _common(self, _as_set(others[0]))
+        result.intersection_update(*others[1:])
+        return result
 
     def difference(self: Any, *others: Any) -> Any:
-        return self.copy() if len(others) == 0 else _sifted(self, others, False)
+        result = self.copy() if len(others) == 0 else _without(self, _as_set(others[0]))
+        result.difference_update(*others[1:])
+        return result
 
     def symmetric_difference(self: Any, other: Any, /) -> Any:
         result = self.copy()
@@ -112,6 +126,8 @@ class Set(Keys):
         return not _finds_one(other, self, False)
 
     def isdisjoint(self: Any, other: Any, /) -> bool:
+        if _is_larger_set(other, self):
+            return not _finds_one(self, other, True)
         return not _finds_one(other, self, True)
 
     def __eq__(self: Any, other: Any) -> bool:
@@ -145,11 +161,23 @@ class Set(Keys):
     )
 
 
-def _sifted(items: Any, others: Any, is_in: bool) -> Any:
-    """Those of the items that are in all the others, or with `is_in` false, in none."""
-    result, first = draft(items), _as_set(others[0])
+def _common(items: Any, other: Any) -> Any:
+    """It goes over the smaller of the two sets, whose order it has."""
+    result = draft(items)
+    if size(items) <= size(other):
+        for item in items:
+            if item in other:
+                find_or_add(result, item)
+    else:
+        for item in other:
+            if (entry := find(items, item)) != 0:
+                find_or_add(result, key_of(items, entry))
+    return finish(result)
+
+
+def _without(items: Any, other: Any) -> Any:
+    result = draft(items)
     for item in items:
-        if (item in first) == is_in:
+        if item not in other:
             find_or_add(result, item)
-    (Set.intersection_update if is_in else Set.difference_update)(result, *others[1:])
     return finish(result)
