@@ -76,7 +76,12 @@ class _Writer(random.Random):
 
 
 class _CatchingWriter(_Writer):
-    """It also raises, in all lanes or in some, and catches. `OWN` is the lane's index in the task, and 0 here."""
+    """It also raises in all lanes or some, catches and cancels. `OWN` is the lane's index in the task, and 0 here."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        # Where a timeout may interrupt clean-up code, all lanes must enter that together.
+        self.times_out = seed % 2 == 0
 
     def raising(self):
         cls, u = self.choice(["KeyError", "ValueError"]), self.choice(["u0", "u1"])
@@ -92,6 +97,28 @@ class _CatchingWriter(_Writer):
             ]
         )
 
+    def cancelling(self, group, before):
+        """A group whose task fails while all lanes, or only some, are in a loop that would never end."""
+
+        def perhaps_cleaning(lines):
+            cleans = ["try:", *_indented(lines), "finally:", *_indented(self.block(1, False, False))]
+            return self.choice([lines, cleans])
+
+        def spin():
+            loop = [
+                f"{self.choice(['v0', 'w'])} = {self.varying()}",
+                "SPIN:",
+                f"    v1 = u0 + LANE % {self.randint(2, 5)}",
+            ]
+            return loop if self.times_out else perhaps_cleaning(loop)
+
+        lines = spin()
+        if self.random() < 0.7:
+            others = self.choice([spin(), [f"v0 = {self.varying()}"], ["pass"]])
+            lines = [f"if LANE == 1 or {self.varying()} % 2:", *_indented(lines), "else:", *_indented(others)]
+        lines = perhaps_cleaning([*lines, "STOPPED", f"u1 = {self.uniform()}"])
+        return [f"IN_GROUP{group}:", *_indented([*before, f"DOOM{group}.spawn(risky(0))", *lines])]
+
     def statement(self, depth, together, jumps):
         if together and self.random() < 0.2:
             return self.raising()
@@ -101,8 +128,10 @@ class _CatchingWriter(_Writer):
         def clause(*header, jumps=jumps):
             return [*header, *_indented(self.block(depth - 1, True, jumps))]
 
-        if self.random() < 0.15:
+        if self.times_out and self.random() < 0.25:
             return clause("IN_TIME:")
+        if self.random() < 0.3:
+            return self.cancelling(f"group{depth}", self.block(depth - 1, True, False))
         clauses = [
             clause("except KeyError as e:", "    u1 = e.args[0]"),
             clause("except (ValueError, ZeroDivisionError):"),
@@ -147,6 +176,10 @@ class Program:
             OWN="va.subgroup.lane",
             SOME_DIVIDE_BY_ZERO="1 // (v0 % 7)",
             IN_TIME="async with va.timeout(1000)",
+            IN_GROUP="async with va.TaskGroup() as ",
+            DOOM="",
+            SPIN="while seed > 0",
+            STOPPED="pass",
         )
         if self._cleans_up:  # so that every check can jump, and every loop looks for cancellation
             body = "\n".join(["try:", *_indented(body.splitlines()), "finally:", "    pass"])
@@ -163,6 +196,10 @@ class Program:
             OWN="0",
             SOME_DIVIDE_BY_ZERO="1 // (1 - int((yield 'max', v0 % 7 == 0)))",
             IN_TIME="if True",
+            IN_GROUP="if True:  # ",
+            DOOM="# ",
+            SPIN="if True",
+            STOPPED="raise KeyError(1)",
         )
         names = {"RISKY": risky, "SIZE": width, "seed": seed, "shared": [0] * width, "out": [0] * width}
         exec("\n".join(["def run(LANE):", *_indented(body.splitlines())]), names)

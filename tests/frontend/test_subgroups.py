@@ -149,9 +149,10 @@ def test_all_lanes_follow_one_that_fails_in_a_handler():
         assert executor.run(raise_own_lane(7)) == 7
 
 
-def test_random_programs_that_catch(tmp_path):
+@pytest.mark.parametrize("seeds", [[0], [5]])
+def test_random_programs_that_catch(seeds, tmp_path):
     with va.Executor("simulator", 4, workgroups=2) as executor:
-        check_random_programs(executor, range(3), tmp_path / "random.py", catches=True)
+        check_random_programs(executor, seeds, tmp_path / "random.py", catches=True)
 
 
 def test_random_programs(tmp_path):

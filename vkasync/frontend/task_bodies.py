@@ -14,7 +14,7 @@ from vkasync.ir.fold import same
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.size import limit_size
-from vkasync.ir.tasks import Fail, Fault, Renew, Return
+from vkasync.ir.tasks import CANCELLED, Fail, Fault, Renew, Return, Throw
 
 _Result = TypeVar("_Result")
 
@@ -178,6 +178,8 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
                 copies = (ir.copy(*pair) for pair in zip(results, values, strict=True))
                 needed = (each for each in copies if not (subgroup and _is_zero(each.args[0])))
                 statements[index:] = [*needed, ir.Exit(block)]
+    if subgroup and cx.unwinding.inherited and results:
+        block = _with_one_cancellation(block, results[0])
     whole: list[Stmt] = [ir.copy(each, ir.zero(each.type)) for each in results if subgroup]
     whole += [ir.copy(each, ir.zero(each.type)) for each in held.values()]
     with cx.into(whole):
@@ -193,6 +195,21 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
         for number, failure in enumerate(postponed, 1):
             cx.add(ir.If(cx.op(Op.EQ, way, number), [failure] if subgroup else [failure, Return(())]))
         cx.add(Return(tuple(results)))
+    return whole
+
+
+def _with_one_cancellation(block: ir.Block, status: Var) -> ir.Block:
+    """Makes each cancelled return a throw to one place, so that `passes.lane_throws` takes all lanes there."""
+    whole, handled, cancels = ir.Block(), ir.Block([block]), ir.copy(status, ir.u32(CANCELLED))
+    for statements in ir.bodies_in(block.body):
+        match statements:
+            case [*_, ir.Instr(target=target, args=args), ir.Exit()] if (target, args) == (
+                status,
+                cancels.args,
+            ):
+                statements[-2:] = Throw(), ir.Exit(handled)
+    handled.body.append(ir.Exit(whole))
+    whole.body += handled, cancels
     return whole
 
 

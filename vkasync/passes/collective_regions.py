@@ -87,7 +87,8 @@ class CollectiveRegions(Builder):
                 continue
             for statement, after in zip(group, [*group[1:], following], strict=True):
                 if not shareable and is_interruption(statement):  # awaiting regions hides preemptions
-                    body += statement.bodies()[0]
+                    self._gather(checkpoint := statement.bodies()[0], frozenset())
+                    body += checkpoint
                     continue
                 body.append(statement)
                 inner_ends = frozenset() if isinstance(statement, Loop) else _ends_before(after, ends)

@@ -93,7 +93,7 @@ def _meeting_after(statement: Stmt, sites: list[_Site]) -> list[Stmt]:
         has_thrown = builder.op(Op.OR, has_thrown, flag)
     with builder.when(builder.op(Op.ANY, has_thrown)):
         first = builder.emit(Op.FIRST, Type.U32, has_thrown)
-        is_first = builder.op(Op.EQ, builder.emit(Op.COPY, Type.U32, LANE), first)
+        is_first = builder.op(Op.EQ, builder.convert(builder.snapshot(LANE), Type.U32), first)
         for handler, (flag, _) in handlers.items():
             with builder.when(builder.op(Op.ANY, builder.op(Op.AND, flag, is_first))):
                 for word in words[handler]:

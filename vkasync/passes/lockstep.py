@@ -7,7 +7,7 @@ A region can be preempted in two kinds of place. One is the end of an iteration 
 end of a `Divergence`, where lanes that ran out of fuel in a `LaneLoop` wait for the rest. Each lane then writes
 three things to its `spill` buffer: where the region stopped, where the lane itself stopped, and its live values.
 The owner goes to a second state. Its inputs are the heap block to which the scheduler copies the spills and the
-scratch, and their lengths.
+scratch, and their lengths. A lane looks for cancellation just before it stops, and raises it there like any exception.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class _OpenDivergence:
     block: Block
     stopped: Var = field(default_factory=lambda: Var("stopped", Type.U32))  # this lane's place, or 0
     live: Live = field(default_factory=set)
-    interruptions: list[list[Stmt]] = field(default_factory=list)  # for each place; empty where there is none
+    places: int = 0
 
 
 class RegionCompiler(Builder):
@@ -207,12 +207,11 @@ class RegionCompiler(Builder):
         if isinstance(loop, LaneLoop):
             divergence = self.divergences[-1]
             divergence.live |= self.live.at_head[loop]
-            divergence.interruptions.append(interruption)
-            place = len(divergence.interruptions)
-            self.add(_LanePlace(place))
-            stop = [ir.copy(divergence.stopped, ir.u32(place)), ir.Exit(divergence.block)]
+            divergence.places += 1
+            self.add(_LanePlace(divergence.places))
+            stop = [ir.copy(divergence.stopped, ir.u32(divergence.places)), ir.Exit(divergence.block)]
         else:
-            stop = interruption + self._stop_here(self._enter_here(), self.live.at_head[loop])
+            stop = self._stop_here(self._enter_here(), self.live.at_head[loop])
         self._lower_in_place(loop.body)
         with self.into(loop.body), self.when(ir.TRUE if falls_through(loop.body) else ir.FALSE):
             self.assign(_FUEL, self.op(Op.SUB, _FUEL, cost))
@@ -222,7 +221,7 @@ class RegionCompiler(Builder):
             ):
                 # Another iteration could spread one lane's fault to the others, as a different one.
                 spent = self.op(Op.OR, spent, self.op(Op.ANY, self.op(Op.NOT, HEALTHY)))
-            self.add(ir.If(spent, stop))
+            self.add(ir.If(spent, interruption + stop))
         self.add(loop)
 
     def _divergence(self, block: Divergence) -> None:
@@ -237,7 +236,7 @@ class RegionCompiler(Builder):
         self.divergences.append(divergence)
         self._lower_in_place(block.body)
         self.divergences.pop()
-        last = len(divergence.interruptions) + 1
+        last = divergence.places + 1
         block.body.append(_LanePlace(last))
         add_guards(block.body, place, _LanePlace)
 
@@ -254,11 +253,6 @@ class RegionCompiler(Builder):
         self.add(block)
         self.assign(_FUEL, self.op(Op.LANE_MIN, _FUEL))
         with self.when(self.op(Op.LE, _FUEL, 0)):
-            if interruption := next(filter(None, divergence.interruptions), None):
-                shielded: Operand = ir.FALSE
-                for number in (number for number, each in enumerate(divergence.interruptions, 1) if not each):
-                    shielded = self.op(Op.OR, shielded, self.op(Op.EQ, divergence.stopped, number))
-                self.add(ir.If(self.op(Op.ANY, shielded), [], interruption))
             self.out += stop
 
     def _enter_here(self) -> Entry:

@@ -57,7 +57,7 @@ class Cause:
 
 
 def is_interruption(statement: Stmt) -> bool:
-    """Whether the statement is a loop's test for cancellation, which all lanes run together after a preemption."""
+    """Whether the statement is a loop's test for cancellation, which lanes run only when they are preempted."""
     return isinstance(statement, ir.If) and statement.condition is RESUMED
 
 
@@ -133,8 +133,6 @@ class Uniformity:
         `left` holds the blocks that some lanes have jumped out of, and at whose end they wait.
         """
         for statement in body:
-            if is_interruption(statement):
-                continue
             here = around or next(iter(left.values()), None)
             if here:
                 self.divergent.setdefault(statement, here)

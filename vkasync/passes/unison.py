@@ -16,7 +16,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt, Type, Var
 from vkasync.ir.tasks import HEALTHY, LANE, Fail, Register
-from vkasync.passes.uniformity import Uniformity, is_interruption
+from vkasync.passes.uniformity import Uniformity
 
 ALL_HEALTHY = Register("all_healthy", Type.BOOL)
 
@@ -59,9 +59,7 @@ class _Unison(Builder):
             return False
         if isinstance(statement, Fail) and together:
             self.assign(ALL_HEALTHY, ir.FALSE)
-        if is_interruption(statement):
-            together = True
-        elif isinstance(statement, ir.If) and statement.condition in self.varying:
+        if isinstance(statement, ir.If) and statement.condition in self.varying:
             return self._compound(statement, together, inside=False)
         if isinstance(statement, ir.If) and statement.condition is HEALTHY and together:
             if not self._is_uniform(statement):
