@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_plain
 from vkasync.executor.transfers import Transfers, region_in
 from vkasync.frontend import signatures
+from vkasync.frontend.table_contents import Contents, parts_that_can_change
 from vkasync.frontend.type_system.container_types import ContainerType
 from vkasync.frontend.type_system.types import STR, ArrayType, TextType, parts_of
 from vkasync.ir.builder import word_count
@@ -40,6 +42,38 @@ class Table(NamedTuple):
         return Table(self.task, dict(picked), self.common, [self.items[row] for row in rows])
 
 
+class _Watch:
+    """Notices an iterator that changes what it has yielded, such as a buffer. A map reads its items only at the end."""
+
+    def __init__(self) -> None:
+        self._first: dict[int, tuple[Any, Contents]] = {}  # by id
+        self._times = Counter[int]()
+
+    def over(self, iterable: Iterable[Any]) -> Iterable[Any]:
+        return (
+            iterable if isinstance(iterable, list | tuple | range | np.ndarray) else map(self._note, iterable)
+        )
+
+    def _note(self, item: Any) -> Any:
+        for part in () if isinstance(item, int | float | str) else parts_that_can_change(item):
+            self._times[id(part)] += 1
+            if (times := self._times[id(part)]) == 1:
+                self._first[id(part)] = part, Contents(part)
+            elif times.bit_count() == 1:  # a large one may be given to every item
+                self._check(*self._first[id(part)])
+        return item
+
+    def check_all(self) -> None:
+        for part, first in self._first.values():
+            self._check(part, first)
+
+    def _check(self, part: Any, first: Contents) -> None:
+        if Contents(part) != first:
+            raise ValueError(
+                f"an iterable changed the {type(part).__name__} that it had given to map; yield a .copy() each time"
+            )
+
+
 def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[str, Any]) -> Table:
     """As the built-in `map`, it stops with the shortest."""
     if not isinstance(task, Task):
@@ -52,7 +86,9 @@ def table_of(task: object, iterables: Sequence[Iterable[Any]], keywords: dict[st
         count = min(len(each) for each in lists)
         columns: list[Column] = [each[:count] for each in lists]
     else:  # some may be endless
-        rows = list(zip(*lists, strict=False))
+        watch = _Watch()
+        rows = list(zip(*map(watch.over, lists), strict=False))
+        watch.check_all()
         count, columns = len(rows), list(zip(*rows, strict=True)) or [()] * len(lists)
     marks = [object() for _ in columns]
     bound = task(*marks, **keywords)._arguments

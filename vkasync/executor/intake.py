@@ -68,7 +68,7 @@ class Intake:
                 with connection.turn():
                     if (encoded := codec.encode(call, connection, transfers)) is None:
                         return None
-                    transfers.seal()
+                    transfers.seal(loaded.program)
                 arguments = encoded
             finally:
                 if arguments is None:
@@ -84,7 +84,7 @@ class Intake:
             _check_channels(call, loaded)
             with self._connection.turn():
                 arguments = marshal.encode_arguments(call, loaded.program, transfers)
-                transfers.seal()
+                transfers.seal(loaded.program)
             submission.loaded, submission.arguments, submission.transfers = loaded, arguments, transfers
         except BaseException:
             transfers.release()
@@ -227,7 +227,7 @@ class Intake:
                 for each, loaded in zip(tables, programs, strict=True):
                     rows = columns.encode_arguments(each, loaded.program, transfers)
                     parts.append(Map(each, loaded, rows.tobytes(), self._backend))
-                transfers.seal()
+                transfers.seal(*{each.program for each in programs})
             for each, part in zip(tables, parts, strict=True):
                 transfers.holders.append(None)
                 part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1

@@ -28,9 +28,11 @@ from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.cuda_copies import CudaCopy
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
+from vkasync.frontend.table_contents import parts_that_can_change
 from vkasync.frontend.type_system.types import ArrayType, TextType
 from vkasync.ir.writes import Use
 from vkasync.lang.errors import DeviceError
+from vkasync.link.program import Program
 
 # A map can have thousands of small arrays. After the first few they share allocations, and travel together.
 _FEW_COPIES = 8
@@ -111,6 +113,18 @@ def _refuse_overlap(members: Sequence[Footprint]) -> None:
             f"{pair[0].name}, which the task writes, overlaps {pair[1].name}; "
             "pass the whole array and slice it in the task, or use views of one ex.array(...)"
         )
+
+
+def _refuse_captured(written: list[Footprint], program: Program) -> None:
+    """The program has its own copy of each table that it captures, which would miss the writes."""
+    parts = (part for slot in program.tables for part in parts_that_can_change(slot.owner))
+    if captured := [Footprint("", each, False) for each in parts if isinstance(each, np.ndarray)]:
+        for cluster in clusters_of([*written, *captured]):
+            if pair := find_overlap(cluster.members):
+                raise ValueError(
+                    f"{pair[0].name}, which the task writes, is also read by its name as a global or in a closure; "
+                    "use only the parameter, and pass it on to the functions that need it"
+                )
 
 
 class Transfers:
@@ -275,7 +289,7 @@ class Transfers:
         contents += bytes(_ALIGNMENT - size % _ALIGNMENT)  # at least a byte, so no two have one address
         return self._bundle, offset
 
-    def seal(self) -> None:
+    def seal(self, *programs: Program) -> None:
         """After the last `place_of`. It refuses arrays that overlap, and claims those that may be written."""
         for memory, contents in self._bundles.items():
             self._device.write(memory, 0, memoryview(contents))
@@ -294,6 +308,8 @@ class Transfers:
         for cluster in clusters:
             if len(cluster.members) > 1:
                 _refuse_overlap(cluster.members)
+        for program in programs:
+            _refuse_captured(writable, program)
         self._claimed = claimed
         self._connection.claims.take(claimed)
 

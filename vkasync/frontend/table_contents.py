@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class Contents:
         if isinstance(value, np.ndarray):
             self.items: tuple[Any, ...] = (value.dtype, value.shape, value.tobytes())
             return
-        items = (*value, *value.values()) if isinstance(value, dict) else tuple(structs.items_of(value))
+        items = _items_of(value)
         self.items = items if _ATOMS.issuperset(map(type, items)) else tuple(map(_copied, items))
 
     def __eq__(self, other: object) -> bool:
@@ -39,9 +40,26 @@ class Contents:
     __hash__ = object.__hash__
 
 
+def _items_of(value: Any) -> tuple[Any, ...]:
+    return (*value, *value.values()) if isinstance(value, dict) else tuple(structs.items_of(value))
+
+
+def _is_compound(value: object) -> bool:
+    return isinstance(value, (*TABLES, tuple)) or structs.is_dataclass(type(value))
+
+
 def _copied(value: Any) -> Any:
-    is_compound = isinstance(value, (*TABLES, tuple)) or structs.is_dataclass(type(value))
-    return Contents(value) if is_compound else value
+    return Contents(value) if _is_compound(value) else value
+
+
+def parts_that_can_change(value: Any) -> Iterator[Any]:
+    """The arrays, lists, dicts and sets that it is or holds, at any depth."""
+    if isinstance(value, TABLES):
+        yield value
+    if _is_compound(value) and not isinstance(value, np.ndarray):
+        if not _ATOMS.issuperset(map(type, items := _items_of(value))):
+            for item in items:
+                yield from parts_that_can_change(item)
 
 
 def _is_same(a: object, b: object) -> bool:
