@@ -192,3 +192,14 @@ def test_a_write_to_a_field_of_an_element_is_not_lost(ex):
             element["x"] = 5
     pairs[0] = (5, pairs[0]["y"])
     assert pairs.numpy().tolist() == [(5, 0), (0, 0)]
+
+
+def test_an_augmented_assignment_changes_the_array(ex):
+    a = ex.array([[1, 2], [3, 4]], int)
+    for row in a:
+        row += np.ones(2, np.int32)
+    a[1] *= 10
+    a -= 1
+    assert a.numpy().tolist() == [[1, 2], [39, 49]]
+    with pytest.raises(TypeError):
+        a /= 2

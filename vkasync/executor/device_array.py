@@ -94,6 +94,16 @@ class Storage:
         return True
 
 
+def _on_the_host(name: str) -> Any:
+    """An augmented assignment. Without it, `a += b` would rebind `a` to a NumPy array, and change nothing."""
+
+    def update(array: DeviceArray, other: object) -> DeviceArray:
+        array[...] = getattr(operator, name)(array.numpy(), other)
+        return array
+
+    return update
+
+
 class DeviceArray:
     """An array in a device's memory, from `Executor.array` or `Executor.zeros`. Tasks use it without copies."""
 
@@ -254,6 +264,13 @@ class DeviceArray:
 
     def __ne__(self, other: object) -> Any:
         return self.numpy() != other
+
+    __iadd__, __isub__, __imul__, __itruediv__, __ifloordiv__, __imod__, __ipow__ = map(
+        _on_the_host, ("iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow")
+    )
+    __iand__, __ior__, __ixor__, __ilshift__, __irshift__, __imatmul__ = map(
+        _on_the_host, ("iand", "ior", "ixor", "ilshift", "irshift", "imatmul")
+    )
 
     def __bool__(self) -> bool:
         return bool(self.numpy())
