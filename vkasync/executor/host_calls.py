@@ -7,7 +7,9 @@ import contextlib
 import inspect
 import itertools
 import threading
+import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ from vkasync.lang.errors import DeviceError
 
 _MOST_WRITES = 64  # to one array; beyond this it is cheaper to stop the tasks and write it whole
 _LOOP_PATIENCE = 0.25  # seconds; a loop that takes longer is probably waiting for this very submission
+_WATCH_SECONDS = 0.25  # between looks at whether a coroutine's loop has been closed
 
 
 class Loans:
@@ -60,6 +63,7 @@ class Loans:
                 after, runs = before, np.array([[0, len(before)]])
             for start, end in runs.tolist():
                 self._device.write(memory, offset + start * after.itemsize, bytes_of(after[start:end]))
+        self._copies.clear()
 
 
 class HostCallRunner:
@@ -68,6 +72,7 @@ class HostCallRunner:
     def __init__(self, loop: asyncio.AbstractEventLoop | None, shared: SharedMemory[Any]) -> None:
         self.loop, self.depth, self.shared = loop, nesting.get(), shared
         self.pool = host_pools[self.depth]
+        self.loop_threads: dict[HostCall, int] = {}  # of the coroutines that have begun, and are awaited
 
     def start(self, begin: Callable[[], None]) -> None:
         claim = threading.Lock()
@@ -84,6 +89,14 @@ class HostCallRunner:
                 delay = _LOOP_PATIENCE
         own.call_soon_threadsafe(own.call_later, delay, lambda: begin_once(is_fallback=True))
 
+    def refuse_to_block(self) -> None:
+        """For a thread that has waited long for the submission, and would go on with no limit."""
+        if threading.get_ident() in self.loop_threads.copy().values():
+            raise RuntimeError(
+                "an async host function of this submission needs the event loop of the thread that is waiting; "
+                "await the future, or keep that loop running"
+            )
+
 
 class HostCall:
     def __init__(self, site: CallSite, words: bytes, loans: Loans) -> None:
@@ -91,7 +104,7 @@ class HostCall:
         self._values = marshal.decode(
             site.parameters, marshal.numbers_in(words, parts_of(site.parameters)), loans.array_at
         )
-        self._is_cancelled = False
+        self._done: Callable[[bytes | BaseException], None] | None = None  # while its outcome is wanted
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -108,19 +121,31 @@ class HostCall:
 
     def cancel(self) -> None:
         """A plain function that has started runs on."""
-        self._is_cancelled = True
+        self._end()
         if (task := self._task) is not None:
             with contextlib.suppress(RuntimeError):  # its loop has closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
+    def _end(self, outcome: bytes | BaseException | None = None) -> None:
+        """Only the first counts. It drops `done`, which refers to this call, so that the arrays go at once."""
+        done, self._done = self._done, None
+        self._call_runner.loop_threads.pop(self, None)
+        if done is not None and outcome is not None:
+            done(outcome)
+
+    def _bound(self) -> Callable[[], Any]:
+        """It gives the arguments up, since a traceback keeps this object."""
+        values, self._values = self._values, ()
+        pairs = list(zip(self.site.function._signature.parameters.values(), values, strict=True))
+        named = {each.name: value for each, value in pairs if each.kind is each.KEYWORD_ONLY}
+        return partial(self.site.function._function, *values[: len(pairs) - len(named)], **named)
+
     def _call(self) -> Any:
         nesting.set(self._call_runner.depth + 1)
-        pairs = list(zip(self.site.function._signature.parameters.values(), self._values, strict=True))
-        named = {each.name: value for each, value in pairs if each.kind is each.KEYWORD_ONLY}
-        return self.site.function._function(*self._values[: len(pairs) - len(named)], **named)
+        return self._bound()()
 
     def _run_plain(self) -> None:
-        if self._is_cancelled:
+        if self._done is None:
             return
         try:
             result = self._call()
@@ -129,9 +154,9 @@ class HostCall:
                 return
             words = self._encode(result)
         except BaseException as error:
-            self._done(_from_function(error))
+            self._end(_from_function(error))
         else:
-            self._done(words)
+            self._end(words)
 
     def _await_on_loop(self, make: Callable[[], Any]) -> None:
         async def run() -> None:
@@ -139,20 +164,30 @@ class HostCall:
             try:
                 words = self._encode(await make())
             except BaseException as error:
-                self._done(_from_function(error))
+                self._end(_from_function(error))
             else:
-                self._done(words)
+                self._end(words)
 
         def note_early_end(task: asyncio.Task[None]) -> None:
             if task.cancelled():  # before it began, as when its loop shuts down
-                self._done(asyncio.CancelledError())
+                self._end(asyncio.CancelledError())
 
         def begin() -> None:
             self._task = asyncio.get_running_loop().create_task(run())
             self._task.add_done_callback(note_early_end)
-            if self._is_cancelled:
-                self._task.cancel()
+            self._call_runner.loop_threads[self] = threading.get_ident()
+            if self._done is None:
+                self.cancel()
+            elif (loop := self._task.get_loop()) is not own:
+                own.call_soon_threadsafe(watch, loop)
 
+        def watch(loop: asyncio.AbstractEventLoop) -> None:
+            if loop.is_closed():
+                self._end(RuntimeError("the event loop was closed while it ran an async host function"))
+            elif self._done is not None:
+                own.call_later(_WATCH_SECONDS, watch, loop)
+
+        own = self._call_runner.pool.loop
         self._call_runner.start(begin)
 
     def _encode(self, result: object) -> bytes:
@@ -161,6 +196,15 @@ class HostCall:
             return b""
         name = f"the result of {self.site.function._function.__name__}()"
         return marshal.encode(name, result, self.site.result, itertools.repeat(False), None)  # type: ignore[arg-type]
+
+
+def forget_variables(error: BaseException) -> None:
+    """Frees the variables in its traceback, and in those of the exceptions that led to it."""
+    chain = [error]
+    for each in chain:
+        traceback.clear_frames(each.__traceback__)
+        leading = (led for led in (each.__cause__, each.__context__) if led is not None)
+        chain += (led for led in leading if all(led is not known for known in chain))
 
 
 def _from_function(error: BaseException) -> BaseException:

@@ -10,6 +10,7 @@ Invariants:
 from __future__ import annotations
 
 import asyncio
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,6 +35,7 @@ from vkasync.frontend.type_system.types import ArrayType
 from vkasync.lang.task import Call
 
 CLEAN_UP_SECONDS = 1.0  # that cancelled tasks have for their `finally` blocks, before they are stopped
+_SECONDS_FOR_A_BLOCKED_LOOP = 5  # in which a task may yet give up a host call that the waiting thread blocks
 
 
 class Runner(Protocol):
@@ -173,9 +175,12 @@ class Submission:
         deadline = None if timeout is None else perf_counter() + timeout
         self._runner.work_for(self, deadline)
         # It waits in steps, because a waiter that is interrupted may keep the latch from the others.
+        steps = itertools.count(1)
         while not self.has_ended and (left := 1 if deadline is None else deadline - perf_counter()) > 0:
             if self._latch.acquire(timeout=min(left, 1)):
                 self._latch.release()
+            elif deadline is None and self.call_runner and next(steps) >= _SECONDS_FOR_A_BLOCKED_LOOP:
+                self.call_runner.refuse_to_block()
         return self.has_ended
 
     def expect(self, loop: asyncio.AbstractEventLoop | None) -> None:

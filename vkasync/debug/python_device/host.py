@@ -54,10 +54,10 @@ class CallOfHost(Awaitable):
         except BaseException:
             call.cancel()
             raise
-        if isinstance(outcome := outcomes.pop(0), bytes):
-            loans.give_back(lambda: None)
-            return from_words(site.result, outcome)
-        raise outcome
+        loans.give_back(lambda: None)
+        if isinstance(outcomes[0], bytes):
+            return from_words(site.result, outcomes[0])
+        raise cast(BaseException, outcomes.pop())  # a variable would be in a cycle with its traceback
 
 
 class PythonChannel(HostChannel[_T]):

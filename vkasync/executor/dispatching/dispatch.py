@@ -90,7 +90,7 @@ class Dispatch:
             next(_serials) & _WORD_MASK,
             int(self.started * 1e6) & _WORD_MASK,
             *(count, self.idle_budget, reserved),  # in the order of `Term`
-            *(mailbox.room, mailbox.saved_at, heap.holes, low, high),
+            *(mailbox.room_for(loaded), mailbox.saved_at, heap.holes, low, high),
             count,
         )
         mailbox.write(0, control)

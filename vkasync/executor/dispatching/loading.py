@@ -10,6 +10,7 @@ from vkasync.device.interface import BuildFailure, Memory, Pipeline
 from vkasync.device.tuning import Pace
 from vkasync.executor.connection import Connection
 from vkasync.executor.programs import LoadedProgram, Variant
+from vkasync.frontend.host.host_channels import ChannelSite
 from vkasync.link.compiling import CompileTimer
 from vkasync.link.kernels import AnyKernel
 from vkasync.link.program import Program
@@ -69,6 +70,7 @@ class DeviceProgram(LoadedProgram):
         self._loading = _building.setdefault(program, threading.RLock())
         #: Whether the thread that waits for it may drive it, although an interrupt would then end it abruptly.
         self.is_plain = not (program.host_sites or program.cleans_up)
+        self.prints_or_calls = not all(isinstance(each, ChannelSite) for each in program.host_sites)
 
     @property
     def is_warm(self) -> bool:

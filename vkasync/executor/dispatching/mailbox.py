@@ -37,6 +37,7 @@ _HEAD = struct.Struct(f"<{MESSAGE}I")
 _STOPPED = b"\1\0\0\0" * (STOP_COPIES * LINE)
 
 Received = tuple[int, int, int, bytes]  # a message: the topic, the tenant, the record and the words
+_ROOM_FOR_REQUESTS = 1 << 13  # words, which hold about 25 ms of printing
 
 
 class Mailbox(ABC):
@@ -57,6 +58,10 @@ class Mailbox(ABC):
 
     def _read_from(self, view: memoryview) -> None:
         self._bytes, self.posted, self.unread = view, view.cast("I"), 0
+
+    def room_for(self, loaded: DeviceProgram) -> int:
+        """A dispatch ends when it has posted this much. Other submissions wait while the host works through it."""
+        return min(self.room, _ROOM_FOR_REQUESTS) if loaded.prints_or_calls else self.room
 
     def fit(self, loaded: DeviceProgram) -> None:
         """Makes room in the outbox for all that a dispatch of this program can post."""

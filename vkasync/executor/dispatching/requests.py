@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from vkasync.executor.dispatching.mailbox import Received
 from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Tenant
 from vkasync.executor.failures import read_strings, stored_exception
-from vkasync.executor.host_calls import HostCall, Loans
+from vkasync.executor.host_calls import HostCall, Loans, forget_variables
 from vkasync.frontend.host import host_calls
 from vkasync.frontend.host.host_channels import ChannelSite
 from vkasync.frontend.host.printing import PrintSite
@@ -27,6 +28,7 @@ from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Action, Topic
 
 _FIRST_KEY, _KEYS = 0x9C00_0000, 1 << 26  # words that seldom turn up by chance
 _FEW_ERRORS = 1024
+_ERRORS_WITH_VARIABLES = 8
 _REPLY = struct.Struct("<2I")
 _ROUNDS_FOR_PUMPS = 8
 _PORT = struct.Struct(f"<{len(Port)}I")
@@ -47,6 +49,7 @@ class Requests:
         self._failing: dict[int, tuple[BaseException, int]] = {}  # see `after_pumps`
         self._answers: set[object] = set()  # that channels have given, and that are on their way here
         self.errors: dict[int, BaseException] = {}  # that host functions have raised, by the key in the reply
+        self._recent_errors = deque[BaseException]()
         self._serials, self._most_errors = itertools.count(), _FEW_ERRORS
 
     def _command(self, action: Callable[[], object]) -> None:
@@ -165,10 +168,13 @@ class Requests:
         if self._calls.get(number, {}).get(record) is not call or not self._tenant.is_live(number):
             return
         self._pop_call(number, record)
+        call.loans.give_back(lambda: device.finish() if isinstance(device, MappingDevice) else None)
         if isinstance(outcome, bytes):
-            call.loans.give_back(lambda: device.finish() if isinstance(device, MappingDevice) else None)
             self._reply(message, bytes(4) + outcome)
             return
+        if len(self._recent_errors) == _ERRORS_WITH_VARIABLES:  # a task has probably caught the oldest
+            forget_variables(self._recent_errors.popleft())
+        self._recent_errors.append(outcome)
         self.errors[key := _FIRST_KEY + next(self._serials) % _KEYS] = outcome
         if len(self.errors) > self._most_errors:  # tasks have caught them
             self._tenancy.shortages.ask_for_collection()
@@ -215,3 +221,4 @@ class Requests:
         for number in numbers:
             self.forget(number)
         self.errors.clear()
+        self._recent_errors.clear()
