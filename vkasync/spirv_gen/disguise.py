@@ -46,6 +46,12 @@ def index(out: Builder, value: int) -> int:
     return out.compute(spec.OpIAdd, out.u32, value, out.compute(spec.OpBitwiseAnd, out.u32, lane, _zero(out)))
 
 
+def broadcast_word(out: Builder, kind: Type, word: int) -> int:
+    if kind is Type.U32 and out.target.hides_broadcast_words:
+        return out.compute(spec.OpIAdd, out.u32, word, _zero(out))
+    return word
+
+
 def loop_bound(out: Builder, bound: int) -> int:
     """NVIDIA unrolls a loop whose length it knows, whatever it is told."""
     return out.compute(spec.OpIAdd, out.u32, bound, _zero(out))

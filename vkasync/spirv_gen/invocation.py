@@ -7,6 +7,7 @@ from functools import cached_property
 from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import MAX_PARAMETERS, SEGMENT_SHIFT, Const, Instr, Op, Operand, Type, u32
 from vkasync.ir.spirv_spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
+from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import Writer, target_type
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.target import Feature
@@ -142,6 +143,7 @@ def _from_sum(out: Builder, instr: Instr, vote: int) -> int:
 
 def _shuffle(out: Builder, instr: Instr, operands: list[int]) -> int:
     result_type = out.scalar(target_type(instr))
+    operands = [disguise.broadcast_word(out, target_type(instr), operands[0]), operands[1]]
     if instr.args[1] == u32(0):  # this way drivers know that all lanes get the same
         opcode = spec.OpGroupNonUniformBroadcastFirst
         return _collective(out, Capability.GroupNonUniformBallot, opcode, result_type, operands[0])

@@ -18,6 +18,7 @@ class Target:
 
     # Ways around drivers' faults.
     hides_wide_constants: bool = False  # it miscompares a widened integer with a 64-bit constant
+    hides_broadcast_words: bool = False  # with AVX-512, its compiler aborts on broadcasting a float's bits
     hides_float_zeros: bool = False  # it folds `x * 0.0` and `x + 0.0` whatever it is told
     emulates_rounding: bool = False  # its FLOOR, TRUNC and ROUND_EVEN are wrong at the edges
     keeps_loops: bool = False  # unrolling the scheduler's loops costs it much time, and gains little

@@ -121,6 +121,7 @@ class PhysicalDevice:
             driver_version=api.text(vulkan12.driverInfo) or _dotted(basics.driverVersion),
         )
         is_lavapipe, is_swiftshader = self.info.driver == "llvmpipe", "SwiftShader" in self.info.driver
+        is_old_lavapipe = is_lavapipe and self.info.driver_version < "Mesa 26"
         self.target = Target(
             visibility_chains=_CHAINS in self.feature_names,
             preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
@@ -128,15 +129,15 @@ class PhysicalDevice:
             rounds_to_even=_float_widths(vulkan12, "shaderRoundingModeRTE", "roundingModeIndependence"),
             clock_is_local=Feature.CLOCK not in self.features,
             hides_float_zeros=is_lavapipe,
-            # Version 22 finds `6 < i64(x)` true where x is 5.
-            hides_wide_constants=is_lavapipe and not self.info.driver_version.startswith("Mesa 26"),
+            hides_wide_constants=is_old_lavapipe,  # version 22 finds `6 < i64(x)` true where x is 5
+            hides_broadcast_words=is_old_lavapipe,
             emulates_rounding=is_lavapipe,
             hides_uniform_indices=is_lavapipe,
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
             proves_convergence=self.info.driver == "NVIDIA",
-            pins_variables=is_swiftshader,
+            pins_variables=is_swiftshader or is_old_lavapipe,
             casts_through_words=is_swiftshader,
             swaps_extremes=is_swiftshader,
             # Version 26 overruns its own stack when 16 lanes each join two words.
