@@ -32,6 +32,7 @@ async def some_return(begun: va.Array[int], out: va.Array[int]) -> None:
 
 @va.task(scope="subgroup")
 async def some_return_without_clean_up(begun: va.Array[int], out: va.Array[int]) -> None:
+    await va.yield_now()
     out[lanes.lane] = 100 + lanes.lane
     if lanes.lane % 2 == 0:
         return

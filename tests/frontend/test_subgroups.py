@@ -311,3 +311,21 @@ def test_merged_checks_find_the_first_fault():
     ]:
         with pytest.raises(IndexError, match=f"index {index} .* size {index}"):
             run(*lengths)
+
+
+@va.task(scope="subgroup")
+async def overwrites_a_load(a: va.Array[int]) -> int:
+    total = a[1]
+    for _ in va.subgroup.range(len(a)):
+        pass
+    total = va.subgroup.sum(va.subgroup.lane)
+    try:
+        total += 1
+    finally:
+        print(va.subgroup.lane)
+    return total
+
+
+def test_a_region_does_not_revive_a_load_that_nobody_reads(capsys):
+    assert va.run(overwrites_a_load(np.arange(7, dtype=np.int32)), device="simulator", subgroup_size=4) == 7
+    assert capsys.readouterr().out.split() == list("0123")

@@ -14,7 +14,9 @@ _LOAD = Op.LOAD  # looking a member up in its enum is slow
 class Liveness:
     """A value is live only if something with an effect may come to read it."""
 
-    def __init__(self, body: list[Stmt], *, prune: bool = False) -> None:
+    def __init__(self, body: list[Stmt], *, prune: bool = False, keeps_marks: bool = False) -> None:
+        """Pruning also removes the statements that only analyses need, unless it `keeps_marks`."""
+        self._keeps_marks = keeps_marks
         self.at_head: dict[Loop, Live] = {}
         self.across: dict[Await | Renew, Live] = {}
         self.before: dict[Block, Live] = {}  # only for the subclasses of `Block`
@@ -66,7 +68,7 @@ class Liveness:
                     continue
                 live.difference_update(statement.writes())
                 operands = statement.reads()
-                if isinstance(statement, Discard | Renew | Escape):  # only analyses need these
+                if isinstance(statement, Discard | Renew | Escape) and not self._keeps_marks:
                     live.update(operand for operand in operands if type(operand) is Var)
                     has_marks = True
                     continue

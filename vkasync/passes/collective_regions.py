@@ -59,7 +59,9 @@ class CollectiveRegions(Builder):
             task.body, task.lanes = [*in_unison(body, self.uniformity), end], width
             return
         self._gather(task.body, frozenset())
-        self.live, self.order = Liveness(task.body), in_order(task.body)
+        self.order = in_order(task.body)
+        # A region passes on the same variables by all its exits, which would revive a dead load without its inputs.
+        self.live = Liveness(task.body, prune=True, keeps_marks=True)
         self._outline(task.body)
 
     def _needs_lanes(self, statement: Stmt) -> bool:

@@ -79,7 +79,8 @@ def _add_meetings(sites: list[_Site], uniformity: Uniformity) -> set[Throw]:
 
 
 def _meeting_after(statement: Stmt, sites: list[_Site]) -> list[Stmt]:
-    builder, skip = Builder(), Block([statement])
+    # Lanes that leave a block and lanes that throw must go to one place, if it holds an await.
+    builder, skip = Builder(), statement if type(statement) is Block else Block([statement])
     handlers = {site.exit.block: (Var("thrown", Type.BOOL), site.throw) for site in sites}
     words = {handler: [each.writes()[0] for each in throw.body] for handler, (_, throw) in handlers.items()}
     for handler, (flag, _) in handlers.items():
