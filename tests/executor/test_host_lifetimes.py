@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import traceback
 import weakref
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import vkasync as va
 from tests.executor.soak import HANG_SECONDS
 from vkasync.executor.dispatching.completion import Completion
+from vkasync.executor.failures import forget_variables
 
 lent, begun = [], threading.Event()
 
@@ -120,3 +122,18 @@ def test_a_dispatch_prints_only_so_much_before_others_get_a_turn(needs_vulkan, m
         ex.run(chatter(10_000))
     assert capsys.readouterr().out.split() == [str(line) for line in range(10_000)]
     assert 0 < max(posted) < 10_000
+
+
+def test_forgetting_an_exceptions_variables_keeps_its_places_and_closes_no_generator():
+    def catcher():
+        try:
+            {}[0]
+        except KeyError as error:
+            yield error
+        yield "alive"
+
+    error = next(generator := catcher())
+    before = traceback.format_tb(error.__traceback__)
+    forget_variables(error)
+    assert traceback.format_tb(error.__traceback__) == before
+    assert not error.__traceback__.tb_frame.f_locals and next(generator) == "alive"

@@ -38,6 +38,27 @@ def test_an_argument_that_is_written_cannot_also_be_captured(ex, captured):
     assert ex.run(total(captured)) == captured.sum()
 
 
+@va.task
+async def count_up(a: va.Array[int]) -> None:
+    for i in range(len(PATHS)):
+        a[i] += 0
+
+
+def test_its_length_can(ex):
+    assert ex.run(count_up(PATHS)) is None
+
+
+@va.task
+async def first_size(a: va.Array[tuple[va.u8, int]]) -> int:
+    return a[0][1]
+
+
+def test_map_takes_columns_of_padded_records(ex):
+    records = np.zeros((50, 40), np.dtype("u1,i4", align=True))
+    records["f1"] = np.arange(40)
+    assert ex.map(first_size, (records[:, j] for j in range(40))) == list(range(40))
+
+
 def refilled(buffer, values):
     for value in values:
         buffer[0] = value
@@ -47,7 +68,7 @@ def refilled(buffer, values):
 @pytest.mark.parametrize("values", [[1, 2, 3], [1, 2, 1], [1, 1, 2]])
 @pytest.mark.parametrize("make", [lambda: np.zeros(2, np.int32), lambda: [0, 0]])
 def test_map_refuses_an_iterator_that_refills_what_it_has_yielded(ex, make, values):
-    for items in refilled(make(), values), (each[:] for each in refilled(np.zeros(2, np.int32), [1, 2])):
+    for items in refilled(make(), values), (each[:] for each in refilled(np.zeros(2, np.int32), values)):
         with pytest.raises(ValueError, match=r"yield a \.copy\(\)"):
             ex.map(total, items)
     assert ex.map(total, (each.copy() for each in refilled(make(), values))) == values

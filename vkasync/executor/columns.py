@@ -16,7 +16,7 @@ from vkasync.executor import containers, marshal, tables
 from vkasync.executor.device_array import DeviceArray
 from vkasync.executor.device_column import DeviceColumn
 from vkasync.executor.rows import Column, decode_at_once, encode_at_once, is_plain
-from vkasync.executor.transfers import Transfers, region_in
+from vkasync.executor.transfers import Transfers, identity_of, region_in
 from vkasync.frontend import signatures
 from vkasync.frontend.table_contents import Contents, parts_that_can_change
 from vkasync.frontend.type_system.container_types import ContainerType
@@ -46,8 +46,8 @@ class _Watch:
     """Notices an iterator that changes what it has yielded, such as a buffer. A map reads its items only at the end."""
 
     def __init__(self) -> None:
-        self._first: dict[int, tuple[Any, Contents]] = {}  # by id
-        self._times = Counter[int]()
+        self._first: dict[object, tuple[Any, Contents]] = {}
+        self._times = Counter[object]()
 
     def over(self, iterable: Iterable[Any]) -> Iterable[Any]:
         return (
@@ -56,11 +56,12 @@ class _Watch:
 
     def _note(self, item: Any) -> Any:
         for part in () if isinstance(item, int | float | str) else parts_that_can_change(item):
-            self._times[id(part)] += 1
-            if (times := self._times[id(part)]) == 1:
-                self._first[id(part)] = part, Contents(part)
+            key = identity_of(part) if isinstance(part, np.ndarray) else id(part)
+            self._times[key] += 1
+            if (times := self._times[key]) == 1:
+                self._first[key] = part, Contents(part)
             elif times.bit_count() == 1:  # a large one may be given to every item
-                self._check(*self._first[id(part)])
+                self._check(*self._first[key])
         return item
 
     def check_all(self) -> None:

@@ -9,6 +9,7 @@ from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from traceback import extract_tb
 from types import FrameType, TracebackType
 from typing import Any
 
@@ -170,6 +171,22 @@ def _traceback(spans: Sequence[Span], traceback: TracebackType | None) -> Traceb
                 traceback = TracebackType(traceback, frame, instruction, span.line)
             span = span.caller
     return traceback
+
+
+def forget_variables(error: BaseException) -> None:
+    """Gives it, and the exceptions that led to it, tracebacks without variables.
+
+    Clearing the frames instead would close any coroutine among them that has caught it and lives on.
+    """
+    chain = [error]
+    for each in chain:
+        places = reversed(extract_tb(each.__traceback__))
+        spans = [
+            Span(at.filename, at.name, at.lineno or 1, (at.colno or 0, at.end_colno or 0)) for at in places
+        ]
+        each.__traceback__ = _traceback(spans, None)
+        leading = (led for led in (each.__cause__, each.__context__) if led is not None)
+        chain += (led for led in leading if all(led is not known for known in chain))
 
 
 def _frame_at(span: Span) -> tuple[FrameType, int]:

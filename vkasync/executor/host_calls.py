@@ -7,7 +7,6 @@ import contextlib
 import inspect
 import itertools
 import threading
-import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from vkasync.device.interface import Device, Region
 from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
 from vkasync.executor.interop.sharing import SharedMemory
-from vkasync.executor.threads import host_pools, nesting
+from vkasync.executor.threads import host_pools, nesting, running_loop
 from vkasync.executor.transfers import changed_elements
 from vkasync.frontend.host.host_calls import CallSite
 from vkasync.frontend.type_system.types import NONE, ArrayType, TextType, parts_of
@@ -72,7 +71,8 @@ class HostCallRunner:
     def __init__(self, loop: asyncio.AbstractEventLoop | None, shared: SharedMemory[Any]) -> None:
         self.loop, self.depth, self.shared = loop, nesting.get(), shared
         self.pool = host_pools[self.depth]
-        self.loop_threads: dict[HostCall, int] = {}  # of the coroutines that have begun, and are awaited
+        #: Where the coroutines that are still awaited have begun: the thread, and its loop.
+        self.begun: dict[HostCall, tuple[int, asyncio.AbstractEventLoop]] = {}
 
     def start(self, begin: Callable[[], None]) -> None:
         claim = threading.Lock()
@@ -91,7 +91,8 @@ class HostCallRunner:
 
     def refuse_to_block(self) -> None:
         """For a thread that has waited long for the submission, and would go on with no limit."""
-        if threading.get_ident() in self.loop_threads.copy().values():
+        own = (loop for thread, loop in self.begun.copy().values() if thread == threading.get_ident())
+        if any(loop is running_loop() or not loop.is_running() for loop in own):
             raise RuntimeError(
                 "an async host function of this submission needs the event loop of the thread that is waiting; "
                 "await the future, or keep that loop running"
@@ -129,7 +130,7 @@ class HostCall:
     def _end(self, outcome: bytes | BaseException | None = None) -> None:
         """Only the first counts. It drops `done`, which refers to this call, so that the arrays go at once."""
         done, self._done = self._done, None
-        self._call_runner.loop_threads.pop(self, None)
+        self._call_runner.begun.pop(self, None)
         if done is not None and outcome is not None:
             done(outcome)
 
@@ -173,12 +174,12 @@ class HostCall:
                 self._end(asyncio.CancelledError())
 
         def begin() -> None:
-            self._task = asyncio.get_running_loop().create_task(run())
+            self._task = (loop := asyncio.get_running_loop()).create_task(run())
             self._task.add_done_callback(note_early_end)
-            self._call_runner.loop_threads[self] = threading.get_ident()
+            self._call_runner.begun[self] = threading.get_ident(), loop
             if self._done is None:
                 self.cancel()
-            elif (loop := self._task.get_loop()) is not own:
+            elif loop is not own:
                 own.call_soon_threadsafe(watch, loop)
 
         def watch(loop: asyncio.AbstractEventLoop) -> None:
@@ -196,15 +197,6 @@ class HostCall:
             return b""
         name = f"the result of {self.site.function._function.__name__}()"
         return marshal.encode(name, result, self.site.result, itertools.repeat(False), None)  # type: ignore[arg-type]
-
-
-def forget_variables(error: BaseException) -> None:
-    """Frees the variables in its traceback, and in those of the exceptions that led to it."""
-    chain = [error]
-    for each in chain:
-        traceback.clear_frames(each.__traceback__)
-        leading = (led for led in (each.__cause__, each.__context__) if led is not None)
-        chain += (led for led in leading if all(led is not known for known in chain))
 
 
 def _from_function(error: BaseException) -> BaseException:

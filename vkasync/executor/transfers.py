@@ -101,7 +101,7 @@ def _has_one_stride(array: NDArray[Any]) -> bool:
     return not array.size or all(outer == length * inner for (_, outer), (length, inner) in pairs)
 
 
-def _identity(array: NDArray[Any]) -> tuple[object, ...]:
+def identity_of(array: NDArray[Any]) -> tuple[object, ...]:
     """Equal for arrays that name the same elements in the same order."""
     order = array.size if array.flags.c_contiguous else (array.shape, array.strides)
     return array.__array_interface__["data"][0], array.dtype, order
@@ -117,7 +117,7 @@ def _refuse_overlap(members: Sequence[Footprint]) -> None:
 
 def _refuse_captured(written: list[Footprint], program: Program) -> None:
     """The program has its own copy of each table that it captures, which would miss the writes."""
-    parts = (part for slot in program.tables for part in parts_that_can_change(slot.owner))
+    parts = (part for slot in program.tables if slot.is_read for part in parts_that_can_change(slot.owner))
     if captured := [Footprint("", each, False) for each in parts if isinstance(each, np.ndarray)]:
         for cluster in clusters_of([*written, *captured]):
             if pair := find_overlap(cluster.members):
@@ -189,7 +189,7 @@ class Transfers:
                 f"{name} is transposed or has gaps, and the task both reshapes and writes it or a result of it, "
                 "where NumPy's reshape may give a copy; pass np.ascontiguousarray(...) of it"
             )
-        copy = self._copies.get(key := _identity(array))
+        copy = self._copies.get(key := identity_of(array))
         if copy is None or (written and not copy.is_written):
             fill = self._fill_on_gpu if isinstance(array, Addresses) else self._fill
             copy = self._copies[key] = fill(copy, name, array, values, bool(written))

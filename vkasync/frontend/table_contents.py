@@ -21,7 +21,10 @@ class Contents:
     def __init__(self, value: Any) -> None:
         self.cls = type(value)
         if isinstance(value, np.ndarray):
-            self.items: tuple[Any, ...] = (value.dtype, value.shape, value.tobytes())
+            # Copying records by their fields would leave the padding undefined.
+            is_record = value.dtype.names and not value.dtype.hasobject
+            data = (np.asarray(value).view(f"V{value.itemsize}") if is_record else value).tobytes()
+            self.items: tuple[Any, ...] = (value.dtype, value.shape, data)
             return
         items = _items_of(value)
         self.items = items if _ATOMS.issuperset(map(type, items)) else tuple(map(_copied, items))
@@ -54,8 +57,8 @@ def _copied(value: Any) -> Any:
 
 def parts_that_can_change(value: Any) -> Iterator[Any]:
     """The arrays, lists, dicts and sets that it is or holds, at any depth."""
-    if isinstance(value, TABLES):
-        yield value
+    if isinstance(value, (*TABLES, np.void)):
+        yield np.asarray(value) if isinstance(value, np.void) else value
     if _is_compound(value) and not isinstance(value, np.ndarray):
         if not _ATOMS.issuperset(map(type, items := _items_of(value))):
             for item in items:

@@ -35,7 +35,7 @@ from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.ranges import describe_ranges
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
-from vkasync.link.tables import refuse_writes, with_captured_data
+from vkasync.link.tables import refuse_writes, slots_of, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
 from vkasync.passes.boxing import Heap
@@ -178,7 +178,7 @@ def _build(
     scheduler = cast(SchedulerOptions, unit.options)
     scheduler.result_words = word_count(parts_of(signature.result))
     boxes = Heap(tuning.least_boxed_words, heap.SEGMENTS, partial(_block_tasks, unit))
-    ordered = operands_whose_order_shows(unit, tasks)
+    ordered, tables = operands_whose_order_shows(unit, tasks), slots_of(unit, tasks)
     lowered = lower_tasks(tasks, width, scheduler.result_words, boxes)
     lowered.written |= dict.fromkeys(ordered, Use.WRITTEN_AND_RESHAPED)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
@@ -216,7 +216,7 @@ def _build(
         faults=machines.faults,
         state_table=state_table(machines.states),
         constants=bytes(unit.constants),
-        tables=tuple(unit.tables.values()),
+        tables=tables,
         float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
         size_classes=layout.SIZE_CLASSES if unit.any_size else size_classes,

@@ -8,8 +8,10 @@ from vkasync.frontend import Unit, table_contents
 from vkasync.frontend.captured_tables.packing import TableSlot, with_tables
 from vkasync.frontend.reads import Reads
 from vkasync.frontend.type_system.types import ArrayType, TableType, TupleType, ValueType
-from vkasync.ir.nodes import Operand
+from vkasync.ir.nodes import Instr, Op, Operand, Stmt, walk
 from vkasync.ir.refusals import refuse_at
+from vkasync.ir.tasks import TaskCode
+from vkasync.ir.writes import reached_from, sources_in
 
 
 def _holds_array(kind: ValueType) -> bool:
@@ -27,6 +29,20 @@ def refuse_writes(unit: Unit, written: Collection[Operand]) -> None:
                 "a captured array is read-only, but this one may be written, sent or put in a container",
                 "pass it as an argument, annotated as va.Array[...], or use a copy, from .copy()",
             )
+
+
+def _is_copy(statement: Stmt) -> bool:
+    return isinstance(statement, Instr) and statement.op is Op.COPY
+
+
+def slots_of(unit: Unit, tasks: Sequence[TaskCode]) -> tuple[TableSlot, ...]:
+    """For tasks that no pass has changed."""
+    if not unit.tables:
+        return ()
+    users = (each for task in tasks for each in walk(task.body) if not _is_copy(each))
+    used = reached_from((operand for each in users for operand in each.reads()), sources_in(tasks, _is_copy))
+    read = {slot.offset for high, (slot, _) in unit.table_uses.items() if high in used}
+    return tuple(slot._replace(is_read=slot.offset in read) for slot in unit.tables.values())
 
 
 def with_captured_data(

@@ -18,8 +18,8 @@ from vkasync.executor.collector import Words
 from vkasync.executor.dispatching.mailbox import Received
 from vkasync.executor.dispatching.tenancy import Tenancy
 from vkasync.executor.dispatching.tenants import Note, Tenant
-from vkasync.executor.failures import read_strings, stored_exception
-from vkasync.executor.host_calls import HostCall, Loans, forget_variables
+from vkasync.executor.failures import forget_variables, read_strings, stored_exception
+from vkasync.executor.host_calls import HostCall, Loans
 from vkasync.frontend.host import host_calls
 from vkasync.frontend.host.host_channels import ChannelSite
 from vkasync.frontend.host.printing import PrintSite

@@ -62,6 +62,7 @@ class TableSlot(NamedTuple):
     owner: object
     kind: ArrayType | TableType
     offset: int
+    is_read: bool = True  # some code uses more than its shape
 
 
 def type_of_table(table: Contents, floats: Type) -> ArrayType | TableType:
