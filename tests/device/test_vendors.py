@@ -231,7 +231,9 @@ def test_without_a_device_clock_long_runs_are_sliced(pretend, hidden):
         assert ex.stats.dispatches > 2
 
 
-def test_a_host_that_looks_late_does_not_shorten_the_slices(pretend, monkeypatch):
+def test_a_host_that_looks_late_times_only_long_dispatches_and_by_the_device(
+    pretend, vulkan_device, monkeypatch
+):
     if not pretend(without=["shaderDeviceClock", "shaderSubgroupClock"]).timestamp_bits:
         pytest.skip("the queue has no timestamps")
     observed, real = [], Pace.observe
@@ -242,8 +244,12 @@ def test_a_host_that_looks_late_does_not_shorten_the_slices(pretend, monkeypatch
         ex.run(grind(1))
         # The dispatches seem to have started an hour before their end.
         monkeypatch.setattr(completion, "perf_counter", lambda: time.perf_counter() + 3600)
-        while not observed:
-            ex.submit(grind(100)).result()
+        for _ in range(3):
+            ex.run(grind(100))
+        if vulkan_device.is_coherent and not ex._backend.scheduler.launcher.brief_linger:
+            assert not observed
+        with pytest.raises(TimeoutError):
+            ex.run(grind(2**31 - 1), timeout=1)
     assert 0 < min(observed) <= max(observed) < 3600
 
 

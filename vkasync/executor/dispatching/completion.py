@@ -81,16 +81,8 @@ class Completion:
                 else f"{device.info.name} ended a dispatch before all its workers had left"
             )
         loaded, stats, seconds = queue.loaded, tenancy.stats, perf_counter() - dispatch.started
-        spent = report[_SPENT]
-        ran_out = spent >= dispatch.budget
-        if loaded.is_warm and loaded.pace.could_learn_from(seconds, ran_out=ran_out):
-            # The host may look at a dispatch long after its end, so the device's own time is better.
-            exact = dispatch.mailbox.seconds()
-            loaded.pace.observe(
-                spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live
-            )
-            if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
-                loaded.pace.observe_lingering(spent, exact, dispatch.idle_budget)
+        if loaded.is_warm:
+            self._learn_pace(dispatch, report[_SPENT], seconds)
         loaded.is_warm = loaded.shared.is_warm = True
         tenancy.heap.advance(report[_CURSOR])
         stats.dispatches += 1
@@ -106,6 +98,19 @@ class Completion:
         dispatch.mailbox.empty()
         if report[_SHORT] or not tenancy.heap.allows_sharing:
             tenancy.shortages.note_lack(report[_SHORT])
+
+    def _learn_pace(self, dispatch: Dispatch, spent: int, seconds: float) -> None:
+        """Where the host can stop a dispatch, one that simply ran out of work is not worth the cost of timing."""
+        pace, ran_out = dispatch.queue.loaded.pace, spent >= dispatch.budget
+        is_telling = ran_out or dispatch.is_stopped or dispatch.idle_budget or not self._is_live
+        if is_telling and pace.could_learn_from(seconds, ran_out=ran_out):
+            # The host may look at a dispatch long after its end, so the device's own time is better.
+            exact = dispatch.mailbox.seconds()
+            pace.observe(
+                spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live
+            )
+            if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
+                pace.observe_lingering(spent, exact, dispatch.idle_budget)
 
     def take_back(self, dispatch: Dispatch) -> None:
         """The device has refused it, so it is as one that drew no entry."""
