@@ -50,7 +50,7 @@ def _timing_dispatches() -> Iterator[list[float]]:
     seconds, begin, complete = list[float](), Queue.begin, Completion.complete
 
     def begin_timed(queue: Queue) -> None:
-        queue.time_dispatches()
+        queue.time_dispatch()
         begin(queue)
 
     def note(completion: Completion, dispatch: Dispatch) -> None:

@@ -195,6 +195,7 @@ class Stream(Protocol):
         parameters: list[int],
         clear: Sequence[Region],
         hurry: Callable[[], None],
+        is_timed: bool = False,
     ) -> None:
         """As `Device.dispatch`, but returns at once. A call that cannot go on beside it calls `hurry`, and waits."""
 
@@ -205,7 +206,7 @@ class Stream(Protocol):
         """Hurries it, and waits for it."""
 
     def seconds(self) -> float | None:
-        """How long it took, once it has ended. Only a device whose shaders have no clock may know."""
+        """How long it took, once it has ended. None unless it `is_timed`, and the queue can tell."""
 
 
 @runtime_checkable

@@ -35,6 +35,8 @@ class Pace:
         self._learns = device.traits.clock_rate is None and not simulated
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
         self._rate = device.traits.clock_rate or guess
+        #: They can double the time of a brief dispatch, so they are taken only once there has been one to learn from.
+        self.wants_timestamps = False
         looks = tuning_for(device.info, device.traits).idle_looks if forks else 1
         self._idle_rate = self._FIRST_IDLE_RATE / looks if self._learns else self._rate * self._MARGIN
 

@@ -169,9 +169,6 @@ class VulkanDevice:
             self.is_coherent = _coherent[physical]
             if physical.compute_units is None and physical not in _workers:
                 _workers[physical] = workers_at_once(self)
-            if _findings[physical, width].clock_rate is None:
-                for stream in self._streams:
-                    stream.time_dispatches()
         except BaseException:
             self.close()
             raise
@@ -342,11 +339,14 @@ class VulkanDevice:
         parameters: list[int],
         clear: Sequence[Region],
         hurry: Callable[[], None],
+        is_timed: bool = False,
     ) -> None:
         # Recording takes as long as a short dispatch, so the commands are kept. They name no buffer but `clear`'s.
-        commands = (pipeline, workgroups, parameters, clear)
+        commands = (pipeline, is_timed, workgroups, parameters, clear)
         queue.settle()
         if commands != queue.recorded:
+            if is_timed:
+                queue.time_dispatch()
             self._record(queue, pipeline, workgroups, parameters, clear, ())
             queue.end()
             queue.recorded = commands

@@ -48,7 +48,8 @@ class Queue:
         self.hurry: Callable[[], None] | None = None  # asks what was submitted to end soon
         self.recorded: object = None  # the owner's name for commands that it may submit again
         self._has_dispatched = False
-        self._timestamps: CData = None  # a query pool, after `time_dispatches`
+        self._timestamps: CData = None  # a query pool, after `time_dispatch`
+        self._will_time = self._is_timed = False
         # By transfers since the last barrier: the spans in each buffer, in order.
         self._written: dict[RawBuffer, list[tuple[int, int]]] = {}
 
@@ -72,9 +73,10 @@ class Queue:
         )
         self._region = ffi.new("VkBufferCopy*")
 
-    def time_dispatches(self) -> None:
-        """Makes `dispatch_seconds` work for what is recorded from now on, if the queue has timestamps."""
-        if self._timestamps is None and self._logical.physical.timestamp_bits:
+    def time_dispatch(self) -> None:
+        """Makes `dispatch_seconds` work for the one that is recorded next, if the queue has timestamps."""
+        self._will_time = self._logical.physical.timestamp_bits != 0
+        if self._will_time and self._timestamps is None:
             info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
             self._timestamps = api.create(
                 lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", self._device, info
@@ -82,7 +84,7 @@ class Queue:
 
     def dispatch_seconds(self) -> float | None:
         """Of the last dispatch, which has ended."""
-        if self._timestamps is None or not self._has_dispatched:
+        if not self._is_timed:
             return None
         ticks, physical = ffi.new("uint64_t[2]"), self._logical.physical
         if lib.vkGetQueryPoolResults(
@@ -94,7 +96,7 @@ class Queue:
 
     def begin(self) -> None:
         self.settle()
-        self.recorded, self._has_dispatched = None, False
+        self.recorded, self._has_dispatched, self._is_timed = None, False, False
         self._written.clear()
         self._check_preparation(lib.vkResetCommandPool(self._device, self._pool, 0))
         self._check_preparation(lib.vkBeginCommandBuffer(self._commands, self._begin))
@@ -121,11 +123,12 @@ class Queue:
         lib.vkCmdPushConstants(
             commands, self._layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * len(words), words
         )
-        if self._timestamps is not None:
+        self._is_timed, self._will_time = self._will_time, False
+        if self._is_timed:
             lib.vkCmdResetQueryPool(commands, self._timestamps, 0, 2)
             lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, self._timestamps, 0)
         lib.vkCmdDispatch(commands, workgroups, 1, 1)
-        if self._timestamps is not None:
+        if self._is_timed:
             lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._timestamps, 1)
         self._has_dispatched = True
 

@@ -103,14 +103,16 @@ class Completion:
         """Where the host can stop a dispatch, one that simply ran out of work is not worth the cost of timing."""
         pace, ran_out = dispatch.queue.loaded.pace, spent >= dispatch.budget
         is_telling = ran_out or dispatch.is_stopped or dispatch.idle_budget or not self._is_live
-        if is_telling and pace.could_learn_from(seconds, ran_out=ran_out):
-            # The host may look at a dispatch long after its end, so the device's own time is better.
-            exact = dispatch.mailbox.seconds()
-            pace.observe(
-                spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live
-            )
-            if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
-                pace.observe_lingering(spent, exact, dispatch.idle_budget)
+        if not (is_telling and pace.could_learn_from(seconds, ran_out=ran_out)):
+            return
+        # The host may look at a dispatch long after its end, so the device's own time is better.
+        if not pace.wants_timestamps:
+            pace.wants_timestamps = True
+            return
+        exact = dispatch.mailbox.seconds()
+        pace.observe(spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live)
+        if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
+            pace.observe_lingering(spent, exact, dispatch.idle_budget)
 
     def take_back(self, dispatch: Dispatch) -> None:
         """The device has refused it, so it is as one that drew no entry."""

@@ -177,7 +177,9 @@ class MappedMailbox(Mailbox):
     def launch(
         self, loaded: DeviceProgram, workers: int, parameters: list[int], clear: Sequence[Region]
     ) -> None:
-        self._stream.launch(loaded.shared.pipeline, workers, parameters, clear, self.stop)
+        self._stream.launch(
+            loaded.shared.pipeline, workers, parameters, clear, self.stop, loaded.pace.wants_timestamps
+        )
 
     def has_ended(self) -> bool:
         return self._stream.has_ended()
