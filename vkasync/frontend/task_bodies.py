@@ -203,10 +203,7 @@ def _with_one_cancellation(block: ir.Block, status: Var) -> ir.Block:
     whole, handled, cancels = ir.Block(), ir.Block([block]), ir.copy(status, ir.u32(CANCELLED))
     for statements in ir.bodies_in(block.body):
         match statements:
-            case [*_, ir.Instr(target=target, args=args), ir.Exit()] if (target, args) == (
-                status,
-                cancels.args,
-            ):
+            case [*_, ir.Instr() as last, ir.Exit()] if last.target is status and last.args == cancels.args:
                 statements[-2:] = Throw(), ir.Exit(handled)
     handled.body.append(ir.Exit(whole))
     whole.body += handled, cancels

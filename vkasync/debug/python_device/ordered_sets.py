@@ -60,8 +60,7 @@ class OrderedSet(MutableSet[Any]):
 
     def intersection(self, *others: Iterable[Any]) -> OrderedSet:
         sets = self, *(each if isinstance(each, OrderedSet) else OrderedSet(each) for each in others)
-        result = OrderedSet(item for item in min(sets[:2], key=len) if all(item in each for each in sets))
-        return result
+        return OrderedSet(item for item in min(sets[:2], key=len) if all(item in each for each in sets))
 
     def difference(self, *others: Iterable[Any]) -> OrderedSet:
         (result := self.copy()).difference_update(*others)

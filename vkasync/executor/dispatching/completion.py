@@ -105,7 +105,7 @@ class Completion:
         is_telling = ran_out or dispatch.is_stopped or dispatch.idle_budget or not self._is_live
         if not (is_telling and pace.could_learn_from(seconds, ran_out=ran_out)):
             return
-        # The host may look at a dispatch long after its end, so the device's own time is better.
+        # The host may look at a dispatch long after its end, so it waits for one that the device has timed.
         if not pace.wants_timestamps:
             pace.wants_timestamps = True
             return

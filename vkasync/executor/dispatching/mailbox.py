@@ -35,9 +35,9 @@ CONTROL_BYTES = 4 * (PAYLOAD + PAYLOAD_WORDS)
 _LARGEST_PATCH = 1 << 16
 _HEAD = struct.Struct(f"<{MESSAGE}I")
 _STOPPED = b"\1\0\0\0" * (STOP_COPIES * LINE)
+_ROOM_FOR_REQUESTS = 1 << 13  # words, which hold about 25 ms of printing
 
 Received = tuple[int, int, int, bytes]  # a message: the topic, the tenant, the record and the words
-_ROOM_FOR_REQUESTS = 1 << 13  # words, which hold about 25 ms of printing
 
 
 class Mailbox(ABC):
