@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Const, Instr, Loop, Op, Stmt, Var
 from vkasync.ir.tasks import Await, Discard, Escape, Register, Renew, Return
@@ -14,9 +16,7 @@ _LOAD = Op.LOAD  # looking a member up in its enum is slow
 class Liveness:
     """A value is live only if something with an effect may come to read it."""
 
-    def __init__(self, body: list[Stmt], *, prune: bool = False, keeps_marks: bool = False) -> None:
-        """Pruning also removes the statements that only analyses need, unless it `keeps_marks`."""
-        self._keeps_marks = keeps_marks
+    def __init__(self, body: list[Stmt], *, prune: bool = False) -> None:
         self.at_head: dict[Loop, Live] = {}
         self.across: dict[Await | Renew, Live] = {}
         self.before: dict[Block, Live] = {}  # only for the subclasses of `Block`
@@ -32,6 +32,12 @@ class Liveness:
             self.at_start, _ = self._scan(body, set())
         for statements, kept in self._kept if prune else ():
             statements[:] = reversed(kept)
+
+    def remove_unneeded(self, chosen: Callable[[Instr], bool]) -> None:
+        """Prunes only those instructions."""
+        for statements, kept in self._kept:
+            gone = {each for each in statements if isinstance(each, Instr) and chosen(each)}.difference(kept)
+            statements[:] = (each for each in statements if each not in gone)
 
     def _scan(self, body: list[Stmt], live: Live) -> tuple[Live, bool]:
         """Takes `live`, which it may change, from the end of `body` to its start. Also says if `body` does anything.
@@ -68,7 +74,7 @@ class Liveness:
                     continue
                 live.difference_update(statement.writes())
                 operands = statement.reads()
-                if isinstance(statement, Discard | Renew | Escape) and not self._keeps_marks:
+                if isinstance(statement, Discard | Renew | Escape):  # only analyses need these
                     live.update(operand for operand in operands if type(operand) is Var)
                     has_marks = True
                     continue

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
+from vkasync.ir.fold import is_total
 from vkasync.ir.liveness import Live, Liveness, in_order, inputs_of
 from vkasync.ir.nodes import Block, Buffer, Instr, Loop, Op, Operand, Span, Stmt, Type, Var
 from vkasync.ir.tasks import LANE, Await, Child, Fail, Return, TaskCode
@@ -59,9 +60,9 @@ class CollectiveRegions(Builder):
             task.body, task.lanes = [*in_unison(body, self.uniformity), end], width
             return
         self._gather(task.body, frozenset())
-        self.order = in_order(task.body)
+        self.live, self.order = Liveness(task.body), in_order(task.body)
         # A region passes on the same variables by all its exits, which would revive a dead load without its inputs.
-        self.live = Liveness(task.body, prune=True, keeps_marks=True)
+        self.live.remove_unneeded(lambda each: not is_total(each))
         self._outline(task.body)
 
     def _needs_lanes(self, statement: Stmt) -> bool:
