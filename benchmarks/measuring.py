@@ -68,7 +68,7 @@ def _run(timing: Timing, work: Prepared, run: Callable[[], Any], *, checked: boo
     return _Run(seconds, time.perf_counter() - before - seconds, work.figures(seconds))
 
 
-def _time(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -> int:
+def time_runs(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -> int:
     """Every run is checked, or the first and the last where that is slow. Gives the number of runs."""
     if isinstance(work.call, va.Call):
         run: Callable[[], Any] = partial(executor.run, work.call)
@@ -112,8 +112,16 @@ def _measure_peer(peer: Peer | Published, executor: va.Executor, repeats: int) -
         return Timing(peer.name, "published", milliseconds=peer.milliseconds)
     timing = Timing(peer.name)
     with ExitStack() as cleanup:
-        _attempt(timing, lambda: _time(timing, peer.prepare(cleanup), executor, repeats))
+        _attempt(timing, lambda: time_runs(timing, peer.prepare(cleanup), executor, repeats))
     return timing
+
+
+def prepare(workload: Workload, executor: va.Executor) -> Prepared:
+    if workload.options.get("resident") and not executor.resident:
+        raise Unavailable("this device cannot stay resident")
+    if (work := workload.prepare(executor)) is None:
+        raise Unavailable("it needs a device with a clock")
+    return work
 
 
 def measure(workload: Workload, open_executor: Callable[..., va.Executor], repeats: int) -> Measurement:
@@ -122,11 +130,8 @@ def measure(workload: Workload, open_executor: Callable[..., va.Executor], repea
 
     def measure_all() -> None:
         with open_executor(**workload.options) as executor:
-            if workload.options.get("resident") and not executor.resident:
-                raise Unavailable("this device cannot stay resident")
-            if (work := workload.prepare(executor)) is None:
-                raise Unavailable("it needs a device with a clock")
-            runs, stats = _time(result, work, executor, repeats), executor.stats
+            work = prepare(workload, executor)
+            runs, stats = time_runs(result, work, executor, repeats), executor.stats
             result.tasks, result.dispatches = round(stats.tasks / runs), round(stats.dispatches / runs)
             result.peak_memory = stats.peak_memory
             result.peers = [_measure_peer(peer, executor, repeats) for peer in work.peers]

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import math
-import sys
+import statistics
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
+
 import vkasync as va
 from benchmarks.catalogue import Opener, catalogue, compile_in_parallel
-from benchmarks.measuring import measure
-from benchmarks.workloads import Prepared, Workload
+from benchmarks.measuring import Timing, prepare, time_runs
+from benchmarks.workloads import Prepared, Unavailable, Workload
 from vkasync.device import selection
+from vkasync.device.interface import MissingFeature
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching.completion import Completion
@@ -27,6 +32,7 @@ _HIDDEN = {
     "subgroup clock": {"shaderDeviceClock"},
     "no clock": {"shaderDeviceClock", "shaderSubgroupClock"},
 }
+_PRECISION = 0.04  # of a ratio of times, at which the rounds end
 
 
 @cache
@@ -62,16 +68,76 @@ def _timing_dispatches() -> Iterator[list[float]]:
         yield seconds
 
 
-def _alone(workload: Workload, executor: va.Executor) -> Prepared | None:
-    work = workload.prepare(executor)
-    return work and replace(work, peers=[])
+@dataclass
+class _Mode:
+    """One set of clocks, and what the rounds have measured with it."""
+
+    open_executor: Opener
+    held: tuple[va.Executor, Prepared] | None = None
+    milliseconds: list[float] = field(default_factory=list)
+    dispatch_seconds: list[float] = field(default_factory=list)
+
+    def prepare(self, workload: Workload) -> tuple[va.Executor, Prepared]:
+        if self.held is None:
+            executor = self.open_executor(**workload.options)
+            try:
+                self.held = executor, prepare(workload, executor)
+            except BaseException:
+                executor.close()
+                raise
+        return self.held
+
+    def time(self, workload: Workload) -> None:
+        timing = Timing(workload.name, percentile=workload.percentile)
+        with _timing_dispatches() as seconds:
+            executor, work = self.prepare(workload)
+            time_runs(timing, work, executor, repeats=101)
+            if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
+                self.close()
+        if timing.status != "ok" or timing.milliseconds is None:
+            raise AssertionError(f"{workload.name} gave a wrong answer")
+        self.milliseconds.append(timing.milliseconds)
+        self.dispatch_seconds += filter(math.isfinite, seconds)
+
+    def close(self) -> None:
+        if self.held is not None:
+            self.held[0].close()
+        self.held = None
 
 
-def main() -> int:
+def _slowdown(mode: _Mode, usual: _Mode) -> tuple[float, float]:
+    """The median over the rounds of the ratio of their times, and about the relative error of that median."""
+    logs = np.log(np.divide(mode.milliseconds, usual.milliseconds))
+    return math.exp(np.median(logs)), 1.25 * float(logs.std(ddof=1)) / math.sqrt(len(logs))
+
+
+def _compare(workload: Workload, modes: list[_Mode], most_seconds: float) -> None:
+    """The modes take turns, so that the host's changes of speed fall on all of them alike."""
+    started = None
+    for turn in itertools.count():
+        for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
+            mode.time(workload)
+        started = started or time.perf_counter()
+        is_settled = turn >= 2 and all(_slowdown(each, modes[0])[1] < _PRECISION for each in modes[1:])
+        if is_settled or (turn >= 1 and time.perf_counter() - started > most_seconds):
+            return
+
+
+def _row(name: str, modes: list[_Mode], slice_ms: float) -> str:
+    usual, *hidden = modes
+    cells = [f"{statistics.median(usual.milliseconds):.3f}"]
+    cells += ["{:.2f} ±{:.2f}".format(*_slowdown(mode, usual)) for mode in hidden]
+    longest = (1000 * max(mode.dispatch_seconds, default=0) / slice_ms for mode in modes)
+    columns = "".join(f"{cell:>14}{slices:6.2f}" for cell, slices in zip(cells, longest, strict=True))
+    return f"{name:48}{columns}{len(usual.milliseconds):8}"
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.slices", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes that suit any device")
     parser.add_argument("--device", help="an index, or part of a name or vendor")
     parser.add_argument("--slice-ms", type=float, default=20, metavar="MS", help="(default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=20, help="for a workload's further rounds, at most")
     parser.add_argument("-k", action="append", metavar="TEXT", help="only workloads whose name has this")
     parser.add_argument("--jobs", type=int, default=1, metavar="N", help="first compile in N processes")
     options = parser.parse_args()
@@ -87,28 +153,18 @@ def main() -> int:
     ]
     if options.jobs > 1:
         compile_in_parallel(chosen, openers, options.jobs, quick=options.quick)
-    is_sound = True
-    print(
-        f"{real.info.name}: the median run in ms, and the longest dispatch in slices of {options.slice_ms:g} ms"
-    )
-    print(f"{'':40}{''.join(f'{name:>20}' for name in _HIDDEN)}")
+    print(f"{real.info.name}: the median run in ms, or how many times as long it took;")
+    print(f"and the longest dispatch, in slices of {options.slice_ms:g} ms")
+    print(f"{'':48}{''.join(f'{name:>20}' for name in _HIDDEN)}  rounds")
     for workload in chosen:
-        cells, alone = [], replace(workload, prepare=partial(_alone, workload))
-        for open_executor in openers:
-            with _timing_dispatches() as seconds:
-                result = measure(alone, open_executor, repeats=11)
-            longest, is_sound = (
-                1000 * max(seconds, default=0) / options.slice_ms,
-                is_sound and result.is_sound,
-            )
-            cells.append(
-                f"{result.milliseconds:13.2f}{longest:7.2f}"
-                if result.status == "ok"
-                else f"{result.status:>20}"
-            )
-        print(f"{workload.name:40}{''.join(cells)}", flush=True)
-    return 0 if is_sound else 1
+        with ExitStack() as cleanup:
+            modes = [cleanup.enter_context(closing(_Mode(each))) for each in openers]
+            try:
+                _compare(workload, modes, options.seconds)
+                print(_row(workload.name, modes, options.slice_ms), flush=True)
+            except (Unavailable, MissingFeature) as error:
+                print(f"{workload.name:48}skipped: {error}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
