@@ -238,7 +238,7 @@ def test_a_host_that_looks_late_times_only_long_dispatches_and_by_the_device(
         pytest.skip("the queue has no timestamps")
     observed, real = [], Pace.observe
     monkeypatch.setattr(
-        Pace, "observe", lambda *given, **how: observed.append(given[2]) or real(*given, **how)
+        Pace, "observe", lambda *given, **how: observed.append(given[3]) or real(*given, **how)
     )
     with va.Executor(0) as ex:
         ex.run(grind(1))
@@ -275,8 +275,9 @@ def test_a_round_costs_what_its_busiest_lane_does():
     assert dispatches[0] == dispatches[1] > 10
 
 
-def pace_with(clock_rate, forks=False):
-    traits = SimpleNamespace(clock_rate=clock_rate, loop_cap=None, memory_bytes=1 << 30)
+def pace_with(clock_rate, forks=False, is_local=False):
+    target = SimpleNamespace(clock_is_local=is_local)
+    traits = SimpleNamespace(clock_rate=clock_rate, loop_cap=None, memory_bytes=1 << 30, target=target)
     return Pace(SimpleNamespace(info=SimpleNamespace(kind="integrated"), traits=traits), 1, forks=forks)
 
 
@@ -284,9 +285,9 @@ def slices_at(pace, rate, slice_seconds, count, delay=1e-4, can_stop=False):
     """The lengths of that many dispatches which use up their budgets."""
     lengths = []
     for _ in range(count):
-        spent = pace.budget(slice_seconds) + 16
+        spent = (budget := pace.budget(slice_seconds)) + 16
         lengths.append(spent / rate)
-        pace.observe(spent, lengths[-1] + delay, ran_out=True, is_exact=delay < 1e-3, can_stop=can_stop)
+        pace.observe(spent, budget, lengths[-1] + delay, is_exact=delay < 1e-3, can_stop=can_stop)
     return lengths
 
 
@@ -301,11 +302,26 @@ def test_the_learned_rate_neither_overshoots_nor_sticks_low(true_rate, slice_sec
     assert min(lengths[15:]) >= (0.3 * slice_seconds if delay < slice_seconds else lengths[0])
 
 
+@pytest.mark.parametrize("measured", [1e8, 1.9e9])
+def test_a_subgroup_clock_that_was_measured_on_a_busy_gpu_is_corrected(measured):
+    pace = pace_with(measured, is_local=True)
+    assert pace.could_learn_from(0.002, ran_out=True)
+    lengths = slices_at(pace, 2e9, 0.02, 6, can_stop=True)
+    assert max(lengths) < 0.02 and min(lengths[3:]) > 0.014
+
+
+def test_a_jump_of_the_subgroup_clock_does_not_lengthen_the_slices():
+    pace = pace_with(1e9, is_local=True)
+    budget = pace.budget(0.1)
+    pace.observe(3 << 30, budget, 0.005, is_exact=True, can_stop=False)
+    assert pace.budget(0.1) == budget
+
+
 def test_short_dispatches_on_an_empty_device_do_not_lengthen_the_next_long_one():
     pace = pace_with(None)
     usual = slices_at(pace, 2e6, 0.02, 10)[-1]
     for _ in range(100):
-        pace.observe(5000, 5e-4, ran_out=False, is_exact=True, can_stop=False)
+        pace.observe(5000, pace.budget(0.02), 5e-4, is_exact=True, can_stop=False)
     assert slices_at(pace, 2e6, 0.02, 1) == [pytest.approx(usual, rel=0.02)]
 
 
@@ -321,7 +337,7 @@ def test_the_learned_rate_follows_work_that_grows_dearer(can_stop, share):
 def test_a_dispatch_is_timed_only_if_that_could_change_the_rate(seconds, ran_out):
     budgets = set()
     for spent in (1, 10**6):
-        (pace := pace_with(None)).observe(spent, seconds, ran_out=ran_out, is_exact=True, can_stop=True)
+        (pace := pace_with(None)).observe(spent, spent + (not ran_out), seconds, is_exact=True, can_stop=True)
         budgets.add(pace.budget(1))
     assert pace.could_learn_from(seconds, ran_out=ran_out) == (budgets != {pace_with(None).budget(1)})
     assert not pace_with(1e9).could_learn_from(seconds, ran_out=ran_out)

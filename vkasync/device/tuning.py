@@ -19,7 +19,11 @@ def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
 
 
 class Pace:
-    """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it."""
+    """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it.
+
+    Only the device-wide clock has a fixed rate. A subgroup's may follow the GPU's speed, and seems many times too slow
+    if the GPU was busy when it was measured. So its rate is learnt, as that of work is.
+    """
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
@@ -30,15 +34,22 @@ class Pace:
     _SIMULATED_LANE_RATE = 2e6
 
     def __init__(self, device: Device, workers: int, *, forks: bool) -> None:
-        simulated = device.info.kind == "simulator"
+        simulated, target, clock_rate = (
+            device.info.kind == "simulator",
+            device.traits.target,
+            device.traits.clock_rate,
+        )
         # A seeded simulation must repeat, so it cannot go by the wall clock.
-        self._learns = device.traits.clock_rate is None and not simulated
+        self._learns = target is not None and (clock_rate is None or target.clock_is_local)
+        self._may_jump = clock_rate is not None
         guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
-        self._rate = device.traits.clock_rate or guess
+        self._rate = clock_rate or guess
         #: They can double the time of a brief dispatch, so they are taken only once there has been one to learn from.
         self.wants_timestamps = False
         looks = tuning_for(device.info, device.traits).idle_looks if forks else 1
-        self._idle_rate = self._FIRST_IDLE_RATE / looks if self._learns else self._rate * self._MARGIN
+        self._idle_rate = (
+            self._rate * self._MARGIN if clock_rate or simulated else self._FIRST_IDLE_RATE / looks
+        )
 
     def budget(self, seconds: float | None) -> int:
         if seconds is None:
@@ -53,15 +64,17 @@ class Pace:
         """Whether `observe` could change the rate. Asking for a brief dispatch's exact time would add much to it."""
         return self._learns and (ran_out or seconds > self._DEVICE_DELAY)
 
-    def observe(self, spent: int, seconds: float, *, ran_out: bool, is_exact: bool, can_stop: bool) -> None:
+    def observe(self, spent: int, budget: int, seconds: float, *, is_exact: bool, can_stop: bool) -> None:
         """Learns from one dispatch. Work varies in cost, so this aims short, most of all if the host `can_stop` none.
 
-        The time includes some delay, so it only bounds the rate. Only a dispatch that `ran_out` of budget raises it.
+        The time includes some delay, so it only bounds the rate. Only a dispatch that ran out of budget raises it.
         A short one may have had the device almost to itself, and the greatest rate of many such is far too high.
         """
+        if self._may_jump and spent > 2 * budget:  # as Intel's clock does when a subgroup is preempted
+            return
         aimed = spent * (self._AIM_IF_STOPPABLE if can_stop else self._AIM)
         delay = self._DEVICE_DELAY if is_exact else self._HOST_DELAY
-        at_least = aimed / seconds if ran_out else 0
+        at_least = aimed / seconds if spent >= budget else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)
 
