@@ -55,6 +55,24 @@ def test_sort_goes_field_by_field_and_keeps_every_bit(options):
 
 
 @va.task
+async def order_of(keys: va.Array[Entry], order: va.Array[int]) -> None:
+    await va.argsort(keys, order)
+
+
+def test_wide_subgroups_move_whole_elements_and_keep_the_order_of_equals():
+    with va.Executor("simulator", 32) as ex:
+        keys = np.zeros(size := 421, va.dtype(Entry))
+        rng, order = np.random.default_rng(1), np.zeros(size, np.int32)
+        keys["group"], keys["flag"] = rng.choice([-128, -1, 127], size), rng.integers(2, size=size)
+        keys["weight"], keys["part"] = rng.choice([0.0, -0.0], (2, size))
+        expected = np.lexsort([keys[name] for name in Entry._fields[::-1]])
+        ex.run(order_of(keys, order))
+        assert order.tolist() == expected.tolist()
+        ex.run(sort(moved := keys.copy()))
+        assert all(moved[name].tobytes() == keys[name][expected].tobytes() for name in Entry._fields)
+
+
+@va.task
 async def aliased(a: va.Array2[int], order: va.Array[int], which: int) -> int:
     try:
         await va.argsort(a[0, ::-1], order if which == 0 else a[0] if which == 1 else order[1:])

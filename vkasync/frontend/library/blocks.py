@@ -44,6 +44,11 @@ def tabulated(function: Callable[[int], Any], count: int) -> Any:
     _device_only()
 
 
+def permuted(rows: Any, ranks: Any) -> Any:
+    """The same rows, with each element at the position among them that is its rank. No two ranks may be equal."""
+    _device_only()
+
+
 def as_array(items: Any, like: Any) -> Any:
     array = spare(like, len(items))
     for index in range(len(array)):
@@ -52,8 +57,8 @@ def as_array(items: Any, like: Any) -> Any:
 
 
 def rows_at_once() -> Any:
-    """Narrow subgroups are those of CPUs, which gain nothing from more."""
-    return min(subgroup.size // 4, 8)
+    """Narrow subgroups are mostly those of CPUs, which gain nothing from more."""
+    return 12 if subgroup.size >= 32 else subgroup.size // 4
 
 
 def block_length(length: int, most_blocks: int, rows: Any) -> int:

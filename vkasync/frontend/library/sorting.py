@@ -5,7 +5,10 @@ only those get passes. A pass has three phases: count each block's digits, scan 
 elements. So no subgroup needs another one to be running.
 
 Each lane keeps the counts of a few digits in registers, and ballots tell it which lanes have those digits. That needs
-no shared memory, atomics or barriers. A digit has 6 bits on most GPUs. More would mean fewer passes, but every running
+no atomics. Scattered stores are the main cost, so a wide subgroup first sorts each step's elements in shared memory,
+and neighbouring lanes then write neighbouring places.
+
+A digit has 6 bits on most GPUs. More would mean fewer passes, but shorter runs of neighbours. Also, every running
 subgroup keeps one cache line half written for each value of the digit, and those must fit in the cache together.
 """
 
@@ -19,6 +22,7 @@ from vkasync.frontend.library.blocks import (
     following,
     load_at,
     may_overlap,
+    permuted,
     position,
     rows_at_once,
     spare,
@@ -72,6 +76,11 @@ def _digit_bits() -> Any:
     return _radix().bit_length() - 1
 
 
+def _sorts_rows() -> Any:
+    """Whether a step has so many elements of each digit that it pays to bring them together before they are stored."""
+    return rows_at_once() * subgroup.size >= 4 * _radix()
+
+
 def _word(element: Any, word: u32) -> Any:
     words = words_of(element)
     chosen = words[0]
@@ -120,16 +129,20 @@ def _lane_flips() -> Any:
     return tabulated(lambda bit: _flip(subgroup.lane, bit), _lane_bits())
 
 
-def _tally(counts: Any, flips: Any, digit: u32, is_element: bool) -> Any:
-    """Counts a row's digits. Gives the count of this lane's digit that stood before its element.
+def _kept_for(numbers: Any, digit: u32) -> Any:
+    """A lane keeps the numbers of the digits whose low bits are its own index."""
+    found = u32(0)
+    for own in static_range(len(numbers)):
+        kept = shuffle(numbers[own], digit % subgroup.size)
+        found = kept if digit // subgroup.size == own else found
+    return found
 
-    A lane keeps the counts of the digits whose low bits are its own index.
-    """
+
+def _tally(counts: Any, flips: Any, digit: u32, is_element: bool) -> Any:
+    """Counts a row's digits. Gives the count of this lane's digit that stood before its element."""
     votes = tabulated(lambda bit: (*subgroup.ballot(digit & 1 << bit != 0),), _digit_bits())
-    elements, keeper, before = (*subgroup.ballot(is_element),), digit % subgroup.size, u32(0)
-    for own in static_range(len(counts)):
-        kept = shuffle(counts[own], keeper)
-        before = kept if digit // subgroup.size == own else before
+    elements, keeper = (*subgroup.ballot(is_element),), digit % subgroup.size
+    before = _kept_for(counts, digit)
     for word in static_range((subgroup.size + 31) // 32):
         mine = elements[word]
         for bit, flip in enumerate(flips):
@@ -178,21 +191,48 @@ async def _move(
         earlier = load_at(table, _row_in_table(own, blocks) + block - 1) if block else u32(0)
         places[own] = smaller + subgroup.exclusive_sum(total) + earlier
         smaller += subgroup.sum(total)
-    ahead = _rows(keys, u32(0))
+    ahead, shifts = _rows(keys, u32(0)), local(u32, _digits_of_a_lane())
     if order is not None:
         indices_ahead = _indices(order[0], order[2], u32(0))
     for first in steps_over(keys, rows_at_once()):
         rows, ahead = ahead, _rows(keys, following(first))
         if order is not None:
             indices, indices_ahead = indices_ahead, _indices(order[0], order[2], following(first))
+        if _sorts_rows():
+            ranks = _ranks(rows, first, len(keys), digit, flips, places, shifts)
+            rows = permuted(rows, ranks)
+            if order is not None:
+                indices = permuted(indices, ranks)
         for row, key in enumerate(rows):
             is_element = position(first, row) < u32(len(keys))
-            place = _tally(places, flips, _digit(key, digit), is_element)
+            if _sorts_rows():
+                place = _kept_for(shifts, _digit(key, digit)) + position(u32(0), row)
+            else:
+                place = _tally(places, flips, _digit(key, digit), is_element)
             # A place can be too large only if another task is changing the keys.
             if is_element & (place < u32(len(moved))):
                 store_at(moved, place, key)
                 if order is not None:
                     store_at(order[1], place, indices[row])
+
+
+def _ranks(rows: Any, first: u32, length: int, digit: _Digit, flips: Any, places: Any, shifts: Any) -> Any:
+    """Each element's position once these rows are sorted by the digit. Lanes past the end stay last.
+
+    It moves `places` past the rows, and sets `shifts` to what lies between a digit's ranks and its places.
+    """
+    counts, starts, smaller = local(u32, len(places)), local(u32, len(places)), u32(0)
+    digits = tabulated(
+        lambda row: _digit(rows[row], digit) if position(first, row) < u32(length) else u32(_radix() - 1),
+        len(rows),
+    )
+    among_equals = tabulated(lambda row: _tally(counts, flips, digits[row], True), len(rows))
+    for own in static_range(len(places)):
+        starts[own] = smaller + subgroup.exclusive_sum(counts[own])
+        smaller = subgroup.broadcast(starts[own] + counts[own], subgroup.size - 1)
+        shifts[own] = places[own] - starts[own]
+        places[own] += counts[own]
+    return tabulated(lambda row: _kept_for(starts, digits[row]) + among_equals[row], len(rows))
 
 
 def _indices(known: Any, start: int, first: u32) -> Any:

@@ -21,7 +21,8 @@ from vkasync.frontend.memory.allocations import allocate
 from vkasync.frontend.memory.arrays import item_at
 from vkasync.frontend.memory.elements import Place, element_named
 from vkasync.frontend.overflow import fail_if, is_outside
-from vkasync.frontend.task_bodies import require_addresses
+from vkasync.frontend.task_bodies import require_addresses, width_of
+from vkasync.frontend.tiles.layouts import sync, transient
 from vkasync.frontend.type_system.strides import offset_at
 from vkasync.frontend.type_system.types import NONE, Static, scalars_of
 from vkasync.frontend.type_system.values import (
@@ -29,6 +30,7 @@ from vkasync.frontend.type_system.values import (
     Scalar,
     Tuple,
     Value,
+    assemble,
     known_number,
     literal,
     operands_of,
@@ -38,7 +40,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Op, Operand, Type
-from vkasync.ir.tasks import Escape
+from vkasync.ir.tasks import LANE, Escape
 from vkasync.lang import algorithms
 from vkasync.lang.scalars import limits
 
@@ -192,6 +194,21 @@ def _tabulated(cx: Context, function: Any, count: Value) -> Value:
     return Tuple(
         tuple(cx.call(function.obj, literal(index)) for index in range(int(known_number(count) or 0)))
     )
+
+
+@FUNCTIONS.on(blocks.permuted)
+def _permuted(cx: Context, rows: Tuple, ranks: Tuple) -> Value:
+    """One word of each element at a time goes through shared memory, so that large elements take no more of it."""
+    width, lane = width_of(cx), cx.convert(cx.snapshot(LANE), Type.U32)
+    buffer, moved = transient(cx, width * len(rows.items), shared=True), list[list[Operand]]()
+    for words in zip(*(cx.to_words(operands_of(row)) for row in rows.items), strict=True):
+        for rank, word in zip(ranks.items, words, strict=True):
+            cx.store(buffer, operand(cx, rank), word)
+        sync(cx)
+        moved.append([cx.load(buffer, cx.op(Op.ADD, lane, width * row)) for row in range(len(words))])
+        sync(cx)
+    in_order = (word for row in zip(*moved, strict=True) for word in row)
+    return assemble(rows.type, iter([cx.from_words(each.type, in_order) for each in operands_of(rows)]))
 
 
 def _clashes(in_step: bool, cx: Context, target: Array, source: Array) -> Value:
