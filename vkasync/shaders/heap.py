@@ -276,11 +276,15 @@ def class_of(words: u32) -> u32:
     return u32(((max(words, 1) - 1) // GRANULE).bit_length())
 
 
-@task
-async def allocate_local(words: u32) -> u32:
+def allocate_in_task(words: u32) -> u32:
     while (block := allocate(class_of(words), True, in_task=True)) == 0:
         cpu.fuel = 0  # suspends until the next round
     return block
+
+
+@task
+async def allocate_local(words: u32) -> u32:
+    return allocate_in_task(words)
 
 
 def release_local(block: u32, words: u32) -> None:

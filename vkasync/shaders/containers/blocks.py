@@ -7,7 +7,7 @@ safely, or not quickly, is simply dropped.
 from vkasync.frontend.intrinsics import atomic_cas_release
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
-from vkasync.shaders.heap import allocate_local, clear_local, owner_table, release_block, words_of
+from vkasync.shaders.heap import allocate_in_task, clear_local, owner_table, release_block, words_of
 from vkasync.shaders.owners import USE_SHIFT, Use, mark
 from vkasync.shaders.tenancy.layout import FLAGS
 
@@ -15,7 +15,15 @@ from vkasync.shaders.tenancy.layout import FLAGS
 @task
 async def take(words: u32, refers: bool) -> u32:
     """A block that may hold references starts out as zeros."""
-    block = await allocate_local(words)
+    return take_inline(words, refers)
+
+
+def take_inline(words: u32, refers: bool) -> u32:
+    """For a place that only some of the lanes which add together come to.
+
+    A call would put those lanes a step behind, and each step lasts until all the others have to add again.
+    """
+    block = allocate_in_task(words)
     mark(block, u32(Use.REFERRING) if refers else u32(Use.LEAF))
     clear_local(block, words if refers else 0)
     return block

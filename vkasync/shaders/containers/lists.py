@@ -20,7 +20,7 @@ from vkasync.lang.functions import atomic_add, atomic_load, atomic_min, atomic_s
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.containers import writers
-from vkasync.shaders.containers.blocks import give_back, publish, take
+from vkasync.shaders.containers.blocks import give_back, publish, take, take_inline
 from vkasync.shaders.containers.layout import (
     FIRST_BLOCK_WORDS,
     HEADER_WORDS,
@@ -163,6 +163,10 @@ def place(c: Access, position: u32) -> tuple[u32, u32, u32, bool]:
 
 @task
 async def _make_leaf(handle: u32, position: u32, words: u32, refers: bool) -> u32:
+    return _leaf(handle, position, words, refers)
+
+
+def _leaf(handle: u32, position: u32, words: u32, refers: bool) -> u32:
     (links, route), node, slot = _route(position >> leaf_bits(words)), handle, u32(Header.TREE)
     for link in range(links):
         child = atomic_load(words_of(node), slot)
@@ -170,7 +174,7 @@ async def _make_leaf(handle: u32, position: u32, words: u32, refers: bool) -> u3
             if (link == 0) & (not refers):
                 atomic_store(words_of(handle), Header.SHARED_WORDS, words)  # for `create_again`
             is_leaf = link == links - 1
-            made = await take(
+            made = take_inline(
                 words << leaf_bits(words) if is_leaf else 1 << TREE_BITS, refers | (not is_leaf)
             )
             child = publish(node, slot, 0, made, False)
@@ -183,8 +187,11 @@ async def _make_leaf(handle: u32, position: u32, words: u32, refers: bool) -> u3
     return node
 
 
-async def add_item(c: Access, item: Any) -> u32:
-    """Appends those words, and gives their position. The caller has counted itself among the `writers`."""
+async def add_item(c: Access, item: Any, stands_once: bool = False) -> u32:
+    """Appends those words, and gives their position. The caller has counted itself among the `writers`.
+
+    A caller that `stands_once` in the program gets its own code for the tree, which saves it two steps.
+    """
     header, leaf = words_of(c.handle), u32(0)
     if c.alone:
         position = header[Header.LENGTH]
@@ -194,6 +201,8 @@ async def add_item(c: Access, item: Any) -> u32:
     if position >= header[Header.ROOM] // c.words:
         if c.alone and not (c.scattered and header[Header.TREE] != 0):
             await _move(c.handle, (position + 1) * c.words, position * c.words, c.refers)
+        elif stands_once:
+            leaf = _leaf(c.handle, position, c.words, c.refers)
         else:
             leaf = await _make_leaf(c.handle, position, c.words, c.refers)
     header = words_of(c.handle)

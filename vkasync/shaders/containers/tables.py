@@ -18,23 +18,32 @@ Invariants:
 - The list's last place is no hole.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from vkasync.frontend.intrinsics import acquire, raw_shift_left, raw_shift_right, release
 from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.containers import lists, writers
-from vkasync.shaders.containers.blocks import give_back, let_refer, publish, take
+from vkasync.shaders.containers.blocks import give_back, let_refer, publish, take, take_inline
 from vkasync.shaders.containers.layout import DEPTH_SHIFT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.state import TUNING
 
 _SLOTS = 1 << TRIE_BITS
 _TOP_BITS = 32 - TRIE_BITS
+_IN_CHAIN = 64
 _LAST_DEPTH = 7  # of shortcuts
 _MOST_FREED_IF_SHARED = 256
 _REMOVING = Header.MAXLEN  # a flag, in a word that a dict has no other use for
+
+
+class Place(NamedTuple):
+    """A slot that holds a link."""
+
+    block: u32
+    slot: u32
+    used: u32  # bits of the hash that lead to it, or `_IN_CHAIN` for an entry's `NEXT`
 
 
 def _follow(c: Access, block: u32, slot: u32) -> u32:
@@ -58,8 +67,8 @@ def _slot_for(hashed: u32, used: u32) -> u32:
     return raw_shift_left(hashed, used) >> _TOP_BITS
 
 
-def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
-    """The entry that `matches`, or 0. In that case also the last of the other entries with this hash, or 0."""
+def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, Place]:
+    """The entry that `matches`, or 0. In that case also where the search ended."""
     shortcuts, link = _follow(c, c.handle, Header.SHORTCUTS), u32(0)
     skipped = TRIE_BITS * (shortcuts >> DEPTH_SHIFT)
     prefix, used = raw_shift_right(hashed >> 1, 31 - skipped), skipped
@@ -67,21 +76,22 @@ def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, u32]:
         link = atomic_load(words_of(_handle(shortcuts)), prefix)
         if c.contended:
             acquire()  # pairs with the release below
-    is_missing = (link == 0) & (shortcuts != 0)
+    is_missing, block, slot = (link == 0) & (shortcuts != 0), c.handle, u32(Header.ROOT)
     if link == 0:
-        link, used = _follow(c, c.handle, Header.ROOT), 0
+        link, used = _follow(c, block, slot), 0
     while _is_node(link):
         if is_missing & (used == skipped):
             if c.contended:
                 release()
             atomic_store(words_of(_handle(shortcuts)), prefix, link)
-        link, used = _follow(c, link, _slot_for(hashed, used)), used + TRIE_BITS
-    last = u32(0)
+        block, slot, used = link, _slot_for(hashed, used), used + TRIE_BITS
+        link = _follow(c, block, slot)
     while link != 0 and words_of(entry := _handle(link))[Entry.HASH] == hashed:
         if matches(entry):
-            return entry, 0
-        last, link = entry, _follow(c, entry, Entry.NEXT)
-    return 0, last
+            return entry, Place(0, 0, 0)
+        block, slot, used = entry, u32(Entry.NEXT), _IN_CHAIN
+        link = _follow(c, block, slot)
+    return 0, Place(block, slot, used)
 
 
 async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refers: bool) -> tuple[u32, bool]:
@@ -90,26 +100,17 @@ async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refer
     The collector looks into the entry only if the contents hold references, since it would take many a key for a
     handle.
     """
-    made = u32(0)
     while True:
-        entry, last = find(c, hashed, matches)
+        entry, place = find(c, hashed, matches)
         if entry != 0:
-            if made != 0:
-                give_back(made)
             return entry, False
-        if made == 0:
-            made = await take(Entry.VALUE + len(contents), refers)
-            words = words_of(made)
-            words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = (
-                0,
-                hashed,
-                0,
-                0,
-            )
-            for offset, word in enumerate(contents):
-                words[Entry.VALUE + offset] = word
-        if await _add(c.handle, made, last, c.alone, c.watched):
-            return made, True
+        entry = await take(Entry.VALUE + len(contents), refers)
+        words = words_of(entry)
+        words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = 0, hashed, 0, 0
+        for offset, word in enumerate(contents):
+            words[Entry.VALUE + offset] = word
+        if await _add(c.handle, entry, place, c.alone, c.watched):
+            return entry, True
 
 
 def _as_list(handle: u32, alone: bool, watched: bool) -> Access:
@@ -118,10 +119,9 @@ def _as_list(handle: u32, alone: bool, watched: bool) -> Access:
 
 
 @task
-async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -> bool:
-    """Links the entry after `last`, or as the first with its hash. Fails if another has taken that place."""
-    c, hashed, used = _as_list(handle, alone, watched), words_of(entry)[Entry.HASH], u32(0)
-    block, slot = (handle, u32(Header.ROOT)) if last == 0 else (last, u32(Entry.NEXT))
+async def _add(handle: u32, entry: u32, place: Place, alone: bool, watched: bool) -> bool:
+    """Links the entry at that place or below it. If another with its hash has come there, it gives the entry back."""
+    c, hashed, (block, slot, used) = _as_list(handle, alone, watched), words_of(entry)[Entry.HASH], place
     while True:
         link = _follow(c, block, slot)
         if link == 0:
@@ -132,15 +132,16 @@ async def _add(handle: u32, entry: u32, last: u32, alone: bool, watched: bool) -
         elif _is_node(link):
             block, slot, used = link, _slot_for(hashed, used), used + TRIE_BITS
         elif (other := words_of(_handle(link))[Entry.HASH]) == hashed:
+            give_back(entry)
             return False
         else:
-            node = await take(_SLOTS, True)
+            node = take_inline(_SLOTS, True)
             words_of(node)[_slot_for(other, used)] = link
             if publish(block, slot, link, node, alone) != link:
                 give_back(node)
-    if last != 0:
-        let_refer(last)
-    position = await lists.add_item(c, (entry,))
+    if used == _IN_CHAIN:
+        let_refer(block)
+    position = await lists.add_item(c, (entry,), stands_once=True)
     words_of(entry)[Entry.POSITION] = ~position
     writers.end(c, phase)
     await _add_shortcuts(c, position)
