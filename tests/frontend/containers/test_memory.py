@@ -52,3 +52,11 @@ def test_the_collector_frees_the_others(collections):
     with va.Executor("simulator", 4, 1, MEMORY) as executor:
         assert executor.run(boxes(300)) == 300
     assert collections
+
+
+def test_a_small_heap_grows_before_it_is_traced_even_if_earlier_runs_left_garbage(collections):
+    with va.Executor("simulator", 4, 1) as executor:
+        assert executor.run(boxes(2)) == 2
+        assert executor.run(boxes(200)) == 200
+        assert executor.stats.peak_memory > MEMORY
+    assert not collections

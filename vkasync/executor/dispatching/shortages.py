@@ -119,8 +119,8 @@ class Shortages:
     def _make_room(self, block: int) -> bool:
         heap = self._heap
         # While the heap is small, its memory is cheaper than the pause for tracing it.
-        should_trace = garbage.collecting(self._tenants) and not heap.is_small
-        if not (heap.has_garbage or should_trace) and heap.try_to_grow(block):
+        grows_first = heap.is_small if garbage.collecting(self._tenants) else not heap.has_garbage
+        if grows_first and heap.try_to_grow(block):
             return True
         self.collect()
         if heap.room_for(block) < heap.total_bytes // 4:
