@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.executor.strided_views import view_within
 
 SHAPE = (4, 5, 6)
 DEVICES = [{"device": "simulator", "subgroup_size": 4}, {"device": "python"}]
@@ -137,3 +138,55 @@ def test_views_can_be_results_items_and_arguments_of_host_functions(options):
         assert ex.run(declared(ex.array(a), True))[0].tolist() == [9, 5, 1]
         with pytest.raises(ValueError, match=r"cannot be reshaped; write \.copy\(\)"):
             ex.run(declared(a, False))
+
+
+@va.task
+async def parts(
+    i: int, step: int, a: va.Array2[int], points: va.Array2[va.vec2]
+) -> tuple[va.Array[int], va.Array2[int], va.Array2[int], va.Array[va.vec2]]:
+    return a[::step, i], a[i:, ::step].T, a[::-1, i : i + 1], points[::step, i]
+
+
+@on_each_device
+def test_a_result_with_gaps_is_a_view_of_an_argument_of_any_layout(options):
+    layouts = (
+        lambda x: x,
+        np.asfortranarray,
+        lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+        lambda x: np.repeat(x, 2, 0)[::2],
+        lambda x: np.concatenate([x, x], 1)[:, :5].astype(x.dtype.newbyteorder(), order="F"),
+    )
+    with va.Executor(**options) as ex:
+        for layout in layouts:
+            a = layout(np.arange(20, dtype=np.int32).reshape(4, 5))
+            points = layout(np.arange(40, dtype=np.float32).reshape(4, 5, 2))
+            results = ex.run(parts(1, 2, a, points)), *ex.map(parts, [0, 3], [-1, 3], a=a, points=points)
+            for result, (i, step) in zip(results, [(1, 2), (0, -1), (3, 3)], strict=True):
+                expected = a[::step, i], a[i:, ::step].T, a[::-1, i : i + 1], points[::step, i]
+                for found, wanted in zip(result, expected, strict=True):
+                    assert np.array_equal(found, wanted) and np.shares_memory(found, wanted)
+
+
+def test_the_host_gives_a_right_view_or_none_and_none_only_after_a_reshape():
+    rng = np.random.default_rng(0)
+
+    def shuffled(array):
+        cuts = (slice(rng.integers(n), None, rng.choice([1, 1, 1, -1, 2])) for n in array.shape)
+        return array[tuple(cuts)].transpose(rng.permutation(array.ndim)) if rng.integers(4) else array
+
+    views = 0
+    for _ in range(1000):
+        argument = shuffled(np.arange(6**3).reshape(6, 6, 6))
+        places = np.arange(argument.size).reshape(argument.shape)
+        places = shuffled(places.reshape(-1, len(places)) if rng.integers(2) else places)
+        strides = [each // places.itemsize for each in places.strides]
+        found, wanted = (
+            view_within(argument, int(places.flat[0]), places.shape, strides),
+            argument.ravel()[places],
+        )
+        if found is None:
+            assert places.ndim == 2
+        else:
+            assert np.array_equal(found, wanted) and np.shares_memory(found, argument)
+            views += 1
+    assert 600 < views < 1000

@@ -151,9 +151,13 @@ def arrays_in_heap(
     """For each array in an item's result, a copy if it lies in the heap, which will be used again, or else None."""
     found: list[Any] = []
 
-    def note(address: int, shape: tuple[int, ...], kind: ArrayType | TextType | ContainerType) -> Any:
+    def note(
+        address: int, shape: tuple[int, ...], kind: ArrayType | TextType | ContainerType, *strides: Any
+    ) -> Any:
         is_copied = not isinstance(kind, ArrayType) or region_in(heap, address, 0)
-        found.append(containers.copy_out(transfers, heap, address, shape, kind) if is_copied else None)
+        found.append(
+            containers.copy_out(transfers, heap, address, shape, kind, *strides) if is_copied else None
+        )
         return found[-1]
 
     with contextlib.suppress(TypeError):  # `decode_results` will raise it

@@ -51,11 +51,12 @@ def copy_out(
     address: int,
     shape: tuple[int, ...],
     kind: ArrayType | TextType | ContainerType,
+    strides: Sequence[int] = (),
 ) -> Any:
     """`Transfers.array_at`, and for the handle of a container what `Reader.read` gives."""
     if isinstance(kind, ContainerType):
         return Reader(transfers, heap).read(address, kind)
-    return transfers.array_at(heap, address, shape, kind)
+    return transfers.array_at(heap, address, shape, kind, strides)
 
 
 class Reader:

@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from vkasync.device.interface import Device, Region
 from vkasync.executor import marshal
 from vkasync.executor.device_array import bytes_of
 from vkasync.executor.interop.sharing import SharedMemory
+from vkasync.executor.strided_views import view_of_line
 from vkasync.executor.threads import host_pools, nesting, running_loop
 from vkasync.executor.transfers import changed_elements
 from vkasync.frontend.host.host_calls import CallSite
@@ -37,7 +38,11 @@ class Loans:
         self._device, self._region_at = device, region_at
         self._copies: dict[Region, tuple[NDArray[Any], NDArray[Any]]] = {}  # as it was lent, and as it is
 
-    def array_at(self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType) -> NDArray[Any]:
+    def array_at(
+        self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType, strides: Sequence[int] = ()
+    ) -> Any:
+        if strides:
+            return view_of_line(self.array_at, address, shape, kind, strides)
         array = np.empty(shape, kind.element.dtype)
         if not array.nbytes:
             return array

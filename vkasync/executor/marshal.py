@@ -57,7 +57,7 @@ _ARRAY_FORMATS = {rank: struct.Struct(f"<Q{rank}i") for rank in range(1, MAX_RAN
 
 
 #: Gives the array of that address, shape and type. For the handle of a container, it gives what `Reader.read` does.
-ArraySource = Callable[[int, tuple[int, ...], Any], Any]
+ArraySource = Callable[..., Any]  # as `Transfers.array_at`, without the heap
 
 
 def argument_name(call: Call[Any], name: str) -> str:

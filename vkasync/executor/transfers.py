@@ -6,13 +6,13 @@ So what the host has meanwhile stored in the others stays.
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from bisect import bisect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -28,6 +28,7 @@ from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.cuda_copies import CudaCopy
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
+from vkasync.executor.strided_views import c_order, merged_axes, view_of_line, view_within
 from vkasync.frontend.table_contents import parts_that_can_change
 from vkasync.frontend.type_system.types import ArrayType, TextType
 from vkasync.ir.writes import Use
@@ -90,15 +91,6 @@ def bytes_on_device(value: Any) -> int:
     if isinstance(value, np.ndarray):
         return value.size * (dtypes.on_device(value.dtype) if value.dtype.names else value.dtype).itemsize
     return Borrowed(value).nbytes if is_foreign(value) else 0
-
-
-def _has_one_stride(array: NDArray[Any]) -> bool:
-    """Whether its elements lie evenly spaced in C order, so that any shape of it is a view."""
-    axes = [
-        (length, stride) for length, stride in zip(array.shape, array.strides, strict=True) if length != 1
-    ]
-    pairs = itertools.pairwise(axes)
-    return not array.size or all(outer == length * inner for (_, outer), (length, inner) in pairs)
 
 
 def identity_of(array: NDArray[Any]) -> tuple[object, ...]:
@@ -182,8 +174,10 @@ class Transfers:
             self.on_device[address, array.shape] = array
             return address, array.shape
         check_shape(array.shape)
-        if written is Use.WRITTEN_AND_RESHAPED and not _has_one_stride(
-            remote.footprint() if remote else array
+        if (
+            written is Use.WRITTEN_AND_RESHAPED
+            and array.size
+            and len(merged_axes(remote.footprint() if remote else array)) > 1
         ):
             raise ValueError(
                 f"{name} is transposed or has gaps, and the task both reshapes and writes it or a result of it, "
@@ -386,9 +380,21 @@ class Transfers:
         return region
 
     def array_at(
-        self, heap: Sequence[Memory], address: int, shape: tuple[int, ...], kind: ArrayType | TextType
+        self,
+        heap: Sequence[Memory],
+        address: int,
+        shape: tuple[int, ...],
+        kind: ArrayType | TextType,
+        strides: Sequence[int] = (),
     ) -> Any:
         """An array that a task gave as its result: a view of an argument, or a copy of what it allocated."""
+        if strides:
+            view = self._view_of_copy(address, shape, kind, strides)
+            return (
+                view_of_line(partial(self.array_at, heap), address, shape, kind, strides)
+                if view is None
+                else view
+            )
         dtype = kind.element.dtype
         nbytes = math.prod(shape) * dtype.itemsize
         region = region_in(heap, address, nbytes)
@@ -403,8 +409,7 @@ class Transfers:
             start, source = found
             assert isinstance(source, _Copy | DeviceArray)
             array = source.array if isinstance(source, _Copy) else source
-            is_by_components = array.dtype != dtype and not dtypes.holds(array.dtype, kind.element)
-            whole = (*shape, *dtypes.component_shape(kind.element)) if is_by_components else shape
+            whole = (*shape, *_component_axes(array, kind))
             if isinstance(source, _Copy):
                 first = (address - start) // source.dtype.itemsize
                 return array if whole == array.shape else _part_of(array, first, whole)
@@ -415,6 +420,19 @@ class Transfers:
         if nbytes:
             raise DeviceError("the task's result lies outside its arguments; run it with checks=True")
         return with_mask(np.empty(shape, dtype))
+
+    def _view_of_copy(
+        self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType, strides: Sequence[int]
+    ) -> Any:
+        """None unless it lies in an argument that NumPy can view in that way. The device's copy is in C order."""
+        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+        size, before = kind.element.dtype.itemsize, sum(min(each, 0) for each in reaches)
+        found = self._source_of(address + before * size, (sum(map(abs, reaches)) + 1) * size)
+        if found is None or not isinstance(copy := found[1], _Copy):
+            return None
+        inner, first = _component_axes(copy.array, kind), (address - found[0]) // copy.dtype.itemsize
+        steps = [*(stride * math.prod(inner) for stride in strides), *c_order(inner)]
+        return view_within(copy.array, first, (*shape, *inner), steps)
 
     def give_up_claims(self) -> None:
         if self._claimed:
@@ -435,6 +453,12 @@ def region_in(memories: Sequence[Memory], address: int, nbytes: int) -> Region |
         if 0 <= address - memory.address <= memory.nbytes - nbytes:
             return Region(memory, address - memory.address, nbytes)
     return None
+
+
+def _component_axes(array: Any, kind: ArrayType | TextType) -> tuple[int, ...]:
+    """Those that an argument has beyond the task's view of it, if they hold the components of vectors or matrices."""
+    holds_whole = array.dtype == kind.element.dtype or dtypes.holds(array.dtype, kind.element)
+    return () if holds_whole else dtypes.component_shape(kind.element)
 
 
 def _part_of(array: Any, first: int, shape: tuple[int, ...]) -> Any:
