@@ -53,18 +53,17 @@ def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
 @contextmanager
 def _timing_dispatches() -> Iterator[list[float]]:
     """By the queue's timestamps, so the host's delays do not count. One in which the driver compiles is left out."""
-    seconds, begin, complete = list[float](), Queue.begin, Completion.complete
+    seconds, record, complete = list[float](), Queue.dispatch, Completion.complete
 
-    def begin_timed(queue: Queue) -> None:
-        queue.time_dispatch()
-        begin(queue)
+    def timed(queue: Queue, pipeline: Any, workgroups: int, parameters: list[int], _: bool = False) -> None:
+        record(queue, pipeline, workgroups, parameters, is_timed=True)
 
     def note(completion: Completion, dispatch: Dispatch) -> None:
         if dispatch.queue.loaded.is_warm:
             seconds.append(dispatch.mailbox.seconds() or math.nan)
         complete(completion, dispatch)
 
-    with patch.object(Queue, "begin", begin_timed), patch.object(Completion, "complete", note):
+    with patch.object(Queue, "dispatch", timed), patch.object(Completion, "complete", note):
         yield seconds
 
 

@@ -38,6 +38,11 @@ class Span:
         return self.privilege is not Privilege.USER
 
     @property
+    def in_user_code(self) -> Span:
+        """The user's call that led here, or else the outermost one."""
+        return self.caller.in_user_code if self.is_privileged and self.caller else self
+
+    @property
     def in_scheduler(self) -> bool:
         return self.privilege >= Privilege.SCHEDULER
 

@@ -74,9 +74,7 @@ def is_owners(statement: Stmt) -> bool:
 
 
 def _line(span: Span) -> str:
-    while span.caller and span.is_privileged:
-        span = span.caller
-    return f"line {span.line} of `{span.function}`"
+    return f"line {span.in_user_code.line} of `{span.in_user_code.function}`"
 
 
 def refuse_varying(cause: Cause, consequence: str, remedy: str) -> NoReturn:

@@ -35,14 +35,6 @@ def _conversions(tasks: Sequence[TaskCode]) -> Iterator[tuple[Instr, Operand, Op
     return ((each, each.args[0], each.writes()[0]) for each in _instructions(tasks) if each.op is Op.CONVERT)
 
 
-def _place_of(instr: Instr) -> Position:
-    """In the user's code."""
-    span = instr.span
-    while span.is_privileged and span.caller is not None:
-        span = span.caller
-    return position_of(span)
-
-
 def _passes_on(instr: Instr) -> bool:
     """Whether its result is computed from its operands. A count of bits is small, whatever they are."""
     is_number = instr.target is not None and instr.target.type is not Type.BOOL
@@ -52,7 +44,7 @@ def _passes_on(instr: Instr) -> bool:
 def truncations(tasks: Sequence[TaskCode], source: Type) -> set[Position]:
     """The places at which such a float becomes an i64."""
     return {
-        _place_of(instr)
+        position_of(instr.span.in_user_code)
         for instr, given, result in _conversions(tasks)
         if (given.type, result.type) == (source, Type.I64)
     }
@@ -71,7 +63,10 @@ def narrow_truncations(tasks: Sequence[TaskCode], items: ItemFlow) -> set[Positi
     sources = defaultdict[Hashable, list[Hashable]](list, items.sources)
     for target, operands in sources_in(tasks, _passes_on).items():
         sources[target] = [*sources[target], *operands]
-    return {_place_of(truncated[each]) for each in reached_from(widened, sources) & truncated.keys()}
+    return {
+        position_of(truncated[each].span.in_user_code)
+        for each in reached_from(widened, sources) & truncated.keys()
+    }
 
 
 def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) -> frozenset[Position]:

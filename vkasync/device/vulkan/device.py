@@ -345,9 +345,7 @@ class VulkanDevice:
         commands = (pipeline, is_timed, workgroups, parameters, clear)
         queue.settle()
         if commands != queue.recorded:
-            if is_timed:
-                queue.time_dispatch()
-            self._record(queue, pipeline, workgroups, parameters, clear, ())
+            self._record(queue, pipeline, workgroups, parameters, clear, (), is_timed)
             queue.end()
             queue.recorded = commands
         queue.submit(hurry)
@@ -376,6 +374,7 @@ class VulkanDevice:
         parameters: Sequence[int],
         clear: Sequence[Region],
         patches: Sequence[Patch],
+        is_timed: bool = False,
     ) -> None:
         program = cast(_Pipeline, pipeline)
         self._check_live(program)
@@ -388,7 +387,7 @@ class VulkanDevice:
             queue.zero(*self._locate_words(memory, offset, nbytes, nbytes), nbytes)
         for memory, offset, data in patches:
             queue.update(*self._locate_words(memory, offset, len(data), _MAX_INLINE_BYTES), data)
-        queue.dispatch(program.handle, workgroups, parameters)
+        queue.dispatch(program.handle, workgroups, parameters, is_timed)
 
     def close(self) -> None:
         if api.is_forked():

@@ -48,8 +48,8 @@ class Queue:
         self.hurry: Callable[[], None] | None = None  # asks what was submitted to end soon
         self.recorded: object = None  # the owner's name for commands that it may submit again
         self._has_dispatched = False
-        self._timestamps: CData = None  # a query pool, after `time_dispatch`
-        self._will_time = self._is_timed = False
+        self._timestamps: CData = None  # a query pool, once a dispatch has been timed
+        self._is_timed = False
         # By transfers since the last barrier: the spans in each buffer, in order.
         self._written: dict[RawBuffer, list[tuple[int, int]]] = {}
 
@@ -72,15 +72,6 @@ class Queue:
             "VkMemoryBarrier", srcAccessMask=_WRITES, dstAccessMask=_ACCESSES | vk.VK_ACCESS_HOST_READ_BIT
         )
         self._region = ffi.new("VkBufferCopy*")
-
-    def time_dispatch(self) -> None:
-        """Makes `dispatch_seconds` work for the one that is recorded next, if the queue has timestamps."""
-        self._will_time = self._logical.physical.timestamp_bits != 0
-        if self._will_time and self._timestamps is None:
-            info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
-            self._timestamps = api.create(
-                lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", self._device, info
-            )
 
     def dispatch_seconds(self) -> float | None:
         """Of the last dispatch, which has ended."""
@@ -112,8 +103,10 @@ class Queue:
             self._order_write(buffer, offset, offset + len(data))
             lib.vkCmdUpdateBuffer(self._commands, buffer.handle, offset, len(data), ffi.from_buffer(data))
 
-    def dispatch(self, pipeline: CData, workgroups: int, parameters: Sequence[int]) -> None:
-        """Comes after what was recorded before it."""
+    def dispatch(
+        self, pipeline: CData, workgroups: int, parameters: Sequence[int], is_timed: bool = False
+    ) -> None:
+        """Comes after what was recorded before it. `dispatch_seconds` needs it to be timed."""
         commands = self._commands
         if self._written:
             self._barrier()
@@ -123,7 +116,12 @@ class Queue:
         lib.vkCmdPushConstants(
             commands, self._layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, 4 * len(words), words
         )
-        self._is_timed, self._will_time = self._will_time, False
+        self._is_timed = is_timed and self._logical.physical.timestamp_bits != 0
+        if self._is_timed and self._timestamps is None:
+            info = struct("VkQueryPoolCreateInfo", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+            self._timestamps = api.create(
+                lib.vkCreateQueryPool, "VkQueryPool", "time dispatches", self._device, info
+            )
         if self._is_timed:
             lib.vkCmdResetQueryPool(commands, self._timestamps, 0, 2)
             lib.vkCmdWriteTimestamp(commands, vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, self._timestamps, 0)

@@ -80,10 +80,7 @@ def kind_of(container: Reference) -> ContainerType:
 
 def as_user(cx: Context) -> AbstractContextManager[None]:
     """For conversions and comparisons that the library makes for the user, which follow the user's rules."""
-    span = cx.span
-    while span.is_privileged and span.caller is not None:
-        span = span.caller
-    return cx.located(span)
+    return cx.located(cx.span.in_user_code)
 
 
 def words_in(kind: ValueType) -> int:

@@ -206,8 +206,6 @@ def _contains(cx: Context, container: Value, item: Value) -> Operand:
         return found
     if flag_class(container):
         return compare(cx, ast.Eq, binary(cx, ast.BitAnd, container, item), item)
-    if isinstance(container, Array) and len(container.shape) == 1:
-        return truth(cx, cx.call(sequences.contains, container, item))
     if not isinstance(container, Tuple):
         holds = iterate(cx, container).holds
         return holds(item) if holds else truth(cx, cx.call(sequences.contains, container, item))
