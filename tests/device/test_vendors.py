@@ -310,10 +310,22 @@ def test_a_subgroup_clock_that_was_measured_on_a_busy_gpu_is_corrected(measured)
     assert max(lengths) < 0.02 and min(lengths[3:]) > 0.014
 
 
-def test_a_jump_of_the_subgroup_clock_does_not_lengthen_the_slices():
+def test_a_subgroup_clock_is_corrected_although_every_round_outlasts_the_budget():
+    pace = pace_with(1e8, is_local=True)
+    for _ in range(2):
+        pace.observe(1_000_000, pace.budget(0.002), 0.0005, is_exact=True, can_stop=True)
+    assert pace.budget(0.002) > 2_000_000
+
+
+@pytest.mark.parametrize(
+    ("spent", "seconds", "can_stop"),
+    [(3 << 30, 0.005, True), (1.5e8, 0.005, True), (1.5e8, 0.04, False), (2e4, 0.2, True)],
+    ids=["large jump", "small jump", "plausible jump that nobody could stop", "another process's turn"],
+)
+def test_a_misleading_dispatch_leaves_a_subgroup_clock_as_it_was_measured(spent, seconds, can_stop):
     pace = pace_with(1e9, is_local=True)
     budget = pace.budget(0.1)
-    pace.observe(3 << 30, budget, 0.005, is_exact=True, can_stop=False)
+    pace.observe(spent, budget, seconds, is_exact=True, can_stop=can_stop)
     assert pace.budget(0.1) == budget
 
 

@@ -22,7 +22,7 @@ class Pace:
     """Turns seconds into a dispatch's budget: clock ticks or, without a clock, work as `slices` counts it.
 
     Only the device-wide clock has a fixed rate. A subgroup's may follow the GPU's speed, and seems many times too slow
-    if the GPU was busy when it was measured. So its rate is learnt, as that of work is.
+    if the GPU was busy when it was measured. So a higher rate than that is learnt, as the rate of work is.
     """
 
     _MARGIN = 0.9
@@ -31,25 +31,19 @@ class Pace:
     _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
+    _FASTEST_CLOCK = 6e9  # ticks a second
     _SIMULATED_LANE_RATE = 2e6
 
     def __init__(self, device: Device, workers: int, *, forks: bool) -> None:
-        simulated, target, clock_rate = (
-            device.info.kind == "simulator",
-            device.traits.target,
-            device.traits.clock_rate,
-        )
+        target, self._clock_rate = device.traits.target, device.traits.clock_rate
         # A seeded simulation must repeat, so it cannot go by the wall clock.
-        self._learns = target is not None and (clock_rate is None or target.clock_is_local)
-        self._may_jump = clock_rate is not None
-        guess = self._SIMULATED_LANE_RATE / (device.width * workers) if simulated else self._FIRST_WORK_RATE
-        self._rate = clock_rate or guess
+        self._learns = target is not None and (self._clock_rate is None or target.clock_is_local)
+        guess = self._FIRST_WORK_RATE if target else self._SIMULATED_LANE_RATE / (device.width * workers)
+        self._rate = self._clock_rate or guess
         #: They can double the time of a brief dispatch, so they are taken only once there has been one to learn from.
         self.wants_timestamps = False
         looks = tuning_for(device.info, device.traits).idle_looks if forks else 1
-        self._idle_rate = (
-            self._rate * self._MARGIN if clock_rate or simulated else self._FIRST_IDLE_RATE / looks
-        )
+        self._idle_rate = self._FIRST_IDLE_RATE / looks if target else self._rate * self._MARGIN
 
     def budget(self, seconds: float | None) -> int:
         if seconds is None:
@@ -57,7 +51,9 @@ class Pace:
         return int(min(max(seconds, 0) * self._rate * self._MARGIN, UNLIMITED // 2))
 
     def idle_budget(self, seconds: float) -> int:
-        """Waiting has its own rate: far above that of tasks on a CPU, and often far below it on a GPU."""
+        """Without a clock waiting has its own rate: far above that of tasks on a CPU, and often far below on a GPU."""
+        if self._clock_rate:
+            return self.budget(seconds) + 1
         return int(min(seconds * self._idle_rate, UNLIMITED // 2)) + 1
 
     def could_learn_from(self, seconds: float, *, ran_out: bool) -> bool:
@@ -70,13 +66,14 @@ class Pace:
         The time includes some delay, so it only bounds the rate. Only a dispatch that ran out of budget raises it.
         A short one may have had the device almost to itself, and the greatest rate of many such is far too high.
         """
-        if self._may_jump and spent > 2 * budget:  # as Intel's clock does when a subgroup is preempted
+        # Intel's clock jumps when a subgroup is preempted, so a higher rate is safe only where the host can stop.
+        if self._clock_rate and (not can_stop or spent > seconds * self._FASTEST_CLOCK):
             return
         aimed = spent * (self._AIM_IF_STOPPABLE if can_stop else self._AIM)
         delay = self._DEVICE_DELAY if is_exact else self._HOST_DELAY
         at_least = aimed / seconds if spent >= budget else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
-        self._rate = min(max(self._rate, at_least), at_most, 4 * self._rate)
+        self._rate = max(min(max(self._rate, at_least), at_most, 4 * self._rate), self._clock_rate or 0)
 
     def observe_lingering(self, spent: int, seconds: float, idle_budget: int) -> None:
         """Learns from a dispatch that ended because no more work came, if waiting was much of what it counted."""

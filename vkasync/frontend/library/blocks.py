@@ -65,7 +65,7 @@ def block_length(length: int, most_blocks: int, rows: Any) -> int:
     step = rows * subgroup.size
     if length <= _MOST_ROWS_ALONE * subgroup.size:
         return _MOST_ROWS_ALONE * subgroup.size
-    return max(((length - 1) // (most_blocks * step) + 1) * step, _FEWEST_ROWS * subgroup.size)
+    return max((length - 1) // (most_blocks * step) + 1, -(-_FEWEST_ROWS // rows)) * step
 
 
 def block_count(length: int, size: int) -> int:

@@ -198,7 +198,10 @@ def _tabulated(cx: Context, function: Any, count: Value) -> Value:
 
 @FUNCTIONS.on(blocks.permuted)
 def _permuted(cx: Context, rows: Tuple, ranks: Tuple) -> Value:
-    """One word of each element at a time goes through shared memory, so that large elements take no more of it."""
+    """One word of each element at a time goes through shared memory, so that large elements take no more of it.
+
+    It needs no barrier before its first store: tiles use the buffer too, but never in the same collective region.
+    """
     width, lane = width_of(cx), cx.convert(cx.snapshot(LANE), Type.U32)
     buffer, moved = transient(cx, width * len(rows.items), shared=True), list[list[Operand]]()
     for words in zip(*(cx.to_words(operands_of(row)) for row in rows.items), strict=True):
