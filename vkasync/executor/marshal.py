@@ -8,13 +8,13 @@ import numbers
 import operator
 import reprlib
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from vkasync.executor import tables
-from vkasync.executor.containers import Contents, row_type
+from vkasync.executor.containers import Contents, Words, row_type
 from vkasync.executor.device_column import NO_NULLS, ColumnData
 from vkasync.executor.interop import strings
 from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
@@ -41,6 +41,7 @@ from vkasync.frontend.type_system.types import (
     parts_of,
     without_none,
 )
+from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang import structs
@@ -236,10 +237,30 @@ def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfe
                 _encode_item(*each, own, packed, transfers) for each in zip(names, column, strict=True)
             )
         blocks.append(np.frombuffer(data, "<u4").reshape(count, words_in(own)))
-    if not kind.is_table and needs_seal(row_type(kind)):
+    if kind.is_table:
+        _refuse_merged_keys(name, columns[0], blocks[0], parts_of(kinds[0]))
+    elif needs_seal(row_type(kind)):
         blocks.append(seals_of(blocks[0]))
     packed[start + 8 : start + 8 + size] = np.concatenate(blocks, axis=1).tobytes()
     return start // 4
+
+
+def _refuse_merged_keys(name: str, keys: list[Any], rows: Words, parts: Sequence[Type]) -> None:
+    """Rounding can make two keys equal, and one entry would then vanish."""
+    if not any(part.is_float for part in parts):
+        return
+    pieces = np.split(rows, np.cumsum([word_count([part]) for part in parts[:-1]], dtype=int), axis=1)
+    columns = [
+        piece.ravel().view(f"<{'f' if part.is_float else 'u'}{4 * piece.shape[1]}")
+        for part, piece in zip(parts, pieces, strict=True)
+    ]
+    order = np.lexsort(columns)
+    for place in np.flatnonzero(np.all([each[order[1:]] == each[order[:-1]] for each in columns], axis=0)):
+        remedy = "va.f64" if Type.F32 in parts else "va.i64"
+        raise ValueError(
+            f"the keys {keys[order[place]]!r} and {keys[order[place + 1]]!r} of {name} are equal once they are "
+            f"rounded; annotate those numbers as {remedy}"
+        )
 
 
 def _encode_item(name: str, value: Any, kind: ValueType, packed: bytearray, transfers: Transfers) -> bytes:

@@ -257,6 +257,8 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     for kind in (a, b):
         if isinstance(kind, Static) and hasattr(kind.obj, "remedy"):
             return str(kind.obj.remedy)
+    if all(isinstance(each, Static) and not isinstance(each.obj, str | bytes | None) for each in (a, b)):
+        return "these are fixed while compiling, so choose between their uses, as in f(x) if c else g(x)"
     if isinstance(a, TileType) or isinstance(b, TileType):
         return "make both tiles of one shape and type, with va.tile.full or .astype"
     for vector, other in ((a, b), (b, a)):

@@ -209,3 +209,38 @@ def test_an_item_that_mixes_two_arrays_is_refused(monkeypatch):
         monkeypatch.setattr(marshal, "seals_of", lambda words: seals_of(words - np.uint32([0, 0, 1])))
         with pytest.raises(RuntimeError, match="several tasks at once"):
             executor.run(last_of_first(rows))
+
+
+@va.task
+async def sizes(stamps: dict[float, int], pairs: list[set[tuple[str, float | None]]]) -> tuple[int, int]:
+    return len(stamps), sum(map(len, pairs))
+
+
+def test_keys_that_rounding_would_merge_are_refused(executor):
+    distinct = {1.5: 1, 2**30: 2, float("nan"): 3, float("nan"): 4}
+    assert executor.run(sizes(distinct, [{("a", 1e-60), ("b", 0.0), ("a", None)}, set()])) == (4, 3)
+    for stamps, pairs in (
+        ({1700000000.0: 1, 5.0: 2, 1700000001.0: 3}, []),
+        ({2**24: 1, 2**24 + 1: 2}, []),
+        ({}, [{("a", -1e-60), ("a", 0.0)}]),
+    ):
+        with pytest.raises(
+            ValueError, match=r"equal once they are rounded; annotate those numbers as va\.f64"
+        ):
+            executor.run(sizes(stamps, pairs))
+
+
+def test_a_captured_table_needs_keys_that_stay_apart(executor):
+    stamps = {1700000000.0: 1, 1700000001.0: 2}
+
+    @va.task
+    async def narrow() -> int:
+        return stamps[1700000001.0]
+
+    @va.task
+    async def wide(key: va.f64) -> int:
+        return stamps[key]
+
+    with pytest.raises(ValueError, match=r"two keys that both round to 1700000000\.0; use va\.f64"):
+        executor.run(narrow())
+    assert executor.run(wide(1700000001.0)) == 2

@@ -63,7 +63,7 @@ def _capture(cx: Context, owner: Static) -> Value:
         try:
             kind = type_of_table(table, cx.float_type)
         except BadTable as error:
-            remedy = (
+            remedy = error.remedy or (
                 "pass it as an argument"
                 if isinstance(owner.obj, np.ndarray)
                 else "give its items one type; a tuple or the attributes of an object can hold anything"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType
@@ -53,7 +54,9 @@ _NO_ITEMS = TupleType((), type(None))  # the type of an empty table's rows, whic
 
 
 class BadTable(Exception):
-    pass
+    def __init__(self, reason: str, remedy: str = "") -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 class TableSlot(NamedTuple):
@@ -116,7 +119,9 @@ def _type_of(value: Any, floats: Type) -> ValueType:
 def _type_of_compound(value: Contents, floats: Type) -> ValueType:
     cls, items = value.cls, value.items
     if issubclass(cls, TABLES) and (name := _own_method(cls)):
-        raise BadTable(f"a {cls.__name__} has a `{name}` of its own")
+        raise BadTable(
+            f"a {cls.__name__} has a `{name}` of its own", "capture a plain list, dict or set of its items"
+        )
     if issubclass(cls, np.ndarray):
         if issubclass(cls, np.ma.MaskedArray) or not 1 <= len(items[1]) <= _MOST_RANK:
             raise BadTable(f"it is masked, or does not have one to {_MOST_RANK} dimensions")
@@ -126,7 +131,9 @@ def _type_of_compound(value: Contents, floats: Type) -> ValueType:
             tuple(_type_of(each, floats) for each in items), cls if structs.fields_of(cls) else None
         )
     if hasattr(cls, "__missing__"):
-        raise BadTable(f"a {cls.__name__} makes up the keys that it lacks")
+        raise BadTable(
+            f"a {cls.__name__} makes up the keys that it lacks", "capture dict(...) of it, and use .get"
+        )
     if issubclass(cls, dict):
         half = len(items) // 2
         return TableType(dict, TupleType((_of_keys(items[:half], floats), _common(items[half:], floats))))
@@ -151,7 +158,9 @@ def _of_keys(keys: Sequence[Any], floats: Type) -> ValueType:
         return key is not None and key == key
 
     if not all(map(can_order, keys)):
-        raise BadTable("it has a key that is None, NaN or a set")
+        raise BadTable(
+            "it has a key that is None, NaN or a set", "pass it as an argument, or use another key"
+        )
     return _common(keys, floats)
 
 
@@ -235,6 +244,12 @@ def packed(table: Contents, kind: ArrayType | TableType) -> bytes:
     if kind.cls is not list:
         keys = [_sort_key(key, kind.key) for key in table.items[: len(rows)]]
         places = sorted(range(len(rows)), key=keys.__getitem__)
+        for before, after in itertools.pairwise(places):
+            if keys[before] == keys[after]:
+                raise ValueError(
+                    f"a captured table has two keys that both round to {keys[before]!r}; "
+                    "use va.f64 anywhere in the task, which gives every float 64 bits"
+                )
         rows, order = [rows[place] for place in places], np.argsort(places).tolist()
     data = bytearray(np.array(order, "<u4").tobytes())
     if isinstance(kind.row, Type) and kind.row is not Type.BOOL:
