@@ -22,16 +22,19 @@ from benchmarks.measuring import Timing, prepare, time_runs
 from benchmarks.workloads import Prepared, Unavailable, Workload
 from vkasync.device import selection
 from vkasync.device.interface import MissingFeature
+from vkasync.device.tuning import Pace
 from vkasync.device.vulkan.physical import PhysicalDevice
-from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching.completion import Completion
 from vkasync.executor.dispatching.dispatch import Dispatch
+from vkasync.executor.dispatching.loading import DeviceProgram
+from vkasync.executor.dispatching.mailbox import MappedMailbox
 
 _HIDDEN = {
     "device clock": set(),
     "subgroup clock": {"shaderDeviceClock"},
     "no clock": {"shaderDeviceClock", "shaderSubgroupClock"},
 }
+_BRIEF_MS = 10  # timestamps would add to the time of a shorter run, so it is timed again as users have it
 _PRECISION = 0.04  # of a ratio of times, at which the rounds end
 
 
@@ -53,17 +56,18 @@ def _open(device: str | None, hidden: set[str], **options: Any) -> va.Executor:
 @contextmanager
 def _timing_dispatches() -> Iterator[list[float]]:
     """By the queue's timestamps, so the host's delays do not count. One in which the driver compiles is left out."""
-    seconds, record, complete = list[float](), Queue.dispatch, Completion.complete
+    seconds, launch, complete = list[float](), MappedMailbox.launch, Completion.complete
 
-    def timed(queue: Queue, pipeline: Any, workgroups: int, parameters: list[int], _: bool = False) -> None:
-        record(queue, pipeline, workgroups, parameters, is_timed=True)
+    def timed(mailbox: MappedMailbox, loaded: DeviceProgram, *rest: Any) -> None:
+        with patch.object(Pace, "wants_timestamps", True):
+            launch(mailbox, loaded, *rest)
 
     def note(completion: Completion, dispatch: Dispatch) -> None:
         if dispatch.queue.loaded.is_warm:
             seconds.append(dispatch.mailbox.seconds() or math.nan)
         complete(completion, dispatch)
 
-    with patch.object(Queue, "dispatch", timed), patch.object(Completion, "complete", note):
+    with patch.object(MappedMailbox, "launch", timed), patch.object(Completion, "complete", note):
         yield seconds
 
 
@@ -91,8 +95,10 @@ class _Mode:
         with _timing_dispatches() as seconds:
             executor, work = self.prepare(workload)
             time_runs(timing, work, executor, repeats=101)
-            if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
-                self.close()
+        if statistics.median(timing.runs_ms) < _BRIEF_MS:
+            time_runs(timing, work, executor, repeats=101)
+        if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
+            self.close()
         if timing.status != "ok" or timing.milliseconds is None:
             raise AssertionError(f"{workload.name} gave a wrong answer")
         self.milliseconds.append(timing.milliseconds)

@@ -14,6 +14,7 @@ from vkasync.device.interface import BuildFailure, DeviceInfo
 from vkasync.device.occupancy import workers_at_once
 from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import Pace
+from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching import completion, shortcut
 from vkasync.executor.dispatching.dispatch import Dispatch
 from vkasync.shaders.tuning import GPU
@@ -251,6 +252,22 @@ def test_a_host_that_looks_late_times_only_long_dispatches_and_by_the_device(
         with pytest.raises(TimeoutError):
             ex.run(grind(2**31 - 1), timeout=1)
     assert 0 < min(observed) <= max(observed) < 3600
+
+
+def test_brief_dispatches_soon_go_without_timestamps_after_a_long_run(pretend, vulkan_device, monkeypatch):
+    pretend(without=["shaderDeviceClock", "shaderSubgroupClock"])
+    timed, real = [], Queue.dispatch
+    monkeypatch.setattr(Queue, "dispatch", lambda *given: timed.append(given[4]) or real(*given))
+    with va.Executor(0) as ex:
+        ex.run(grind(1))
+        with pytest.raises(TimeoutError):
+            ex.run(grind(2**31 - 1), timeout=0.3)
+        assert timed[-1]
+        ex._backend.scheduler.launcher.brief_linger = 0
+        monkeypatch.setattr(Pace, "could_learn_from", lambda *given, **how: False)
+        for _ in range(12):
+            ex.run(grind(1))
+        assert not timed[-1]
 
 
 def test_the_host_ends_a_dispatch_whose_budget_is_too_large(vulkan_device, monkeypatch):

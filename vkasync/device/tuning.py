@@ -31,6 +31,7 @@ class Pace:
     _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
+    _TIMED_DISPATCHES = 8
     _FASTEST_CLOCK = 6e9  # ticks a second
     _SIMULATED_LANE_RATE = 2e6
 
@@ -40,8 +41,7 @@ class Pace:
         self._learns = target is not None and (self._clock_rate is None or target.clock_is_local)
         guess = self._FIRST_WORK_RATE if target else self._SIMULATED_LANE_RATE / (device.width * workers)
         self._rate = self._clock_rate or guess
-        #: They can double the time of a brief dispatch, so they are taken only once there has been one to learn from.
-        self.wants_timestamps = False
+        self._since_telling = self._TIMED_DISPATCHES
         looks = tuning_for(device.info, device.traits).idle_looks if forks else 1
         self._idle_rate = self._FIRST_IDLE_RATE / looks if target else self._rate * self._MARGIN
 
@@ -55,6 +55,14 @@ class Pace:
         if self._clock_rate:
             return self.budget(seconds) + 1
         return int(min(seconds * self._idle_rate, UNLIMITED // 2)) + 1
+
+    @property
+    def wants_timestamps(self) -> bool:
+        """They can double the time of a brief dispatch, so only a few get them after one that could be learnt from."""
+        return self._since_telling < self._TIMED_DISPATCHES
+
+    def note_dispatch(self, *, is_telling: bool) -> None:
+        self._since_telling = 0 if is_telling else self._since_telling + 1
 
     def could_learn_from(self, seconds: float, *, ran_out: bool) -> bool:
         """Whether `observe` could change the rate. Asking for a brief dispatch's exact time would add much to it."""

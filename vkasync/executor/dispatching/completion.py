@@ -102,12 +102,12 @@ class Completion:
     def _learn_pace(self, dispatch: Dispatch, spent: int, seconds: float) -> None:
         """Where the host can stop a dispatch, one that simply ran out of work is not worth the cost of timing."""
         pace, ran_out = dispatch.queue.loaded.pace, spent >= dispatch.budget
-        is_telling = ran_out or dispatch.is_stopped or dispatch.idle_budget or not self._is_live
-        if not (is_telling and pace.could_learn_from(seconds, ran_out=ran_out)):
-            return
+        met_a_limit = ran_out or dispatch.is_stopped or dispatch.idle_budget != 0
+        is_telling = (met_a_limit or not self._is_live) and pace.could_learn_from(seconds, ran_out=ran_out)
+        was_timed = pace.wants_timestamps
+        pace.note_dispatch(is_telling=is_telling)
         # The host may look at a dispatch long after its end, so it waits for one that the device has timed.
-        if not pace.wants_timestamps:
-            pace.wants_timestamps = True
+        if not (is_telling and was_timed):
             return
         exact = dispatch.mailbox.seconds()
         pace.observe(spent, dispatch.budget, exact or seconds, is_exact=bool(exact), can_stop=self._is_live)
