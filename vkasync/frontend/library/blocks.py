@@ -57,15 +57,18 @@ def as_array(items: Any, like: Any) -> Any:
 
 
 def rows_at_once() -> Any:
-    """Narrow subgroups are mostly those of CPUs, which gain nothing from more."""
-    return 12 if subgroup.size >= 32 else subgroup.size // 4
+    """Narrow subgroups are mostly those of CPUs, which gain nothing from more.
+
+    On NVIDIA 12 rows sort a tenth faster than 8, but their registers can slow the rest of the program by a third.
+    """
+    return min(subgroup.size // 4, 8)
 
 
 def block_length(length: int, most_blocks: int, rows: Any) -> int:
     step = rows * subgroup.size
     if length <= _MOST_ROWS_ALONE * subgroup.size:
         return _MOST_ROWS_ALONE * subgroup.size
-    return max((length - 1) // (most_blocks * step) + 1, -(-_FEWEST_ROWS // rows)) * step
+    return max(((length - 1) // (most_blocks * step) + 1) * step, _FEWEST_ROWS * subgroup.size)
 
 
 def block_count(length: int, size: int) -> int:
