@@ -412,6 +412,16 @@ def test_the_time_of_lingering_is_learned_from_waiting_and_not_from_tasks(true_r
     assert pace.idle_budget(0.04) == learned
 
 
+def test_delays_around_brief_waits_do_not_shorten_them():
+    pace = pace_with(None)
+    first = pace.idle_budget(2e-4)
+    for delay in (2e-4, 2e-3, 0.03):
+        pace.observe_lingering(first, 2e-4 + delay, first)
+    assert pace.idle_budget(2e-4) == first
+    pace.observe_lingering(first, 1e-4, first)
+    assert pace.idle_budget(2e-4) == pytest.approx(2 * first, rel=0.01)
+
+
 def test_a_dispatch_that_waited_in_vain_teaches_how_long_waiting_takes(pretend, vulkan_device, monkeypatch):
     physical = pretend(without=["shaderDeviceClock", "shaderSubgroupClock"])
     if not (physical.timestamp_bits and vulkan_device.is_coherent):

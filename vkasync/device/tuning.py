@@ -27,7 +27,9 @@ class Pace:
 
     _MARGIN = 0.9
     _FIRST_WORK_RATE = 2e5  # a second; slower than any real device
-    _FIRST_IDLE_RATE = 8e6  # with one look for work in an idle round, which takes a GPU about 2 microseconds
+    # With one look for work in an idle round, as if that took half a microsecond. To linger too long costs little,
+    # but a dispatch that leaves too soon makes every small submission pay for a launch.
+    _FIRST_IDLE_RATE = 3.2e7
     _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
@@ -84,6 +86,10 @@ class Pace:
         self._rate = max(min(max(self._rate, at_least), at_most, 4 * self._rate), self._clock_rate or 0)
 
     def observe_lingering(self, spent: int, seconds: float, idle_budget: int) -> None:
-        """Learns from a dispatch that ended because no more work came, if waiting was much of what it counted."""
+        """Learns from a dispatch that ended because no more work came, if waiting was much of what it counted.
+
+        A brief wait never lowers the rate, since the delays around it may be most of its time.
+        """
         if spent <= 2 * idle_budget:
-            self._idle_rate = spent / seconds
+            is_brief = idle_budget < self._idle_rate * self._HOST_DELAY
+            self._idle_rate = max(spent / seconds, self._idle_rate * is_brief)
