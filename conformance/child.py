@@ -99,7 +99,10 @@ def main(package: str, choice: str | None, width: int) -> None:
     responder = Responder(package, choice, width)
     while True:
         request = json.loads(requests.get())
-        faulthandler.dump_traceback_later(0.9 * request["timeout"])
+        # `dump_traceback_later` reads frames without the GIL, and can crash a case that is only slow.
+        alarm = threading.Timer(0.9 * request["timeout"], faulthandler.dump_traceback)
+        alarm.daemon = True
+        alarm.start()
         match request["action"]:
             case "describe":
                 reply = _describe(choice)
@@ -107,7 +110,7 @@ def main(package: str, choice: str | None, width: int) -> None:
                 reply = asdict(responder.build(request["name"], measures=action == "measure"))
             case _:
                 reply = asdict(responder.run(request["name"], request["seed"]))
-        faulthandler.cancel_dump_traceback_later()
+        alarm.cancel()
         print(json.dumps(reply), file=replies, flush=True)
 
 
