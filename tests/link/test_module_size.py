@@ -10,6 +10,7 @@ from tests.random_programs.comparison import load
 from vkasync.executor.compile import link_for, portable_options
 from vkasync.ir.nodes import Instr, Op, walk
 from vkasync.passes import growth
+from vkasync.shaders import heap
 
 
 def linked(call):
@@ -46,10 +47,18 @@ def test_selecting_and_cancelling_need_one_wait_no_range_and_one_free_for_all_ta
     assert "free_released" in callers and "free_block" not in callers and len(callers) <= 3
 
 
+@va.task
+async def shared_set() -> int:
+    seen: set[int] = set()
+    await va.each(seen.add(n) for n in range(100))
+    return len(seen)
+
+
 def test_allocating_is_preempted_only_between_attempts():
     """A task that resumed on another lane in the middle of one would overwrite that lane's free list."""
-    states = [state for state in linked(select_and_cancel()).states if state.task == "allocate_local"]
-    assert [state.span.function for state in states] == ["allocate_local"] * 2
+    states = [*linked(select_and_cancel()).states, *linked(shared_set()).states]
+    places = {state.span.function for state in states if state.span.file == heap.__file__}
+    assert places - {"clear_local", "free_local"} == {"allocate_local", "allocate_in_task"}
 
 
 @va.task
