@@ -132,7 +132,7 @@ def _row(name: str, modes: list[_Mode], slice_ms: float) -> str:
     usual, *hidden = modes
     cells = [f"{statistics.median(usual.milliseconds):.3f}"]
     cells += ["{:.2f} ±{:.2f}".format(*_slowdown(mode, usual)) for mode in hidden]
-    longest = (1000 * max(mode.dispatch_seconds, default=0) / slice_ms for mode in modes)
+    longest = (1000 * max(mode.dispatch_seconds, default=math.nan) / slice_ms for mode in modes)
     columns = "".join(f"{cell:>14}{slices:6.2f}" for cell, slices in zip(cells, longest, strict=True))
     return f"{name:48}{columns}{len(usual.milliseconds):8}"
 
