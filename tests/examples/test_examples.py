@@ -263,9 +263,10 @@ def test_benchmarks_run_glsl_and_draw_the_chart(run_main, tmp_path, needs_vulkan
 
 
 def test_the_benchmark_of_slices_times_dispatches_with_each_clock(run_main, needs_vulkan):
-    status, output = run_main(slices, "--quick", "-k", "fib", "--slice-ms", 1, device="0")
-    name, *figures = output.splitlines()[-1].split()
-    assert (status, name, len(figures)) == (0, "fib(16)", 6) and all(float(each) > 0 for each in figures)
+    status, output = run_main(slices, "--quick", "-k", "fib", "--slice-ms", 1, "--seconds", 0, device="0")
+    name, *figures, rounds = output.splitlines()[-1].split()
+    times = [float(each) for each in figures if not each.startswith("±")]
+    assert (status, name, len(times), rounds) == (0, "fib(16)", 6, "2") and all(each > 0 for each in times)
 
 
 def test_benchmarks_go_on_after_a_failure(run_main, tmp_path, monkeypatch):
