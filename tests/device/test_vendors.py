@@ -239,7 +239,7 @@ def test_a_host_that_looks_late_times_only_long_dispatches_and_by_the_device(
         pytest.skip("the queue has no timestamps")
     observed, real = [], Pace.observe
     monkeypatch.setattr(
-        Pace, "observe", lambda *given, **how: observed.append(given[3]) or real(*given, **how)
+        Pace, "observe", lambda *given, **how: observed.append(given[2]) or real(*given, **how)
     )
     with va.Executor(0) as ex:
         ex.run(grind(1))
@@ -302,9 +302,9 @@ def slices_at(pace, rate, slice_seconds, count, delay=1e-4, can_stop=False):
     """The lengths of that many dispatches which use up their budgets."""
     lengths = []
     for _ in range(count):
-        spent = (budget := pace.budget(slice_seconds)) + 16
+        spent = pace.budget(slice_seconds) + 16
         lengths.append(spent / rate)
-        pace.observe(spent, budget, lengths[-1] + delay, is_exact=delay < 1e-3, can_stop=can_stop)
+        pace.observe(spent, lengths[-1] + delay, ran_out=True, is_exact=delay < 1e-3, can_stop=can_stop)
     return lengths
 
 
@@ -330,7 +330,7 @@ def test_a_subgroup_clock_that_was_measured_on_a_busy_gpu_is_corrected(measured)
 def test_a_subgroup_clock_is_corrected_although_every_round_outlasts_the_budget():
     pace = pace_with(1e8, is_local=True)
     for _ in range(2):
-        pace.observe(1_000_000, pace.budget(0.002), 0.0005, is_exact=True, can_stop=True)
+        pace.observe(1_000_000, 0.0005, ran_out=True, is_exact=True, can_stop=True)
     assert pace.budget(0.002) > 2_000_000
 
 
@@ -342,7 +342,7 @@ def test_a_subgroup_clock_is_corrected_although_every_round_outlasts_the_budget(
 def test_a_misleading_dispatch_leaves_a_subgroup_clock_as_it_was_measured(spent, seconds, can_stop):
     pace = pace_with(1e9, is_local=True)
     budget = pace.budget(0.1)
-    pace.observe(spent, budget, seconds, is_exact=True, can_stop=can_stop)
+    pace.observe(spent, seconds, ran_out=spent >= budget, is_exact=True, can_stop=can_stop)
     assert pace.budget(0.1) == budget
 
 
@@ -350,7 +350,7 @@ def test_short_dispatches_on_an_empty_device_do_not_lengthen_the_next_long_one()
     pace = pace_with(None)
     usual = slices_at(pace, 2e6, 0.02, 10)[-1]
     for _ in range(100):
-        pace.observe(5000, pace.budget(0.02), 5e-4, is_exact=True, can_stop=False)
+        pace.observe(5000, 5e-4, ran_out=False, is_exact=True, can_stop=False)
     assert slices_at(pace, 2e6, 0.02, 1) == [pytest.approx(usual, rel=0.02)]
 
 
@@ -366,7 +366,7 @@ def test_the_learned_rate_follows_work_that_grows_dearer(can_stop, share):
 def test_a_dispatch_is_timed_only_if_that_could_change_the_rate(seconds, ran_out):
     budgets = set()
     for spent in (1, 10**6):
-        (pace := pace_with(None)).observe(spent, spent + (not ran_out), seconds, is_exact=True, can_stop=True)
+        (pace := pace_with(None)).observe(spent, seconds, ran_out=ran_out, is_exact=True, can_stop=True)
         budgets.add(pace.budget(1))
     assert pace.could_learn_from(seconds, ran_out=ran_out) == (budgets != {pace_with(None).budget(1)})
     assert not pace_with(1e9).could_learn_from(seconds, ran_out=ran_out)

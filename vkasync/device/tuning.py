@@ -70,10 +70,10 @@ class Pace:
         """Whether `observe` could change the rate. Asking for a brief dispatch's exact time would add much to it."""
         return self._learns and (ran_out or seconds > self._DEVICE_DELAY)
 
-    def observe(self, spent: int, budget: int, seconds: float, *, is_exact: bool, can_stop: bool) -> None:
+    def observe(self, spent: int, seconds: float, *, ran_out: bool, is_exact: bool, can_stop: bool) -> None:
         """Learns from one dispatch. Work varies in cost, so this aims short, most of all if the host `can_stop` none.
 
-        The time includes some delay, so it only bounds the rate. Only a dispatch that ran out of budget raises it.
+        The time includes some delay, so it only bounds the rate. Only a dispatch that `ran_out` of budget raises it.
         A short one may have had the device almost to itself, and the greatest rate of many such is far too high.
         """
         # Intel's clock jumps when a subgroup is preempted, so a higher rate is safe only where the host can stop.
@@ -81,7 +81,7 @@ class Pace:
             return
         aimed = spent * (self._AIM_IF_STOPPABLE if can_stop else self._AIM)
         delay = self._DEVICE_DELAY if is_exact else self._HOST_DELAY
-        at_least = aimed / seconds if spent >= budget else 0
+        at_least = aimed / seconds if ran_out else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = max(min(max(self._rate, at_least), at_most, 4 * self._rate), self._clock_rate or 0)
 

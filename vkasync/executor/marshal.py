@@ -17,7 +17,7 @@ from vkasync.executor import tables
 from vkasync.executor.containers import Contents, Words, row_type
 from vkasync.executor.device_column import NO_NULLS, ColumnData
 from vkasync.executor.interop import strings
-from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain
+from vkasync.executor.rows import decode_at_once, encode_at_once, is_plain, parts_in
 from vkasync.executor.strided_views import packed_strides, view_at
 from vkasync.executor.transfers import Transfers
 from vkasync.frontend.containers.access import row_words, words_in
@@ -41,7 +41,6 @@ from vkasync.frontend.type_system.types import (
     parts_of,
     without_none,
 )
-from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Type
 from vkasync.ir.writes import Use
 from vkasync.lang import structs
@@ -249,17 +248,14 @@ def _refuse_merged_keys(name: str, keys: list[Any], rows: Words, parts: Sequence
     """Rounding can make two keys equal, and one entry would then vanish."""
     if not any(part.is_float for part in parts):
         return
-    pieces = np.split(rows, np.cumsum([word_count([part]) for part in parts[:-1]], dtype=int), axis=1)
-    columns = [
-        piece.ravel().view(f"<{'f' if part.is_float else 'u'}{4 * piece.shape[1]}")
-        for part, piece in zip(parts, pieces, strict=True)
-    ]
+    columns = list(parts_in(rows, parts))
     order = np.lexsort(columns)
-    for place in np.flatnonzero(np.all([each[order[1:]] == each[order[:-1]] for each in columns], axis=0)):
-        remedy = "va.f64" if Type.F32 in parts else "va.i64"
+    is_merged = np.all([each[order[1:]] == each[order[:-1]] for each in columns], axis=0)
+    if is_merged.any():
+        first, second = order[is_merged.argmax() :][:2]
         raise ValueError(
-            f"the keys {keys[order[place]]!r} and {keys[order[place + 1]]!r} of {name} are equal once they are "
-            f"rounded; annotate those numbers as {remedy}"
+            f"the keys {keys[first]!r} and {keys[second]!r} of {name} are equal once they are rounded; "
+            f"annotate those numbers as {'va.f64' if Type.F32 in parts else 'va.i64'}"
         )
 
 

@@ -44,7 +44,7 @@ def encode_at_once(column: Column, kind: ValueType) -> bytes | None:
 
 def decode_at_once(rows: NDArray[np.uint32], kind: ValueType) -> list[Any]:
     """For a type that `is_plain`."""
-    return _column(kind, _parts(rows, parts_of(kind)), len(rows))
+    return _column(kind, (each.tolist() for each in parts_in(rows, parts_of(kind))), len(rows))
 
 
 def is_plain(kind: ValueType) -> bool:
@@ -56,12 +56,13 @@ def is_plain(kind: ValueType) -> bool:
     )
 
 
-def _parts(rows: NDArray[np.uint32], kinds: list[Type]) -> Iterator[list[Any]]:
+def parts_in(rows: NDArray[np.uint32], kinds: Sequence[Type]) -> Iterator[NDArray[Any]]:
+    """For each part, its numbers in all the rows."""
     start = 0
     for kind in kinds:
         end = start + word_count([kind])
         words, start = np.ascontiguousarray(rows[:, start:end]), end
-        yield (words != 0 if kind is Type.BOOL else words.view(kind.loaded.value)).reshape(-1).tolist()
+        yield (words != 0 if kind is Type.BOOL else words.view(kind.loaded.value)).reshape(-1)
 
 
 def _column(kind: ValueType, parts: Iterator[list[Any]], count: int) -> list[Any]:

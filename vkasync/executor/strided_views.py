@@ -66,6 +66,12 @@ def view_within(array: NDArray[Any], first: int, shape: Sequence[int], strides: 
     return np.lib.stride_tricks.as_strided(start, shape, steps @ own_strides)
 
 
+def extent_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """How many elements lie before a view's first one, and how many between its ends."""
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return -sum(min(each, 0) for each in reaches), sum(map(abs, reaches)) + 1
+
+
 def view_of_line(
     array_at: Callable[..., Any],
     address: int,
@@ -74,8 +80,7 @@ def view_of_line(
     strides: Sequence[int],
 ) -> Any:
     """It asks `array_at` for all between the view's ends. A device array can have no gaps, so it is copied."""
-    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    before, extent = -sum(min(each, 0) for each in reaches), sum(map(abs, reaches)) + 1
+    before, extent = extent_of(shape, strides)
     line = array_at(address - before * (kind.element.bits // 8), (extent,), ArrayType(kind.element, 1))
     line = line.numpy() if isinstance(line, DeviceArray) else line
     if isinstance(line, np.ma.MaskedArray):

@@ -28,7 +28,7 @@ from vkasync.executor.interop.chunks import Chunks
 from vkasync.executor.interop.cuda_copies import CudaCopy
 from vkasync.executor.interop.dlpack import Borrowed, protection_of
 from vkasync.executor.overlaps import Cluster, Footprint, clusters_of, find_overlap, overlaps_itself
-from vkasync.executor.strided_views import c_order, merged_axes, view_of_line, view_within
+from vkasync.executor.strided_views import c_order, extent_of, merged_axes, view_of_line, view_within
 from vkasync.frontend.table_contents import parts_that_can_change
 from vkasync.frontend.type_system.types import ArrayType, TextType
 from vkasync.ir.writes import Use
@@ -425,9 +425,8 @@ class Transfers:
         self, address: int, shape: tuple[int, ...], kind: ArrayType | TextType, strides: Sequence[int]
     ) -> Any:
         """None unless it lies in an argument that NumPy can view in that way. The device's copy is in C order."""
-        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-        size, before = kind.element.dtype.itemsize, sum(min(each, 0) for each in reaches)
-        found = self._source_of(address + before * size, (sum(map(abs, reaches)) + 1) * size)
+        size, (before, extent) = kind.element.dtype.itemsize, extent_of(shape, strides)
+        found = self._source_of(address - before * size, extent * size)
         if found is None or not isinstance(copy := found[1], _Copy):
             return None
         inner, first = _component_axes(copy.array, kind), (address - found[0]) // copy.dtype.itemsize

@@ -110,7 +110,7 @@ class Completion:
         if not (is_telling and was_timed):
             return
         exact = dispatch.mailbox.seconds()
-        pace.observe(spent, dispatch.budget, exact or seconds, is_exact=bool(exact), can_stop=self._is_live)
+        pace.observe(spent, exact or seconds, ran_out=ran_out, is_exact=bool(exact), can_stop=self._is_live)
         if exact and dispatch.idle_budget and not (ran_out or dispatch.is_stopped):
             pace.observe_lingering(spent, exact, dispatch.idle_budget)
 
