@@ -72,15 +72,16 @@ async def contended(seen: va.Array[va.u32], how_many: int, sharers: int, count: 
 
 
 @va.task
-async def sleeper(event: va.Event, stamps: va.Array2[va.u32], index: int) -> int:
+async def sleeper(event: va.Event, stamps: va.Array2[va.u32], index: int, has_clock: va.Const[bool]) -> int:
     va.atomic_add(stamps, (0, index % _LANES_OF_STAMPS), 1)
     await event.wait()
-    va.atomic_max(stamps, (1, index % _LANES_OF_STAMPS), clock() - stamps[2, 0])
+    if has_clock:
+        va.atomic_max(stamps, (1, index % _LANES_OF_STAMPS), clock() - stamps[2, 0])
     return 1
 
 
 @va.task
-async def alarm(event: va.Event, stamps: va.Array2[va.u32], sleepers: int) -> None:
+async def alarm(event: va.Event, stamps: va.Array2[va.u32], sleepers: int, has_clock: va.Const[bool]) -> None:
     arrived = va.u32(0)
     while arrived < va.u32(sleepers):
         await va.sleep(0.001)
@@ -88,18 +89,20 @@ async def alarm(event: va.Event, stamps: va.Array2[va.u32], sleepers: int) -> No
         for column in range(_LANES_OF_STAMPS):
             arrived += va.atomic_load(stamps, (0, column))
     await va.sleep(0.1)  # for the last to park
-    stamps[2, 0] = clock()
+    if has_clock:
+        stamps[2, 0] = clock()
     event.set()
 
 
 @va.task
-async def park_and_wake(stamps: va.Array2[va.u32], sleepers: int) -> int:
+async def park_and_wake(stamps: va.Array2[va.u32], sleepers: int, has_clock: va.Const[bool]) -> int:
     """Leaves in row 1 the clock ticks from just before the event was set until tasks ran again."""
     event = va.Event()
     for column in range(_LANES_OF_STAMPS):
         stamps[0, column], stamps[1, column] = 0, 0
     woken, _ = await va.join(
-        va.sum(sleeper(event, stamps, i) for i in range(sleepers)), alarm(event, stamps, sleepers)
+        va.sum(sleeper(event, stamps, i, has_clock) for i in range(sleepers)),
+        alarm(event, stamps, sleepers, has_clock),
     )
     return woken
 
@@ -119,17 +122,15 @@ def _contended(channels: int, sharers: int, count: int) -> Workload:
 
 
 def _parked(sleepers: int) -> Workload:
-    def prepare(executor: va.Executor) -> Prepared | None:
+    def prepare(executor: va.Executor) -> Prepared:
         stamps, rate = (
             executor.zeros((3, _LANES_OF_STAMPS), np.uint32),
             executor._connection.device.traits.exact_clock_rate,
         )
-        if rate is None:
-            return None
         return Prepared(
-            park_and_wake(stamps, sleepers),
+            park_and_wake(stamps, sleepers, rate is not None),
             lambda woken: woken == sleepers,
-            lambda seconds: {"ms to wake all": 1000 * int(stamps.numpy()[1].max()) / rate},
+            lambda seconds: {"ms to wake all": 1000 * int(stamps.numpy()[1].max()) / rate} if rate else {},
         )
 
     return Workload("parked", prepare)

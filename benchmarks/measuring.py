@@ -119,9 +119,7 @@ def _measure_peer(peer: Peer | Published, executor: va.Executor, repeats: int) -
 def prepare(workload: Workload, executor: va.Executor) -> Prepared:
     if workload.options.get("resident") and not executor.resident:
         raise Unavailable("this device cannot stay resident")
-    if (work := workload.prepare(executor)) is None:
-        raise Unavailable("it needs a device with a clock")
-    return work
+    return workload.prepare(executor)
 
 
 def measure(workload: Workload, open_executor: Callable[..., va.Executor], repeats: int) -> Measurement:
@@ -145,8 +143,8 @@ def measure(workload: Workload, open_executor: Callable[..., va.Executor], repea
 def compile_ahead(workload: Workload, open_executor: Callable[..., va.Executor]) -> None:
     """Leaves the program in the disk cache. Whatever fails here is reported when it fails in `measure`."""
     with suppress(Exception), open_executor(**workload.options) as executor:
-        if (work := workload.prepare(executor)) is not None:
-            if isinstance(work.call, va.Call):
-                executor.run(work.call, timeout=0)
-            else:
-                work.call()
+        work = workload.prepare(executor)
+        if isinstance(work.call, va.Call):
+            executor.run(work.call, timeout=0)
+        else:
+            work.call()

@@ -48,7 +48,7 @@ class Published:
 @dataclass(frozen=True)
 class Workload:
     name: str
-    prepare: Callable[[va.Executor], Prepared | None]  # None if it needs a clock, and the device has none
+    prepare: Callable[[va.Executor], Prepared]
     options: Mapping[str, Any] = field(default_factory=dict)  # of its executor
     percentile: int = 50
     family: str = ""  # workloads of one family run the same program, so it is compiled ahead only once

@@ -243,8 +243,7 @@ def test_quick_benchmarks(run_main, tmp_path):
     )
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert [each["name"] for each in results] == names
-    reasons = {each["reason"] for each in results if each["status"] != "ok"}
-    assert reasons <= {"it needs a device with a clock"}
+    assert {each["status"] for each in results} == {"ok"}
     assert status == 0 and "skipped: GLSL needs a Vulkan device" in output
 
 
