@@ -35,6 +35,7 @@ _HIDDEN = {
     "no clock": {"shaderDeviceClock", "shaderSubgroupClock"},
 }
 _BRIEF_MS = 10  # timestamps would add to the time of a shorter run, so it is timed again as users have it
+_REPEATS = 5001  # enough for the briefest runs to span several slices
 _PRECISION = 0.04  # of a ratio of times, at which the rounds end
 
 
@@ -94,9 +95,9 @@ class _Mode:
         timing = Timing(workload.name, percentile=workload.percentile)
         with _timing_dispatches() as seconds:
             executor, work = self.prepare(workload)
-            time_runs(timing, work, executor, repeats=101)
+            time_runs(timing, work, executor, _REPEATS)
         if statistics.median(timing.runs_ms) < _BRIEF_MS:
-            time_runs(timing, work, executor, repeats=101)
+            time_runs(timing, work, executor, _REPEATS)
         if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
             self.close()
         if timing.status != "ok" or timing.milliseconds is None:
@@ -137,7 +138,7 @@ def _row(name: str, modes: list[_Mode], slice_ms: float) -> str:
     return f"{name:48}{columns}{len(usual.milliseconds):8}"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.slices", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes that suit any device")
     parser.add_argument("--device", help="an index, or part of a name or vendor")
@@ -161,6 +162,7 @@ def main() -> None:
     print(f"{real.info.name}: the median run in ms, or how many times as long it took;")
     print(f"and the longest dispatch, in slices of {options.slice_ms:g} ms")
     print(f"{'':48}{''.join(f'{name:>20}' for name in _HIDDEN)}  rounds")
+    status = 0
     for workload in chosen:
         with ExitStack() as cleanup:
             modes = [cleanup.enter_context(closing(_Mode(each))) for each in openers]
@@ -169,7 +171,11 @@ def main() -> None:
                 print(_row(workload.name, modes, options.slice_ms), flush=True)
             except (Unavailable, MissingFeature) as error:
                 print(f"{workload.name:48}skipped: {error}", flush=True)
+            except Exception as error:
+                print(f"{workload.name:48}FAILED: {error!r}", flush=True)
+                status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

@@ -268,6 +268,14 @@ def test_the_benchmark_of_slices_times_dispatches_with_each_clock(run_main, need
     assert (status, name, len(times), rounds) == (0, "fib(16)", 6, "2") and all(each > 0 for each in times)
 
 
+def test_the_benchmark_of_slices_goes_on_after_a_wrong_answer(run_main, needs_vulkan, monkeypatch):
+    both = [workloads.fixed("miscounted", fib.fib(5), 6), workloads.fixed("sound", fib.fib(5), 5)]
+    monkeypatch.setattr(slices, "catalogue", Mock(return_value=both))
+    status, output = run_main(slices, "--seconds", 0, device="0")
+    wrong, sound = output.splitlines()[-2:]
+    assert status == 1 and "wrong answer" in wrong and sound.split()[::9] == ["sound", "2"]
+
+
 def test_benchmarks_go_on_after_a_failure(run_main, tmp_path, monkeypatch):
     def beside(peer):
         work = workloads.Prepared(lambda: 5, lambda result: result == 5, peers=[workloads.Peer("peer", peer)])
