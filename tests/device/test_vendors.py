@@ -354,11 +354,19 @@ def test_short_dispatches_on_an_empty_device_do_not_lengthen_the_next_long_one()
     assert slices_at(pace, 2e6, 0.02, 1) == [pytest.approx(usual, rel=0.02)]
 
 
-@pytest.mark.parametrize(("can_stop", "share"), [(False, 0.45), (True, 0.72)])
+@pytest.mark.parametrize(("can_stop", "share"), [(False, 0.45), (True, 0.85)])
 def test_the_learned_rate_follows_work_that_grows_dearer(can_stop, share):
     pace = pace_with(None)
     slices_at(pace, 4e6, 0.02, 10, can_stop=can_stop)
     assert share < slices_at(pace, 2.5e6, 0.02, 2, can_stop=can_stop)[1] / 0.02 < share + 0.05
+
+
+def test_the_budget_stays_the_same_while_the_work_varies_a_little():
+    pace, budgets = pace_with(None), []
+    for rate in np.random.default_rng(0).uniform(1.9e6, 2.1e6, 200):
+        slices_at(pace, rate, 0.02, 1, can_stop=True)
+        budgets.append(pace.budget(0.02))
+    assert len(set(budgets[20:])) <= 3 and budgets[-1] > 0.8 * 0.02 * 2e6
 
 
 @pytest.mark.parametrize("seconds", [1e-5, 1e-3, 1.1e-3, 0.02])

@@ -30,7 +30,8 @@ class Pace:
     # With one look for work in an idle round, as if that took half a microsecond. To linger too long costs little,
     # but a dispatch that leaves too soon makes every small submission pay for a launch.
     _FIRST_IDLE_RATE = 3.2e7
-    _AIM, _AIM_IF_STOPPABLE = 0.5, 0.8  # of the true rate
+    _AIM, _AIM_IF_STOPPABLE = 0.5, 0.95  # of the true rate
+    _LEAST_RISE = 1.1  # a new budget means recording the commands again, which doubles the time of a launch
     _DEVICE_DELAY = 0.001  # seconds; starting and ending all the workers
     _HOST_DELAY = 0.01  # seconds; two turns of another thread at the GIL
     _TIMED_DISPATCHES = 8
@@ -81,7 +82,7 @@ class Pace:
             return
         aimed = spent * (self._AIM_IF_STOPPABLE if can_stop else self._AIM)
         delay = self._DEVICE_DELAY if is_exact else self._HOST_DELAY
-        at_least = aimed / seconds if ran_out else 0
+        at_least = aimed / seconds if ran_out and aimed > self._LEAST_RISE * self._rate * seconds else 0
         at_most = aimed / (seconds - delay) if seconds > delay else math.inf
         self._rate = max(min(max(self._rate, at_least), at_most, 4 * self._rate), self._clock_rate or 0)
 
