@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import itertools
 import math
 import statistics
@@ -11,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import numpy as np
@@ -26,6 +27,7 @@ from vkasync.device.tuning import Pace
 from vkasync.device.vulkan.physical import PhysicalDevice
 from vkasync.executor.dispatching.completion import Completion
 from vkasync.executor.dispatching.dispatch import Dispatch
+from vkasync.executor.dispatching.driver import Driver
 from vkasync.executor.dispatching.loading import DeviceProgram
 from vkasync.executor.dispatching.mailbox import MappedMailbox
 
@@ -72,12 +74,21 @@ def _timing_dispatches() -> Iterator[list[float]]:
         yield seconds
 
 
+def _time_runs(timing: Timing, work: Prepared, executor: va.Executor) -> None:
+    gc.freeze()  # a full collection of the older objects would fall on a few runs, and could double their time
+    try:
+        time_runs(timing, work, executor, _REPEATS)
+    finally:
+        gc.unfreeze()
+
+
 @dataclass
 class _Mode:
     """One set of clocks, and what the rounds have measured with it."""
 
     open_executor: Opener
     held: tuple[va.Executor, Prepared] | None = None
+    is_live: bool = False  # the host can reach its running dispatches
     milliseconds: list[float] = field(default_factory=list)
     dispatch_seconds: list[float] = field(default_factory=list)
 
@@ -85,6 +96,7 @@ class _Mode:
         if self.held is None:
             executor = self.open_executor(**workload.options)
             try:
+                self.is_live = cast(Driver, executor._backend).scheduler.mailboxes.are_live
                 self.held = executor, prepare(workload, executor)
             except BaseException:
                 executor.close()
@@ -95,9 +107,9 @@ class _Mode:
         timing = Timing(workload.name, percentile=workload.percentile)
         with _timing_dispatches() as seconds:
             executor, work = self.prepare(workload)
-            time_runs(timing, work, executor, _REPEATS)
+            _time_runs(timing, work, executor)
         if statistics.median(timing.runs_ms) < _BRIEF_MS:
-            time_runs(timing, work, executor, _REPEATS)
+            _time_runs(timing, work, executor)
         if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
             self.close()
         if timing.status != "ok" or timing.milliseconds is None:
@@ -123,6 +135,10 @@ def _compare(workload: Workload, modes: list[_Mode], most_seconds: float) -> Non
     for turn in itertools.count():
         for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
             mode.time(workload)
+        if len({mode.is_live for mode in modes}) > 1:
+            raise AssertionError(
+                "only some modes could map the device's memory; is another process using it?"
+            )
         started = started or time.perf_counter()
         is_settled = turn >= 2 and all(_slowdown(each, modes[0])[1] < _PRECISION for each in modes[1:])
         if is_settled or (turn >= 1 and time.perf_counter() - started > most_seconds):

@@ -276,6 +276,20 @@ def test_the_benchmark_of_slices_goes_on_after_a_wrong_answer(run_main, needs_vu
     assert status == 1 and "wrong answer" in wrong and sound.split()[::9] == ["sound", "2"]
 
 
+def test_the_benchmark_of_slices_compares_only_like_modes(run_main, vulkan_device, monkeypatch):
+    if not vulkan_device.is_coherent:
+        pytest.skip("the host cannot reach a running dispatch")
+    can_map = type(vulkan_device).map
+
+    def map_with_a_clock(device, *arguments, **options):
+        has_clock = "shaderSubgroupClock" in device._logical.physical.feature_names
+        return can_map(device, *arguments, **options) if has_clock else None
+
+    monkeypatch.setattr(type(vulkan_device), "map", map_with_a_clock)
+    status, output = run_main(slices, "--quick", "-k", "fib(16)", "--seconds", 0, device="0")
+    assert status == 1 and "only some modes could map" in output
+
+
 def test_benchmarks_go_on_after_a_failure(run_main, tmp_path, monkeypatch):
     def beside(peer):
         work = workloads.Prepared(lambda: 5, lambda result: result == 5, peers=[workloads.Peer("peer", peer)])
