@@ -109,3 +109,48 @@ def test_each_lane_cleans_up_with_its_own_values(task, device):
         assert ex.run(main(np.zeros(1, np.int32), out), timeout=60)
         assert out.tolist() == list(range(100, 100 + len(out)))
         assert ex.stats.live_frames == 0
+
+
+def long_work(counts):
+    try:
+        va.atomic_add(counts, 0, 1)
+        for _ in range(5_000 * len(counts)):
+            va.atomic_add(counts, 2, 1)
+    finally:
+        va.atomic_add(counts, 1, 1)
+
+
+@va.task(scope="subgroup")
+async def raises_before(counts: va.Array[int]) -> None:
+    if lanes.lane == 1:
+        raise KeyError
+    long_work(counts)
+
+
+@va.task(scope="subgroup")
+async def fails_beside(counts: va.Array[int]) -> None:
+    if lanes.lane < 2:
+        va.atomic_add(counts, 100 * lanes.lane + 2, 1)
+    else:
+        long_work(counts)
+
+
+@va.task(scope="subgroup")
+async def raises_after_some_have_returned(counts: va.Array[int]) -> None:
+    await va.yield_now()
+    if lanes.lane > 2:
+        return
+    if lanes.lane == 1:
+        raise KeyError
+    long_work(counts)
+
+
+@pytest.mark.parametrize("device", ["simulator", None])
+def test_lanes_clean_up_though_another_has_raised_outside_their_try(device):
+    with va.Executor(device) as ex:
+        cases = {raises_before: 0, fails_beside: ex.subgroup_size - 2, raises_after_some_have_returned: 2}
+        for task, entered in cases.items():
+            counts = ex.array(np.zeros(3, np.int32))
+            with pytest.raises(LookupError):
+                ex.run(task(counts), timeout=60)
+            assert counts.numpy()[:2].tolist() == [entered, entered]

@@ -19,7 +19,7 @@ from vkasync.frontend.traced_floats import Slot
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Array, Site, Value
 from vkasync.ir.builder import Builder
-from vkasync.ir.nodes import Buffer, Operand, Span, Stmt, Type, Var
+from vkasync.ir.nodes import Block, Buffer, Operand, Span, Stmt, Type, Var
 from vkasync.ir.overflow import ItemFlow, Widths
 from vkasync.ir.refusals import refuse_at
 from vkasync.ir.size import limit_size
@@ -208,6 +208,7 @@ class LocalArrays:
     """The storage of the task being compiled."""
 
     in_heap: set[Site] = field(default_factory=set)  # the `va.local` calls that need an address
+    meeting: Block | None = None  # the whole body of a subgroup task that cleans up
     buffers: dict[Site, Buffer] = field(default_factory=dict)
     owned: dict[Hashable, Owned] = field(default_factory=dict)
     open_groups: list[Storage] = field(default_factory=list)

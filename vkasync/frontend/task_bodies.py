@@ -23,6 +23,19 @@ class _SubgroupLocals(LocalArrays):
     """Those of a subgroup task. The tasks that it makes for generators and spawns are lane tasks."""
 
 
+class _NeedsMeeting(Exception):
+    """The subgroup task being compiled has a `finally` block."""
+
+
+def require_meeting(cx: Context) -> None:
+    """A task ends soon after one of its lanes fails, wherever the others are.
+
+    So in one that cleans up, an exception must wait for them at the end of a region around the whole body.
+    """
+    if in_subgroup_task(cx) and cx.locals.meeting is None:
+        raise _NeedsMeeting
+
+
 def in_subgroup_task(cx: Context) -> bool:
     return isinstance(cx.locals, _SubgroupLocals)
 
@@ -106,16 +119,16 @@ def build_task_body(
     subgroup: bool = False,
     is_range: bool = False,
 ) -> tuple[list[Stmt], _Result]:
-    """Compiles a task's body, again whenever one of its local arrays turns out to need an address.
+    """Compiles a task's body, again whenever it turns out to need a meeting, or a local array an address.
 
     By default it can be cancelled, and raise, as code at the present point can. A range takes the floats that
     vary from its caller, as it does any variable.
     """
     outer, around, flow, in_heap = cx.locals, cx.unwinding, cx.scope.flow, set[Site]()
-    outside, cx.outside = cx.outside, len(cx.around) + 1
+    outside, cx.outside, meets = cx.outside, len(cx.around) + 1, False
     try:
         while True:
-            cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap)
+            cx.locals = (_SubgroupLocals if subgroup else LocalArrays)(in_heap, ir.Block() if meets else None)
             if is_range:
                 cx.locals.floats = outer.floats
             cx.unwinding = (unwinding or around.for_callee)()
@@ -128,6 +141,8 @@ def build_task_body(
                 if not (own := need.sites.intersection(cx.locals.created) - in_heap):
                     raise  # they belong to the task around this one
                 in_heap |= own
+            except _NeedsMeeting:
+                meets = True
             else:
                 limit_size([body], cx.span)
                 return _with_storage(cx, body if is_range else cx.locals.floats.code + body), result
@@ -178,6 +193,8 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
                 copies = (ir.copy(*pair) for pair in zip(results, values, strict=True))
                 needed = (each for each in copies if not (subgroup and _is_zero(each.args[0])))
                 statements[index:] = [*needed, ir.Exit(block)]
+    if cx.locals.meeting:
+        _leave_together(cx.locals.meeting, block)
     if subgroup and cx.unwinding.inherited and results:
         block = _with_one_cancellation(block, results[0])
     whole: list[Stmt] = [ir.copy(each, ir.zero(each.type)) for each in results if subgroup]
@@ -196,6 +213,15 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
             cx.add(ir.If(cx.op(Op.EQ, way, number), [failure] if subgroup else [failure, Return(())]))
         cx.add(Return(tuple(results)))
     return whole
+
+
+def _leave_together(meeting: ir.Block, block: ir.Block) -> None:
+    """Lanes that return wait at the end of the meeting, where `passes.lane_throws` finds whether any has raised."""
+    inner = ir.Block(meeting.body)
+    for statement in ir.walk(inner.body):
+        if isinstance(statement, ir.Exit) and statement.block is block:
+            statement.block = inner
+    meeting.body = [inner, ir.Exit(block)]
 
 
 def _with_one_cancellation(block: ir.Block, status: Var) -> ir.Block:

@@ -15,6 +15,7 @@ from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exception_records import build_storing_task
 from vkasync.frontend.exceptions.throwing import HIDDEN
+from vkasync.frontend.exceptions.unwinding import with_meeting
 from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
 from vkasync.frontend.memory.local_arrays import take_lane_blocks
@@ -148,7 +149,7 @@ def _build(
     def build() -> None:
         take_lane_blocks(cx)
         bind_parameters(cx, arguments)
-        run_body(cx, node)
+        with_meeting(cx, lambda: run_body(cx, node))
 
     subgroup = task._scope == "subgroup"
     while True:

@@ -197,6 +197,27 @@ def always(
     )
 
 
+def with_meeting(cx: Context, body: Callable[[], None]) -> None:
+    """Compiles a task's body; see `task_bodies.require_meeting`."""
+    if (meeting := cx.locals.meeting) is None:
+        return body()
+
+    def inside() -> None:
+        meeting.body = []  # an earlier pass over the function may have filled it
+        cx.add(meeting)
+        with cx.into(meeting.body):
+            body()
+
+    def throw_again(thrown: Thrown, masks: object) -> None:
+        throw(cx, thrown)
+
+    cx.attempt(
+        lambda: protect(
+            cx, inside, on_exception=throw_again, on_jump=lambda: None, least_urgency=Urgency.REQUEST
+        )
+    )
+
+
 def run_cleanups(cx: Context, down_to: int) -> None:
     """Leaves regions for a `return`, `break` or `continue`, innermost first."""
     unwinding, scope = cx.unwinding, cx.scope

@@ -22,7 +22,7 @@ from vkasync.frontend.exceptions.faults import StoredException, abort, fail_with
 from vkasync.frontend.regions import BY_SCOPE, Handled, Thrown
 from vkasync.frontend.scope import own_nodes
 from vkasync.frontend.syntax.expressions import evaluate_all
-from vkasync.frontend.task_bodies import in_subgroup_task
+from vkasync.frontend.task_bodies import in_subgroup_task, require_meeting
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Value, leaves
 from vkasync.ir import nodes as ir
@@ -39,6 +39,7 @@ def _try(cx: Context, node: ast.Try) -> None:
             cx.execute(node.body)
 
     if node.finalbody:
+        require_meeting(cx)
         _note_clean_up(cx)
         unwinding.always(
             cx, body, functools.partial(clean_up, cx, node.finalbody), may_jump=_may_jump(node.finalbody)
