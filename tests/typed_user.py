@@ -60,6 +60,7 @@ async def weigh(bodies: va.Array[Body], i: int, by: va.Const[int] = 2) -> float:
 @va.task
 async def whole_arrays(a: va.Array2[va.f32], x: va.Array[va.f32], counts: va.Array[int]) -> float:
     a[1:, ::-1] += 2 * a[:-1].T - x[:, None]
+    x[x < 0] = x[counts].sum() + a[:, counts][x > 0].max() + a[[0, 1], counts].min()
     a[..., 0] = np.where(x > 0, np.sqrt(x), -x) / a.sum(axis=1)
     x -= a @ x
     counts = counts * 2

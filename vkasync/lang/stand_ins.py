@@ -9,11 +9,14 @@ from __future__ import annotations
 import bisect
 import builtins
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from vkasync.lang.functions import static_range
 
 #: By the id of the function that it stands for, since what a task captures need not be hashable.
 STAND_INS: dict[int, Callable[..., Any]] = {}
@@ -116,6 +119,25 @@ def eye(n: Any, /, *, dtype: Any = float) -> Any:
 @_for(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None) -> Any:
     return (a != 0).sum(axis)
+
+
+@_for(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    flags = a if a.ndim == 1 else (a != 0).flatten()
+    found, count = np.empty(count_nonzero(flags), int), 0
+    for index, flag in enumerate(flags):
+        if flag:
+            found[count] = index
+            count += 1
+    return found
+
+
+@_for(np.nonzero, is_method=True)
+def nonzero(a: Any) -> Any:
+    found = flatnonzero(a)
+    if a.ndim == 1:
+        return (found,)
+    return tuple(found // math.prod(a.shape[axis + 1 :]) % a.shape[axis] for axis in static_range(a.ndim))
 
 
 @_for(np.var, is_method=True)

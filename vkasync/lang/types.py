@@ -14,7 +14,10 @@ from vkasync.lang.scalars import Type, normalise
 
 _T = TypeVar("_T")
 _Element = TypeVar("_Element", covariant=True)
-_Key: TypeAlias = EllipsisType | tuple[int | slice | EllipsisType | None, ...] | None
+_Selector: TypeAlias = "_Operations[Any] | list[int] | list[bool]"  # indices or a mask
+_Key: TypeAlias = (
+    "EllipsisType | _Selector | tuple[int | slice | EllipsisType | _Selector | None, ...] | None"
+)
 
 
 class _Dtype:

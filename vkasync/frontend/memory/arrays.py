@@ -61,16 +61,20 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     return cx.convert(position, Type.U32)
 
 
-def _position(cx: Context, array: Array, axis: int, index: Value) -> Operand:
+def single_index(cx: Context, index: Value) -> Value:
     if isinstance(index, Scalar) and index.type is Type.BOOL:
         cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
     if isinstance(index, Array | Static) and not hasattr(getattr(index, "obj", None), "remedy"):
-        cx.refuse(
-            "an index must be an integer, a slice, `...` or None",
-            "for a mask use np.where(mask, x, y), and for arrays of indices, loops",
-        )
-    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
-    return position_in(cx, index, array.shape[axis], message)
+        cx.refuse("this index must be an integer", "take the indices one at a time, in a loop")
+    return integer(cx, index)
+
+
+def out_of_bounds(axis: int) -> str:
+    return f"index {{}} is out of bounds for axis {axis} with size {{}}"
+
+
+def _position(cx: Context, array: Array, axis: int, index: Value) -> Operand:
+    return position_in(cx, single_index(cx, index), array.shape[axis], out_of_bounds(axis))
 
 
 def _offset(cx: Context, array: Array, indices: Sequence[Value]) -> Operand:
@@ -102,7 +106,7 @@ def _part(
     return view(cx, array, start, (), shape) if shape else Place.of(array, start).load(cx)
 
 
-def _indices(key: Value) -> tuple[Value, ...]:
+def indices_in(key: Value) -> tuple[Value, ...]:
     return key.items if isinstance(key, Tuple) else (key,)
 
 
@@ -110,13 +114,17 @@ def _slice_in(index: Value) -> Slice | None:
     return index.obj if isinstance(index, Static) and isinstance(index.obj, Slice) else None
 
 
+def keeps_axes(index: Value) -> bool:
+    return index in (NONE, _ELLIPSIS) or _slice_in(index) is not None
+
+
 def _takes_one(index: Value) -> bool:
-    return index != NONE and _slice_in(index) is None
+    return not keeps_axes(index)
 
 
 def _spelled_out(cx: Context, array: Array, key: Value) -> list[Value]:
     """An index for every axis, with the Nones between them."""
-    indices = list(_indices(key))
+    indices = list(indices_in(key))
     if indices.count(_ELLIPSIS) > 1:
         cx.refuse("an index can have only one `...`", "write `:` for each of the other axes")
     given = sum(index not in (NONE, _ELLIPSIS) for index in indices)
@@ -236,7 +244,7 @@ def _packed(cx: Context, array: Array) -> Array:
 
 
 def reshape(cx: Context, array: Array, *lengths: Value) -> Array:
-    wanted = _indices(lengths[0]) if len(lengths) == 1 else lengths
+    wanted = indices_in(lengths[0]) if len(lengths) == 1 else lengths
     if not 1 <= len(wanted) <= MAX_RANK:
         cx.refuse(f"an array has one to {MAX_RANK} dimensions", "give that many lengths")
     if array.strides and len(array.shape) > 1:

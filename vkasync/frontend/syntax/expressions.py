@@ -38,6 +38,7 @@ from vkasync.frontend.type_system.values import (
     literal,
     type_of,
 )
+from vkasync.frontend.whole_arrays.selections import selection, selects
 from vkasync.ir.nodes import Type
 from vkasync.ir.overflow import position_of
 from vkasync.lang import stand_ins, structs, sync
@@ -249,7 +250,9 @@ def subscript(cx: Context, container: Value, key: Value) -> Value:
         item: Value = opaque.apply(cx, "item", container, key)
         return item
     if isinstance(container, Array):
-        return arrays.subscript(cx, container, key)
+        return (
+            selection(cx, container, key).gather(cx) if selects(key) else arrays.subscript(cx, container, key)
+        )
     if isinstance(container, Tuple) and container.cls is Mask:
         return cx.call(Mask.__getitem__, container, key)
     if isinstance(container, Tuple) and isinstance(key, Tuple) and issubclass(container.cls or tuple, Matrix):

@@ -19,6 +19,7 @@ from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.types import Static, TableType
 from vkasync.frontend.type_system.values import Array, Opaque, Tuple, Value
+from vkasync.frontend.whole_arrays.selections import SelectionPlace, selects
 from vkasync.frontend.whole_arrays.stores import ViewPlace
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
@@ -43,8 +44,8 @@ def assign_to(cx: Context, target: ast.expr, value: Value, bind: Binder = variab
             _store_attribute(cx, cx.evaluate(target.value), target.attr, value)
 
 
-def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
-    """The place of `array[index]`, of a view, or of a field in it, at any depth. Other targets are left unevaluated."""
+def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | SelectionPlace | None:
+    """The place of `array[key]`, or of a field in it, at any depth. Other targets are left unevaluated."""
     names = []
     while isinstance(target, ast.Attribute):
         names.append(target.attr)
@@ -67,6 +68,8 @@ def element_place(cx: Context, target: ast.expr) -> Place | ViewPlace | None:
         )
     if not isinstance(array, Array):
         cx.refuse(*misuse(array, "an array"))
+    if selects(key) and not names:
+        return SelectionPlace(array, key)
     if not (names or arrays.names_element(cx, array, key)):
         view = arrays.subscript(cx, array, key)
         assert isinstance(view, Array)

@@ -15,7 +15,7 @@ import numpy as np
 
 from vkasync.frontend.coerce import operand, truth
 from vkasync.frontend.context import FUNCTIONS, Context
-from vkasync.frontend.lazy_arrays import ON_ARRAYS
+from vkasync.frontend.lazy_arrays import ON_ARRAYS, stored
 from vkasync.frontend.numeric import signed
 from vkasync.frontend.numeric.comparisons import compare, is_negative
 from vkasync.frontend.numeric.operators import PYTHON, binary, cast, unary
@@ -24,6 +24,7 @@ from vkasync.frontend.type_system.values import Scalar, Value, boolean, known_nu
 from vkasync.frontend.whole_arrays.promotion import as_element, as_float, common, numeric, result_type, tagged
 from vkasync.frontend.whole_arrays.sources import mapped, source_of, sources_of
 from vkasync.ir.nodes import Op, Type
+from vkasync.lang import stand_ins
 
 _OF_BOOLS: dict[object, type[ast.operator]] = {
     ast.Add: ast.BitOr,
@@ -196,7 +197,9 @@ def _clip(cx: Context, a: Value, /, min: Value = NONE, max: Value = NONE) -> Val
 
 
 @ON_ARRAYS.on(np.where)
-def _where(cx: Context, condition: Value, x: Value, y: Value, /) -> Value:
+def _where(cx: Context, condition: Value, x: Value = NONE, y: Value = NONE, /) -> Value:
+    if x == y == NONE:
+        return cx.call(stand_ins.nonzero, stored(cx, condition))
     sources = sources_of(cx, [condition, x, y])
     kind = result_type(cx, sources[1:])
 

@@ -71,7 +71,7 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
 
         models = (array,) if len(array.shape) > 1 else ()
         return Elementwise(array.element, array.shape, load, (Read(array, True),), inputs, models=models)
-    if _is_list(value):
+    if is_list(value):
         return _of_list(cx, value, record)
     if record:
         return Elementwise(record, (), lambda positions: value, inputs=inputs, is_weak=True)
@@ -81,7 +81,7 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
             "move elements between the two with va.tile.load and va.tile.store",
         )
     shape = _shape_of(cx, value)
-    if isinstance(value, Tuple) and any(isinstance(v, Array) or _is_list(v) for v in leaves(value)):
+    if isinstance(value, Tuple) and any(isinstance(v, Array) or is_list(v) for v in leaves(value)):
         return _of_rows(cx, [source_of(cx, row) for row in value.items])
     numbers = [number(cx, leaf) for leaf in leaves(value)]
     kind = settled(as_number(common_type(cx, numbers)))
@@ -100,7 +100,7 @@ def source_of(cx: Context, value: Value, record: Record | None = None) -> Elemen
     return Elementwise(kind, shape, pick, inputs=inputs, is_weak=True)
 
 
-def _is_list(value: Value) -> bool:
+def is_list(value: Value) -> bool:
     return isinstance(kind := type_of(value), ContainerType | TableType) and kind.cls is list
 
 
@@ -222,7 +222,12 @@ def shown(shape: Shape) -> str:
     return f"({','.join(['{}'] * len(shape))}{',' * (len(shape) == 1)})"
 
 
-def common_shape(cx: Context, sources: Sequence[Elementwise]) -> Shape:
+def common_shape(
+    cx: Context,
+    sources: Sequence[Elementwise],
+    error: type[Exception] = ValueError,
+    mismatch: str = "operands could not be broadcast together with shapes",
+) -> Shape:
     fitting: list[Operand] = []
 
     def both(a: Operand, b: Operand) -> Operand:
@@ -234,8 +239,8 @@ def common_shape(cx: Context, sources: Sequence[Elementwise]) -> Shape:
     axes = itertools.zip_longest(*(each.shape[::-1] for each in sources), fillvalue=ONE)
     shape = tuple(functools.reduce(both, lengths) for lengths in axes)[::-1]
     shapes = [each.shape for each in sources if each.shape]
-    message = f"operands could not be broadcast together with shapes {' '.join(map(shown, shapes))}"
-    check(cx, all_of(cx, *fitting), ValueError, message, *itertools.chain(*shapes))
+    message = f"{mismatch} {' '.join(map(shown, shapes))}"
+    check(cx, all_of(cx, *fitting), error, message, *itertools.chain(*shapes))
     return shape
 
 

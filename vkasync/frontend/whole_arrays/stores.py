@@ -74,13 +74,26 @@ def _require_storable(cx: Context, target: Array, source: Elementwise) -> None:
             cx.refuse(f"cannot store {given} in an array of {wanted}", f"convert it with .astype({name})")
 
 
-def store(cx: Context, target: Array, value: Value, mismatch: str = _INPUT_MISMATCH) -> None:
+def storable(cx: Context, target: Array, value: Value) -> Elementwise:
     value = present(cx, value) if isinstance(contents_of(value), Array) else value
     source = source_of(cx, value, target.element if isinstance(target.element, Record) else None)
     if not (source.is_weak or is_array(value)):
         # NumPy would store them one after another, and so read rows that it has overwritten.
         cx.refuse("a tuple or a list of arrays cannot be assigned to a view", "write np.array(...) around it")
     _require_storable(cx, target, source)
+    return source
+
+
+def refuse_overlap_in_one_lane(cx: Context, clash: Operand, *, is_shared: bool) -> bool:
+    """Says whether the lanes of a subgroup task work apart here. If so, a clash raises."""
+    if is_apart := cx.fuses and in_subgroup_task(cx) and not is_shared:
+        message = "these views overlap, and a single lane of a subgroup task cannot allocate; copy one to a va.local"
+        check(cx, cx.op(Op.NOT, clash), ValueError, message, always=True)
+    return is_apart
+
+
+def store(cx: Context, target: Array, value: Value, mismatch: str = _INPUT_MISMATCH) -> None:
+    source = storable(cx, target, value)
     require_broadcast(cx, source.shape, target.shape, mismatch)
     is_shared = lanes_share(cx, source, source_of(cx, target))
     reads = dict.fromkeys(source.reads)
@@ -94,9 +107,7 @@ def store(cx: Context, target: Array, value: Value, mismatch: str = _INPUT_MISMA
         staged = temporary(cx, target.element, target.shape, is_shared=is_shared, like=target)
         _fill(cx, staged, source, is_shared=is_shared)
         _fill(cx, target, source_of(cx, staged), is_shared=is_shared)
-    elif cx.fuses and in_subgroup_task(cx) and not is_shared:
-        message = "these views overlap, and a single lane of a subgroup task cannot allocate; copy one to a va.local"
-        check(cx, cx.op(Op.NOT, clash), ValueError, message, always=True)
+    elif refuse_overlap_in_one_lane(cx, clash, is_shared=is_shared):
         _fill(cx, target, source, is_shared=False)
     else:
         parts = variables_with(cx, operands_of(target))
