@@ -169,6 +169,17 @@ def test_many_runaways_fail_no_small_submission():
         assert all(isinstance(each.exception(), va.OutOfFrames) for each in runaways)
 
 
+def test_lanes_look_only_in_holes_that_fit_what_they_lack(monkeypatch):
+    with va.Executor(**SIMULATOR, memory=1 << 16) as ex:
+        tenancy = ex._backend.scheduler.tenancy
+        (heap := tenancy.heap).reset(1 << 14)
+        starts = np.cumsum([heap.cursor, *[21, 2, 2, 2] * 10])[:-1]
+        gaps = np.column_stack([starts, starts + [20, 1, 1, 1] * 10])
+        monkeypatch.setattr(tenancy.shortages, "collect", lambda: heap._start_era(starts[:0], gaps))
+        for block, holes in ((16, 9), (1, 39)):
+            assert tenancy.shortages._make_room(block) and heap.holes == holes
+
+
 def test_the_cap_counts_allocations(ex):
     call = tenant(SCRATCH, cell(), 20, 1)
     assert ex.submit(call, memory=8192).result() == 320

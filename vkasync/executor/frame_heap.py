@@ -230,6 +230,10 @@ class FrameHeap:
         if self.holes:
             self._device.write(self.ledger, 4 * FIRST_HOLE, memoryview(gaps[1:].astype("<u4").tobytes()))
 
+    def keep_holes_for(self, block: int) -> None:
+        """Just after collecting. A lane tries only a few holes at random, so most must fit what it lacks."""
+        self.holes = int(np.count_nonzero(self._gaps[1:] >= block))
+
     def room_for(self, block: int) -> int:
         """Just after collecting or growing: the bytes that blocks of so many granules could take."""
         return int((self._gaps // block).sum()) * block * GRANULE_BYTES

@@ -123,6 +123,7 @@ class Shortages:
         if grows_first and heap.try_to_grow(block):
             return True
         self.collect()
+        heap.keep_holes_for(block)
         if heap.room_for(block) < heap.total_bytes // 4:
             heap.try_to_grow(block)
         return heap.room_for(block) >= max(heap.total_bytes // _SCRAPS, 1)
