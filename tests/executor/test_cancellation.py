@@ -1,5 +1,7 @@
 """The host ends a submission by cancelling its first task, so `finally` blocks run."""
 
+import concurrent.futures
+import contextlib
 import os
 import signal
 import threading
@@ -142,3 +144,34 @@ async def cancelled_then_timed_out(state: Cells) -> int:
 
 def test_a_timeout_reaches_a_scope_that_a_request_has_closed(ex):
     assert ex.run(cancelled_then_timed_out(ex.zeros(2, int)), timeout=PATIENCE) == 2
+
+
+@va.task
+async def tally(items: va.Channel[int], seen: Cells) -> None:
+    async for item in items:
+        seen[item] += 1
+
+
+def test_a_receiver_that_is_cancelled_loses_no_item(ex):
+    items, seen = ex.channel(int, 40), ex.zeros(40, int)
+    for item in range(40):
+        items.put(item)
+    items.close()
+    for _ in range(8):
+        before, future = seen.numpy().sum(), ex.submit(tally(items, seen))
+        wait_until(lambda: future.done() or seen.numpy().sum() > before)  # noqa: B023
+        future.cancel()
+        with contextlib.suppress(concurrent.futures.CancelledError):
+            future.result()
+    assert sorted([*seen.numpy().nonzero()[0], *items]) == list(range(40))
+
+
+def test_a_channel_raises_the_timeout_of_its_run(ex):
+    items, depths = ex.channel(int), set()
+    with pytest.raises(TimeoutError):
+        ex.run(tally(items, ex.zeros(1, int)), timeout=0.05)
+    for _ in range(3):
+        with pytest.raises(TimeoutError, match="the run that had the channel") as raised:
+            items.put(0)
+        depths.add(len(raised.traceback))
+    assert len(depths) == 1

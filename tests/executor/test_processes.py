@@ -123,10 +123,11 @@ def test_interrupts_at_any_moment_do_no_harm(start):
     assert output_of(child) == ["500 True"]
 
 
-def test_an_interrupt_at_each_call_leaves_no_lock_held(start):
+@pytest.mark.parametrize("how", ["ex.run(call)", "(future := ex.submit(call)).result()"])
+def test_an_interrupt_at_each_call_leaves_no_lock_held(start, how):
     """Python looks for signals when a function starts and after a built-in returns. Chance finds few of those."""
-    child = start("""
-        import itertools, sys, threading
+    child = start(f"""
+        import concurrent.futures, itertools, sys, threading, time
 
         def interrupt_at(wanted):
             events = itertools.count()
@@ -147,18 +148,32 @@ def test_an_interrupt_at_each_call_leaves_no_lock_held(start):
             other.join(60)
             return outcome == [True]
 
+        def can_write(out):
+            for _ in range(600):
+                try:
+                    return ex.run(churn(out, 3)) is not None
+                except ValueError:  # the background thread may yet have to end the submission
+                    time.sleep(0.01)
+
+        def has_an_outcome(future):
+            try:
+                return future.result(60) is not None
+            except concurrent.futures.CancelledError:
+                return True
+
         ex, place, sys.unraisablehook = open_executor(), [], lambda _: None
         for out in (np.zeros(1, np.uint32), ex.zeros(1, np.uint32)):
             for moment in itertools.count():
                 place.clear()
-                call = churn(out.copy() if isinstance(out, np.ndarray) else out, 3)
+                call, future = churn(out, 3), None
                 try:
                     sys.setprofile(interrupt_at(moment))
-                    ex.run(call)
+                    {how}
                     sys.setprofile(None)
                 except KeyboardInterrupt:
                     pass
-                assert works_from_another_thread(), place
+                assert works_from_another_thread() and can_write(out), place
+                assert future is None or has_an_outcome(future), place
                 if not place:
                     break
             assert moment > 50

@@ -15,6 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from vkasync.executor import marshal
@@ -68,6 +69,7 @@ class HostChannel(_Base[_T]):
         self._lent = self._getters = self._submissions = self._endpoints = 0
         self._is_closed = self._is_shut_down = False
         self._failure: BaseException | None = None  # why nobody is at the other end any more
+        self._traceback: TracebackType | None = None  # as that came
         self._asking: dict[Endpoint, None] = {}
         #: Those that are asking for an item, with tasks known to wait for it.
         self._hungry: set[Endpoint] = set()
@@ -153,7 +155,7 @@ class HostChannel(_Base[_T]):
 
     def _wait(self, deadline: float | None, problem: str) -> None:
         if self._failure is not None:
-            raise self._failure
+            raise self._failure.with_traceback(self._traceback)  # or each call would lengthen it
         if self._is_shut_down:
             raise DeviceError(CLOSED)
         if deadline is not None and time.perf_counter() >= deadline:
@@ -176,6 +178,7 @@ class HostChannel(_Base[_T]):
         with self._changed:
             self._submissions -= 1
             self._failure = None if self._submissions else error
+            self._traceback = error.__traceback__ if error else None
             self._changed.notify_all()
 
     def _shut_down(self) -> None:

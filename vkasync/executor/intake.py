@@ -55,27 +55,27 @@ class Intake:
 
     def _quickly(self, call: Call[Any], has_options: bool = False) -> Submission | None:
         """For numbers and arrays, and a program that is ready."""
-        loaded, connection, transfers = self.programs.recent.get(call._task), self._connection, None
+        loaded, connection = self.programs.recent.get(call._task), self._connection
         if loaded is None or not (loaded.is_loaded and loaded.is_current()):
             return None
         codec = loaded.codec
         if codec.decodes and (arguments := codec.encode(call, connection)) is not None:
             if not has_options and (submission := self._backend.send_at_once(call, loaded, arguments)):
                 return submission
-        else:
-            transfers, arguments = Transfers(connection), None
-            try:
-                with connection.turn():
-                    if (encoded := codec.encode(call, connection, transfers)) is None:
-                        return None
+            submission = Submission(call, self._backend)
+            submission.loaded, submission.arguments = loaded, arguments
+            return submission
+        transfers, submission = Transfers(connection), Submission(call, self._backend)
+        try:
+            with connection.turn():
+                if (arguments := codec.encode(call, connection, transfers)) is not None:
                     transfers.seal(loaded.program)
-                arguments = encoded
-            finally:
-                if arguments is None:
-                    transfers.release()
-        submission = Submission(call, self._backend)
-        submission.loaded, submission.arguments, submission.transfers = loaded, arguments, transfers
-        return submission
+            if arguments is not None:
+                submission.loaded, submission.arguments, submission.transfers = loaded, arguments, transfers
+        finally:
+            if submission.transfers is None:
+                transfers.release()
+        return None if arguments is None else submission
 
     def _read(self, submission: Submission, loaded: LoadedProgram, originals: Any = None) -> None:
         """Checks and reads any arguments."""
@@ -92,28 +92,34 @@ class Intake:
 
     def submit(self, call: Call[Any], priority: int, memory: int | None) -> Future[Any]:
         rest: Callable[[], None] | None = None
-        if (submission := self._quickly(call, priority != 0 or memory is not None)) is None:
-            call = marshal.with_columns_read(call)
-            submission, loop = Submission(call, self._backend), running_loop()
-            variant = variant_of(call)
-            loaded = (self.programs.find if loop else self.programs.get)(call._task, variant)
-            if loaded is None:
-                pinned = PinnedCall(call, self._connection)
-                submission = Submission(pinned.call, self._backend)
-                rest = partial(self._translate, submission, pinned)
+        submission = None
+        try:
+            if (submission := self._quickly(call, priority != 0 or memory is not None)) is None:
+                call = marshal.with_columns_read(call)
+                submission, loop = Submission(call, self._backend), running_loop()
+                variant = variant_of(call)
+                loaded = (self.programs.find if loop else self.programs.get)(call._task, variant)
+                if loaded is None:
+                    pinned = PinnedCall(call, self._connection)
+                    submission = Submission(pinned.call, self._backend)
+                    rest = partial(self._translate, submission, pinned)
+                else:
+                    self._read(submission, loaded)
+                    rest = None if loaded.is_loaded else loaded.load
+                if loaded is None or loaded.program.host_sites:
+                    self._connect_to_host(submission, loop, [call])
+            if priority or memory:
+                submission.weight, submission.memory = weight_of(priority), memory
+            future = submission.make_future(self._connection.callbacks)
+            if rest is None:
+                self._backend.start(submission)
             else:
-                self._read(submission, loaded)
-                rest = None if loaded.is_loaded else loaded.load
-            if loaded is None or loaded.program.host_sites:
-                self._connect_to_host(submission, loop, [call])
-        if priority or memory:
-            submission.weight, submission.memory = weight_of(priority), memory
-        future = submission.make_future(self._connection.callbacks)
-        if rest is None:
-            self._backend.start(submission)
-        else:
-            self._defer(call._task, submission, rest)
-        return future
+                self._defer(call._task, submission, rest)
+            return future
+        except BaseException:
+            if submission is not None:  # nobody will have its future
+                submission.cancel()
+            raise
 
     def _connect_to_host(
         self, submission: Submission, loop: AbstractEventLoop | None, calls: list[Call[Any]]
@@ -192,9 +198,9 @@ class Intake:
             self._backend.warm_up(loaded)
 
     def run(self, call: Call[Any], timeout: float | None) -> Any:
-        submission = self._quickly(call)
+        submission = None
         try:
-            if submission is None:
+            if (submission := self._quickly(call)) is None:
                 call = marshal.with_columns_read(call)
                 loaded = self.programs.get(call._task, variant_of(call))
                 loaded.load()
@@ -229,7 +235,7 @@ class Intake:
                     parts.append(Map(each, loaded, rows.tobytes(), self._backend))
                 transfers.seal(*{each.program for each in programs})
             for each, part in zip(tables, parts, strict=True):
-                transfers.holders.append(None)
+                transfers.holders |= {None, part}
                 part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1
                 if part.loaded.program.host_sites:
                     self._connect_to_host(part, None, _calls_with_channels(each, part.loaded))

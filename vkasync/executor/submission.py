@@ -108,9 +108,9 @@ class Submission:
 
     def succeed(self, words: bytes, heap: Sequence[Memory]) -> None:
         """The caller holds the connection's lock. An array in the result may lie in `heap`."""
-        if not self._decide():
-            return
         try:
+            if not self._decide():
+                return
             if (transfers := self.transfers) is None:
                 self.result = self.loaded.codec.decode(words)
             else:
@@ -121,6 +121,9 @@ class Submission:
                 )
         except Exception as error:
             self.error = error.with_traceback(None)
+        except BaseException:  # an interrupt must not leave it with no result and no error
+            vars(self).setdefault("error", Cancelled())
+            raise
 
     def region_at(self, address: int, nbytes: int, heap: Sequence[Memory] = ()) -> Region | None:
         """Where those bytes lie, if that is in `heap`, in an argument or among the program's constants."""
@@ -146,24 +149,30 @@ class Submission:
         return True
 
     def end(self) -> None:
-        """A second call only frees what has been attached since."""
+        """A second call frees what has been attached since, and does what an interrupt left undone."""
         self._is_ending = True
-        transfers, channels, future = self.transfers, self.channels, self.future
-        self.transfers = self.future = self.state = self._call = None
-        if transfers is not None:
-            transfers.release()
+        if (transfers := self.transfers) is not None:
+            transfers.release(self)
             del transfers  # or its arrays would outlive the wait for it
-        if channels:
-            self.channels = ()
-            for channel in channels:
-                channel._detach(Cancelled() if self.is_cancelled else self.error)
+        channels, future, self.channels = self.channels, self.future, ()
+        self.transfers = self.state = self._call = None
+        for channel in channels:
+            channel._detach(self._failure_of_channels())
         try:
             if future is not None:
                 future._finish(self.result, self.error, self.is_cancelled)
+                self.future = None
         finally:
             if not self.has_ended:
                 self.has_ended = True
                 self._latch.release()
+
+    def _failure_of_channels(self) -> BaseException | None:
+        if not self.is_cancelled:
+            return self.error
+        if self.deadline is not None and perf_counter() >= self.deadline:
+            return TimeoutError("the run that had the channel did not finish within its timeout")
+        return Cancelled()
 
     def wait(self, timeout: float | None) -> bool:
         """Says whether it has ended."""

@@ -138,7 +138,7 @@ class Transfers:
         self._in_place: list[tuple[str, Any, bool, Memory]] = []  # with whether the task may write it
         self._segments: set[Memory] = set()  # of PyTorch's pool
         self._sources: list[tuple[int, int, _Source]] | None = None
-        self.holders = [None]  # a list, because threads can pop from it without a lock
+        self.holders: set[object] = set()  # if there are several: a map and its parts
 
     def place_of(self, name: str, array: Any, kind: ArrayType, written: int) -> tuple[int, tuple[int, ...]]:
         """The array's address on the device, and its shape."""
@@ -438,9 +438,9 @@ class Transfers:
             self._connection.claims.give_back(self._claimed)
             self._claimed = []
 
-    def release(self) -> None:
-        """Each holder calls it once, when no dispatch can use the copies any more."""
-        self.holders.pop()
+    def release(self, holder: object = None) -> None:
+        """For when no dispatch can use the copies any more. A second call does what an interrupt left undone."""
+        self.holders.discard(holder)
         if not self.holders:
             self.give_up_claims()
             for memory in self._memories:

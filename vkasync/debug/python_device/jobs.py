@@ -93,8 +93,8 @@ class Job:
 
     def check(self) -> None:
         self._connection.require_open()
-        if (deadline := self.submission.deadline) is not None and time.perf_counter() >= deadline:
-            self.submission.deadline = None
+        deadline = None if self.submission.is_cancelled else self.submission.deadline
+        if deadline is not None and time.perf_counter() >= deadline:
             self.submission.cancel()
 
     def advance(self, steps: int) -> float:

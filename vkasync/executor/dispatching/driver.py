@@ -221,7 +221,14 @@ class Driver:
                     pass
             outcomes = scheduler.tenancy.outcomes
             while outcomes and (could or may_block or self.connection.closed):
-                outcomes.popleft()()
+                outcome = outcomes[0]
+                try:
+                    del outcomes[0]
+                    outcome()
+                except BaseException:
+                    if own is not None:  # it was interrupted, and the background thread will finish it
+                        outcomes.appendleft(outcome)
+                    raise
             return could
         finally:
             if self._driver == this_thread:

@@ -167,7 +167,8 @@ def with_pumps(
     """Takes the root's tasks, and gives all. The signature is the root's, less the channels."""
     signature = signature_of(unit, root)
     channels = _directions(unit, tasks, signature)
-    if "out" in channels.values():  # an exception must wait for the pumps, or it would lose what they hold
+    # An exception or a cancellation must wait for the pumps, or it would lose what they hold or have just handed over.
+    if set(channels.values()) - {"neither"}:
         unit.exceptions.note(Feature.CLEANS_UP, Feature.CANCELS)
     for name in (each.parameter for each in channels):
         if signature.parameters[name] != read_signature(root).parameters[name]:
