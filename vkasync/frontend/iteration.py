@@ -55,6 +55,8 @@ class Iteration:
     reaches: Callable[[Operand], Operand] | None = (
         None  # `has`, for what a loop's body can make longer or shorter
     )
+    #: Called if only the first item will be taken, it drops the work that the others would need.
+    only_first: Callable[[], None] = lambda: None
     described = "an iterator"
     remedy = "write it directly in a `for`, or use its name once and outside any loop; or make a list of it"
     may_be_named = True

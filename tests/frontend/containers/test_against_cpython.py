@@ -83,6 +83,10 @@ def dict_step(d, op, a, b):
     elif op == 13:
         for value in reversed(d.values()):
             return value
+    elif op == 14 and d:
+        return d.pop(next(iter(d), key))
+    elif op == 15:
+        return next(iter(d.values()), -1) + 100 * (next(reversed(d.values()), -1) if a == 0 else 0)
     return len(d)
 
 
@@ -248,3 +252,22 @@ def test_an_intersection_has_the_order_of_the_smaller_set(device):
     with va.Executor(device) as executor:
         assert executor.run(common([3, 2, 1, 0], [1.0, 2.5, 2.0])) == [1, 2]
         assert executor.run(common([2, 1], [1.0, 2.5, 2.0])) == [2, 1]
+
+
+@va.task
+async def evicting(count: int, capacity: int) -> int:
+    cache = {}
+    for key in range(count):
+        cache[key] = key
+        if len(cache) > capacity:
+            del cache[next(iter(cache))]
+    return next(iter(cache))
+
+
+def test_dropping_the_oldest_key_does_not_go_over_the_dict():
+    dispatches = []
+    for capacity in (4, 200):
+        with va.Executor("simulator", subgroup_size=4, workgroups=1, slice_ms=0.1) as executor:
+            assert executor.run(evicting(400, capacity)) == 400 - capacity
+            dispatches.append(executor.stats.dispatches)
+    assert 5 < dispatches[1] < 2 * dispatches[0]

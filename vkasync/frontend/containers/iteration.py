@@ -18,7 +18,8 @@ from vkasync.frontend.library.containers import storage
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Reference, Scalar, Tuple, Value
-from vkasync.ir.nodes import Op, Operand
+from vkasync.ir import nodes as ir
+from vkasync.ir.nodes import Op, Operand, Type, Var
 
 
 @operation("iterate")
@@ -54,8 +55,18 @@ def _over_table(cx: Context, table: Reference) -> Iteration:
     def without_holes() -> Value:
         return Scalar(runtime_word(cx, module.without_holes, table.handle, places, alone, alone))
 
-    dense = choose(cx, cx.op(Op.NE, holes, 0), without_holes, lambda: Scalar(table.handle))
-    entries = Reference(table.type, (cx.snapshot(operand(cx, dense)),))
+    entries, first = Reference(table.type, (listed := Var("", Type.U32),)), Var("", Type.U32)
+    cx.add(start := ir.Block())
+    with cx.into(start.body):
+        dense = choose(cx, cx.op(Op.NE, holes, 0), without_holes, lambda: Scalar(table.handle))
+        cx.out += [ir.copy(listed, operand(cx, dense)), ir.copy(first, ir.u32(0))]
+
+    def only_first() -> None:
+        """Closing the holes each time would make `del d[next(iter(d))]` cost as much as the dict is long."""
+        start.body.clear()
+        with cx.into(start.body):
+            place = operand(cx, cx.call(module.first_place, Scalar(table.handle)))
+            cx.out += [ir.copy(listed, table.handle), ir.copy(first, place)]
 
     def reaches(position: Operand) -> Operand:
         is_same = cx.op(Op.EQ, lists.count_of(cx, table), count)
@@ -65,14 +76,14 @@ def _over_table(cx: Context, table: Reference) -> Iteration:
     def item(position: Operand) -> Value:
         is_same = cx.op(Op.EQ, field(cx, table, "REMOVALS"), removals)  # or the entry may have been freed
         check(cx, is_same, RuntimeError, f"{name} keys changed during iteration", always=True)
-        entry = Scalar(tables.entry_at(cx, entries, position))
+        entry = Scalar(tables.entry_at(cx, entries, cx.op(Op.ADD, first, position)))
         check(cx, cx.op(Op.NE, entry.operand, 0), RuntimeError, RACED, always=True)
         if cls is ValuesView:
             return tables.value_of(cx, table, entry)
         key = tables.key_of(cx, table, entry)
         return Tuple((key, tables.value_of(cx, table, entry))) if cls is ItemsView else key
 
-    return Iteration(count, item, reaches=reaches)
+    return Iteration(count, item, reaches=reaches, only_first=only_first)
 
 
 @FUNCTIONS.on(iter)

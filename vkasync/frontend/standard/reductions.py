@@ -11,7 +11,7 @@ from typing import Any
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import abort
-from vkasync.frontend.iteration import Stream, all_items, iterate
+from vkasync.frontend.iteration import Iteration, Stream, all_items, iterate
 from vkasync.frontend.library import sequences
 from vkasync.frontend.numeric.comparisons import compare, is_better
 from vkasync.frontend.numeric.operators import binary
@@ -76,6 +76,8 @@ def _all(cx: Context, items: Value, /) -> Value:
 def _next(cx: Context, items: Value, default: Value | None = None, /) -> Value:
     if not (isinstance(items, Static) and getattr(items.obj, "single_use", False)):
         cx.refuse(misuse(items, "a generator expression")[0], "write next(x for x in items)")
+    if isinstance(items.obj, Iteration):
+        items.obj.only_first()
     otherwise = _step(cx, lambda: default or abort(cx, StopIteration, []))
     return cx.call(sequences.first_of, _items(cx, items), otherwise)
 

@@ -41,6 +41,8 @@ class Entry(FromZero):
     VALUE = auto()
 
 
+#: A dict has no other use for this word. It is twice the first place that is no hole, plus 1 while a task removes.
+FRONT = Header.MAXLEN
 HEADER_WORDS = len(Header)
 FIRST_BLOCK_WORDS = 32
 MOST_WORDS = 1 << 29  # more than any block can have

@@ -15,18 +15,18 @@ Invariants:
 - Nodes are removed only all at once, so a shortcut stays right.
 - Removing is no concurrent operation. It frees memory only in a task that is alone, so a race meets no freed block. It
   fails, and does not wait, if it meets another removal or what a race has left.
-- The list's last place is no hole.
+- The list's last place is no hole. If there are holes, `FRONT` tells the first place that is none.
 """
 
 from typing import Any, NamedTuple
 
 from vkasync.frontend.intrinsics import acquire, raw_shift_left, raw_shift_right, release
-from vkasync.lang.functions import atomic_exchange, atomic_load, atomic_store
+from vkasync.lang.functions import atomic_load, atomic_or, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
 from vkasync.shaders.containers import lists, writers
 from vkasync.shaders.containers.blocks import give_back, let_refer, publish, take, take_inline
-from vkasync.shaders.containers.layout import DEPTH_SHIFT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
+from vkasync.shaders.containers.layout import DEPTH_SHIFT, FRONT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.state import TUNING
 
@@ -35,7 +35,6 @@ _TOP_BITS = 32 - TRIE_BITS
 _IN_CHAIN = 64
 _LAST_DEPTH = 7  # of shortcuts
 _MOST_FREED_IF_SHARED = 256
-_REMOVING = Header.MAXLEN  # a flag, in a word that a dict has no other use for
 
 
 class Place(NamedTuple):
@@ -181,15 +180,27 @@ def _list_at(c: Access, position: u32, entry: u32) -> None:
 @task
 async def remove(handle: u32, entry: u32, alone: bool) -> bool:
     """Says whether it could."""
+    c, header = _as_list(handle, alone, False), words_of(handle)
+    before = header[FRONT] if alone else atomic_or(header, FRONT, 1)
     if not alone:
-        if atomic_exchange(words_of(handle), _REMOVING, 1) != 0:
+        if before & 1:
             return False
         acquire()  # pairs with the release below
+    front = before >> 1 if header[Header.SKIPPED] != 0 else u32(0)
     is_done = await _remove(handle, entry, alone)
+    if header[Header.SKIPPED] == 0:
+        front = u32(0)
+    while front < header[Header.LENGTH] and entry_at(c, front) == 0:
+        front += 1
     if not alone:
         release()
-        atomic_store(words_of(handle), _REMOVING, 0)
+    atomic_store(header, FRONT, front << 1)
     return is_done
+
+
+def first_place(handle: u32) -> u32:
+    header = words_of(handle)
+    return atomic_load(header, FRONT) >> 1 if header[Header.SKIPPED] != 0 else u32(0)
 
 
 async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
