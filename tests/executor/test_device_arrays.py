@@ -158,6 +158,8 @@ PAIR = np.dtype([("x", np.int32), ("y", np.float32)])
     [
         (np.ma.array([1, 2], np.int32, mask=[True, False]), np.int32, TypeError),
         ([np.ma.array([1, 2], mask=[True, False])], np.int32, TypeError),
+        ([True, None], bool, TypeError),
+        ([1.0, None], np.float32, TypeError),
         (np.array([2**40 + 5]), np.int32, OverflowError),
         ([np.int64(2**40)], np.int32, OverflowError),
         (np.array([-1], np.int8), np.uint32, OverflowError),

@@ -143,6 +143,8 @@ def refuse_masks(values: object) -> None:
         and arrow.is_arrow(values)
     ):
         arrow.refuse_nulls("the value", values)
+    if values is None:  # NumPy would make it False or NaN
+        raise TypeError("a device array cannot hold None; say what goes in its place")
     if isinstance(values, list | tuple) and not set(map(type, values)) <= {int, float, bool}:
         for item in values:
             refuse_masks(item)
