@@ -249,3 +249,15 @@ def test_they_can_be_collected_as_integers(device):
         assert repr(ex.run(collected([1, 3, 2], False))) == "([1, 3, 3], [-1, 1, -1], {1: 1})"
         with pytest.raises(OverflowError, match="infinity"):
             ex.run(collected([1], True))
+
+
+@va.task
+async def of_the_least(cost: int) -> tuple[int, int]:
+    least = min(math.inf, cost)
+    return least & 6, int(7 % least)
+
+
+def test_an_integer_that_replaces_infinity_has_the_operators_of_integers():
+    assert va.run(of_the_least(3), device="simulator") == (2, 1)
+    with pytest.raises(ZeroDivisionError):
+        va.run(of_the_least(0), device="simulator")

@@ -1,8 +1,10 @@
 """An integer that shares a place with a float is never seen to have been rounded."""
 
 import asyncio
+import enum
 import inspect
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -153,6 +155,66 @@ def test_a_bool_that_shares_a_place_with_an_integer_is_not_told_from_one():
     assert va.run(main(1, 0), device="simulator")
     with pytest.raises(va.CompileError, match="may be a bool"):
         va.run(main(1, 1), device="simulator")
+
+
+class Status(enum.IntEnum):
+    BAD = 1
+
+
+class Job(NamedTuple):
+    priority: int
+    number: int
+
+    def __lt__(self, other):
+        return self.priority > other[0]
+
+
+def index_or_false(n) -> int:
+    return n if n > 0 else False
+
+
+def matches_false(n):
+    match index_or_false(n):
+        case False:
+            return True
+    return False
+
+
+def least_job(n):
+    jobs: list[tuple[int, int]] = [Job(n, 0), Job(2, 1)]
+    return min(jobs)[1] == 0
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda n: index_or_false(n) is False, "may be a bool"),
+        (matches_false, "may be a bool"),
+        (lambda n: {1: 5}.get(n, False) is not False, "may be a bool"),
+        (lambda n: isinstance([n, True][n], bool), "may be a bool"),
+        (lambda n: (Status.BAD if n else -1) is Status.BAD, "once was a member of Status"),
+        (lambda n: isinstance(Status.BAD if n else -1, Status), "once was a member of Status"),
+        (least_job, "may be a Job or a plain tuple"),
+        (lambda n: (Job(1, 2) if n else (n, 1)) < (0, 0), "may be a Job or a plain tuple"),
+        (lambda n: isinstance([Job(1, 2), (n, 1)][n], Job), "may be a Job or a plain tuple"),
+    ],
+)
+def test_a_class_that_a_shared_place_has_lost_is_not_asked_for(function, message):
+    @va.task
+    async def main(n: int) -> bool:
+        return function(n)
+
+    with pytest.raises(va.CompileError, match=message):
+        va.run(main(1), device="simulator")
+
+
+def test_classes_may_share_a_place_where_nothing_tells_them_apart():
+    @va.task
+    async def main(n: int) -> tuple[bool, bool, int]:
+        job = Job(1, 2) if n else (n, 1)
+        return [n, 2][0] is True, job == (1, 2), index_or_false(n - 1) + job[1]
+
+    assert va.run(main(1), device="simulator") == (False, True, 2)
 
 
 @va.task

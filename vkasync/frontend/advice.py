@@ -21,6 +21,7 @@ PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
 _CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.Lock or va.Event"
 _HOST = "do it on the host: before the run, or in a function marked with @va.host that the task awaits"
+_LAMBDA = "write a lambda or a plain function"
 _LOOP = "write it as a `for` loop"
 _GROWING = "an array has a fixed length: use a list for items that come and go"
 _RECORD = "use a typing.NamedTuple or a frozen dataclass for a record"
@@ -67,6 +68,9 @@ _CALLS: dict[str, dict[str, str]] = {
         **_each("product combinations", "write nested `for` loops; va.each also takes several `for` clauses"),
     },
     "copy": {"": "use .copy(), or for nested lists [row.copy() for row in rows]"},
+    "operator": {"": _LAMBDA},
+    "functools": {"": _LAMBDA},
+    "dataclasses": {"": "name the fields, as in (p.x, p.y)"},
     "heapq": {"": "write sorted([*a, *b])"},
     "collections": {
         "": _RECORD,

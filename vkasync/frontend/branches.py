@@ -109,7 +109,10 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
     kind = common_type(cx, values, cx.float_type)
     if isinstance(kind, TupleType):
         values = all_optional(values) if kind.cls is Maybe else values
-        columns = zip(*(value.items for value in values if isinstance(value, Tuple)), strict=True)
+        tuples = [value for value in values if isinstance(value, Tuple)]
+        for each in tuples:
+            cx.unit.records.note_held(each.cls, kind.cls, len(kind.items))
+        columns = zip(*(each.items for each in tuples), strict=True)
         return Tuple(tuple(join_values(cx, bodies, column) for column in columns), kind.cls)
     literals = [value for value in values if isinstance(value, Literal)]
     if len(literals) == len(values):

@@ -186,6 +186,16 @@ def note_classified(cx: Context, value: Value) -> None:
             cx.unit.mixing.classified[cx.unit.mixing.node(operand(cx, value))] = cx.span
 
 
+def require_members_kept(cx: Context, value: Value, cls: type, test: str) -> None:
+    """Beside a plain number, a member of an `IntEnum` becomes one."""
+    may_have_met = isinstance(value, Scalar) or (isinstance(value, Literal) and value.selector is not None)
+    if may_have_met and getattr(value, "cls", None) is None:
+        message = (
+            f"this is a plain number, so `{test}` cannot tell whether it once was a member of {cls.__name__}"
+        )
+        cx.refuse(message, "compare with ==")
+
+
 def pick(cx: Context, value: Literal, kind: Type) -> Operand:
     """The literal as `kind`, wrapped or rounded."""
     held = _picked(cx, value, kind)
@@ -293,6 +303,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     if isinstance(kind, TupleType) and isinstance(value, Tuple):
         if len(kind.items) == len(value.items) and (not kind.cls or value.cls in (None, kind.cls)):
             pairs = zip(value.items, kind.items, strict=True)
+            if is_inferred or not (kind.cls or cx.span.is_privileged):
+                cx.unit.records.note_held(value.cls, kind.cls, len(value.items))
             return Tuple(
                 tuple(coerce(cx, item, item_kind, what, is_inferred) for item, item_kind in pairs), kind.cls
             )
@@ -323,7 +335,9 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
                 if isinstance(value, Scalar):
                     require_exact(cx, value.operand, kind)
             held = operand(cx, value, kind)
-            return Scalar(_standing_for(cx, value, held) if is_inferred else held)
+            # An annotation makes a float of an integer, but to Python a bool is an `int` already.
+            is_unconverted = is_inferred or not (kind.is_float or cx.span.is_privileged)
+            return Scalar(_standing_for(cx, value, held) if is_unconverted else held)
         cast = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(
             f"{what} is {kind}, but this is {given}", f"convert it with {cast}(...), or declare {given}"

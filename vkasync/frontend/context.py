@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 from vkasync.frontend.exception_facts import ExceptionFacts
 from vkasync.frontend.intrinsics import TargetOptions
 from vkasync.frontend.mixing import Mixing
+from vkasync.frontend.record_classes import RecordClasses
 from vkasync.frontend.regions import Unwinding
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.traced_floats import Slot
@@ -154,6 +155,7 @@ class Unit:
     names_infinity: bool = False  # the user's code has done so; see `coerce._may_stand_for_integers`
     has_integers_as_floats: bool = False  # and has then put an integer in a place that holds floats
     mixing: Mixing = field(default_factory=Mixing)
+    records: RecordClasses = field(default_factory=RecordClasses)
     ordering: Ordering = field(default_factory=Ordering)
     has_unsigned_range: bool = False  # its items are signed, and must still be able to meet unsigned numbers
     sleeps: bool = False

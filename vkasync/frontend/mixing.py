@@ -28,7 +28,10 @@ Node = Hashable
 Place = tuple[Position, object]  # the second tells apart the checks of one expression
 _REMEDY = "write float(...) around the integer where it meets the float, as in 0.0, or make both integers"
 _MAY_BE_INTEGER = "this may be an integer or a float in Python, but a task holds both as a float", _REMEDY
-_MAY_BE_BOOL = "this may be a bool in Python, but a task holds it as an integer", "keep a flag beside it"
+_MAY_BE_BOOL = (
+    "this may be a bool in Python, but a task holds it as an integer",
+    "write None in its place, or keep a flag beside it",
+)
 EXACT_BELOW = {Type.F32: 2.0**24, Type.F64: 2.0**53}
 _KEEP_FLOATS = (Op.NEG, Op.ABS, Op.CONVERT, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN)
 _MOST_RISES = 8  # a bound that rises more often than this is taken to rise for ever
@@ -102,12 +105,12 @@ class Mixing:
     def note_stored(self, kind: Hashable, parts: Iterable[Operand]) -> None:
         """These make up an item that is put in a container."""
         for index, part in enumerate(parts):
-            if part.type.is_float:
+            if part.type is not Type.BOOL:
                 self.copies[kind, index].append(self.node(part))
 
     def note_loaded(self, kind: Hashable, parts: Iterable[Operand]) -> None:
         for index, part in enumerate(parts):
-            if part.type.is_float:
+            if part.type is not Type.BOOL:
                 self.copies[self.node(part)].append((kind, index))
 
     def loss_at(self, span: Span, role: object) -> tuple[Place, Loss | None]:

@@ -59,6 +59,7 @@ def _until_facts_hold(
             tasks, signature = with_unpacking(unit, root, tasks, signature)
             unit.exceptions.confirm()
             mixing.confirm(tasks)
+            unit.records.confirm()
         except Relearn:
             pass
         except NeedsZeroChecks:

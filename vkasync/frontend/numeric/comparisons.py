@@ -11,7 +11,15 @@ import numpy as np
 
 from vkasync.frontend import opaque, reads
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import largest_integer, machine_type, number, operand, truth
+from vkasync.frontend.coerce import (
+    largest_integer,
+    machine_type,
+    note_classified,
+    number,
+    operand,
+    require_members_kept,
+    truth,
+)
 from vkasync.frontend.context import Context
 from vkasync.frontend.mixing import EXACT_BELOW, Sighting
 from vkasync.frontend.numeric import overloads, signed
@@ -239,12 +247,11 @@ def _is_same_class(*sides: Any) -> bool:
 
 
 def _require_identity(cx: Context, left: Value, right: Value) -> None:
-    for member, other in (left, right), (right, left):
-        if isinstance(type_of(member), IntEnumType) and isinstance(other, Scalar) and other.cls is None:
-            cx.refuse(
-                f"this is a plain number, so `is` cannot tell whether it once was a member of {type_of(member)}",
-                "compare with ==",
-            )
+    for side, other in (left, right), (right, left):
+        if isinstance(kind := type_of(side), IntEnumType):
+            require_members_kept(cx, other, kind.cls, "is")
+        elif kind is Type.BOOL and type_of(other) is not Type.BOOL:
+            note_classified(cx, other)
     if not any(
         side == NONE
         or isinstance(type_of(side), EnumType | IntEnumType)

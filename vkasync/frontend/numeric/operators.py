@@ -23,6 +23,7 @@ from vkasync.frontend.coerce import (
     truth,
 )
 from vkasync.frontend.context import Context
+from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import is_array, on_arrays
 from vkasync.frontend.library import floats, integers, powers
 from vkasync.frontend.mixing import EXACT_BELOW, Node, Sighting, Step
@@ -180,6 +181,8 @@ def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: V
             return enums.as_flags(binary(cx, kind, number(cx, left), number(cx, right)), cls)
     if kind not in PYTHON:
         cx.refuse("`@` takes arrays, vectors and matrices", "multiply numbers with *")
+    if kind in _BITWISE:
+        left, right = (integer(cx, v) if isinstance(v, Scalar) and v.is_whole else v for v in (left, right))
     if not _is_huge(kind, left, right) and (folded := fold_literals(cx, PYTHON[kind], left, right)):
         return folded
     if _is_signed(cx, kind, left, right):
@@ -200,7 +203,10 @@ def _kept_exact(cx: Context, kind: type[ast.operator], left: Value, right: Value
     others = [side for side in (left, right) if not signed.is_integer(side)]
     may_be_fraction = kind is ast.Pow and not 0 <= (known_number(right) or -1) < math.inf
     if others and all(is_whole(type_of(side)) for side in others) and not may_be_fraction:
-        require_exact_result(cx, result.operand, *(each.operand for each in promote(cx, left, right)))
+        a, b = promote(cx, left, right)
+        if kind in (ast.FloorDiv, ast.Mod):
+            check(cx, cx.op(Op.NE, b.operand, 0), ZeroDivisionError, "integer division or modulo by zero")
+        require_exact_result(cx, result.operand, a.operand, b.operand)
         cx.unit.mixing.note(result.operand, EXACT_BELOW[result.operand.type])
         return replace(result, is_whole=True)
     _note_step(cx, kind, left, right, result.operand)

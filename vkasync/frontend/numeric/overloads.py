@@ -43,6 +43,8 @@ _METHODS: dict[object, tuple[str, ...]] = {
 
 
 def method_for(cx: Context, kind: object, value: Value, side: int = 0) -> FunctionType | None:
+    if isinstance(value, Tuple) and kind in _METHODS:
+        cx.unit.records.note_use(value.cls, len(value.items), f"__{_METHODS[kind][side]}__", cx.span)
     if (
         not isinstance(value, Tuple | Member | Scalar | Literal | Tile)
         or value.cls is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import typing
 from collections.abc import Iterator
 from types import FunctionType, NoneType, UnionType
@@ -10,7 +11,14 @@ import numpy as np
 
 from vkasync.frontend import opaque
 from vkasync.frontend.captures import capture_attribute
-from vkasync.frontend.coerce import integer, machine_type, misuse, note_classified, operand
+from vkasync.frontend.coerce import (
+    integer,
+    machine_type,
+    misuse,
+    note_classified,
+    operand,
+    require_members_kept,
+)
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import StoredException
 from vkasync.frontend.library import hashing, text
@@ -46,6 +54,11 @@ def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
     if isinstance(value, Static) and isinstance(value.obj, StoredException):
         return is_of_exception_class(cx, value.obj, classes)
     wanted = tuple(_classes_named(cx, classes))
+    for cls in wanted:
+        if issubclass(cls, int) and issubclass(cls, enum.Enum):
+            require_members_kept(cx, contents_of(value), cls, "isinstance")
+        elif issubclass(cls, tuple) and cls is not tuple and isinstance(held := contents_of(value), Tuple):
+            cx.unit.records.note_use(held.cls, len(held.items), "__name__", cx.span)
     if_present, if_absent = (
         constant(Type.BOOL, any(issubclass(cls, wanted) for cls in _classes_of(cx, each)))
         for each in (contents_of(value), NONE)
