@@ -122,6 +122,7 @@ class Access(enum.IntFlag):
 async def enums(one: int, a: va.Array[int]) -> None:
     colour = Colour.RED if one else Colour.GREEN
     assert (colour.other(), colour.value, colour != Colour.GREEN) == (Colour.GREEN, 10, True)
+    assert colour.name != Colour.GREEN.name and len(colour.other().name) == len("GREEN")
     assert (Access.READ | Access.WRITE) & one == Access.READ
     total = 0
     for each in Colour:

@@ -12,6 +12,7 @@ import numpy as np
 from vkasync.lang.types import ARRAY_RANKS
 
 TEXT = "a task can compare, search and slice strings, but makes new ones only as f-strings in print, raise or assert"
+PARSING = "a task does not parse strings: go over the digits, as in `for c in s.encode()`, or convert it on the host"
 BY_ELEMENT = "work on one element at a time, in a loop or with va.each"
 COPY_TABLE = (
     "make a container of it, with list(table), set(table), dict(table.items()) or [list(row) for row in table]; "
@@ -65,6 +66,8 @@ _CALLS: dict[str, dict[str, str]] = {
     "math": _each("fsum sumprod", _LOOP),
     "itertools": {
         "": _LOOP,
+        "count": "write `while True:`, with a counter",
+        "pairwise": "write zip(items, items[1:])",
         **_each("product combinations", "write nested `for` loops; va.each also takes several `for` clauses"),
     },
     "copy": {"": "use .copy(), or for nested lists [row.copy() for row in rows]"},

@@ -85,7 +85,8 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
     remedy = f"give {wanted} here"
     if (own := opaque.opaque_type(value)) and not is_container(value):
         remedies: dict[type, str] = {TextType: advice.TEXT, TableType: advice.COPY_TABLE}
-        remedy = remedies.get(type(own), advice.BY_ELEMENT)
+        is_parsed = isinstance(own, TextType) and wanted == "a number"
+        remedy = advice.PARSING if is_parsed else remedies.get(type(own), advice.BY_ELEMENT)
     elif isinstance(value, Static):
         remedy = getattr(value.obj, "remedy", remedy)
     elif isinstance(value, Reference):
@@ -276,6 +277,8 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
             return f"make the number a vector, as in va.{vector}(0)"
     if TupleType(()) in (a, b) and any(getattr(each, "cls", None) is list for each in (a, b)):
         return "write [] in the place of ()"
+    if isinstance(a, TupleType) and isinstance(b, TupleType) and len(a.items) != len(b.items):
+        return "a tuple's length is a constant: give both the same, or use lists"
     if any(isinstance(each, Type) for each in (a, b)) and any(isinstance(each, ArrayType) for each in (a, b)):
         return "give both the same type; a sum of arrays starts from one, as in sum(rows, np.zeros(n))"
     if NONE in (a, b):

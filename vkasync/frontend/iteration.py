@@ -97,7 +97,8 @@ def all_items(cx: Context, value: Value) -> Tuple:
     if not isinstance(count := items.count, Const) or items.reaches or count.value > _MOST_UNROLLED:
         cx.refuse(
             f"a tuple's length must be a constant of at most {_MOST_UNROLLED}, and this one is not",
-            "name the length, as in tuple(items[i] for i in range(3)), or use a list",
+            "name the length, as in tuple(items[i] for i in range(3)), or use a list; "
+            "va.join takes *(f(x) for x in items)",
         )
     return Tuple(tuple(snapshot(cx, items.item(Const(count.type, at))) for at in range(int(count.value))))
 

@@ -15,6 +15,7 @@ from vkasync.frontend.type_system.container_types import containers_in
 from vkasync.frontend.type_system.types import (
     NONE,
     Static,
+    TupleType,
     ValueType,
     as_number,
     hinted,
@@ -45,6 +46,9 @@ from vkasync.lang.privilege import is_own_function
 _Result = TypeVar("_Result")
 #: Stands for a name that is an alias of different things on the paths that lead here.
 DIVERGED = Binding(NONE, stored=False)
+
+
+_DEEPEST_TUPLE = 12  # that a variable is widened to
 
 
 class Restart(Exception):
@@ -209,9 +213,18 @@ def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
             f"`{name}` is given both {known} and {given}, and code that reads it may find either",
             mixing_remedy(known, given),
         )
+    if wider != known and _depth(wider) > _DEEPEST_TUPLE:
+        cx.refuse(
+            f"`{name}` holds tuples that nest without end",
+            "keep the nodes in one list, and link them by index",
+        )
     if wider != known and known != settled(known):
         inference.anchored.add(key)
     _set_type(cx.scope, key, wider)
+
+
+def _depth(kind: ValueType) -> int:
+    return 1 + max(map(_depth, kind.items), default=0) if isinstance(kind, TupleType) else 0
 
 
 def _has_other_containers(known: ValueType, given: ValueType) -> bool:

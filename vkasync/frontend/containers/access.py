@@ -179,6 +179,15 @@ def _with_strings(kind: ValueType) -> ValueType:
     return text_type(kind) or kind
 
 
+def require_holds(cx: Context, kind: ContainerType, position: int, own: ValueType, item: Value) -> str:
+    """`own` is the type of the cell at that position. Gives what messages call such an item."""
+    part = f"{('a key', 'a value')[position] if len(kind.cells) == 2 else 'an item'} of this {kind.name}"
+    if widest(own, type_of(item), unsigned=cx.unit.has_unsigned_range) is None:
+        remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
+        cx.refuse(f"{part} is {own}, but this is {type_of(item)}", remedy)
+    return part
+
+
 def admitted(
     cx: Context, container: Reference, position: int, item: Value, *, is_copy: bool = False
 ) -> Value:
@@ -187,12 +196,9 @@ def admitted(
     cell = kind.cells[position]
     item = map_leaves(item, _as_literal) if is_copy else item
     own = item_type(cx, cell) if is_copy else learn(cx, cell, item)
-    part = ("a key", "a value")[position] if len(kind.cells) == 2 else "an item"
-    if widest(own, type_of(item), unsigned=cx.unit.has_unsigned_range) is None:
-        remedy = f"a {kind.name} holds values of one type, so {mixing_remedy(own, type_of(item))}"
-        cx.refuse(f"{part} of this {kind.name} is {own}, but this is {type_of(item)}", remedy)
+    part = require_holds(cx, kind, position, own, item)
     with as_user(cx):
-        given, item = item, unify(cx, item, own, f"{part} of this {kind.name}")
+        given, item = item, unify(cx, item, own, part)
         if not cell.may_round:
             _require_unrounded(cx, given, item)
             cx.unit.mixing.note_stored(own, operands_of(item))

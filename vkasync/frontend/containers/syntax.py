@@ -13,7 +13,7 @@ from typing import Any
 
 from vkasync.frontend.coerce import coerce, misuse, snapshot
 from vkasync.frontend.containers import lists, methods
-from vkasync.frontend.containers.access import kind_of, learn
+from vkasync.frontend.containers.access import kind_of, learn, require_holds
 from vkasync.frontend.containers.creation import finish, new_draft, new_empty, new_type
 from vkasync.frontend.containers.lengths import length_of, note_resize, with_length
 from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMENTS, Context
@@ -64,8 +64,8 @@ def _add_all(cx: Context, table: Reference, items: Iterable[Value], count: int) 
 
     def learnt(item: Value) -> Value:
         parts = item.items if isinstance(item, Tuple) and table.type.cls is dict else [item]
-        for cell, part in zip(kind_of(table).cells, parts, strict=True):
-            learn(cx, cell, part)
+        for position, part in enumerate(parts):
+            require_holds(cx, kind := kind_of(table), position, learn(cx, kind.cells[position], part), part)
         return item
 
     items = map(learnt, items)

@@ -176,8 +176,8 @@ def _attribute(cx: Context, node: ast.Attribute) -> Value:
             return _bound(cx, getattr(int, name), owner)
         case Scalar() | Literal(), "value" if owner.cls:
             return number(cx, owner)
-        case Member(), "value":
-            values = [from_host(cx, member.value) for member in owner.cls]
+        case Member(), "value" | "name":
+            values = [from_host(cx, getattr(member, name)) for member in owner.cls]
             return tuples.item_chosen(cx, values, cx.convert(owner.position, Type.U32))
     message, remedy = misuse(owner, "something with that attribute")
     if not (isinstance(owner, Static) and hasattr(owner.obj, "remedy")):
@@ -210,6 +210,8 @@ def _attribute_remedy(owner: Value, name: str) -> str:
     if fields := structs.fields_of(getattr(owner, "cls", None)):
         is_function = name in ("dot", "cross", "length", "normalize") and fields[0] == "x"
         return f"for a vector, write va.{name}(...)" if is_function else f"its fields are {', '.join(fields)}"
+    if isinstance(owner, Tuple) and name in ("index", "count"):
+        return f"write list(items).{name}(x)"
     if isinstance(owner, Scalar | Literal):
         return "a number has only bit_count() and bit_length(); use operators and the math module"
     return "check the spelling"

@@ -100,7 +100,9 @@ def _unpack(cx: Context, targets: list[ast.expr], value: Value) -> list[Value]:
     if is_container(value):
         unpacked: list[Value] = opaque.apply(cx, "unpack", value, len(targets), stars[0] if stars else None)
         return unpacked
-    if isinstance(value, Array) and not stars:
+    if isinstance(value, Array):
+        if stars:
+            cx.refuse("an array cannot be unpacked with `*`", "slice it, as in first, rest = a[0], a[1:]")
         message = f"cannot unpack {{}} values into {len(targets)} names"
         check(cx, cx.op(Op.EQ, value.shape[0], len(targets)), ValueError, message, value.shape[0])
         return [arrays.item_at(cx, value, ir.u32(index)) for index in range(len(targets))]
