@@ -169,14 +169,15 @@ def test_many_runaways_fail_no_small_submission():
         assert all(isinstance(each.exception(), va.OutOfFrames) for each in runaways)
 
 
-def test_lanes_look_only_in_holes_that_fit_what_they_lack(monkeypatch):
-    with va.Executor(**SIMULATOR, memory=1 << 16) as ex:
+def test_in_a_heap_of_short_gaps_lanes_look_only_in_those_that_fit(monkeypatch):
+    with va.Executor(**SIMULATOR, memory=1 << 20) as ex:
         tenancy = ex._backend.scheduler.tenancy
-        (heap := tenancy.heap).reset(1 << 14)
-        starts = np.cumsum([heap.cursor, *[21, 2, 2, 2] * 10])[:-1]
-        gaps = np.column_stack([starts, starts + [20, 1, 1, 1] * 10])
+        (heap := tenancy.heap).reset(1 << 18)
+        starts = heap.cursor + np.cumsum([0, *[2, 2, 2, 21] * 100])[:-1]
+        gaps = np.column_stack([starts, starts + [1, 1, 1, 20] * 100])
         monkeypatch.setattr(tenancy.shortages, "collect", lambda: heap._start_era(starts[:0], gaps))
-        for block, holes in ((16, 9), (1, 39)):
+        for block, longest, holes in ((16, 20, 99), (1, 20, 399), (16, 1000, 399)):
+            gaps[-1, 1] = gaps[-1, 0] + longest
             assert tenancy.shortages._make_room(block) and heap.holes == holes
 
 

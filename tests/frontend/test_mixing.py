@@ -195,7 +195,7 @@ def least_job(n):
         (lambda n: (Status.BAD if n else -1) is Status.BAD, "once was a member of Status"),
         (lambda n: isinstance(Status.BAD if n else -1, Status), "once was a member of Status"),
         (least_job, "may be a Job or a plain tuple"),
-        (lambda n: (Job(1, 2) if n else (n, 1)) < (0, 0), "may be a Job or a plain tuple"),
+        (lambda n: isinstance((Job(1, 2), (n, 1))[n], Job), "may be a Job or a plain tuple"),
         (lambda n: isinstance([Job(1, 2), (n, 1)][n], Job), "may be a Job or a plain tuple"),
     ],
 )
@@ -212,6 +212,8 @@ def test_classes_may_share_a_place_where_nothing_tells_them_apart():
     @va.task
     async def main(n: int) -> tuple[bool, bool, int]:
         job = Job(1, 2) if n else (n, 1)
+        assert Job(n, 1) in {(1, 1), (n, 2)} and job < Job(0, 0) and type(Status.BAD) is Status
+        assert isinstance(n, (Status, int)) and not isinstance(n / 2, Status)
         return [n, 2][0] is True, job == (1, 2), index_or_false(n - 1) + job[1]
 
     assert va.run(main(1), device="simulator") == (False, True, 2)

@@ -60,6 +60,7 @@ def overlapping(a, i, j):
 
 def masked_stores(a, i, j):
     a[a < -20] = 0
+    a[0, 0][[each > 0 for each in j[:0]]] = 7
     a[a[:, 0, 0] > 30] = 5
     a[a > 20] //= 2
     a[0][a[1] > 0] = a[2][a[1] > 0]
@@ -114,18 +115,32 @@ async def scatter(a: va.Array[int], i: va.Array[int]) -> None:
     a[i] = 1
 
 
-def test_a_bad_index_stores_nothing():
+@va.task
+async def gather(a: va.Array[int], i: va.Array[int]) -> None:
+    a[:2] = TABLE[:3][i]
+
+
+@va.task
+async def beside_no_indices(a: va.Array[int], i: va.Array[int]) -> None:
+    a.reshape(3, 1)[i[1], i[:0]] = 1
+
+
+@pytest.mark.parametrize("task", [scatter, gather, beside_no_indices])
+def test_a_bad_index_stores_nothing(task):
     with va.Executor("simulator") as ex:
         a = ex.array(np.zeros(3, np.int32))
         with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
-            ex.run(scatter(a, np.array([0, 3], np.int32)))
+            ex.run(task(a, np.array([0, 3], np.int32)))
         assert not a.numpy().any()
 
 
 @va.task(scope="subgroup")
 async def each_lane_its_row(a: va.Array2[int], i: va.Array[int], out: va.Array2[int]) -> None:
     own = va.subgroup.lane
-    out[own][i] = a[own][i[::-1]]
+    turned = va.local(int, 3)
+    turned[:] = a[own]
+    turned[[2, 1, 0]] = turned
+    out[own][i] = turned[i]
     a[own][a[own].reshape(3) > 4] = 0
 
 

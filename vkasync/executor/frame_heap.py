@@ -232,7 +232,7 @@ class FrameHeap:
 
     def keep_holes_for(self, block: int) -> None:
         """Just after collecting. A lane tries only a few holes at random, so most must fit what it lacks."""
-        self.holes = int(np.count_nonzero(self._gaps[1:] >= block))
+        self.holes = int(np.count_nonzero(self._gaps[1 : 1 + self.holes] >= block))
 
     def room_for(self, block: int) -> int:
         """Just after collecting or growing: the bytes that blocks of so many granules could take."""

@@ -126,9 +126,10 @@ class Intake:
     ) -> None:
         values = (value for call in calls for value in call._arguments.values())
         channels = list({each: None for each in values if isinstance(each, HostChannel)})
+        submission.call_runner = HostCallRunner(loop, self._connection.shared)
         for channel in channels:
             channel._attach()
-        submission.call_runner, submission.channels = HostCallRunner(loop, self._connection.shared), channels
+        submission.channels = channels
 
     def _translate(self, submission: Submission, pinned: PinnedCall) -> None:
         token = reads.pinned.set(pinned.values)
@@ -235,8 +236,8 @@ class Intake:
                     parts.append(Map(each, loaded, rows.tobytes(), self._backend))
                 transfers.seal(*{each.program for each in programs})
             for each, part in zip(tables, parts, strict=True):
-                transfers.holders |= {None, part}
-                part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1
+                part.weight, part.is_blocking = 1 / len(parts), len(parts) == 1
+                part.transfers, transfers.holders = transfers, {*transfers.holders, None, part}
                 if part.loaded.program.host_sites:
                     self._connect_to_host(part, None, _calls_with_channels(each, part.loaded))
                 if not part.is_blocking:
@@ -248,6 +249,7 @@ class Intake:
             with self._connection.turn():
                 transfers.copy_back()
             found = [part.values(transfers) for part in parts]
+            transfers.release()  # an interrupt could come at the start of the one below
         except BaseException:
             _cancel_and_wait(parts)
             raise

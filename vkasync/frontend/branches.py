@@ -6,11 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from vkasync.frontend.coerce import common_type, unify
+from vkasync.frontend.coerce import columns_of, common_type, unify
 from vkasync.frontend.context import Context, Unreachable
-from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.scope import Arm, Flow
-from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.types import NONE, TupleType
 from vkasync.frontend.type_system.values import Literal, Tuple, Value, assemble, one_of, operands_of
 from vkasync.frontend.variables import merge, with_storage_of
@@ -108,12 +106,7 @@ def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Valu
         return values[0]
     kind = common_type(cx, values, cx.float_type)
     if isinstance(kind, TupleType):
-        values = all_optional(values) if kind.cls is Maybe else values
-        tuples = [value for value in values if isinstance(value, Tuple)]
-        for each in tuples:
-            cx.unit.records.note_held(each.cls, kind.cls, len(kind.items))
-        columns = zip(*(each.items for each in tuples), strict=True)
-        return Tuple(tuple(join_values(cx, bodies, column) for column in columns), kind.cls)
+        return Tuple(tuple(join_values(cx, bodies, each) for each in columns_of(cx, values, kind)), kind.cls)
     literals = [value for value in values if isinstance(value, Literal)]
     if len(literals) == len(values):
         return _join_literals(cx, bodies, literals)

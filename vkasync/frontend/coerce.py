@@ -14,6 +14,7 @@ from vkasync.frontend.library import floats
 from vkasync.frontend.mixing import EXACT_BELOW, Sighting
 from vkasync.frontend.optionals import (
     absent,
+    all_optional,
     contents_of,
     holds_if,
     is_optional,
@@ -24,6 +25,7 @@ from vkasync.frontend.optionals import (
 from vkasync.frontend.overflow import fail_if, require_exact, require_fit, would_round
 from vkasync.frontend.traced_floats import Slot, Varying, apply, varies
 from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.strides import ask_for_strides, with_gaps
 from vkasync.frontend.type_system.tile_types import TileType
 from vkasync.frontend.type_system.types import (
@@ -254,6 +256,16 @@ def common_type(cx: Context, values: Sequence[Value], floats: Type = Type.F32) -
             cx.refuse(f"cannot mix {kind} and {type_of(value)}", mixing_remedy(kind, type_of(value)))
         kind = wider
     return kind
+
+
+def columns_of(cx: Context, values: Sequence[Value], kind: TupleType) -> list[tuple[Value, ...]]:
+    """For values that are about to share a place of that type: what each of them has for each of its items."""
+    tuples = [
+        each for each in (all_optional(values) if kind.cls is Maybe else values) if isinstance(each, Tuple)
+    ]
+    for each in tuples:
+        cx.unit.records.note_held(each.cls, kind.cls, len(kind.items))
+    return list(zip(*(each.items for each in tuples), strict=True))
 
 
 def may_drop_sign(cx: Context) -> bool:

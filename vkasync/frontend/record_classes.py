@@ -1,6 +1,7 @@
 """Refuses a program that could tell that a NamedTuple and a plain tuple share a place, and so one class.
 
 The front end notes where they meet and what it looks up in a class. All tuples of one length count as one here.
+A plain tuple takes the operators of the NamedTuple that it meets, as `(0, 0)` among points is meant to.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from vkasync.ir.nodes import Span
 from vkasync.ir.refusals import refuse_at
 
+CLASS = "__name__"  # stands for what `isinstance` looks up
 _Held = tuple[type, int]  # the class that a task holds it as, and its length
 
 
@@ -32,7 +34,8 @@ class RecordClasses:
     def confirm(self) -> None:
         for ((held, length), name), span in self._uses.items():
             for true in self._true[held, length]:
-                if getattr(true, name, None) != getattr(held, name, None):
+                is_meant = true is tuple and name != CLASS
+                if getattr(true, name, None) != getattr(held, name, None) and not is_meant:
                     named = (true if held is tuple else held).__name__
                     refuse_at(
                         span,

@@ -8,12 +8,10 @@ from typing import Any
 
 from vkasync.frontend import reads
 from vkasync.frontend.captures import MISSING, capture_attribute, from_host
-from vkasync.frontend.coerce import coerce, common_type, misuse, select_by, unify
+from vkasync.frontend.coerce import coerce, columns_of, common_type, misuse, select_by, unify
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.memory.arrays import Slice, position_in
-from vkasync.frontend.optionals import all_optional
 from vkasync.frontend.type_system import hints
-from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.tile_types import TileType
 from vkasync.frontend.type_system.types import NONE, Static, TupleType, ValueType, laid_out_as, settled
 from vkasync.frontend.type_system.values import (
@@ -73,9 +71,7 @@ def item_chosen(cx: Context, items: Sequence[Value], position: Operand) -> Value
         cx.refuse("this tuple is empty", "leave the loop out")
     kind = common_type(cx, items, cx.float_type)
     if isinstance(kind, TupleType):
-        items = all_optional(items) if kind.cls is Maybe else items
-        columns = zip(*(item.items for item in items if isinstance(item, Tuple)), strict=True)
-        return Tuple(tuple(item_chosen(cx, column, position) for column in columns), kind.cls)
+        return Tuple(tuple(item_chosen(cx, each, position) for each in columns_of(cx, items, kind)), kind.cls)
     literals = [item for item in items if isinstance(item, Literal)]
     if len(literals) == len(items):
         if all(item.selector is None for item in literals):

@@ -18,6 +18,7 @@ from vkasync.shaders.tenancy.layout import NUMBER_SHIFT, Entry
 _PATIENCE = 1.0  # seconds for which a submission waits for others to give memory back
 _GREEDY = 4  # one that holds this fraction of the limit does not wait
 _SCRAPS = 64  # less than this fraction of the heap is not worth going on with
+_CRUMBS = 512  # a longest gap below this fraction of the heap is not worth a collection by itself
 _REST_PER_COLLECTION = 10  # one that nobody depends on comes only after so many times its cost
 
 
@@ -123,9 +124,11 @@ class Shortages:
         if grows_first and heap.try_to_grow(block):
             return True
         self.collect()
-        heap.keep_holes_for(block)
         if heap.room_for(block) < heap.total_bytes // 4:
             heap.try_to_grow(block)
+        # Small blocks will then split the long gaps, so this waits until each collection would gain next to nothing.
+        if (heap.end - heap.cursor) * GRANULE_BYTES < heap.total_bytes // _CRUMBS:
+            heap.keep_holes_for(block)
         return heap.room_for(block) >= max(heap.total_bytes // _SCRAPS, 1)
 
     @property

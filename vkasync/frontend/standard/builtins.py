@@ -38,7 +38,7 @@ from vkasync.frontend.numeric.operators import (
     promote,
     to_float,
 )
-from vkasync.frontend.optionals import present
+from vkasync.frontend.optionals import contents_of, present
 from vkasync.frontend.overflow import bounded, note_sighting
 from vkasync.frontend.standard import random_numbers, reductions  # noqa: F401
 from vkasync.frontend.standard.math_functions import truncated
@@ -137,7 +137,8 @@ def _breakpoint(cx: Context, *values: Value, **keywords: Value) -> Value:
 @FUNCTIONS.on(type)
 def _type(cx: Context, value: Value, /) -> Value:
     note_classified(cx, value)
-    return Static(SCALAR_CLASSES[machine_type(number(cx, value))])
+    plain = SCALAR_CLASSES[machine_type(number(cx, value))]
+    return Static(getattr(contents_of(value), "cls", None) or plain)
 
 
 @FUNCTIONS.on(abs)

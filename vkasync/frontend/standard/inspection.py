@@ -25,6 +25,7 @@ from vkasync.frontend.library import hashing, text
 from vkasync.frontend.numeric.operators import fold_literals
 from vkasync.frontend.optionals import contents_of, is_optional, is_present
 from vkasync.frontend.overflow import note_sighting
+from vkasync.frontend.record_classes import CLASS
 from vkasync.frontend.strings import bytes_of
 from vkasync.frontend.syntax.try_statements import is_of_exception_class
 from vkasync.frontend.type_system.types import NONE, STR, Static, TableType, as_number, settled, text_type
@@ -54,16 +55,16 @@ def _is_instance(cx: Context, value: Value, classes: Value, /) -> Value:
     if isinstance(value, Static) and isinstance(value.obj, StoredException):
         return is_of_exception_class(cx, value.obj, classes)
     wanted = tuple(_classes_named(cx, classes))
+    is_float = as_number(settled(type_of(contents_of(value)))) in (Type.F32, Type.F64)
     for cls in wanted:
-        if issubclass(cls, int) and issubclass(cls, enum.Enum):
+        if issubclass(cls, int) and issubclass(cls, enum.Enum) and not (is_float or int in wanted):
             require_members_kept(cx, contents_of(value), cls, "isinstance")
         elif issubclass(cls, tuple) and cls is not tuple and isinstance(held := contents_of(value), Tuple):
-            cx.unit.records.note_use(held.cls, len(held.items), "__name__", cx.span)
+            cx.unit.records.note_use(held.cls, len(held.items), CLASS, cx.span)
     if_present, if_absent = (
         constant(Type.BOOL, any(issubclass(cls, wanted) for cls in _classes_of(cx, each)))
         for each in (contents_of(value), NONE)
     )
-    is_float = as_number(settled(type_of(contents_of(value)))) in (Type.F32, Type.F64)
     otherwise = (
         issubclass(SCALAR_CLASSES[Type.I32], wanted) if is_float else bool in wanted or if_present.value
     )

@@ -7,6 +7,7 @@ arrays then pick. Reading gives an element-wise expression, and so a copy.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -22,7 +23,7 @@ from vkasync.frontend.memory.elements import Place
 from vkasync.frontend.type_system.strides import offset_from, strides_of, transposed
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Array, Tuple, Value
-from vkasync.frontend.whole_arrays.loops import between_syncs, for_each, lanes_share
+from vkasync.frontend.whole_arrays.loops import between_syncs, constant_size, for_each, lanes_share
 from vkasync.frontend.whole_arrays.overlap import any_of, clashes, equal
 from vkasync.frontend.whole_arrays.sources import (
     Shape,
@@ -36,9 +37,10 @@ from vkasync.frontend.whole_arrays.sources import (
 )
 from vkasync.frontend.whole_arrays.stores import refuse_overlap_in_one_lane, storable
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Operand, Type
+from vkasync.ir.nodes import Op, Operand, Type
 from vkasync.lang import stand_ins
 
+_MOST_IN_A_LANE = 128  # elements that it can copy without allocating
 _INDEX_MISMATCH = "shape mismatch: indexing arrays could not be broadcast together with shapes"
 _VALUE_MISMATCH = (
     "shape mismatch: value array of shape {} could not be broadcast to indexing result of shape {}"
@@ -88,7 +90,14 @@ class Selection:
     def _sources(self, cx: Context) -> list[Elementwise]:
         return [source_of(cx, self.view), *(each.indices for each in self.picks)]
 
+    def _check(self, cx: Context, *, is_shared: bool) -> None:
+        """So that a bad index raises before anything is stored, even if no element is taken."""
+        if cx.checks:
+            with between_syncs(cx, is_shared=is_shared):
+                for_each(cx, self.picked, lambda at: self._indices(cx, at), is_shared=is_shared)
+
     def gather(self, cx: Context) -> Value:
+        self._check(cx, is_shared=lanes_share(cx, *self._sources(cx)))
         sources = [
             replace(each, reads=tuple(Read(array, False) for array, _ in each.reads))
             for each in self._sources(cx)
@@ -106,28 +115,29 @@ class Selection:
         def clash_with(each: Elementwise) -> Operand:
             return any_of(cx, *(clashes(cx, self.view, array, in_step=False) for array, _ in each.reads))
 
+        operands = [source, *(each.indices for each in self.picks)]
+        risks = {each: clash for each in operands if (clash := clash_with(each)) != ir.FALSE}
+
         def kept(each: Elementwise) -> Elementwise:
-            with cx.into([]):
-                if clash_with(each) == ir.FALSE:
-                    return each
+            if each not in risks:
+                return each
             return source_of(cx, stored(cx, mapped(cx, each.element, lambda item: item, each)))
 
         def from_copies() -> None:
             picks = tuple(replace(each, indices=kept(each.indices)) for each in self.picks)
             replace(self, picks=picks)._scatter(cx, kept(source), is_shared=is_shared)
 
-        clash = any_of(cx, clash_with(source), *(clash_with(each.indices) for each in self.picks))
-        if clash == ir.FALSE or refuse_overlap_in_one_lane(cx, clash, is_shared=is_shared):
-            self._scatter(cx, source, is_shared=is_shared)
-        else:
-            choose(cx, clash, from_copies, lambda: self._scatter(cx, source, is_shared=is_shared))
+        clash = any_of(cx, *risks.values())
+        are_small = all((constant_size(each.shape) or math.inf) <= _MOST_IN_A_LANE for each in risks)
+        if not are_small and refuse_overlap_in_one_lane(cx, clash, is_shared=is_shared):
+            clash = ir.FALSE
+        choose(cx, clash, from_copies, lambda: self._scatter(cx, source, is_shared=is_shared))
 
     def _scatter(self, cx: Context, source: Elementwise, *, is_shared: bool) -> None:
-        """A bad index stores nothing. Of equal ones the last wins, so lanes cannot share the stores."""
+        """Of equal indices the last wins, so lanes cannot share the stores."""
         item = broadcast(cx, source, self.shape)
         with between_syncs(cx, is_shared=is_shared):
-            if cx.checks:
-                for_each(cx, self.picked, lambda at: self._indices(cx, at), is_shared=False)
+            self._check(cx, is_shared=False)
             for_each(cx, self.shape, lambda at: self._place(cx, at).store(cx, item(at)), is_shared=False)
 
 
@@ -158,7 +168,8 @@ def _require_length(cx: Context, axis: int, length: Operand, masked: Operand) ->
         f"boolean index did not match indexed array along axis {axis}; "
         "size of axis is {} but size of corresponding boolean axis is {}"
     )
-    check(cx, equal(cx, length, masked), IndexError, message, length, masked)
+    is_empty = cx.op(Op.EQ, masked, 0)  # as `[]` is, whatever its items would be
+    check(cx, any_of(cx, equal(cx, length, masked), is_empty), IndexError, message, length, masked)
 
 
 def selection(cx: Context, array: Array, key: Value) -> Selection:
@@ -177,7 +188,9 @@ def selection(cx: Context, array: Array, key: Value) -> Selection:
     for place, (indices, masked) in found.items():
         axis = place + (len(view.shape) - len(basic)) * (Static(...) in basic[:place])
         picks.append(pick := _Pick(indices, axis, axis - basic[:place].count(NONE)))
-        if masked is not None:
+        if not indices.shape:
+            arrays.position_in(cx, indices.item(()), view.shape[axis], arrays.out_of_bounds(pick.named_axis))
+        elif masked is not None:
             _require_length(cx, pick.named_axis, view.shape[axis], masked)
     picked = common_shape(cx, [each.indices for each in picks], IndexError, _INDEX_MISMATCH)
     are_adjacent = all(second == first + 1 for first, second in itertools.pairwise(found))
@@ -221,4 +234,4 @@ def _fill_where(cx: Context, array: Array, mask: Elementwise, source: Elementwis
             Place.of(array, offset_from(cx, array.start, strides, at)).store(cx, source.item(()))
 
     with between_syncs(cx, is_shared=is_shared):
-        for_each(cx, array.shape, store, is_shared=is_shared)
+        for_each(cx, (*mask.shape, *array.shape[len(mask.shape) :]), store, is_shared=is_shared)
