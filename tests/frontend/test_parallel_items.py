@@ -214,3 +214,54 @@ def test_an_inline_item_compiles_to_as_much_code_as_a_task():
         return await va.sum(x[i] * y[i] for i in range(len(x)))
 
     assert 0.95 < len(va.compile(inline).spirv) / len(va.compile(apart).spirv) < 1.01
+
+
+@va.task
+async def none_passes(outer: int, inner: int) -> int:
+    try:
+        async with va.timeout(1e-3):
+            return await va.sum(1 for i in range(outer) for j in range(inner) if i + j < 0)
+    except TimeoutError:
+        return -1
+
+
+@pytest.mark.parametrize("counts", [(1, 2**30), (2**30, 1)])
+def test_a_timeout_ends_a_range_whose_filter_passes_nothing(counts):
+    assert va.run(none_passes(*counts), device="simulator", subgroup_size=4, timeout=60) == -1
+
+
+@va.task
+async def pool_of_workers(count: int) -> int:
+    jobs, done = va.Channel[int](), va.Channel[int](count)
+
+    async def worker() -> None:
+        while True:
+            await done.send(2 * await jobs.recv())
+
+    async def pool() -> None:
+        await va.each(worker() for _ in range(3))
+
+    async with va.TaskGroup() as group:
+        group.spawn(pool())
+        for job in range(count):
+            await jobs.send(job)
+        total = sum([await done.recv() for _ in range(count)])
+        group.cancel()
+    return total
+
+
+@va.task
+async def always_raising(count: int) -> int:
+    def refuse(item):
+        raise KeyError(item)
+
+    try:
+        return await va.sum(refuse(item) for item in range(7, 7 + count))
+    except KeyError as error:
+        return error.args[0]
+
+
+@pytest.mark.parametrize("device", ["simulator", "python"])
+def test_items_that_never_return(device):
+    assert va.run(pool_of_workers(5), device=device, timeout=60) == 20
+    assert [va.run(always_raising(count), device=device) for count in (0, 1)] == [0, 7]

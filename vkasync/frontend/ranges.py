@@ -33,6 +33,7 @@ from vkasync.frontend.type_system.values import (
     assemble,
     boolean,
     leaves,
+    literal,
     operands_of,
     type_of,
     variables_for,
@@ -210,7 +211,14 @@ class _RangeTask:
                 cx.add(ir.If(condition(cx, test), [], [ir.Exit(attempt)]))
                 narrow(cx, test, holds=True)
             cx.add(ir.Exit(search))
-        search.body.append(ir.Loop([attempt], cx.span) if clause.ifs else attempt)
+        if clause.ifs:
+            search.body.append(loop := ir.Loop([attempt], cx.span))
+            with cx.into(loop.body):
+                unwinding.checkpoint_after_round(cx, None, loop)
+            with cx.into(exhausted):  # a piece may find no item, and end before it is ever preempted
+                unwinding.checkpoint(cx)
+        else:
+            search.body.append(attempt)
         return search, [] if clause.ifs else attempt.body[start:-1], exhausted
 
     def _item_at(self, position: Operand) -> Value:
@@ -223,14 +231,16 @@ class _RangeTask:
 
     def _run_item(self) -> Value:
         cx, node, depth = self.cx, self.node, self.depth + 1
+        flow = dict(cx.scope.reached)
         try:
             if depth < len(node.generators):
                 inner = _RangeTask(cx, node, depth, iterable_at(cx, node.generators[depth].iter), self.monoid)
                 return child_call(cx, inner.prepare).run()
             with cx.at(node.elt):
                 return self.monoid.lift(self._result_of(cx.evaluate(node.elt)))
-        except Unreachable:
-            cx.refuse("every item of this generator raises", "raise before the generator instead")
+        except Unreachable:  # an item raises or goes on until it is cancelled, so any result will do
+            cx.out[:], cx.scope.flow = [ir.Block(cx.out[:])], flow
+            return self.monoid.lift(literal(0))
 
     def _result_of(self, item: Value) -> Value:
         """An item that is no call of a task is computed by the range itself."""

@@ -77,9 +77,9 @@ def _always_awaits(body: Sequence[ast.stmt]) -> bool:
 
 
 def checkpoint_after_round(
-    cx: Context, node: ast.For | ast.AsyncFor | ast.While, loop: ir.Loop, *, in_subgroup: bool = False
+    cx: Context, node: ast.For | ast.AsyncFor | ast.While | None, loop: ir.Loop, *, in_subgroup: bool = False
 ) -> None:
-    """Lets cancellation reach a loop that need not await."""
+    """Lets cancellation reach a loop that need not await. One of the compiler's own has no `node`."""
     least = cx.unwinding.least_urgency
     if cx.unwinding.cancel_scope is None or cx.span.is_privileged:
         return
@@ -95,7 +95,7 @@ def checkpoint_after_round(
 
     if any(isinstance(statement, Await) for statement in ir.walk(loop.body)):
         # Calls of the runtime, such as `event.set()`, are no checkpoints, and they hide preemptions.
-        if not (isinstance(node, ast.AsyncFor) or _always_awaits(node.body)):
+        if not (isinstance(node, ast.AsyncFor) or (node and _always_awaits(node.body))):
             look()
     elif fuel.is_preemptible(loop) and in_subgroup:
         choose(cx, RESUMED, look, lambda: None)  # see `uniformity.is_interruption`

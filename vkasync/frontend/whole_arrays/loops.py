@@ -6,7 +6,6 @@ If the analysis of uniformity finds otherwise, the task is compiled again, and t
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +21,6 @@ from vkasync.ir.tasks import LANE, AssumedUniform
 from vkasync.lang.scalars import fits
 
 _MOST_UNROLLED = 4
-_NEVER_AWAITS = ast.While(ast.Constant(True), [], [])
 
 
 def lanes_share(cx: Context, *sources: Elementwise) -> bool:
@@ -107,6 +105,6 @@ def for_each(
         present = [cx.snapshot(each) for each in positions]
         _advance(cx, positions, step, counted)
         body(present if size is None else _digits(cx, present[0], lengths))
-        checkpoint_after_round(cx, _NEVER_AWAITS, loop, in_subgroup=in_subgroup_task(cx))
+        checkpoint_after_round(cx, None, loop, in_subgroup=in_subgroup_task(cx))
     done.body.append(loop)
     cx.add(done)
