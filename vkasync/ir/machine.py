@@ -64,6 +64,7 @@ class State:
     frame: int = 0  # words of its frame; 0 where a task starts
     saved: tuple[str, ...] = ()
     traced: bool = False  # whether a traceback shows it
+    is_yield: bool = False  # the task has left its lane here, and awaits no child
     # In a join, the children run one after another, and the state after each has the next number. The frame
     # has a slot for each child but the first, which holds its arguments and then the result before it.
     slot: int = 0  # where in the frame the awaited result goes; the last goes just past the end

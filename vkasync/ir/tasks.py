@@ -76,6 +76,7 @@ class TaskCode:
     grain: int = 1  # of a range: fewer items are not worth a second lane; 0 if each needs a whole subgroup
     has_status: bool = False  # before its results; see `frontend.exceptions.unwinding`
     counted: bool = False  # whether its starts are counted in the statistics
+    is_timer: bool = False  # it is spawned to end a block, so no backlog may keep it from starting
     is_lone_wait: bool = (
         False  # it is a wait for which the scheduler may stand in; see `shaders.sync.direct_handoff`
     )

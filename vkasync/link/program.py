@@ -38,6 +38,7 @@ from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.tables import refuse_writes, slots_of, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
+from vkasync.link.yields import describe_yields
 from vkasync.passes.boxing import Heap
 from vkasync.passes.collective_regions import CollectiveRegions
 from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
@@ -191,6 +192,7 @@ def _build(
     headroom = max(each.frame for each in machines.states) + registers
     if any(task.is_lone_wait for task in tasks) or may_regroup(machines, width):  # these copy whole granules
         headroom += layout.GRANULE
+    headroom += describe_yields(scheduler, machines)
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = limit + headroom
 

@@ -325,7 +325,7 @@ class _TaskSplitter(Builder):
             self.stack.write(self, frame.slot(index), self.to_words(later.arguments))
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
-            state.traced = statement.traced and not is_range(statement)
+            state.traced, state.is_yield = statement.traced and not is_range(statement), not children
         self._push(frame, family, states[0])
         if children:
             self._call(children[0])

@@ -4,7 +4,11 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 Spawned and woken tasks run oldest first, which worklist algorithms need. A search that spawns its children would fill
 the memory that way. So while that backlog is large and growing, the newest run first, until it is small again or a
-task waits: what that waits for may be among the old ones.
+task blocks: what that waits for may be among the old ones, unless it is the task's own group.
+
+The newest could bury a task that sleeps or yields for as long as the search lasts, and with it a timeout. So in a
+program that spawns, those and the preempted ones are *pollers*, with a queue of their own. One lane takes one of them
+in every second feeding, and all of them in turn after a fair turn. So do any lanes that find nothing else.
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
@@ -13,6 +17,7 @@ and many forks wait or memory is short, fair turns come less often.
 """
 
 from vkasync.frontend.intrinsics import (
+    Registers,
     any_lane,
     count_lanes,
     first_lane,
@@ -25,12 +30,14 @@ from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.shaders import offers, regrouping, round_fuel, trace
-from vkasync.shaders.deque import Deque, forks, turns
+from vkasync.shaders.deque import Deque, forks, pollers, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
-from vkasync.shaders.layout import Head, Setting
+from vkasync.shaders.layout import LOW_HALF, WHOLE, Head, Setting
+from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
 from vkasync.shaders.state import (
     FORKS,
+    POLLS,
     STACK_LIMIT,
     TUNING,
     WAITS,
@@ -44,6 +51,21 @@ from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import woken
 
 _SLOWER_WITHOUT_ROOM = 256
+
+
+class Polls(Registers):
+    """These are the same in all lanes."""
+
+    due: u32  # pollers that come before any other task
+    are_offered: bool  # the worker's last offer may have some
+
+
+polls = Polls("polls")
+
+
+def may_await_older() -> bool:
+    """Of a task that is `YIELDING`."""
+    return (cpu.caller not in OPTIONS.group_ends) & (not POLLS or lane.wait_record != 0)
 
 
 def is_hungry() -> bool:
@@ -63,7 +85,7 @@ def is_overflowing() -> bool:
 
 
 def queued() -> u32:
-    return forks.length() + turns.length()
+    return forks.length() + turns.length() + (pollers.length() if POLLS else 0)
 
 
 def _may_offer() -> bool:
@@ -148,7 +170,19 @@ def _push_chain(queue: Deque, child: u32, count: u32) -> None:
         if count > 1:
             child = words_of(child)[Head.OLDER]
         count -= min(count, 1)
-        queue.push(pushed)
+        queue.push(_unless_polling(pushed))
+
+
+def _unless_polling(task: u32, is_stolen: bool = False) -> u32:
+    """Takes timers into the pollers' queue, and gives the other tasks back. A stolen one that has run may poll too."""
+    if not POLLS:
+        return task
+    is_poller = task != 0 and (
+        words_of(task)[Head.STATE] & LOW_HALF in OPTIONS.timers
+        or (is_stolen and words_of(task)[Head.SHAPE] & WHOLE != 0)
+    )
+    pollers.push(task if is_poller else 0)
+    return 0 if is_poller else task
 
 
 def _receive(task: u32) -> None:
@@ -166,6 +200,8 @@ def feed(cell_is_full: bool) -> None:
     """Finds tasks for the idle lanes."""
     if not any_lane(is_hungry()):
         return
+    if POLLS and _feed_due_poller():
+        return
     first = rank_among(is_idle()) == 0 and is_idle()
     source = worker.fair_turns % 3 if worker.owed else 3
     if source == 0 and worker.offering:
@@ -179,14 +215,28 @@ def feed(cell_is_full: bool) -> None:
     is_oldest = (not goes_deep) | (source == 2)
     _receive(turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest))
     _receive(forks.pop(is_hungry(), False))
+    if POLLS:
+        _receive(pollers.pop(is_hungry(), True))
     worker.owed = False
+
+
+def _feed_due_poller() -> bool:
+    """Says whether that has taken the last hungry lane. A fair turn is then still owed."""
+    if (polls.due == 0) | (pollers.length() == 0):
+        polls.due = pollers.length() if worker.owed else 1
+        return False
+    polls.due -= 1
+    _receive(pollers.pop(rank_among(is_idle()) == 0 and is_idle(), True))
+    return not any_lane(is_hungry())
 
 
 def steal() -> None:
     """It comes before `share`, because what other workers offer is older, and so larger, than what is left here."""
     hungry = count_lanes(is_hungry())
     unfed = hungry - min(hungry, queued())
-    if unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering):
+    # While the newest run first, fair turns are too rare to fetch a poller from an offer that nobody takes.
+    recalls = POLLS and polls.are_offered & worker.offering & worker.goes_deep
+    if (unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering)) and not recalls:
         return
     victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
@@ -195,7 +245,7 @@ def steal() -> None:
     trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering = False
-    forks.push(task)
+    forks.push(_unless_polling(task, is_stolen=True))
 
 
 def offer() -> bool:
@@ -203,5 +253,9 @@ def offer() -> bool:
     if not _may_offer() or queued() == 0:
         return False
     task = forks.pop(True, True)
-    offers.publish(task | turns.pop(task == 0, True))
+    task |= turns.pop(task == 0, True)
+    if POLLS:
+        poller = pollers.pop(task == 0, True)
+        task, polls.are_offered = task | poller, any_lane(poller != 0)
+    offers.publish(task)
     return True

@@ -12,10 +12,11 @@ from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
 from vkasync.shaders import offers, regrouping, teams
-from vkasync.shaders.deque import forks, turns
-from vkasync.shaders.layout import SAVED_STACK, SAVED_TURNS, Area, Saved
+from vkasync.shaders.deque import forks, pollers, turns
+from vkasync.shaders.layout import DEQUE_WORDS, SAVED_STACK, SAVED_TURNS, Area, Saved
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import (
+    POLLS,
     STACK_WORDS,
     WIDTH,
     area,
@@ -45,6 +46,11 @@ def _used_stack() -> range:
     return range(lane.bottom, lane.bottom if cpu.state == IDLE else cpu.top + REGISTER_WORDS)
 
 
+def _saved_pollers() -> u32:
+    """The linker has left room for them past the deepest stack."""
+    return u32(SAVED_STACK + STACK_WORDS - DEQUE_WORDS)
+
+
 def store(context: u32, offer: u32) -> None:
     words = _column(context)
     own = (
@@ -66,6 +72,9 @@ def store(context: u32, offer: u32) -> None:
     in_saved_order = own + fairness + (teams.saved_word(),) + forks.ends() + turns.ends()
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
+    if POLLS:
+        for word, value in enumerate(pollers.ends()):
+            words[(_saved_pollers() + word) * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
 
@@ -87,6 +96,8 @@ def restore(context: u32, busy: u32) -> u32:
     teams.restore(words[Saved.POOL * WIDTH])
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
+    if POLLS:
+        pollers.restore(*_four(words, _saved_pollers()))
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()

@@ -18,7 +18,6 @@ from vkasync.shaders.layout import Head
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, uniform
 
-ENDS: Any = OPTIONS.deque_ends
 END_WORDS = 4  # for each lane: two queues of two ends
 
 
@@ -26,9 +25,9 @@ class Deque(Registers):
     head: u32
     tail: u32
 
-    def __init__(self, name: str, number: int) -> None:
+    def __init__(self, name: str, words: Any, number: int) -> None:
         super().__init__(name)
-        self.oldest, self.newest = 2 * number, 2 * number + 1
+        self.words, self.oldest, self.newest = words, 2 * number, 2 * number + 1
 
     def length(self) -> u32:
         return self.tail - self.head
@@ -42,11 +41,11 @@ class Deque(Registers):
         if task != 0:
             newest = _end(self.newest, number)
             if number - self.head < WIDTH:
-                ENDS[_end(self.oldest, number)] = task
+                self.words[_end(self.oldest, number)] = task
             else:
-                words_of(task)[Head.OLDER] = ENDS[newest]
-                words_of(ENDS[newest])[Head.NEWER] = task
-            ENDS[newest] = task
+                words_of(task)[Head.OLDER] = self.words[newest]
+                words_of(self.words[newest])[Head.NEWER] = task
+            self.words[newest] = task
         self.tail += count
         sync_lanes()
 
@@ -61,9 +60,9 @@ class Deque(Registers):
                 end = (
                     _end(self.oldest, self.head + rank) if oldest else _end(self.newest, self.tail - 1 - rank)
                 )
-                task = ENDS[end]
+                task = self.words[end]
                 if rank + WIDTH < length:
-                    ENDS[end] = words_of(task)[Head.NEWER if oldest else Head.OLDER]
+                    self.words[end] = words_of(task)[Head.NEWER if oldest else Head.OLDER]
             self.head += count if oldest else 0
             self.tail -= 0 if oldest else count
             sync_lanes()
@@ -71,18 +70,25 @@ class Deque(Registers):
 
     def ends(self) -> tuple[u32, u32, u32, u32]:
         """This lane's part of the queue, for a context."""
-        return self.head, self.tail, ENDS[_end(self.oldest, cpu.lane)], ENDS[_end(self.newest, cpu.lane)]
+        return (
+            self.head,
+            self.tail,
+            self.words[_end(self.oldest, cpu.lane)],
+            self.words[_end(self.newest, cpu.lane)],
+        )
 
     def restore(self, head: u32, tail: u32, oldest: u32, newest: u32) -> None:
         """The caller runs `sync_lanes` afterwards."""
         self.head, self.tail = uniform(head), uniform(tail)
-        ENDS[_end(self.oldest, cpu.lane)] = oldest
-        ENDS[_end(self.newest, cpu.lane)] = newest
+        self.words[_end(self.oldest, cpu.lane)] = oldest
+        self.words[_end(self.newest, cpu.lane)] = newest
 
 
 def _end(which: u32, number: u32) -> u32:
     return which * WIDTH + number % WIDTH
 
 
-forks = Deque("forks", 0)  # children that have not started; lanes take the newest, thieves the oldest
-turns = Deque("turns", 1)  # tasks that yielded or were preempted; first in, first out
+forks = Deque("forks", OPTIONS.deque_ends, 0)  # unstarted children; lanes take the newest, thieves the oldest
+turns = Deque("turns", OPTIONS.deque_ends, 1)  # other ready tasks; first in, first out
+# In a program that `POLLS`, the tasks that yielded or were preempted, so that `turns` has only spawned and woken ones.
+pollers = Deque("pollers", OPTIONS.poller_ends, 0)

@@ -85,6 +85,10 @@ class SchedulerOptions(TargetOptions):
     totals: Buffer = field(init=False)  # see `passes.inline_combines`
     combine_totals: tuple[Splice, ...] = field(init=False)  # a copy for each place where `gathering` adds
     lone_waits: tuple[int, ...] = field(init=False)  # where a wait for one item starts
+    group_ends: tuple[int, ...] = field(init=False)  # where a task waits for those that it has spawned
+    timers: tuple[int, ...] = field(init=False)  # where the tasks of timeouts start
+    polls: bool = field(init=False)  # tasks are spawned, and some sleep or yield
+    poller_ends: Buffer = field(init=False)
     kinds: int = field(init=False)  # of costly states that are regrouped, or 0
 
     # The tasks' code, and what it costs to step through it.

@@ -6,7 +6,7 @@ A team that regroups repeats more: it runs several short batches in a round.
 
 Invariants:
 - Collectives stand only in flow that is the same for all lanes, and never inside the state switch.
-- Between rounds, all of a worker's work is on its lanes' stacks, in its two queues, on its shelf or in its offer.
+- Between rounds, all of a worker's work is on its lanes' stacks, in its queues, on its shelf or in its offer.
 """
 
 from typing import Any
@@ -29,11 +29,22 @@ from vkasync.shaders import (
     teams,
     trace,
 )
-from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.deque import forks, pollers, turns
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
-from vkasync.shaders.state import DEALS, FORKS, STACK_LIMIT, TUNING, WAITS, WIDTH, is_idle, lane, worker
+from vkasync.shaders.state import (
+    DEALS,
+    FORKS,
+    POLLS,
+    STACK_LIMIT,
+    TUNING,
+    WAITS,
+    WIDTH,
+    is_idle,
+    lane,
+    worker,
+)
 from vkasync.shaders.sync import direct_handoff
 from vkasync.shaders.sync.parking import commit_park, make_ready, woken
 
@@ -60,6 +71,8 @@ def forget_work() -> None:
     worker.offering, worker.is_shared = False, False
     round_fuel.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
+    if POLLS:
+        pollers.head, pollers.tail, balance.polls.due, balance.polls.are_offered = 0, 0, 0, True
     lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
     gathering.spare.is_blank, cpu.most_serial, worker.is_new = False, NEVER_STALLS, False
@@ -178,15 +191,20 @@ def _vacate(has_stalled: bool) -> bool:
     if not FORKS:
         return False
     if WAITS:
-        worker.has_waiter |= any_lane(cpu.state == YIELDING)
+        worker.has_waiter |= any_lane((cpu.state == YIELDING) & balance.may_await_older())
     if cpu.state == YIELDING:
         cpu.state, lane.parking = cpu.caller, True
+    poller = u32(0)
     if lane.parking and can_leave_whole():
         task = leave_whole()
+        if POLLS and lane.wait_record == 0:
+            poller, task = task, 0
         if WAITS and task != 0 and lane.wait_record != 0:
             task = commit_park(task)
         if task != 0:
             make_ready(task)
+    if POLLS:
+        pollers.push(poller)
     next_tasks = u32(lane.incoming != 0) + woken.length
     may_run_on = has_stalled & (cpu.state >= FIRST_STATE) & (next_tasks == 0) & (not lane.parking)
     is_stuck = any_lane((cpu.state != IDLE) & (not may_run_on) | (next_tasks > 1) | lane.stopping)

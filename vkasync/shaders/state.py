@@ -19,6 +19,7 @@ STACK_LIMIT = OPTIONS.stack_limit  # see `machine`
 STATE_TABLE: Any = OPTIONS.state_table  # a copy in shared memory, which fences do not evict; None if too long
 FORKS = OPTIONS.forks  # the program has a join, a range or a wait; if not, there is nothing to share
 WAITS = OPTIONS.waits  # tasks can block or be spawned
+POLLS = OPTIONS.polls  # there is a queue of `pollers`
 RANGES = OPTIONS.ranges
 DEALS = OPTIONS.deals
 IN_RANGES: Any = OPTIONS.in_ranges  # the states of range tasks' frames

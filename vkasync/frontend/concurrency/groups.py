@@ -168,7 +168,15 @@ def _spawn(cx: Context, group: Reference, call: Value) -> Value:
     return spawn(cx, group, spawned, passes_on, with_handle=cx.span != cx.unused)
 
 
-def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, with_handle: bool) -> Value:
+def spawn(
+    cx: Context,
+    group: Reference,
+    call: Awaitable,
+    passes_on: int,
+    *,
+    with_handle: bool,
+    is_timer: bool = False,
+) -> Value:
     """Exceptions of the classes in `passes_on` fail the group. Others end the submission."""
     sync, facts = cx.unit.runtime.sync, cx.unit.exceptions
     cancels = facts.has(Feature.CANCELS)
@@ -207,6 +215,7 @@ def spawn(cx: Context, group: Reference, call: Awaitable, passes_on: int, *, wit
     # A `CancelledError` is the one exception that ends a task without cancelling its group.
     fails_fast = cancels and (with_handle or not facts.has(Feature.RAISES_CANCELLATION))
     task, _ = outline(cx, "<spawn>", live, lambda: Unwinding(0, scope))
+    task.is_timer = is_timer
     admitted = runtime_word(cx, sync.groups.add_child, group.handle)
     message = "this task group has ended, so nothing can be spawned into it"
     check(cx, admitted, RuntimeError, message, always=True)

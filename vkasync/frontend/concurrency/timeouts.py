@@ -93,7 +93,7 @@ def in_timeout(cx: Context, timeout: Timeout, body: Callable[[], object]) -> Non
         advance(timers.RUNNING)
         with cx.when(cx.op(Op.LE, duration, 0)):  # the block's first await is cancelled for certain
             expire()
-        spawn(cx, group, Awaitable(timer), 0, with_handle=False)
+        spawn(cx, group, Awaitable(timer), 0, with_handle=False, is_timer=True)
         body()
 
     def raise_timeout() -> None:
@@ -147,7 +147,7 @@ def clean_up(cx: Context, body: Sequence[ast.stmt], thrown: Thrown | None) -> No
         noticed = runtime_word(
             cx, sync.timers.count_around, outer, sync.timers.NOTICED, boolean(thrown is not None)
         )
-        spawn(cx, group, Awaitable(watch), 0, with_handle=False)
+        spawn(cx, group, Awaitable(watch), 0, with_handle=False, is_timer=True)
         cx.execute(body)
 
     with unwinding.shielded(cx):
