@@ -133,6 +133,8 @@ def deque_step(q, op, a, b):
         for item in q:
             if item == a:
                 q.append(q.popleft())
+    elif op == 14:
+        q.remove(a)
     return len(q)
 
 

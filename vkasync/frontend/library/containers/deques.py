@@ -84,7 +84,10 @@ class Deque(Sequence):
 
     def insert(self: Any, index: Any, item: Any, /) -> None:
         insist(not _is_full(self, size(self)), IndexError, "deque already at its maximum size")
-        Sequence.insert(self, index, item)
+        if as_index(index) == 0:
+            self.appendleft(item)
+        else:
+            Sequence.insert(self, index, item)
 
     def pop(self: Any) -> Any:
         insist((count := size(self)) != 0, IndexError, "pop from an empty deque")

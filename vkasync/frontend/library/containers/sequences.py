@@ -1,5 +1,6 @@
 """Lists, and what deques have in common with them."""
 
+from collections import deque
 from typing import Any
 
 from vkasync.frontend.intrinsics import require
@@ -57,6 +58,12 @@ def truncate(items: Any, count: int, old_count: int) -> None:
 
 
 def close_gap(items: Any, position: int, count: int) -> None:
+    """A deque moves the shorter side."""
+    if class_of(items) is deque and position < count // 2:
+        for later in range(position, 0, -1):
+            store(items, later, load(items, later - 1))
+        items.popleft()
+        return
     for later in range(position + 1, count):
         store(items, later - 1, load(items, later))
     truncate(items, count - 1, count)
