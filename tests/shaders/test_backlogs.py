@@ -67,3 +67,76 @@ def test_recursion_through_groups_does_not_hold_the_whole_tree():
             ex.run(tree(depth), timeout=PATIENCE)
             peaks.append(ex.stats.peak_memory)
     assert peaks[1] < 2 * peaks[0]
+
+
+@va.task
+async def beside_loops_over_groups(count: int, tally: va.Array[int]) -> None:
+    start = va.Event()
+
+    async def job() -> None:
+        va.atomic_add(tally, 0, 1)
+        await start.wait()
+        va.atomic_add(tally, 1, 1)
+
+    async def service() -> None:
+        while va.atomic_load(tally, 1) < count:
+            await tree(1)
+
+    async with va.TaskGroup() as group:
+        for _ in range(count):
+            group.spawn(job())
+        while va.atomic_load(tally, 0) < count:
+            await va.yield_now()
+        start.set()
+        for _ in range(16):
+            group.spawn(service())
+
+
+def test_loops_over_groups_do_not_bury_a_backlog():
+    with va.Executor("simulator", 4, workgroups=1) as ex:
+        ex.run(beside_loops_over_groups(1000, ex.zeros(2, int)), timeout=PATIENCE)
+        assert ex.stats.tasks < 10_000
+
+
+@va.task
+async def respawn(group: va.TaskGroup) -> None:
+    group.spawn(respawn(group))
+
+
+@va.task
+async def yields_beside_respawning() -> int:
+    async with va.TaskGroup() as group:
+        for _ in range(16):
+            group.spawn(respawn(group))
+        for _ in range(3):
+            await va.yield_now()
+        group.cancel()
+    return 1
+
+
+def test_a_task_that_yields_has_its_turn_in_dispatches_of_one_round():
+    with va.Executor("simulator", 4, workgroups=1, slice_ms=0.001) as ex:
+        assert ex.run(yields_beside_respawning(), timeout=PATIENCE) == 1
+
+
+@va.task
+async def yielding_leaves(depth: int) -> None:
+    if depth:
+        await va.join(yielding_leaves(depth - 1), yielding_leaves(depth - 1))
+    else:
+        await va.yield_now()
+
+
+@va.task
+async def in_a_group(depth: int) -> None:
+    async with va.TaskGroup() as group:
+        group.spawn(yielding_leaves(depth))
+
+
+def test_tasks_that_yield_come_before_new_forks():
+    peaks = []
+    for task in (yielding_leaves, in_a_group):
+        with va.Executor("simulator", 4, workgroups=1) as ex:
+            ex.run(task(11), timeout=PATIENCE)
+            peaks.append(ex.stats.peak_memory)
+    assert peaks[1] < 2 * peaks[0]

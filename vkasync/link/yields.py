@@ -8,7 +8,7 @@ from typing import Any
 from vkasync.ir.nodes import Buffer, Span, Type
 from vkasync.passes.split import StateMachines
 from vkasync.shaders import deque
-from vkasync.shaders.layout import DEQUE_WORDS
+from vkasync.shaders.layout import POLLER_WORDS
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.sync import groups, parking
 
@@ -29,4 +29,4 @@ def describe_yields(options: SchedulerOptions, machines: StateMachines) -> int:
         _is_within(each.span, parking.park) for each in yields
     )
     options.poller_ends = Buffer("poller_ends", Type.U32, deque.END_WORDS // 2 * options.width, shared=True)
-    return DEQUE_WORDS if options.polls else 0
+    return POLLER_WORDS if options.polls else 0

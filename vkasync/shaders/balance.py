@@ -4,11 +4,12 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 Spawned and woken tasks run oldest first, which worklist algorithms need. A search that spawns its children would fill
 the memory that way. So while that backlog is large and growing, the newest run first, until it is small again or a
-task blocks: what that waits for may be among the old ones, unless it is the task's own group.
+task blocks: what that waits for may be among the old ones. A task that awaits its own group is more often part of the
+search, so that counts only now and then: more seldom if the backlog has grown since the last time, and else more often.
 
 The newest could bury a task that sleeps or yields for as long as the search lasts, and with it a timeout. So in a
-program that spawns, those and the preempted ones are *pollers*, with a queue of their own. One lane takes one of them
-in every second feeding, and all of them in turn after a fair turn. So do any lanes that find nothing else.
+program that spawns, those and the preempted ones are *pollers*, with a queue of their own. It takes turns with the
+spawned and woken tasks.
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
@@ -26,7 +27,7 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.ir.machine import FIRST_STATE, cpu
+from vkasync.ir.machine import FIRST_STATE, YIELDING, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.shaders import offers, regrouping, round_fuel, trace
@@ -51,21 +52,46 @@ from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import woken
 
 _SLOWER_WITHOUT_ROOM = 256
+_MOST_PATIENCE = 1 << 16
 
 
 class Polls(Registers):
     """These are the same in all lanes."""
 
-    due: u32  # pollers that come before any other task
+    are_due: bool  # lanes have taken turns since one last took a poller
     are_offered: bool  # the worker's last offer may have some
 
 
-polls = Polls("polls")
+class Descent(Registers):
+    """Since the newest last began to run first. These are the same in all lanes."""
+
+    backlog: u32  # at that time
+    rounds: u32
+    patience: u32  # rounds after which a task that awaits its group counts as a waiter
 
 
-def may_await_older() -> bool:
-    """Of a task that is `YIELDING`."""
-    return (cpu.caller not in OPTIONS.group_ends) & (not POLLS or lane.wait_record != 0)
+polls, descent = Polls("polls"), Descent("descent")
+
+
+def _has_groups() -> bool:
+    return len(OPTIONS.group_ends) != 0
+
+
+def forget() -> None:
+    if POLLS:
+        pollers.head, pollers.tail, polls.are_due, polls.are_offered = 0, 0, False, True
+    if _has_groups():
+        descent.backlog, descent.rounds, descent.patience = 0, 0, 0
+
+
+def is_waiter() -> bool:
+    """Whether the lane's task has just stopped for something that may be among the oldest turns."""
+    waits = cpu.state == YIELDING
+    if POLLS:
+        waits &= lane.wait_record != 0
+    if _has_groups():
+        waits &= (cpu.caller not in OPTIONS.group_ends) | (descent.rounds >= descent.patience)
+    return waits
 
 
 def is_hungry() -> bool:
@@ -85,7 +111,11 @@ def is_overflowing() -> bool:
 
 
 def queued() -> u32:
-    return forks.length() + turns.length() + (pollers.length() if POLLS else 0)
+    return forks.length() + _ready()
+
+
+def _ready() -> u32:
+    return turns.length() + pollers.length() if POLLS else turns.length()
 
 
 def _may_offer() -> bool:
@@ -152,8 +182,20 @@ def empty_outboxes() -> None:
     woken.length = 0
     if WAITS:
         has_grown, worker.backlog = turns.length() > worker.backlog, turns.length()
+        if _has_groups():
+            _time_descent(has_grown & (not worker.goes_deep))
         worker.goes_deep = (has_grown | worker.goes_deep & (not worker.has_waiter)) and _has_large_backlog()
         worker.has_waiter = False
+
+
+def _time_descent(may_begin: bool) -> None:
+    descent.rounds += 1
+    if may_begin:
+        has_grown = worker.backlog > descent.backlog
+        descent.patience = (
+            min(2 * descent.patience + 1, _MOST_PATIENCE) if has_grown else descent.patience // 2
+        )
+        descent.backlog, descent.rounds = worker.backlog, 0
 
 
 def _has_large_backlog() -> bool:
@@ -192,15 +234,13 @@ def _receive(task: u32) -> None:
 
 def _is_a_forks_turn() -> bool:
     """Tasks that keep yielding must not keep new ones from starting, while there is memory for them."""
-    contest = worker.round % 2 == 0 and turns.length() != 0 and forks.length() != 0
+    contest = worker.round % 2 == 0 and _ready() != 0 and forks.length() != 0
     return contest and any_lane(has_room_to_share())
 
 
 def feed(cell_is_full: bool) -> None:
     """Finds tasks for the idle lanes."""
     if not any_lane(is_hungry()):
-        return
-    if POLLS and _feed_due_poller():
         return
     first = rank_among(is_idle()) == 0 and is_idle()
     source = worker.fair_turns % 3 if worker.owed else 3
@@ -213,21 +253,20 @@ def feed(cell_is_full: bool) -> None:
         _receive(forks.pop(first, source == 1))
     goes_deep = WAITS and worker.goes_deep
     is_oldest = (not goes_deep) | (source == 2)
-    _receive(turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest))
-    _receive(forks.pop(is_hungry(), False))
+    if POLLS and polls.are_due & (not (goes_deep & is_oldest)):
+        _feed_pollers(is_hungry() & (rank_among(is_hungry()) == 0))
+    turn = turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest)
+    _receive(turn)
     if POLLS:
-        _receive(pollers.pop(is_hungry(), True))
+        polls.are_due |= any_lane(turn != 0)
+        _feed_pollers(is_hungry())
+    _receive(forks.pop(is_hungry(), False))
     worker.owed = False
 
 
-def _feed_due_poller() -> bool:
-    """Says whether that has taken the last hungry lane. A fair turn is then still owed."""
-    if (polls.due == 0) | (pollers.length() == 0):
-        polls.due = pollers.length() if worker.owed else 1
-        return False
-    polls.due -= 1
-    _receive(pollers.pop(rank_among(is_idle()) == 0 and is_idle(), True))
-    return not any_lane(is_hungry())
+def _feed_pollers(wanted: bool) -> None:
+    _receive(poller := pollers.pop(wanted, True))
+    polls.are_due &= not any_lane(poller != 0)
 
 
 def steal() -> None:
@@ -236,8 +275,9 @@ def steal() -> None:
     unfed = hungry - min(hungry, queued())
     # While the newest run first, fair turns are too rare to fetch a poller from an offer that nobody takes.
     recalls = POLLS and polls.are_offered & worker.offering & worker.goes_deep
-    if (unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering)) and not recalls:
-        return
+    if not recalls:
+        if unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering):
+            return
     victim = worker.index if worker.offering else offers.find_victim()
     if victim == offers.NOBODY:
         return
@@ -253,9 +293,13 @@ def offer() -> bool:
     if not _may_offer() or queued() == 0:
         return False
     task = forks.pop(True, True)
-    task |= turns.pop(task == 0, True)
-    if POLLS:
-        poller = pollers.pop(task == 0, True)
-        task, polls.are_offered = task | poller, any_lane(poller != 0)
-    offers.publish(task)
+    offers.publish(_or_a_poller(task | turns.pop(task == 0, True)))
     return True
+
+
+def _or_a_poller(task: u32) -> u32:
+    if not POLLS:
+        return task
+    poller = pollers.pop(task == 0, True)
+    polls.are_offered = any_lane(poller != 0)
+    return task | poller

@@ -11,9 +11,9 @@ from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, wo
 from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.shaders import offers, regrouping, teams
+from vkasync.shaders import balance, offers, regrouping, teams
 from vkasync.shaders.deque import forks, pollers, turns
-from vkasync.shaders.layout import DEQUE_WORDS, SAVED_STACK, SAVED_TURNS, Area, Saved
+from vkasync.shaders.layout import DEQUE_WORDS, POLLER_WORDS, SAVED_STACK, SAVED_TURNS, Area, Saved
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import (
     POLLS,
@@ -48,7 +48,7 @@ def _used_stack() -> range:
 
 def _saved_pollers() -> u32:
     """The linker has left room for them past the deepest stack."""
-    return u32(SAVED_STACK + STACK_WORDS - DEQUE_WORDS)
+    return u32(SAVED_STACK + STACK_WORDS - POLLER_WORDS)
 
 
 def store(context: u32, offer: u32) -> None:
@@ -73,7 +73,7 @@ def store(context: u32, offer: u32) -> None:
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
     if POLLS:
-        for word, value in enumerate(pollers.ends()):
+        for word, value in enumerate((*pollers.ends(), u32(balance.polls.are_due))):
             words[(_saved_pollers() + word) * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
@@ -98,6 +98,7 @@ def restore(context: u32, busy: u32) -> u32:
     turns.restore(*_four(words, SAVED_TURNS))
     if POLLS:
         pollers.restore(*_four(words, _saved_pollers()))
+        balance.polls.are_due = uniform(words[(_saved_pollers() + DEQUE_WORDS) * WIDTH]) != 0
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()

@@ -164,3 +164,4 @@ class Saved(FromZero):
 DEQUE_WORDS = 4
 SAVED_TURNS = Saved.FORKS + DEQUE_WORDS
 SAVED_STACK = SAVED_TURNS + DEQUE_WORDS
+POLLER_WORDS = DEQUE_WORDS + 1  # their queue, and whether they are due

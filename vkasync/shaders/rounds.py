@@ -71,8 +71,7 @@ def forget_work() -> None:
     worker.offering, worker.is_shared = False, False
     round_fuel.forget()
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
-    if POLLS:
-        pollers.head, pollers.tail, balance.polls.due, balance.polls.are_offered = 0, 0, 0, True
+    balance.forget()
     lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
     gathering.spare.is_blank, cpu.most_serial, worker.is_new = False, NEVER_STALLS, False
@@ -191,7 +190,7 @@ def _vacate(has_stalled: bool) -> bool:
     if not FORKS:
         return False
     if WAITS:
-        worker.has_waiter |= any_lane((cpu.state == YIELDING) & balance.may_await_older())
+        worker.has_waiter |= any_lane(balance.is_waiter())
     if cpu.state == YIELDING:
         cpu.state, lane.parking = cpu.caller, True
     poller = u32(0)
