@@ -190,6 +190,9 @@ def least_job(n):
     [
         (lambda n: index_or_false(n) is False, "may be a bool"),
         (matches_false, "may be a bool"),
+        (lambda n: max(True, n - 1) is True, "may be a bool"),
+        (lambda n: isinstance(min(n > 0, 5), bool), "may be a bool"),
+        (lambda n: isinstance((n > 0 if n else 3) & True, bool), "may be a bool"),
         (lambda n: {1: 5}.get(n, False) is not False, "may be a bool"),
         (lambda n: isinstance([n, True][n], bool), "may be a bool"),
         (lambda n: (Status.BAD if n else -1) is Status.BAD, "once was a member of Status"),

@@ -34,6 +34,7 @@ _MAY_BE_BOOL = (
 )
 EXACT_BELOW = {Type.F32: 2.0**24, Type.F64: 2.0**53}
 _KEEP_FLOATS = (Op.NEG, Op.ABS, Op.CONVERT, Op.FLOOR, Op.TRUNC, Op.ROUND_EVEN)
+_KEEP_BOOLS = (Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
 _MOST_RISES = 8  # a bound that rises more often than this is taken to rise for ever
 _BOUNDS: dict[type, Callable[[float, float], float]] = {
     ast.Add: lambda a, b: a + b,
@@ -189,4 +190,8 @@ class Mixing:
 
 
 def _keeps_integers(instr: Instr) -> bool:
-    return instr.op in (Op.COPY, Op.SELECT) or (instr.op in _KEEP_FLOATS and instr.args[0].type.is_float)
+    if instr.op in (Op.COPY, Op.SELECT):
+        return True
+    return instr.op in (*_KEEP_FLOATS, *_KEEP_BOOLS) and instr.args[0].type.is_float == (
+        instr.op in _KEEP_FLOATS
+    )

@@ -183,8 +183,13 @@ def _extreme(
             return choose(cx, compare(cx, order, other, best), lambda: other, lambda: best)
         if not is_member and (folded := fold_literals(cx, function, best, other)):
             return folded
-        if signed.is_signed(cx, best, other) and any(
-            signed.term_in(each) or not fits(Type.I32, known_number(each) or 0) for each in (best, other)
+        has_bool = Type.BOOL in (type_of(best), type_of(other))  # `unify` must note that it may win
+        if (
+            not has_bool
+            and signed.is_signed(cx, best, other)
+            and any(
+                signed.term_in(each) or not fits(Type.I32, known_number(each) or 0) for each in (best, other)
+            )
         ):
             return signed.apply(cx, function.__name__, best, other)
         best, other = signed.computed(cx, best), signed.computed(cx, other)
