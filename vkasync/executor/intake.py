@@ -236,8 +236,8 @@ class Intake:
                     parts.append(Map(each, loaded, rows.tobytes(), self._backend))
                 transfers.seal(*{each.program for each in programs})
             for each, part in zip(tables, parts, strict=True):
-                part.weight, part.is_blocking = 1 / len(parts), len(parts) == 1
-                part.transfers, transfers.holders = transfers, {*transfers.holders, None, part}
+                part.transfers, part.weight, part.is_blocking = transfers, 1 / len(parts), len(parts) == 1
+                transfers.holders |= {None, part}  # it makes no call, so no interrupt can part the two lines
                 if part.loaded.program.host_sites:
                     self._connect_to_host(part, None, _calls_with_channels(each, part.loaded))
                 if not part.is_blocking:

@@ -190,8 +190,8 @@ class Mixing:
 
 
 def _keeps_integers(instr: Instr) -> bool:
-    if instr.op in (Op.COPY, Op.SELECT):
-        return True
-    return instr.op in (*_KEEP_FLOATS, *_KEEP_BOOLS) and instr.args[0].type.is_float == (
-        instr.op in _KEEP_FLOATS
-    )
+    if instr.op in _KEEP_FLOATS:
+        return instr.args[0].type.is_float
+    if instr.op in _KEEP_BOOLS:
+        return not instr.args[0].type.is_float
+    return instr.op in (Op.COPY, Op.SELECT)

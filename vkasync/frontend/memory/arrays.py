@@ -66,7 +66,7 @@ def single_index(cx: Context, index: Value) -> Value:
         cx.refuse("to NumPy a bool index is a mask", "convert it with int(...)")
     if isinstance(index, Array | Static) and not hasattr(getattr(index, "obj", None), "remedy"):
         cx.refuse("this index must be an integer", "take the indices one at a time, in a loop")
-    return integer(cx, index)
+    return index
 
 
 def out_of_bounds(axis: int) -> str:

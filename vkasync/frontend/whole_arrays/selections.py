@@ -14,13 +14,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vkasync.frontend.branches import choose
-from vkasync.frontend.coerce import truth
+from vkasync.frontend.coerce import integer, truth
 from vkasync.frontend.context import Context
 from vkasync.frontend.exceptions.faults import check
 from vkasync.frontend.lazy_arrays import Elementwise, Read, is_array, stored
 from vkasync.frontend.memory import arrays
 from vkasync.frontend.memory.elements import Place
-from vkasync.frontend.type_system.strides import offset_from, strides_of, transposed
+from vkasync.frontend.type_system.strides import offset_at, offset_from, strides_of, transposed
 from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Array, Tuple, Value
 from vkasync.frontend.whole_arrays.loops import between_syncs, constant_size, for_each, lanes_share
@@ -85,7 +85,7 @@ class Selection:
         end = self.first + len(self.picked)
         picked, rest = self._indices(cx, at[self.first : end]), iter((*at[: self.first], *at[end:]))
         positions = [picked[axis] if axis in picked else next(rest) for axis in range(len(self.view.shape))]
-        return Place.of(self.view, offset_from(cx, self.view.start, strides_of(cx, self.view), positions))
+        return Place.of(self.view, offset_at(cx, self.view, positions))
 
     def _sources(self, cx: Context) -> list[Elementwise]:
         return [source_of(cx, self.view), *(each.indices for each in self.picks)]
@@ -152,7 +152,7 @@ def selects(key: Value) -> bool:
 def _by_axis(cx: Context, index: Value) -> list[tuple[Elementwise, Operand | None]]:
     """The indices for each axis that this one takes, and for a mask its length there."""
     if not _is_sequence(index):
-        return [(source_of(cx, arrays.single_index(cx, index)), None)]
+        return [(source_of(cx, integer(cx, arrays.single_index(cx, index))), None)]
     source = source_of(cx, index)
     if source.element is Type.BOOL:
         found = cx.call(stand_ins.nonzero, index if is_array(index) else cx.call(np.array, index))
