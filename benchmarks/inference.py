@@ -81,20 +81,23 @@ def _variable_length(torch: Any, batch: attention.Batch) -> tuple[Callable[[], A
 
 
 def _attention(sequences: int, longest: int, heads: int, size: int) -> Workload:
+    problem = functools.cache(partial(attention.random_problem, sequences, longest, heads, size))
+    expected = functools.cache(lambda: attention.with_numpy(problem()))  # compiling ahead has no use for it
+
     def prepare(executor: va.Executor) -> Prepared:
-        batch = attention.random_problem(sequences, longest, heads, size)
-        out, expected = executor.zeros(batch.queries.shape, va.f16), attention.with_numpy(batch)
+        batch = problem()
+        out = executor.zeros(batch.queries.shape, va.f16)
 
         def with_torch(form: Callable[..., Any], cleanup: ExitStack) -> Prepared:
             launch, packed = form(torch := cuda.torch(executor), batch)
             run = partial(cuda.finished, torch, launch)
-            return Prepared(run, lambda found: attention.agrees(packed(found).cpu().numpy(), expected))
+            return Prepared(run, lambda found: attention.agrees(packed(found).cpu().numpy(), expected()))
 
         return Prepared(
             attention.attend(
                 attention.Batch(*(executor.array(np.asarray(each)) for each in batch)), out, size
             ),
-            lambda _: attention.agrees(out.numpy(), expected),
+            lambda _: attention.agrees(out.numpy(), expected()),
             reset=filling(out, 9),
             peers=[
                 Peer("PyTorch, padded", partial(with_torch, _padded)),
@@ -154,15 +157,18 @@ def _transformers_model(torch: Any, config: Config, tensors: Mapping[str, NDArra
 
 
 def _replies(config: Config, requests: int, prompt_length: int, tokens: int) -> Workload:
+    weights = functools.cache(partial(reference.random_tensors, config, va.dtype(va.bf16)))
+    prompts = np.random.default_rng(0).integers(config.vocabulary, size=(requests, prompt_length)).tolist()
+
+    @functools.cache
+    def is_greedy(request: int, reply: tuple[int, ...]) -> bool:
+        return reference.shortfall(config, weights(), prompts[request], reply) < _ROUNDED_LOGITS
+
     def figures(seconds: float) -> dict[str, float]:
         return {"ms a token": 1000 * seconds / tokens, "tokens/s": requests * tokens / seconds}
 
     def prepare(executor: va.Executor) -> Prepared:
-        tensors = reference.random_tensors(config, va.dtype(va.bf16))
-        prompts = (
-            np.random.default_rng(0).integers(config.vocabulary, size=(requests, prompt_length)).tolist()
-        )
-        model = Model(executor, config, tensors, rounds=True)
+        model = Model(executor, config, weights(), rounds=True)
 
         def run() -> list[list[int]]:
             replies: list[list[int]] = [[] for _ in prompts]
@@ -170,17 +176,13 @@ def _replies(config: Config, requests: int, prompt_length: int, tokens: int) -> 
                 replies[request].append(token)
             return replies
 
-        @functools.cache
-        def is_greedy(request: int, reply: tuple[int, ...]) -> bool:
-            return reference.shortfall(config, tensors, prompts[request], reply) < _ROUNDED_LOGITS
-
         def is_right(replies: list[list[int]]) -> bool:
             ends = (is_greedy(request, tuple(replies[request])) for request in (0, requests - 1))
             return all(len(each) == tokens for each in replies) and all(ends)
 
         def with_transformers(cleanup: ExitStack) -> Prepared:
             torch = cuda.torch(executor)
-            peer, given = _transformers_model(torch, config, tensors), torch.tensor(prompts).cuda()
+            peer, given = _transformers_model(torch, config, weights()), torch.tensor(prompts).cuda()
             generate = partial(  # with a static cache, it compiles its steps
                 peer.generate,
                 given,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ _SECONDS_OF_RUNS = 0.3
 _SECONDS_FOR_A_TAIL = 3
 _RUNS_FOR_A_TAIL = 10  # times as many as for a median
 _CHEAP_CHECK_SECONDS = 0.02
-_FIRST_RUN_TIMEOUT = 60
+FIRST_RUN_TIMEOUT = 60
 
 
 @dataclass
@@ -50,13 +50,20 @@ class Measurement(Timing):
         return all(each.status not in ("WRONG", "FAILED") for each in (self, *self.peers))
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     seconds: float
     checking_seconds: float
     figures: dict[str, float]
 
+    @property
+    def is_cheap_to_check(self) -> bool:
+        return self.checking_seconds < _CHEAP_CHECK_SECONDS
 
-def _run(timing: Timing, work: Prepared, run: Callable[[], Any], *, checked: bool) -> _Run:
+
+def run_once(
+    timing: Timing, work: Prepared, executor: va.Executor, *, checked: bool, timeout: float | None = None
+) -> Run:
+    run = partial(executor.run, work.call, timeout) if isinstance(work.call, va.Call) else work.call
     before = time.perf_counter()
     if checked:
         work.reset()
@@ -65,32 +72,28 @@ def _run(timing: Timing, work: Prepared, run: Callable[[], Any], *, checked: boo
     seconds = time.perf_counter() - started
     if checked and not work.is_right(result):
         timing.status = "WRONG"
-    return _Run(seconds, time.perf_counter() - before - seconds, work.figures(seconds))
+    return Run(seconds, time.perf_counter() - before - seconds, work.figures(seconds))
 
 
 def time_runs(timing: Timing, work: Prepared, executor: va.Executor, repeats: int) -> int:
     """Every run is checked, or the first and the last where that is slow. Gives the number of runs."""
-    if isinstance(work.call, va.Call):
-        run: Callable[[], Any] = partial(executor.run, work.call)
-        first = _run(timing, work, partial(executor.run, work.call, _FIRST_RUN_TIMEOUT), checked=True)
-    else:
-        run = work.call
-        first = _run(timing, work, run, checked=True)
-    checked, is_tail = first.checking_seconds < _CHEAP_CHECK_SECONDS, timing.percentile > 50
+    run = partial(run_once, timing, work, executor)
+    first = run(checked=True, timeout=FIRST_RUN_TIMEOUT)
+    checked, is_tail = first.is_cheap_to_check, timing.percentile > 50
     most, allowed = (
         (repeats * _RUNS_FOR_A_TAIL, _SECONDS_FOR_A_TAIL) if is_tail else (repeats, _SECONDS_OF_RUNS)
     )
-    warm_ups, spent = list[_Run](), 0.0
+    warm_ups, spent = list[Run](), 0.0
     while spent < _SECONDS_TO_WARM_UP and executor.device.kind in ("discrete", "integrated"):
-        warm_ups.append(_run(timing, work, run, checked=False))
+        warm_ups.append(run(checked=False))
         spent += warm_ups[-1].seconds
     is_long = len(warm_ups) == 1  # and so it is not run once more
     runs, spent = (warm_ups, allowed) if is_long else ([], 0.0)
     while len(runs) < most and spent < allowed:
-        runs.append(_run(timing, work, run, checked=checked))
+        runs.append(run(checked=checked))
         spent += runs[-1].seconds + runs[-1].checking_seconds
     if is_long or not checked:
-        runs.append(_run(timing, work, run, checked=True))
+        runs.append(run(checked=True))
     timing.first_run_ms, timing.runs_ms = 1000 * first.seconds, [1000 * each.seconds for each in runs]
     timing.milliseconds = float(np.percentile(timing.runs_ms, timing.percentile))
     timing.figures = {name: statistics.median(each.figures[name] for each in runs) for name in first.figures}

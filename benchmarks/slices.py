@@ -8,7 +8,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -19,8 +19,8 @@ import numpy as np
 
 import vkasync as va
 from benchmarks.catalogue import Opener, catalogue, compile_in_parallel
-from benchmarks.measuring import Timing, prepare, time_runs
-from benchmarks.workloads import Prepared, Unavailable, Workload
+from benchmarks.measuring import FIRST_RUN_TIMEOUT, Run, Timing, prepare, run_once
+from benchmarks.workloads import Unavailable, Workload
 from vkasync.device import selection
 from vkasync.device.interface import MissingFeature
 from vkasync.device.tuning import Pace
@@ -37,7 +37,7 @@ _HIDDEN = {
     "no clock": {"shaderDeviceClock", "shaderSubgroupClock"},
 }
 _BRIEF_MS = 10  # timestamps would add to the time of a shorter run, so it is timed again as users have it
-_REPEATS = 5001  # enough for the briefest runs to span several slices
+_ROUND_SECONDS, _TAIL_SECONDS = 0.1, 0.5  # a round spans several slices, and a tail needs many runs
 _PRECISION = 0.04  # of a ratio of times, at which the rounds end
 
 
@@ -74,12 +74,19 @@ def _timing_dispatches() -> Iterator[list[float]]:
         yield seconds
 
 
-def _time_runs(timing: Timing, work: Prepared, executor: va.Executor) -> None:
+def _round(run: Callable[[], Run], percentile: int) -> float:
+    """The milliseconds of a run. Rounds follow each other closely, so the GPU needs no warming up."""
+    seconds, ends = (
+        list[float](),
+        time.perf_counter() + (_TAIL_SECONDS if percentile > 50 else _ROUND_SECONDS),
+    )
     gc.freeze()  # a full collection of the older objects would fall on a few runs, and could double their time
     try:
-        time_runs(timing, work, executor, _REPEATS)
+        while not seconds or time.perf_counter() < ends:
+            seconds.append(run().seconds)
     finally:
         gc.unfreeze()
+    return 1000 * float(np.percentile(seconds, percentile))
 
 
 @dataclass
@@ -87,34 +94,36 @@ class _Mode:
     """One set of clocks, and what the rounds have measured with it."""
 
     open_executor: Opener
-    held: tuple[va.Executor, Prepared] | None = None
+    workload: Workload
+    held: tuple[va.Executor, Callable[[], Run]] | None = None
     is_live: bool = False  # the host can reach its running dispatches
-    milliseconds: list[float] = field(default_factory=list)
+    timing: Timing = field(default_factory=partial(Timing, ""))  # its `runs_ms` are one for each round
     dispatch_seconds: list[float] = field(default_factory=list)
 
-    def prepare(self, workload: Workload) -> tuple[va.Executor, Prepared]:
+    def _open(self) -> tuple[va.Executor, Callable[[], Run]]:
         if self.held is None:
-            executor = self.open_executor(**workload.options)
+            executor = self.open_executor(**self.workload.options)
             try:
                 self.is_live = cast(Driver, executor._backend).scheduler.mailboxes.are_live
-                self.held = executor, prepare(workload, executor)
+                run = partial(run_once, self.timing, prepare(self.workload, executor), executor)
+                first = run(checked=True, timeout=FIRST_RUN_TIMEOUT)
             except BaseException:
                 executor.close()
                 raise
+            self.held = executor, partial(run, checked=first.is_cheap_to_check)
         return self.held
 
-    def time(self, workload: Workload) -> None:
-        timing = Timing(workload.name, percentile=workload.percentile)
-        with _timing_dispatches() as seconds:
-            executor, work = self.prepare(workload)
-            _time_runs(timing, work, executor)
-        if statistics.median(timing.runs_ms) < _BRIEF_MS:
-            _time_runs(timing, work, executor)
+    def time(self) -> None:
+        with _timing_dispatches() as seconds:  # those of the first run count too, while the budget is learnt
+            executor, run = self._open()
+            milliseconds = _round(run, self.workload.percentile)
+        if milliseconds < _BRIEF_MS:
+            milliseconds = _round(run, self.workload.percentile)
         if executor.resident:  # its dispatch, or a long job, would run on beside the other modes
             self.close()
-        if timing.status != "ok" or timing.milliseconds is None:
-            raise AssertionError(f"{workload.name} gave a wrong answer")
-        self.milliseconds.append(timing.milliseconds)
+        if self.timing.status != "ok":
+            raise AssertionError(f"{self.workload.name} gave a wrong answer")
+        self.timing.runs_ms.append(milliseconds)
         self.dispatch_seconds += filter(math.isfinite, seconds)
 
     def close(self) -> None:
@@ -125,16 +134,16 @@ class _Mode:
 
 def _slowdown(mode: _Mode, usual: _Mode) -> tuple[float, float]:
     """The median over the rounds of the ratio of their times, and about the relative error of that median."""
-    logs = np.log(np.divide(mode.milliseconds, usual.milliseconds))
+    logs = np.log(np.divide(mode.timing.runs_ms, usual.timing.runs_ms))
     return math.exp(np.median(logs)), 1.25 * float(logs.std(ddof=1)) / math.sqrt(len(logs))
 
 
-def _compare(workload: Workload, modes: list[_Mode], most_seconds: float) -> None:
+def _compare(modes: list[_Mode], most_seconds: float) -> None:
     """The modes take turns, so that the host's changes of speed fall on all of them alike."""
     started = None
     for turn in itertools.count():
         for mode in modes[turn % len(modes) :] + modes[: turn % len(modes)]:
-            mode.time(workload)
+            mode.time()
         if len({mode.is_live for mode in modes}) > 1:
             raise AssertionError(
                 "only some modes could map the device's memory; is another process using it?"
@@ -147,11 +156,11 @@ def _compare(workload: Workload, modes: list[_Mode], most_seconds: float) -> Non
 
 def _row(name: str, modes: list[_Mode], slice_ms: float) -> str:
     usual, *hidden = modes
-    cells = [f"{statistics.median(usual.milliseconds):.3f}"]
+    cells = [f"{statistics.median(usual.timing.runs_ms):.3f}"]
     cells += ["{:.2f} ±{:.2f}".format(*_slowdown(mode, usual)) for mode in hidden]
     longest = (1000 * max(mode.dispatch_seconds, default=math.nan) / slice_ms for mode in modes)
     columns = "".join(f"{cell:>14}{slices:6.2f}" for cell, slices in zip(cells, longest, strict=True))
-    return f"{name:48}{columns}{len(usual.milliseconds):8}"
+    return f"{name:48}{columns}{len(usual.timing.runs_ms):8}"
 
 
 def main() -> int:
@@ -181,9 +190,9 @@ def main() -> int:
     status = 0
     for workload in chosen:
         with ExitStack() as cleanup:
-            modes = [cleanup.enter_context(closing(_Mode(each))) for each in openers]
+            modes = [cleanup.enter_context(closing(_Mode(each, workload))) for each in openers]
             try:
-                _compare(workload, modes, options.seconds)
+                _compare(modes, options.seconds)
                 print(_row(workload.name, modes, options.slice_ms), flush=True)
             except (Unavailable, MissingFeature) as error:
                 print(f"{workload.name:48}skipped: {error}", flush=True)
