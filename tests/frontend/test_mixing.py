@@ -180,6 +180,13 @@ def matches_false(n):
     return False
 
 
+def reassigned(n):
+    status = 0
+    for _ in range(n):
+        status = Status.BAD
+    return type(status) is int
+
+
 def least_job(n):
     jobs: list[tuple[int, int]] = [Job(n, 0), Job(2, 1)]
     return min(jobs)[1] == 0
@@ -197,6 +204,13 @@ def least_job(n):
         (lambda n: isinstance([n, True][n], bool), "may be a bool"),
         (lambda n: (Status.BAD if n else -1) is Status.BAD, "once was a member of Status"),
         (lambda n: isinstance(Status.BAD if n else -1, Status), "once was a member of Status"),
+        (lambda n: type(Status.BAD if n else -1) is Status, "member of IntEnum"),
+        (lambda n: type(Status.BAD if n else n) is int, "member of an IntEnum"),
+        (lambda n: type((0, Status.BAD)[n]) is int, "member of IntEnum"),
+        (lambda n: type([0, Status.BAD][n]) is int, "member of an IntEnum"),
+        (lambda n: type(n - 1 or Status.BAD) is int, "member of an IntEnum"),
+        (lambda n: type(max(Status.BAD, n - 1)) is int, "member of an IntEnum"),
+        (reassigned, "member of an IntEnum"),
         (least_job, "may be a Job or a plain tuple"),
         (lambda n: isinstance((Job(1, 2), (n, 1))[n], Job), "may be a Job or a plain tuple"),
         (lambda n: isinstance([Job(1, 2), (n, 1)][n], Job), "may be a Job or a plain tuple"),

@@ -176,7 +176,8 @@ def largest_integer(value: Scalar | Literal) -> float | None:
 
 def _standing_for(cx: Context, given: Scalar | Literal, held: Operand, most: float = math.inf) -> Operand:
     """Notes that `held` stands for what is `given`; see `mixing`."""
-    changes_class = held.type.is_float or (given.type is Type.BOOL and held.type is not Type.BOOL)
+    is_subclass = given.cls is not None or (given.type is Type.BOOL and held.type is not Type.BOOL)
+    changes_class = held.type.is_float or is_subclass
     if changes_class and cx.in_task and (bound := largest_integer(given)) is not None:
         cx.unit.mixing.note(held, min(bound, most, cx.unit.mixing.repeated.get(position_of(cx.span), most)))
     return held
@@ -337,9 +338,9 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
         held = operand(cx, coerce(cx, value, kind.held, what))
         return Scalar(_standing_for(cx, value, held, EXACT_BELOW[kind.held]), is_whole=True)
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
-        return Scalar(operand(cx, coerce(cx, value, Type.I32, what)), cls=kind.cls)
+        return Scalar(operand(cx, coerce(cx, replace(value, cls=None), Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        value = number(cx, _unless_infinite(cx, value)) if kind.is_integer else value
+        value = replace(number(cx, _unless_infinite(cx, value)), cls=value.cls) if kind.is_integer else value
         given = as_number(type_of(value))
         narrows = (given, kind) in _NARROWINGS and not cx.span.is_privileged
         if widest(given, kind, unsigned=may_drop_sign(cx)) is kind or narrows:

@@ -29,7 +29,7 @@ Place = tuple[Position, object]  # the second tells apart the checks of one expr
 _REMEDY = "write float(...) around the integer where it meets the float, as in 0.0, or make both integers"
 _MAY_BE_INTEGER = "this may be an integer or a float in Python, but a task holds both as a float", _REMEDY
 _MAY_BE_BOOL = (
-    "this may be a bool in Python, but a task holds it as an integer",
+    "this may be a bool or a member of an IntEnum in Python, but a task holds it as an integer",
     "write None in its place, or keep a flag beside it",
 )
 EXACT_BELOW = {Type.F32: 2.0**24, Type.F64: 2.0**53}
@@ -82,7 +82,7 @@ class Mixing:
     sightings: list[Sighting] = field(default_factory=list)
     classified: dict[Var, Span] = field(
         default_factory=dict
-    )  # these may also be integers that stand for bools
+    )  # these may also be integers that stand for bools or members
     repeated: dict[Position, float] = field(default_factory=dict)  # the largest item of each `[0] * n`
     _integers: list[Var] = field(default_factory=list)
     _constants: dict[int, tuple[Const, Var]] = field(default_factory=dict)

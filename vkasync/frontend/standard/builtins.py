@@ -21,6 +21,7 @@ from vkasync.frontend.coerce import (
     note_classified,
     number,
     operand,
+    require_members_kept,
     unify,
 )
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context
@@ -137,6 +138,8 @@ def _breakpoint(cx: Context, *values: Value, **keywords: Value) -> Value:
 @FUNCTIONS.on(type)
 def _type(cx: Context, value: Value, /) -> Value:
     note_classified(cx, value)
+    if isinstance(held := contents_of(value), Literal) and machine_type(held).is_integer:
+        require_members_kept(cx, held, enum.IntEnum, "type")
     plain = SCALAR_CLASSES[machine_type(number(cx, value))]
     return Static(getattr(contents_of(value), "cls", None) or plain)
 
@@ -183,9 +186,9 @@ def _extreme(
             return choose(cx, compare(cx, order, other, best), lambda: other, lambda: best)
         if not is_member and (folded := fold_literals(cx, function, best, other)):
             return folded
-        has_bool = Type.BOOL in (type_of(best), type_of(other))  # `unify` must note that it may win
+        has_bool = Type.BOOL in (type_of(best), type_of(other))
         if (
-            not has_bool
+            not (has_bool or is_member)  # `unify` must note that such a one may win
             and signed.is_signed(cx, best, other)
             and any(
                 signed.term_in(each) or not fits(Type.I32, known_number(each) or 0) for each in (best, other)
