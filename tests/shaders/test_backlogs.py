@@ -45,7 +45,32 @@ async def until_a_timeout(seen: va.Array[int]) -> None:
             group.cancel()
 
 
-@pytest.mark.parametrize("task", [until_enough, until_a_timeout])
+@va.task
+async def spins_until_enough(seen: va.Array[int]) -> None:
+    async with va.TaskGroup() as group:
+        group.spawn(visit(group, ENDLESS, seen))
+        while va.atomic_load(seen, 0) < 1000:
+            pass
+        group.cancel()
+
+
+@va.task
+async def until_woken_often(seen: va.Array[int]) -> None:
+    counts = va.Channel[int](1)
+
+    async def report() -> None:
+        while True:
+            await counts.send(va.atomic_load(seen, 0))
+
+    async with va.TaskGroup() as group:
+        group.spawn(report())
+        group.spawn(visit(group, ENDLESS, seen))
+        while await counts.recv() < 1000:
+            pass
+        group.cancel()
+
+
+@pytest.mark.parametrize("task", [until_enough, until_a_timeout, spins_until_enough, until_woken_often])
 def test_a_search_does_not_bury_what_would_stop_it(ex, task):
     seen = ex.zeros(1, int)
     ex.run(task(seen), timeout=PATIENCE)
@@ -60,13 +85,59 @@ async def tree(depth: int) -> None:
             group.spawn(tree(depth - 1))
 
 
-def test_recursion_through_groups_does_not_hold_the_whole_tree():
+@va.task
+async def tree_that_yields(depth: int) -> None:
+    async def node(group: va.TaskGroup, below: int) -> None:
+        if below:
+            group.spawn(node(group, below - 1))
+            group.spawn(node(group, below - 1))
+        await va.yield_now()
+
+    async with va.TaskGroup() as group:
+        group.spawn(node(group, depth))
+
+
+@pytest.mark.parametrize("task", [tree, tree_that_yields])
+def test_a_search_through_groups_does_not_hold_the_whole_tree(task):
     peaks = []
     for depth in (11, 13):
         with va.Executor("simulator", 4, workgroups=1) as ex:
-            ex.run(tree(depth), timeout=PATIENCE)
+            ex.run(task(depth), timeout=PATIENCE)
             peaks.append(ex.stats.peak_memory)
     assert peaks[1] < 2 * peaks[0]
+
+
+@va.task
+async def counted_tree(depth: int, seen: va.Array[int]) -> None:
+    """Counts the nodes that have started, those that are open, and the most that were."""
+    va.atomic_add(seen, 0, 1)
+    va.atomic_max(seen, 2, va.atomic_add(seen, 1, 1))
+    if depth:
+        async with va.TaskGroup() as group:
+            group.spawn(counted_tree(depth - 1, seen))
+            group.spawn(counted_tree(depth - 1, seen))
+    va.atomic_add(seen, 1, -1)
+
+
+def test_a_search_stays_deep_from_one_dispatch_to_the_next():
+    with va.Executor("simulator", 4, workgroups=1, slice_ms=5) as ex:
+        ex.run(counted_tree(13, seen := ex.zeros(3, int)), timeout=PATIENCE)
+        assert ex.stats.dispatches > 500 and seen[2] < 1000
+
+
+@va.task
+async def cancels_a_tree(seen: va.Array[int]) -> None:
+    async with va.TaskGroup() as group:
+        group.spawn(counted_tree(ENDLESS, seen))
+        while va.atomic_load(seen, 0) < 1000:
+            await va.yield_now()
+        group.cancel()
+
+
+def test_cancelling_catches_up_with_recursion_through_groups():
+    with va.Executor("simulator", 8, workgroups=2) as ex:
+        ex.run(cancels_a_tree(seen := ex.zeros(3, int)), timeout=PATIENCE)
+        assert seen[0] < 20_000 and ex.stats.live_frames == 0
 
 
 @va.task

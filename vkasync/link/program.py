@@ -33,12 +33,12 @@ from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.packing import add_packing
 from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.ranges import describe_ranges
+from vkasync.link.spawning import describe_spawning
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
 from vkasync.link.tables import refuse_writes, slots_of, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
-from vkasync.link.yields import describe_yields
 from vkasync.passes.boxing import Heap
 from vkasync.passes.collective_regions import CollectiveRegions
 from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
@@ -128,7 +128,8 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,
         free_lists=Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
-        deque_ends=Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
+        deque_ends=Buffer("deque_ends", Type.U32, 2 * deque.END_WORDS * width, shared=True),
+        spawn_ends=Buffer("spawn_ends", Type.U32, deque.END_WORDS * width, shared=True),
         shelf_pattern=Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
     )
 
@@ -192,7 +193,7 @@ def _build(
     headroom = max(each.frame for each in machines.states) + registers
     if any(task.is_lone_wait for task in tasks) or may_regroup(machines, width):  # these copy whole granules
         headroom += layout.GRANULE
-    headroom += describe_yields(scheduler, machines)
+    describe_spawning(scheduler, machines)
     limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
     stack.buffer.length = limit + headroom
 

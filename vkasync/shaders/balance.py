@@ -2,20 +2,16 @@
 
 Sharing is lazy: a lane gives work up only when another lane is idle or the worker's offer has been taken.
 
-Spawned and woken tasks run oldest first, which worklist algorithms need. A search that spawns its children would fill
-the memory that way. So while that backlog is large and growing, the newest run first, until it is small again or a
-task blocks: what that waits for may be among the old ones. A task that awaits its own group is more often part of the
-search, so that counts only now and then: more seldom if the backlog has grown since the last time, and else more often.
-
-The newest could bury a task that sleeps or yields for as long as the search lasts, and with it a timeout. So in a
-program that spawns, those and the preempted ones are *pollers*, with a queue of their own. It takes turns with the
-spawned and woken tasks.
+Tasks that have been woken, have yielded or were preempted are *turns*, and so are the timers of timeouts. Other spawned
+tasks have a queue of their own (see `backlog`), so a search can bury no turn. Lanes take from the two alternately.
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
-the forks or the turns, also in rotation. Starting old forks costs memory, so while tasks are finishing anyway,
+the forks or the other queues, also in rotation. Starting old forks costs memory, so while tasks are finishing anyway,
 and many forks wait or memory is short, fair turns come less often.
 """
+
+from typing import Any
 
 from vkasync.frontend.intrinsics import (
     Registers,
@@ -27,21 +23,20 @@ from vkasync.frontend.intrinsics import (
     shuffle,
     sync_lanes,
 )
-from vkasync.ir.machine import FIRST_STATE, YIELDING, cpu
+from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
-from vkasync.shaders import offers, regrouping, round_fuel, trace
-from vkasync.shaders.deque import Deque, forks, pollers, turns
+from vkasync.shaders import backlog, offers, regrouping, round_fuel, trace
+from vkasync.shaders.deque import forks, queued, spawns, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import LOW_HALF, WHOLE, Head, Setting
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
 from vkasync.shaders.state import (
     FORKS,
-    POLLS,
+    SPAWNS,
     STACK_LIMIT,
     TUNING,
-    WAITS,
     WIDTH,
     is_idle,
     lane,
@@ -52,46 +47,27 @@ from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import woken
 
 _SLOWER_WITHOUT_ROOM = 256
-_MOST_PATIENCE = 1 << 16
 
 
-class Polls(Registers):
-    """These are the same in all lanes."""
+class Alternation(Registers):
+    """Of the turns and the spawned tasks. These are the same in all lanes."""
 
-    are_due: bool  # lanes have taken turns since one last took a poller
-    are_offered: bool  # the worker's last offer may have some
-
-
-class Descent(Registers):
-    """Since the newest last began to run first. These are the same in all lanes."""
-
-    backlog: u32  # at that time
-    rounds: u32
-    patience: u32  # rounds after which a task that awaits its group counts as a waiter
+    turns_due: u32  # lanes have taken so many more spawned tasks than turns
+    turns_are_offered: bool  # the worker's last offer may have some
 
 
-polls, descent = Polls("polls"), Descent("descent")
-
-
-def _has_groups() -> bool:
-    return len(OPTIONS.group_ends) != 0
+alternation = Alternation("alternation")
 
 
 def forget() -> None:
-    if POLLS:
-        pollers.head, pollers.tail, polls.are_due, polls.are_offered = 0, 0, False, True
-    if _has_groups():
-        descent.backlog, descent.rounds, descent.patience = 0, 0, 0
+    forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
+    if SPAWNS:
+        spawns.head, spawns.tail, alternation.turns_due, alternation.turns_are_offered = 0, 0, 0, True
+        backlog.forget()
 
 
-def is_waiter() -> bool:
-    """Whether the lane's task has just stopped for something that may be among the oldest turns."""
-    waits = cpu.state == YIELDING
-    if POLLS:
-        waits &= lane.wait_record != 0
-    if _has_groups():
-        waits &= (cpu.caller not in OPTIONS.group_ends) | (descent.rounds >= descent.patience)
-    return waits
+def _descends() -> bool:
+    return SPAWNS and backlog.descent.is_on
 
 
 def is_hungry() -> bool:
@@ -110,22 +86,14 @@ def is_overflowing() -> bool:
     return cpu.top > STACK_LIMIT and cpu.state != cpu.caller
 
 
-def queued() -> u32:
-    return forks.length() + _ready()
-
-
-def _ready() -> u32:
-    return turns.length() + pollers.length() if POLLS else turns.length()
-
-
 def _may_offer() -> bool:
     return not worker.offering and setting(Setting.WORKERS) > 1
 
 
 def count_towards_fair_turn() -> None:
     worker.since_fair_turn += 1
-    backlog = min(1 + (queued() if WAITS and worker.goes_deep else forks.length()) // 64, 64)
-    due = worker.since_fair_turn >= TUNING.quantum * (backlog * backlog if worker.finishing else 1)
+    waiting = min(1 + (queued() if _descends() else forks.length()) // 64, 64)
+    due = worker.since_fair_turn >= TUNING.quantum * (waiting * waiting if worker.finishing else 1)
     if due and worker.finishing and worker.since_fair_turn < TUNING.quantum * _SLOWER_WITHOUT_ROOM:
         due = any_lane(has_room_to_share())
     if due:
@@ -162,7 +130,7 @@ def share() -> None:
         blocked |= moved.failed
         giving = giving and moved.children == 0
         if FORKS:
-            _push_chain(forks, moved.first_child, moved.children)
+            _push_chain(forks.push, moved.first_child, moved.children)
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
 
@@ -178,53 +146,35 @@ def _is_among_the_deepest(giving: bool) -> bool:
 
 
 def empty_outboxes() -> None:
-    _push_chain(turns, woken.first, woken.length)
+    _push_chain(_push_ready, woken.first, woken.length)
     woken.length = 0
-    if WAITS:
-        has_grown, worker.backlog = turns.length() > worker.backlog, turns.length()
-        if _has_groups():
-            _time_descent(has_grown & (not worker.goes_deep))
-        worker.goes_deep = (has_grown | worker.goes_deep & (not worker.has_waiter)) and _has_large_backlog()
-        worker.has_waiter = False
+    if SPAWNS:
+        backlog.end_round()
 
 
-def _time_descent(may_begin: bool) -> None:
-    descent.rounds += 1
-    if may_begin:
-        has_grown = worker.backlog > descent.backlog
-        descent.patience = (
-            min(2 * descent.patience + 1, _MOST_PATIENCE) if has_grown else descent.patience // 2
-        )
-        descent.backlog, descent.rounds = worker.backlog, 0
-
-
-def _has_large_backlog() -> bool:
-    if turns.length() <= 4 * WIDTH:
-        return False
-    return turns.length() > TUNING.most_backlog // setting(Setting.WORKERS) or not any_lane(
-        has_room_to_share()
-    )
-
-
-def _push_chain(queue: Deque, child: u32, count: u32) -> None:
+def _push_chain(push: Any, child: u32, count: u32) -> None:
     while any_lane(count != 0):
         pushed = child if count != 0 else 0
         if count > 1:
             child = words_of(child)[Head.OLDER]
         count -= min(count, 1)
-        queue.push(_unless_polling(pushed))
+        push(pushed)
 
 
-def _unless_polling(task: u32, is_stolen: bool = False) -> u32:
-    """Takes timers into the pollers' queue, and gives the other tasks back. A stolen one that has run may poll too."""
-    if not POLLS:
-        return task
-    is_poller = task != 0 and (
-        words_of(task)[Head.STATE] & LOW_HALF in OPTIONS.timers
-        or (is_stolen and words_of(task)[Head.SHAPE] & WHOLE != 0)
+def _push_ready(task: u32) -> None:
+    if SPAWNS:
+        spawns.push(_unless_a_turn(task))
+    else:
+        turns.push(task)
+
+
+def _unless_a_turn(task: u32) -> u32:
+    """Queues the tasks that have run, and timers, as turns. Gives the others back."""
+    is_turn = task != 0 and (
+        words_of(task)[Head.SHAPE] & WHOLE != 0 or words_of(task)[Head.STATE] & LOW_HALF in OPTIONS.timers
     )
-    pollers.push(task if is_poller else 0)
-    return 0 if is_poller else task
+    turns.push(task if is_turn else 0)
+    return 0 if is_turn else task
 
 
 def _receive(task: u32) -> None:
@@ -234,7 +184,7 @@ def _receive(task: u32) -> None:
 
 def _is_a_forks_turn() -> bool:
     """Tasks that keep yielding must not keep new ones from starting, while there is memory for them."""
-    contest = worker.round % 2 == 0 and _ready() != 0 and forks.length() != 0
+    contest = worker.round % 2 == 0 and queued() != forks.length() and forks.length() != 0
     return contest and any_lane(has_room_to_share())
 
 
@@ -251,30 +201,30 @@ def feed(cell_is_full: bool) -> None:
         _receive(task if first else 0)
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
-    goes_deep = WAITS and worker.goes_deep
-    is_oldest = (not goes_deep) | (source == 2)
-    if POLLS and polls.are_due & (not (goes_deep & is_oldest)):
-        _feed_pollers(is_hungry() & (rank_among(is_hungry()) == 0))
-    turn = turns.pop(is_hungry() & (first | (not (goes_deep & is_oldest))), is_oldest)
-    _receive(turn)
-    if POLLS:
-        polls.are_due |= any_lane(turn != 0)
-        _feed_pollers(is_hungry())
+    if SPAWNS:
+        _feed_spawns(first, source == 2)
+    _receive(turns.pop(is_hungry(), True))
     _receive(forks.pop(is_hungry(), False))
     worker.owed = False
 
 
-def _feed_pollers(wanted: bool) -> None:
-    _receive(poller := pollers.pop(wanted, True))
-    polls.are_due &= not any_lane(poller != 0)
+def _feed_spawns(first: bool, is_fair_turn: bool) -> None:
+    """A few turns get one lane, as they may only be polling. Many get one for each start, or they would pile up."""
+    digs = _descends() & is_fair_turn
+    if turns.length() <= 4 * WIDTH:
+        alternation.turns_due = min(alternation.turns_due, 1)
+    turn = turns.pop(is_hungry() & (rank_among(is_hungry()) < alternation.turns_due) & (not digs), True)
+    _receive(turn)
+    _receive(task := spawns.pop(is_hungry() & (first | (not digs)), digs | (not _descends())))
+    alternation.turns_due += count_lanes(task != 0) - count_lanes(turn != 0)
 
 
 def steal() -> None:
     """It comes before `share`, because what other workers offer is older, and so larger, than what is left here."""
     hungry = count_lanes(is_hungry())
     unfed = hungry - min(hungry, queued())
-    # While the newest run first, fair turns are too rare to fetch a poller from an offer that nobody takes.
-    recalls = POLLS and polls.are_offered & worker.offering & worker.goes_deep
+    # While the newest run first, fair turns are too rare to fetch a turn from an offer that nobody takes.
+    recalls = SPAWNS and alternation.turns_are_offered & worker.offering & _descends()
     if not recalls:
         if unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering):
             return
@@ -285,7 +235,7 @@ def steal() -> None:
     trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering = False
-    forks.push(_unless_polling(task, is_stolen=True))
+    forks.push(_unless_a_turn(task) if SPAWNS else task)
 
 
 def offer() -> bool:
@@ -293,13 +243,10 @@ def offer() -> bool:
     if not _may_offer() or queued() == 0:
         return False
     task = forks.pop(True, True)
-    offers.publish(_or_a_poller(task | turns.pop(task == 0, True)))
+    if SPAWNS:
+        task |= spawns.pop(task == 0, True)
+    turn = turns.pop(task == 0, True)
+    if SPAWNS:
+        alternation.turns_are_offered = any_lane(turn != 0)
+    offers.publish(task | turn)
     return True
-
-
-def _or_a_poller(task: u32) -> u32:
-    if not POLLS:
-        return task
-    poller = pollers.pop(task == 0, True)
-    polls.are_offered = any_lane(poller != 0)
-    return task | poller

@@ -11,12 +11,20 @@ from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, wo
 from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.shaders import balance, offers, regrouping, teams
-from vkasync.shaders.deque import forks, pollers, turns
-from vkasync.shaders.layout import DEQUE_WORDS, POLLER_WORDS, SAVED_STACK, SAVED_TURNS, Area, Saved
+from vkasync.shaders import backlog, balance, offers, regrouping, teams
+from vkasync.shaders.deque import forks, spawns, turns
+from vkasync.shaders.layout import (
+    SAVED_DESCENT,
+    SAVED_SPAWNS,
+    SAVED_STACK,
+    SAVED_TURNS,
+    SAVED_TURNS_DUE,
+    Area,
+    Saved,
+)
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import (
-    POLLS,
+    SPAWNS,
     STACK_WORDS,
     WIDTH,
     area,
@@ -46,11 +54,6 @@ def _used_stack() -> range:
     return range(lane.bottom, lane.bottom if cpu.state == IDLE else cpu.top + REGISTER_WORDS)
 
 
-def _saved_pollers() -> u32:
-    """The linker has left room for them past the deepest stack."""
-    return u32(SAVED_STACK + STACK_WORDS - POLLER_WORDS)
-
-
 def store(context: u32, offer: u32) -> None:
     words = _column(context)
     own = (
@@ -72,9 +75,10 @@ def store(context: u32, offer: u32) -> None:
     in_saved_order = own + fairness + (teams.saved_word(),) + forks.ends() + turns.ends()
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
-    if POLLS:
-        for word, value in enumerate((*pollers.ends(), u32(balance.polls.are_due))):
-            words[(_saved_pollers() + word) * WIDTH] = value
+    if SPAWNS:
+        of_spawns = (*spawns.ends(), *backlog.saved_words(), balance.alternation.turns_due)
+        for word, value in enumerate(of_spawns):
+            words[(SAVED_SPAWNS + word) * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
 
@@ -96,9 +100,10 @@ def restore(context: u32, busy: u32) -> u32:
     teams.restore(words[Saved.POOL * WIDTH])
     forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
-    if POLLS:
-        pollers.restore(*_four(words, _saved_pollers()))
-        balance.polls.are_due = uniform(words[(_saved_pollers() + DEQUE_WORDS) * WIDTH]) != 0
+    if SPAWNS:
+        spawns.restore(*_four(words, SAVED_SPAWNS))
+        backlog.restore(*_four(words, SAVED_DESCENT))
+        balance.alternation.turns_due = uniform(words[SAVED_TURNS_DUE * WIDTH])
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()

@@ -16,9 +16,9 @@ from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import WIDTH, uniform
+from vkasync.shaders.state import SPAWNS, WIDTH, uniform
 
-END_WORDS = 4  # for each lane: two queues of two ends
+END_WORDS = 2  # of a queue, for each lane
 
 
 class Deque(Registers):
@@ -89,6 +89,9 @@ def _end(which: u32, number: u32) -> u32:
 
 
 forks = Deque("forks", OPTIONS.deque_ends, 0)  # unstarted children; lanes take the newest, thieves the oldest
-turns = Deque("turns", OPTIONS.deque_ends, 1)  # other ready tasks; first in, first out
-# In a program that `POLLS`, the tasks that yielded or were preempted, so that `turns` has only spawned and woken ones.
-pollers = Deque("pollers", OPTIONS.poller_ends, 0)
+turns = Deque("turns", OPTIONS.deque_ends, 1)  # tasks that have run before; first in, first out
+spawns = Deque("spawns", OPTIONS.spawn_ends, 0)  # spawned tasks that have not started; see `backlog`
+
+
+def queued() -> u32:
+    return forks.length() + turns.length() + (spawns.length() if SPAWNS else 0)

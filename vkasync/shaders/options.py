@@ -47,6 +47,7 @@ class SchedulerOptions(TargetOptions):
     ticks_per_second: float | None  # of the device's clock, if that is known exactly
     free_lists: Buffer
     deque_ends: Buffer
+    spawn_ends: Buffer
     shelf_pattern: Buffer
 
     # The linker sets the rest after the passes have run, so tasks cannot read them.
@@ -87,8 +88,7 @@ class SchedulerOptions(TargetOptions):
     lone_waits: tuple[int, ...] = field(init=False)  # where a wait for one item starts
     group_ends: tuple[int, ...] = field(init=False)  # where a task waits for those that it has spawned
     timers: tuple[int, ...] = field(init=False)  # where the tasks of timeouts start
-    polls: bool = field(init=False)  # tasks are spawned, and some sleep or yield
-    poller_ends: Buffer = field(init=False)
+    spawns: bool = field(init=False)
     kinds: int = field(init=False)  # of costly states that are regrouped, or 0
 
     # The tasks' code, and what it costs to step through it.

@@ -28,7 +28,7 @@ from vkasync.ir.machine import FIRST_STATE, IDLE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.shaders import gathering, stack_spill, teams
-from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.deque import forks, queued, turns
 from vkasync.shaders.heap import allocate, class_of, free, has_room_to_share, words_of
 from vkasync.shaders.layout import HALF, NO_KIND, Row
 from vkasync.shaders.options import OPTIONS
@@ -140,7 +140,7 @@ def _kind_of(state: u32) -> u32:
 
 
 def _has_more_tasks() -> bool:
-    return (forks.length() + turns.length() != 0) | teams.exists()
+    return (queued() != 0) | teams.exists()
 
 
 def _is_a_teams_turn() -> bool:

@@ -16,6 +16,7 @@ from vkasync.ir.machine import FAILED, FIRST_STATE, IDLE, NEVER_STALLS, RETURNIN
 from vkasync.lang.types import u32
 from vkasync.passes.lockstep import together
 from vkasync.shaders import (
+    backlog,
     balance,
     dealing,
     gathering,
@@ -29,14 +30,14 @@ from vkasync.shaders import (
     teams,
     trace,
 )
-from vkasync.shaders.deque import forks, pollers, turns
+from vkasync.shaders.deque import queued
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
 from vkasync.shaders.state import (
     DEALS,
     FORKS,
-    POLLS,
+    SPAWNS,
     STACK_LIMIT,
     TUNING,
     WAITS,
@@ -70,12 +71,10 @@ def forget_work() -> None:
     worker.since_fair_turn, worker.fair_turns, worker.finishing, worker.owed = 0, 0, False, False
     worker.offering, worker.is_shared = False, False
     round_fuel.forget()
-    forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     balance.forget()
     lane.wait_record, woken.first, woken.last, woken.length = 0, 0, 0, 0
     gathering.spare.block, gathering.spare.size_class, gathering.spare.has_slots = 0, 0, False
     gathering.spare.is_blank, cpu.most_serial, worker.is_new = False, NEVER_STALLS, False
-    worker.goes_deep, worker.has_waiter, worker.backlog = False, False, 0
     together.spare = 0
     teams.forget()
     regrouping.take_up(0)
@@ -189,26 +188,21 @@ def _vacate(has_stalled: bool) -> bool:
         joins.deliver_result()
     if not FORKS:
         return False
-    if WAITS:
-        worker.has_waiter |= any_lane(balance.is_waiter())
+    if SPAWNS:
+        backlog.note_waiters()
     if cpu.state == YIELDING:
         cpu.state, lane.parking = cpu.caller, True
-    poller = u32(0)
     if lane.parking and can_leave_whole():
         task = leave_whole()
-        if POLLS and lane.wait_record == 0:
-            poller, task = task, 0
         if WAITS and task != 0 and lane.wait_record != 0:
             task = commit_park(task)
         if task != 0:
             make_ready(task)
-    if POLLS:
-        pollers.push(poller)
     next_tasks = u32(lane.incoming != 0) + woken.length
     may_run_on = has_stalled & (cpu.state >= FIRST_STATE) & (next_tasks == 0) & (not lane.parking)
     is_stuck = any_lane((cpu.state != IDLE) & (not may_run_on) | (next_tasks > 1) | lane.stopping)
     has_more = has_stalled | any_lane(next_tasks != 0)
-    return (not is_stuck) & has_more & (balance.queued() == 0) & (not worker.owed)
+    return (not is_stuck) & has_more & (queued() == 0) & (not worker.owed)
 
 
 def has_work() -> bool:
@@ -217,7 +211,7 @@ def has_work() -> bool:
 
 def _has_spare_work() -> bool:
     """Whether any task waits off the lanes. No team may form then, as it would take that task for a piece."""
-    return (balance.queued() | regrouping.handle() != 0) | worker.offering
+    return (queued() | regrouping.handle() != 0) | worker.offering
 
 
 def _schedule_alone() -> None:
@@ -239,7 +233,7 @@ def _schedule(cell_is_full: bool, only_regroups: bool = False) -> None:
         balance.count_towards_fair_turn()
         if teams.exists():
             hides_work = teams.is_ending() and cpu.state >= FIRST_STATE and has_unstarted(False)
-            teams.team.must_break_up |= worker.owed | (balance.queued() != 0)
+            teams.team.must_break_up |= worker.owed | (queued() != 0)
             teams.team.must_break_up |= any_lane(balance.is_overflowing() | hides_work)
         else:
             round_fuel.look_at_lanes()

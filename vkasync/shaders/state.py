@@ -19,7 +19,7 @@ STACK_LIMIT = OPTIONS.stack_limit  # see `machine`
 STATE_TABLE: Any = OPTIONS.state_table  # a copy in shared memory, which fences do not evict; None if too long
 FORKS = OPTIONS.forks  # the program has a join, a range or a wait; if not, there is nothing to share
 WAITS = OPTIONS.waits  # tasks can block or be spawned
-POLLS = OPTIONS.polls  # there is a queue of `pollers`
+SPAWNS = OPTIONS.spawns  # the program has a task group
 RANGES = OPTIONS.ranges
 DEALS = OPTIONS.deals
 IN_RANGES: Any = OPTIONS.in_ranges  # the states of range tasks' frames
@@ -55,9 +55,6 @@ class Worker(Registers):
     fair_turns: u32
     owed: bool  # the next free lane goes to a task that has waited long
     steals: u32
-    goes_deep: bool  # it runs the newest of its turns first; see `balance`
-    backlog: u32  # its turns after the last round
-    has_waiter: bool  # a task has yielded or blocked in this round
     is_new: bool  # it has just been given its only work, so its first round has nothing to schedule
     is_shared: bool  # subgroup tasks took most of the last round, so idle lanes are not idle
 

@@ -20,7 +20,7 @@ class Tuning:
     tolerated_waste: int = 8192  # unused fuel a lane that ends a round; an eighth if tasks wait
     step_fuel: int = 256  # cheap programs take several steps, worth about this, between votes on going on
     most_legs: int = 16  # in a round, at most
-    most_backlog: int = 1 << 16  # spawned or woken tasks of all workers, beyond which the newest run first
+    most_backlog: int = 1 << 16  # spawned tasks of all workers, beyond which the newest run first
     quantum: int = 64  # rounds between fair turns
     promotions: int = 8  # most frames that a lane moves to the heap in a round
     least_boxed_words: int = 16  # see `passes.boxing`

@@ -18,7 +18,7 @@ from vkasync.ir.machine import IDLE, RETURNING, STATE_MASK, cpu
 from vkasync.lang.functions import atomic_load
 from vkasync.lang.types import u32
 from vkasync.shaders import trace
-from vkasync.shaders.deque import forks, turns
+from vkasync.shaders.deque import queued
 from vkasync.shaders.heap import allocate, free, words_of
 from vkasync.shaders.layout import GRANULE, HALF, HEAD, LOW_HALF, MOST_WHOLE_WORDS, WHOLE, Head, size_class
 from vkasync.shaders.options import OPTIONS
@@ -77,7 +77,7 @@ def _park(record: u32, port: u32, site: u32) -> None:
 
 def _run_woken_receiver() -> None:
     """Unless the worker has tasks queued. Fuel and fair turns limit how long it keeps any others waiting."""
-    if (woken.length == 1) & (woken.direct_fuel >= 0) & (forks.length() + turns.length() == 0):
+    if (woken.length == 1) & (woken.direct_fuel >= 0) & (queued() == 0):
         handoff.spare, woken.length = woken.first, 0
         cpu.fuel += woken.direct_fuel
         _copy_in(words_of(handoff.spare))

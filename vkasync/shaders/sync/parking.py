@@ -7,7 +7,7 @@ Invariants:
 - A lone receiver parks while it holds its port's guard, so nobody can wake it early. The scheduler writes TASK and
   then leaves the record in the guard's word (see `guard`). If other tasks have queued for the guard meanwhile, the
   receiver is made ready again with its wait undecided. `direct_handoff` parks one without ever taking the guard.
-- A task becomes ready by joining its lane's `woken` list, which the scheduler empties into `turns` after each round.
+- A task becomes ready by joining its lane's `woken` list, which the scheduler empties into its queues after each round.
 """
 
 from vkasync.frontend.intrinsics import Registers, acquire, atomic_add_release, atomic_cas_release

@@ -18,7 +18,8 @@ from vkasync.frontend.intrinsics import (
 from vkasync.ir.machine import FAILED, cpu
 from vkasync.lang.functions import atomic_add, atomic_load, static_range
 from vkasync.lang.types import u32
-from vkasync.shaders import balance, contexts, invitations, offers, rounds, slices, teams, trace
+from vkasync.shaders import contexts, invitations, offers, rounds, slices, teams, trace
+from vkasync.shaders.deque import queued
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import CLAIMED, NONCE, REPORT, Area, Head, Report, Setting
 from vkasync.shaders.slices import LOOP_BUDGET, meter
@@ -201,7 +202,7 @@ def leave(offer: u32) -> None:
     ticket = contexts.ticket(REPORT + Report.SAVED)
     context = uniform(area(Area.CONTROL)[SPARE + ticket])
     contexts.store(context, offer)
-    news = Action.RESUME | (HUNGRY if worker.offering | (balance.queued() != 0) else u32(0))
+    news = Action.RESUME | (HUNGRY if worker.offering | (queued() != 0) else u32(0))
     news |= OVERDRAWN if is_overdrawn else 0
     if any_lane(failed):
         news |= 1 + first_lane(failed) << COUNT_SHIFT
