@@ -134,10 +134,39 @@ async def cancels_a_tree(seen: va.Array[int]) -> None:
         group.cancel()
 
 
-def test_cancelling_catches_up_with_recursion_through_groups():
-    with va.Executor("simulator", 8, workgroups=2) as ex:
+@pytest.mark.parametrize("seed", [None, 3, 6])
+def test_cancelling_catches_up_with_recursion_through_groups(seed):
+    with va.Executor("simulator", 16, workgroups=3, slice_ms=1000, seed=seed) as ex:
         ex.run(cancels_a_tree(seen := ex.zeros(3, int)), timeout=PATIENCE)
-        assert seen[0] < 20_000 and ex.stats.live_frames == 0
+        assert seen[0] < 3000 and ex.stats.live_frames == 0
+
+
+@va.task
+async def messages_beside_pollers(polls: va.Array[int]) -> None:
+    messages = va.Channel[int](1)
+
+    async def poll() -> None:
+        while True:
+            va.atomic_add(polls, 0, 1)
+            await va.yield_now()
+
+    async def send() -> None:
+        for number in range(100):
+            await messages.send(number)
+
+    async with va.TaskGroup() as group:
+        for _ in range(200):
+            group.spawn(poll())
+        group.spawn(send())
+        for _ in range(100):
+            await messages.recv()
+        group.cancel()
+
+
+def test_a_woken_task_does_not_wait_for_all_that_yield():
+    with va.Executor("simulator", 4, workgroups=1) as ex:
+        ex.run(messages_beside_pollers(polls := ex.zeros(1, int)), timeout=PATIENCE)
+        assert polls[0] < 10_000
 
 
 @va.task

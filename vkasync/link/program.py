@@ -128,7 +128,7 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,
         free_lists=Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
-        deque_ends=Buffer("deque_ends", Type.U32, 2 * deque.END_WORDS * width, shared=True),
+        deque_ends=Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
         spawn_ends=Buffer("spawn_ends", Type.U32, deque.END_WORDS * width, shared=True),
         shelf_pattern=Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
     )

@@ -2,8 +2,9 @@
 
 Sharing is lazy: a lane gives work up only when another lane is idle or the worker's offer has been taken.
 
-Tasks that have been woken, have yielded or were preempted are *turns*, and so are the timers of timeouts. Other spawned
-tasks have a queue of their own (see `backlog`), so a search can bury no turn. Lanes take from the two alternately.
+A program that spawns has two more queues. A search could bury whatever shared one with its `spawns` (see `backlog`),
+and a woken task would wait for a whole sweep of the `pollers`: those that sleep, yield or were preempted. Its `turns`
+are then the woken tasks and the new timers of timeouts. Lanes take from the three alternately.
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
@@ -27,7 +28,7 @@ from vkasync.ir.machine import FIRST_STATE, cpu
 from vkasync.lang.functions import static_range
 from vkasync.lang.types import u32
 from vkasync.shaders import backlog, offers, regrouping, round_fuel, trace
-from vkasync.shaders.deque import forks, queued, spawns, turns
+from vkasync.shaders.deque import Deque, forks, pollers, queued, spawns, turns
 from vkasync.shaders.heap import has_room_to_share, words_of
 from vkasync.shaders.layout import LOW_HALF, WHOLE, Head, Setting
 from vkasync.shaders.options import OPTIONS
@@ -50,10 +51,11 @@ _SLOWER_WITHOUT_ROOM = 256
 
 
 class Alternation(Registers):
-    """Of the turns and the spawned tasks. These are the same in all lanes."""
+    """These are the same in all lanes."""
 
-    turns_due: u32  # lanes have taken so many more spawned tasks than turns
-    turns_are_offered: bool  # the worker's last offer may have some
+    turns_due: u32  # how many lanes the turns get before the next spawned task starts
+    polls_due: u32  # and the pollers, before those
+    must_recall: bool  # the worker's last offer may have some of either
 
 
 alternation = Alternation("alternation")
@@ -62,7 +64,8 @@ alternation = Alternation("alternation")
 def forget() -> None:
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     if SPAWNS:
-        spawns.head, spawns.tail, alternation.turns_due, alternation.turns_are_offered = 0, 0, 0, True
+        spawns.head, spawns.tail, pollers.head, pollers.tail = 0, 0, 0, 0
+        alternation.turns_due, alternation.polls_due, alternation.must_recall = 0, 0, True
         backlog.forget()
 
 
@@ -183,9 +186,12 @@ def _receive(task: u32) -> None:
 
 
 def _is_a_forks_turn() -> bool:
-    """Tasks that keep yielding must not keep new ones from starting, while there is memory for them."""
+    """Tasks that keep yielding must not keep new ones from starting, while there is memory for them.
+
+    A search that descends leaves none for as long as it lasts, and a cancellation of it may fork.
+    """
     contest = worker.round % 2 == 0 and queued() != forks.length() and forks.length() != 0
-    return contest and any_lane(has_room_to_share())
+    return contest and (_descends() or any_lane(has_room_to_share()))
 
 
 def feed(cell_is_full: bool) -> None:
@@ -202,21 +208,28 @@ def feed(cell_is_full: bool) -> None:
     elif source == 1 or (source == 3 and _is_a_forks_turn()):
         _receive(forks.pop(first, source == 1))
     if SPAWNS:
-        _feed_spawns(first, source == 2)
-    _receive(turns.pop(is_hungry(), True))
+        _feed_alternately(first, source == 2)
+    _receive((pollers if SPAWNS else turns).pop(is_hungry(), True))
     _receive(forks.pop(is_hungry(), False))
     worker.owed = False
 
 
-def _feed_spawns(first: bool, is_fair_turn: bool) -> None:
-    """A few turns get one lane, as they may only be polling. Many get one for each start, or they would pile up."""
-    digs = _descends() & is_fair_turn
-    if turns.length() <= 4 * WIDTH:
-        alternation.turns_due = min(alternation.turns_due, 1)
-    turn = turns.pop(is_hungry() & (rank_among(is_hungry()) < alternation.turns_due) & (not digs), True)
-    _receive(turn)
+def _feed_alternately(first: bool, is_fair_turn: bool) -> None:
+    digs, woken_before = _descends() & is_fair_turn, turns.length()
+    if not digs:
+        alternation.polls_due = _feed_due(pollers, alternation.polls_due)
+        alternation.turns_due = _feed_due(turns, alternation.turns_due)
     _receive(task := spawns.pop(is_hungry() & (first | (not digs)), digs | (not _descends())))
-    alternation.turns_due += count_lanes(task != 0) - count_lanes(turn != 0)
+    _receive(turns.pop(is_hungry(), True))
+    alternation.turns_due += (started := count_lanes(task != 0))
+    alternation.polls_due += max(started, u32(turns.length() != woken_before))
+
+
+def _feed_due(queue: Deque, due: u32) -> u32:
+    """A short queue gets one lane. A long one gets all that are due, or it would pile up. Gives how many still are."""
+    due = due if queue.length() > 4 * WIDTH else min(due, 1)
+    _receive(task := queue.pop(is_hungry() & (rank_among(is_hungry()) < due), True))
+    return due - count_lanes(task != 0)
 
 
 def steal() -> None:
@@ -224,7 +237,7 @@ def steal() -> None:
     hungry = count_lanes(is_hungry())
     unfed = hungry - min(hungry, queued())
     # While the newest run first, fair turns are too rare to fetch a turn from an offer that nobody takes.
-    recalls = SPAWNS and alternation.turns_are_offered & worker.offering & _descends()
+    recalls = SPAWNS and alternation.must_recall & worker.offering & _descends()
     if not recalls:
         if unfed == 0 or (8 * unfed < TUNING.hungry_eighths * WIDTH and not worker.offering):
             return
@@ -247,6 +260,7 @@ def offer() -> bool:
         task |= spawns.pop(task == 0, True)
     turn = turns.pop(task == 0, True)
     if SPAWNS:
-        alternation.turns_are_offered = any_lane(turn != 0)
+        turn |= pollers.pop(task | turn == 0, True)
+        alternation.must_recall = any_lane(turn != 0)
     offers.publish(task | turn)
     return True

@@ -11,14 +11,16 @@ from vkasync.frontend.intrinsics import multiply_high, parameter, sync_lanes, wo
 from vkasync.ir.machine import IDLE, cpu
 from vkasync.lang.functions import atomic_add
 from vkasync.lang.types import u32
-from vkasync.shaders import backlog, balance, offers, regrouping, teams
-from vkasync.shaders.deque import forks, spawns, turns
+from vkasync.shaders import backlog, offers, regrouping, teams
+from vkasync.shaders.balance import alternation
+from vkasync.shaders.deque import forks, pollers, spawns, turns
 from vkasync.shaders.layout import (
     SAVED_DESCENT,
+    SAVED_DUE,
+    SAVED_POLLERS,
     SAVED_SPAWNS,
     SAVED_STACK,
     SAVED_TURNS,
-    SAVED_TURNS_DUE,
     Area,
     Saved,
 )
@@ -76,8 +78,8 @@ def store(context: u32, offer: u32) -> None:
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
     if SPAWNS:
-        of_spawns = (*spawns.ends(), *backlog.saved_words(), balance.alternation.turns_due)
-        for word, value in enumerate(of_spawns):
+        due = alternation.turns_due, alternation.polls_due
+        for word, value in enumerate(spawns.ends() + pollers.ends() + backlog.saved_words() + due):
             words[(SAVED_SPAWNS + word) * WIDTH] = value
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
@@ -102,8 +104,10 @@ def restore(context: u32, busy: u32) -> u32:
     turns.restore(*_four(words, SAVED_TURNS))
     if SPAWNS:
         spawns.restore(*_four(words, SAVED_SPAWNS))
+        pollers.restore(*_four(words, SAVED_POLLERS))
         backlog.restore(*_four(words, SAVED_DESCENT))
-        balance.alternation.turns_due = uniform(words[SAVED_TURNS_DUE * WIDTH])
+        alternation.turns_due = uniform(words[SAVED_DUE * WIDTH])
+        alternation.polls_due = uniform(words[(SAVED_DUE + 1) * WIDTH])
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()

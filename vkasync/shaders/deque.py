@@ -18,7 +18,7 @@ from vkasync.shaders.layout import Head
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import SPAWNS, WIDTH, uniform
 
-END_WORDS = 2  # of a queue, for each lane
+END_WORDS = 4  # for each lane: two queues of two ends
 
 
 class Deque(Registers):
@@ -89,9 +89,10 @@ def _end(which: u32, number: u32) -> u32:
 
 
 forks = Deque("forks", OPTIONS.deque_ends, 0)  # unstarted children; lanes take the newest, thieves the oldest
-turns = Deque("turns", OPTIONS.deque_ends, 1)  # tasks that have run before; first in, first out
-spawns = Deque("spawns", OPTIONS.spawn_ends, 0)  # spawned tasks that have not started; see `backlog`
+turns = Deque("turns", OPTIONS.deque_ends, 1)  # other ready tasks; first in, first out
+# Only a program that `SPAWNS` has these; see `balance`.
+spawns, pollers = Deque("spawns", OPTIONS.spawn_ends, 0), Deque("pollers", OPTIONS.spawn_ends, 1)
 
 
 def queued() -> u32:
-    return forks.length() + turns.length() + (spawns.length() if SPAWNS else 0)
+    return forks.length() + turns.length() + (spawns.length() + pollers.length() if SPAWNS else 0)

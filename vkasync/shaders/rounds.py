@@ -30,7 +30,7 @@ from vkasync.shaders import (
     teams,
     trace,
 )
-from vkasync.shaders.deque import queued
+from vkasync.shaders.deque import pollers, queued
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import can_leave_whole, has_unstarted, leave_whole
 from vkasync.shaders.round_fuel import STEP_COST, pace
@@ -192,12 +192,17 @@ def _vacate(has_stalled: bool) -> bool:
         backlog.note_waiters()
     if cpu.state == YIELDING:
         cpu.state, lane.parking = cpu.caller, True
+    poller = u32(0)
     if lane.parking and can_leave_whole():
         task = leave_whole()
+        if SPAWNS and lane.wait_record == 0:
+            poller, task = task, 0
         if WAITS and task != 0 and lane.wait_record != 0:
             task = commit_park(task)
         if task != 0:
             make_ready(task)
+    if SPAWNS:
+        pollers.push(poller)
     next_tasks = u32(lane.incoming != 0) + woken.length
     may_run_on = has_stalled & (cpu.state >= FIRST_STATE) & (next_tasks == 0) & (not lane.parking)
     is_stuck = any_lane((cpu.state != IDLE) & (not may_run_on) | (next_tasks > 1) | lane.stopping)

@@ -16,9 +16,9 @@ from vkasync.lang.functions import atomic_cas, atomic_load, atomic_or, atomic_st
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import allocate_local, class_of, release_block, words_of
-from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.layout import CLOSING, GRANULE, Area
 from vkasync.shaders.owners import Use, mark
-from vkasync.shaders.state import lane, next_random
+from vkasync.shaders.state import area, lane, next_random
 from vkasync.shaders.sync import wait_list
 from vkasync.shaders.sync.guard import lock, unlock
 from vkasync.shaders.sync.layout import EMPTY, FREE, SIGNAL_GRANULES, WAS_CLOSED, Kind, Node, Port
@@ -96,33 +96,20 @@ async def close(port: u32, is_signal: Const[bool]) -> None:
     await lock(port)
     release()  # pairs with the acquire in `has_fired`
     if atomic_or(words_of(port), Port.CLOSED, 1) == 0:
-        await _dismiss(port, is_signal)
+        while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:
+            wait_list.remove(port, node)
+            if is_signal and words_of(node)[Node.KIND] == Kind.SCOPE:
+                if atomic_load(area(Area.CONTROL), CLOSING) == 0:
+                    atomic_store(area(Area.CONTROL), CLOSING, 1)  # a hint for `scopes`, which orders nothing
+                await close(wait_list.owner_of(node), True)
+            elif wait_list.claim(node, WAS_CLOSED):
+                notify(wait_list.owner_of(node))
         if is_signal:
             release()  # pairs with the acquire in `watch`; the task may have changed lanes since the last
             if (branches := atomic_cas(words_of(port), Port.BRANCHES, 0, _SEALED)) != 0:
                 acquire()  # pairs with the release in `_grow`
                 await _close_branches(branches)
     await unlock(port)
-
-
-def _first_node(port: u32) -> u32:
-    return words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]
-
-
-async def _dismiss(port: u32, is_signal: bool) -> None:
-    """Empties the wait lists. Scopes close side by side, since recursion can open them faster than one lane closes."""
-    while (node := _first_node(port)) != 0:
-        wait_list.remove(port, node)
-        if is_signal and words_of(node)[Node.KIND] == Kind.SCOPE:
-            await join(close(wait_list.owner_of(node), True), _dismiss_the_rest(port))
-        elif wait_list.claim(node, WAS_CLOSED):
-            notify(wait_list.owner_of(node))
-
-
-@task
-async def _dismiss_the_rest(signal: u32) -> None:
-    """The task that awaits this holds the guard."""
-    await _dismiss(signal, True)
 
 
 @task

@@ -3,6 +3,8 @@
 Invariants:
 - A scope is a signal that watches the scope around it, so closing one closes all within it before it returns.
   Every wait in a scope watches that scope too. A scope outlives those within it.
+- Recursion on many lanes opens scopes faster than a few can close them. So while `CLOSING` is set, a task that opens
+  one looks for a closed scope around it, and helps to close the next within that. Closing still goes from outside in.
 - In a program where nothing watches a scope (`watched` is false), it is only a flag that tasks poll.
 - The first task's scope is followed by a `Record`. Between dispatches the host finds it through the heap's table
   of owners, and sets BY_HOST in its CLAIM if that is still 0. Then it wakes the task that parks on the record or,
@@ -16,22 +18,40 @@ from vkasync.lang.functions import atomic_cas, atomic_load, atomic_max, atomic_o
 from vkasync.lang.task import task
 from vkasync.lang.types import Const, u32
 from vkasync.shaders.heap import words_of
-from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.layout import CLOSING, GRANULE, Area
 from vkasync.shaders.owners import Use, mark
+from vkasync.shaders.state import area
 from vkasync.shaders.sync import ports
-from vkasync.shaders.sync.layout import AFTER_SCOPE, OUTER, SCOPE_NODE, URGENCY, Kind, Port, Record
+from vkasync.shaders.sync.layout import AFTER_SCOPE, OUTER, SCOPE_NODE, TIMER, URGENCY, Kind, Port, Record
 from vkasync.shaders.sync.parking import notify, park
+from vkasync.shaders.sync.timers import IN_CLEAN_UP
 from vkasync.shaders.sync.waiting import set_case
 
 WORDS = (AFTER_SCOPE + 1) * GRANULE
+_FARTHEST_LOOK = 256  # scopes
 BY_HOST, ENDED = 1, 2  # in the first scope's CLAIM
 
 
 async def enter(scope: u32, outer: u32) -> None:
     words_of(scope)[OUTER] = outer
     set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
-    if await ports.watch(scope + SCOPE_NODE):
-        await ports.close(scope, True)
+    if (overdue := scope if await ports.watch(scope + SCOPE_NODE) else _overdue_around(outer)) != 0:
+        await ports.close(overdue, True)
+
+
+def _overdue_around(scope: u32) -> u32:
+    """That scope or one around it, if it is still open within a closed one. Otherwise 0."""
+    if atomic_load(area(Area.CONTROL), CLOSING) == 0:
+        return 0
+    for _ in range(_FARTHEST_LOOK):
+        outer: u32 = words_of(scope)[OUTER]
+        if outer == 0 or atomic_load(words_of(scope), TIMER) == IN_CLEAN_UP:
+            break
+        if ports.has_fired(outer):
+            return scope
+        scope = outer
+    atomic_store(area(Area.CONTROL), CLOSING, 0)  # whoever is still closing sets it again
+    return 0
 
 
 async def leave(scope: u32) -> None:
