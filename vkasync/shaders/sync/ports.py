@@ -91,9 +91,13 @@ def _branches(port: u32) -> u32:
 
 
 @task
-async def close(port: u32, is_signal: Const[bool]) -> None:
-    """On return, every waiter has been claimed, and every scope within has been closed."""
-    await lock(port)
+async def close(port: u32, is_signal: Const[bool], may_give_up: bool = False) -> None:
+    """On return, every waiter has been claimed, and every scope within has been closed.
+
+    If it `may_give_up`, it does nothing while another task holds the guard.
+    """
+    if not await lock(port, may_give_up):
+        return
     release()  # pairs with the acquire in `has_fired`
     if atomic_or(words_of(port), Port.CLOSED, 1) == 0:
         while (node := words_of(port)[Port.RECEIVERS] or words_of(port)[Port.SENDERS]) != 0:

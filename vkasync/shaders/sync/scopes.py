@@ -35,13 +35,15 @@ BY_HOST, ENDED = 1, 2  # in the first scope's CLAIM
 async def enter(scope: u32, outer: u32) -> None:
     words_of(scope)[OUTER] = outer
     set_case(scope, scope + SCOPE_NODE, Kind.SCOPE, outer, ())
-    if (overdue := scope if await ports.watch(scope + SCOPE_NODE) else _overdue_around(outer)) != 0:
-        await ports.close(overdue, True)
+    if await ports.watch(scope + SCOPE_NODE):
+        await ports.close(scope, True)
+    while (overdue := _overdue_around(scope)) != 0:
+        await ports.close(overdue, True, may_give_up=True)  # or all lanes would queue for the outermost
 
 
 def _overdue_around(scope: u32) -> u32:
     """That scope or one around it, if it is still open within a closed one. Otherwise 0."""
-    if atomic_load(area(Area.CONTROL), CLOSING) == 0:
+    if atomic_load(area(Area.CONTROL), CLOSING) == 0 or ports.is_closed(scope):
         return 0
     for _ in range(_FARTHEST_LOOK):
         outer: u32 = words_of(scope)[OUTER]
