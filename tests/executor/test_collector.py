@@ -1,6 +1,8 @@
 """What escapes is freed once nothing refers to it, and not before."""
 
+import operator
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import pytest
 import vkasync as va
 from vkasync.device.simulator.device import Simulator
 from vkasync.executor import collector
-from vkasync.shaders.layout import GRANULE
+from vkasync.shaders.layout import GRANULE, GRANULE_BYTES, SEGMENT_SHIFT
 from vkasync.shaders.owners import Use
 
 Cells = va.Array[int]
@@ -130,3 +132,34 @@ def test_the_blocks_of_a_submission_with_no_garbage_still_name_host_exceptions()
     is_garbage, live_words = collector.trace(device, [segment], blocks, np.zeros(0, np.uint32))
     assert is_garbage.tolist() == [False, True]
     assert exception in live_words
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tracing_finds_what_a_plain_search_finds(seed, monkeypatch):
+    monkeypatch.setattr(collector, "_BATCH", 3)
+    random, granules = np.random.default_rng(seed), 256
+    handles = np.concatenate([np.arange(4, granules, 4) + (number << SEGMENT_SHIFT) for number in range(3)])
+    sizes = random.choice([1, 2, 4], len(handles))
+    uses = random.choice([Use.OWNED, Use.LEAF, Use.REFERRING], len(handles), p=[0.1, 0.2, 0.7])
+    heap, named = np.zeros((3, granules, GRANULE), np.uint32), [[] for _ in handles]
+    # None of these looks like a handle.
+    addresses = [(5 << 32) + (1 << 24), (9 << 32) + (1 << 25), (3 << 32) - (1 << 20)]
+    for block, handle in enumerate(handles.tolist()):
+        for word in range(random.integers(4)):
+            target, within = random.integers(len(handles)), int(random.integers(4))
+            number, granule = divmod(int(handles[target]) + within, 1 << SEGMENT_SHIFT)
+            address = (addresses[number] + granule * GRANULE_BYTES + 4 * word) % 2**32
+            reference = address if random.random() < 0.5 else handles[target] + within
+            heap[(*divmod(handle + int(sizes[block]) - 1, 1 << SEGMENT_SHIFT), word)] = reference
+            named[block] += [target] * int(within < sizes[target])
+    live = [0, *np.flatnonzero(uses == Use.OWNED)]
+    for block in live:
+        live += {each for each in named[block] if each not in live and uses[block] != Use.LEAF}
+    blocks = collector.Blocks(handles, sizes, np.ones_like(sizes), uses)
+    segments = [
+        SimpleNamespace(address=address, nbytes=words.nbytes, data=words.data.cast("B"))
+        for address, words in zip(addresses, heap, strict=True)
+    ]
+    device = SimpleNamespace(read=lambda segment, _, into: operator.setitem(into, slice(None), segment.data))
+    is_garbage, _ = collector.trace(device, segments, blocks, handles[:1].astype(np.uint32))
+    assert set(np.flatnonzero(~is_garbage)) == set(live) and is_garbage.any()

@@ -11,7 +11,7 @@ Invariants:
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from vkasync.shaders.owners import Use
 _IN_SEGMENT = (1 << SEGMENT_SHIFT) - 1
 _HANDLE_MASK = (MAX_SEGMENTS << SEGMENT_SHIFT) - 1
 _PAGE = 1 << 14  # granules that are read from the device at a time
+_BATCH = 1 << 13  # blocks that are scanned together, so that their words stay in the cache
 _LARGE = 1 << 13  # granules
 Numbers = NDArray[np.int64]
 Words = NDArray[np.uint32]
@@ -38,7 +39,7 @@ class Blocks(NamedTuple):
     owners: Numbers
     uses: Numbers
 
-    def where(self, chosen: NDArray[np.bool_]) -> Blocks:
+    def where(self, chosen: NDArray[np.bool_] | Numbers) -> Blocks:
         return Blocks(*(column[chosen] for column in self))
 
 
@@ -54,17 +55,34 @@ class _Contents:
         """All the words of these blocks."""
         ends = np.cumsum(granules)
         rows = np.repeat(handles - (ends - granules), granules) + np.arange(granules.sum())
-        for page in set(np.unique(rows // _PAGE).tolist()) - self._pages:
+        for page in set(np.flatnonzero(np.bincount(rows // _PAGE)).tolist()) - self._pages:
             segment, first = divmod(page * _PAGE, 1 << SEGMENT_SHIFT)
             into = self._copies[segment][first : first + _PAGE]
             self._device.read(self._segments[segment], first * GRANULE_BYTES, into.data.cast("B"))
             self._pages.add(page)
-        parts = (copy[rows[rows >> SEGMENT_SHIFT == n] & _IN_SEGMENT] for n, copy in enumerate(self._copies))
+        parts = (
+            copy.take(rows[rows >> SEGMENT_SHIFT == number] & _IN_SEGMENT, 0)
+            for number, copy in enumerate(self._copies)
+        )
         return np.concatenate([part.ravel() for part in parts])
 
 
 def is_collected(uses: Numbers) -> NDArray[np.bool_]:
     return np.isin(uses, (Use.LEAF, Use.REFERRING))
+
+
+def _numbers_by_granule(segment: Memory, number: int, starts: Numbers, ends: Numbers) -> NDArray[np.int32]:
+    """For each granule of the segment, the index of the block that it lies in, or -1."""
+    own, first = np.flatnonzero(starts >> SEGMENT_SHIFT == number), number << SEGMENT_SHIFT
+    steps = np.zeros(segment.nbytes // GRANULE_BYTES + 1, np.int32)
+    steps[starts[own] - first] += own + 1
+    steps[ends[own] - first] -= own + 1
+    return np.cumsum(steps[:-1], dtype=np.int32) - 1
+
+
+def _batches(blocks: Blocks) -> list[tuple[Numbers, Numbers]]:
+    firsts = range(0, len(blocks.handles), _BATCH)
+    return [(blocks.handles[each : each + _BATCH], blocks.granules[each : each + _BATCH]) for each in firsts]
 
 
 def trace(
@@ -80,26 +98,30 @@ def trace(
         if contents.of(starts[index : index + 1], np.ones(1, np.int64))[HANDLE] == starts[index]:
             handle_ends[index] = starts[index] + 1
 
-    def blocks_at(places: Numbers, limits: Numbers) -> Numbers:
-        found = np.searchsorted(starts, places, "right") - 1
-        return found[(found >= 0) & (places < limits[found])]
+    tables = [_numbers_by_granule(each, number, starts, ends) for number, each in enumerate(segments)]
 
-    owned = blocks.where(~collected)
-    words = np.concatenate([roots, contents.of(owned.handles, owned.granules)])
-    is_live, seen = np.zeros(len(starts), np.bool_), [roots]
-    while len(words):
+    def named_by(words: Words) -> Iterator[NDArray[np.int32]]:
+        for number, (segment, table) in enumerate(zip(segments, tables, strict=True)):
+            granules = (words & np.uint32(_HANDLE_MASK)) - np.uint32(number << SEGMENT_SHIFT)
+            found = table[granules := granules[granules < len(table)]]
+            found, granules = found[found >= 0], granules[found >= 0]
+            yield found[granules + np.uint32(number << SEGMENT_SHIFT) < handle_ends[found]]
+            offsets = words - np.uint32(segment.address & 0xFFFFFFFF)
+            found = table[offsets[offsets < segment.nbytes] // GRANULE_BYTES]
+            yield found[found >= 0]
+
+    is_live, last_named = np.zeros(len(starts), np.bool_), np.zeros(len(starts), np.int64)
+    words, seen, pending = roots, list[Words](), _batches(blocks.where(~collected))
+    while True:
         # Most are zero. One of those stays, as it may be the low half of an address.
-        words = np.append(words[words != 0], np.uint32(0))
-        seen.append(words)
-        hits = [blocks_at(words.astype(np.int64) & _HANDLE_MASK, handle_ends)]
-        for number, segment in enumerate(segments):
-            offsets = (words.astype(np.int64) - (segment.address & 0xFFFFFFFF)) & 0xFFFFFFFF
-            inside = offsets[offsets < segment.nbytes] // GRANULE_BYTES
-            hits.append(blocks_at(inside + (number << SEGMENT_SHIFT), ends))
-        found = np.concatenate(hits)
-        new = np.unique(found[~is_live[found]])
-        is_live[new] = True
-        new = new[candidates.uses[new] == Use.REFERRING]
-        words = contents.of(starts[new], candidates.granules[new])
+        seen.append(words := np.append(words[words != 0], np.uint32(0)))
+        found = np.concatenate(list(named_by(words)))
+        found = found[~is_live[found]]
+        is_live[found], last_named[found] = True, (places := np.arange(len(found)))
+        new = found[last_named[found] == places]  # each once, without a sort
+        pending += _batches(candidates.where(new[candidates.uses[new] == Use.REFERRING]))
+        if not pending:
+            break
+        words = contents.of(*pending.pop())
     collected[collected] = ~is_live
     return collected, np.concatenate(seen)
