@@ -17,6 +17,7 @@ from vkasync.device.tuning import Pace
 from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching import completion, shortcut
 from vkasync.executor.dispatching.dispatch import Dispatch
+from vkasync.ir.nodes import Type
 from vkasync.shaders.tuning import GPU
 
 MIB = 1 << 20
@@ -445,6 +446,29 @@ def test_a_dispatch_that_waited_in_vain_teaches_how_long_waiting_takes(pretend, 
             time.sleep(0.1)
     spent, _, idle_budget = observed[0]
     assert spent >= idle_budget // 2 > 0
+
+
+@pytest.mark.parametrize(("flags", "chosen"), [((7, 4, 6), 2), ((4, 7), 1), ((6, 7), 0)])
+def test_a_queue_family_without_graphics_is_preferred(pretend, patch_driver, flags, chosen):
+    """The bits are graphics, compute and transfer."""
+
+    def report(real, handle, count, families):
+        count[0] = len(flags)
+        for index, each in enumerate(flags if families else ()):
+            families[index].queueFlags, families[index].queueCount = each, 1 + index
+
+    patch_driver("vkGetPhysicalDeviceQueueFamilyProperties", report)
+    physical = pretend()
+    assert (physical.queue_family, physical.queue_count) == (chosen, 1 + chosen)
+
+
+@pytest.mark.parametrize("kind", [Type.F32, Type.F64])
+def test_the_float_probe_suits_a_numpy_whose_long_has_32_bits(needs_vulkan, monkeypatch, kind):
+    from vkasync.device.vulkan import float_probe
+
+    ldexp = np.ldexp
+    monkeypatch.setattr(np, "ldexp", lambda x, n: ldexp(x, n.astype(np.int32, casting="safe")))
+    assert float_probe._operands(kind).dtype == kind.value
 
 
 def test_portable_drivers_are_asked_for(patch_driver, pretend):
