@@ -1,5 +1,6 @@
 """Arrays of indices and masks in a subscript do what NumPy's do."""
 
+import copy
 import functools
 import random
 
@@ -68,6 +69,13 @@ def masked_stores(a, i, j):
     return ()
 
 
+class ReadsBeforeStoring(np.ndarray):
+    """NumPy 2 does so by itself, but 1.26 lets a store change its own indices and values."""
+
+    def __setitem__(self, key, value):
+        super().__setitem__(*copy.deepcopy((key, value)))
+
+
 def digest(results):
     total = 0
     for each in results:
@@ -102,7 +110,7 @@ def test_random_indices(scope, options, function):
             )
             call, expected = running(scope, function)(a, i, j), a.copy()
             try:
-                result = digest(function(expected, i, j))
+                result = digest(function(expected.view(ReadsBeforeStoring), i, j))
             except (ValueError, IndexError) as error:
                 with pytest.raises(type(error)):
                     ex.run(call)
