@@ -16,7 +16,7 @@ from vkasync.device.simulator import Simulator
 from vkasync.device.tuning import Pace
 from vkasync.device.vulkan.queue import Queue
 from vkasync.executor.dispatching import completion, shortcut
-from vkasync.executor.dispatching.dispatch import Dispatch
+from vkasync.executor.dispatching.dispatch import SHARED_SLICE, Dispatch
 from vkasync.ir.nodes import Type
 from vkasync.shaders.tuning import GPU
 
@@ -281,6 +281,23 @@ def test_the_host_ends_a_dispatch_whose_budget_is_too_large(vulkan_device, monke
         while ex.stats.dispatches < 10 and not future.done():
             time.sleep(0.001)
         assert future.cancel()
+
+
+@va.task
+async def nap(seconds: float) -> None:
+    await va.sleep(seconds)
+
+
+def test_a_cpu_driver_without_a_clock_is_not_launched_as_often_as_a_gpu(pretend, monkeypatch):
+    if pretend(without={"shaderDeviceClock"}).info.kind != "cpu":
+        pytest.skip("needs a CPU driver")
+    asked, launch = [], Dispatch.launch
+    monkeypatch.setattr(Dispatch, "launch", lambda *given: (asked.append(given[2]), launch(*given)))
+    with va.Executor(0) as ex:
+        if not ex._backend.scheduler.mailboxes.are_live:
+            pytest.skip("a running dispatch cannot talk to the host here")
+        ex.run(nap(0.05))
+    assert SHARED_SLICE < asked[-1] < 0.02
 
 
 def test_a_round_costs_what_its_busiest_lane_does():

@@ -16,6 +16,7 @@ _RESIDENT_LINGER = 0.04  # a dispatch with no work ends after half of this at le
 _BRIEF_LINGER = 2e-4  # likewise without `resident`, and only while small submissions follow closely
 _LONGEST_STAY = 2.0  # without `slice_ms`, a context that no worker is free to restore would wait for ever
 _CROWDED_FOR = 0.1  # after a late entry has found no worker, some are reserved for this long
+_TICK_ON_A_CPU = 0.008  # each dispatch costs a CPU driver most of a millisecond
 _NARROW = 32  # a narrow dispatch has this fraction of the workers, and a wide one may reserve as many
 
 
@@ -130,4 +131,7 @@ class Launcher:
                     if deadline is None or seconds is None
                     else min(seconds, deadline - perf_counter())
                 )
-        return min(SHARED_SLICE * (1 + len(batch.tenants) // TENANTS_PER_SLICE), seconds or _LONGEST_STAY)
+        brief = SHARED_SLICE * (1 + len(batch.tenants) // TENANTS_PER_SLICE)
+        if self.is_on_cpu and self._is_live and loaded.is_warm:  # it ends only so that time can advance
+            brief = max(brief, _TICK_ON_A_CPU)
+        return min(brief, seconds or _LONGEST_STAY)
