@@ -14,7 +14,7 @@ from vkasync.device import probes
 from vkasync.executor import programs
 from vkasync.executor.dispatching.mailbox import Mailbox
 from vkasync.frontend import intrinsics, templates
-from vkasync.shaders import deque, gathering, heap, invitations, joins, offers, state, teams, worker
+from vkasync.shaders import crews, deque, gathering, heap, invitations, joins, offers, state, teams, worker
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
 from vkasync.shaders.sync import direct_handoff, guard
@@ -102,6 +102,17 @@ def test_a_missing_fence_is_a_race(plant, module, name, replacement):
 def test_a_missing_fence_of_a_phase_is_a_race(plant, module, name, replacement):
     plant(module, name, replacement)
     assert first_failure("scheduler.deep_narrow_trees[many]", 4, [None, *range(16)]).startswith("DataRace")
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement"),
+    [("atomic_add_release", va.atomic_add), ("atomic_cas_release", va.atomic_cas), ("acquire", nothing)],
+)
+def test_a_missing_fence_of_a_crew_is_a_race(plant, name, replacement):
+    plant(crews, name, replacement)
+    assert first_failure("scheduler.each_queued_phase_sees_the_last[many]", 4, [None, 1]).startswith(
+        "DataRace"
+    )
 
 
 def test_wide_workgroups_steal_too_so_a_missing_release_shows(plant):

@@ -15,7 +15,7 @@ from vkasync.frontend.coerce import coerce, operand
 from vkasync.frontend.context import EXPRESSIONS, FUNCTIONS, Context, Unreachable
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exceptions import unwinding
-from vkasync.frontend.exceptions.throwing import HIDDEN, may_fail, pass_on
+from vkasync.frontend.exceptions.throwing import may_fail, pass_on
 from vkasync.frontend.optionals import present
 from vkasync.frontend.references import require_object
 from vkasync.frontend.regions import Unwinding
@@ -37,7 +37,7 @@ from vkasync.frontend.type_system.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Op, Operand, Span, Stmt, Type, Var
-from vkasync.ir.tasks import Await, Child, StatusCheck, TaskCode
+from vkasync.ir.tasks import HIDDEN, Await, Child, StatusCheck, TaskCode
 from vkasync.lang import functions, sync
 
 

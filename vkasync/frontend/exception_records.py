@@ -20,7 +20,6 @@ from vkasync.frontend.exceptions.exception_fields import (
     types_given,
 )
 from vkasync.frontend.exceptions.faults import StoredException, abort
-from vkasync.frontend.exceptions.throwing import HIDDEN
 from vkasync.frontend.exceptions.unwinding import throw_if
 from vkasync.frontend.regions import BY_SCOPE, Thrown, Unwinding
 from vkasync.frontend.task_bodies import build_task_body, end_task
@@ -28,7 +27,7 @@ from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type, Var
-from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, Await, Child, TaskCode
+from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, HIDDEN, Await, Child, TaskCode
 
 
 def _storing_task(unit: Unit) -> TaskCode:

@@ -12,9 +12,10 @@ from vkasync.frontend.awaits import Awaitable, awaitable, call_runtime, runtime_
 from vkasync.frontend.context import Context
 from vkasync.frontend.exception_facts import EVERYTHING, Feature
 from vkasync.frontend.exceptions import unwinding
-from vkasync.frontend.exceptions.throwing import HIDDEN, give_up
+from vkasync.frontend.exceptions.throwing import give_up
 from vkasync.frontend.type_system.types import Static
 from vkasync.frontend.type_system.values import Scalar, Tuple, Value, boolean
+from vkasync.ir.tasks import HIDDEN
 from vkasync.lang import functions
 
 

@@ -14,7 +14,6 @@ from vkasync.frontend.coerce import coerce
 from vkasync.frontend.context import CALLABLES, Context, Unit
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exception_records import build_storing_task
-from vkasync.frontend.exceptions.throwing import HIDDEN
 from vkasync.frontend.exceptions.unwinding import with_meeting
 from vkasync.frontend.first_task import run_first_task
 from vkasync.frontend.further_errors import adding_errors_to, tasks_named_from
@@ -44,7 +43,7 @@ from vkasync.frontend.type_system.values import (
 from vkasync.ir.nesting import limit_nesting, refuse_nesting
 from vkasync.ir.nodes import Operand, Span, Type, Var, walk_control
 from vkasync.ir.size import MOST_STATES, awaits_in, refuse_states
-from vkasync.ir.tasks import NotUniform, TaskCode
+from vkasync.ir.tasks import HIDDEN, NotUniform, TaskCode
 from vkasync.lang.errors import CompileError
 from vkasync.lang.privilege import Privilege, privilege_of
 from vkasync.lang.source import FunctionNode

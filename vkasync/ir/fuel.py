@@ -42,14 +42,14 @@ def _rounds(loop: Loop) -> int:
     return 2 if loop.trips is None else loop.trips + 1
 
 
-def _instructions(body: list[Stmt]) -> int:
+def _instructions(body: list[Stmt], alone: bool = False) -> int:
     total = 0
     for statement in body:
         if isinstance(statement, ir.Instr):
             is_access = statement.element and type(statement) is not BoxLoad
             total += _MEMORY_ACCESS if is_access else not (statement.element or statement.op in _FREE)
         elif isinstance(statement, Loop):
-            inner = _instructions(statement.body)
+            inner = _instructions(statement.body, alone)
             unbroken = (statement.trips or 0) * inner
             total += unbroken if statement.is_unbroken or 0 < unbroken <= _LONGEST_UNBROKEN else inner
         elif isinstance(statement, TileStmt):
@@ -57,7 +57,8 @@ def _instructions(body: list[Stmt]) -> int:
         elif isinstance(statement, IfWide):
             total += _instructions(statement.then)
         elif not is_overflow_check(statement):
-            total += 1 + sum(map(_instructions, statement.bodies()))
+            ways = [_instructions(each, alone) for each in statement.bodies()]
+            total += 1 + (max(ways, default=0) if alone else sum(ways))
     return total
 
 
@@ -87,5 +88,6 @@ def turns(body: list[Stmt]) -> int:
     return total
 
 
-def cost(body: list[Stmt]) -> int:
-    return max(_instructions(body), LEAST_PER_TURN * (1 + turns(body)))
+def cost(body: list[Stmt], *, alone: bool = False) -> int:
+    """Lanes that run together pay for both sides of a branch. One that is `alone` takes only one."""
+    return max(_instructions(body, alone), LEAST_PER_TURN * (1 + turns(body)))

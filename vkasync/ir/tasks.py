@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vkasync.ir.nodes import (
     FALSE,
+    NOWHERE,
     Block,
     Buffer,
     Instr,
@@ -27,6 +28,7 @@ from vkasync.ir.nodes import (
     copy,
     walk_control,
 )
+from vkasync.lang.privilege import Privilege
 from vkasync.lang.types import SCALAR_TYPES
 
 
@@ -44,6 +46,8 @@ class Registers:
             setattr(self, name, Register(f"{prefix}.{name}", SCALAR_TYPES[kind]))
 
 
+#: For code of the compiler's own, which tracebacks leave out.
+HIDDEN = replace(NOWHERE, privilege=Privilege.LIBRARY)
 HEALTHY = Register("healthy", Type.BOOL)
 RESUMED = Register("resumed", Type.BOOL)  # set on coming back from a preemption, in tasks that read it
 LANE = Register("lane", Type.I32)  # `va.subgroup.lane`

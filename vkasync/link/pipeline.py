@@ -22,6 +22,8 @@ from vkasync.passes.growth import within_budget
 from vkasync.passes.inline_combines import choose_dealt_ranges
 from vkasync.passes.lifetimes import keep_escaping_storage
 from vkasync.passes.needless_checks import drop_needless_checks
+from vkasync.passes.phase_queues import queue_phases
+from vkasync.passes.phase_queues.steps import Protocol
 from vkasync.passes.range_joins import outline_range_joins
 from vkasync.passes.sharing import answer_sharing
 from vkasync.passes.simplify import simplify
@@ -41,10 +43,13 @@ class Lowering:
     keeps_storage: bool = field(init=False)  # some blocks are freed only by the end of the run
     written: dict[Operand, Use] = field(init=False)  # addresses of arrays that may change
     combines: dict[TaskCode, TaskCode] = field(init=False)  # of the ranges that are spread at once
+    has_queues: bool = field(init=False)
     machines: StateMachines = field(init=False)
 
 
-def lower_tasks(tasks: list[TaskCode], width: int, result_words: int, heap: Heap) -> Lowering:
+def lower_tasks(
+    tasks: list[TaskCode], width: int, result_words: int, heap: Heap, queues: Protocol
+) -> Lowering:
     program = Lowering(tasks, width)
     program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
@@ -56,6 +61,8 @@ def lower_tasks(tasks: list[TaskCode], width: int, result_words: int, heap: Heap
     program.tasks = flatten_ranges(program.tasks)
     batch_loops(within_budget(program.tasks))
     unroll_short_loops(within_budget(program.tasks))
+    crews = queue_phases(program.tasks, queues)
+    program.tasks, program.has_queues = program.tasks + crews, bool(crews)
     program.tasks = simplify(program.tasks)
     program.tasks = box_arguments(program.tasks, result_words, heap)
     program.combines = choose_dealt_ranges(program.tasks)

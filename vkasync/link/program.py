@@ -32,7 +32,7 @@ from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.packing import add_packing
 from vkasync.link.pipeline import lower_kernel, lower_tasks
-from vkasync.link.ranges import describe_ranges
+from vkasync.link.ranges import crew_protocol, describe_ranges
 from vkasync.link.spawning import describe_spawning
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
@@ -181,7 +181,8 @@ def _build(
     scheduler.result_words = word_count(parts_of(signature.result))
     boxes = Heap(tuning.least_boxed_words, heap.SEGMENTS, partial(_block_tasks, unit))
     ordered, tables = operands_whose_order_shows(unit, tasks), slots_of(unit, tasks)
-    lowered = lower_tasks(tasks, width, scheduler.result_words, boxes)
+    shows_width = any(task.together and not task.span.is_privileged for task in tasks)
+    lowered = lower_tasks(tasks, width, scheduler.result_words, boxes, crew_protocol(unit, width, tuning))
     lowered.written |= dict.fromkeys(ordered, Use.WRITTEN_AND_RESHAPED)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
     refuse_writes(unit, lowered.written)
@@ -227,8 +228,7 @@ def _build(
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
-        shows_width=scheduler.shows_width
-        or any(task.together and not task.span.is_privileged for task in tasks),
+        shows_width=scheduler.shows_width or shows_width,
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,
         wait_sites=list(unit.wait_sites),
         written=tuple(lowered.written.get(parameter, Use.READ) for parameter in tasks[0].parameters),

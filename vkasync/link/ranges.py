@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
-from vkasync.frontend import Splice
+import functools
+
+from vkasync.frontend import Splice, Unit
+from vkasync.frontend.tasks import runtime_task
 from vkasync.ir.nodes import Buffer, Type
 from vkasync.link.pipeline import Lowering
 from vkasync.passes.inline_combines import LEFT, inline_combines, total_words
-from vkasync.shaders import layout, pool_layout
+from vkasync.passes.phase_queues.steps import Protocol
+from vkasync.shaders import crews, layout, pool_layout
 from vkasync.shaders.options import SchedulerOptions
+from vkasync.shaders.tuning import Tuning
+
+
+def crew_protocol(unit: Unit, width: int, tuning: Tuning) -> Protocol:
+    step = functools.cache(lambda name: runtime_task(unit, getattr(crews, name)))
+    return Protocol(step, width, tuning.fewest_queued_phases, tuning.most_queued_phases, 2 * tuning.bulk_fuel)
 
 
 def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
@@ -38,7 +48,9 @@ def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:
     options.combine_totals = tuple(
         Splice(inline_combines(combines, options.totals, words)) for _ in range(copies)
     )
+    options.queues = lowered.has_queues
     if not ranges:
         return 0
     slots = min(2 * options.tuning.most_teams * words, pool_layout.MOST_SLOT_WORDS) + options.width * words
-    return layout.size_class(layout.HEAD + options.stack_words + slots + pool_layout.words_after_slots(notes))
+    pool = layout.HEAD + options.stack_words + slots + pool_layout.words_after_slots(notes)
+    return layout.size_class(max(pool, options.tuning.queue_words * options.queues))

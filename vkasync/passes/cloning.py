@@ -9,7 +9,7 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder
 from vkasync.ir.machine import TASKS
 from vkasync.ir.nodes import Block, Buffer, Instr, Op, Operand, Span, Stmt, Var
-from vkasync.ir.tasks import Await, Discard, Escape, Fail, Register, Renew, Return
+from vkasync.ir.tasks import Await, Child, Discard, Escape, Fail, Register, Renew, Return
 
 _KNOWN = (Instr, ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard, Escape, Renew)
 
@@ -41,6 +41,12 @@ class Cloner:
             self._variables[old] = old if isinstance(old, Register) else Var(old.name, old.type)
         return self._variables[old]
 
+    def rename(self, old: Var, new: Var) -> None:
+        self._variables[old] = new
+
+    def child(self, old: Child) -> Child:
+        return Child(old.task, self._operands(old.arguments), tuple(map(self.variable, old.results)))
+
     def operand(self, old: Operand) -> Operand:
         return self.variable(old) if isinstance(old, Var) else old
 
@@ -50,9 +56,9 @@ class Cloner:
     def _buffer(self, old: Buffer) -> Buffer:
         return old if old.shared or not self._copies_buffers else self._buffers.setdefault(old, replace(old))
 
-    def _span(self, old: Span) -> Span:
+    def span(self, old: Span) -> Span:
         if old not in self._spans:
-            caller = self._span(old.caller) if old.caller else self._spans[None]
+            caller = self.span(old.caller) if old.caller else self._spans[None]
             self._spans[old] = replace(old, caller=caller)
         return self._spans[old] or old
 
@@ -70,14 +76,14 @@ class Cloner:
                     old,
                     target=target,
                     args=self._operands(old.args),
-                    span=self._span(old.span),
+                    span=self.span(old.span),
                     buffer=buffer,
                 )
             case ir.If():
                 return ir.If(self.operand(old.condition), self.body(old.then), self.body(old.otherwise))
             case ir.Loop():
                 return ir.Loop(
-                    self.body(old.body), self._span(old.span), old.trips, is_unbroken=old.is_unbroken
+                    self.body(old.body), self.span(old.span), old.trips, is_unbroken=old.is_unbroken
                 )
             case Block():
                 block = self._blocks[old] = Block()
@@ -86,9 +92,11 @@ class Cloner:
             case ir.Exit():
                 return ir.Exit(self._blocks.get(old.block, old.block))
             case Fail():
-                return Fail(replace(old.fault, span=self._span(old.fault.span)), self._operands(old.details))
+                return Fail(replace(old.fault, span=self.span(old.fault.span)), self._operands(old.details))
             case Return():
                 return Return(self._operands(old.values))
+            case Await():
+                return Await([*map(self.child, old.children)], self.span(old.span), old.traced)
             case Discard():
                 return Discard(self._buffer(old.buffer))
         assert isinstance(old, ir.Break), "see `can_clone`"

@@ -50,7 +50,7 @@ class Together(Registers):
 
 
 together = Together("together")
-_OWNER, _STATE, _FUEL, _SPARE, _SPILLED = vars(together).values()
+OWNER, _STATE, _FUEL, _SPARE, _SPILLED = vars(together).values()
 
 
 @dataclass
@@ -108,7 +108,7 @@ class RegionCompiler(Builder):
         starting = self.op(Op.EQ, _STATE, start.number) if preempted else ir.TRUE
         with self.when(starting):
             count = word_count(each.type for each in self.task.parameters)
-            words = self._from(_OWNER, map(self.stack.register, range(count)))
+            words = self._from(OWNER, map(self.stack.register, range(count)))
             receive(self, self.task.parameters, self._known_uniform(words))
             self.assign(resume, ir.u32(0))
             with self._as_owner():
@@ -138,7 +138,7 @@ class RegionCompiler(Builder):
         )
 
     def _as_owner(self) -> AbstractContextManager[None]:
-        return self.when(self.op(Op.EQ, self.emit(Op.LANE, Type.U32), _OWNER))
+        return self.when(self.op(Op.EQ, self.emit(Op.LANE, Type.U32), OWNER))
 
     def _from(self, lane: Operand, words: Iterable[Operand]) -> list[Operand]:
         return [self.emit(Op.BROADCAST, Type.U32, word, lane) for word in words]

@@ -6,8 +6,9 @@ its piece.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
+from vkasync.ir import fuel
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Loop, Stmt
 from vkasync.ir.tasks import Await, Return
@@ -39,6 +40,24 @@ def is_tail(body: list[Stmt], index: int) -> bool:
         and (is_range(statement) or _is_own_region(statement))
         and any(isinstance(each, Return) and each.values == statement.writes() for each in following)
     )
+
+
+def closing_awaits(branch: ir.If, sequels: Container[Await]) -> list[Await]:
+    """Those that end all the ways through the branch, if they have the same results and nothing else suspends."""
+    awaits, ways = list[Await](), [branch.otherwise, branch.then]
+    while ways:
+        last = next(reversed(ways.pop()), None)
+        if isinstance(last, ir.If):
+            ways += [last.otherwise, last.then]
+        elif isinstance(last, Await) and len(last.children) == 1 and last not in sequels:
+            awaits.append(last)
+        else:
+            return []
+    suspensions = sum(
+        isinstance(each, Await) or (isinstance(each, Loop) and fuel.is_preemptible(each))
+        for each in ir.walk_control([branch])
+    )
+    return awaits if suspensions == len(awaits) and len({each.writes() for each in awaits}) == 1 else []
 
 
 def _cut_sequels(piece: list[Stmt]) -> dict[Await, list[Stmt]]:

@@ -64,8 +64,8 @@ class FrameFamily:
             self.levels.append(_Level(layout, [new]))
         return True
 
-    def ask_for_push(self, builder: Builder, frame: Frame, state: int) -> None:
-        builder.assign(self.pending, ir.u32(frame.size << SIZE_SHIFT | state))
+    def ask_for_push(self, builder: Builder, frame: Frame, state: Operand) -> None:
+        builder.assign(self.pending, builder.op(Op.OR, state, frame.size << SIZE_SHIFT))
 
     def push(self, builder: Builder, stack: Stack) -> None:
         """Builds the push that was asked for, if any."""

@@ -36,7 +36,7 @@ from vkasync.passes.deferred_checks import defer_checks
 from vkasync.passes.failing import Failure
 from vkasync.passes.frames import Frame, receive
 from vkasync.passes.lockstep import PREEMPTED_INPUTS, Lockstep, RegionCompiler
-from vkasync.passes.pieces import first_piece, is_range, is_tail
+from vkasync.passes.pieces import closing_awaits, first_piece, is_range, is_tail
 from vkasync.passes.reentry import Entry, add_guards
 from vkasync.passes.shared_frames import FrameFamily, Suspension, frame_families
 from vkasync.passes.structure import break_to, falls_through
@@ -95,6 +95,11 @@ class _Landing:
     arrive: Callable[[], None]
     frame: Frame | None = None
     family: FrameFamily | None = None  # that pops the frame, if this landing has no code of its own for that
+    count: int = 1  # of the states that lead here, which are numbered in a row
+
+    @property
+    def labels(self) -> tuple[int, ...]:
+        return tuple(range(self.state.number, self.state.number + self.count))
 
 
 class _TaskSplitter(Builder):
@@ -120,6 +125,9 @@ class _TaskSplitter(Builder):
         receive(self, parameters, words)
         self.assign(TASKS, self.op(Op.ADD, TASKS, int(self.task.counted)))
 
+    def _cost(self, body: list[Stmt]) -> int:
+        return fuel.cost(body, alone=self.task.grain == 0)  # such a range stays on one lane of a worker
+
     def _registers(self, operands: Sequence[Operand]) -> list[Operand]:
         return [self.stack.register(index) for index in range(_words(operands))]
 
@@ -130,7 +138,7 @@ class _TaskSplitter(Builder):
         self.families = frame_families(self._suspensions(statements))
         self.shared = {each: (frame, family) for family in self.families for each, frame in family.members()}
         self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
-        cost, turns = max(fuel.cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
+        cost, turns = max(self._cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
         is_costly = self.task.counted and fuel.is_costly(statements)
         with self.into(self.end.body):
             self._lower(statements)
@@ -160,16 +168,19 @@ class _TaskSplitter(Builder):
         # through every other task's code.
         unassigned = inputs_of(body, prune=True)
         body[:0] = (ir.copy(variable, ir.zero(variable.type)) for variable in unassigned)
-        labels = tuple(landing.state.number for landing in self.landings)
+        labels = tuple(label for landing in self.landings for label in landing.labels)
         self.machines.cases.append(
             Case(labels, body, self.task.counted and not first.state.frame, cost, turns, is_costly)
         )
 
     def _suspensions(self, statements: list[Stmt]) -> list[Suspension]:
         """Those that may share code. A join's frame has slots, and a tail call has no frame."""
-        found = []
+        found, branches = [], (each for each in ir.walk_control(statements) if isinstance(each, ir.If))
+        followers = {each for branch in branches for each in closing_awaits(branch, self.sequels)[1:]}
         for body in ir.bodies_in(statements):
             for index, each in enumerate(body):
+                if each in followers:
+                    continue
                 if isinstance(each, Await) and len(each.children) <= 1 and not is_tail(body, index):
                     # Another case pops the frame of a sequel, so it has little to gain from spare words.
                     spare = 0 if each in self.sequels else _SPARE_WORDS_AT_AWAIT
@@ -187,30 +198,34 @@ class _TaskSplitter(Builder):
             size: Operand = ir.u32(0)
             for landing in self.landings:
                 if landing.family is family:
-                    is_here = self.op(Op.EQ, STATE, landing.state.number)
-                    size = self.select(is_here, ir.u32(landing.state.frame), size)
+                    size = self.select(self._is_at(landing), ir.u32(landing.state.frame), size)
             family.pop(self, self.stack, size)
         resume = Var("resume", Type.U32)
         add_guards(self.end.body, resume, end=self.end)
-        switch: Stmt = ir.Switch(STATE, [((landing.state.number,), []) for landing in self.landings])
+        switch: Stmt = ir.Switch(STATE, [(landing.labels, []) for landing in self.landings])
         if len(self.landings) == 2:  # a switch would have a third way, on which nothing is assigned
-            switch = ir.If(self.op(Op.EQ, STATE, self.landings[0].state.number), [])
+            switch = ir.If(self._is_at(self.landings[0]), [])
         self.add(switch)
         for number, (landing, body) in enumerate(zip(self.landings, switch.bodies(), strict=True)):
             with self.into(body):
                 self._land(landing)
                 self.assign(resume, ir.u32(number))
 
+    def _is_at(self, landing: _Landing) -> Operand:
+        if landing.count == 1:
+            return self.op(Op.EQ, STATE, landing.state.number)
+        return self.op(Op.LT, self.op(Op.SUB, STATE, landing.state.number), landing.count)
+
     def _land(self, landing: _Landing) -> None:
         if landing.frame and landing.family not in self.families:
             landing.frame.pop(self, self.stack)
         landing.arrive()
 
-    def _push(self, frame: Frame, family: FrameFamily | None, state: State) -> None:
+    def _push(self, frame: Frame, family: FrameFamily | None, state: Operand) -> None:
         if family:
-            family.ask_for_push(self, frame, state.number)
+            family.ask_for_push(self, frame, state)
         else:
-            frame.push(self, self.stack, ir.u32(state.number))
+            frame.push(self, self.stack, state)
 
     def _lower(self, body: list[Stmt]) -> None:
         for index, statement in enumerate(body):
@@ -226,6 +241,8 @@ class _TaskSplitter(Builder):
                         self.pieces.append((landing, self.sequels[statement]))
                     else:
                         self._enter_here(landing)
+                case ir.If() if awaits := closing_awaits(statement, self.sequels):
+                    self._await_one_of(statement, awaits)
                 case Return():
                     self.stack.set_registers(self, self.to_words(statement.values))
                     self.assign(STATE, CALLER)
@@ -326,7 +343,7 @@ class _TaskSplitter(Builder):
             self._next_in_join(states[index], states[index + 1], frame.slot(index), earlier, later)
         for state in states:
             state.traced, state.is_yield = statement.traced and not is_range(statement), not children
-        self._push(frame, family, states[0])
+        self._push(frame, family, ir.u32(states[0].number))
         if children:
             self._call(children[0])
         else:
@@ -338,6 +355,31 @@ class _TaskSplitter(Builder):
             receive(self, results[-1], self._registers(results[-1]))
 
         return _Landing(states[-1], arrive, frame, family)
+
+    def _await_one_of(self, branch: ir.If, awaits: list[Await]) -> None:
+        """They share a frame and a way back in. Each still has a state of its own, for tracebacks."""
+        frame, family = self.shared.get(awaits[0]) or (self._frame(self.live.across[awaits[0]]), None)
+        chosen, results = Var("chosen", Type.U32), awaits[0].writes()
+        states = [self._resume_state(each.span, frame, results) for each in awaits]
+        for each, state in zip(awaits, states, strict=True):
+            state.traced = each.traced and not is_range(each)
+        for body in list(ir.bodies_in([branch])):
+            if body and (last := body[-1]) in awaits:
+                assert isinstance(last, Await)
+                with self.into(body):
+                    body.pop()
+                    self.assign(chosen, ir.u32(states[awaits.index(last)].number))
+                    self._call(last.children[0])
+        for inner in branch.bodies():
+            self._lower_in_place(inner)
+        self.add(branch)
+        self._push(frame, family, chosen)
+        self.add(ir.Exit(self.end))
+
+        def arrive() -> None:
+            receive(self, results, self._registers(results))
+
+        self._enter_here(_Landing(states[0], arrive, frame, family, len(states)))
 
     def _next_in_join(self, state: State, following: State, slot: int, earlier: Child, later: Child) -> None:
         """Adds the case that swaps one child's result for the next one's arguments."""
@@ -355,7 +397,7 @@ class _TaskSplitter(Builder):
 
     def _preemptible(self, loop: Loop) -> None:
         frame, family = self.shared.get(loop) or (self._frame(self.live.at_head[loop]), None)
-        state, cost = self._resume_state(loop.span, frame), fuel.cost(loop.body)
+        state, cost = self._resume_state(loop.span, frame), self._cost(loop.body)
 
         def arrive() -> None:
             if RESUMED in self.order:
@@ -373,7 +415,7 @@ class _TaskSplitter(Builder):
                 stops = self.op(Op.OR, stops, check.condition)
             with self.when(stops):
                 self._lower([*checks])
-                self._push(frame, family, state)
+                self._push(frame, family, ir.u32(state.number))
                 self._go_to(state.number, ())
                 self.add(ir.Exit(self.end))
         self.add(loop)

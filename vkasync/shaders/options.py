@@ -57,6 +57,7 @@ class SchedulerOptions(TargetOptions):
     waits: bool = field(init=False)  # tasks can block or be spawned
     ranges: bool = field(init=False)
     deals: bool = field(init=False)  # some of those are spread as soon as they start
+    queues: bool = field(init=False)  # some phases may be queued for a crew
     subgroups: bool = field(init=False)  # there are subgroup tasks
     releases: bool = field(init=False)  # tasks free heap blocks
     gets_replies: bool = field(init=False)  # tasks await the host

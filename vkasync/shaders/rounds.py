@@ -18,6 +18,7 @@ from vkasync.passes.lockstep import together
 from vkasync.shaders import (
     backlog,
     balance,
+    crews,
     dealing,
     gathering,
     heap,
@@ -280,6 +281,8 @@ def _run_tasks() -> u32:
     if started == 0:
         worker.is_shared = False
         return steps
+    if OPTIONS.queues:
+        crews.look_around()
     held = cpu.state
     cpu.state = IDLE if lane.parking else held
     load_registers()

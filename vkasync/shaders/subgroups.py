@@ -85,7 +85,7 @@ def serve() -> None:
 
 def _least_fuel() -> int:
     """Stopping a region saves its live values, so one that has many runs for longer."""
-    return TUNING.most_fuel * min(max(len(REGIONS.spill) // 16, 1), TUNING.longest_region)
+    return TUNING.most_fuel * min(max(len(REGIONS.spill) // 8, 1), TUNING.longest_region)
 
 
 def _next_owner(owners: u32) -> u32:

@@ -18,7 +18,6 @@ from vkasync.frontend.containers import lists
 from vkasync.frontend.containers.access import Callback, from_words, item_type, kind_of, row_words, runtime
 from vkasync.frontend.containers.creation import new_draft
 from vkasync.frontend.context import Context, Unit
-from vkasync.frontend.exceptions.throwing import HIDDEN
 from vkasync.frontend.library.containers import arguments
 from vkasync.frontend.optionals import absent, is_present
 from vkasync.frontend.regions import Unwinding
@@ -39,7 +38,7 @@ from vkasync.frontend.type_system.values import (
 )
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand
-from vkasync.ir.tasks import TaskCode
+from vkasync.ir.tasks import HIDDEN, TaskCode
 from vkasync.lang.task import Task
 
 FIRST_ITEM = 2

@@ -19,11 +19,7 @@ from vkasync.frontend.regions import BY_SCOPE, Region, Thrown, known_mask
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Operand, Span
-from vkasync.ir.tasks import CANCELLED, Fail, Fault, Return, Throw
-from vkasync.lang.privilege import Privilege
-
-#: For code of the compiler's own, which tracebacks leave out.
-HIDDEN = replace(ir.NOWHERE, privilege=Privilege.LIBRARY)
+from vkasync.ir.tasks import CANCELLED, HIDDEN, Fail, Fault, Return, Throw
 
 
 def may_fail(cx: Context, catchable: int | None = None) -> bool:

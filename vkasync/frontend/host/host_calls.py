@@ -17,7 +17,7 @@ from vkasync.frontend.exception_facts import EVERYTHING, HAS_FIELDS, ExceptionFa
 from vkasync.frontend.exceptions import unwinding
 from vkasync.frontend.exceptions.exception_fields import Slot, slots_of
 from vkasync.frontend.exceptions.faults import while_healthy
-from vkasync.frontend.exceptions.throwing import HIDDEN, give_up, may_fail, numbered
+from vkasync.frontend.exceptions.throwing import give_up, may_fail, numbered
 from vkasync.frontend.memory.local_arrays import take_block
 from vkasync.frontend.regions import Thrown, Unwinding
 from vkasync.frontend.task_bodies import require_addresses
@@ -38,7 +38,7 @@ from vkasync.frontend.type_system.values import Scalar, Tuple, Value, arrays_in,
 from vkasync.ir import nodes as ir
 from vkasync.ir.builder import word_count
 from vkasync.ir.nodes import Op, Operand, Type
-from vkasync.ir.tasks import Escape, Fault
+from vkasync.ir.tasks import HIDDEN, Escape, Fault
 from vkasync.lang import functions, sync
 from vkasync.lang.host import HostFunction
 

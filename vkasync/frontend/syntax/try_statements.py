@@ -27,7 +27,7 @@ from vkasync.frontend.type_system.types import NONE, Static
 from vkasync.frontend.type_system.values import Scalar, Value, leaves
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Type
-from vkasync.ir.tasks import Fault
+from vkasync.ir.tasks import HIDDEN, Fault
 
 
 @STATEMENTS.on(ast.Try)
@@ -168,7 +168,7 @@ def _stored(cx: Context, new: _New) -> Value:
         cx.unit.exceptions.note(Feature.STOPS_ITERATION)
     classes, fields = _bits_of(cx, Static(new.cls)), field_words(cx, *new)
     fault, details = fault_for(cx, new.make, new.arguments, fields)
-    number = throwing.numbered(cx, replace(fault, span=throwing.HIDDEN))
+    number = throwing.numbered(cx, replace(fault, span=HIDDEN))
     thrown = Thrown(number, ir.u32(mask_for(cx, new.cls, fields)), tuple(cx.to_words(details)))
     return Static(Caught(store(cx, thrown), classes))
 
