@@ -1,5 +1,6 @@
 """The numbers are small and whole, so every product is exact in whatever order it is added."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -102,3 +103,32 @@ def singles(bench: Bench) -> None:
         c[:16] + 0, np.c_[np.tril(product), product.min(1)] + 0, "the triangle, and the rows' minima"
     )
     expect_array(c[16, :16] + 0, product.max(0) + 0, "the columns' maxima")
+
+
+@program
+@va.task(scope="subgroup")
+async def dots_and_exponentials(x: va.Array2[va.f32], y: va.Array2[va.f32], sums: va.Array[va.f32]) -> None:
+    for first in range(0, len(x), 16):
+        exponentials = tile.map(math.exp, tile.load(x, (first, 0), (16, 16))).astype(va.f16)
+        tile.store(y, (first, 0), exponentials)
+    rows, columns = tile.indices((16, 32))
+    a, b = rows.astype(va.f32) - 3, columns.astype(va.f32)
+    sums[0] = (a * b).sum()
+    tile.store(sums, (0, 1), (a * b).sum(0))
+    tile.store(sums, (0, 33), (a * b).sum(1).T)
+
+
+@case()
+def sums_of_products_and_exponentials_for_halves(bench: Bench) -> None:
+    """Those exponentials are the device's own."""
+    x = np.linspace(-22, 22, bench.size(simulator=256, cpu=4096, gpu=1 << 16), dtype=np.float32)
+    x[:6] = -np.inf, np.inf, np.nan, -1e30, 1e30, 0
+    y, sums = np.zeros((len(x) // 16, 16), np.float32), np.zeros(49, np.float32)
+    bench.run(dots_and_exponentials(x.reshape(-1, 16), y, sums))
+    with np.errstate(over="ignore"):
+        low, high = (
+            (np.exp(x.astype(np.float64)) * (1 + each * 2**-16)).astype(np.float16) for each in (-1, 1)
+        )
+    expect_array(y.ravel(), np.where(y.ravel() == low, low, high).astype(np.float32), "the exponentials")
+    products = np.outer(np.arange(16) - 3, np.arange(32))
+    expect_array(sums, np.r_[products.sum(), products.sum(0), products.sum(1)], "the sums")

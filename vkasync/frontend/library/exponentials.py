@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from vkasync.frontend.intrinsics import as_unsigned, bits_of, raw_fma
+from vkasync.frontend.intrinsics import as_unsigned, bits_of, raw_exp2, raw_fma
 from vkasync.frontend.library.coefficients import EXP, LN2_PARTS
 from vkasync.frontend.library.double_word import exact_sum, ordered_sum, polynomial
 from vkasync.frontend.library.representation import for_width, fraction_bits, power_of_two, scale
-from vkasync.lang.types import i32
+from vkasync.lang.types import f32, i32
 
 _LN2, _LOG2_E = math.log(2), 1 / math.log(2)
 
@@ -39,6 +39,12 @@ def exp_parts(x: Any) -> Any:
 def exp(x: Any) -> Any:
     excess, exponent = exp_parts(x)
     return scale(1 + excess, exponent)
+
+
+def exp_for_half(x: f32) -> f32:
+    """Within f16's range, Vulkan bounds the error by a hundredth of an f16's last place. A NaN passes."""
+    power, beyond = raw_exp2(max(x, -20.0) * _LOG2_E), x * math.inf
+    return power if x < 20.0 else beyond
 
 
 def exp2(x: Any) -> Any:

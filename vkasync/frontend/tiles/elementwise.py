@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from vkasync.frontend.coerce import element_operand, misuse, number, operand
 from vkasync.frontend.context import FUNCTIONS, Context, Unreachable
+from vkasync.frontend.library import exponentials
 from vkasync.frontend.numeric import overloads
 from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.numeric.operators import binary, cast, unary
@@ -24,6 +26,7 @@ from vkasync.frontend.tiles.layouts import (
     transposed,
 )
 from vkasync.frontend.tiles.products import add_to_product
+from vkasync.frontend.tiles.reductions import with_factors
 from vkasync.frontend.type_system.hints import scalar_type
 from vkasync.frontend.type_system.tile_types import Layout, Pair, TileType
 from vkasync.frontend.type_system.types import NONE, Static
@@ -39,6 +42,14 @@ from vkasync.lang.tile import tile as tiles
 _MOST_COPIED_STATEMENTS = 4096
 _LONGEST_ALWAYS_COPIED = 16
 _COMPARISONS = {"lt": ast.Lt, "le": ast.LtE, "gt": ast.Gt, "ge": ast.GtE, "eq": ast.Eq, "ne": ast.NotEq}
+
+
+@dataclass(frozen=True)
+class _Exponentials(Tile):
+    """As they come from `map(math.exp, exponents)`. If only their f16s are wanted, cheaper ones will do."""
+
+    exponents: Tile
+    last: Stmt  # of their code
 
 
 def _common_shape(cx: Context, given: Sequence[Tile]) -> Pair:
@@ -160,7 +171,9 @@ def _arithmetic(kind: type[ast.operator], order: int, cx: Context, tile: Tile, o
     if kind is ast.Add and isinstance(other, Tile):
         if total := add_to_product(cx, tile, other) or add_to_product(cx, other, tile):
             return total
-    return on_each(cx, partial(binary, cx, kind), [tile, other][::order], joins_fragments=True)
+    start = len(cx.out)
+    result = on_each(cx, partial(binary, cx, kind), [tile, other][::order], joins_fragments=True)
+    return with_factors(cx, result, start) if kind is ast.Mult else result
 
 
 def _comparison(kind: type[ast.cmpop], cx: Context, tile: Tile, other: Value) -> Value:
@@ -193,7 +206,10 @@ def _map(cx: Context, function: Value, *values: Value) -> Value:
         )
     if not any(isinstance(each, Tile) for each in values):
         cx.refuse("va.tile.map needs at least one tile", "for numbers, call the function itself")
-    return on_each(cx, partial(cx.call, function.obj), values)
+    result = on_each(cx, partial(cx.call, function.obj), values)
+    if function.obj is math.exp and isinstance(given := values[0], Tile) and given.type.element is Type.F32:
+        return _Exponentials(result.type, result.parts, given, cx.out[-1])
+    return result
 
 
 def _element_named(cx: Context, value: Value) -> Type:
@@ -209,6 +225,8 @@ def _astype(cx: Context, tile: Tile, element: Value) -> Value:
 
 
 def converted(cx: Context, tile: Tile, element: Type) -> Tile:
+    if isinstance(tile, _Exponentials) and element is Type.F16 and cx.out and cx.out[-1] is tile.last:
+        tile = on_each(cx, partial(cx.call, exponentials.exp_for_half), [tile.exponents])
     if element is tile.type.element:
         return tile
     if (tile.type.element, element) == (Type.F32, Type.F16) and cx.unit.options.rounds_halves:

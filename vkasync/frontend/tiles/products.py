@@ -107,8 +107,9 @@ def _with_vector(cx: Context, left: Tile, right: Tile) -> Tile:
     left = in_lanes(cx, left)
     kind = tile_type(cx, Type.F32, left.type.shape if depth > 1 else (rows, columns), left.type.layout)
     pairs = zip(broadcast(cx, left, kind), broadcast(cx, right, kind), strict=True)
-    terms = Tile(kind, tuple(cx.op(Op.MUL, *pair) for pair in pairs))
-    return terms if depth == 1 else reductions.reduced(cx, terms, 0 if rows == 1 else 1, reductions.add)
+    start, products = len(cx.out), Tile(kind, tuple(cx.op(Op.MUL, *pair) for pair in pairs))
+    terms = reductions.with_factors(cx, products, start)
+    return terms if depth == 1 else reductions.reduced(cx, terms, [0 if rows == 1 else 1], reductions.add)
 
 
 def _on_lanes(
