@@ -49,29 +49,37 @@ async def attend_block(
             first - key,
         )
         new_top = tile.map(max, top, scores.max(1))
-        shares, fading = tile.map(math.exp, scores - new_top), tile.map(math.exp, top - new_top)
+        shares = tile.map(math.exp, scores - new_top).astype(va.f16)
+        fading = tile.map(math.exp, top - new_top)
         top, weight = new_top, weight * fading + shares.sum(1)
-        total = total * fading + shares.astype(va.f16) @ tile.load(v, (key, 0), (KEYS, size))
+        total = total * fading + shares @ tile.load(v, (key, 0), (KEYS, size))
     tile.store(out, (first, 0), total * (1 / weight))
 
 
-@va.task
-async def attend_sequence(batch: Batch, out: va.Array3[va.f16], number: int, size: va.Const[int]) -> None:
-    start, end = batch.starts[number], batch.starts[number + 1]
-    q, k, v, own = batch.queries[start:end], batch.keys[start:end], batch.values[start:end], out[start:end]
-    heads, blocks = q.shape[1], -(-len(q) // block())
-    await va.each(  # the last blocks have the most keys, so they start first
-        attend_block(
-            q[:, n % heads], k[:, n % heads], v[:, n % heads], own[:, n % heads], n // heads * block(), size
-        )
-        for n in reversed(range(blocks * heads))
-    )
+def first_block(batch: Batch, sequence: int) -> int:
+    """The blocks of all sequences are numbered in turn. This leaves room for each one's last, partial block."""
+    return batch.starts[sequence] // block() + sequence
+
+
+async def attend_numbered(batch: Batch, out: va.Array3[va.f16], number: int, head: int, size: int) -> None:
+    sequence, after = 0, len(batch.starts) - 1
+    while after - sequence > 1:
+        middle = (sequence + after) // 2
+        sequence, after = (middle, after) if first_block(batch, middle) <= number else (sequence, middle)
+    start, end = batch.starts[sequence], batch.starts[after]
+    first = (number - first_block(batch, sequence)) * block()
+    if first < end - start:
+        q, k, v = batch.queries[start:end, head], batch.keys[start:end, head], batch.values[start:end, head]
+        await attend_block(q, k, v, out[start:end, head], first, size)
 
 
 @va.task
 async def attend(batch: Batch, out: va.Array3[va.f16], size: va.Const[int]) -> None:
-    """`size` is that of a head, a multiple of 16."""
-    await va.each(attend_sequence(batch, out, number, size) for number in range(len(batch.starts) - 1))
+    """`size` is that of a head, a multiple of 16. A sequence's last blocks have the most keys, so they start first."""
+    heads, blocks = out.shape[1], first_block(batch, len(batch.starts) - 1)
+    await va.each(
+        attend_numbered(batch, out, n // heads, n % heads, size) for n in reversed(range(blocks * heads))
+    )
 
 
 def random_problem(sequences: int, longest: int, heads: int, size: int) -> Batch:

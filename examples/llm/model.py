@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 import vkasync as va
 from examples.llm import tasks
 from examples.llm.config import Config, Unsupported
+from examples.llm.sampling import GROUP, Sampling
 from examples.llm.tasks import Request, Token, program
 
 EMBEDDING, UNEMBEDDING = "model.embed_tokens.weight", "lm_head.weight"
@@ -96,6 +97,7 @@ class Model:
             "model.norm.weight",
         ]
         gains = ex.array(np.stack([tensors[name].astype(np.float32) for name in norms]))
+        self._unused: dict[tuple[int, int], Any] = {}  # the last call's memory, by its slots and positions
         self._weights = embedding, unembedding, *map(stacked, _STACKS), gains
 
     def _zeros(self, element: Any, *shape: int) -> va.DeviceArray:
@@ -119,9 +121,10 @@ class Model:
             normed=zeros(self._activation, rows, config.width),
             projected=zeros(va.f32, rows, (config.heads + 2 * config.shared_heads) * config.head_size),
             attended=zeros(self._activation, rows, config.heads * config.head_size),
-            gate_and_up=zeros(va.f32, rows, 2 * config.hidden),
             hidden=zeros(self._activation, rows, config.hidden),
-            logits=zeros(va.f32, slots, config.vocabulary),
+            logits=zeros(va.f32, slots, 16 * -(-config.vocabulary // 16)),
+            peaks=zeros(va.f32, slots, 16 * -(-config.vocabulary // (16 * GROUP))),
+            parts=zeros(va.f32, max(256 * tasks.TASKS, rows * config.width, rows * 2 * config.hidden)),
         )
 
     def generate(
@@ -150,15 +153,15 @@ class Model:
             )
         asked, replies = ex.channel(tuple[Request, int], 1024), ex.channel(Token, 1024)
         weights = self._weights_class(*self._weights, ex.array(config.turns(positions)))
-        future = ex.submit(
-            self._serve(weights, self._memory(min(batch, len(prompts)), positions), asked, replies)
-        )
+        room = min(batch, len(prompts)), positions
+        memory = self._unused.pop(room, None) or self._memory(*room)
+        future = ex.submit(self._serve(weights, memory, asked, replies))
 
         def ask() -> None:
             try:
                 for number, prompt in enumerate(prompts):
                     choices, own_seed = min(top_k, config.vocabulary), (seed + number) % 2**31
-                    request = Request(number, len(prompt), tokens, choices, temperature, own_seed)
+                    request = Request(number, len(prompt), tokens, Sampling(choices, temperature, own_seed))
                     for token in prompt:
                         asked.put((request, token))
             finally:
@@ -172,5 +175,6 @@ class Model:
                 yield from replies
                 future.result()
                 asking.result()
+                self._unused = {room: memory}
             finally:
                 future.cancel()

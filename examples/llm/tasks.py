@@ -1,25 +1,27 @@
-"""The model and its serving loop, as tasks. Each step of a layer is one phase.
+"""The model and its serving loop, as tasks. Each step of a layer is a phase.
 
 A *step* takes some tokens through all layers, each as a *row* of the activations. They are the newest token of each
 reply and as much of the waiting prompts as there is room for. A request keeps its keys and values in a *slot*.
 """
 
+import enum
 import math
 from typing import Any, NamedTuple
 
 import vkasync as va
 from examples.llm.config import Config
+from examples.llm.sampling import GROUP, Sampling, find_peak, sample
 
 tile = va.tile
+TASKS = 1024  # about as many subgroup tasks as a large GPU runs at once
+PARTS = 8  # the most into which a product's sums are cut
 
 
 class Request(NamedTuple):
     number: int
     prompt_length: int
     most_tokens: int
-    top_k: int  # 1 is greedy
-    temperature: va.f32
-    seed: int
+    sampling: Sampling
 
 
 class Token(NamedTuple):
@@ -33,6 +35,19 @@ class Sequence(NamedTuple):
     slot: int
     length: int  # of the prompt and the reply so far
     cached: int  # how many of those tokens have been through the layers
+
+
+class Use(enum.Enum):
+    """Of a product."""
+
+    SET = enum.auto()
+    ADD = enum.auto()
+    GATE = enum.auto()  # the first half gates the second, which gives the hidden units
+
+
+def partner(output: int, outputs: int) -> int:
+    """In the second half. The middle one of an odd number is in two pairs."""
+    return output + outputs // 2
 
 
 def depth() -> int:
@@ -69,31 +84,25 @@ async def admit(
     ready.close()
 
 
-@va.task
-async def ranked_below(logits: va.Array[va.f32], token: int, bound: tuple[float, int]) -> tuple[float, int]:
-    """Of tokens with the same logit, the first ranks highest."""
-    rank = logits[token], -token
-    return rank if rank < bound else (-math.inf, 0)
-
-
-@va.task
-async def sample(logits: va.Array[va.f32], request: Request, position: int) -> int:
-    """Goes through the likeliest tokens in turn. The best after adding Gumbel noise is a draw from their softmax."""
-    rank, best, chosen = (math.inf, 1), -math.inf, 0
-    for turn in range(min(request.top_k, len(logits))):
-        rank = await va.reduce(
-            max, (ranked_below(logits, i, rank) for i in range(len(logits))), (-math.inf, 0)
-        )
-        noise = -math.log(-math.log(va.random_f32(request.seed, (position, turn))))
-        score = rank[0] + request.temperature * noise
-        if turn == 0 or score > best:
-            best, chosen = score, -rank[1]
-    return chosen
+@va.task(scope="subgroup")
+async def extend(
+    batch: va.Array[Sequence],
+    history: va.Array2[int],
+    logits: va.Array[va.f32],
+    peaks: va.Array[va.f32],
+    vocabulary: int,
+    number: int,
+) -> None:
+    request, slot, length, cached = batch[number]
+    if cached == length:
+        history[slot, length] = sample(logits, peaks, vocabulary, request.sampling, length)
+        batch[number] = Sequence(request, slot, length + 1, cached)
 
 
 def program(config: Config, weight_type: type, activation_type: type) -> tuple[Any, Any, Any]:
     """Gives the task `serve`, and the classes of its first two arguments, for a model's sizes and types."""
     heads, shared_heads, size = config.heads, config.shared_heads, config.head_size
+    strip = math.gcd(size, 32)  # of a head's numbers, for one task
     Weight: Any = weight_type
     Activation: Any = activation_type
 
@@ -119,53 +128,101 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
         normed: va.Array2[Activation]
         projected: va.Array2[va.f32]  # the queries, keys and values
         attended: va.Array2[Activation]
-        gate_and_up: va.Array2[va.f32]
         hidden: va.Array2[Activation]
-        logits: va.Array2[va.f32]
+        logits: va.Array2[va.f32]  # these two have rows that are padded to a multiple of 16
+        peaks: va.Array2[va.f32]  # the greatest logit of each group
+        parts: va.Array[va.f32]  # of a product's sums
+
+    class Output(NamedTuple):
+        """Where a product goes. Outputs come in pairs, one from each half, since a gate needs its partner."""
+
+        use: Use
+        y: va.Array2[va.f32]
+        hidden: va.Array2[Activation]
+
+        def start(self, row: int, i: int, j: int) -> tuple[float, float]:
+            return (self.y[row, i], self.y[row, j]) if self.use is Use.ADD else (0.0, 0.0)
+
+        def finish(self, row: int, i: int, j: int, a: float, b: float) -> None:
+            if self.use is Use.GATE:
+                self.hidden[row, i] = a / (1 + math.exp(-a)) * b
+            else:
+                self.y[row, i], self.y[row, j] = a, b
 
     @va.task(scope="subgroup")
     async def multiply_row(
-        x: va.Array[Activation], w: va.Array2[Weight], y: va.Array[va.f32], adds: bool
+        x: va.Array[Activation], w: va.Array2[Weight], out: Output, start: int, stop: int
     ) -> None:
-        for j in range(len(w)):
-            total = tile.zeros(va.f32, (depth(), 1))
+        for i in range(start, stop):
+            j = partner(i, len(w))
+            a, b = out.start(0, i, j)
             for k in pieces(x):
-                total += (piece(x, k) * piece(w[j], k)).sum(1)
-            y[j] = total.sum() + (y[j] if adds else 0.0)
+                given, first, second = piece(x, k), piece(w[i], k), piece(w[j], k)
+                a, b = a + (given * first).sum(), b + (given * second).sum()
+            out.finish(0, i, j, a, b)
 
     @va.task(scope="subgroup")
     async def multiply_block(
-        x: va.Array2[Activation], w: va.Array2[Weight], y: va.Array2[va.f32], i: int, j: int, adds: bool
+        x: va.Array2[Activation], w: va.Array2[Weight], parts: va.Array3[va.f32], number: int
     ) -> None:
-        total = tile.load(y, (i, j), (16, 16)) if adds else tile.zeros(va.f32, (16, 16))
-        for k in range(0, x.shape[1], depth()):
+        """One of the parts into which the sums of 16 by 16 outputs are cut."""
+        (block, part), down = divmod(number, len(parts)), -(-len(x) // 16)
+        i, j, total = block % down * 16, block // down * 16, tile.zeros(va.f32, (16, 16))
+        for k in range(part * depth(), x.shape[1], len(parts) * depth()):
             total += tile.load(x, (i, k), (16, depth())) @ tile.load(w, (j, k), (16, depth())).T
-        tile.store(y, (i, j), total)
+        tile.store(parts[part], (i, j), total)
+
+    @va.task
+    async def add_parts(parts: va.Array3[va.f32], out: Output, row: int, i: int) -> None:
+        j = partner(i, parts.shape[2])
+        a, b = out.start(row, i, j)
+        for part in range(PARTS):
+            if part < len(parts):
+                a, b = a + parts[part, row, i], b + parts[part, row, j]
+        out.finish(row, i, j, a, b)
 
     @va.task
     async def linear(
-        x: va.Array2[Activation], w: va.Array2[Weight], y: va.Array2[va.f32], adds: bool
+        m: Memory, x: va.Array2[Activation], w: va.Array2[Weight], use: Use, y: va.Array2[va.f32]
     ) -> None:
-        """Sets `y` to `x @ w.T`, or adds that. For one row, blocks of 16 outputs would be too few to fill a GPU."""
+        """Computes `x @ w.T`. Whole blocks of 16 by 16 outputs would often be too few to fill a GPU."""
+        out, pairs = Output(use, y, m.hidden), -(-len(w) // 2)
         if len(x) == 1:
-            some = -(-len(w) // 2048)  # about as many tasks as a large GPU runs at once
-            await va.each(
-                multiply_row(x[0], w[j : j + some], y[0, j : j + some], adds) for j in range(0, len(w), some)
-            )
-        else:
-            down, across = -(-len(x) // 16), -(-len(w) // 16)
-            await va.each(
-                multiply_block(x, w, y, n % down * 16, n // down * 16, adds) for n in range(down * across)
-            )
+            some = max(-(-pairs // TASKS), 2 // len(pieces(x[0])))
+            await va.each(multiply_row(x[0], w, out, i, min(i + some, pairs)) for i in range(0, pairs, some))
+            return
+        blocks = -(-len(x) // 16) * -(-len(w) // 16)
+        count = max(min(TASKS // blocks, PARTS), 1)
+        is_whole = count == 1 and use is Use.SET
+        shape = count, len(x), y.shape[1] if is_whole else len(w)
+        parts = (y.reshape(-1) if is_whole else m.parts)[: math.prod(shape)].reshape(shape)
+        await va.each(multiply_block(x, w, parts, n) for n in range(count * blocks))
+        if not is_whole:
+            await va.each(add_parts(parts, out, n // pairs, n % pairs) for n in range(len(x) * pairs))
 
     @va.task(scope="subgroup")
-    async def normalize(x: va.Array[va.f32], gains: va.Array[va.f32], y: va.Array[Activation]) -> None:
+    async def normalize_part(
+        x: va.Array[va.f32], gains: va.Array[va.f32], y: va.Array[Activation], at: int
+    ) -> None:
+        own = tile.load(x.reshape(-1, 16), (at, 0), (16, 16))
+        gain = tile.load(gains.reshape(-1, 16), (at, 0), (16, 16))
         squares = 0.0
         for k in pieces(x):
-            squares += (piece(x, k) ** 2).sum()
+            whole = piece(x, k)
+            squares += (whole * whole).sum()
         scale = 1 / math.sqrt(squares / len(x) + config.epsilon)
-        for k in pieces(x):
-            tile.store(y.reshape(-1, 16), (k * depth(), 0), piece(x, k) * scale * piece(gains, k))
+        tile.store(y.reshape(-1, 16), (at, 0), own * scale * gain)
+
+    @va.task
+    async def normalize(m: Memory, gains: va.Array[va.f32], n: int, takes_last: va.Const[bool]) -> None:
+        """The first `n` rows, or else the last row of each of `n` sequences."""
+
+        async def part_of(row: int, part: int) -> None:
+            await normalize_part(
+                m.stream[m.last_rows[row] if takes_last else row], gains, m.normed[row], part * 16
+            )
+
+        await va.each(part_of(i % n, i // n) for i in range(n * -(-config.width // 256)))
 
     @va.task
     async def embed(w: Weights, m: Memory, row: int, i: int) -> None:
@@ -196,60 +253,55 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
         cache: va.Array3[Activation],
         x: va.Array[va.f32],
         y: va.Array[Activation],
-        at: tuple[int, int],
-        head: int,
+        at: va.Array[tuple[int, int]],
+        start: int,
     ) -> None:
-        """One query over the keys up to its own, with a softmax that is rescaled as its greatest score grows."""
-        slot, position = at
+        """A strip of one query's result. Each of the tiles' 16 rows has a softmax of its own until the end."""
+        (slot, position), (head, column) = at[0], divmod(start, size)
         own = slot * 2 * shared_heads + head // (heads // shared_heads)
         keys, values = cache[own, : position + 1], cache[own + shared_heads, : position + 1]
         query, numbers = tile.load(x, (0, head * size), (1, size)) * size**-0.5, tile.indices((16, 1))[0]
-        top, weight, total = -math.inf, 0.0, tile.zeros(va.f32, (16, size))
+        top, weight = tile.full(va.f32, (16, 1), -3e38), tile.zeros(va.f32, (16, 1))
+        total = tile.zeros(va.f32, (16, strip))
         for first in range(0, len(keys), 16):
-            products = tile.load(keys, (first, 0), (16, size)) @ query.T
-            scores = tile.map(lambda s, n: s if n < len(keys) else -math.inf, products, numbers + first)
-            new_top = max(top, scores.max())
-            shares, fading = tile.map(math.exp, scores - new_top), math.exp(top - new_top)
-            total = total * fading + shares * tile.load(values, (first, 0), (16, size))
-            top, weight = new_top, weight * fading + shares.sum()
-        tile.store(y, (0, head * size), total.sum(0) * (1 / weight))
-
-    @va.task
-    async def activate(x: va.Array[va.f32], y: va.Array[Activation], i: int) -> None:
-        y[i] = x[i] / (1 + math.exp(-x[i])) * x[len(y) + i]
+            key, value = (
+                tile.load(keys, (first, 0), (16, size)),
+                tile.load(values, (first, column), (16, strip)),
+            )
+            scores = tile.map(lambda s, n: s if n < len(keys) else -math.inf, key @ query.T, numbers + first)
+            new_top = tile.map(max, top, scores)
+            shares, fading = tile.map(math.exp, scores - new_top), tile.map(math.exp, top - new_top)
+            top, weight, total = new_top, weight * fading + shares, total * fading + shares * value
+        shares = tile.map(math.exp, top - top.max())
+        tile.store(y, (0, start), (total * shares).sum(0) * (1 / (weight * shares).sum()))
 
     @va.task
     async def forward(w: Weights, m: Memory, n: int) -> None:
         """Takes `n` rows through the layers."""
-        width, hidden, pairs = config.width, config.hidden, (heads + 2 * shared_heads) * size // 2
+        width, strips, pairs = config.width, heads * size // strip, (heads + 2 * shared_heads) * size // 2
         await va.each(embed(w, m, i // width, i % width) for i in range(n * width))
         for layer in range(config.layers):
             cache = m.cache[layer]
-            await va.each(normalize(m.stream[r], w.norms[2 * layer], m.normed[r]) for r in range(n))
-            await linear(m.normed[:n], w.queries_keys_values[layer], m.projected[:n], False)
+            await normalize(m, w.norms[2 * layer], n, False)
+            await linear(m, m.normed[:n], w.queries_keys_values[layer], Use.SET, m.projected)
             await va.each(
                 rotate(w.turns, cache, m.projected[i // pairs], m.rows[i // pairs], i % pairs)
                 for i in range(n * pairs)
             )
             await va.each(
-                attend(cache, m.projected[i // heads], m.attended[i // heads], m.rows[i // heads], i % heads)
-                for i in range(n * heads)
+                attend(
+                    cache,
+                    m.projected[i // strips],
+                    m.attended[i // strips],
+                    m.rows[i // strips :],
+                    i % strips * strip,
+                )
+                for i in range(n * strips)
             )
-            await linear(m.attended[:n], w.attended[layer], m.stream[:n], True)
-            await va.each(normalize(m.stream[r], w.norms[2 * layer + 1], m.normed[r]) for r in range(n))
-            await linear(m.normed[:n], w.gate_and_up[layer], m.gate_and_up[:n], False)
-            await va.each(
-                activate(m.gate_and_up[i // hidden], m.hidden[i // hidden], i % hidden)
-                for i in range(n * hidden)
-            )
-            await linear(m.hidden[:n], w.down[layer], m.stream[:n], True)
-
-    @va.task
-    async def extend(m: Memory, number: int) -> None:
-        request, slot, length, cached = m.batch[number]
-        if cached == length:
-            m.history[slot, length] = await sample(m.logits[number], request, length)
-            m.batch[number] = Sequence(request, slot, length + 1, cached)
+            await linear(m, m.attended[:n], w.attended[layer], Use.ADD, m.stream)
+            await normalize(m, w.norms[2 * layer + 1], n, False)
+            await linear(m, m.normed[:n], w.gate_and_up[layer], Use.GATE, m.stream)
+            await linear(m, m.hidden[:n], w.down[layer], Use.ADD, m.stream)
 
     @va.task
     async def step(w: Weights, m: Memory, batch: va.Array[Sequence]) -> None:
@@ -263,11 +315,16 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
             batch[number], m.last_rows[number] = Sequence(request, slot, length, cached + count), n - 1
         await forward(w, m, n)
         if extends:
+            await normalize(m, w.norms[-1], len(batch), True)
+            await linear(m, m.normed[: len(batch)], w.unembedding, Use.SET, m.logits)
+            words, groups = config.vocabulary, -(-config.vocabulary // GROUP)
             await va.each(
-                normalize(m.stream[m.last_rows[b]], w.norms[-1], m.normed[b]) for b in range(len(batch))
+                find_peak(m.logits[i // groups], m.peaks[i // groups], words, i % groups)
+                for i in range(len(batch) * groups)
             )
-            await linear(m.normed[: len(batch)], w.unembedding, m.logits[: len(batch)], False)
-            await va.each(extend(m, number) for number in range(len(batch)))
+            await va.each(
+                extend(batch, m.history, m.logits[b], m.peaks[b], words, b) for b in range(len(batch))
+            )
 
     @va.task
     async def run_batch(

@@ -12,7 +12,7 @@ from examples.llm import __main__ as llm
 from examples.llm import reference
 from examples.llm.config import read_config
 from examples.llm.files import Chat, Files
-from examples.llm.tasks import Request, sample
+from examples.llm.sampling import GROUP, Sampling, peak_of, sample
 
 WORDS = ["<s>", "user", "bot", *"abcdefghijklmnopq"]
 TEMPLATE = "{{ bos_token }}{% for m in messages %} {{ m.role }} {{ m.content }}{% endfor %} bot"
@@ -150,11 +150,30 @@ def test_what_is_unsupported_gets_a_clear_error(run, tmp_path, changes, message)
         run(write_model(tmp_path, **changes), "--prompt", "a", "--tokens", 2)
 
 
+@va.task(scope="subgroup")
+async def draw(logits: va.Array[va.f32], peaks: va.Array[va.f32], words: int, how: Sampling) -> int:
+    for group in range(-(-words // GROUP)):
+        peaks[group] = peak_of(logits, words, group)[0]
+    return sample(logits, peaks, words, how, 1)
+
+
+def _drawn(ex, logits, how):
+    padded = np.pad(logits, (0, -len(logits) % 16), constant_values=9)
+    return ex.run(draw(padded, np.full(16, 9, np.float32), len(logits), how))
+
+
+def test_greedy_sampling_takes_the_first_of_the_likeliest_in_any_group():
+    logits = np.full(2 * GROUP + 5, -3, np.float32)
+    logits[0] = np.nan
+    with va.Executor("python") as ex:
+        for token in (2 * GROUP + 4, GROUP + 300, GROUP + 17, 1):
+            logits[token] = -1
+            assert _drawn(ex, logits, Sampling(1, 1.0, 0)) == token
+
+
 def test_top_k_draws_from_the_softmax_of_the_likeliest():
     logits, count = np.array([0, 2, -1, 1, 2], np.float32), 300
-    requests = [Request(0, 1, 1, 3, 2.0, seed) for seed in range(count)]
-    with va.Executor("python") as ex:
-        drawn = ex.map(sample, [logits] * count, requests, position=1)
-        assert ex.run(sample(logits, requests[0]._replace(top_k=1), 1)) == 1
+    with va.Executor("simulator", 8, 1) as ex:
+        drawn = [_drawn(ex, logits, Sampling(3, 2.0, seed)) for seed in range(count)]
     odds = np.exp(logits / 2) * (logits >= 1)
     assert set(drawn) == {1, 3, 4} and np.allclose(np.bincount(drawn) / count, odds / odds.sum(), atol=0.07)
