@@ -73,6 +73,5 @@ class Decoder:
         for group, counts, (rows, maxlen) in self._reader.in_groups(new, kind):
             items = iter(self.values(rows, item))
             for handle, count in zip(group, counts, strict=True):
-                own = islice(items, count)
-                self._made[handle] = kind.cls(own) if maxlen is None else kind.cls(own, maxlen)
+                self._made[handle] = kind.on_host(islice(items, count), maxlen)
         return [self._made[handle] for handle in handles]

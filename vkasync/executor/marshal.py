@@ -213,12 +213,17 @@ def encode(name: str, value: Any, kind: ValueType, written: Iterator[int], trans
 
 def _pack(name: str, value: Any, kind: ContainerType, packed: bytearray, transfers: Transfers) -> int:
     """Appends the container as `frontend.containers.arguments` describes it, and gives its offset."""
-    classes: Any = (set, frozenset) if kind.cls is set else kind.cls
-    if not isinstance(value, classes) or hasattr(value, "__missing__"):
+    classes: Any = (set, frozenset) if kind.cls is set else kind.python
+    if not isinstance(value, classes) or (hasattr(value, "__missing__") and not kind.subclass):
         raise TypeError(
             f"{name} must be a {kind}, not {type(value).__name__}; convert it with {kind.name}(...)"
         )
-    _refuse_subclass(name, value, frozenset if isinstance(value, frozenset) else kind.cls)
+    if kind.subclass and getattr(value, "default_factory", int) is not (factory := kind.subclass.factory):
+        raise TypeError(
+            f"{name} is a {kind}, so its factory must be {getattr(factory, '__name__', None)}; "
+            "or annotate it as a dict, and convert it with dict(...)"
+        )
+    _refuse_subclass(name, value, frozenset if isinstance(value, frozenset) else kind.python)
     columns, kinds = (
         [list(value), *([list(value.values())] if kind.cls is dict else [])],
         row_type(kind).items,
@@ -338,7 +343,7 @@ class _Containers:
                 items = decode_at_once(rows, item)
             else:
                 items = [decode(item, numbers_in(row.tobytes(), parts_of(item)), self) for row in rows]
-            self._made[address] = kind.cls(items) if maxlen is None else kind.cls(items, maxlen)
+            self._made[address] = kind.on_host(items, maxlen)
         return self._made.get(address)
 
 

@@ -77,8 +77,7 @@ _CALLS: dict[str, dict[str, str]] = {
     "heapq": {"": "write sorted([*a, *b])"},
     "collections": {
         "": _RECORD,
-        "Counter": "use a dict, and va.atomic_add(d, key, 1), for which a missing key counts as 0",
-        "defaultdict": "use a dict, and d.setdefault(key, default) or d.get(key, default)",
+        "fromkeys": "write dict.fromkeys(keys, value)",
         "OrderedDict": "use a dict, which keeps its order",
     },
     "vkasync": {"run": "write `await task(...)`", **_each("Executor compile devices dtype", _HOST)},
@@ -140,7 +139,7 @@ def for_annotation(annotation: object) -> str:
         return f"define {name} with @dataclass(frozen=True), since a task copies its values"
     specific = {
         "tuple": "give each item's type, as in tuple[int, float]; for any length, use a list or va.Array[...]",
-        **_each("Counter defaultdict OrderedDict Mapping", "annotate it as a dict, as in dict[int, float]"),
+        **_each("OrderedDict Mapping", "annotate it as a dict, as in dict[int, float]"),
         "frozenset": "annotate it as a set, as in set[int]",
         "Callable": "define the task inside a function that takes the callable, and use it as a closure value",
         "complex": _CALLS["builtins"]["complex"],

@@ -24,7 +24,7 @@ from vkasync.frontend.optionals import (
 )
 from vkasync.frontend.overflow import fail_if, require_exact, require_fit, would_round
 from vkasync.frontend.traced_floats import Slot, Varying, apply, varies
-from vkasync.frontend.type_system.container_types import is_container
+from vkasync.frontend.type_system.container_types import ContainerType, is_container
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.strides import ask_for_strides, with_gaps
 from vkasync.frontend.type_system.tile_types import TileType
@@ -283,6 +283,8 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
             return str(kind.obj.remedy)
     if all(isinstance(each, Static) and not isinstance(each.obj, str | bytes | None) for each in (a, b)):
         return "these are fixed while compiling, so choose between their uses, as in f(x) if c else g(x)"
+    if _are_other_dicts(a, b):
+        return "make both of one class and with one factory, or convert to a plain dict with dict(...)"
     if isinstance(a, TileType) or isinstance(b, TileType):
         return "make both tiles of one shape and type, with va.tile.full or .astype"
     for vector, other in ((a, b), (b, a)):
@@ -297,6 +299,15 @@ def mixing_remedy(a: ValueType, b: ValueType) -> str:
     if NONE in (a, b):
         return f"give a value on every path, or annotate it as `{b if a == NONE else a} | None`"
     return "give both the same type"
+
+
+def _are_other_dicts(a: ValueType, b: ValueType) -> bool:
+    return (
+        isinstance(a, ContainerType)
+        and isinstance(b, ContainerType)
+        and a.cls is b.cls
+        and a.subclass != b.subclass
+    )
 
 
 def unify(cx: Context, value: Value, kind: ValueType, what: str) -> Value:
@@ -384,7 +395,11 @@ def _may_stand_for_integers(cx: Context) -> bool:
 
 
 def _mismatch_remedy(wanted: ValueType, given: ValueType) -> str:
-    if isinstance(given, Static) or (isinstance(wanted, Static) and wanted != NONE):
+    if (
+        isinstance(given, Static)
+        or (isinstance(wanted, Static) and wanted != NONE)
+        or _are_other_dicts(wanted, given)
+    ):
         return mixing_remedy(wanted, given)
     if isinstance(given, TableType):
         return "pass a copy, as from list(table); or leave out the annotation, or name the table where it is needed"

@@ -147,7 +147,8 @@ class Unit:
     stored_words: int = -1  # the most that an exception in memory has; -1 if none ever is
     cancels_on_failure: bool = False  # some task cancels its scope when it fails
     zero_references: bool = False
-    cells: dict[Hashable, Any] = field(default_factory=dict)  # by place; see `container_types`
+    #: By place; see `container_types`. By a task's function, its result's type if that has a subclass of dict.
+    cells: dict[Hashable, Any] = field(default_factory=dict)
     is_outdated: bool = False  # it must be translated again; see `containers.access.learn`
     root_parameters: list[Any] = field(default_factory=list)  # their types
     widths: Widths = field(default_factory=Widths)

@@ -191,9 +191,8 @@ def _callee(
 ) -> Callee:
     within = Unwinding() if privilege_of(task._function) else cx.unwinding.for_callee()
     scope = [] if within.own_scope is None else [within.own_scope]
-    return Callee(
-        instance_of(cx, task, constants, within, kinds), [*scope, *parts], signature_of(cx.unit, task).result
-    )
+    result = cx.unit.cells.get(task._function) or signature_of(cx.unit, task).result
+    return Callee(instance_of(cx, task, constants, within, kinds), [*scope, *parts], result)
 
 
 def _first_task(cx: Context, root: Task[..., Any], constants: dict[str, Value]) -> TaskCode:

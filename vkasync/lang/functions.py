@@ -123,8 +123,8 @@ def atomic_cas(array: Any, index: Hashable, expected: int, new: int) -> int:
 
 
 def atomic_add(array: Any, index: Hashable, value: _Number) -> _Number:
-    """Adds to an element and gives its old value. In a dict, a key that is missing counts as 0."""
-    if isinstance(array, dict):
+    """Adds to an element and gives its old value. In a plain dict, a key that is missing counts as 0."""
+    if isinstance(array, dict) and not hasattr(array, "__missing__"):
         array.setdefault(index, 0)
     return _update(array, index, operator.add, value)
 

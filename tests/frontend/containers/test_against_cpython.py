@@ -4,7 +4,8 @@ Each `*_step` is plain Python, which the test runs as it is, and in a task.
 """
 
 import heapq
-from collections import deque
+from collections import Counter, defaultdict, deque
+from functools import partial
 
 import numpy as np
 import pytest
@@ -87,6 +88,80 @@ def dict_step(d, op, a, b):
         return d.pop(next(iter(d), key))
     elif op == 15:
         return next(iter(d.values()), -1) + 100 * (next(reversed(d.values()), -1) if a == 0 else 0)
+    return len(d)
+
+
+def counter_step(c, op, a, b):
+    if op < 3:
+        c[a] += b
+    elif op == 3:
+        return c[a] + 100 * (a in c) + 1000 * c.get(b, -1)
+    elif op == 4:
+        del c[a]
+    elif op == 5:
+        c.update(each % 4 for each in range(a, b))
+    elif op == 6:
+        c.update(Counter([a, b, a]))
+    elif op == 7:
+        c.update({a: b})
+    elif op == 8:
+        return sum(place * (key + 9 * n) for place, (key, n) in enumerate(c.most_common(a), 1))
+    elif op == 9:
+        return c.most_common()[a][0]
+    elif op == 10:
+        return c.total()
+    elif op == 11:
+        twin = c.copy()
+        twin[a] += b % 2
+        return (twin == c) + 10 * (c == twin) + 100 * (twin == dict(c)) + 1000 * twin[99]
+    elif op == 12:
+        return va.atomic_add(c, a, b)
+    elif op == 13:
+        return va.atomic_load(c, a) + 100 * va.atomic_max(c, b, a)
+    elif op == 14:
+        return c.pop(a) + c.setdefault(b, 5)
+    elif a == b:
+        c.clear()
+    return len(c)
+
+
+def groups_step(d, op, a, b):
+    if op < 5:
+        d[a].append(b)
+    elif op < 7:
+        return d[a].pop()
+    elif op == 7:
+        return len(d.get(a, [b])) + 100 * (b in d)
+    elif op < 10:
+        del d[a]
+    elif op == 10:
+        return len(d.pop(a))
+    elif op == 11:
+        d[a] += d[b][:2]
+    elif op == 12:
+        return sum(len(d[key + a // 2]) for key in d)
+    elif op == 13:
+        return len(d.copy()[a]) + 10 * len((d | {a: [b]})[b]) + 100 * len(({a: [b]} | d)[b])
+    return len(d)
+
+
+def seven():
+    return 7
+
+
+def sevens_step(d, op, a, b):
+    if op < 4:
+        d[a] += b
+    elif op < 6:
+        return d[a]
+    elif op < 9:
+        return va.atomic_add(d, a, b)
+    elif op == 9:
+        return va.atomic_min(d, a, b) + 100 * va.atomic_load(d, b)
+    elif op == 10:
+        d.update({a: b})
+    else:
+        del d[a]
     return len(d)
 
 
@@ -180,6 +255,21 @@ async def on_dict(script: va.Array2[int]) -> tuple[list[int], dict[tuple[int, bo
 
 
 @va.task
+async def on_counter(script: va.Array2[int]) -> tuple[list[int], Counter[int]]:
+    return play(counter_step, Counter(), script)
+
+
+@va.task
+async def on_groups(script: va.Array2[int]) -> tuple[list[int], defaultdict[int, list[int]]]:
+    return play(groups_step, defaultdict(list), script)
+
+
+@va.task
+async def on_sevens(script: va.Array2[int]) -> tuple[list[int], dict[int, int]]:
+    return play(sevens_step, defaultdict(seven), script)
+
+
+@va.task
 async def on_set(script: va.Array2[int]) -> tuple[list[int], set[int]]:
     return play(set_step, set(), script)
 
@@ -197,6 +287,9 @@ async def on_heap(script: va.Array2[int]) -> tuple[list[int], list[tuple[int, in
 KINDS = {
     "list": (on_list, list_step, list),
     "dict": (on_dict, dict_step, dict),
+    "counter": (on_counter, counter_step, Counter),
+    "groups": (on_groups, groups_step, partial(defaultdict, list)),
+    "sevens": (on_sevens, sevens_step, partial(defaultdict, seven)),
     "set": (on_set, set_step, set),
     "deque": (on_deque, deque_step, deque),
     "heap": (on_heap, heap_step, list),
@@ -205,7 +298,11 @@ KINDS = {
 
 # The Python device uses CPython's own lists and heaps, and `test_programs` covers the way to those.
 @pytest.mark.parametrize(
-    ("device", "kind"), [*(("simulator", kind) for kind in KINDS), ("python", "dict"), ("python", "set")]
+    ("device", "kind"),
+    [
+        *(("simulator", kind) for kind in KINDS),
+        *(("python", kind) for kind in ("dict", "counter", "groups", "sevens", "set")),
+    ],
 )
 def test_random_operations(device, kind):
     task, step, make = KINDS[kind]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
 from vkasync.debug.python_device import memory
-from vkasync.debug.python_device.containers import CLASSES
+from vkasync.debug.python_device.containers import CLASSES, implied_factory
 from vkasync.debug.python_device.values import from_words, to_words
 from vkasync.executor.containers import row_type
 from vkasync.frontend.containers.access import row_words, words_in
@@ -46,7 +46,9 @@ def _unpacked(kind: ContainerType, packed: memoryview, start: int) -> Any:
         argument_from(row, packed[first + at * size :][: 4 * words_in(row)], packed) for at in range(count)
     )
     maxlen = [limit - 1] if kind.cls is deque and limit else []
-    container = _FROZEN[kind.cls](rows if kind.cls is dict else (item for (item,) in rows), *maxlen)
+    factory = [implied_factory(kind.subclass)] if kind.python is defaultdict else []
+    items = dict(rows) if kind.cls is dict else (item for (item,) in rows)
+    container = _FROZEN[kind.python](*factory, items, *maxlen)
     container.is_frozen = True
     return container
 

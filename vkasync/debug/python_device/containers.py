@@ -6,9 +6,9 @@ import ast
 import heapq
 import operator
 import typing
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterable, Callable, ItemsView, Iterable, ValuesView
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from vkasync.debug.python_device.calls import CallSite
@@ -28,11 +28,18 @@ from vkasync.frontend.type_system.values import Scalar, Tuple, Value, type_of
 from vkasync.lang import functions, structs
 from vkasync.lang.containers import add_new
 
-CLASSES: dict[type, Any] = {list: list, deque: deque, dict: dict, set: OrderedSet}
+CLASSES: dict[type, Any] = {
+    list: list,
+    deque: deque,
+    dict: dict,
+    set: OrderedSet,
+    defaultdict: defaultdict,
+    Counter: Counter,
+}
 _LEAST_ITEM_BYTES = 4
 _READS = frozenset(
     "index count copy get keys values items union intersection difference symmetric_difference "
-    "issubset issuperset isdisjoint __getitem__ __contains__".split()
+    "issubset issuperset isdisjoint most_common __getitem__ __contains__".split()
 )
 #: What each argument of a method or function is, after the container: an item or a key that it keeps, one that it looks
 #: for, a dict's value, several items, or anything else. The last goes for any more.
@@ -45,6 +52,10 @@ _ARGUMENTS = {
 }
 _ON_HEAPS = (heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
 _AS_IN_PYTHON = (sorted, heapq.nsmallest, heapq.nlargest, dict.fromkeys)
+
+
+def implied_factory(subclass: Any) -> Any:
+    return CLASSES.get(subclass.identity, int)
 
 
 def _as_sought(template: Value | None, value: Any) -> Any:
@@ -71,7 +82,7 @@ class _Items:
         kind: Any = type_of(contents_of(container))
         self.cls, kinds = kind.cls, (cell.read() for cell in kind.cells)
         self.key, *_ = self._templates = [each and template_of(each) for each in kinds]
-        self.value, self._cells = self._templates[-1], kind.cells
+        self.value, self._cells, self.subclass = self._templates[-1], kind.cells, kind.subclass
 
     def converted(self, role: str, value: Any) -> Any:
         if role == "s":
@@ -93,6 +104,15 @@ class _Items:
             {ItemsView: pair, ValuesView: self.value}.get(self.cls, self.key), self._exact(value)
         )
 
+    def look_up(self, table: Any, key: Any) -> Any:
+        """`table[key]`, where a missing key's value must be converted too."""
+        if (sought := self.converted("f", key)) in table or not self.subclass:
+            return table[sought]
+        if isinstance(table, Counter):
+            return self.converted("v", 0)
+        value = self.converted("v", table.default_factory())
+        return _changed(table).setdefault(self.converted("k", key), value)
+
     def _several(self, items: Iterable[Any]) -> Iterable[Any]:
         if hasattr(items, "__len__"):  # it may be the container that is about to change
             items = list(items.items() if isinstance(items, dict) and self.cls is dict else items)
@@ -100,7 +120,10 @@ class _Items:
             return ((self._admitted(0, key), self._admitted(1, value)) for key, value in items)
         return (self._admitted(0, item) for item in items)
 
-    def new(self, items: Iterable[Any]) -> Any:
+    def new(self, items: Any) -> Any:
+        if self.subclass:
+            factory = [items.default_factory] if self.subclass.cls is defaultdict else []
+            return self.subclass.cls(*factory, dict(self._several(items)))
         rest = [items.maxlen] if self.cls is deque and isinstance(items, deque) else []
         return CLASSES[self.cls](self._several(items), *rest)
 
@@ -153,6 +176,8 @@ class ContainerSite(_OnContainers):
         return self._items.converted(role if self._items.cls is dict else "-", next(given))
 
     def item(self, container: Any, *operands: Any) -> Any:
+        if self._items and self._items.subclass:
+            return self._items.look_up(container, *operands)
         return container[self._key(operands, "f")]
 
     load = item  # type: ignore[assignment]
@@ -206,10 +231,38 @@ class ContainerCall(_OnContainers, CallSite):
         attribute = self.node.func
         if not is_container(template := self.template(attribute.value)):
             return super().method(owner)
-        function = getattr(owner, attribute.attr)
-        if attribute.attr not in _READS:
+        name, items = attribute.attr, _Items(self.fact, template)
+        if name == "total":
+            return lambda: reduce(self._adding(items), owner.values(), 0)
+        if name not in _READS:
             _changed(owner)
-        return partial(self._with_items, function, attribute.attr, _Items(self.fact, template))
+        if name == "update" and isinstance(owner, Counter):
+            return partial(self._count, items, owner)
+        if name == "__getitem__" and items.subclass:
+            return partial(items.look_up, owner)
+        return partial(self._with_items, getattr(owner, name), name, items)
+
+    def _adding(self, items: _Items) -> Callable[[Any, Any], Any]:
+        self._combining = self._combining or self.binary(ast.Add(), *[items.value or NONE] * 2)
+        return self._combining
+
+    def _count(self, items: _Items, counts: Any, given: Any = ()) -> None:
+        for key, count in given.items() if isinstance(given, dict) else ((each, 1) for each in given):
+            key, count = items.converted("k", key), items.converted("v", count)
+            counts[key] = self._adding(items)(counts[key], count) if key in counts else count
+
+    def _new_counter(self, given: Any = None) -> Any:
+        self._count(
+            _Items(self.fact, self.fact.value), counts := Counter[Any](), () if given is None else given
+        )
+        return counts
+
+    def _new_defaultdict(self, factory: Any, given: Any = None) -> Any:
+        subclass = _Items(self.fact, self.fact.value).subclass
+        factory = (
+            implied_factory(subclass) if subclass.is_implied else self.function_argument("", factory, [])
+        )
+        return self._made(defaultdict(factory, () if given is None else given))
 
     def _with_items(self, function: Any, name: str, items: _Items, /, *values: Any, **named: Any) -> Any:
         roles = "-" if name == "pop" and items.cls is not dict else _ARGUMENTS.get(name, "-")
@@ -229,6 +282,8 @@ class ContainerCall(_OnContainers, CallSite):
 
     def bound_to(self, function: Any, templates: list[Value], names: Any = ()) -> Callable[..., Any]:
         cls = typing.get_origin(function) or function
+        if cls is Counter or cls is defaultdict:
+            return self._new_counter if cls is Counter else self._new_defaultdict
         if isinstance(cls, type) and cls in CONTAINERS:
             return lambda *values, **named: self._made(CLASSES[cls](*values, **named))
         if function in _AS_IN_PYTHON:
@@ -264,12 +319,14 @@ def _as_tuple(kind: Any, items: Any) -> tuple[Any, ...]:
 
 
 def _atomic(function: Any, items: _Items, owner: Any, index: Any, *values: Any) -> Any:
-    if function is not functions.atomic_load:
-        _changed(owner)
+    if function is functions.atomic_load:
+        return items.look_up(owner, index) if items.cls is dict else owner[index]
+    _changed(owner)
+    adds = items.cls is dict and function is functions.atomic_add
     if items.cls is dict:
-        index = items.converted("k" if function is functions.atomic_add else "f", index)
+        index = items.converted("k" if adds or items.subclass else "f", index)
     operands = [items.converted("v", each) for each in values]
-    cell = [owner.get(index, 0) if items.cls is dict and function is functions.atomic_add else owner[index]]
+    cell = [items.look_up(owner, index) if items.subclass else owner.get(index, 0) if adds else owner[index]]
     old = function(cell, 0, *operands)
     if (
         isinstance(items.value, Scalar)

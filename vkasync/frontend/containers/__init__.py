@@ -3,4 +3,4 @@
 """
 
 # Importing these fills the tables in `context` and `container_types`.
-from vkasync.frontend.containers import iteration, methods, syntax  # noqa: F401
+from vkasync.frontend.containers import iteration, methods, subclasses, syntax  # noqa: F401

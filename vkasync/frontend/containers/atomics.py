@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from vkasync.frontend.branches import choose
@@ -17,7 +18,7 @@ from vkasync.frontend.containers.access import (
 )
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check
-from vkasync.frontend.library.containers import sequences, sets
+from vkasync.frontend.library.containers import dicts, sequences, sets
 from vkasync.frontend.memory.elements import view
 from vkasync.frontend.optionals import TAKES_NONE, present
 from vkasync.frontend.overflow import require_exact_result
@@ -90,6 +91,10 @@ def _atomic(
 
     if kind.cls is list:
         return update(_item(cx, container, key))
+    if kind.python is Counter and op is Op.ATOMIC_LOAD:
+        return cx.call(dicts.Counts.__getitem__, container, key)
+    if kind.subclass and (op, kind.subclass.identity) != (Op.ATOMIC_ADD, int):
+        return update(tables.number_in(cx, cx.call(dicts.entry_for, container, key), _element(cx, container)))
     if op is not Op.ATOMIC_ADD:
         tables.insist_on_key(cx, entry := tables.find(cx, container, key, Role.ADDS), key)
         return update(tables.number_in(cx, entry, _element(cx, container)))

@@ -6,6 +6,7 @@ a loop keeps its last two, because the one before is so often still in use, as i
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from vkasync.frontend import task_bodies
@@ -45,9 +46,9 @@ def new_draft(cx: Context, kind: ContainerType) -> Reference:
 
 @FUNCTIONS.on(storage.draft)
 def _draft(cx: Context, like: Any) -> Value:
-    cls = like.obj if isinstance(like, Static) else kind_of(like).cls
+    cls, subclass = (like.obj, None) if isinstance(like, Static) else (like.type.cls, like.type.subclass)
     assert isinstance(cls, type)
-    _make_room(cx, draft := new_draft(cx, new_type(cx, cls)), like)
+    _make_room(cx, draft := new_draft(cx, replace(new_type(cx, cls), subclass=subclass)), like)
     return draft
 
 

@@ -16,7 +16,7 @@ from vkasync.frontend.exceptions.faults import abort
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.numeric import overloads
 from vkasync.frontend.numeric.comparisons import compare
-from vkasync.frontend.numeric.operators import cast
+from vkasync.frontend.numeric.operators import binary, cast
 from vkasync.frontend.optionals import absent, contents_of, is_present
 from vkasync.frontend.type_system.container_types import ContainerType, is_container
 from vkasync.frontend.type_system.maybe import Maybe
@@ -108,6 +108,12 @@ def as_key(cx: Context, wanted: Value, kind: ValueType) -> tuple[Value, Operand]
 def equal(cx: Context, a: Value, b: Value) -> Value:
     with as_user(cx):
         return Scalar(compare(cx, ast.Eq, a, b))
+
+
+@FUNCTIONS.on(storage.add)
+def _add(cx: Context, a: Value, b: Value) -> Value:
+    with as_user(cx):
+        return binary(cx, ast.Add, a, b)
 
 
 @FUNCTIONS.on(storage.less)

@@ -196,7 +196,7 @@ def _class_of(cx: Context, value: Value) -> Value:
 
 @FUNCTIONS.on(storage.as_class)
 def _as_class(cx: Context, container: Reference, cls: Any) -> Value:
-    return Reference(replace(container.type, cls=cls.obj), container.parts)
+    return Reference(replace(kind_of(container), cls=cls.obj, subclass=None), container.parts)
 
 
 @FUNCTIONS.on(storage.as_index)

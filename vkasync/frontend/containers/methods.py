@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import ItemsView, KeysView, Sequence, ValuesView
 from dataclasses import dataclass
 from types import FunctionType
@@ -42,6 +42,8 @@ _LIBRARY: dict[type, type] = {
     list: sequences.List,
     deque: deques.Deque,
     dict: dicts.Dict,
+    defaultdict: dicts.DefaultDict,
+    Counter: dicts.Counts,
     set: sets.Set,
     KeysView: dicts.Keys,
     ValuesView: dicts.Values,
@@ -50,12 +52,13 @@ _LIBRARY: dict[type, type] = {
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "or": "|", "and": "&", "xor": "^"}
 _SERVE_AS_KEYS = ("__getitem__", "__contains__")
 _CONVERT = "convert one of them, with list(...) or set(...)"
+_BY_COUNT = "go over the counts, with `for key, n in counts.items()`"
 
 
 def _method(container: Reference, name: str) -> FunctionType | None:
     if name in lengths.RESIZING:
         lengths.note_resize(container)
-    found = getattr(_LIBRARY[container.type.cls], name, None)
+    found = getattr(_LIBRARY[kind_of(container).python], name, None)
     return found if isinstance(found, FunctionType) else None
 
 
@@ -98,8 +101,10 @@ def _is_empty_container(cx: Context, node: ast.expr) -> bool:
 def _attribute(cx: Context, container: Reference, name: str) -> Value:
     is_private = name.startswith("_") and name not in _SERVE_AS_KEYS
     if is_private or (method := _method(container, name)) is None:
-        known = [each for each in dir(_LIBRARY[container.type.cls]) if not each.startswith("_")]
+        known = [each for each in dir(_LIBRARY[kind_of(container).python]) if not each.startswith("_")]
         otherwise = f"its methods are {', '.join(known)}" if known else "make a list or a set of it"
+        if hasattr(Counter, name) and kind_of(container).python is Counter:
+            otherwise = _BY_COUNT
         cx.refuse(
             f"{container.type} has no attribute `{name}` in a task", advice.for_name(name, known, otherwise)
         )
@@ -177,7 +182,9 @@ def _binary(cx: Context, _: Reference, op: type[ast.operator], left: Value, righ
             )
             length = None if own is None or other is None else max(int(PYTHON[op](own, other)), 0)
             return lengths.with_length(cx.call(method, left, right), length)
-    if all(is_container(each) or isinstance(type_of(each), TableType) for each in (left, right)):
+    if any(is_container(each) and kind_of(each).python is Counter for each in (left, right)):
+        remedy = "add counts with counts.update(other)" if op is ast.Add else _BY_COUNT
+    elif all(is_container(each) or isinstance(type_of(each), TableType) for each in (left, right)):
         remedy = f"make both {'lists, with list' if op is ast.Add else 'sets, with set'}(...)"
     else:
         remedy = "apply it to each item, in a comprehension"
@@ -222,6 +229,8 @@ def _compare(cx: Context, container: Reference, op: type[ast.cmpop], left: Value
             return cx.op(Op.EQ, left.handle, right.handle)
         if method := _method(left, {ast.Eq: "__eq__", ast.Lt: "__lt__", ast.LtE: "__le__"}[op]):
             return truth(cx, cx.call(method, left, right))
+        if kind_of(left).python is Counter:
+            cx.refuse("a task cannot order Counters", "write all(n <= b[key] for key, n in a.items())")
     cx.refuse(f"{type_of(left)} and {type_of(right)} have no order", "compare their lengths or their items")
 
 

@@ -20,8 +20,8 @@ from vkasync.frontend.context import CALLABLES, EXPRESSIONS, FUNCTIONS, STATEMEN
 from vkasync.frontend.library.containers import deques, dicts, heaps, sequences, sets
 from vkasync.frontend.syntax import generator_expressions
 from vkasync.frontend.tuples import annotated_type
-from vkasync.frontend.type_system.container_types import CONTAINERS, is_container
-from vkasync.frontend.type_system.values import Reference, Tuple, Value, is_constant
+from vkasync.frontend.type_system.container_types import CONTAINERS, is_container, with_subclasses
+from vkasync.frontend.type_system.values import Reference, Tuple, Value, is_constant, type_of
 
 _COMPREHENSIONS: dict[type, type] = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 _MOST_UNROLLED = 1  # keys of a display, since the code that adds one is long
@@ -155,7 +155,8 @@ for _cls, _function in _CONSTRUCTORS.items():
 def _construct_typed(cx: Context, alias: Any, values: list[Value], keywords: dict[str, Value]) -> Value:
     if (cls := typing.get_origin(alias)) not in CONTAINERS:
         cx.refuse(f"a task cannot call {alias}", "use it only as an annotation")
-    return coerce(cx, cx.call(cls, *values, keywords=keywords), annotated_type(cx, alias), "this container")
+    made = cx.call(cls, *values, keywords=keywords)
+    return coerce(cx, made, with_subclasses(annotated_type(cx, alias), type_of(made)), "this container")
 
 
 def _call_library(function: Callable[..., Any], cx: Context, /, *values: Value, **keywords: Value) -> Value:

@@ -100,7 +100,7 @@ def _classes_of(cx: Context, value: Value) -> list[type]:
         case Member():
             return [value.cls]
         case Reference():
-            return [value.type.cls]
+            return [getattr(value.type, "python", value.type.cls)]
         case Static(obj) if not hasattr(obj, "described"):
             return [capture_attribute(cx, obj, "__class__") if obj is not None else NoneType]  # type: ignore[list-item]
         case Opaque(TableType(cls)):

@@ -16,6 +16,7 @@ from vkasync.frontend.exceptions.unwinding import run_cleanups
 from vkasync.frontend.lazy_arrays import fusing, on_arrays
 from vkasync.frontend.numeric.operators import binary
 from vkasync.frontend.overflow import fail_if, is_outside
+from vkasync.frontend.retranslation import Relearn
 from vkasync.frontend.scope import Arm
 from vkasync.frontend.syntax.conditions import branch, condition
 from vkasync.frontend.syntax.expressions import Method
@@ -23,8 +24,8 @@ from vkasync.frontend.syntax.narrowing import narrow
 from vkasync.frontend.syntax.targets import assign_to, element_place
 from vkasync.frontend.task_bodies import end_task
 from vkasync.frontend.tuples import annotated_type, names_tile
-from vkasync.frontend.type_system.container_types import is_container
-from vkasync.frontend.type_system.types import NONE, Static, hinted
+from vkasync.frontend.type_system.container_types import containers_in, is_container, with_subclasses
+from vkasync.frontend.type_system.types import NONE, Static, ValueType, hinted
 from vkasync.frontend.type_system.values import Array, Scalar, Value, leaves, type_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op
@@ -156,13 +157,27 @@ def _return(cx: Context, node: ast.Return) -> None:
     leave(cx, cx.evaluate(node.value) if node.value else NONE)
 
 
+def _task_result(cx: Context, declared: ValueType, given: ValueType) -> ValueType:
+    """Callers must know if what is annotated as a dict is a subclass. The host gets what is annotated."""
+    learnt: ValueType | None = cx.unit.cells.get(cx.scope.function)
+    if learnt or (kind := with_subclasses(declared, given)) == declared:
+        return learnt or declared
+    pairs = zip(containers_in(declared), containers_in(kind), strict=True)
+    if any(own.subclass not in (None, other.subclass) for own, other in pairs):
+        cx.refuse(
+            f"{declared} cannot stand for {given}", "in the result's annotation, write dict for defaultdict"
+        )
+    cx.unit.cells[cx.scope.function] = kind
+    raise Relearn
+
+
 def leave(cx: Context, value: Value) -> None:
     """Returns from the present function or task."""
     scope = cx.scope
     if scope.result is not None:
-        kind = (
-            scope.result if scope.is_task or cx.span.is_privileged else hinted(scope.result, type_of(value))
-        )
+        kind = scope.result
+        if not cx.span.is_privileged:
+            kind = _task_result(cx, kind, type_of(value)) if scope.is_task else hinted(kind, type_of(value))
         value = coerce(cx, value, kind, f"the result of `{scope.name}`")
     own = [index for index, region in enumerate(cx.unwinding.regions) if region.scope is scope]
     if own:

@@ -11,10 +11,10 @@ Invariants:
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import ItemsView, Iterator, KeysView, ValuesView
-from dataclasses import dataclass, field
-from typing import TypeGuard
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeGuard
 
 from vkasync.frontend.retranslation import Relearn
 from vkasync.frontend.type_system.types import (
@@ -24,14 +24,16 @@ from vkasync.frontend.type_system.types import (
     ValueType,
     hinted,
     is_whole,
+    optional_of,
     settled,
     widest,
+    without_none,
 )
 from vkasync.frontend.type_system.values import Reference
 from vkasync.ir.nodes import Type
 
 #: Each class, with how many types it takes.
-CONTAINERS: dict[type, int] = {list: 1, deque: 1, set: 1, dict: 2}
+CONTAINERS: dict[type, int] = {list: 1, deque: 1, set: 1, dict: 2, defaultdict: 2, Counter: 1}
 VIEWS: dict[type, str] = {KeysView: "dict_keys", ValuesView: "dict_values", ItemsView: "dict_items"}
 
 
@@ -129,13 +131,35 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Subclass:
+    """What makes a dict a `Counter` or a `defaultdict`."""
+
+    cls: type
+    identity: Hashable  # the same for factories that are alike, and `int` for all that give a zero
+    factory: Any = field(compare=False, repr=False)
+
+    @property
+    def is_implied(self) -> bool:
+        """Whether an annotation can stand for its factory."""
+        return self.identity in (None, int, *CONTAINERS)
+
+
+COUNTS = Subclass(Counter, int, int)
+
+
+@dataclass(frozen=True)
 class ContainerType(ReferenceType):
-    """`cls` is one of `CONTAINERS` or `VIEWS`. A dict and its views have a cell for keys, and one for values."""
+    """`cls` is list, deque, set, dict or one of `VIEWS`. A dict and its views have cells for keys and values."""
 
     cells: tuple[Cell, ...] = ()
     # That with which a list was made, if it is a constant. It is only a guess at the present one, for `tuple`.
     length: int | None = field(default=None, compare=False, repr=False)
     is_packed: bool = False  # it is an argument on its way from the host, and so an address and not a handle
+    subclass: Subclass | None = None
+
+    @property
+    def python(self) -> type:
+        return self.subclass.cls if self.subclass else self.cls
 
     @property
     def words(self) -> int:
@@ -147,13 +171,15 @@ class ContainerType(ReferenceType):
 
     @property
     def name(self) -> str:
-        return VIEWS.get(self.cls, self.cls.__name__)
+        return VIEWS.get(self.cls, self.python.__name__)
 
     @property
     def usage(self) -> str:
         return "take one of its items, or go over them with `for`"
 
     def merged(self, other: ValueType, floats: Type) -> ValueType | None:
+        if self.subclass != getattr(other, "subclass", None):
+            return None
         if isinstance(other, TableType) and other.cls is self.cls and self.cells[0].read() is None:
             return other  # as in `TABLE.get(key, [])`
         if isinstance(other, ContainerType) and other.cls is self.cls:
@@ -161,8 +187,56 @@ class ContainerType(ReferenceType):
             return self if all(mine.merge(theirs, floats) for mine, theirs in pairs) else None
         return None
 
+    def standing_for(self, given: ValueType) -> ValueType:
+        if not (isinstance(given, ContainerType) and given.cls is self.cls):
+            return self
+        cells = list(self.cells)
+        for position, (mine, theirs) in enumerate(zip(self.cells, given.cells, strict=True)):
+            if (
+                mine.known
+                and theirs.known
+                and (kind := with_subclasses(mine.known, theirs.known)) != mine.known
+            ):
+                cells[position] = Cell(kind)
+        is_open = self.subclass is None or (self.subclass.is_implied and self.python is given.python)
+        return replace(self, cells=tuple(cells), subclass=given.subclass if is_open else self.subclass)
+
+    def on_host(self, items: Iterable[Any], maxlen: int | None) -> Any:
+        if self.subclass is None:
+            return self.cls(items) if maxlen is None else self.cls(items, maxlen)
+        return Counter(dict(items)) if self.python is Counter else defaultdict(self.subclass.factory, items)
+
     def __str__(self) -> str:
-        return f"{self.name}[{', '.join(map(str, self.cells))}]"
+        own = "" if self.subclass is None or self.subclass.is_implied else " with a function for its factory"
+        return f"{self.name}[{', '.join(map(str, self.cells[: CONTAINERS.get(self.python)]))}]{own}"
+
+
+def declared_type(cls: type, items: list[ValueType]) -> ContainerType:
+    """What an annotation names. That of a `defaultdict` implies the class of its values as the factory."""
+    if cls is Counter:
+        return ContainerType(dict, cells=(Cell(items[0]), Cell(Type.I32)), subclass=COUNTS)
+    if cls is not defaultdict:
+        return ContainerType(cls, cells=tuple(map(Cell, items)))
+    subclass, value = Subclass(cls, None, None), items[1]
+    if isinstance(value, Type):
+        subclass = Subclass(cls, int, float if value.is_float else bool if value is Type.BOOL else int)
+    elif isinstance(value, ContainerType) and value.python is not defaultdict:
+        subclass = Subclass(cls, value.python, value.python)
+    return ContainerType(dict, cells=tuple(map(Cell, items)), subclass=subclass)
+
+
+def with_subclasses(declared: ValueType, given: ValueType) -> ValueType:
+    """The declared type, with the classes and factories of the given dicts. In Python an annotation changes neither."""
+    given = without_none(given)
+    if (contents := without_none(declared)) is not declared:
+        return optional_of(with_subclasses(contents, given))
+    if (
+        isinstance(declared, TupleType)
+        and isinstance(given, TupleType)
+        and len(declared.items) == len(given.items)
+    ):
+        return TupleType(tuple(map(with_subclasses, declared.items, given.items)), declared.cls)
+    return declared.standing_for(given) if isinstance(declared, ContainerType) else declared
 
 
 def containers_in(kind: ValueType | None) -> Iterator[ContainerType]:

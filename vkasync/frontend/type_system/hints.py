@@ -14,7 +14,7 @@ import numpy as np
 
 from vkasync.frontend import advice, reads
 from vkasync.frontend.type_system.annotations import Namespace, evaluate_text
-from vkasync.frontend.type_system.container_types import CONTAINERS, Cell, ContainerType
+from vkasync.frontend.type_system.container_types import CONTAINERS, declared_type
 from vkasync.frontend.type_system.maybe import Maybe
 from vkasync.frontend.type_system.strides import as_declared
 from vkasync.frontend.type_system.types import (
@@ -147,7 +147,7 @@ def resolve(
             raise BadAnnotation(
                 f"{cls.__name__} needs the types of what it holds", f"write it as in {example}"
             )
-        return ContainerType(cls, cells=tuple(Cell(inner(each)) for each in arguments))
+        return declared_type(cls, [*map(inner, arguments)])
     if origin in ARRAY_RANKS:
         return as_declared(ArrayType(element_type(arguments[0], function, namespace), ARRAY_RANKS[origin]))
     if origin is tuple and Ellipsis not in arguments:

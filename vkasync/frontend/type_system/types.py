@@ -279,6 +279,10 @@ class ReferenceType:
         """The one type for both, where they are not equal yet; see `container_types`."""
         return None
 
+    def standing_for(self, given: ValueType) -> ValueType:
+        """As an annotation of the given type; see `container_types.with_subclasses`."""
+        return self
+
     @property
     def usage(self) -> str:
         """The remedy for one that stands where something else is needed."""
@@ -446,7 +450,7 @@ def laid_out_as(declared: ValueType, given: ValueType) -> ValueType:
     if isinstance(declared, TupleType) and isinstance(given, TupleType):
         if len(declared.items) == len(given.items):
             return TupleType(tuple(map(laid_out_as, declared.items, given.items)), declared.cls)
-    return declared
+    return declared.standing_for(given) if isinstance(declared, ReferenceType) else declared
 
 
 def without_gaps(kind: ValueType) -> ValueType:

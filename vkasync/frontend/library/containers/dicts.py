@@ -1,11 +1,15 @@
-"""Dicts, and their views."""
+"""Dicts, their views, `defaultdict` and `Counter`."""
 
+from collections import Counter, defaultdict
 from collections.abc import ItemsView, KeysView, ValuesView
 from typing import Any
 
+from vkasync.frontend.library.containers.heaps import nlargest
 from vkasync.frontend.library.containers.storage import (
+    add,
     as_class,
     class_of,
+    default_of,
     draft,
     equal,
     find,
@@ -82,7 +86,9 @@ class Dict(Keys):
         return True
 
     def __or__(self: Any, other: Any) -> Any:
-        result = draft(self)
+        result = draft(
+            other if isinstance(other, defaultdict) and not isinstance(self, defaultdict) else self
+        )
         result.update(self)
         result.update(other)
         return finish(result)
@@ -135,3 +141,57 @@ class Dict(Keys):
 
     def items(self: Any) -> Any:
         return as_class(self, ItemsView)
+
+
+def entry_for(table: Any, key: Any) -> Any:
+    """Tasks that miss one key at the same time each call the factory, and all get the value that is added first."""
+    entry = find(table, key)
+    return entry if entry != 0 else find_or_add(table, key, default_of(table))[0]
+
+
+class DefaultDict(Dict):
+    def __getitem__(self: Any, key: Any) -> Any:
+        return value_of(self, entry_for(self, key))
+
+
+def _count(counts: Any, key: Any, count: Any) -> None:
+    entry, is_new = find_or_add(counts, key, count)
+    if not is_new:
+        set_value(counts, entry, add(value_of(counts, entry), count))
+
+
+def _agrees(counts: Any, other: Any) -> bool:
+    return all(equal(count, other[key]) for key, count in counts.items())
+
+
+class Counts(Dict):
+    __or__ = __ior__ = None  # type: ignore[assignment]  # a Counter's are not a dict's
+
+    def __getitem__(self: Any, key: Any) -> Any:
+        return self.get(key, 0)
+
+    def __delitem__(self: Any, key: Any) -> None:
+        if (entry := find(self, key)) != 0:
+            remove_entry(self, entry)
+
+    def __eq__(self: Any, other: Any) -> bool:
+        if isinstance(other, Counter):
+            return _agrees(self, other) and _agrees(other, self)
+        return Dict.__eq__(self, other)
+
+    def update(self: Any, items: Any = (), /) -> None:
+        if class_of(items) is dict:
+            for key, count in items.items():
+                _count(self, key, count)
+        else:
+            for key in items:
+                _count(self, key, 1)
+
+    def total(self: Any) -> Any:
+        total = 0
+        for count in self.values():
+            total = add(total, count)
+        return total
+
+    def most_common(self: Any, n: Any = None) -> Any:
+        return nlargest(size(self) if n is None else n, self.items(), lambda item: item[1])

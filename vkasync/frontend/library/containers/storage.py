@@ -117,6 +117,11 @@ def value_of(table: Any, entry: Any) -> Any:
     _device_only()
 
 
+def default_of(table: Any) -> Any:
+    """A new value from the factory of a `defaultdict`, or a `Counter`'s 0."""
+    _device_only()
+
+
 def set_value(table: Any, entry: Any, value: Any) -> None:
     _device_only()
 
@@ -136,6 +141,11 @@ def as_index(number: Any) -> int:
 
 def equal(a: Any, b: Any) -> bool:
     """`==` as in the user's code, where comparisons are exact."""
+    _device_only()
+
+
+def add(a: Any, b: Any) -> Any:
+    """Likewise `+`, which raises on overflow."""
     _device_only()
 
 
