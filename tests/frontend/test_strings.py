@@ -189,3 +189,46 @@ def test_a_loop_goes_over_the_characters(ex):
     for text in WORDS:
         known = [(at, each) for at, each in enumerate(text) if each in "aé😀"]
         assert ex.run(characters(text)) == (list(text[::-1]), known, sum(map(ord, text)))
+
+
+def by_index(words):
+    """Each place sees one string for some rounds and then another, and jumps about in it."""
+    found, text = [], "é😀a"
+    for word in words:
+        for i in range(len(word)):
+            found += [word[i], word[-1 - i], word[i * 5 % len(word) : i + 2], "aé😀b"[i % 4]]
+        i = 0
+        while i < len(text):
+            before = text
+            found.append(before[i])
+            text, i = word if i == 1 else text, i + 1
+    return found
+
+
+@va.task
+async def indexed(words: va.Array[str]) -> list[str]:
+    return by_index(words)
+
+
+def test_loops_over_the_indices(ex):
+    words = ["a😀é" * 3, "abcdefghijklmnopqrstu", "née", "abcd", "", *WORDS]
+    assert ex.run(indexed(words)) == by_index(words)
+
+
+@va.task
+async def doubled_letters(text: str) -> int:
+    count, i = sum(text[i] == "a" for i in range(len(text))), 0
+    while i < len(text):
+        count += text[i : i + 2] == "aa"
+        i += 1
+    return count
+
+
+@pytest.mark.parametrize("piece", ["aab", "aa😀"])
+def test_such_a_loop_goes_through_the_string_once(piece):
+    dispatches = []
+    for times in (40, 160):
+        with va.Executor("simulator", subgroup_size=4, workgroups=1, slice_ms=0.1) as executor:
+            assert executor.run(doubled_letters(piece * times)) == 3 * times
+            dispatches.append(executor.stats.dispatches)
+    assert 4 < dispatches[1] < 6 * dispatches[0]

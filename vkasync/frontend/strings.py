@@ -22,6 +22,7 @@ from vkasync.frontend.memory.elements import view
 from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.numeric.operators import PYTHON
 from vkasync.frontend.opaque import OPERATIONS, fields_of, opaque_type
+from vkasync.frontend.remembering import remembered
 from vkasync.frontend.syntax.expressions import Method
 from vkasync.frontend.type_system.types import BYTES, STR, Static, TextType
 from vkasync.frontend.type_system.values import (
@@ -118,7 +119,12 @@ def _len(cx: Context, value: Value) -> Value:
     if isinstance(value, Static):
         return literal(len(_known(value)))
     data = bytes_of(cx, value)
-    return cx.call(text.character_count, data) if opaque_type(value) == STR else cx.call(len, data)
+    if opaque_type(value) != STR:
+        return cx.call(len, data)
+    length = remembered(cx, operands_of(value), -1)
+    with cx.when(cx.op(Op.LT, length, 0)):
+        cx.assign(length, operand(cx, cx.call(text.character_count, data)))
+    return Scalar(cx.snapshot(length))
 
 
 @_on("iterate")
@@ -156,16 +162,23 @@ def dense_slice(cx: Context, value: Value, key: Value) -> arrays.Slice | None:
 @_on("item")
 def _item(cx: Context, value: Value, key: Value) -> Value:
     data, bounds, is_str = bytes_of(cx, value), dense_slice(cx, value, key), opaque_type(value) == STR
+    if bounds is not None and not is_str:
+        return text_of(BYTES, arrays.subscript(cx, data, key))
+    length = operand(cx, _len(cx, value), Type.I32)
     if bounds is None:
         message = f"{'string ' * is_str}index {{}} is out of range for length {{}}"
-        start = arrays.position_in(cx, key, operand(cx, _len(cx, value), Type.I32), message)
+        start = arrays.position_in(cx, key, length, message)
         if not is_str:
             return _as_int(cx, arrays.item_at(cx, data, start))
-        return text_of(STR, cx.call(text.characters, data, Scalar(cx.convert(start, Type.I32)), literal(1)))
-    if not is_str:
-        return text_of(BYTES, arrays.subscript(cx, data, key))
-    start, count, _ = arrays.slice_steps(cx, bounds, operand(cx, _len(cx, value), Type.I32))
-    return text_of(STR, cx.call(text.characters, data, Scalar(start), Scalar(count)))
+        start, count = cx.convert(start, Type.I32), operand(cx, literal(1))
+    else:
+        start, count, _ = arrays.slice_steps(cx, bounds, length)
+    # It goes on from the character that it took last, so a loop over the indices goes through the string once.
+    position, offset = (remembered(cx, operands_of(value), 0) for _ in range(2))
+    steps = cx.op(Op.SUB, start, position)
+    found = cx.call(text.skip_characters, data, Scalar(length), Scalar(offset), Scalar(steps))
+    cx.out += [ir.copy(offset, operand(cx, found)), ir.copy(position, start)]
+    return text_of(STR, cx.call(text.characters, data, Scalar(length), found, Scalar(count)))
 
 
 @_on("place")

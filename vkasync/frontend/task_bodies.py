@@ -8,6 +8,7 @@ from typing import NoReturn, TypeVar
 from vkasync.frontend.context import Context, LocalArrays, NeedsAddress, Owned
 from vkasync.frontend.exceptions.throwing import may_fail
 from vkasync.frontend.regions import Unwinding
+from vkasync.frontend.remembering import move_resets
 from vkasync.frontend.type_system.values import Scalar, Site, Value, arrays_in, operands_of
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import same
@@ -145,6 +146,7 @@ def build_task_body(
                 meets = True
             else:
                 limit_size([body], cx.span)
+                move_resets(body, cx.locals.resets)
                 return _with_storage(cx, body if is_range else cx.locals.floats.code + body), result
     finally:
         cx.locals, cx.unwinding, cx.scope.flow, cx.outside = outer, around, flow, outside

@@ -67,19 +67,20 @@ def character_count(data: Any) -> int:
     return int(count)
 
 
-def skip_characters(data: Any, count: int) -> int:
-    """Where that character starts, or the end if there are no more."""
-    for index in range(len(data)):
-        if _starts_character(data[index]):
-            if count <= 0:
-                return index
-            count -= 1
-    return len(data)
+def skip_characters(data: Any, length: int, offset: int, count: int) -> int:
+    """Where the character starts that lies `count` after the one at `offset`. `length` is how many there are."""
+    if length == len(data):
+        return offset + count
+    step = 1 if count > 0 else -1
+    while count != 0 and 0 <= offset + step <= len(data):
+        offset += step
+        if offset == 0 or offset == len(data) or _starts_character(data[offset]):
+            count -= step
+    return offset
 
 
-def characters(data: Any, start: int, count: int) -> Any:
-    rest = data[skip_characters(data, start) :]
-    return rest[: skip_characters(rest, count)]
+def characters(data: Any, length: int, offset: int, count: int) -> Any:
+    return data[offset : skip_characters(data, length, offset, count)]
 
 
 def character_starts(data: Any, count: int) -> Any:
