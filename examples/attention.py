@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 import vkasync as va
 
 tile = va.tile
-KEYS = 16  # at a time, so that the scores fit in registers beside the queries and their totals
 
 
 class Batch(NamedTuple):
@@ -26,6 +25,7 @@ class Batch(NamedTuple):
 
 
 def block() -> int:
+    """So many queries meet so many keys at a time. Their scores and totals must fit in registers."""
     return 32 if va.subgroup.size >= 32 else 16
 
 
@@ -38,13 +38,13 @@ async def attend_block(
     first: int,
     size: va.Const[int],
 ) -> None:
-    queries, (rows, columns) = tile.load(q, (first, 0), (block(), size)), tile.indices((block(), KEYS))
+    queries, (rows, columns) = tile.load(q, (first, 0), (block(), size)), tile.indices((block(), block()))
     top, weight = tile.full(va.f32, (block(), 1), -math.inf), tile.zeros(va.f32, (block(), 1))
     total = tile.zeros(va.f32, (block(), size))
-    for key in range(0, first + block(), KEYS):
+    for key in range(0, first + block(), block()):
         scores = tile.map(
             lambda score, lead, gap: score * size**-0.5 if lead <= gap else -math.inf,
-            queries @ tile.load(k, (key, 0), (KEYS, size)).T,
+            queries @ tile.load(k, (key, 0), (block(), size)).T,
             columns - rows,
             first - key,
         )
@@ -52,7 +52,7 @@ async def attend_block(
         shares = tile.map(math.exp, scores - new_top).astype(va.f16)
         fading = tile.map(math.exp, top - new_top)
         top, weight = new_top, weight * fading + shares.sum(1)
-        total = total * fading + shares @ tile.load(v, (key, 0), (KEYS, size))
+        total = total * fading + shares @ tile.load(v, (key, 0), (block(), size))
     tile.store(out, (first, 0), total * (1 / weight))
 
 

@@ -102,7 +102,6 @@ async def extend(
 def program(config: Config, weight_type: type, activation_type: type) -> tuple[Any, Any, Any]:
     """Gives the task `serve`, and the classes of its first two arguments, for a model's sizes and types."""
     heads, shared_heads, size = config.heads, config.shared_heads, config.head_size
-    strip = math.gcd(size, 32)  # of a head's numbers, for one task
     Weight: Any = weight_type
     Activation: Any = activation_type
 
@@ -192,7 +191,7 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
             await va.each(multiply_row(x[0], w, out, i, min(i + some, pairs)) for i in range(0, pairs, some))
             return
         blocks = -(-len(x) // 16) * -(-len(w) // 16)
-        count = max(min(TASKS // blocks, PARTS), 1)
+        count = max(min(TASKS // 2 // blocks, PARTS), 1)  # the other workers get ready to add the parts
         is_whole = count == 1 and use is Use.SET
         shape = count, len(x), y.shape[1] if is_whole else len(w)
         parts = (y.reshape(-1) if is_whole else m.parts)[: math.prod(shape)].reshape(shape)
@@ -256,17 +255,17 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
         at: va.Array[tuple[int, int]],
         start: int,
     ) -> None:
-        """A strip of one query's result. Each of the tiles' 16 rows has a softmax of its own until the end."""
+        """16 numbers of one query's result. Each row of the tiles has a softmax of its own until the end."""
         (slot, position), (head, column) = at[0], divmod(start, size)
         own = slot * 2 * shared_heads + head // (heads // shared_heads)
         keys, values = cache[own, : position + 1], cache[own + shared_heads, : position + 1]
         query, numbers = tile.load(x, (0, head * size), (1, size)) * size**-0.5, tile.indices((16, 1))[0]
         top, weight = tile.full(va.f32, (16, 1), -3e38), tile.zeros(va.f32, (16, 1))
-        total = tile.zeros(va.f32, (16, strip))
+        total = tile.zeros(va.f32, (16, 16))
         for first in range(0, len(keys), 16):
             key, value = (
                 tile.load(keys, (first, 0), (16, size)),
-                tile.load(values, (first, column), (16, strip)),
+                tile.load(values, (first, column), (16, 16)),
             )
             scores = tile.map(lambda s, n: s if n < len(keys) else -math.inf, key @ query.T, numbers + first)
             new_top = tile.map(max, top, scores)
@@ -278,7 +277,7 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
     @va.task
     async def forward(w: Weights, m: Memory, n: int) -> None:
         """Takes `n` rows through the layers."""
-        width, strips, pairs = config.width, heads * size // strip, (heads + 2 * shared_heads) * size // 2
+        width, strips, pairs = config.width, heads * size // 16, (heads + 2 * shared_heads) * size // 2
         await va.each(embed(w, m, i // width, i % width) for i in range(n * width))
         for layer in range(config.layers):
             cache = m.cache[layer]
@@ -294,7 +293,7 @@ def program(config: Config, weight_type: type, activation_type: type) -> tuple[A
                     m.projected[i // strips],
                     m.attended[i // strips],
                     m.rows[i // strips :],
-                    i % strips * strip,
+                    i % strips * 16,
                 )
                 for i in range(n * strips)
             )

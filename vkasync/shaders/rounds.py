@@ -274,6 +274,11 @@ def _has_stalled() -> bool:
     return DEALS and cpu.state == STALLED
 
 
+def _is_out_of_fuel() -> bool:
+    """Idle lanes pay for collective regions too, but only a crew's member can refill its fuel."""
+    return (cpu.fuel <= 0) & (not (OPTIONS.queues and cpu.state == IDLE))
+
+
 def _run_tasks() -> u32:
     """Steps until the fuel is gone, or the lanes that have stopped are worth a round. Gives the steps."""
     steps, cpu.fuel = u32(0), worker.fuel
@@ -305,7 +310,7 @@ def _run_tasks() -> u32:
         shared += before - cpu.fuel
         has_served |= before != cpu.fuel
         steps += STEPS_PER_CHECK
-        running, out_of_fuel = count_lanes(_can_run()), any_lane((cpu.fuel <= 0) | _has_stalled())
+        running, out_of_fuel = count_lanes(_can_run()), any_lane(_is_out_of_fuel() | _has_stalled())
         patience -= int(started - running) * (STEPS_PER_CHECK * STEP_COST)
         if (running == 0) | out_of_fuel | (patience <= 0) | regrouping.ends_round(_can_run(), steps):
             break

@@ -42,9 +42,11 @@ def exp(x: Any) -> Any:
 
 
 def exp_for_half(x: f32) -> f32:
-    """Within f16's range, Vulkan bounds the error by a hundredth of an f16's last place. A NaN passes."""
-    power, beyond = raw_exp2(max(x, -20.0) * _LOG2_E), x * math.inf
-    return power if x < 20.0 else beyond
+    """Within f16's range, Vulkan bounds the error by a hundredth of an f16's last place.
+
+    It promises nothing for infinities and NaN. Devices with matrix units get them right, as the suite checks.
+    """
+    return raw_exp2(x * _LOG2_E)
 
 
 def exp2(x: Any) -> Any:

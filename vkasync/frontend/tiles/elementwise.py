@@ -225,11 +225,11 @@ def _astype(cx: Context, tile: Tile, element: Value) -> Value:
 
 
 def converted(cx: Context, tile: Tile, element: Type) -> Tile:
-    if isinstance(tile, _Exponentials) and element is Type.F16 and cx.out and cx.out[-1] is tile.last:
-        tile = on_each(cx, partial(cx.call, exponentials.exp_for_half), [tile.exponents])
     if element is tile.type.element:
         return tile
     if (tile.type.element, element) == (Type.F32, Type.F16) and cx.unit.options.rounds_halves:
+        if isinstance(tile, _Exponentials) and cx.out and cx.out[-1] is tile.last:
+            tile = on_each(cx, partial(cx.call, exponentials.exp_for_half), [tile.exponents])
         if tile.type.layout is not Layout.UNIFORM:
             require_uniform(cx)
             tile = in_lanes(cx, tile)
