@@ -198,16 +198,35 @@ def _unpack(out: Builder, instr: Instr, operands: list[int]) -> int:
 
 
 def _pack_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
-    pair = out.compute(
-        spec.OpCompositeConstruct, out.type(spec.OpTypeVector, out.scalar(Type.F32), 2), *operands
-    )
-    return out.glsl(Glsl.PackHalf2x16, out.u32, pair)
+    kind = out.type(spec.OpTypeVector, out.scalar(Type.F32), 2)
+
+    def packed(*pair: int) -> int:
+        return out.glsl(Glsl.PackHalf2x16, out.u32, out.compute(spec.OpCompositeConstruct, kind, *pair))
+
+    def word(opcode: int, *words: int) -> int:
+        return out.compute(opcode, out.u32, *words)
+
+    def half(value: int) -> int:
+        bits = reinterpret(out, value, Type.F32, Type.U32)
+        size, truth = word(spec.OpBitwiseAnd, bits, out.word(0x7FFFFFFF)), out.scalar(Type.BOOL)
+        sign = word(spec.OpShiftRightLogical, word(spec.OpBitwiseXor, bits, size), out.word(16))
+        is_finite, is_infinite = (
+            out.compute(each, truth, size, out.word(0x7F800000)) for each in (spec.OpULessThan, spec.OpIEqual)
+        )
+        special = word(spec.OpSelect, is_infinite, out.word(0x7C00), out.word(0x7E00))
+        finite = packed(value, out.constant(Type.F32, 0.0))
+        return word(spec.OpSelect, is_finite, finite, word(spec.OpBitwiseOr, sign, special))
+
+    if not out.target.packs_only_finite_halves:
+        return packed(*operands)
+    low, high = map(half, operands)
+    return word(spec.OpBitwiseOr, low, word(spec.OpShiftLeftLogical, high, out.word(16)))
 
 
 def _round_halves(out: Builder, instr: Instr, operands: list[int]) -> int:
     floats, halves = (out.type(spec.OpTypeVector, out.scalar(each), 2) for each in (Type.F32, Type.F16))
     pair = out.compute(spec.OpFConvert, halves, out.compute(spec.OpCompositeConstruct, floats, *operands))
-    return out.compute(spec.OpBitcast, out.u32, pair)
+    return disguise.rounded_halves(out, out.compute(spec.OpBitcast, out.u32, pair))
 
 
 def _unpack_half(out: Builder, instr: Instr, operands: list[int]) -> int:

@@ -29,6 +29,11 @@ def constant(out: Builder, const: Const) -> int:
     return out.constant(kind, const.value)
 
 
+def rounded_halves(out: Builder, word: int) -> int:
+    """NVIDIA drops a rounding to f16 if it sees the result widened again."""
+    return out.compute(spec.OpBitwiseOr, out.u32, word, _zero(out))
+
+
 def factor(out: Builder, given: Operand, value: int) -> int:
     """NVIDIA gives the wrong sign for a 64-bit product with 2**31 or -2**31, so no such number may reach it."""
     if isinstance(given, Const) and given.type.bits == 64 and given.type.is_integer:

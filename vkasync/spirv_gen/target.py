@@ -33,6 +33,7 @@ class Target:
         False  # it loads from an address that all lanes share, even if none is active
     )
     swaps_extremes: bool = False  # its atomic minimum and maximum lose the updates of other atomics
+    packs_only_finite_halves: bool = False  # an infinite f16 becomes NaN, and spills into its neighbour
     avoids_packing: bool = False  # it crashes on joining two words into 64 bits; this needs INT64
 
     @property

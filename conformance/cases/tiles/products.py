@@ -120,7 +120,7 @@ async def dots_and_exponentials(x: va.Array2[va.f32], y: va.Array2[va.f32], sums
 
 @case()
 def sums_of_products_and_exponentials_for_halves(bench: Bench) -> None:
-    """Those exponentials are the device's own."""
+    """Those exponentials are the device's own if it has matrix units."""
     x = np.linspace(-22, 22, bench.size(simulator=256, cpu=4096, gpu=1 << 16), dtype=np.float32)
     x[:6] = -np.inf, np.inf, np.nan, -1e30, 1e30, 0
     y, sums = np.zeros((len(x) // 16, 16), np.float32), np.zeros(49, np.float32)

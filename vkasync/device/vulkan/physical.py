@@ -140,6 +140,7 @@ class PhysicalDevice:
             pins_variables=is_swiftshader or is_old_lavapipe,
             casts_through_words=is_swiftshader,
             swaps_extremes=is_swiftshader,
+            packs_only_finite_halves=is_swiftshader,
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
