@@ -60,6 +60,7 @@ class Census(Registers):
 
     running: u32  # an estimate; not all that were launched may fit on the device at once
     reserved: u32
+    later_entries: u32  # those that the dispatch starts with, but for the first
 
 
 census = Census("census")
@@ -67,6 +68,7 @@ census = Census("census")
 
 def begin() -> None:
     census.running, census.reserved = setting(Setting.WORKERS), uniform(term(Term.RESERVED))
+    census.later_entries = max(uniform(term(Term.BATCH)), 1) - 1
 
 
 def candidates() -> u32:
@@ -98,7 +100,9 @@ def open_cell() -> None:
     """It orders nothing."""
     if cpu.lane == 0:
         atomic_store(area(Area.HINTS), _cell(worker.index), _when_open(worker.index, u32(OPEN | YOUNG)))
-    started = uniform(atomic_load(area(Area.CONTROL), CLAIMED)) + census.reserved
+    # A worker draws tickets until one has no entry, so only those tickets count workers.
+    tickets = uniform(atomic_load(area(Area.CONTROL), CLAIMED))
+    started = tickets - min(tickets, census.later_entries) + census.reserved
     launched = setting(Setting.WORKERS)
     census.running = min(max(started, launched - launched // 2), launched)
 
