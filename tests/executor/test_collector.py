@@ -3,6 +3,7 @@
 import operator
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 import vkasync as va
 from vkasync.device.simulator.device import Simulator
 from vkasync.executor import collector
+from vkasync.executor.dispatching import garbage
 from vkasync.shaders.layout import GRANULE, GRANULE_BYTES, SEGMENT_SHIFT
 from vkasync.shaders.owners import Use
 
@@ -84,6 +86,37 @@ EXPECTED = [1_000_000 + sum(range(ROUNDS)), ROUNDS, ROUNDS + 1_000 * (7 + ROUNDS
 def test_runs_in_constant_memory(memory, cap):
     with va.Executor("simulator", 4, 1, memory=memory) as ex:
         assert [ex.submit(churn(mode, ROUNDS), memory=cap).result(60) for mode in range(4)] == EXPECTED
+
+
+@va.task
+async def nest(depth: int) -> None:
+    if depth:
+        async with va.TaskGroup() as group:
+            group.spawn(nest(depth - 1))
+
+
+@va.task
+async def nest_after(failures: int, depth: int) -> None:
+    for _ in range(failures):
+        try:
+            await fail_holding(4)
+        except Exception:
+            pass
+    try:
+        await nest(depth)
+    except Exception:
+        pass
+
+
+@pytest.mark.parametrize("failures", [0, 1])
+def test_a_heap_that_can_hold_no_garbage_grows_without_being_traced(failures):
+    with (
+        va.Executor("simulator", 4, 1, memory=1 << 19) as ex,
+        mock.patch.object(garbage, "trace", wraps=collector.trace) as trace,
+    ):
+        ex.run(nest_after(failures, 700))
+        assert ex.stats.peak_memory > 1 << 17
+    assert trace.called == bool(failures)
 
 
 @va.task

@@ -36,6 +36,7 @@ from vkasync.shaders.tenancy.layout import (
     MOST_HOLES,
     NUMBER_SHIFT,
     NUMBERS,
+    RAISED,
     RELIEF,
 )
 
@@ -120,7 +121,7 @@ class FrameHeap:
         self._huge_bytes += 2 * (int(relief[0]) - self._relief) * GRANULE_BYTES
         self._relief = int(relief[0])
 
-    def _move_cursor(self, cursor: int, end: int) -> None:
+    def _move_cursor(self, cursor: int, end: int, *, starts_era: bool = False) -> None:
         """Half of what huge blocks leave of the limit is kept for what cannot do without."""
         allowed = self._bytes_for_sharing // GRANULE_BYTES
         self.cursor, self.end, self.sharing_end = (
@@ -129,8 +130,8 @@ class FrameHeap:
             min(cursor + allowed, end) if allowed > 0 else 0,
         )
         self._relief = 0
-        words = np.array([cursor, self._huge_granules, self._relief], "<u4")  # CURSOR, HUGE and RELIEF
-        self._device.write(self.ledger, 4 * CURSOR, words.data.cast("B"))
+        words = np.array([cursor, self._huge_granules, self._relief, 0], "<u4")  # CURSOR to RAISED
+        self._device.write(self.ledger, 4 * CURSOR, words[: RAISED + starts_era].data.cast("B"))
 
     @property
     def _huge_granules(self) -> int:
@@ -172,6 +173,10 @@ class FrameHeap:
         self.was_exhausted = self.has_garbage = False
         for segment in segments:
             segment.free()
+
+    def has_new_exceptions(self) -> bool:
+        self._device.read(self.ledger, 4 * RAISED, (raised := np.zeros(1, "<u4")).data.cast("B"))
+        return bool(raised[0])
 
     @property
     def is_small(self) -> bool:
@@ -226,7 +231,7 @@ class FrameHeap:
             max(len(gaps) - 1, 0),
         )
         self.era, self.has_garbage = self.era + 1, False
-        self._move_cursor(*(gaps[0].tolist() if len(gaps) else [self._spans()[0][0]] * 2))
+        self._move_cursor(*(gaps[0].tolist() if len(gaps) else [self._spans()[0][0]] * 2), starts_era=True)
         if self.holes:
             self._device.write(self.ledger, 4 * FIRST_HOLE, memoryview(gaps[1:].astype("<u4").tobytes()))
 

@@ -95,6 +95,7 @@ class Program:
     largest_block_bytes: int  # of those that any lane may take
     forks: bool  # if not, one lane runs it all
     keeps_storage: bool  # some blocks are freed only by the collector
+    lets_escape: bool  # it has such blocks even if nothing raises
     needs_host_time: bool
     shows_width: bool  # users' code can tell how many lanes a subgroup has
     cleans_up: bool  # it has code that must run when it is cancelled
@@ -227,6 +228,7 @@ def _build(
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,
+        lets_escape=lowered.keeps_storage,
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         shows_width=scheduler.shows_width or shows_width,
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,

@@ -119,9 +119,7 @@ class Shortages:
 
     def _make_room(self, block: int) -> bool:
         heap = self._heap
-        # While the heap is small, its memory is cheaper than the pause for tracing it.
-        grows_first = heap.is_small if garbage.collecting(self._tenants) else not heap.has_garbage
-        if grows_first and heap.try_to_grow(block):
+        if self._should_grow_first() and heap.try_to_grow(block):
             return True
         self.collect()
         if heap.room_for(block) < heap.total_bytes // 4:
@@ -130,6 +128,15 @@ class Shortages:
         if (heap.end - heap.cursor) * GRANULE_BYTES < heap.total_bytes // _CRUMBS:
             heap.keep_holes_for(block)
         return heap.room_for(block) >= max(heap.total_bytes // _SCRAPS, 1)
+
+    def _should_grow_first(self) -> bool:
+        """While the heap is small, or tracing would find nothing, its memory is cheaper than the pause."""
+        heap, programs = self._heap, [each.queue.loaded.program for each in garbage.collecting(self._tenants)]
+        if programs and (
+            heap.is_small or any(each.lets_escape for each in programs) or heap.has_new_exceptions()
+        ):
+            return heap.is_small
+        return not heap.has_garbage
 
     @property
     def _has_waited_long(self) -> bool:

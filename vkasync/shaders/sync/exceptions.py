@@ -16,7 +16,7 @@ from vkasync.ir.tasks import CANCELLED, COUNT_SHIFT, UNWINDS
 from vkasync.lang.types import u32
 from vkasync.shaders.heap import allocate_local, words_of
 from vkasync.shaders.layout import GRANULE, FromZero, size_class
-from vkasync.shaders.owners import Use, mark
+from vkasync.shaders.owners import Use, mark, note_exception
 
 FAILURE = 1 << 31
 MOST_FRAMES = 1000  # of a traceback; the innermost are kept
@@ -59,6 +59,7 @@ async def store(head: u32, mask: u32, given: Any, size: u32) -> u32:
             return before
     block = await allocate_local(size)
     mark(block, Use.REFERRING)
+    note_exception()
     words, count = words_of(block), (head & ~u32(UNWINDS)) >> COUNT_SHIFT
     words[Stored.MASK], words[Stored.NUMBER] = mask, head % (1 << COUNT_SHIFT)
     words[Stored.FIRST], words[Stored.LENGTH] = first or block | FAILURE, length + 1
