@@ -44,7 +44,7 @@ def exp(x: Any) -> Any:
 def exp_for_half(x: f32) -> f32:
     """Within f16's range, Vulkan bounds the error by a hundredth of an f16's last place.
 
-    It promises nothing for infinities and NaN. Devices with matrix units get them right, as the suite checks.
+    It promises nothing for infinities and NaN. The conformance suite checks those on each device.
     """
     return raw_exp2(x * _LOG2_E)
 
