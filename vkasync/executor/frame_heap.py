@@ -116,12 +116,16 @@ class FrameHeap:
             if self._bytes_for_sharing <= 0:
                 self._count_huge_blocks()
 
-    def _count_huge_blocks(self) -> None:
-        self._device.read(self.ledger, 4 * RELIEF, (relief := np.zeros(1, "<u4")).data.cast("B"))
-        self._huge_bytes += 2 * (int(relief[0]) - self._relief) * GRANULE_BYTES
-        self._relief = int(relief[0])
+    def _ledger_word(self, index: int) -> int:
+        self._device.read(self.ledger, 4 * index, (word := np.zeros(1, "<u4")).data.cast("B"))
+        return int(word[0])
 
-    def _move_cursor(self, cursor: int, end: int, *, starts_era: bool = False) -> None:
+    def _count_huge_blocks(self) -> None:
+        relief = self._ledger_word(RELIEF)
+        self._huge_bytes += 2 * (relief - self._relief) * GRANULE_BYTES
+        self._relief = relief
+
+    def _move_cursor(self, cursor: int, end: int) -> None:
         """Half of what huge blocks leave of the limit is kept for what cannot do without."""
         allowed = self._bytes_for_sharing // GRANULE_BYTES
         self.cursor, self.end, self.sharing_end = (
@@ -130,8 +134,8 @@ class FrameHeap:
             min(cursor + allowed, end) if allowed > 0 else 0,
         )
         self._relief = 0
-        words = np.array([cursor, self._huge_granules, self._relief, 0], "<u4")  # CURSOR to RAISED
-        self._device.write(self.ledger, 4 * CURSOR, words[: RAISED + starts_era].data.cast("B"))
+        words = np.array([cursor, self._huge_granules, self._relief], "<u4")  # CURSOR, HUGE and RELIEF
+        self._device.write(self.ledger, 4 * CURSOR, words.data.cast("B"))
 
     @property
     def _huge_granules(self) -> int:
@@ -175,8 +179,7 @@ class FrameHeap:
             segment.free()
 
     def has_new_exceptions(self) -> bool:
-        self._device.read(self.ledger, 4 * RAISED, (raised := np.zeros(1, "<u4")).data.cast("B"))
-        return bool(raised[0])
+        return self._ledger_word(RAISED) != 0
 
     @property
     def is_small(self) -> bool:
@@ -231,7 +234,8 @@ class FrameHeap:
             max(len(gaps) - 1, 0),
         )
         self.era, self.has_garbage = self.era + 1, False
-        self._move_cursor(*(gaps[0].tolist() if len(gaps) else [self._spans()[0][0]] * 2), starts_era=True)
+        self._move_cursor(*(gaps[0].tolist() if len(gaps) else [self._spans()[0][0]] * 2))
+        self._device.write(self.ledger, 4 * RAISED, memoryview(bytes(4)))
         if self.holes:
             self._device.write(self.ledger, 4 * FIRST_HOLE, memoryview(gaps[1:].astype("<u4").tobytes()))
 

@@ -16,6 +16,10 @@ MOST_CALLS = 1 << 16  # each that is inlined leaves a block
 MOST_STATES = 4096
 
 
+def statement_count(body: list[Stmt]) -> int:
+    return sum(1 for _ in ir.walk(body))
+
+
 def limit_size(bodies: Iterable[list[Stmt]], span: Span) -> None:
     """The bodies are parts of one task, and may hold one another."""
     statements = {statement for body in bodies for statement in ir.walk(body)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from vkasync.ir.nodes import walk
+from vkasync.ir.size import statement_count
 from vkasync.ir.tasks import TaskCode
 
 #: About as many as the scheduler has. The benchmarks' programs grow by less than a third of this.
@@ -17,12 +17,8 @@ def within_budget(tasks: Sequence[TaskCode]) -> Iterator[TaskCode]:
     """
     added = 0
     for task in sorted(tasks, key=lambda task: not (task.combine or task.together)):
-        before = _size(task)
+        before = statement_count(task.body)
         yield task
-        added += _size(task) - before
+        added += statement_count(task.body) - before
         if added > MOST_ADDED_STATEMENTS:
             return
-
-
-def _size(task: TaskCode) -> int:
-    return sum(1 for _ in walk(task.body))

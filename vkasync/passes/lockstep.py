@@ -53,6 +53,10 @@ together = Together("together")
 OWNER, _STATE, _FUEL, _SPARE, _SPILLED = vars(together).values()
 
 
+def owns_region(builder: Builder) -> Operand:
+    return builder.op(Op.EQ, builder.emit(Op.LANE, Type.U32), OWNER)
+
+
 @dataclass
 class Lockstep:
     """What the regions of a program have in common."""
@@ -138,7 +142,7 @@ class RegionCompiler(Builder):
         )
 
     def _as_owner(self) -> AbstractContextManager[None]:
-        return self.when(self.op(Op.EQ, self.emit(Op.LANE, Type.U32), OWNER))
+        return self.when(owns_region(self))
 
     def _from(self, lane: Operand, words: Iterable[Operand]) -> list[Operand]:
         return [self.emit(Op.BROADCAST, Type.U32, word, lane) for word in words]

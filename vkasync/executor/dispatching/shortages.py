@@ -132,11 +132,12 @@ class Shortages:
     def _should_grow_first(self) -> bool:
         """While the heap is small, or tracing would find nothing, its memory is cheaper than the pause."""
         heap, programs = self._heap, [each.queue.loaded.program for each in garbage.collecting(self._tenants)]
-        if programs and (
-            heap.is_small or any(each.lets_escape for each in programs) or heap.has_new_exceptions()
-        ):
-            return heap.is_small
-        return not heap.has_garbage
+        if not programs:
+            return not heap.has_garbage
+        if heap.is_small:
+            return True
+        may_find_garbage = heap.has_garbage or any(each.lets_escape for each in programs)
+        return not (may_find_garbage or heap.has_new_exceptions())
 
     @property
     def _has_waited_long(self) -> bool:

@@ -15,6 +15,7 @@ from vkasync.frontend.numeric import overloads
 from vkasync.frontend.numeric.comparisons import compare
 from vkasync.frontend.numeric.operators import binary, cast, unary
 from vkasync.frontend.numeric.signed import computed
+from vkasync.frontend.tiles.fusion import Fusible
 from vkasync.frontend.tiles.layouts import (
     broadcast,
     corner,
@@ -45,11 +46,10 @@ _COMPARISONS = {"lt": ast.Lt, "le": ast.LtE, "gt": ast.Gt, "ge": ast.GtE, "eq": 
 
 
 @dataclass(frozen=True)
-class _Exponentials(Tile):
+class _Exponentials(Fusible):
     """As they come from `map(math.exp, exponents)`. If only their f16s are wanted, cheaper ones will do."""
 
     exponents: Tile
-    last: Stmt  # of their code
 
 
 def _common_shape(cx: Context, given: Sequence[Tile]) -> Pair:
@@ -208,7 +208,7 @@ def _map(cx: Context, function: Value, *values: Value) -> Value:
         cx.refuse("va.tile.map needs at least one tile", "for numbers, call the function itself")
     result = on_each(cx, partial(cx.call, function.obj), values)
     if function.obj is math.exp and isinstance(given := values[0], Tile) and given.type.element is Type.F32:
-        return _Exponentials(result.type, result.parts, given, cx.out[-1])
+        return _Exponentials(result.type, result.parts, cx.out[-1], given)
     return result
 
 
@@ -228,7 +228,7 @@ def converted(cx: Context, tile: Tile, element: Type) -> Tile:
     if element is tile.type.element:
         return tile
     if (tile.type.element, element) == (Type.F32, Type.F16) and cx.unit.options.rounds_halves:
-        if isinstance(tile, _Exponentials) and cx.out and cx.out[-1] is tile.last:
+        if isinstance(tile, _Exponentials) and tile.is_fresh(cx):
             tile = on_each(cx, partial(cx.call, exponentials.exp_for_half), [tile.exponents])
         if tile.type.layout is not Layout.UNIFORM:
             require_uniform(cx)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.tiles import reductions
+from vkasync.frontend.tiles.fusion import Fusible
 from vkasync.frontend.tiles.layouts import (
     Factor,
     as_tile,
@@ -28,7 +29,7 @@ from vkasync.frontend.tiles.layouts import (
 from vkasync.frontend.type_system.tile_types import BLOCK, Layout, Pair, TileType
 from vkasync.frontend.type_system.values import Tile, Value
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Stmt, Type, Var
+from vkasync.ir.nodes import Buffer, Instr, Op, Operand, Type, Var
 from vkasync.ir.tiles import ALIGNED_WORDS, MatrixProduct, MatrixUnits, Placement
 from vkasync.lang import tile as declared
 
@@ -37,11 +38,10 @@ _MOST_STAGED_WORDS = 2304
 
 
 @dataclass(frozen=True)
-class _Product(Tile):
-    """A product as it comes from `@`. Its code ends with `last`, and starts by giving the sums their `seeds`."""
+class _Product(Fusible):
+    """A product as it comes from `@`. Its code starts by giving the sums their `seeds`."""
 
     seeds: tuple[Instr, ...]
-    last: Stmt
 
 
 def add_to_product(cx: Context, product: Tile, addend: Tile) -> Tile | None:
@@ -49,9 +49,7 @@ def add_to_product(cx: Context, product: Tile, addend: Tile) -> Tile | None:
 
     No code has been built since the product's, so nothing else uses it, and the addend was ready before it.
     """
-    if not (
-        isinstance(product, _Product) and cx.out and cx.out[-1] is product.last and addend is not product
-    ):
+    if not (isinstance(product, _Product) and product.is_fresh(cx) and addend is not product):
         return None
     if addend.type != product.type:
         return None
@@ -96,7 +94,7 @@ def _product(cx: Context, left: Tile, other: Value) -> Value:
             sums = _on_matrix_units(cx, units, sides, stretch, sums)
         else:
             _on_lanes(cx, kind, sides, stretch, sums)
-    return _Product(kind, tuple(sums), seeds, cx.out[-1])
+    return _Product(kind, tuple(sums), cx.out[-1], seeds)
 
 
 def _with_vector(cx: Context, left: Tile, right: Tile) -> Tile:

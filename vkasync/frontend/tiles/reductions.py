@@ -11,12 +11,13 @@ from functools import partial, reduce
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.numeric.operators import binary
+from vkasync.frontend.tiles.fusion import Fusible
 from vkasync.frontend.tiles.layouts import elements_of, from_elements, in_lanes, own_lane, require_uniform
 from vkasync.frontend.type_system.tile_types import Layout, Pair
 from vkasync.frontend.type_system.types import NONE
 from vkasync.frontend.type_system.values import Scalar, Tile, Value, known_number
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
+from vkasync.ir.nodes import Instr, Op, Operand, Type
 from vkasync.lang import tile as declared
 
 Combine = Callable[[Context, Operand, Operand], Operand]
@@ -43,11 +44,10 @@ def _from_lane(cx: Context, op: Op, value: Operand, lane: Operand) -> Operand:
 
 
 @dataclass(frozen=True)
-class Terms(Tile):
+class Terms(Fusible):
     """Products of floats as they come from `*`, so that a sum of them can still fuse each with its addition."""
 
     factors: tuple[tuple[Operand, ...], ...]
-    last: Stmt  # of their code
 
 
 def with_factors(cx: Context, tile: Tile, start: int) -> Tile:
@@ -57,7 +57,7 @@ def with_factors(cx: Context, tile: Tile, start: int) -> Tile:
     factors: dict[object, tuple[Operand, ...]] = {each.target: each.args for each in products}
     has_offsets = tile.type.layout in (Layout.ROWS, Layout.COLUMNS)
     if has_offsets and tile.type.element.is_float and all(each in factors for each in tile.parts):
-        return Terms(tile.type, tile.parts, tuple(factors[each] for each in tile.parts), code[-1])
+        return Terms(tile.type, tile.parts, code[-1], tuple(factors[each] for each in tile.parts))
     return tile
 
 
@@ -75,7 +75,7 @@ def _own_total(cx: Context, terms: Sequence[tuple[Operand, ...]], combine: Combi
 
 def reduced(cx: Context, tile: Tile, axes: Collection[int], combine: Combine) -> Tile:
     terms: Sequence[tuple[Operand, ...]]
-    if combine is add and isinstance(tile, Terms) and cx.out and cx.out[-1] is tile.last:
+    if combine is add and isinstance(tile, Terms) and tile.is_fresh(cx):
         terms = tile.factors
     else:
         tile = in_lanes(cx, tile)

@@ -8,8 +8,9 @@ builds the task that runs them, from the ranges that `phases` accepts.
 from __future__ import annotations
 
 from vkasync.ir.liveness import Liveness
+from vkasync.ir.size import statement_count
 from vkasync.ir.tasks import TaskCode
-from vkasync.passes.phase_queues.phases import add_gates, size_of
+from vkasync.passes.phase_queues.phases import add_gates
 from vkasync.passes.phase_queues.recording import Attempt
 from vkasync.passes.phase_queues.steps import Protocol
 from vkasync.passes.phase_queues.stretches import Survey, can_queue_in
@@ -33,7 +34,9 @@ def queue_phases(tasks: list[TaskCode], protocol: Protocol) -> list[TaskCode]:
         if size < _MOST_ADDED:
             crew = attempt.install()
             fresh = [each for each in (crew, protocol.step("take"), *crew.callees()) if each not in tasks]
-            size += size_of(attempt.out) + sum(size_of(each.body) for each in set(fresh).difference(added))
+            size += statement_count(attempt.out) + sum(
+                statement_count(each.body) for each in set(fresh).difference(added)
+            )
             added |= dict.fromkeys(fresh)
             gated |= dict.fromkeys(each for site in attempt.sites for each in site.phase.subgroup_tasks)
     add_gates(protocol, gated, tasks)

@@ -29,7 +29,7 @@ from vkasync.ir.tasks import (
 from vkasync.lang.privilege import Privilege
 from vkasync.passes.batches import straightened
 from vkasync.passes.cloning import Cloner, can_clone
-from vkasync.passes.lockstep import OWNER
+from vkasync.passes.lockstep import OWNER, owns_region
 from vkasync.passes.phase_queues.steps import ITEMS, Protocol, Steps, new_words, words_in
 from vkasync.passes.simplify import simplify
 from vkasync.passes.unison import Divergence, LaneLoop
@@ -38,10 +38,6 @@ CURSOR = 3  # the first parameters of a range
 NOT_RUN = 1  # what a region gives whose gate stayed shut; no status has this value
 DEEPEST = 24  # of code that is copied, so that the copy still nests no deeper than drivers allow
 _MOST_COPIED, _MOST_ARGUMENTS = 3000, 64
-
-
-def size_of(body: list[Stmt]) -> int:
-    return sum(1 for _ in ir.walk(body))
 
 
 def depth_of(body: list[Stmt]) -> int:
@@ -183,13 +179,10 @@ def _add_gate(protocol: Protocol, region: TaskCode) -> None:
 
     The member could see to those duties itself, but its steps through the state switch would then hold up each phase.
     """
-    steps, (queue, duties, outcome), (*body, end) = (
-        Steps(protocol),
-        new_words("queue duties outcome"),
-        region.body,
-    )
+    steps, (queue, duties, outcome) = Steps(protocol), new_words("queue duties outcome")
+    *body, end = region.body
     assert isinstance(end, Return)
-    is_owner = steps.op(Op.EQ, steps.emit(Op.LANE, Type.U32), OWNER)
+    is_owner = owns_region(steps)
     steps.clear([outcome])
     with steps.when(steps.op(Op.NE, duties, 0)):
         with steps.when(is_owner), steps.when(steps.op(Op.NOT, steps.step("pass_gate", queue, duties)[0])):
@@ -201,14 +194,13 @@ def _add_gate(protocol: Protocol, region: TaskCode) -> None:
         steps.out += body
         steps.assign_all([outcome] * len(end.values), end.values)
         with steps.when(steps.op(Op.NE, duties, 0)):
-            steps.add(
-                Instr(Op.SYNC_LANES, None, ())
-            )  # the owner's release passes on what all lanes have written
+            # The owner's release passes on what all lanes have written.
+            steps.add(Instr(Op.SYNC_LANES, None, ()))
             has_failed = steps.op(
                 Op.OR, steps.op(Op.ANY, steps.op(Op.NOT, HEALTHY)), steps.op(Op.NE, outcome, 0)
             )
             # It asks anew, as another lane may own the region after a preemption.
-            is_owner = steps.op(Op.EQ, steps.emit(Op.LANE, Type.U32), OWNER)
+            is_owner = owns_region(steps)
             with steps.when(steps.op(Op.AND, is_owner, steps.op(Op.NOT, has_failed))):
                 steps.step("finish_ticket", queue, duties)
     region.body[:] = [*steps.out, Return((outcome,))]

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt
+from vkasync.ir.size import statement_count
 from vkasync.ir.tasks import (
     HEALTHY,
     Await,
@@ -26,11 +27,12 @@ from vkasync.ir.tasks import (
     TaskCode,
 )
 from vkasync.passes.cloning import can_clone
-from vkasync.passes.phase_queues.phases import Phase, size_of
+from vkasync.passes.phase_queues.phases import Phase
 from vkasync.passes.phase_queues.steps import Protocol
 from vkasync.passes.structure import falls_through
 
 MOST_STATEMENTS = 8000  # of a stretch, with the tasks that it calls
+_IMPURE = ir.EFFECTS | ir.COLLECTIVES | {Op.LOAD, Op.CLOCK}
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +47,7 @@ class Stretch(NamedTuple):
 
 def is_pure(instr: Instr) -> bool:
     return not (
-        instr.op in ir.EFFECTS | ir.COLLECTIVES | {Op.LOAD, Op.CLOCK}
+        instr.op in _IMPURE
         or isinstance(instr.target, Register)
         or any(isinstance(each, Register) and each is not HEALTHY for each in instr.args)
     )
@@ -85,7 +87,7 @@ class Survey:
     def count_in(self, task: TaskCode) -> float | None:
         if task not in self._counts:
             self._counts[task] = None  # so that recursion fails
-            is_fit = can_queue_in(task) and size_of(task.body) <= MOST_STATEMENTS
+            is_fit = can_queue_in(task) and statement_count(task.body) <= MOST_STATEMENTS
             self._counts[task] = self._count(task.body) if is_fit else None
         return self._counts[task]
 
