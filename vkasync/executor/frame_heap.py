@@ -22,7 +22,7 @@ from vkasync.lang.errors import OutOfFrames
 from vkasync.shaders.layout import (
     GRANULE,
     GRANULE_BYTES,
-    LARGEST_BY_ADD,
+    LARGEST_SMALL,
     MAX_SEGMENT_GRANULES,
     MAX_SEGMENTS,
     SEGMENT_SHIFT,
@@ -134,12 +134,12 @@ class FrameHeap:
             min(cursor + allowed, end) if allowed > 0 else 0,
         )
         self._relief = 0
-        words = np.array([cursor, self._huge_granules, self._relief], "<u4")  # CURSOR, HUGE and RELIEF
+        words = np.array([cursor, self._huge_granules, self._relief, 0], "<u4")  # from CURSOR to LARGE_END
         self._device.write(self.ledger, 4 * CURSOR, words.data.cast("B"))
 
     @property
     def _huge_granules(self) -> int:
-        return max(self.limit // (_HUGE * GRANULE_BYTES), LARGEST_BY_ADD + 1)
+        return max(self.limit // (_HUGE * GRANULE_BYTES), LARGEST_SMALL + 1)
 
     @property
     def _bytes_for_sharing(self) -> int:

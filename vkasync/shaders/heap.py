@@ -39,7 +39,7 @@ from vkasync.lang.types import u32
 from vkasync.shaders.layout import (
     DEPOT_CELLS,
     GRANULE,
-    LARGEST_BY_ADD,
+    LARGEST_SMALL,
     LIST_WORDS,
     REPORT,
     SEGMENT_SHIFT,
@@ -49,7 +49,7 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
-from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, HUGE, RELIEF, Term
+from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, HUGE, LARGE_END, RELIEF, Term
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
@@ -197,13 +197,15 @@ def _sharing_end() -> u32:
 def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else _sharing_end()
     if cursor + size <= end:
-        # These order nothing: the block was never used. Many large adds at once could wrap the cursor.
-        if size <= LARGEST_BY_ADD:
-            block: u32 = atomic_add(ledger(), CURSOR, size)
-        elif (block := atomic_cas(ledger(), CURSOR, cursor, cursor + size)) != cursor:
-            return 0
-        elif size >= ledger()[HUGE]:
-            atomic_add(ledger(), RELIEF, size // 2)
+        # These order nothing: the block was never used. Many large adds at once could wrap the cursor, so they take
+        # turns. A compare-and-swap of the cursor itself would fail for as long as other lanes take small blocks.
+        if size > LARGEST_SMALL:
+            turn = atomic_load(ledger(), LARGE_END)
+            if turn > cursor or atomic_cas(ledger(), LARGE_END, turn, cursor + size) != turn:
+                return 0
+            if size >= ledger()[HUGE]:
+                atomic_add(ledger(), RELIEF, size // 2)
+        block: u32 = atomic_add(ledger(), CURSOR, size)
         if block + size <= setting(Setting.HEAP_END):
             return block
     if needed or end == setting(Setting.HEAP_END):
