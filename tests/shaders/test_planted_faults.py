@@ -1,6 +1,5 @@
 """The suite can fail: each fault here is planted in the real scheduler, and some case must catch it."""
 
-from collections import OrderedDict
 from contextlib import closing
 
 import pytest
@@ -10,11 +9,10 @@ from tests.executor.soak import TREE as TREE_KIND
 from tests.executor.soak import tenant
 from vkasync.conformance import catalogue
 from vkasync.conformance.child import Responder
-from vkasync.device import probes
-from vkasync.executor import programs
 from vkasync.executor.dispatching.mailbox import Mailbox
-from vkasync.frontend import intrinsics, templates
+from vkasync.frontend import intrinsics
 from vkasync.shaders import crews, deque, gathering, heap, invitations, joins, offers, state, teams, worker
+from vkasync.shaders.containers import index
 from vkasync.shaders.layout import CLAIMED, Area, Setting
 from vkasync.shaders.state import area, setting
 from vkasync.shaders.sync import direct_handoff, guard
@@ -23,6 +21,7 @@ from vkasync.shaders.tenancy.layout import Topic
 TREE = "scheduler.irregular_tree[many]"
 JOINS = "scheduler.wide_ragged_joins[many]"
 LONE_RECEIVER = "concurrency.channel_is_freed_after_its_receiver_wakes[many]"
+REMOVALS = "containers.a_removed_key_is_counted_afresh[many]"
 ARRIVALS = CLAIMED + 1  # an unused word of the control area, which each dispatch zeroes
 real_main = worker.main
 
@@ -51,19 +50,6 @@ def first_failure(name, width, seeds):
                 assert result.status == "failed"
                 return result.detail
     return None
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    def patch(module, name, value):
-        monkeypatch.setattr(module, name, value)
-        # No program from before may hide the fault, and none with the fault may outlive the test.
-        monkeypatch.setenv("VKASYNC_CACHE_MB", "0")
-        monkeypatch.setattr(programs, "_linked", OrderedDict())
-        monkeypatch.setattr(templates, "_of_scheduler", {})
-        monkeypatch.setattr(probes, "kernel_of", probes.kernel_of.__wrapped__)
-
-    return patch
 
 
 @pytest.mark.parametrize(("case", "width"), [(TREE, 4), (TREE, 64), (JOINS, 8), (JOINS, 64)])
@@ -113,6 +99,24 @@ def test_a_missing_fence_of_a_crew_is_a_race(plant, name, replacement):
     assert first_failure("scheduler.each_queued_phase_sees_the_last[many]", 4, [None, 1]).startswith(
         "DataRace"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "replacement"),
+    [("atomic_add_release", va.atomic_add), ("atomic_cas_release", va.atomic_cas), ("acquire", nothing)],
+)
+def test_a_missing_fence_of_an_index_is_a_race(plant, name, replacement):
+    plant(index, name, replacement)
+    assert first_failure(REMOVALS, 4, [None, *range(8)]).startswith("DataRace")
+
+
+def keep_the_slots(handle, hashed, link):
+    pass
+
+
+def test_an_index_that_keeps_removed_keys_shows(plant):
+    plant(index, "forget", keep_the_slots)
+    assert first_failure(REMOVALS, 4, [None])
 
 
 def test_wide_workgroups_steal_too_so_a_missing_release_shows(plant):

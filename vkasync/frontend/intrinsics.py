@@ -10,6 +10,7 @@ from vkasync.ir.nodes import Op, Type
 from vkasync.ir.tasks import Registers as Registers
 from vkasync.ir.tiles import MatrixUnits, Transient
 from vkasync.lang.linked import placeholders
+from vkasync.lang.types import u32
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class TargetOptions:
     width: int  # lanes in a subgroup
     fused_fma: tuple[bool, ...] = (False, False)  # for f32 and f64: `Op.FMA` rounds once
     exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
+    wide_atomics: bool = False  # on 64-bit integers
     matrix_units: MatrixUnits | None = None
     rounds_halves: bool = False  # it has `Op.ROUND_HALVES`
     tile_buffers: dict[str, Transient] = field(default_factory=dict)  # those that all tasks share, by name
@@ -76,8 +78,8 @@ def as_tile_type(tile: Any, kind: Any) -> Any:
     _device_only()
 
 
-def words_at(low: int, high: int) -> Any:
-    """The u32 array at a device address. It has no length, so its indices must be u32s and go unchecked."""
+def words_at(low: int, high: int, element: type = u32) -> Any:
+    """The array at a device address. It has no length, so its indices must be u32s and go unchecked."""
     _device_only()
 
 

@@ -121,6 +121,7 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         width=width,
         fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
         exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
+        wide_atomics=traits.wide_atomics,
         matrix_units=traits.matrix_units,
         # A device with matrix units has the type f16.
         rounds_halves=traits.matrix_units is not None

@@ -18,6 +18,7 @@ class Traits:
     clock_rate: float | None  # a measured lower bound of `Op.CLOCK` ticks a second; None without a clock
     loop_cap: int | None  # loop iterations in a dispatch after which the driver silently cuts loops short
     float_atomic_add: frozenset[int]  # the float widths that have `Op.ATOMIC_ADD`
+    wide_atomics: bool = False  # on 64-bit integers
     fused_fma: frozenset[int] = frozenset()  # those for which `Op.FMA` is known to round once
     exact_division: frozenset[int] = frozenset()  # those for which `Op.DIV` and `Op.SQRT` are IEEE 754's
     exact_clock_rate: float | None = None  # the rate that the driver states, if `clock_rate` bears it out

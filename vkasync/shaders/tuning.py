@@ -42,6 +42,7 @@ class Tuning:
     polls_per_look: int = 2  # for an invitation
     patience: int = 1 << 17  # rounds for which an idle worker stays
     first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 2 * 8**this keys
+    first_index_bits: int = 11  # its first index has 2**this slots; 0 if it never has one
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 
@@ -65,6 +66,7 @@ CPU = replace(
     idle_looks=8,
     polls_per_look=1,
     patience=500,
+    first_index_bits=0,  # a CPU's fences cost little
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
@@ -88,5 +90,6 @@ SIMULATOR = replace(
     idle_looks=4,
     patience=64,
     first_shortcut_depth=1,
+    first_index_bits=6,
     first_heap_bytes=16 << 10,
 )

@@ -89,3 +89,35 @@ def values_are_never_torn_and_one_default_wins(bench: Bench) -> None:
     expect(torn, 0, "the number of torn reads")
     expected = {key: list(range(key, tasks, keys)) for key in range(keys)}
     expect({key: sorted(group) for key, group in groups.items()}, expected, "the groups")
+
+
+@program
+@va.task
+async def count_and_remove(keys: int, rounds: int) -> tuple[dict[int, int], dict[Clashing, int]]:
+    """Each round counts more keys, and then removes some. Later entries take the memory of those."""
+    plain: dict[int, int] = {}
+    clashing: dict[Clashing, int] = {}
+
+    def count(key: int) -> None:
+        va.atomic_add(plain, key, 1)
+        va.atomic_add(clashing, Clashing(key), 1)
+
+    for turn in range(1, rounds + 1):
+        await va.each(count(item % (turn * keys)) for item in range(3 * turn * keys))  # type: ignore[func-returns-value]
+        for key in range(turn, min(turn * keys, 500), 3):
+            del plain[key], clashing[Clashing(key)]
+    return plain, clashing
+
+
+@case(*EVERY_SCHEDULE)
+def a_removed_key_is_counted_afresh(bench: Bench) -> None:
+    """Keys come up several times, so that a GPU's dict gets an index and outgrows it."""
+    keys, rounds = bench.size((12, 3), (700, 3), (20_000, 4))
+    expected: Counter[int] = Counter()
+    for turn in range(1, rounds + 1):
+        expected.update(3 * list(range(turn * keys)))
+        for key in range(turn, min(turn * keys, 500), 3):
+            del expected[key]
+    plain, clashing = bench.run(count_and_remove(keys, rounds))
+    expect(plain, expected, "the counts")
+    expect({key.number: count for key, count in clashing.items()}, expected, "those of keys that clash")

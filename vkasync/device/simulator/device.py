@@ -32,6 +32,7 @@ _TRAITS = Traits(
     clock_rate=None,
     loop_cap=None,
     float_atomic_add=frozenset({32, 64}),
+    wide_atomics=True,
     fused_fma=frozenset({32, 64}),
     exact_division=frozenset({32, 64}),
 )

@@ -194,6 +194,7 @@ class PhysicalDevice:
             loop_cap=loop_cap,
             matrix_units=self.matrix_units,
             float_atomic_add=frozenset(bits for bits, add in _FLOAT_ADDS.items() if add in self.features),
+            wide_atomics={Feature.INT64, Feature.INT64_ATOMICS} <= self.features,
         )
 
     def supports(self, extension: str | None) -> bool:

@@ -59,6 +59,11 @@ def hash_of(cx: Context, key: Value) -> Operand:
     return cx.op(Op.MUL, hashed, _MULTIPLIERS[1])
 
 
+def is_told_by_hash(key: Value) -> bool:
+    """Whether no other key of its type has its hash. A float may be NaN, and a class may have an `__eq__`."""
+    return isinstance(key, Scalar) and key.cls is None and key.operand.type in (Type.I32, Type.U32)
+
+
 def _hashed_words(cx: Context, key: Value) -> Iterator[Operand]:
     """They are the same for keys that are equal."""
     if isinstance(type_of(key), ArrayType | ColumnType | ContainerType):

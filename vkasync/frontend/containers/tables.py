@@ -22,7 +22,7 @@ from vkasync.frontend.containers.access import (
     to_words,
     words_in,
 )
-from vkasync.frontend.containers.keys import as_key, equal, hash_of
+from vkasync.frontend.containers.keys import as_key, equal, hash_of, is_told_by_hash
 from vkasync.frontend.containers.lists import is_alone
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check, fail
@@ -52,9 +52,11 @@ def _value_type(cx: Context, table: Reference) -> ValueType:
 
 
 def _matcher(cx: Context, table: Reference, key: Value) -> tuple[Value, Value]:
-    """The key's hash, and the function that says whether an entry has that key."""
+    """The key's hash, and the function that says whether an entry with that hash has that key, if it may not."""
     with as_user(cx):
         hashed = hash_of(cx, key)
+        if is_told_by_hash(key):
+            return Scalar(hashed), NONE
     return Scalar(hashed), Static(Callback(lambda entry: equal(cx, key_of(cx, table, entry), key)))
 
 
@@ -67,8 +69,8 @@ def find(cx: Context, table: Reference, key: Value, role: Role | None = None) ->
         return _NO_ENTRY
     with as_user(cx):
         key, fits = as_key(cx, key, item_type(cx, cells[0]))
-    found = call_runtime(cx, runtime(cx).tables.find, access(cx, table, role), *_matcher(cx, table, key))
-    return Scalar(cx.select(fits, operands_of(found)[0], ir.u32(0)))
+    found = runtime_word(cx, runtime(cx).tables.find, access(cx, table, role), *_matcher(cx, table, key))
+    return Scalar(cx.select(fits, found, ir.u32(0)))
 
 
 @FUNCTIONS.on(storage.find_or_add)

@@ -298,9 +298,10 @@ def _convert(cx: Context, to: Value, value: Value) -> Value:
 
 
 @FUNCTIONS.on(intrinsics.words_at)
-def _words_at(cx: Context, low: Value, high: Value) -> Value:
-    endless = Const(Type.I32, -1)
-    return Array(Type.U32, operand(cx, low, Type.U32), operand(cx, high, Type.U32), (endless,))
+def _words_at(cx: Context, low: Value, high: Value, element: Static | None = None) -> Value:
+    endless, kind = Const(Type.I32, -1), scalar_type(element.obj) if element else Type.U32
+    assert kind is not None
+    return Array(kind, operand(cx, low, Type.U32), operand(cx, high, Type.U32), (endless,))
 
 
 @CALLABLES.on(intrinsics.Primitive)

@@ -43,6 +43,8 @@ class Entry(FromZero):
 
 #: A dict has no other use for this word. It is twice the first place that is no hole, plus 1 while a task removes.
 FRONT = Header.MAXLEN
+#: Nor for this. It is the handle of its `index`, with that one's size above DEPTH_SHIFT.
+INDEX = Header.SHARED_WORDS
 HEADER_WORDS = len(Header)
 FIRST_BLOCK_WORDS = 32
 MOST_WORDS = 1 << 29  # more than any block can have
@@ -63,6 +65,10 @@ class Access(NamedTuple):
     contended: bool  # another task may be adding to it
     watched: bool  # another may be reading its length
     scattered: bool  # it may have a tree
+
+
+def handle_in(link: u32) -> u32:
+    return link % (1 << DEPTH_SHIFT)
 
 
 def leaf_bits(words: u32) -> u32:

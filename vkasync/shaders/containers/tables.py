@@ -3,6 +3,7 @@
 It is a hash trie: a node has a slot for each value of three bits of the hash, from the top bits down. It grows by one
 small block at a time, so nothing is ever moved or rehashed. A large one has a table of shortcuts to the nodes at some
 depth, which lookups fill in, so that a lookup takes about four loads at any size. The list of entries keeps the order.
+Tasks that update it together look in its `index` first.
 
 Invariants:
 - An entry is complete before a link to it is published, and its key never changes. Publishing is the moment at which
@@ -24,9 +25,18 @@ from vkasync.frontend.intrinsics import acquire, raw_shift_left, raw_shift_right
 from vkasync.lang.functions import atomic_load, atomic_or, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
-from vkasync.shaders.containers import lists, writers
+from vkasync.shaders.containers import index, lists, writers
 from vkasync.shaders.containers.blocks import give_back, let_refer, publish, take, take_inline
-from vkasync.shaders.containers.layout import DEPTH_SHIFT, FRONT, IS_ENTRY, TRIE_BITS, Access, Entry, Header
+from vkasync.shaders.containers.layout import (
+    DEPTH_SHIFT,
+    FRONT,
+    IS_ENTRY,
+    TRIE_BITS,
+    Access,
+    Entry,
+    Header,
+    handle_in,
+)
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.state import TUNING
 
@@ -48,7 +58,7 @@ class Place(NamedTuple):
 def _follow(c: Access, block: u32, slot: u32) -> u32:
     if c.contended:
         link = atomic_load(words_of(block), slot)
-        acquire()  # pairs with the release in `publish`, and with that in `find`
+        acquire()  # pairs with the release in `publish`, and with those in `_chain_for`
         return link
     return words_of(block)[slot]
 
@@ -57,22 +67,18 @@ def _is_node(link: u32) -> bool:
     return link - 1 < IS_ENTRY - 1
 
 
-def _handle(link: u32) -> u32:
-    return link % (1 << DEPTH_SHIFT)
-
-
 def _slot_for(hashed: u32, used: u32) -> u32:
     """In a node that comes after so many bits of the hash. Two hashes part before all are used."""
     return raw_shift_left(hashed, used) >> _TOP_BITS
 
 
-def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, Place]:
-    """The entry that `matches`, or 0. In that case also where the search ended."""
+def _chain_for(c: Access, hashed: u32) -> tuple[u32, Place]:
+    """The link to the first entry with that hash, or 0. Also where the search ended."""
     shortcuts, link = _follow(c, c.handle, Header.SHORTCUTS), u32(0)
     skipped = TRIE_BITS * (shortcuts >> DEPTH_SHIFT)
     prefix, used = raw_shift_right(hashed >> 1, 31 - skipped), skipped
     if shortcuts != 0:  # lookups fill these in even where nothing is added, so they are always atomic
-        link = atomic_load(words_of(_handle(shortcuts)), prefix)
+        link = atomic_load(words_of(handle_in(shortcuts)), prefix)
         if c.contended:
             acquire()  # pairs with the release below
     is_missing, block, slot = (link == 0) & (shortcuts != 0), c.handle, u32(Header.ROOT)
@@ -82,15 +88,31 @@ def find(c: Access, hashed: u32, matches: Any) -> tuple[u32, Place]:
         if is_missing & (used == skipped):
             if c.contended:
                 release()
-            atomic_store(words_of(_handle(shortcuts)), prefix, link)
+            atomic_store(words_of(handle_in(shortcuts)), prefix, link)
         block, slot, used = link, _slot_for(hashed, used), used + TRIE_BITS
         link = _follow(c, block, slot)
-    while link != 0 and words_of(entry := _handle(link))[Entry.HASH] == hashed:
-        if matches(entry):
-            return entry, Place(0, 0, 0)
-        block, slot, used = entry, u32(Entry.NEXT), _IN_CHAIN
-        link = _follow(c, block, slot)
-    return 0, Place(block, slot, used)
+    if link != 0 and words_of(handle_in(link))[Entry.HASH] != hashed:
+        link = 0
+    return link, Place(block, slot, used)
+
+
+def _in_chain(c: Access, link: u32, place: Place, matches: Any) -> tuple[u32, Place]:
+    """The entry that `matches`, or 0. In that case also where the search ended.
+
+    `matches` is None for keys that differ only if their hashes do.
+    """
+    if matches is None:
+        return handle_in(link), place
+    while link != 0 and not matches(handle_in(link)):
+        place = Place(handle_in(link), u32(Entry.NEXT), u32(_IN_CHAIN))
+        link = _follow(c, place.block, place.slot)
+    return handle_in(link), place
+
+
+def find(c: Access, hashed: u32, matches: Any) -> u32:
+    """The entry, or 0. It leaves the index out, which cannot tell that a key is missing."""
+    link, place = _chain_for(c, hashed)
+    return _in_chain(c, link, place, matches)[0]
 
 
 async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refers: bool) -> tuple[u32, bool]:
@@ -100,10 +122,16 @@ async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refer
     handle.
     """
     while True:
-        entry, place = find(c, hashed, matches)
+        look = index.look_up(c, hashed)
+        link, place = look.link, Place(0, 0, 0)
+        if link == 0:
+            link, place = _chain_for(c, hashed)
+            if link != 0:
+                await index.note(c, look, hashed, link)
+        entry, place = _in_chain(c, link, place, matches)
         if entry != 0:
             return entry, False
-        entry = await take(Entry.VALUE + len(contents), refers)
+        entry = take_inline(Entry.VALUE + len(contents), refers)
         words = words_of(entry)
         words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = 0, hashed, 0, 0
         for offset, word in enumerate(contents):
@@ -130,7 +158,7 @@ async def _add(handle: u32, entry: u32, place: Place, alone: bool, watched: bool
             writers.end(c, phase)
         elif _is_node(link):
             block, slot, used = link, _slot_for(hashed, used), used + TRIE_BITS
-        elif (other := words_of(_handle(link))[Entry.HASH]) == hashed:
+        elif (other := words_of(handle_in(link))[Entry.HASH]) == hashed:
             give_back(entry)
             return False
         else:
@@ -211,8 +239,9 @@ async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
     while (link := words_of(block)[slot]) != entry | IS_ENTRY:
         if link == 0:
             return False
-        block, slot, route = _handle(link), route >> _TOP_BITS if _is_node(link) else 0, route << TRIE_BITS
+        block, slot, route = handle_in(link), route >> _TOP_BITS if _is_node(link) else 0, route << TRIE_BITS
     words_of(block)[slot] = words[Entry.NEXT]
+    index.forget(handle, words[Entry.HASH], link)
     _list_at(c, position, 0)
     count, holes = header[Header.LENGTH], header[Header.SKIPPED] + 1
     while count != 0 and entry_at(c, count - 1) == 0:
@@ -254,6 +283,7 @@ async def clear(handle: u32, alone: bool) -> None:
         await _free_trie(header[Header.ROOT])
     header[Header.ROOT], header[Header.SHORTCUTS], header[Header.SKIPPED] = 0, 0, 0
     header[Header.REMOVALS] += header[Header.LENGTH]
+    index.drop(handle, alone)
     lists.shorten(c, 0)
 
 
@@ -264,7 +294,8 @@ async def free(handle: u32) -> None:
     if (header[Header.TREE] == 0) | (header[Header.LENGTH] <= _MOST_FREED_IF_SHARED):
         await _free_trie(header[Header.ROOT])
     if (shortcuts := header[Header.SHORTCUTS]) != 0:
-        give_back(_handle(shortcuts))
+        give_back(handle_in(shortcuts))
+    index.drop(handle, True)
     lists.free(handle)
 
 
@@ -275,7 +306,7 @@ async def _free_trie(link: u32) -> None:
     while (link | stack | node) != 0:
         done = u32(0)
         if link != 0:
-            block = _handle(link)
+            block = handle_in(link)
             following = words_of(block)[0]  # a node's first slot, or an entry's NEXT
             if _is_node(link):
                 words_of(block)[0], stack = stack, block
