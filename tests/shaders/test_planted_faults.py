@@ -110,7 +110,7 @@ def test_a_missing_fence_of_an_index_is_a_race(plant, name, replacement):
     assert first_failure(REMOVALS, 4, [None, *range(8)]).startswith("DataRace")
 
 
-def keep_the_slots(handle, hashed, link):
+def keep_the_slots(handle, hashed, link, alone):
     pass
 
 

@@ -44,6 +44,7 @@ _MOST_SEGMENT_BYTES = (MAX_SEGMENT_GRANULES - granules(MAX_SEGMENT_GRANULES)) * 
 MOST_BYTES = 2 * MAX_SEGMENT_GRANULES * GRANULE_BYTES
 _HUGE = 16  # a block is huge if it takes this fraction of the limit
 _SMALL = 4  # a heap is small below this multiple of its first size, and this fraction of the limit
+_SPARE = 4  # memory is plentiful while less than this fraction of the limit is in use
 _STALE = 8  # an idle heap starts afresh once the cursor has passed this fraction of it
 Numbers = NDArray[np.int64]
 
@@ -134,7 +135,8 @@ class FrameHeap:
             min(cursor + allowed, end) if allowed > 0 else 0,
         )
         self._relief = 0
-        words = np.array([cursor, self._huge_granules, self._relief, 0], "<u4")  # from CURSOR to LARGE_END
+        spare_end = cursor + max(self.limit // _SPARE - self.used_bytes, 0) // GRANULE_BYTES
+        words = np.array([cursor, self._huge_granules, self._relief, 0, spare_end], "<u4")  # from CURSOR on
         self._device.write(self.ledger, 4 * CURSOR, words.data.cast("B"))
 
     @property

@@ -49,7 +49,17 @@ from vkasync.shaders.layout import (
 )
 from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
-from vkasync.shaders.tenancy.layout import CURSOR, FIRST_HOLE, FLAGS, HUGE, LARGE_END, RELIEF, Term
+from vkasync.shaders.tenancy.layout import (
+    BOOKED,
+    CAPPED,
+    CURSOR,
+    FIRST_HOLE,
+    FLAGS,
+    HUGE,
+    RELIEF,
+    SPARE_END,
+    Term,
+)
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
@@ -190,23 +200,28 @@ def has_room_to_share() -> bool:
     return atomic_load(ledger(), CURSOR) <= _sharing_end()
 
 
+def can_spare(size_class: u32) -> bool:
+    """Whether there is plenty of room for a block that only saves time. The load orders nothing."""
+    is_early: bool = atomic_load(ledger(), CURSOR) + (1 << size_class) <= ledger()[SPARE_END]
+    return is_early & (served.tenant & CAPPED == 0)
+
+
 def _sharing_end() -> u32:
     return min(setting(Setting.SHARING_END) + atomic_load(ledger(), RELIEF), setting(Setting.HEAP_END))
 
 
 def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else _sharing_end()
-    if cursor + size <= end:
-        # These order nothing: the block was never used. Many large adds at once could wrap the cursor, so they take
-        # turns. A compare-and-swap of the cursor itself would fail for as long as other lanes take small blocks.
-        if size > LARGEST_SMALL:
-            turn = atomic_load(ledger(), LARGE_END)
-            if turn > cursor or atomic_cas(ledger(), LARGE_END, turn, cursor + size) != turn:
-                return 0
-            if size >= ledger()[HUGE]:
-                atomic_add(ledger(), RELIEF, size // 2)
+    # These order nothing: the block was never used. Many large adds at once could wrap the cursor, so each first
+    # books its room. A compare-and-swap of the cursor itself would fail for as long as other lanes take small blocks.
+    booked = atomic_load(ledger(), BOOKED) if size > LARGEST_SMALL else u32(0)
+    if (reach := max(cursor, booked) + size) <= end:
+        if size > LARGEST_SMALL and atomic_cas(ledger(), BOOKED, booked, reach) != booked:
+            return 0
         block: u32 = atomic_add(ledger(), CURSOR, size)
         if block + size <= setting(Setting.HEAP_END):
+            if size > LARGEST_SMALL and size >= ledger()[HUGE]:
+                atomic_add(ledger(), RELIEF, size // 2)
             return block
     if needed or end == setting(Setting.HEAP_END):
         if (block := _from_hole(size)) != _NO_HOLE:

@@ -79,7 +79,7 @@ GRANULE_BYTES = 4 * GRANULE
 SEGMENT_SHIFT = nodes.SEGMENT_SHIFT
 MAX_SEGMENT_GRANULES = 1 << 26  # leaves room for failed allocations to push the cursor on
 SIZE_CLASSES = MAX_SEGMENT_GRANULES.bit_length()
-LARGEST_SMALL = 4096  # granules; larger blocks take turns at the cursor
+LARGEST_SMALL = 4096  # granules; a larger block books its room before it moves the cursor
 DEPOT_CELLS = 16
 LIST_WORDS = 3  # that a lane keeps for a size class
 

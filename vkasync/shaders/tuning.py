@@ -42,7 +42,7 @@ class Tuning:
     polls_per_look: int = 2  # for an invitation
     patience: int = 1 << 17  # rounds for which an idle worker stays
     first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 2 * 8**this keys
-    first_index_bits: int = 11  # its first index has 2**this slots; 0 if it never has one
+    first_index_bits: int = 13  # its first index has 2**this slots; 0 if it never has one
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 

@@ -7,8 +7,11 @@ Invariants:
 - The trie alone says which keys there are. An index may lack any of them, and is dropped when the dict outgrows it.
 - `INDEX` starts as 0. It holds a size alone while one task allocates, or if there is to be no index of that size.
   It holds a handle alone while the index is being cleared, and then both. Only then are the slots used.
-- While tasks add concurrently, a slot changes only from 0. A removal empties all the slots that lead to its entry.
-- The collector looks into an index, so a slot that a race has left leads to no freed block.
+- While tasks add concurrently, a slot changes only from 0. A task that is alone empties the slots of what it removes.
+  Any other removal ends the use of indices, since a race could put its entry back in a slot.
+- So an index leads only to entries that the trie keeps alive. The collector leaves it out, as it would take the hashes
+  for handles.
+- An index is not given back when memory runs short, so one is made only while most of the memory is free.
 """
 
 from enum import auto
@@ -26,20 +29,18 @@ from vkasync.frontend.intrinsics import (
     words_at,
 )
 from vkasync.ir.machine import cpu
-from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load, atomic_store
+from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load
 from vkasync.lang.task import task
 from vkasync.lang.types import u32, u64
 from vkasync.shaders.containers.blocks import give_back
 from vkasync.shaders.containers.layout import DEPTH_SHIFT, INDEX, Access, Header, handle_in
-from vkasync.shaders.heap import address_of, allocate, class_of, words_of
+from vkasync.shaders.heap import address_of, allocate, can_spare, class_of, words_of
 from vkasync.shaders.layout import GRANULE, FromZero
 from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.state import TUNING
 
-_LARGEST = 7  # of the sizes, which grow fourfold from 1
-_OUTGROWN = _LARGEST << DEPTH_SHIFT
+_NEVER = 7  # in place of a size; those grow fourfold from 1
 _PROBES = 8
-_SCRAMBLER = 0x9E3779B1
 _HEAD_SLOTS = GRANULE // 2
 _PIECE = 32  # slots that one lookup clears
 _TRIES = 4  # to allocate, between which the heap can grow
@@ -75,7 +76,7 @@ def _length(size: u32) -> u32:
 
 def _size_for(keys: u32) -> u32:
     """From an eighth to a half of the slots will be in use. It is 0 for a dict that needs no index."""
-    return u32((keys >> TUNING.first_index_bits - 3).bit_length() + 1) // 2
+    return min(u32((keys >> TUNING.first_index_bits - 3).bit_length() + 1) // 2, _NEVER)
 
 
 def _is_ready(index: u32) -> bool:
@@ -84,6 +85,11 @@ def _is_ready(index: u32) -> bool:
 
 def _slot_for(index: u32, scrambled: u32) -> u32:
     return _HEAD_SLOTS + multiply_high(scrambled, _length(index >> DEPTH_SHIFT) - _HEAD_SLOTS)
+
+
+def _scrambled(hashed: u32) -> u32:
+    """For the next probe."""
+    return (hashed + 1) * 0x9E3779B1
 
 
 def look_up(c: Access, hashed: u32) -> Look:
@@ -98,7 +104,7 @@ def look_up(c: Access, hashed: u32) -> Look:
                 if (low_word(content) == 0) | (high_word(content) == hashed):
                     link, free_slot = low_word(content), slot
                     break
-                scrambled *= _SCRAMBLER
+                scrambled = _scrambled(scrambled)
             acquire()  # pairs with the release in `note`
     return Look(index, link, free_slot)
 
@@ -109,10 +115,7 @@ async def note(c: Access, look: Look, hashed: u32, link: u32) -> None:
         if look.free_slot != 0:
             atomic_cas_release(_slots_in(look.seen), look.free_slot, 0, u64(hashed) << 32 | u64(link))
         size = _size_for(atomic_load(words_of(c.handle), Header.LENGTH))  # any value will do
-        if size > _LARGEST:
-            if look.seen != _OUTGROWN:  # a full index would only cost time; this orders nothing
-                atomic_store(words_of(c.handle), INDEX, _OUTGROWN)
-        elif size > look.seen >> DEPTH_SHIFT:
+        if size > look.seen >> DEPTH_SHIFT:
             await _prepare(c.handle, size)
 
 
@@ -133,29 +136,36 @@ async def _prepare(handle: u32, size: u32) -> None:
                 acquire()  # pairs with that release of the other pieces
                 atomic_cas_release(words_of(handle), INDEX, index, index | size << DEPTH_SHIFT)
     elif atomic_cas(words_of(handle), INDEX, index, size << DEPTH_SHIFT) == index:  # it orders nothing
-        tries = u32(0)
-        while (block := allocate(class_of(2 * _length(size)), False, in_task=True)) == 0:
+        size_class, tries = class_of(2 * _length(size)), u32(0)
+        if (size == _NEVER) | (not can_spare(size_class)):
+            return
+        while (block := allocate(size_class, False, in_task=True)) == 0:
             if (tries := tries + 1) == _TRIES:
                 return
             cpu.fuel = 0  # suspends until the next round
-        mark(block, u32(Use.REFERRING))
+        mark(block, u32(Use.LEAF))
         head = words_of(block)
         head[Head.SIZE], head[Head.TICKETS], head[Head.CLEARED] = size, 0, 0
         atomic_cas_release(words_of(handle), INDEX, size << DEPTH_SHIFT, block)
 
 
-def forget(handle: u32, hashed: u32, link: u32) -> None:
-    """For a removal. Its accesses are atomic only for the sake of a race."""
-    if exists() and _is_ready(index := atomic_load(words_of(handle), INDEX)):
-        acquire()  # pairs with the last release in `_prepare`
-        for _ in range(u32(_PROBES)):
-            if low_word(atomic_load(_slots_in(index), slot := _slot_for(index, hashed))) == link:
-                atomic_store(_slots_in(index), slot, 0)
-            hashed *= _SCRAMBLER
+def forget(handle: u32, hashed: u32, link: u32, alone: bool) -> None:
+    """For a removal."""
+    if exists():
+        if not alone:
+            drop(handle, False)
+        elif _is_ready(index := words_of(handle)[INDEX]):
+            for _ in range(u32(_PROBES)):
+                if low_word(_slots_in(index)[slot := _slot_for(index, hashed)]) == link:
+                    _slots_in(index)[slot] = 0
+                hashed = _scrambled(hashed)
 
 
 def drop(handle: u32, alone: bool) -> None:
+    """The exchange orders nothing. It keeps a task that is making an index in a race from publishing it."""
     if exists():
-        block, words_of(handle)[INDEX] = handle_in(words_of(handle)[INDEX]), 0
+        block = handle_in(
+            atomic_exchange(words_of(handle), INDEX, 0 if alone else u32(_NEVER) << DEPTH_SHIFT)
+        )
         if alone & (block != 0):
             give_back(block)

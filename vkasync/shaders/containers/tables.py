@@ -241,7 +241,7 @@ async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
             return False
         block, slot, route = handle_in(link), route >> _TOP_BITS if _is_node(link) else 0, route << TRIE_BITS
     words_of(block)[slot] = words[Entry.NEXT]
-    index.forget(handle, words[Entry.HASH], link)
+    index.forget(handle, words[Entry.HASH], link, alone)
     _list_at(c, position, 0)
     count, holes = header[Header.LENGTH], header[Header.SKIPPED] + 1
     while count != 0 and entry_at(c, count - 1) == 0:

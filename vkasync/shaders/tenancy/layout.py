@@ -93,8 +93,9 @@ class Topic(FromZero):
 CURSOR = 0
 HUGE = 1  # a block of so many granules is no result of sharing work, so it moves the end of sharing on
 RELIEF = 2  # by how far such blocks have moved it
-LARGE_END = 3  # the cursor will reach this, once the last large block that was let through has been taken
-RAISED = 4  # not 0 if a task has stored an exception since the last collection
+BOOKED = 3  # the cursor will reach this, once the large blocks that have booked their room are taken
+SPARE_END = 4  # up to this handle, memory is plentiful
+RAISED = 5  # not 0 if a task has stored an exception since the last collection
 FIRST_ACCOUNT = LINE
 ACCOUNTS = 1 << 14
 FIRST_HOLE = FIRST_ACCOUNT + 2 * ACCOUNTS
