@@ -119,6 +119,17 @@ def test_a_heap_that_can_hold_no_garbage_grows_without_being_traced(failures):
     assert trace.called == bool(failures)
 
 
+def test_a_heap_that_can_hold_no_garbage_is_not_traced_before_it_runs_out():
+    with (
+        va.Executor("simulator", 4, 1, memory=1 << 16) as ex,
+        mock.patch.object(garbage, "trace", wraps=collector.trace) as trace,
+    ):
+        for _ in range(2):  # the second finds what the first has left
+            with pytest.raises(va.OutOfFrames):
+                ex.run(nest_after(0, 700))
+    assert not trace.called
+
+
 @va.task
 async def tenant(careless: bool, flags: Cells) -> int:
     array = va.alloc(int, 1000)

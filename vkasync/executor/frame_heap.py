@@ -90,6 +90,7 @@ class FrameHeap:
         self.holes = 0
         self.era = 0  # free lists from an earlier one are void
         self.has_garbage = self.was_exhausted = False
+        self._had_exceptions = False  # before the last collection
         self.used_bytes = 0  # those that were live at the last collection, and all that the cursor has passed
         self._huge_bytes = 0  # of those, as far as the host knows
         self._relief = 0  # the part of RELIEF that they include
@@ -183,6 +184,10 @@ class FrameHeap:
     def has_new_exceptions(self) -> bool:
         return self._ledger_word(RAISED) != 0
 
+    def has_had_exceptions(self) -> bool:
+        """Since the last reset. What one left may outlive a collection, and become garbage later."""
+        return self._had_exceptions or self.has_new_exceptions()
+
     @property
     def is_small(self) -> bool:
         return self.total_bytes < min(_SMALL * self._first_bytes, self.limit // _SMALL)
@@ -202,6 +207,7 @@ class FrameHeap:
             self._add(size)
         elif self.has_garbage:
             self._device.clear(self.segments[0])
+        self._had_exceptions = False
         self._start_era(np.zeros(0, np.int64), np.array(self._spans()))
 
     def _tables(self) -> list[Words]:
@@ -224,6 +230,7 @@ class FrameHeap:
             kept = live.where(live.handles >> SEGMENT_SHIFT == number)
             lows, highs = np.append(first, kept.handles + kept.granules), np.append(kept.handles, end)
             gaps.append(np.column_stack([lows[highs > lows], highs[highs > lows]]))
+        self._had_exceptions = self.has_had_exceptions()
         self._start_era(live.granules, np.concatenate(gaps))
         return Census(live.owners, live.granules)
 

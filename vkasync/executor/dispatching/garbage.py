@@ -28,6 +28,8 @@ def collecting(tenants: Tenants) -> list[Tenant]:
 def garbage_among(device: Device, heap: FrameHeap, tenants: Tenants, blocks: Blocks) -> NDArray[np.bool_]:
     """No dispatch may be running, and all messages must have been read."""
     garbage, chosen = ~tenants.are_live(blocks.owners), collecting(tenants)
+    if not (heap.has_had_exceptions() or any(map(_leaves_garbage_without_raising, chosen))):
+        return garbage
     traced = ~garbage & Tenants.among(chosen, blocks.owners)
     if is_collected(blocks.uses[traced]).any():
         roots = np.concatenate([np.zeros(0, "<u4"), *_roots(device, chosen)])
@@ -35,6 +37,11 @@ def garbage_among(device: Device, heap: FrameHeap, tenants: Tenants, blocks: Blo
         for requests in (each.requests for each in chosen if each.requests is not None):
             requests.forget_errors_but(seen)
     return garbage
+
+
+def _leaves_garbage_without_raising(tenant: Tenant) -> bool:
+    """The exceptions that the host keeps for it count too."""
+    return tenant.queue.loaded.program.lets_escape or bool(tenant.requests and tenant.requests.errors)
 
 
 def _roots(device: Device, tenants: list[Tenant]) -> Iterator[Words]:
