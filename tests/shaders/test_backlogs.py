@@ -141,6 +141,27 @@ def test_cancelling_catches_up_with_recursion_through_groups(seed):
         assert seen[0] < 3000 and ex.stats.live_frames == 0
 
 
+@pytest.mark.parametrize(("workgroups", "slice_ms"), [(1, 1000), (2, 5)])
+def test_recursion_through_groups_narrows_where_a_path_for_each_lane_would_not_fit(workgroups, slice_ms):
+    with va.Executor("simulator", 16, workgroups, memory=workgroups << 17, slice_ms=slice_ms) as ex:
+        ex.run(cancels_a_tree(seen := ex.zeros(3, int)), timeout=PATIENCE)
+        assert seen[0] >= 1000 and ex.stats.live_frames == 0
+
+
+@va.task
+async def tree_beside_a_loop(depth: int, seen: va.Array[int]) -> None:
+    async with va.TaskGroup() as group:
+        group.spawn(counted_tree(depth, seen))
+        while va.atomic_load(seen, 0) < (2 << depth) - 1:
+            pass
+
+
+def test_a_narrow_worker_goes_on_beside_a_task_that_never_leaves_its_lane():
+    with va.Executor("simulator", 4, workgroups=1, memory=1 << 16) as ex:
+        ex.run(tree_beside_a_loop(8, seen := ex.zeros(3, int)), timeout=PATIENCE)
+        assert seen[0] == 511
+
+
 @va.task
 async def messages_beside_pollers(polls: va.Array[int]) -> None:
     messages = va.Channel[int](1)

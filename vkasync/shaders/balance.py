@@ -65,7 +65,7 @@ def forget() -> None:
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
     if SPAWNS:
         spawns.head, spawns.tail, pollers.head, pollers.tail = 0, 0, 0, 0
-        alternation.turns_due, alternation.polls_due, alternation.must_recall = 0, 0, True
+        alternation.turns_due, alternation.polls_due, alternation.must_recall = 0, 0, False
         backlog.forget()
 
 
@@ -99,7 +99,7 @@ def count_towards_fair_turn() -> None:
     due = worker.since_fair_turn >= TUNING.quantum * (waiting * waiting if worker.finishing else 1)
     if due and worker.finishing and worker.since_fair_turn < TUNING.quantum * _SLOWER_WITHOUT_ROOM:
         due = any_lane(has_room_to_share())
-    if due:
+    if due and (not SPAWNS or backlog.grant_fair_turn()):
         worker.since_fair_turn, worker.finishing, worker.owed = 0, False, True
         worker.fair_turns += 1
         if cpu.lane == worker.fair_turns % WIDTH and cpu.state >= FIRST_STATE:
@@ -216,10 +216,12 @@ def feed(cell_is_full: bool) -> None:
 
 def _feed_alternately(first: bool, is_fair_turn: bool) -> None:
     digs, woken_before = _descends() & is_fair_turn, turns.length()
+    most_starts = backlog.most_starts()
     if not digs:
         alternation.polls_due = _feed_due(pollers, alternation.polls_due)
         alternation.turns_due = _feed_due(turns, alternation.turns_due)
-    _receive(task := spawns.pop(is_hungry() & (first | (not digs)), digs | (not _descends())))
+    may_start = first if digs else rank_among(is_hungry()) < most_starts
+    _receive(task := spawns.pop(is_hungry() & may_start, digs | (not _descends())))
     _receive(turns.pop(is_hungry(), True))
     alternation.turns_due += (started := count_lanes(task != 0))
     alternation.polls_due += max(started, u32(turns.length() != woken_before))

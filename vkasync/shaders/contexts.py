@@ -78,7 +78,7 @@ def store(context: u32, offer: u32) -> None:
     for word, value in enumerate(in_saved_order):
         words[word * WIDTH] = value
     if SPAWNS:
-        due = alternation.turns_due, alternation.polls_due
+        due = alternation.turns_due, alternation.polls_due, u32(alternation.must_recall)
         for word, value in enumerate(spawns.ends() + pollers.ends() + backlog.saved_words() + due):
             words[(SAVED_SPAWNS + word) * WIDTH] = value
     for depth in _used_stack():
@@ -105,9 +105,10 @@ def restore(context: u32, busy: u32) -> u32:
     if SPAWNS:
         spawns.restore(*_four(words, SAVED_SPAWNS))
         pollers.restore(*_four(words, SAVED_POLLERS))
-        backlog.restore(*_four(words, SAVED_DESCENT))
+        backlog.restore(lambda word: uniform(words[(SAVED_DESCENT + word) * WIDTH]))
         alternation.turns_due = uniform(words[SAVED_DUE * WIDTH])
         alternation.polls_due = uniform(words[(SAVED_DUE + 1) * WIDTH])
+        alternation.must_recall = uniform(words[(SAVED_DUE + 2) * WIDTH]) != 0
     for depth in _used_stack():
         set_stack_word(depth, words[(SAVED_STACK + depth) * WIDTH])
     sync_lanes()
