@@ -38,6 +38,7 @@ from vkasync.shaders.state import (
     SPAWNS,
     STACK_LIMIT,
     TUNING,
+    WAITS,
     WIDTH,
     is_idle,
     lane,
@@ -46,6 +47,7 @@ from vkasync.shaders.state import (
 )
 from vkasync.shaders.subgroups import SUBGROUPS, waits_for_lanes
 from vkasync.shaders.sync.parking import woken
+from vkasync.shaders.sync.sleeping import leader
 
 _SLOWER_WITHOUT_ROOM = 256
 
@@ -63,8 +65,10 @@ alternation = Alternation("alternation")
 
 def forget() -> None:
     forks.head, forks.tail, turns.head, turns.tail = 0, 0, 0, 0
+    if WAITS:  # sleepers look at these
+        pollers.head, pollers.tail, leader.bell, leader.place = 0, 0, 0, 0
     if SPAWNS:
-        spawns.head, spawns.tail, pollers.head, pollers.tail = 0, 0, 0, 0
+        spawns.head, spawns.tail = 0, 0
         alternation.turns_due, alternation.polls_due, alternation.must_recall = 0, 0, False
         backlog.forget()
 
@@ -99,6 +103,8 @@ def count_towards_fair_turn() -> None:
     due = worker.since_fair_turn >= TUNING.quantum * (waiting * waiting if worker.finishing else 1)
     if due and worker.finishing and worker.since_fair_turn < TUNING.quantum * _SLOWER_WITHOUT_ROOM:
         due = any_lane(has_room_to_share())
+    if SPAWNS and due:
+        leader.bell = 0  # long before the pollers' numbers come round to its place again
     if due and (not SPAWNS or backlog.grant_fair_turn()):
         worker.since_fair_turn, worker.finishing, worker.owed = 0, False, True
         worker.fair_turns += 1

@@ -40,9 +40,13 @@ def _duration(cx: Context, seconds: Value) -> Operand:
 
 
 def _sleep_for(cx: Context, duration: Operand) -> Value:
-    scope = cx.unwinding.cancel_scope
-    sleep = cx.unit.runtime.sync.timers.sleep
-    outcome = runtime_word(cx, sleep, duration, scope or ir.u32(0), boolean(scope is not None))
+    scope, sync = cx.unwinding.cancel_scope, cx.unit.runtime.sync
+    may_doze = scope is not None and cx.unit.exceptions.has(Feature.WATCHES_SCOPES)
+    if may_doze:
+        cx.unit.note_block(max(sync.sleeping.BELL_WORDS, sync.ports.BRANCH_WORDS))
+    outcome = runtime_word(
+        cx, sync.sleeping.sleep, duration, scope or ir.u32(0), boolean(scope is not None), boolean(may_doze)
+    )
     unwinding.raise_outcome(cx, outcome, failures_of(cx, []))
     return NONE
 

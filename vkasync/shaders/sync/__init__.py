@@ -4,8 +4,8 @@ An undecorated `async def` here is inlined where it is awaited. `docs/architectu
 """
 
 from vkasync.lang.privilege import Privilege, mark_privileged
-from vkasync.shaders.sync import exceptions, groups, layout, polling, ports, scopes, timers, waiting
+from vkasync.shaders.sync import exceptions, groups, layout, polling, ports, scopes, sleeping, timers, waiting
 
 mark_privileged(__name__, Privilege.SYNC)
 
-__all__ = ["exceptions", "groups", "layout", "polling", "ports", "scopes", "timers", "waiting"]
+__all__ = ["exceptions", "groups", "layout", "polling", "ports", "scopes", "sleeping", "timers", "waiting"]
