@@ -3,11 +3,13 @@
 import itertools
 import random
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import vkasync as va
+from vkasync.debug.python_device import memory
 
 PREFIX = "né"
 WORDS = ["", "a", "ab", "abab", "b", "a\0", "né", "née", "ne\u0301", "\uffff", "😀", "a😀é" * 5, "z" * 13]
@@ -202,6 +204,12 @@ def by_index(words):
             before = text
             found.append(before[i])
             text, i = word if i == 1 else text, i + 1
+        rest = word
+        while len(rest) > 1:
+            found += [rest[0], rest[-1], rest[len(rest) // 2], rest[1:-1]]
+            rest = rest[1:] if len(rest) % 3 else rest[1:-2]
+        for start in range(len(word)):  # these overlap, but neither lies in the other
+            found += [word[start : start + 5][-2:], word[-1 - start :][1:3], word[start:][:1]]
     return found
 
 
@@ -224,11 +232,34 @@ async def doubled_letters(text: str) -> int:
     return count
 
 
+@va.task
+async def in_a_column(words: va.Array[str]) -> int:
+    return sum(words[k][i] == "a" for k in range(len(words)) for i in range(len(words[k])))
+
+
+@va.task
+async def from_both_ends(text: str) -> int:
+    count = 0
+    while len(text) > 1:
+        count += (text[0] == "a") + (text[-1] == "a")
+        text = text[1:][:-1]
+    return count
+
+
 @pytest.mark.parametrize("piece", ["aab", "aa😀"])
-def test_such_a_loop_goes_through_the_string_once(piece):
+@pytest.mark.parametrize(
+    ("call", "each"), [(doubled_letters, 3), (lambda text: in_a_column([text, text]), 4), (from_both_ends, 2)]
+)
+def test_such_a_loop_goes_through_the_string_once(call, each, piece):
     dispatches = []
     for times in (40, 160):
         with va.Executor("simulator", subgroup_size=4, workgroups=1, slice_ms=0.1) as executor:
-            assert executor.run(doubled_letters(piece * times)) == 3 * times
+            assert executor.run(call(piece * times)) == each * times
             dispatches.append(executor.stats.dispatches)
     assert 4 < dispatches[1] < 6 * dispatches[0]
+
+
+def test_the_python_device_does_not_read_a_whole_string_for_each_index():
+    with mock.patch.object(memory, "load", wraps=memory.load) as load:
+        assert va.run(doubled_letters("aa😀" * 40), device="python") == 120
+    assert 0 < load.call_count < 10 * 120

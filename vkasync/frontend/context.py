@@ -217,7 +217,7 @@ class LocalArrays:
     open_groups: list[Storage] = field(default_factory=list)
     created: list[Site] = field(default_factory=list)
     floats: FloatLoads = field(default_factory=FloatLoads)
-    resets: dict[Stmt, Sequence[Operand]] = field(default_factory=dict)  # see `remembering`
+    resets: set[Stmt] = field(default_factory=set)  # see `remembering`
 
 
 class Context(Builder):

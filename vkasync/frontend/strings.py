@@ -37,7 +37,7 @@ from vkasync.frontend.type_system.values import (
     type_of,
 )
 from vkasync.ir import nodes as ir
-from vkasync.ir.nodes import Const, Op, Operand, Type
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 
 _TESTS = {"startswith": text.starts_with, "endswith": text.ends_with}
 
@@ -119,11 +119,21 @@ def _len(cx: Context, value: Value) -> Value:
     if isinstance(value, Static):
         return literal(len(_known(value)))
     data = bytes_of(cx, value)
-    if opaque_type(value) != STR:
-        return cx.call(len, data)
-    length = remembered(cx, operands_of(value), -1)
-    with cx.when(cx.op(Op.LT, length, 0)):
-        cx.assign(length, operand(cx, cx.call(text.character_count, data)))
+    return _length(cx, data) if opaque_type(value) == STR else cx.call(len, data)
+
+
+def _length(cx: Context, data: Array, *about_it: Var) -> Scalar:
+    """Counts only if this place last had another string, and then clears the variables `about_it`."""
+    parts = operands_of(data)
+    last, length = [remembered(cx, ir.zero(each.type)) for each in parts], remembered(cx, ir.zero(Type.I32))
+    differences = (cx.op(Op.NE, *pair) for pair in zip(parts, last, strict=True))
+    with cx.when(functools.reduce(functools.partial(cx.op, Op.OR), differences)):
+        low, high, size = last
+        is_after = cx.op(Op.AND, cx.op(Op.EQ, data.high, high), cx.op(Op.LE, low, data.low))
+        shift = cx.select(is_after, cx.op(Op.SUB, data.low, low), ir.u32(0xFFFFFFFF))
+        before = Array(Type.U8, low, high, (size,))
+        cx.assign(length, operand(cx, cx.call(text.recount, data, before, Scalar(length), Scalar(shift))))
+        cx.out += [*map(ir.copy, last, parts), *(ir.copy(each, ir.zero(each.type)) for each in about_it)]
     return Scalar(cx.snapshot(length))
 
 
@@ -164,7 +174,9 @@ def _item(cx: Context, value: Value, key: Value) -> Value:
     data, bounds, is_str = bytes_of(cx, value), dense_slice(cx, value, key), opaque_type(value) == STR
     if bounds is not None and not is_str:
         return text_of(BYTES, arrays.subscript(cx, data, key))
-    length = operand(cx, _len(cx, value), Type.I32)
+    # It goes on from the character that it took last, so a loop over the indices goes through the string once.
+    cursor = [remembered(cx, ir.zero(Type.I32)) for _ in range(2 * is_str)]
+    length = operand(cx, _length(cx, data, *cursor) if is_str else _len(cx, value), Type.I32)
     if bounds is None:
         message = f"{'string ' * is_str}index {{}} is out of range for length {{}}"
         start = arrays.position_in(cx, key, length, message)
@@ -173,12 +185,13 @@ def _item(cx: Context, value: Value, key: Value) -> Value:
         start, count = cx.convert(start, Type.I32), operand(cx, literal(1))
     else:
         start, count, _ = arrays.slice_steps(cx, bounds, length)
-    # It goes on from the character that it took last, so a loop over the indices goes through the string once.
-    position, offset = (remembered(cx, operands_of(value), 0) for _ in range(2))
-    steps = cx.op(Op.SUB, start, position)
-    found = cx.call(text.skip_characters, data, Scalar(length), Scalar(offset), Scalar(steps))
-    cx.out += [ir.copy(offset, operand(cx, found)), ir.copy(position, start)]
-    return text_of(STR, cx.call(text.characters, data, Scalar(length), found, Scalar(count)))
+    position, offset = cursor
+    first = cx.call(text.offset_of, data, *map(Scalar, (length, start, position, offset)))
+    cx.out += [ir.copy(offset, operand(cx, first)), ir.copy(position, start)]
+    stop = cx.call(
+        text.offset_of, data, *map(Scalar, (length, cx.op(Op.ADD, start, count), position, offset))
+    )
+    return text_of(STR, cx.call(text.between, data, first, stop))
 
 
 @_on("place")

@@ -30,7 +30,7 @@ from vkasync.debug.python_device.values import (
 )
 from vkasync.frontend.coerce import operand
 from vkasync.frontend.context import Unreachable
-from vkasync.frontend.library import blocks
+from vkasync.frontend.library import blocks, text
 from vkasync.frontend.numeric.signed import term_in
 from vkasync.frontend.scope import Inference, Scope
 from vkasync.frontend.type_system.container_types import ContainerType
@@ -42,6 +42,12 @@ Syntax = Callable[..., ast.expr | ast.stmt]  # from a node for each operand
 Entrance = Callable[[Table], Callable[..., Any]]  # gives the rewritten function of a table
 #: What the running operation has made. Until it ends, it refers to the blocks among that only by number.
 _temporaries: ContextVar[list[object]] = ContextVar("temporaries")
+
+#: An operation remembers nothing of a string, so these would go through it byte by byte each time.
+_QUICKER: dict[object, Callable[..., list[int]]] = {
+    text.recount: strings.length,
+    text.offset_of: strings.offset_of,
+}
 
 
 class _OperationContext(GivenContext):
@@ -70,6 +76,10 @@ class _OperationContext(GivenContext):
             read = partial(_parts_of_result, found, len if function is len else operator.getitem)
             self.add(PythonCall(read, operands_of(Tuple(args)), operands_of(found)))
             return found
+        if native := _QUICKER.get(function) if isinstance(function, FunctionType) else None:
+            number = Var("", Type.I32)
+            self.add(PythonCall(native, operands_of(Tuple(args)), [number]))
+            return Scalar(number)
         if function is blocks.spare:
             like, size = args
             assert isinstance(like, Array)

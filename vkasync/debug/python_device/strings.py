@@ -40,6 +40,18 @@ def _text(kind: TextType, low: int, high: int, size: int) -> str | bytes:
     return text
 
 
+def _decoded(low: int, high: int, size: int) -> str:
+    return str(memory.bytes_at(low, high)[:size], "utf-8") if size else ""
+
+
+def length(low: int, high: int, size: int, *_: int) -> list[int]:
+    return [len(_decoded(low, high, size))]
+
+
+def offset_of(low: int, high: int, size: int, length: int, wanted: int, *_: int) -> list[int]:
+    return [wanted if length == size else len(_decoded(low, high, size)[:wanted].encode())]
+
+
 class Column:
     def __init__(self, kind: ColumnType, parts: Sequence[int]) -> None:
         self.kind, self.parts = kind, parts

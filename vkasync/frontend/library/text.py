@@ -67,10 +67,23 @@ def character_count(data: Any) -> int:
     return int(count)
 
 
-def skip_characters(data: Any, length: int, offset: int, count: int) -> int:
-    """Where the character starts that lies `count` after the one at `offset`. `length` is how many there are."""
+def recount(data: Any, before: Any, length: int, shift: u32) -> int:
+    """`data` starts `shift` bytes after `before`. If it is most of that string, only the rest is counted."""
+    cut = len(before) - len(data)
+    if length == 0 or not (0 <= cut < len(data) and shift <= u32(cut)):
+        return character_count(data)
+    for index in range(u32(cut)):
+        length -= _starts_character(before[index if index < shift else index + u32(len(data))])
+    return length
+
+
+def offset_of(data: Any, length: int, wanted: int, position: int, offset: int) -> int:
+    """Where a character starts. It goes from the nearest of the ends and the character at `position` and `offset`."""
     if length == len(data):
-        return offset + count
+        return wanted
+    count = wanted - position
+    if min(wanted, length - wanted) < abs(count):
+        count, offset = (wanted, 0) if wanted < length - wanted else (wanted - length, len(data))
     step = 1 if count > 0 else -1
     while count != 0 and 0 <= offset + step <= len(data):
         offset += step
@@ -79,8 +92,8 @@ def skip_characters(data: Any, length: int, offset: int, count: int) -> int:
     return offset
 
 
-def characters(data: Any, length: int, offset: int, count: int) -> Any:
-    return data[offset : skip_characters(data, length, offset, count)]
+def between(data: Any, start: int, stop: int) -> Any:
+    return data[start:stop]
 
 
 def character_starts(data: Any, count: int) -> Any:
