@@ -18,6 +18,10 @@ COPY_TABLE = (
     "make a container of it, with list(table), set(table), dict(table.items()) or [list(row) for row in table]; "
     "a slice of it is still a table"
 )
+NESTED_DICTS = (
+    "dicts cannot nest to any depth: number the nodes, and keep the edges in one dict, "
+    "as in `node = edges.setdefault((node, key), len(edges) + 1)`"
+)
 PLAIN_FUNCTION = "write it as a plain function of numbers and arrays, or use the math module"
 _RANDOM = "use va.random_f32(key, counter) or va.random_u32(key, counter), with a new counter for each number"
 _CONCURRENCY = "use va.join, va.select, va.sleep, va.TaskGroup, va.Channel, va.Lock or va.Event"
@@ -42,7 +46,7 @@ _CALLS: dict[str, dict[str, str]] = {
         "bin": "use x.bit_count(), x.bit_length() or shifts",
         "bytearray": "use a list, or va.alloc(va.u8, size)",
         "frozenset": "use a set, or as a key a tuple or the bits of an integer",
-        **_each("str repr format chr hex", TEXT),
+        **_each("str bytes repr format chr hex", TEXT),
         **_each("open input", _HOST),
     },
     "numpy": {

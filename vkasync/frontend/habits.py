@@ -17,6 +17,8 @@ def refuse_habits(cx: Context, function: object, node: ast.Call) -> None:
     """Comes before the arguments are evaluated, since their errors would lead away from the fix."""
     if isinstance(function, FunctionType) and privilege_of(function):
         return
+    if (function is str or function is bytes) and not (node.args or node.keywords):
+        return
     first = node.args[0] if node.args else None
     is_many = isinstance(first, ast.List | ast.ListComp | ast.GeneratorExp)
     if is_many and function in (functions.join, sync.select):

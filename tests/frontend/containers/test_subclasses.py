@@ -143,6 +143,60 @@ def test_counts_do_not_wrap(executor):
             executor.run(large_counts(*counts))
 
 
+async def texts(given: defaultdict[int, str]) -> tuple[defaultdict[int, str], defaultdict[int, bytes], int]:
+    names, codes, copy = defaultdict(str), defaultdict(bytes), given.copy()
+    names[1], codes[1] = given[0], b"ab"
+    return names, codes, len(names[2]) + len(codes[2]) + len(copy[3]) + len(copy)
+
+
+def test_strings_as_factories(executor):
+    given = defaultdict(str, {0: "né"})
+    names, codes, _ = found = executor.run(va.task(texts)(given))
+    assert found == asyncio.run(texts(given))
+    assert (names.default_factory, codes.default_factory) == (str, bytes)
+
+
+async def numbered_nodes(words: list[str]) -> int:
+    """This is the remedy for a recursive factory."""
+    edges = {}
+    for word in words:
+        node = 0
+        for key in word:
+            node = edges.setdefault((node, key), len(edges) + 1)
+    return len(edges)
+
+
+def test_a_tree_in_one_dict(executor):
+    assert executor.run(va.task(numbered_nodes)(["tea", "ten", "to", "a"])) == 6
+
+
+def tree():
+    return defaultdict(tree)
+
+
+def tree_through_a_lambda():
+    return defaultdict(lambda: tree_through_a_lambda())
+
+
+async def recurses(n: int) -> int:
+    return len(defaultdict(tree)[n])
+
+
+async def recurses_through_a_lambda(n: int) -> int:
+    return len(tree_through_a_lambda()[n])
+
+
+async def recurses_locally(n: int) -> int:
+    def local():
+        return defaultdict(local)
+
+    return len(local()[n])
+
+
+async def has_frozen_sets(n: int) -> int:
+    return len(defaultdict(frozenset)[n])
+
+
 async def names_a_variable(n: int) -> int:
     return defaultdict(lambda: n)[0]
 
@@ -175,6 +229,10 @@ async def joins_plain_dicts(n: int) -> int:
     ("program", "remedy"),
     [
         (names_a_variable, "setdefault"),
+        (recurses, "number the nodes"),
+        (recurses_through_a_lambda, "number the nodes"),
+        (recurses_locally, "number the nodes"),
+        (has_frozen_sets, "use a set"),
         (loses_its_factory, "write dict for defaultdict"),
         (unites, "go over the counts"),
         (subtracts, "go over the counts"),

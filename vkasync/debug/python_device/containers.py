@@ -55,7 +55,7 @@ _AS_IN_PYTHON = (sorted, heapq.nsmallest, heapq.nlargest, dict.fromkeys)
 
 
 def implied_factory(subclass: Any) -> Any:
-    return CLASSES.get(subclass.identity, int)
+    return subclass.identity if subclass.identity in (str, bytes) else CLASSES.get(subclass.identity, int)
 
 
 def _as_sought(template: Value | None, value: Any) -> Any:

@@ -8,13 +8,14 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
+from vkasync.frontend import advice
 from vkasync.frontend.coerce import misuse
 from vkasync.frontend.containers.access import as_user, kind_of, learn
 from vkasync.frontend.containers.creation import finish, new_draft, new_type
-from vkasync.frontend.context import FUNCTIONS, Context, Unreachable
+from vkasync.frontend.context import FUNCTIONS, Context, Unreachable, pushed
 from vkasync.frontend.library.containers import storage
 from vkasync.frontend.library.containers.dicts import Counts, Dict
-from vkasync.frontend.syntax.functions import Closure
+from vkasync.frontend.syntax.functions import IN_FACTORY, Closure
 from vkasync.frontend.type_system.container_types import COUNTS, Subclass
 from vkasync.frontend.type_system.hints import scalar_type
 from vkasync.frontend.type_system.types import NONE, Static
@@ -35,6 +36,8 @@ def _defaultdict(cx: Context, factory: Value = NONE, items: Value = NONE, /, **k
     function = factory.obj
     identity = int if scalar_type(function) else typing.get_origin(function) or function
     if isinstance(function, Closure):
+        if (function.parent.function, function.node) in cx.inlining:
+            cx.refuse("this defaultdict's factory makes another like it", advice.NESTED_DICTS)
         # The type goes to other tasks and translations, where those variables do not exist.
         for name in (each.id for each in ast.walk(function.node) if isinstance(each, ast.Name)):
             if function.parent.owner_of(name):
@@ -60,5 +63,5 @@ def _default_of(cx: Context, table: Reference) -> Value:
     subclass = kind_of(table).subclass
     if subclass is None or subclass.factory is None:
         cx.refuse(f"the annotation {table.type} implies no factory", "write d.setdefault(key, value)")
-    with as_user(cx):
+    with as_user(cx), pushed(cx.inlining, IN_FACTORY):
         return cx.call(subclass.factory)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from vkasync.frontend import columns, intrinsics, matrices, opaque, references, tuples, vectors  # noqa: F401
+from vkasync.frontend import advice, columns, intrinsics, matrices, opaque, references, tuples, vectors  # noqa: F401
 from vkasync.frontend.branches import choose
 from vkasync.frontend.coerce import (
     common_type,
@@ -76,9 +76,11 @@ def _call_class(cx: Context, cls: type, values: list[Value], keywords: dict[str,
         return tuples.construct(cx, cls, values, keywords)
     if issubclass(cls, enum.Enum) and len(values) == 1 and not keywords:
         return enums.construct(cx, cls, values[0])
+    if cls in (str, bytes) and not (values or keywords):
+        return Static(cls())
     kind = scalar_type(cls)
     if kind is None:
-        remedy = (
+        remedy = advice.for_call(cls) or (
             "raise it" if issubclass(cls, BaseException) else "use a typing.NamedTuple or a frozen dataclass"
         )
         if cls in sync.CLASSES:

@@ -53,6 +53,7 @@ from vkasync.lang import functions, source, sync
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
+IN_FACTORY = "factory"  # in `Context.inlining`, where a defaultdict calls its own
 _MOST_REENTRIES = 4
 
 
@@ -344,6 +345,8 @@ def inline(
     if cx.inlining.count((function, node)) > (
         _MOST_REENTRIES if takes_function or parent or privilege_of(function) else 0
     ):
+        if IN_FACTORY in cx.inlining[cx.inlining.index((function, node)) :]:
+            cx.refuse(f"`{name}` makes a defaultdict whose factory calls it again", advice.NESTED_DICTS)
         cx.refuse(
             f"`{name}` calls itself, which a plain function cannot",
             "make it an `async def`, and await its calls",

@@ -20,6 +20,7 @@ from vkasync.frontend.retranslation import Relearn
 from vkasync.frontend.type_system.types import (
     ReferenceType,
     TableType,
+    TextType,
     TupleType,
     ValueType,
     hinted,
@@ -141,7 +142,7 @@ class Subclass:
     @property
     def is_implied(self) -> bool:
         """Whether an annotation can stand for its factory."""
-        return self.identity in (None, int, *CONTAINERS)
+        return self.identity in (None, int, str, bytes, *CONTAINERS)
 
 
 COUNTS = Subclass(Counter, int, int)
@@ -220,7 +221,7 @@ def declared_type(cls: type, items: list[ValueType]) -> ContainerType:
     subclass, value = Subclass(cls, None, None), items[1]
     if isinstance(value, Type):
         subclass = Subclass(cls, int, float if value.is_float else bool if value is Type.BOOL else int)
-    elif isinstance(value, ContainerType) and value.python is not defaultdict:
+    elif isinstance(value, TextType | ContainerType) and value.python is not defaultdict:
         subclass = Subclass(cls, value.python, value.python)
     return ContainerType(dict, cells=tuple(map(Cell, items)), subclass=subclass)
 
