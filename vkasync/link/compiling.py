@@ -7,9 +7,11 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+_Result = TypeVar("_Result")
 _PATIENCE_SECONDS = 2.0
 _pauses: set[object] = set()
 
@@ -57,6 +59,17 @@ def without_collections() -> Iterator[None]:
         gc.enable()
         _pauses.discard(pause)
 
+
+def with_deep_stack(work: Callable[[], _Result]) -> _Result:
+    """Calls `work` where deep recursion is cheap.
+
+    CPython keeps frames in chunks of 16 KiB, and maps and unmaps one whenever a call crosses the end of the last. A
+    compile would do that thousands of times. This function's frame asks for a chunk of 1 MiB, and leaves half of it.
+    """
+    return work()
+
+
+with_deep_stack.__code__ = with_deep_stack.__code__.replace(co_stacksize=1 << 16)
 
 if hasattr(os, "register_at_fork"):  # the thread that would end the pause does not exist in the child
     os.register_at_fork(after_in_child=lambda: gc.enable() if _pauses else None)

@@ -27,7 +27,7 @@ from vkasync.ir.writes import Use
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.task import Task
 from vkasync.link.cache.programs import cached
-from vkasync.link.compiling import without_collections
+from vkasync.link.compiling import with_deep_stack, without_collections
 from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.packing import add_packing
@@ -144,7 +144,10 @@ def link(root: Task[..., Any], constants: dict[str, object], options: BuildOptio
     # These two can differ between processes, and a program only needs to know whether there is a clock.
     traits = replace(options.traits, clock_rate=options.traits.clock_rate and 1.0, memory_bytes=0)
     options = replace(options, traits=traits)
-    build = partial(_build, root, constants, options)
+
+    def build(reads: Reads) -> Program:
+        return with_deep_stack(partial(_build, root, constants, options, reads))
+
     # The simulator needs the IR, which takes about as long to load as to make.
     with without_collections():
         program = cached(root, (options, *constants.items()), build, on_disk=traits.target is not None)
