@@ -102,7 +102,7 @@ def _prefer_selects(cx: Context, statement: ir.If) -> None:
 
 def join_values(cx: Context, bodies: Sequence[list[Stmt]], values: Sequence[Value]) -> Value:
     """The value that is `values[i]` after `bodies[i]` ran. Appends the assignments to the bodies."""
-    if len(values) == 1:
+    if len(values) == 1 or all(value is NONE for value in values):
         return values[0]
     kind = common_type(cx, values, cx.float_type)
     if isinstance(kind, TupleType):

@@ -21,7 +21,7 @@ from vkasync.frontend.type_system.values import Array, Literal, Member, Scalar, 
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant
 from vkasync.ir.nodes import Buffer, Const, Type
-from vkasync.ir.tasks import LANE, Register
+from vkasync.ir.tasks import LANE, Register, Registers
 from vkasync.lang import structs
 from vkasync.lang.errors import CompileError
 from vkasync.lang.linked import Linked
@@ -31,7 +31,17 @@ from vkasync.lang.subgroup import LaneIndex
 
 
 def from_host(cx: Context, obj: object) -> Value:
+    if type(obj) is int:  # the most common kinds come first
+        return Literal((obj,), float_type=cx.float_type)
     match obj:
+        case FunctionType() | Registers():
+            return Static(STAND_INS.get(id(obj), obj))
+        case Register():
+            return Scalar(cx.snapshot(obj))
+        case Linked():
+            if not cx.span.is_privileged:
+                cx.unit.options.shows_width = True
+            return from_host(cx, getattr(cx.unit.options, obj.name))
         case Varying():
             varying = Literal((cast(float, obj),), float_type=cx.float_type)
             kind = None if obj.cls in (float, np.float64) else hints.scalar_type(obj.cls)
@@ -69,14 +79,8 @@ def from_host(cx: Context, obj: object) -> Value:
             cx.refuse("a task cannot capture an array with no dimensions", "capture its .item()")
         case list() | dict() | set() | frozenset() | np.ndarray():
             return cx.call(capture_table, Static(obj))
-        case Linked():
-            if not cx.span.is_privileged:
-                cx.unit.options.shows_width = True
-            return from_host(cx, getattr(cx.unit.options, obj.name))
         case LaneIndex():
             return Scalar(cx.snapshot(LANE))
-        case Register():
-            return Scalar(cx.snapshot(obj))
         case Buffer():
             return Array(obj.element, ir.u32(0), ir.u32(0), (Const(Type.I32, obj.length),), obj)
     if structs.is_dataclass(type(obj)) and not is_own_module(type(obj).__module__):

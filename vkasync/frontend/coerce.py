@@ -52,6 +52,7 @@ from vkasync.frontend.type_system.types import (
     without_none,
 )
 from vkasync.frontend.type_system.values import (
+    NUMBERS,
     Array,
     Literal,
     Member,
@@ -105,9 +106,7 @@ def misuse(value: Value, wanted: str) -> tuple[str, str]:
 
 
 def number(cx: Context, value: Value) -> Scalar | Literal:
-    if not isinstance(value, Scalar | Literal) and not isinstance(
-        value := present(cx, value), Scalar | Literal
-    ):
+    if not isinstance(value, NUMBERS) and not isinstance(value := present(cx, value), NUMBERS):
         cx.refuse(*misuse(value, "a number"))
     if isinstance(value, Scalar) and value.is_whole:
         return replace(value, is_whole=False)
@@ -115,7 +114,7 @@ def number(cx: Context, value: Value) -> Scalar | Literal:
 
 
 def machine_type(value: Scalar | Literal) -> Type:
-    return value.type.default if isinstance(value.type, LiteralType) else value.type
+    return value.operand.type if isinstance(value, Scalar) else value.type.default
 
 
 def integer(cx: Context, value: Value) -> Scalar | Literal:
@@ -320,6 +319,8 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
 
     An i64 or an f64 may narrow, since `int` and `float` can come to be those: the one is checked, the other rounded.
     """
+    if isinstance(value, Scalar) and type_of(value) is kind:
+        return Scalar(value.operand)
     if (contents := without_none(kind)) is not kind:
         if contents_of(value) == NONE:
             return absent(contents)
@@ -351,7 +352,7 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, replace(value, cls=None), Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        value = replace(number(cx, _unless_infinite(cx, value)), cls=value.cls) if kind.is_integer else value
+        value = _unless_infinite(cx, value) if kind.is_integer else value
         given = as_number(type_of(value))
         narrows = (given, kind) in _NARROWINGS and not cx.span.is_privileged
         if widest(given, kind, unsigned=may_drop_sign(cx)) is kind or narrows:

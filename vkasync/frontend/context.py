@@ -42,6 +42,22 @@ def pushed(stack: list[_Item], item: _Item) -> Iterator[None]:
         stack.pop()
 
 
+class Setting:
+    """Gives an attribute a value for the length of a `with`. This is several times as quick as a generator."""
+
+    __slots__ = ("_name", "_outer", "_owner", "_value")
+
+    def __init__(self, owner: object, name: str, value: object) -> None:
+        self._owner, self._name, self._value = owner, name, value
+
+    def __enter__(self) -> None:
+        self._outer = getattr(self._owner, self._name)
+        setattr(self._owner, self._name, self._value)
+
+    def __exit__(self, *failure: object) -> None:
+        setattr(self._owner, self._name, self._outer)
+
+
 class Table(dict[Any, Callable[..., Any]]):
     def on(self, *keys: object) -> Callable[[_Handler], _Handler]:
         def register(handler: _Handler) -> _Handler:
@@ -268,27 +284,16 @@ class Context(Builder):
         where: Any = node
         end = where.end_col_offset if where.end_lineno == where.lineno else 1 << 20
         scope, columns = self.scope, (where.col_offset, end)
-        file = scope.function.__code__.co_filename
-        return Span(file, scope.name, where.lineno, columns, scope.caller, scope.privilege)
+        return Span(scope.file, scope.name, where.lineno, columns, scope.caller, scope.privilege)
 
     def at(self, node: ast.AST) -> AbstractContextManager[None]:
         return self.located(self.span_of(node))
 
-    @contextmanager
-    def located(self, span: Span) -> Iterator[None]:
-        outer, self.span = self.span, span
-        try:
-            yield
-        finally:
-            self.span = outer
+    def located(self, span: Span) -> AbstractContextManager[None]:
+        return Setting(self, "span", span)
 
-    @contextmanager
-    def inside(self, scope: Scope) -> Iterator[None]:
-        outer, self.scope = self.scope, scope
-        try:
-            yield
-        finally:
-            self.scope = outer
+    def inside(self, scope: Scope) -> AbstractContextManager[None]:
+        return Setting(self, "scope", scope)
 
     def evaluate(self, node: ast.expr, *, deferring: bool = False) -> Value:
         """With `deferring`, the value may be signed arithmetic that has yet to be computed; see `terms`."""
@@ -299,7 +304,7 @@ class Context(Builder):
                 # A task far above the limits is refused before it is whole. The gaps grow, so this costs little.
                 self._next_measure = self._evaluations * 5 // 4
                 limit_size([*self.around[self.outside :], self.out], self.span)
-            value: Value = EXPRESSIONS.get(type(node), EXPRESSIONS[ast.AST])(self, node)
+            value: Value = (EXPRESSIONS.get(type(node)) or EXPRESSIONS[ast.AST])(self, node)
             if not deferring and isinstance(value, Static) and type(value.obj) in EXPRESSIONS:
                 if not (node in self.fused and getattr(value.obj, "can_fuse", False)):
                     value = EXPRESSIONS[type(value.obj)](self, value)
@@ -328,7 +333,7 @@ class Context(Builder):
         classes: tuple[type, ...] = (Static,) if FUNCTIONS.has(function) else type(function).__mro__
         if isinstance(function, type) and issubclass(function, BaseException):
             classes = (BaseException,)
-        handler = next(CALLABLES[cls] for cls in classes if cls in CALLABLES)
+        handler = CALLABLES.get(classes[0]) or next(filter(None, map(CALLABLES.get, classes)))
         value: Value = handler(self, function, list(args), dict(keywords or {}))
         return value
 

@@ -11,14 +11,13 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from vkasync.frontend.context import CALLABLES, EXPRESSIONS, Context, Table
+from vkasync.frontend.context import CALLABLES, EXPRESSIONS, Context, Setting, Table
 from vkasync.frontend.type_system.types import Element, Static
 from vkasync.frontend.type_system.values import Array, Value
 from vkasync.ir import nodes as ir
@@ -94,14 +93,9 @@ def handler_for(function: object) -> Callable[..., Value] | None:
     return ON_ARRAYS[np.ufunc](function) if isinstance(function, np.ufunc) else None
 
 
-@contextmanager
-def fusing(cx: Context, nodes: Sequence[ast.expr]) -> Iterator[None]:
+def fusing(cx: Context, nodes: Sequence[ast.expr]) -> Setting:
     """Evaluating one of these nodes inside may give an `Elementwise`."""
-    outer, cx.fused = cx.fused, nodes
-    try:
-        yield
-    finally:
-        cx.fused = outer
+    return Setting(cx, "fused", nodes)
 
 
 def stored(cx: Context, value: Value) -> Value:

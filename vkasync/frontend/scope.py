@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vkasync.frontend.type_system.annotations import Namespace
 from vkasync.frontend.type_system.types import NONE, ValueType
@@ -27,7 +27,9 @@ from vkasync.ir.nodes import Block, Span, Stmt, Var
 from vkasync.lang.privilege import privilege_of
 from vkasync.lang.source import FunctionNode
 
-_LEAVES = (ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_LEAVES = frozenset({ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda})
+_BINDERS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.MatchAs, ast.ExceptHandler})
+_CLOSURES = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp})
 
 
 @dataclass(eq=False)
@@ -120,7 +122,7 @@ class Scope:
     provisional: bool = False
 
     def __post_init__(self) -> None:
-        self.privilege = privilege_of(self.function)
+        self.privilege, self.file = privilege_of(self.function), self.function.__code__.co_filename
 
     @property
     def reached(self) -> Flow:
@@ -149,24 +151,29 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        if isinstance(node, ast.comprehension):
-            pending += [node.iter, *node.ifs]
-        elif not isinstance(node, _LEAVES):
-            for name in node._fields:  # `ast.iter_child_nodes` takes several times as long
-                if type(child := getattr(node, name, None)) is list:
-                    pending += [each for each in child if isinstance(each, ast.AST)]
-                elif isinstance(child, ast.AST):
-                    pending.append(child)
+        for name in _fields_with_nodes(type(node)):  # `ast.iter_child_nodes` takes several times as long
+            if type(child := getattr(node, name, None)) is list:
+                pending += [each for each in child if isinstance(each, ast.AST)]
+            elif isinstance(child, ast.AST):
+                pending.append(child)
+
+
+@functools.cache
+def _fields_with_nodes(cls: type[ast.AST]) -> tuple[str, ...]:
+    fields = () if cls in _LEAVES else ("iter", "ifs") if cls is ast.comprehension else cls._fields
+    return tuple(name for name in fields if name not in ("ctx", "op", "ops", "attr", "type_comment"))
 
 
 def bound_names(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    for node in own_nodes(nodes):
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id
-        elif (
-            isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.MatchAs | ast.ExceptHandler)
-            and node.name
-        ):
+    return _bound_by(own_nodes(nodes))
+
+
+def _bound_by(nodes: Iterable[Any]) -> Iterator[str]:
+    for node in nodes:
+        if type(node) is ast.Name:
+            if type(node.ctx) is not ast.Load:
+                yield node.id
+        elif type(node) in _BINDERS and node.name:
             yield node.name
 
 
@@ -186,13 +193,15 @@ def parameters_of(node: FunctionNode) -> list[ast.arg]:
 def names_in(node: FunctionNode | ast.GeneratorExp | ast.ListComp | ast.SetComp | ast.DictComp) -> Names:
     if not isinstance(node, FunctionNode):
         body: list[ast.AST] = [node, *(clause.target for clause in node.generators)]
-        bindings = Counter(bound_names(body))
+        parameters = []
     else:
         body = [node.body] if isinstance(node, ast.Lambda) else list(node.body)
-        bindings = Counter([*bound_names(body), *(parameter.arg for parameter in parameters_of(node))])
+        parameters = [parameter.arg for parameter in parameters_of(node)]
     inner = list(own_nodes(body))
-    walrus = frozenset(each.target.id for each in inner if isinstance(each, ast.NamedExpr))
-    return Names(bindings, walrus, any(isinstance(each, FunctionNode | ast.GeneratorExp) for each in inner))
+    walrus = frozenset(each.target.id for each in inner if type(each) is ast.NamedExpr)
+    return Names(
+        Counter([*_bound_by(inner), *parameters]), walrus, not _CLOSURES.isdisjoint(map(type, inner))
+    )
 
 
 @functools.lru_cache(maxsize=256)

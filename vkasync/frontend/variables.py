@@ -267,6 +267,8 @@ def _meeting(scope: Scope, name: str, bindings: Sequence[Binding]) -> tuple[str 
 
 def with_storage_of(sources: Sequence[Value], value: Value) -> Value:
     """Tells the arrays in `value`, which is one of `sources` at run time, where they may live."""
+    if isinstance(value, Scalar):
+        return value
     groups = iter(zip(*map(arrays_in, sources), strict=True))
 
     def locate(leaf: Value) -> Value:
@@ -286,13 +288,14 @@ def merge(scope: Scope, flows: Iterable[Flow | None]) -> Flow | None:
     reached = [flow for flow in flows if flow is not None]
     if not reached:
         return None
-    merged: Flow = {}
-    for name, first in reached[0].items():
-        bindings = [flow[name] for flow in reached if name in flow]
+    merged = dict(reached[0])
+    differing = {
+        name for flow in reached[1:] for name, first in merged.items() if flow.get(name) is not first
+    }
+    for name in filter(differing.__contains__, reached[0]):
+        bindings, first = [flow[name] for flow in reached if name in flow], merged[name]
         if len(bindings) < len(reached):
-            continue
-        if all(binding is first for binding in bindings):
-            merged[name] = first
+            del merged[name]
         elif all(binding.stored for binding in bindings):
             values, (key, origin) = [binding.value for binding in bindings], _meeting(scope, name, bindings)
             value: Value = NONE  # a read of several variables joins them, and starts again
@@ -300,9 +303,7 @@ def merge(scope: Scope, flows: Iterable[Flow | None]) -> Flow | None:
                 agreed = _agreed_parts(values, _slot_type(scope, key))
                 value = with_storage_of(values, _slot_value(scope, name, key, agreed))
             merged[name] = Binding(value, True, origin)
-        elif all(binding is not DIVERGED and _same_alias(binding, first) for binding in bindings):
-            merged[name] = first
-        else:
+        elif not all(binding is not DIVERGED and _same_alias(binding, first) for binding in bindings):
             merged[name] = DIVERGED
     return merged
 

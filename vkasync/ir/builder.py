@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant, fold
@@ -19,6 +19,22 @@ def word_count(kinds: Iterable[Type]) -> int:
     return sum(2 if kind.bits == 64 else 1 for kind in kinds)
 
 
+class _Into:
+    """This is several times as quick as a generator."""
+
+    __slots__ = ("_body", "_builder")
+
+    def __init__(self, builder: Builder, body: list[Stmt]) -> None:
+        self._builder, self._body = builder, body
+
+    def __enter__(self) -> None:
+        self._builder.around.append(self._builder.out)
+        self._builder.out = self._body
+
+    def __exit__(self, *failure: object) -> None:
+        self._builder.out = self._builder.around.pop()
+
+
 class Builder:
     def __init__(self, span: Span = ir.NOWHERE) -> None:
         self.out: list[Stmt] = []
@@ -28,14 +44,8 @@ class Builder:
     def add(self, statement: Stmt) -> None:
         self.out.append(statement)
 
-    @contextmanager
-    def into(self, body: list[Stmt]) -> Iterator[None]:
-        self.around.append(self.out)
-        self.out = body
-        try:
-            yield
-        finally:
-            self.out = self.around.pop()
+    def into(self, body: list[Stmt]) -> AbstractContextManager[None]:
+        return _Into(self, body)
 
     @contextmanager
     def when(self, condition: Operand) -> Iterator[None]:

@@ -36,6 +36,8 @@ class Type(Enum):
         self.is_signed = dtype.startswith("int")
         self.is_integer = "int" in dtype
         self.bits = 8 if dtype == "bool" else int(dtype.lstrip("buintfloa"))
+        least = -(1 << self.bits - 1) if self.is_signed else 0
+        self._limits = least, least + (1 << self.bits) - 1
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -72,22 +74,21 @@ _FORMATS = {
 
 def limits(kind: Type) -> tuple[int, int]:
     """The least and the greatest value of an integer type."""
-    low = -(1 << kind.bits - 1) if kind.is_signed else 0
-    return low, low + (1 << kind.bits) - 1
+    return kind._limits
 
 
 def fits(kind: Type, value: float) -> bool:
-    low, high = limits(kind)
+    low, high = kind._limits
     return low <= value <= high
 
 
 def normalise(kind: Type, value: float) -> int | float:
     """Wraps or rounds `value` into `kind`."""
+    if kind.is_integer:
+        low = kind._limits[0]
+        return (int(value) - low) % (1 << kind.bits) + low
     if kind is Type.BOOL:
         return int(bool(value))
-    if kind.is_integer:
-        low = limits(kind)[0]
-        return (int(value) - low) % (1 << kind.bits) + low
     if isinstance(value, int) and kind.bits <= 32 and (excess := value.bit_length() - 40) > 0:
         # Keep a sticky bit, or going through a double would round twice.
         value = (value >> excess | (value % (1 << excess) != 0)) << excess

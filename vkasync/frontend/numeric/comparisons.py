@@ -24,7 +24,7 @@ from vkasync.frontend.context import Context
 from vkasync.frontend.mixing import EXACT_BELOW, Sighting
 from vkasync.frontend.numeric import overloads, signed
 from vkasync.frontend.numeric.exact import Evaluation
-from vkasync.frontend.numeric.operators import PYTHON, fold_literals, node_of, promote
+from vkasync.frontend.numeric.operators import PYTHON, fold_literals, node_of, plain_operands, promote
 from vkasync.frontend.optionals import contents_of, holds_if, is_optional, is_present, present
 from vkasync.frontend.overflow import fail_if, is_outside, note_sighting, shortcut
 from vkasync.frontend.traced_floats import apply, varies
@@ -58,6 +58,8 @@ _PRECISION = {Type.F32: 24, Type.F64: 53}  # in bits
 
 def compare(cx: Context, kind: type[ast.cmpop], left: Value, right: Value) -> Operand:
     """The operands may be terms."""
+    if kind in _ORDERINGS and (operands := plain_operands(cx, left, right)):
+        return cx.op(_ORDERINGS[kind], *operands)
     if is_optional(left) or is_optional(right):
         if kind not in _IDENTITY_TESTS:
             return compare(cx, kind, present(cx, left), present(cx, right))

@@ -40,9 +40,9 @@ from vkasync.frontend.overflow import (
 from vkasync.frontend.type_system.container_types import is_container
 from vkasync.frontend.type_system.types import LiteralType, Static, ValueType, as_number, is_whole, settled
 from vkasync.frontend.type_system.values import Literal, Scalar, Tuple, Value, known_number, literal, type_of
-from vkasync.ir.nodes import Op, Operand, Type, Var
+from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.lang import structs
-from vkasync.lang.scalars import HALVES, normalise
+from vkasync.lang.scalars import HALVES, fits, normalise
 from vkasync.lang.types import SCALAR_CLASSES
 
 PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
@@ -70,6 +70,7 @@ PYTHON: dict[type[ast.AST], Callable[..., Any]] = {
 }
 _PLAIN = {ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL}
 _BITWISE = {ast.BitAnd: Op.AND, ast.BitOr: Op.OR, ast.BitXor: Op.XOR}
+_DIRECT = _PLAIN | _BITWISE
 _LONGEST_REPEAT = 4096
 _MOST_FOLDED_BITS = 1 << 14  # beyond it, exact arithmetic on literals could take the compiler for ever
 
@@ -115,6 +116,29 @@ def _converted(cx: Context, value: Value, kind: Type, *, wraps: bool = False) ->
     return operand(cx, value, kind)
 
 
+def plain_operands(cx: Context, left: Value, right: Value) -> tuple[Operand, Operand] | None:
+    """The operands, if they are integers whose arithmetic wraps and which need no conversion.
+
+    Nearly all of the scheduler's are such, and every first run waits for its translation.
+    """
+    scalar, other = (left, right) if isinstance(left, Scalar) else (right, left)
+    if not isinstance(scalar, Scalar):
+        return None
+    kind = type_of(scalar)
+    if not (isinstance(kind, Type) and kind.is_integer and (cx.span.is_privileged or not kind.is_signed)):
+        return None
+    if isinstance(other, Scalar) and type_of(other) is kind:
+        return scalar.operand, other.operand
+    if isinstance(other, Literal) and other.selector is None and other.cls is None:
+        if type(known := other.options[0]) is int and fits(kind, known):
+            return (
+                (scalar.operand, Const(kind, known))
+                if scalar is left
+                else (Const(kind, known), scalar.operand)
+            )
+    return None
+
+
 def promote(cx: Context, *values: Value, at_least: Type = Type.I32, wraps: bool = False) -> list[Scalar]:
     """The numbers in their common type; `at_least` replaces bool. `wraps`: only their low bits matter."""
     kind = number_type(cx, values)
@@ -153,6 +177,8 @@ def binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> 
 
 def deferred_binary(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
     """The operands and the result may be terms, or element-wise expressions."""
+    if kind in _DIRECT and (operands := plain_operands(cx, left, right)):
+        return Scalar(cx.op(_DIRECT[kind], *operands))
     left, right = present(cx, left), present(cx, right)
     if is_array(left) or is_array(right):
         return on_arrays(cx, kind, left, right)
@@ -241,7 +267,7 @@ def _note_step(cx: Context, kind: type[ast.operator], left: Value, right: Value,
 
 
 def _arithmetic(cx: Context, kind: type[ast.operator], left: Value, right: Value) -> Value:
-    op = {**_PLAIN, **_BITWISE}.get(kind)
+    op = _DIRECT.get(kind)
     a, b = promote(cx, left, right, at_least=Type.BOOL if kind in _BITWISE else Type.I32, wraps=bool(op))
     if kind in _BITWISE and a.operand.type.is_float:
         integer(cx, a)

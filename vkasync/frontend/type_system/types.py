@@ -227,7 +227,7 @@ def member_or_number(cls: type[enum.Enum], value: int) -> int:
         return value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Static:
     """A Python object known while compiling. It takes no room, and is its own type."""
 

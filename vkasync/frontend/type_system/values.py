@@ -29,6 +29,8 @@ from vkasync.frontend.type_system.types import (
 from vkasync.ir.nodes import Buffer, Const, Operand, Span, Type, Var
 from vkasync.lang import tile
 
+_INTEGER_LITERAL = LiteralType(Type.I32)
+
 
 # No value is ever changed. The most common ones are not frozen, which makes them three times as quick to make.
 @dataclass(unsafe_hash=True, slots=True)
@@ -57,10 +59,13 @@ class Literal:
 
     @property
     def type(self) -> LiteralType:
-        return LiteralType(self.float_type if any(isinstance(o, float) for o in self.options) else Type.I32)
+        for option in self.options:
+            if isinstance(option, float):
+                return LiteralType(self.float_type)
+        return _INTEGER_LITERAL
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Tuple:
     items: tuple[Value, ...]
     cls: type | None = None
@@ -84,7 +89,7 @@ class Site:
         return (self.size * self.element.bits + 31) // 32
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Array:
     """With a `buffer`, `low` is an index in it, and `high` is unused.
 
@@ -142,17 +147,32 @@ class Tile:
 
 
 Value = Scalar | Literal | Tuple | Array | Opaque | Tile | Member | Reference | Static
+NUMBERS = (
+    Scalar,
+    Literal,
+)  # `isinstance` takes this several times as fast as a union that it must first make
 
 
 def type_of(value: Value) -> ValueType:
-    if isinstance(value, Scalar | Literal) and value.cls:
-        return IntEnumType(value.cls)
-    if isinstance(value, Scalar) and value.is_whole:
+    if isinstance(value, Scalar):
+        if value.cls:
+            return IntEnumType(value.cls)
         held = value.operand.type
-        return LiteralType(held, is_whole=True) if value.provisional else WholeType(held)
-    if isinstance(value, Literal) and (floats := [each for each in value.options if isinstance(each, float)]):
-        return LiteralType(value.float_type, all(type(each) is float and math.isinf(each) for each in floats))
-    return value if isinstance(value, Static) else value.type
+        return (
+            LiteralType(held, value.is_whole)
+            if value.provisional
+            else WholeType(held)
+            if value.is_whole
+            else held
+        )
+    if not isinstance(value, Literal):
+        return value if isinstance(value, Static) else value.type
+    if value.cls:
+        return IntEnumType(value.cls)
+    if (kind := value.type) is _INTEGER_LITERAL:
+        return kind
+    floats = [each for each in value.options if isinstance(each, float)]
+    return LiteralType(value.float_type, all(type(each) is float and math.isinf(each) for each in floats))
 
 
 def one_of(literals: Sequence[Literal], selector: Operand) -> Literal:
@@ -197,34 +217,35 @@ def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
 
 
 def map_operands(value: Value, change: Callable[[Operand], Operand]) -> Value:
-    def change_leaf(leaf: Value) -> Value:
-        match leaf:
-            case Scalar():
-                return Scalar(change(leaf.operand), leaf.provisional, leaf.element, leaf.cls, leaf.is_whole)
-            case Literal() if leaf.selector is not None:
-                return replace(leaf, selector=change(leaf.selector))
-            case Array():
-                low, high = change(leaf.low), change(leaf.high)
-                leaf = replace(leaf, low=low, high=high, shape=tuple(map(change, leaf.shape)))
-                if leaf.strides:
-                    return replace(leaf, start=change(leaf.start), strides=tuple(map(change, leaf.strides)))
-            case Member():
-                return Member(leaf.cls, change(leaf.position))
-            case Reference():
-                return Reference(leaf.type, tuple(map(change, leaf.parts)))
-            case Opaque():
-                return Opaque(leaf.type, tuple(map(change, leaf.parts)))
-            case Tile():
-                return Tile(leaf.type, tuple(map(change, leaf.parts)))
-            case Static(Term() as term):
-                return Static(term.with_operands(change))
-        return leaf
-
-    return map_leaves(value, change_leaf)
+    match value:
+        case Scalar():
+            return Scalar(change(value.operand), value.provisional, value.element, value.cls, value.is_whole)
+        case Literal() if value.selector is not None:
+            return replace(value, selector=change(value.selector))
+        case Tuple():
+            return Tuple(tuple([map_operands(item, change) for item in value.items]), value.cls)
+        case Array():
+            low, high, shape = change(value.low), change(value.high), tuple(map(change, value.shape))
+            start = change(value.start) if value.strides else value.start
+            strides = tuple(map(change, value.strides))
+            return Array(value.element, low, high, shape, value.buffer, value.sites, strides, start)
+        case Member():
+            return Member(value.cls, change(value.position))
+        case Reference():
+            return Reference(value.type, tuple(map(change, value.parts)))
+        case Opaque():
+            return Opaque(value.type, tuple(map(change, value.parts)))
+        case Tile():
+            return Tile(value.type, tuple(map(change, value.parts)))
+        case Static(Term() as term):
+            return Static(term.with_operands(change))
+    return value
 
 
 def operands_of(value: Value) -> list[Operand]:
     """For a value without literals, these match `parts_of` its type."""
+    if isinstance(value, Scalar):
+        return [value.operand]
     found: list[Operand] = []
 
     def note(operand: Operand) -> Operand:
