@@ -31,7 +31,8 @@ from vkasync.lang.subgroup import LaneIndex
 
 
 def from_host(cx: Context, obj: object) -> Value:
-    if type(obj) is int:  # the most common kinds come first
+    # The most common kinds come first.
+    if type(obj) is int:
         return Literal((obj,), float_type=cx.float_type)
     match obj:
         case FunctionType() | Registers():

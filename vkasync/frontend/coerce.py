@@ -352,7 +352,7 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
     elif isinstance(kind, IntEnumType) and isinstance(value, Scalar | Literal):
         return Scalar(operand(cx, coerce(cx, replace(value, cls=None), Type.I32, what)), cls=kind.cls)
     elif isinstance(kind, Type) and isinstance(value, Scalar | Literal):
-        value = _unless_infinite(cx, value) if kind.is_integer else value
+        value = cast("Scalar | Literal", _unless_infinite(cx, value)) if kind.is_integer else value
         given = as_number(type_of(value))
         narrows = (given, kind) in _NARROWINGS and not cx.span.is_privileged
         if widest(given, kind, unsigned=may_drop_sign(cx)) is kind or narrows:
@@ -366,9 +366,9 @@ def coerce(cx: Context, value: Value, kind: ValueType, what: str, is_inferred: b
             # An annotation makes a float of an integer, but to Python a bool is an `int` already.
             is_unconverted = is_inferred or not (kind.is_float or cx.span.is_privileged)
             return Scalar(_standing_for(cx, value, held) if is_unconverted else held)
-        cast = "bool" if kind is Type.BOOL else f"va.{kind}"
+        call = "bool" if kind is Type.BOOL else f"va.{kind}"
         cx.refuse(
-            f"{what} is {kind}, but this is {given}", f"convert it with {cast}(...), or declare {given}"
+            f"{what} is {kind}, but this is {given}", f"convert it with {call}(...), or declare {given}"
         )
     elif isinstance(value, Tile) and widest(given, kind) == kind:
         return cx.call(as_tile_type, value, Static(kind))

@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from vkasync.frontend.type_system.annotations import Namespace
 from vkasync.frontend.type_system.types import NONE, ValueType
@@ -151,7 +151,9 @@ def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        for name in _fields_with_nodes(type(node)):  # `ast.iter_child_nodes` takes several times as long
+        for name in _fields_with_nodes(
+            cast(type, type(node))
+        ):  # `ast.iter_child_nodes` takes several times as long
             if type(child := getattr(node, name, None)) is list:
                 pending += [each for each in child if isinstance(each, ast.AST)]
             elif isinstance(child, ast.AST):
@@ -179,14 +181,8 @@ def _bound_by(nodes: Iterable[Any]) -> Iterator[str]:
 
 def parameters_of(node: FunctionNode) -> list[ast.arg]:
     arguments = node.args
-    every = [
-        *arguments.posonlyargs,
-        *arguments.args,
-        arguments.vararg,
-        *arguments.kwonlyargs,
-        arguments.kwarg,
-    ]
-    return [argument for argument in every if argument is not None]
+    others = filter(None, (arguments.vararg, *arguments.kwonlyargs, arguments.kwarg))
+    return [*arguments.posonlyargs, *arguments.args, *others]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Operand, Type
 from vkasync.ir.tasks import Register
@@ -35,7 +35,7 @@ _ROUNDINGS: dict[Op, Callable[[float], int]] = {
     Op.TRUNC: math.trunc,
     Op.ROUND_EVEN: round,
 }
-_CASTS = (Op.CONVERT, Op.BITCAST)
+CASTS = (Op.CONVERT, Op.BITCAST)
 _ZERO_IS_NEUTRAL = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 _TOTAL = frozenset(OVERFLOWS) | frozenset(
     Op[name]
@@ -65,22 +65,24 @@ def same(a: Operand, b: Operand) -> bool:
 
 def fold(op: Op, kind: Type, args: tuple[Operand, ...]) -> Operand | None:
     """An operand that equals the result, if one is at hand."""
-    constants = [arg for arg in args if isinstance(arg, Const)]
-    if op in _CASTS and args[0].type is kind:
+    if op in CASTS and args[0].type is kind:
         return args[0]
-    if op is Op.SELECT:
+    if len(args) == 3 and op is Op.SELECT:
         if isinstance(args[0], Const):
             return args[1] if args[0].value else args[2]
         return args[1] if same(args[1], args[2]) else None
+    constants = 0
+    for arg in args:
+        constants += type(arg) is Const
     if not constants:
         return None
-    if len(constants) == len(args):
-        value = _evaluate(op, kind, constants)
+    if constants == len(args):
+        value = _evaluate(op, kind, cast("tuple[Const, ...]", args))
         return None if value is None else constant(kind, value)
     return None if kind.is_float or len(args) != 2 else _identity(op, kind, *args)
 
 
-def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
+def _evaluate(op: Op, kind: Type, args: tuple[Const, ...]) -> Any:
     values: list[Any] = [arg.value for arg in args]
     first, last = values[0], values[-1]
     match op:
@@ -90,6 +92,8 @@ def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
             return math.copysign(_ROUNDINGS[op](first), first) if math.isfinite(first) else first
         case _ if op in OVERFLOWS:
             return not fits(args[0].type, _ARITHMETIC[OVERFLOWS[op]](*values))
+        case Op.CONVERT if kind.is_float or math.isfinite(first):
+            return first
         case Op.MUL_HIGH:
             return first * last >> kind.bits
         case Op.NOT:
@@ -100,8 +104,6 @@ def _evaluate(op: Op, kind: Type, args: list[Const]) -> Any:
             return first % last
         case Op.SHL | Op.SHR if last < kind.bits:
             return first << last if op is Op.SHL else first >> last
-        case Op.CONVERT if kind.is_float or math.isfinite(first):
-            return first
         case Op.BITCAST | Op.PACK | Op.LOW_WORD | Op.HIGH_WORD:
             data = b"".join(to_bytes(arg.type, arg.value) for arg in args)
             value = from_bytes(kind, data[4:] if op is Op.HIGH_WORD else data[: kind.bits // 8])

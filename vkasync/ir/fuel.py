@@ -83,8 +83,9 @@ def turns(body: list[Stmt]) -> int:
     """The most loop iterations in one pass over `body`. A preemptible loop counts once, as it spends fuel itself."""
     total = 0
     for statement in body:
-        inner = sum(map(turns, statement.bodies()))
-        total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
+        if not isinstance(statement, ir.Instr):
+            inner = sum(map(turns, statement.bodies()))
+            total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
     return total
 
 

@@ -133,5 +133,5 @@ def in_order(body: list[Stmt]) -> dict[Var | Buffer, int]:
 
 def inputs_of(body: list[Stmt], *, prune: bool = False) -> list[Var]:
     """The variables that `body` may read before it assigns them."""
-    live = Liveness(body, prune=prune).at_start
-    return [each for each in in_order(body) if each in live and isinstance(each, Var)] if live else []
+    live = {each for each in Liveness(body, prune=prune).at_start if isinstance(each, Var)}
+    return sorted(live, key=in_order(body).__getitem__) if live else []

@@ -15,6 +15,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
+from itertools import chain, filterfalse
 
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.scalars import Type as Type
@@ -35,7 +37,7 @@ class Span:
     @property
     def is_privileged(self) -> bool:
         """Whether this is vkasync's own code, which errors and tracebacks leave out."""
-        return self.privilege is not Privilege.USER
+        return self.privilege > 0
 
     @property
     def in_user_code(self) -> Span:
@@ -198,6 +200,7 @@ class Op(Enum):
     CLOCK = auto()  # the low word of a device-wide clock with an unknown, steady rate
 
 
+COPY = Op.COPY  # for the busiest loops, as looking a member up in its enum is slow
 COLLECTIVES = frozenset(op for op in Op if Op.ANY.value <= op.value <= Op.LANE_MAX.value)
 NEED_ALL_LANES = COLLECTIVES | {Op.SYNC_LANES, Op.SYNC_BUFFERS}
 #: Each test of overflow, with the operation that it tests.
@@ -317,22 +320,27 @@ class Kernel:
 
 def walk(body: list[Stmt]) -> Iterator[Stmt]:
     """Every statement at any depth, in program order."""
-    pending = body[::-1]
+    pending = [iter(body[:])]
     while pending:
-        statement = pending.pop()
-        yield statement
-        if type(statement) is not Instr:
-            for inner in reversed(statement.bodies()):
-                pending += inner[::-1]
+        for statement in pending[-1]:
+            yield statement
+            if type(statement) is not Instr and (bodies := statement.bodies()):
+                pending.append(iter(bodies[0][:] if len(bodies) == 1 else [*chain(*bodies)]))
+                break
+        else:
+            pending.pop()
+
+
+_is_instruction = partial(type.__instancecheck__, Instr)
 
 
 def walk_control(body: list[Stmt]) -> Iterator[Stmt]:
     """As `walk`, but without the instructions, which are most of the statements."""
-    pending = [each for each in reversed(body) if not isinstance(each, Instr)]
+    pending = [*filterfalse(_is_instruction, reversed(body))]
     while pending:
         yield (statement := pending.pop())
         for inner in reversed(statement.bodies()):
-            pending += [each for each in reversed(inner) if not isinstance(each, Instr)]
+            pending += filterfalse(_is_instruction, reversed(inner))
 
 
 def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:
@@ -351,7 +359,7 @@ def zero(kind: Type) -> Const:
 
 
 def copy(target: Var, source: Operand, span: Span = NOWHERE) -> Instr:
-    return Instr(Op.COPY, target, (source,), span)
+    return Instr(COPY, target, (source,), span)
 
 
 FALSE = Const(Type.BOOL, 0)

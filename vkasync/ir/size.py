@@ -22,7 +22,9 @@ def statement_count(body: list[Stmt]) -> int:
 
 def limit_size(bodies: Iterable[list[Stmt]], span: Span) -> None:
     """The bodies are parts of one task, and may hold one another."""
-    statements = {statement for body in bodies for statement in ir.walk(body)}
+    statements = set[Stmt]().union(*map(ir.walk, bodies))
+    if len(statements) <= MOST_STATES:  # the least of the limits
+        return
     operations = sum(isinstance(each, ir.Instr) and each.op is not Op.COPY for each in statements)
     for count, most, what in (
         (operations, MOST_OPERATIONS, "operations"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from vkasync.ir.nodes import Loop, Stmt, Var
+from vkasync.ir.nodes import Instr, Loop, Stmt, Var
 
 
 def stored_variables(body: list[Stmt]) -> set[Var]:
@@ -17,7 +17,7 @@ def stored_variables(body: list[Stmt]) -> set[Var]:
             for operand in statement.reads():
                 if isinstance(operand, Var) and operand not in in_scope:
                     stored.add(operand)
-            for inner in statement.bodies():
+            for inner in () if type(statement) is Instr else statement.bodies():
                 visit(inner)
             for var in statement.writes():
                 if var in assigned:

@@ -37,6 +37,9 @@ class Failure:
         noted: dict[int, Operand] = {}  # the details that a healthy task has in its words, by their offsets
         with builder.into(body):
             for statement in statements:
+                if isinstance(statement, ir.Instr) and not noted:
+                    body.append(statement)
+                    continue
                 if isinstance(statement, ir.If) and _is_short_check(statement):
                     self._check(builder, statement, noted)
                     continue

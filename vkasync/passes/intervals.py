@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from vkasync.ir import nodes as ir
@@ -29,7 +30,7 @@ class Value:
 class Reasoner:
     """A subclass says what the bounds mean, and replaces statements."""
 
-    tracked: tuple[Type, ...]
+    tracked: frozenset[Type]
 
     def __init__(self, task: TaskCode, width: int) -> None:
         # The scheduler changes a range's cursor at any suspension.
@@ -57,9 +58,8 @@ class Reasoner:
         self.known[key] = fact
 
     def back_to(self, mark: int) -> None:
-        while len(self.trail) > mark:
-            key, fact = self.trail.pop()
-            self.known[key] = fact
+        self.known.update(reversed(self.trail[mark:]))
+        del self.trail[mark:]
 
     def _forget(self, variables: Iterable[Var]) -> None:
         for variable in (*variables, *self._cursor):
@@ -73,10 +73,9 @@ class Reasoner:
         return self.known.get(value) or value.widest
 
     def narrow(self, value: Value, low: int, high: int) -> None:
-        old = self.bounds(value)
-        new = max(old[0], low), min(old[1], high)
-        if new != old and new[0] <= new[1]:
-            self.learn(value, new)
+        least, most = self.bounds(value)
+        if (low > least or high < most) and (low := max(least, low)) <= (high := min(most, high)):
+            self.learn(value, (low, high))
 
     def chosen_bounds(self, condition: Value, if_true: Value, if_false: Value) -> Bounds:
         """The bounds of a SELECT's result."""
@@ -90,7 +89,12 @@ class Reasoner:
         return min(found), max(found)
 
     def statements(self, body: list[Stmt]) -> None:
-        replaced = [kept for statement in body for kept in self._statement(statement)]
+        replaced: list[Stmt] = []
+        for statement in body:
+            if isinstance(statement, Instr):
+                replaced.append(self.instruction(statement))
+            else:
+                replaced += self._statement(statement)
         if not self.is_trial:
             body[:] = replaced
 
@@ -100,7 +104,7 @@ class Reasoner:
         """
         if (written := self._written.get(statement)) is None:
             written = self._written[statement] = set(statement.writes())
-            for each in (each for body in statement.bodies() for each in body):
+            for each in chain(*statement.bodies()):
                 if not isinstance(each, Instr):
                     written |= self._written_in(each)
                 elif each.target is not None:
@@ -110,8 +114,6 @@ class Reasoner:
         return written
 
     def _statement(self, statement: Stmt) -> list[Stmt]:
-        if isinstance(statement, Instr):
-            return [self.instruction(statement)]
         if isinstance(statement, ir.If):
             return self.branch(statement)
         if not statement.bodies():

@@ -55,6 +55,9 @@ class Summary:
         return len(self.loans) + sum(map(len, sets))
 
 
+_DERIVING = (Op.COPY, Op.SELECT, Op.ADD)
+
+
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
     """Marks each block that escapes, and says whether there is any."""
     owners = [task for task in tasks if any(type(each) is Renew for each in ir.walk(task.body))]
@@ -127,9 +130,10 @@ def _decide(statement: Supersede, holders: Iterable[object]) -> None:
 
 def _trace(statement: Stmt, own: Summary, summaries: dict[TaskCode, Summary]) -> None:
     match statement:
-        case Instr(target=ir.Var(type=Type.U32) as target) if target not in own.references:
-            derives = statement.op in (Op.COPY, Op.SELECT, Op.ADD)
-            own.origins[target] |= own.of(statement.args) if derives else {None}
+        case Instr():
+            if (target := statement.target) and target.type is Type.U32 and target not in own.references:
+                own.origins[target] |= own.of(statement.args) if statement.op in _DERIVING else {None}
+            return
         case Return():
             for position, value in enumerate(statement.values):
                 own.results[position] |= own.of([value])

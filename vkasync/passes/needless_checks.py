@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from vkasync.ir import nodes as ir
+from vkasync.ir.fold import CASTS
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Stmt, Type
 from vkasync.ir.tasks import HEALTHY, LANE, Fail, Register, TaskCode, Throw, WrapIndex, children_of
 from vkasync.passes.intervals import Bounds, Reasoner, Value
@@ -20,7 +21,7 @@ from vkasync.passes.unison import ALL_HEALTHY
 
 _WORD = 1 << 32
 _MOST_SIGNED = _WORD // 2 - 1
-_TRACKED = (Type.BOOL, Type.I32, Type.U32)
+_TRACKED = frozenset({Type.BOOL, Type.I32, Type.U32})
 _ANY = (0, _WORD - 1)
 _LOADED = {Type.U8: (0, 0xFF), Type.U16: (0, 0xFFFF)}
 
@@ -41,15 +42,12 @@ class _Checks(Reasoner):
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, Const):
             bits = int(operand.value) % _WORD
-            return self.numbered.setdefault(bits, Value((bits, bits)))
-        if isinstance(operand, Register) and operand is LANE:
+            return self.numbered.get(bits) or self.numbered.setdefault(bits, Value((bits, bits)))
+        if operand is LANE:
             return self.lane
-        unknown = Value((0, 1) if operand.type is Type.BOOL else _ANY)
-        if isinstance(operand, Register):
-            return unknown
-        if self.known.get(operand) is None:
-            self.learn(operand, unknown)
-        value: Value = self.known[operand]
+        value: Value | None = None if isinstance(operand, Register) else self.known.get(operand)
+        if value is None:
+            self.learn(operand, value := Value((0, 1) if operand.type is Type.BOOL else _ANY))
         return value
 
     def _is_below(self, a: Value, b: Value) -> bool:
@@ -113,7 +111,7 @@ class _Checks(Reasoner):
         target = instr.target
         if target is None or target.type not in _TRACKED:
             return instr
-        if instr.op in _RULES and all(arg.type in _TRACKED for arg in instr.args):
+        if instr.op in _RULES and _TRACKED.issuperset([arg.type for arg in instr.args]):
             args = tuple(map(self.value, instr.args))
             if isinstance(instr, WrapIndex) and self._needs_no_wrap(*args):
                 instr = ir.copy(target, instr.args[0], instr.span)
@@ -128,10 +126,9 @@ class _Checks(Reasoner):
         return is_small or (from_end.op is Op.ADD and self._is_below(index, from_end.args[1]))
 
     def _result(self, instr: Instr, args: tuple[Value, ...]) -> Value:
-        op, signed, is_bool = instr.op, instr.args[0].type.is_signed, instr.writes()[0].type is Type.BOOL
-        if op in (Op.COPY, Op.CONVERT, Op.BITCAST):
+        if (op := instr.op) is ir.COPY or op in CASTS:
             return args[0]
-        signed &= op in _SIGNED
+        signed, is_bool = instr.args[0].type.is_signed and op in _SIGNED, instr.writes()[0].type is Type.BOOL
         value = self.numbered.setdefault(
             (op, args, signed, is_bool), Value((0, 1) if is_bool else _ANY, op, args, signed)
         )

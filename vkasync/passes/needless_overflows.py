@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from vkasync.ir import nodes as ir
-from vkasync.ir.fold import fold
+from vkasync.ir.fold import CASTS, fold
 from vkasync.ir.nodes import Const, Instr, Op, Operand, Stmt, Type, Var
 from vkasync.ir.overflow import Bounded, Overflowed, Shortcut, is_overflow_check
 from vkasync.ir.tasks import LANE, Fail, Register, TaskCode
@@ -42,7 +42,7 @@ def drop_needless_overflows(tasks: Sequence[TaskCode], width: int) -> list[Overf
 
 
 def _reads(body: list[Stmt]) -> Counter[Operand]:
-    return Counter(operand for statement in ir.walk(body) for operand in statement.reads())
+    return Counter([each for statement in ir.walk(body) for each in statement.reads() if type(each) is Var])
 
 
 def _drop_unread(body: list[Stmt], was_read: set[Operand | None], reads: Counter[Operand]) -> None:
@@ -65,7 +65,7 @@ def _range_of(kind: Type) -> Bounds:
 
 
 class _Overflows(Reasoner):
-    tracked = (Type.BOOL, Type.I32, Type.U32, Type.I64, Type.U64)
+    tracked = frozenset({Type.BOOL, Type.I32, Type.U32, Type.I64, Type.U64})
 
     def __init__(self, task: TaskCode, width: int, possible: list[Overflowed]) -> None:
         super().__init__(task, width)
@@ -79,9 +79,9 @@ class _Overflows(Reasoner):
             return self.numbered.get(number) or self.numbered.setdefault(number, Value((number, number)))
         if isinstance(operand, Register):
             return self.lane if operand is LANE else Value(_range_of(operand.type))
-        if self.known.get(operand) is None:
-            self.learn(operand, Value(_range_of(operand.type)))
-        value: Value = self.known[operand]
+        value: Value | None = self.known.get(operand)
+        if value is None:
+            self.learn(operand, value := Value(_range_of(operand.type)))
         return value
 
     def enter_loop(self, loop: ir.Loop, written: set[Var]) -> None:
@@ -154,36 +154,39 @@ class _Overflows(Reasoner):
         return instr
 
     def _simplified(self, instr: Instr, target: Var) -> Instr:
-        if instr.element or instr.buffer or any(arg.type not in self.tracked for arg in instr.args):
+        if type(instr) is Instr and instr.op is ir.COPY:  # half of all instructions
+            self.learn(target, self.value(instr.args[0]))
+            return instr
+        if instr.element or instr.buffer or not self.tracked.issuperset([arg.type for arg in instr.args]):
             self.learn(target, Value(_range_of(instr.element or target.type)))
             return instr
-        args = tuple(map(self.value, instr.args))
-        value = self._result(instr.op, target.type, instr.args[0].type if args else target.type, args)
+        op, args = instr.op, tuple(map(self.value, instr.args))
+        value = self._result(op, target.type, instr.args[0].type if args else target.type, args)
         source: Operand | None = None
         if isinstance(instr, Bounded):
             self.narrow(value, instr.least, instr.most)
-        if (isinstance(instr, Overflowed) or instr.op in ir.OVERFLOWS) and self.bounds(value) == (0, 0):
+        if (isinstance(instr, Overflowed) or op in ir.OVERFLOWS) and self.bounds(value) == (0, 0):
             source = ir.FALSE
-        elif instr.op is Op.LT and self.bounds(args[1]) == self.bounds(value) == (0, 0):  # a test of the sign
+        elif op is Op.LT and self.bounds(args[1]) == self.bounds(value) == (0, 0):  # a test of the sign
             source = ir.FALSE
         elif isinstance(instr, Overflowed | Bounded):
             source = instr.args[0]
             self._possible += [instr] if isinstance(instr, Overflowed) and not self.is_trial else []
-        elif instr.op is not Op.COPY and not self._decided.keys().isdisjoint(args):
+        elif not self._decided.keys().isdisjoint(args):
             given = tuple(
                 self._decided.get(arg, operand) for arg, operand in zip(args, instr.args, strict=True)
             )
-            source = fold(instr.op, target.type, given)
-        elif instr.op is Op.MAX and args[1].op is Op.NEG and args[1].args == args[:1]:  # `abs`
+            source = fold(op, target.type, given)
+        elif op is Op.MAX and args[1].op is Op.NEG and args[1].args == args[:1]:  # `abs`
             source = instr.args[0] if instr.args[0].type.is_signed and self.bounds(args[0])[0] >= 0 else None
-        elif instr.op is self._previous.op is Op.NOT and instr.args[0] is self._previous.target:
+        elif op is self._previous.op is Op.NOT and instr.args[0] is self._previous.target:
             source = None if self._previous.target in self._previous.args else self._previous.args[0]
         if source is not None:
             value = next(
                 (each for each, flag in self._decided.items() if flag == source), None
             ) or self.value(source)
         self.learn(target, value)
-        if source is None and instr.op is Op.ADD_OVERFLOWS:
+        if source is None and op is Op.ADD_OVERFLOWS:
             return self._of_a_growing_sum(instr, args)
         return instr if source is None else ir.copy(target, source, instr.span)
 
@@ -201,10 +204,8 @@ class _Overflows(Reasoner):
         return self.numbered.get(key) or self.numbered.setdefault(key, Value(_range_of(kind), op, args))
 
     def _result(self, op: Op, kind: Type, source: Type, args: tuple[Value, ...]) -> Value:
-        bounds, (least, most) = [self.bounds(arg) for arg in args], _range_of(kind)
-        if op is Op.COPY or (
-            op in (Op.CONVERT, Op.BITCAST) and least <= bounds[0][0] and bounds[0][1] <= most
-        ):
+        bounds, (least, most) = list(map(self.bounds, args)), _range_of(kind)
+        if op is ir.COPY or (op in CASTS and least <= bounds[0][0] and bounds[0][1] <= most):
             return args[0]
         if op in ir.OVERFLOWS:
             value = self.numbered.setdefault((op, source, args), Value((0, 1), op, args))
@@ -227,7 +228,8 @@ class _Overflows(Reasoner):
 
 
 def _corners(op: Op, a: Bounds, b: Bounds) -> Bounds:
-    found = [_MONOTONIC[op](x, y) for x in a for y in b]
+    apply = _MONOTONIC[op]
+    found = apply(a[0], b[0]), apply(a[0], b[1]), apply(a[1], b[0]), apply(a[1], b[1])
     return min(found), max(found)
 
 

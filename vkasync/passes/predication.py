@@ -30,7 +30,7 @@ def predicate_loads(body: list[Stmt]) -> None:
 
 
 def _is_load(statement: Stmt) -> bool:
-    return isinstance(statement, Instr) and statement.op is Op.LOAD and statement.element is not None
+    return isinstance(statement, Instr) and statement.element is not None and statement.op is Op.LOAD
 
 
 def _stays_conditional(statement: Stmt) -> bool:
@@ -43,7 +43,7 @@ def _is_guard(branch: If) -> bool:
 
 def _is_short_with_load(branch: If) -> bool:
     """Drivers deal with one that has no check or other branch inside."""
-    inside = list(ir.walk([*branch.then, *branch.otherwise]))
+    inside = list(ir.walk(branch.then + branch.otherwise))
     if not (any(map(_is_load, inside)) and any(isinstance(each, If) for each in inside)):
         return False
     operations = sum(getattr(each, "op", None) not in (Op.COPY, Op.CONVERT, Op.BITCAST) for each in inside)

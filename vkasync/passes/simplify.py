@@ -94,14 +94,14 @@ class _Simplifier:
         args = tuple(map(self._best_operand, instr.args, values))
         if target is None or op in _UNREPEATABLE:
             value = _Value()
-        elif same := (args[0] if op is Op.COPY else fold(op, target.type, args)):
-            value, op, args = self._value_of(same), Op.COPY, (same,)
+        elif same := (args[0] if op is ir.COPY else fold(op, target.type, args)):
+            value, op, args = self._value_of(same), ir.COPY, (same,)
         else:
             value = self._known.setdefault((op, target.type, *values), _Value(None, op, values))
             value = self._facts.get(value, value)
             if same := (value.constant or self._holder(value)):
-                op, args = Op.COPY, (same,)
-        if op is not Op.COPY or args[0] is not target:
+                op, args = ir.COPY, (same,)
+        if op is not ir.COPY or args[0] is not target:
             out.append(Instr(op, target, args, instr.span, instr.buffer, instr.element))
         if target is not None:
             self._assign(target, value)

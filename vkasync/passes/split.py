@@ -230,6 +230,8 @@ class _TaskSplitter(Builder):
     def _lower(self, body: list[Stmt]) -> None:
         for index, statement in enumerate(body):
             match statement:
+                case ir.Instr():
+                    self.out.append(statement)
                 case Await() if is_tail(body, index):
                     self._call(statement.children[0])
                     self.add(ir.Exit(self.end))

@@ -10,7 +10,6 @@ IR cannot tell one from a `va.f32`, but a translation in which `float` has 64 bi
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -22,9 +21,12 @@ from vkasync.ir.writes import reached_from, sources_in
 
 
 def has_f64(tasks: Sequence[TaskCode]) -> bool:
-    statements = (statement for task in tasks for statement in ir.walk(task.body))
-    used = (each for statement in statements for each in (*statement.reads(), *statement.writes()))
-    return any(each.type is Type.F64 for each in itertools.chain(used, *(task.parameters for task in tasks)))
+    used: list[Operand] = []
+    for task in tasks:
+        used += task.parameters
+        for statement in ir.walk(task.body):
+            used += statement.reads() + statement.writes()
+    return Type.F64 in {each.type for each in used}
 
 
 def _instructions(tasks: Sequence[TaskCode]) -> Iterator[Instr]:
@@ -32,7 +34,8 @@ def _instructions(tasks: Sequence[TaskCode]) -> Iterator[Instr]:
 
 
 def _conversions(tasks: Sequence[TaskCode]) -> Iterator[tuple[Instr, Operand, Operand]]:
-    return ((each, each.args[0], each.writes()[0]) for each in _instructions(tasks) if each.op is Op.CONVERT)
+    convert = Op.CONVERT
+    return ((each, each.args[0], each.writes()[0]) for each in _instructions(tasks) if each.op is convert)
 
 
 def _passes_on(instr: Instr) -> bool:
@@ -71,16 +74,16 @@ def narrow_truncations(tasks: Sequence[TaskCode], items: ItemFlow) -> set[Positi
 
 def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) -> frozenset[Position]:
     """The places of those expressions among `overflows` from which a 64-bit value is computed."""
-    if not overflows:
+    widened = [
+        given
+        for _, given, result in _conversions(tasks if overflows else ())
+        if result.type.bits == 64 and given.type in (Type.I32, Type.F32)
+    ]
+    if not widened:
         return frozenset()
     sources: dict[Operand, list[Operand]] = defaultdict(list)
     for instr in filter(_passes_on, _instructions(tasks)):
         sources[instr.writes()[0]] += instr.args[:1] if instr.op in (Op.SHL, Op.SHR) else instr.args
-    widened = (
-        given
-        for _, given, result in _conversions(tasks)
-        if result.type.bits == 64 and given.type in (Type.I32, Type.F32)
-    )
     feeding = reached_from(widened, sources)
     return frozenset(
         position_of(each.span)

@@ -172,7 +172,7 @@ class Builder:
         return self._constants.get((self.u32, value)) or self.constant(Type.U32, value)
 
     def constant(self, kind: Type, value: float) -> int:
-        result_type = self.scalar(kind)
+        result_type = self._scalars.get(kind) or self.scalar(kind)
         # Floats go by their bits: as numbers, -0.0 would be taken for 0.0.
         bits = struct.pack("<f" if kind.bits == 32 else "<d", value) if kind.is_float else int(value)
         result = self._constants.get((result_type, bits))

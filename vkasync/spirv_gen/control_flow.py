@@ -25,7 +25,7 @@ from vkasync.ir.nodes import (
     Var,
     copy,
     u32,
-    walk,
+    walk_control,
 )
 from vkasync.ir.tiles import TileStmt, Transient
 from vkasync.ir.variables import leaving_loops, stored_variables
@@ -53,6 +53,8 @@ class KernelWriter:
         # Pinning all would overflow the stack frame that SwiftShader allows a large program.
         self._pinned = leaving_loops(kernel.body) if target.pins_variables else set[Var]()
         self._unvoted = unvoted_branches(kernel.body) if target.proves_convergence else set[Stmt]()
+        _find_not_worth_unrolling(kernel.body, found := set[Stmt]())
+        self._not_worth_unrolling = found
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
         # What stored variables hold in the current block; saves reloading them.
@@ -69,10 +71,11 @@ class KernelWriter:
     def _body(self, body: list[Stmt]) -> bool:
         """Returns whether control reaches the end. If not, the last block has been ended."""
         for statement in body:
-            if isinstance(statement, Instr) and self._out.target.swaps_extremes and statement.op in _EXTREMES:
-                self._extreme_by_swaps(statement)
-            elif isinstance(statement, Instr):
-                operands = list(map(self._read, statement.args))
+            if isinstance(statement, Instr):
+                if statement.op in _EXTREMES and self._out.target.swaps_extremes:
+                    self._extreme_by_swaps(statement)
+                    continue
+                operands = [*map(self._read, statement.args)]
                 if statement is self._hidden_bound:
                     operands[1] = disguise.loop_bound(self._out, operands[1])
                 result = self._writers[statement.op](self._out, statement, operands)
@@ -101,7 +104,8 @@ class KernelWriter:
             If(is_swapped, [Break()]),
             copy(old, seen),
         ]
-        self._body([Instr(Op.ATOMIC_LOAD, old, tuple(place), element=atomic.element), Loop(attempt)])
+        self._not_worth_unrolling.add(loop := Loop(attempt))
+        self._body([Instr(Op.ATOMIC_LOAD, old, tuple(place), element=atomic.element), loop])
         if atomic.target is not None:
             self._assign(atomic.target, self._read(old))
 
@@ -182,13 +186,11 @@ class KernelWriter:
         return merge in self._left_loops
 
     def _hint(self, loop: Loop) -> int:
-        # Unrolling gains nothing beside an atomic or at a tile's edge, and each copy takes time to compile.
-        if any(
-            isinstance(each, Instr) and (each.op in ATOMICS or _is_at_an_edge(each))
-            for each in walk(loop.body)
-        ):
+        if loop in self._not_worth_unrolling:
             return _DO_NOT_UNROLL
-        if not loop.span.in_scheduler or any(isinstance(each, Loop | Switch) for each in walk(loop.body)):
+        if not loop.span.in_scheduler or any(
+            isinstance(each, Loop | Switch) for each in walk_control(loop.body)
+        ):
             return _NO_HINTS
         if self._out.target.keeps_loops:
             return _DO_NOT_UNROLL
@@ -223,8 +225,10 @@ class KernelWriter:
             self._values[var] = value
 
     def _pointer(self, var: Var) -> int:
-        out, kind, storage = self._out, self._out.scalar(var.type), spec.StorageClass.Function
         is_pinned = var in self._pinned
+        if var in self._storage and not is_pinned:
+            return self._storage[var]
+        out, kind, storage = self._out, self._out.scalar(var.type), spec.StorageClass.Function
         if var not in self._storage:
             self._storage[var] = out.variable(
                 storage, out.type(spec.OpTypeArray, kind, out.word(1)) if is_pinned else kind
@@ -232,5 +236,19 @@ class KernelWriter:
         return disguise.only_element(out, self._storage[var], kind) if is_pinned else self._storage[var]
 
 
-def _is_at_an_edge(instr: Instr) -> bool:
-    return isinstance(instr.buffer, Transient) and not instr.buffer.shared
+def _find_not_worth_unrolling(body: list[Stmt], found: set[Stmt]) -> bool:
+    """Unrolling gains nothing beside an atomic or at a tile's edge, and each copy takes time to compile.
+
+    This adds the statements that hold such code, and says whether `body` does.
+    """
+    has_any = False
+    for each in body:
+        if isinstance(each, Instr):
+            if each.op in ATOMICS or (isinstance(each.buffer, Transient) and not each.buffer.shared):
+                has_any = True
+            continue
+        for inner in each.bodies():
+            if _find_not_worth_unrolling(inner, found):
+                found.add(each)
+                has_any = True
+    return has_any

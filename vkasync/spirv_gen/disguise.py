@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import Const, Instr, Op, Operand, Type
+from vkasync.ir.nodes import COPY, Const, Instr, Operand, Type
 from vkasync.lang.scalars import normalise
 from vkasync.spirv_gen.builder import Builder
 
@@ -77,7 +77,11 @@ def break_chain(out: Builder, instr: Instr, result: int) -> int:
     target = instr.target
     if target is None or not target.type.is_integer:
         return result
-    length = max(out.chain_lengths.get(arg, 0) for arg in instr.args) + (instr.op is not Op.COPY)
+    length = 0
+    for arg in instr.args:
+        if type(arg) is not Const and (known := out.chain_lengths.get(arg, 0)) > length:
+            length = known
+    length += instr.op is not COPY
     out.chain_lengths[target] = length % _LONGEST_CHAIN
     if length < _LONGEST_CHAIN:
         return result

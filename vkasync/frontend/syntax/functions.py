@@ -135,6 +135,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
+@functools.lru_cache(maxsize=4096)
+def _require_accepts(function: Callable[..., Any], count: int, *keywords: str) -> None:
+    _signature(function).bind(*range(count), **dict.fromkeys(keywords))
+
+
 def _usage(function: object, handler: Callable[..., Any]) -> str:
     if function in (functions.each, functions.sum):
         return "; it takes one generator expression, as in (f(i) for i in range(n))"
@@ -154,9 +159,11 @@ def _call_handler(
 ) -> Value:
     try:
         if isinstance(function, FunctionType) and function is not handler:
-            bound = _signature(function).bind(*args, **named)
-            args, named = bound.args, bound.kwargs
-        _signature(handler).bind(cx, *args, **named)
+            if named:
+                bound = _signature(function).bind(*args, **named)
+                args, named = bound.args, bound.kwargs
+            _require_accepts(function, len(args), *named)
+        _require_accepts(handler, 1 + len(args), *named)
     except TypeError as error:
         cx.refuse(f"{Static(function)}: {error}", f"check the arguments{_usage(function, handler)}")
     value: Value = handler(cx, *args, **named)
@@ -243,8 +250,8 @@ def bind_arguments(
     name, declared = getattr(node, "name", "lambda"), node.args
     if declared.kwarg:
         cx.refuse(f"`{name}` takes `**{declared.kwarg.arg}`", "name each parameter")
-    positional = [each.arg for each in [*declared.posonlyargs, *declared.args]]
-    by_name = [each.arg for each in [*declared.args, *declared.kwonlyargs]]
+    names = [parameter.arg for parameter in parameters_of(node)]
+    positional = names[: len(declared.posonlyargs) + len(declared.args)]
     given = dict(zip(positional, values, strict=False))
     if declared.vararg:
         given[declared.vararg.arg] = Tuple(tuple(values[len(positional) :]))
@@ -253,7 +260,7 @@ def bind_arguments(
             f"`{name}` takes {len(positional)} positional arguments, not {len(values)}", "check the call"
         )
     for keyword, value in keywords.items():
-        if keyword in given or keyword not in by_name:
+        if keyword in given or keyword not in (each.arg for each in declared.args + declared.kwonlyargs):
             problem = "was given twice" if keyword in given else "is not one of its keywords"
             cx.refuse(f"in this call of `{name}`, `{keyword}` {problem}", "check the call")
         given[keyword] = value
@@ -263,10 +270,9 @@ def bind_arguments(
     else:
         by_position, by_keyword = reads.defaults_of(function)
         defaults = dict(zip(reversed(positional), reversed(by_position), strict=False)) | by_keyword
-    for parameter in parameters_of(node):
-        if parameter.arg not in given and parameter.arg not in defaults:
-            cx.refuse(f"`{name}` needs an argument for `{parameter.arg}`", "check the call")
-    names = [parameter.arg for parameter in parameters_of(node)]
+    for each in names:
+        if each not in given and each not in defaults:
+            cx.refuse(f"`{name}` needs an argument for `{each}`", "check the call")
     return {each: given[each] if each in given else from_host(cx, defaults[each]) for each in names}
 
 

@@ -113,13 +113,6 @@ def resolve(
         return resolve(part, function, namespace, floats, within)
 
     annotation = evaluate(annotation, function, namespace)
-    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation is None or annotation is type(None):
-        return NONE
-    if (contents := _beside_none(annotation)) is not None:
-        return optional_of(inner(contents))
-    if origin is Annotated or origin is typing.Final:
-        return inner(arguments[0])
     if (scalar := scalar_type(annotation)) is not None:
         if scalar.loaded is not scalar and not within:
             raise BadAnnotation(
@@ -127,6 +120,13 @@ def resolve(
                 f"annotate this as {'float' if scalar.is_float else 'int'}",
             )
         return floats if annotation is float else scalar.loaded
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is None or annotation is type(None):
+        return NONE
+    if (contents := _beside_none(annotation)) is not None:
+        return optional_of(inner(contents))
+    if origin is Annotated or origin is typing.Final:
+        return inner(arguments[0])
     if (origin or annotation) in sync.CLASSES:
         cls: Any = origin or annotation
         if cls in sync.WITH_ITEMS and not arguments:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -213,6 +213,7 @@ class IntEnumType:
         return self.cls.__name__
 
 
+@lru_cache(maxsize=256)
 def int_enum_type(cls: type[enum.Enum]) -> IntEnumType | None:
     """None if some member is too large."""
     is_small = all(fits(Type.I32, member.value) for member in cls.__members__.values())
