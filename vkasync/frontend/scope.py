@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from vkasync.frontend.type_system.annotations import Namespace
 from vkasync.frontend.type_system.types import NONE, ValueType
@@ -147,13 +147,11 @@ class GeneratorScope(Scope):
 
 def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """The nodes and their descendants, without the insides of nested functions or comprehension targets."""
-    pending = list(nodes)
+    pending: list[Any] = list(nodes)
     while pending:
         node = pending.pop()
         yield node
-        for name in _fields_with_nodes(
-            cast(type, type(node))
-        ):  # `ast.iter_child_nodes` takes several times as long
+        for name in _fields_with_nodes(node.__class__):  # `ast.iter_child_nodes` takes several times as long
             if type(child := getattr(node, name, None)) is list:
                 pending += [each for each in child if isinstance(each, ast.AST)]
             elif isinstance(child, ast.AST):

@@ -29,6 +29,7 @@ from vkasync.ir.tasks import Fail, Register, Registers
 from vkasync.lang.privilege import is_own_function, is_own_module
 
 _MOST_KEYS, _MOST_VARIANTS = 4096, 4
+_OWN_SHAPES = frozenset({int, NoneType, Register, ir.Type})
 _of_scheduler: dict[Any, list[_Template]] = {}
 
 
@@ -111,13 +112,7 @@ def _shape(value: Any, variables: dict[Var, int]) -> Hashable:
         return variables.setdefault(value, len(variables)), value.type
     if cls is tuple:
         return tuple([_shape(item, variables) for item in value])
-    if (
-        cls is int
-        or cls is NoneType
-        or cls is Register
-        or isinstance(value, enum.Enum)
-        or value == frozenset()
-    ):
+    if cls in _OWN_SHAPES or isinstance(value, enum.Enum) or (cls is frozenset and not value):
         return value  # type: ignore[no-any-return]
     if cls is float or cls is bool:
         return repr(value)

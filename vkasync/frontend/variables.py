@@ -160,7 +160,7 @@ def assign(cx: Context, name: str, value: Value) -> None:
     # An integer that shares a float's variable stays an integer until its path meets the float's.
     stays = is_split and isinstance(given, Scalar | Literal) and _is_float(value) and not _is_float(given)
     whole = snapshot(cx, given) if stays else None
-    slot = scope.slots.setdefault(key, variables_for(kind, name))
+    slot = scope.slots.get(key) or scope.slots.setdefault(key, variables_for(kind, name))
     if len(slot) > 1 and any(part in slot for part in operands_of(value)):
         value = snapshot(cx, value)
     parts = operands_of(value)
@@ -179,7 +179,7 @@ def _is_float(value: Value) -> bool:
 
 
 def _check_nameable(cx: Context, name: str, value: Value) -> None:
-    for leaf in leaves(value):
+    for leaf in () if isinstance(value, Scalar) else leaves(value):
         if isinstance(leaf, Static) and getattr(leaf.obj, "single_use", False):
             is_own = is_own_function(cx.scope.function)
             if getattr(leaf.obj, "may_be_named", False) and (is_own or is_read_once(cx.scope.node, name)):
@@ -193,6 +193,9 @@ def _check_nameable(cx: Context, name: str, value: Value) -> None:
 def _widen(cx: Context, name: str, key: str, given: ValueType) -> None:
     inference = cx.scope.inference
     known, is_split = inference.types.get(key, given), name in inference.split
+    if known is given and isinstance(known, Type):
+        inference.types[key] = known
+        return
     if not is_split and _has_other_containers(known, given) and cx.scope.names.bindings[name] > 1:
         # Containers that share a variable share a type for good, so only those that a read can confuse do.
         inference.split.add(name)

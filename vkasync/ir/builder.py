@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import constant, fold
@@ -20,19 +20,25 @@ def word_count(kinds: Iterable[Type]) -> int:
 
 
 class _Into:
-    """This is several times as quick as a generator."""
+    """For `into` and `when`. This is several times as quick as a generator."""
 
-    __slots__ = ("_body", "_builder")
+    __slots__ = ("_body", "_builder", "_condition")
 
-    def __init__(self, builder: Builder, body: list[Stmt]) -> None:
-        self._builder, self._body = builder, body
+    def __init__(self, builder: Builder, body: list[Stmt], condition: Operand | None = None) -> None:
+        self._builder, self._body, self._condition = builder, body, condition
 
     def __enter__(self) -> None:
         self._builder.around.append(self._builder.out)
         self._builder.out = self._body
 
-    def __exit__(self, *failure: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
         self._builder.out = self._builder.around.pop()
+        if failure or self._condition is None:
+            return
+        if not isinstance(self._condition, Const):
+            self._builder.add(ir.If(self._condition, self._body))
+        elif self._condition.value:
+            self._builder.out += self._body
 
 
 class Builder:
@@ -47,16 +53,9 @@ class Builder:
     def into(self, body: list[Stmt]) -> AbstractContextManager[None]:
         return _Into(self, body)
 
-    @contextmanager
-    def when(self, condition: Operand) -> Iterator[None]:
+    def when(self, condition: Operand) -> AbstractContextManager[None]:
         """What is built inside runs only if `condition` holds."""
-        body: list[Stmt] = []
-        with self.into(body):
-            yield
-        if not isinstance(condition, Const):
-            self.add(ir.If(condition, body))
-        elif condition.value:
-            self.out += body
+        return _Into(self, [], condition)
 
     def counting(self, count: int) -> Iterator[Operand]:
         """For a `for` whose body builds code that runs `count` times. Gives the iteration, a u32."""

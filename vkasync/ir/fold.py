@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from vkasync.ir.nodes import OVERFLOWS, Const, Instr, Op, Operand, Type
 from vkasync.ir.tasks import Register
@@ -77,13 +77,13 @@ def fold(op: Op, kind: Type, args: tuple[Operand, ...]) -> Operand | None:
     if not constants:
         return None
     if constants == len(args):
-        value = _evaluate(op, kind, cast("tuple[Const, ...]", args))
+        value = _evaluate(op, kind, args)
         return None if value is None else constant(kind, value)
     return None if kind.is_float or len(args) != 2 else _identity(op, kind, *args)
 
 
-def _evaluate(op: Op, kind: Type, args: tuple[Const, ...]) -> Any:
-    values: list[Any] = [arg.value for arg in args]
+def _evaluate(op: Op, kind: Type, args: tuple[Any, ...]) -> Any:
+    values = [arg.value for arg in args]
     first, last = values[0], values[-1]
     match op:
         case _ if op in _ARITHMETIC:

@@ -24,7 +24,9 @@ _FREE = frozenset({Op.COPY, *ir.OVERFLOWS})
 
 
 def suspends_in_every_round(statement: Stmt) -> bool:
-    return isinstance(statement, Loop) and any(isinstance(each, Await) for each in statement.body)
+    return isinstance(statement, Loop) and any(
+        isinstance(each, Await) for each in ir.controls_in(statement.body)
+    )
 
 
 def is_preemptible(loop: Loop) -> bool:
@@ -68,11 +70,11 @@ def is_costly(body: list[Stmt]) -> bool:
 
 
 def _longest_path(body: list[Stmt]) -> int:
-    total = 0
-    for statement in body:
+    total = _instructions([each for each in body if isinstance(each, ir.Instr)])
+    for statement in ir.controls_in(body):
         inner = max(map(_longest_path, statement.bodies()), default=0)
         if isinstance(statement, Loop) and not any(
-            isinstance(each, Await) for each in ir.walk(statement.body)
+            isinstance(each, Await) for each in ir.walk_control(statement.body)
         ):
             inner *= _COSTLY if statement.trips is None else statement.trips
         total += inner if statement.bodies() else _instructions([statement])
@@ -82,10 +84,9 @@ def _longest_path(body: list[Stmt]) -> int:
 def turns(body: list[Stmt]) -> int:
     """The most loop iterations in one pass over `body`. A preemptible loop counts once, as it spends fuel itself."""
     total = 0
-    for statement in body:
-        if not isinstance(statement, ir.Instr):
-            inner = sum(map(turns, statement.bodies()))
-            total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
+    for statement in ir.controls_in(body):
+        inner = sum(map(turns, statement.bodies()))
+        total += _rounds(statement) * (1 + inner) if isinstance(statement, Loop) else inner
     return total
 
 

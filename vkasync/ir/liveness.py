@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Block, Buffer, Const, Instr, Loop, Op, Stmt, Var
@@ -119,16 +120,14 @@ class Liveness:
 
 def in_order(body: list[Stmt]) -> dict[Var | Buffer, int]:
     """Numbers variables and buffers by their first mention, so that layouts do not depend on hashing."""
-    order: dict[Var | Buffer, int] = {}
+    mentioned: list[Any] = []
     for statement in ir.walk(body):
         if isinstance(statement, Instr):
-            mentioned = (*statement.args, statement.target, statement.buffer)
+            mentioned += (*statement.args, statement.target, statement.buffer)
         else:
-            mentioned = (*statement.reads(), *statement.writes(), getattr(statement, "buffer", None))
-        for each in mentioned:
-            if each is not None and not isinstance(each, Const) and each not in order:
-                order[each] = len(order)
-    return order
+            mentioned += (*statement.reads(), *statement.writes(), getattr(statement, "buffer", None))
+    named = dict.fromkeys([each for each in mentioned if each is not None and type(each) is not Const])
+    return dict(zip(named, range(len(named)), strict=True))
 
 
 def inputs_of(body: list[Stmt], *, prune: bool = False) -> list[Var]:

@@ -26,7 +26,7 @@ def _limit(body: list[Stmt], most: int, span: Span) -> None:
     level = [body]
     for _ in range(most):
         span = next((each.span for body in level for each in body if isinstance(each, ir.Instr)), span)
-        level = [inner for body in level for each in body for inner in each.bodies() if inner]
+        level = [inner for body in level for each in ir.controls_in(body) for inner in each.bodies() if inner]
         if not level:
             return
     refuse_nesting(span)

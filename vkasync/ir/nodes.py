@@ -15,8 +15,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import partial
-from itertools import chain, filterfalse
 
 from vkasync.lang.privilege import Privilege
 from vkasync.lang.scalars import Type as Type
@@ -320,27 +318,27 @@ class Kernel:
 
 def walk(body: list[Stmt]) -> Iterator[Stmt]:
     """Every statement at any depth, in program order."""
-    pending = [iter(body[:])]
+    pending = body[::-1]
     while pending:
-        for statement in pending[-1]:
-            yield statement
-            if type(statement) is not Instr and (bodies := statement.bodies()):
-                pending.append(iter(bodies[0][:] if len(bodies) == 1 else [*chain(*bodies)]))
-                break
-        else:
-            pending.pop()
+        statement = pending.pop()
+        yield statement
+        if type(statement) is not Instr:
+            for inner in reversed(statement.bodies()):
+                pending += inner[::-1]
 
 
-_is_instruction = partial(type.__instancecheck__, Instr)
+def controls_in(body: list[Stmt]) -> list[Stmt]:
+    """The statements of this list that are no instructions."""
+    return [each for each in body if not isinstance(each, Instr)]
 
 
 def walk_control(body: list[Stmt]) -> Iterator[Stmt]:
     """As `walk`, but without the instructions, which are most of the statements."""
-    pending = [*filterfalse(_is_instruction, reversed(body))]
+    pending = controls_in(body)[::-1]
     while pending:
         yield (statement := pending.pop())
         for inner in reversed(statement.bodies()):
-            pending += filterfalse(_is_instruction, reversed(inner))
+            pending += reversed(controls_in(inner)) if inner else ()
 
 
 def bodies_in(body: list[Stmt]) -> Iterator[list[Stmt]]:

@@ -17,8 +17,9 @@ def stored_variables(body: list[Stmt]) -> set[Var]:
             for operand in statement.reads():
                 if isinstance(operand, Var) and operand not in in_scope:
                     stored.add(operand)
-            for inner in () if type(statement) is Instr else statement.bodies():
-                visit(inner)
+            if type(statement) is not Instr:
+                for inner in statement.bodies():
+                    visit(inner)
             for var in statement.writes():
                 if var in assigned:
                     stored.add(var)

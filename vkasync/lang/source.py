@@ -160,7 +160,9 @@ def definition(function: FunctionType) -> FunctionNode | None:
         return moved
     for lines in _candidates(function, likeliest):
         text = "".join(lines)
-        nodes = _definitions(text).get((code.co_firstlineno, code.co_name), [])
+        nodes = _definitions(text, of_lambdas=code.co_name == "<lambda>").get(
+            (code.co_firstlineno, code.co_name), []
+        )
         if len(nodes) > 1:
             nodes = [node for node in nodes if _encloses(node, code)]
         if nodes and (is_checked or _is_trusted(function, lines) or _compiles_to(text, code)):
@@ -229,7 +231,7 @@ def _compiles_to(text: str, code: CodeType) -> bool:
 def _elsewhere_in(text: str, code: CodeType) -> FunctionNode | None:
     """IPython's %autoreload compiles an edited function by itself, so its code does not know its line."""
     flags, wanted, found = code.co_flags & __future__.annotations.compiler_flag, code_digest(code), {}
-    for (_, name), nodes in _definitions(text).items():
+    for (_, name), nodes in _definitions(text, of_lambdas=False).items():
         for node in nodes if name == code.co_name != "<lambda>" else ():
             alone = ast.unparse(node)
             for form in (alone, f"class _:\n{textwrap.indent(alone, '    ')}"):
@@ -269,9 +271,9 @@ def _parsed(text: str) -> ast.Module:
 
 
 @functools.lru_cache(maxsize=128)
-def _definitions(text: str) -> dict[tuple[int, str], list[FunctionNode]]:
+def _definitions(text: str, *, of_lambdas: bool) -> dict[tuple[int, str], list[FunctionNode]]:
     found: dict[tuple[int, str], list[FunctionNode]] = defaultdict(list)
-    for node in ast.walk(_parsed(text)) if "lambda" in text else _statements(_parsed(text)):
+    for node in ast.walk(_parsed(text)) if of_lambdas else _statements(_parsed(text)):
         if isinstance(node, ast.Lambda):
             found[node.lineno, "<lambda>"].append(node)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):

@@ -63,7 +63,8 @@ def _lone_waits(machines: StateMachines) -> tuple[int, ...]:
 
 def _releases_blocks(machines: StateMachines) -> bool:
     register = vars(heap.released)["block"]
-    return any(register in each.writes() for case in machines.cases for each in ir.walk(case.body))
+    statements = (each for case in machines.cases for each in ir.walk(case.body))
+    return any(isinstance(each, ir.Instr) and each.target is register for each in statements)
 
 
 def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:

@@ -11,14 +11,14 @@ from vkasync.ir.machine import TASKS
 from vkasync.ir.nodes import Block, Buffer, Instr, Op, Operand, Span, Stmt, Var
 from vkasync.ir.tasks import Await, Child, Discard, Escape, Fail, Register, Renew, Return
 
-_KNOWN = (Instr, ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard, Escape, Renew)
+_KNOWN = (ir.If, ir.Loop, ir.Break, Block, ir.Exit, Fail, Return, Discard, Escape, Renew)
 
 
 def can_clone(body: list[Stmt]) -> bool:
     """A relayed fault's place is not its own, so a copy of it could not show a caller."""
     return all(
         isinstance(each, _KNOWN) and not (isinstance(each, Fail) and each.fault.is_relayed)
-        for each in ir.walk(body)
+        for each in ir.walk_control(body)
     )
 
 
@@ -59,7 +59,7 @@ class Cloner:
     def span(self, old: Span) -> Span:
         if old not in self._spans:
             caller = self.span(old.caller) if old.caller else self._spans[None]
-            self._spans[old] = replace(old, caller=caller)
+            self._spans[old] = Span(old.file, old.function, old.line, old.columns, caller, old.privilege)
         return self._spans[old] or old
 
     def body(self, old: list[Stmt]) -> list[Stmt]:
@@ -72,13 +72,10 @@ class Cloner:
                     old.target and self.variable(old.target),
                     old.buffer and self._buffer(old.buffer),
                 )
-                return replace(
-                    old,
-                    target=target,
-                    args=self._operands(old.args),
-                    span=self.span(old.span),
-                    buffer=buffer,
-                )
+                args, span = self._operands(old.args), self.span(old.span)
+                if type(old) is Instr:  # `replace` is slow, but a subclass may have more fields
+                    return Instr(old.op, target, args, span, buffer, old.element)
+                return replace(old, target=target, args=args, span=span, buffer=buffer)
             case ir.If():
                 return ir.If(self.operand(old.condition), self.body(old.then), self.body(old.otherwise))
             case ir.Loop():

@@ -13,7 +13,7 @@ from typing import Any
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import TaskCode
+from vkasync.ir.tasks import Fail, TaskCode
 from vkasync.passes.structure import falls_through
 
 Bounds = tuple[int, int]
@@ -62,7 +62,7 @@ class Reasoner:
         del self.trail[mark:]
 
     def _forget(self, variables: Iterable[Var]) -> None:
-        for variable in (*variables, *self._cursor):
+        for variable in filter(self.known.get, (*variables, *self._cursor)):
             self.learn(variable, None)
 
     def enter_loop(self, loop: ir.Loop, written: set[Var]) -> None:
@@ -134,6 +134,9 @@ class Reasoner:
 
     def branch(self, branch: ir.If) -> list[Stmt]:
         condition = self.value(branch.condition)
+        if not branch.otherwise and [*map(type, branch.then)] == [Fail]:  # most branches are checks
+            self._forget(())
+            return [branch]
         arms = sorted(zip(branch.bodies(), (True, False), strict=True), key=lambda arm: falls_through(arm[0]))
         mark = len(self.trail)
         written = self._written_in(branch)

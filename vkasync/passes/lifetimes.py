@@ -60,7 +60,7 @@ _DERIVING = (Op.COPY, Op.SELECT, Op.ADD)
 
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:
     """Marks each block that escapes, and says whether there is any."""
-    owners = [task for task in tasks if any(type(each) is Renew for each in ir.walk(task.body))]
+    owners = [task for task in tasks if Renew in map(type, ir.walk_control(task.body))]
     summaries = summarise(tasks) if owners else {}
     kept = [storage for task in owners for storage in _outlived(task, summaries[task])]
     for storage in kept:

@@ -11,7 +11,7 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.fold import CASTS, fold
@@ -22,39 +22,39 @@ from vkasync.lang.scalars import limits
 from vkasync.passes.intervals import Bounds, Reasoner, Value
 
 _MOST_TRIALS = 3
+_MARKS = (Overflowed, Shortcut, Bounded)
 
 
 def drop_needless_overflows(tasks: Sequence[TaskCode], width: int) -> list[Overflowed]:
     """Gives the expressions that may still overflow."""
     possible: list[Overflowed] = []
     for task in tasks:
-        if any(
-            isinstance(each, Overflowed | Shortcut | Bounded) or getattr(each, "op", None) in ir.OVERFLOWS
-            for each in ir.walk(task.body)
-        ):
+        statements = list(ir.walk(task.body))
+        if any(isinstance(each, _MARKS) or getattr(each, "op", None) in ir.OVERFLOWS for each in statements):
             was_read = {
-                *_reads(task.body),
-                *(e.target for e in ir.walk(task.body) if isinstance(e, Overflowed)),
+                *_reads(statements),
+                *(each.target for each in statements if type(each) is Overflowed),
             }
             _Overflows(task, width, possible).statements(task.body)
-            _drop_unread(task.body, was_read, _reads(task.body))
+            _drop_unread(task.body, was_read, _reads(ir.walk(task.body)))
     return possible
 
 
-def _reads(body: list[Stmt]) -> Counter[Operand]:
-    return Counter([each for statement in ir.walk(body) for each in statement.reads() if type(each) is Var])
+def _reads(statements: Iterable[Stmt]) -> Counter[Operand]:
+    return Counter([each for statement in statements for each in statement.reads() if type(each) is Var])
 
 
 def _drop_unread(body: list[Stmt], was_read: set[Operand | None], reads: Counter[Operand]) -> None:
     """What only the dropped code needed would make a loop look longer to the passes that follow."""
     kept = []
     for statement in reversed(body):
-        if isinstance(statement, Instr) and type(statement.target) is Var and statement.op not in ir.EFFECTS:
-            if not statement.target.name and statement.target in was_read and not reads[statement.target]:
+        if not isinstance(statement, Instr):
+            for inner in statement.bodies():
+                _drop_unread(inner, was_read, reads)
+        elif type(target := statement.target) is Var and not reads.get(target) and not target.name:
+            if target in was_read and statement.op not in ir.EFFECTS:
                 reads.subtract(statement.args)
                 continue
-        for inner in statement.bodies():
-            _drop_unread(inner, was_read, reads)
         kept.append(statement)
     body[:] = kept[::-1]
 
@@ -169,7 +169,7 @@ class _Overflows(Reasoner):
             source = ir.FALSE
         elif op is Op.LT and self.bounds(args[1]) == self.bounds(value) == (0, 0):  # a test of the sign
             source = ir.FALSE
-        elif isinstance(instr, Overflowed | Bounded):
+        elif isinstance(instr, _MARKS):
             source = instr.args[0]
             self._possible += [instr] if isinstance(instr, Overflowed) and not self.is_trial else []
         elif not self._decided.keys().isdisjoint(args):
@@ -213,15 +213,17 @@ class _Overflows(Reasoner):
             (low, high), (least, most) = _corners(ir.OVERFLOWS[op], *bounds), limits(source)
             self.narrow(value, 0, int(low < least or high > most))
             return value
-        if op not in _RULES and op not in _MONOTONIC and op not in (Op.SELECT, Op.NOT):
+        if op in _MONOTONIC:
+            low, high = _corners(op, *bounds)
+        elif op in _RULES:
+            low, high = _RULES[op](*bounds)
+        elif op is Op.NOT:
+            low, high = least + most - bounds[0][1], least + most - bounds[0][0]
+        elif op is Op.SELECT:
+            low, high = self.chosen_bounds(*args)
+        else:
             return Value((least, most))
         value = self._numbered(op, kind, args)
-        if op is Op.SELECT:
-            low, high = self.chosen_bounds(*args)
-        elif op is Op.NOT:
-            low, high = (least + most - end for end in reversed(bounds[0]))
-        else:
-            low, high = _corners(op, *bounds) if op in _MONOTONIC else _RULES[op](*bounds)
         if least <= low and high <= most:
             self.narrow(value, low, high)
         return value

@@ -77,8 +77,8 @@ def _only_returns(body: list[Stmt]) -> bool:
     """Whether control can leave `body` only by returning."""
     if falls_through(body):
         return False
-    inside = set(ir.walk(body))
-    in_loops = {each for loop in inside if isinstance(loop, Loop) for each in ir.walk(loop.body)}
+    inside = set(ir.walk_control(body))
+    in_loops = {each for loop in inside if isinstance(loop, Loop) for each in ir.walk_control(loop.body)}
     return all(
         each.block in inside if isinstance(each, ir.Exit) else each in in_loops
         for each in inside
@@ -90,7 +90,7 @@ def _hoisted(body: list[Stmt]) -> Iterator[Stmt]:
     """Brings awaits to the top level, out of blocks that nothing exits and branches whose other side returns."""
     for statement in body:
         if isinstance(statement, Block) and not any(
-            isinstance(each, ir.Exit) and each.block is statement for each in ir.walk(statement.body)
+            isinstance(each, ir.Exit) and each.block is statement for each in ir.walk_control(statement.body)
         ):
             yield from _hoisted(statement.body)
         elif isinstance(statement, ir.If) and not all(map(falls_through, statement.bodies())):

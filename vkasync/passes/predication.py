@@ -21,8 +21,8 @@ _MOST_OPERATIONS = 40  # in one branch, which all lanes then compute
 def predicate_loads(body: list[Stmt]) -> None:
     stored: set[Var] | None = None
     for statements in list(ir.bodies_in(body)):
-        branches = [each for each in statements if isinstance(each, If) and _is_short_with_load(each)]
-        if len(branches) > 1:
+        branches = [each for each in ir.controls_in(statements) if isinstance(each, If)]
+        if len(branches) > 1 and len(branches := [*filter(_is_short_with_load, branches)]) > 1:
             stored = stored or stored_variables(body)
             for branch in branches:
                 place = statements.index(branch)

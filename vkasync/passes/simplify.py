@@ -155,7 +155,7 @@ class _Simplifier:
 
     def _loop(self, loop: Loop) -> None:
         self._forget_changes_in(loop.body)
-        if fuel.is_preemptible(loop) or any(isinstance(each, Await) for each in ir.walk(loop.body)):
+        if fuel.is_preemptible(loop) or any(isinstance(each, Await) for each in ir.walk_control(loop.body)):
             self._suspensions += 1
         arrivals = self._arrivals[loop] = []
         self._loops.append(loop)

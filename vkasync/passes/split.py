@@ -137,7 +137,7 @@ class _TaskSplitter(Builder):
         self.failure = self.machines.new_failure()
         self.families = frame_families(self._suspensions(statements))
         self.shared = {each: (frame, family) for family in self.families for each, frame in family.members()}
-        self.can_fail = any(isinstance(each, Fail) for each in ir.walk(statements))
+        self.can_fail = any(isinstance(each, Fail) for each in ir.walk_control(statements))
         cost, turns = max(self._cost(statements), fuel.LEAST_PER_STEP), fuel.turns(statements)
         is_costly = self.task.counted and fuel.is_costly(statements)
         with self.into(self.end.body):

@@ -291,7 +291,8 @@ def _run_tasks() -> u32:
     held = cpu.state
     cpu.state = IDLE if lane.parking else held
     load_registers()
-    patience, shared = int(started) * (TUNING.tolerated_waste // 8 if WAITS else TUNING.tolerated_waste), 0
+    patience = int(started) * (TUNING.tolerated_waste // 8 if WAITS else TUNING.tolerated_waste)
+    shared: int = 0
     has_served = False
     subgroups.begin_leg()
     direct_handoff.begin_leg()

@@ -234,11 +234,7 @@ def _unpack_half(out: Builder, instr: Instr, operands: list[int]) -> int:
     return out.compute(spec.OpCompositeExtract, out.scalar(Type.F32), pair, 0)
 
 
-def _in_short_chains(write: Writer) -> Writer:
-    return lambda out, instr, operands: disguise.break_chain(out, instr, write(out, instr, operands))
-
-
-_WRITERS: dict[Op, Writer] = {
+ARITHMETIC: dict[Op, Writer] = {
     Op.COPY: _copy,
     Op.SELECT: _select,
     Op.ADD: _plain(spec.OpIAdd, floats=spec.OpFAdd),
@@ -283,4 +279,3 @@ _WRITERS: dict[Op, Writer] = {
     Op.SIN: _library(Glsl.Sin),
     Op.COS: _library(Glsl.Cos),
 }
-ARITHMETIC = {op: _in_short_chains(write) for op, write in _WRITERS.items()}

@@ -79,8 +79,10 @@ class KernelWriter:
                 if statement is self._hidden_bound:
                     operands[1] = disguise.loop_bound(self._out, operands[1])
                 result = self._writers[statement.op](self._out, statement, operands)
-                if statement.target is not None:
-                    self._assign(statement.target, result)
+                if (target := statement.target) is not None:
+                    if target.type.is_integer and statement.op in ARITHMETIC:
+                        result = disguise.break_chain(self._out, statement, target, result)
+                    self._assign(target, result)
             elif isinstance(statement, TileStmt):
                 results = self._tiles.write(statement, list(map(self._read, statement.args)))
                 for target, result in zip(statement.targets, results, strict=True):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import COPY, Const, Instr, Operand, Type
+from vkasync.ir.nodes import COPY, Const, Instr, Operand, Type, Var
 from vkasync.lang.scalars import normalise
 from vkasync.spirv_gen.builder import Builder
 
@@ -68,15 +68,12 @@ def shift_count(out: Builder, shifted: Type, count: int) -> int:
     return count
 
 
-def break_chain(out: Builder, instr: Instr, result: int) -> int:
+def break_chain(out: Builder, instr: Instr, target: Var, result: int) -> int:
     """Hides an integer that a long run of operations has led to.
 
     Mesa multiplies out a run such as `x * 3 + 1`, repeated, in time that grows far faster than its length, and then
     runs out of stack.
     """
-    target = instr.target
-    if target is None or not target.type.is_integer:
-        return result
     length = 0
     for arg in instr.args:
         if type(arg) is not Const and (known := out.chain_lengths.get(arg, 0)) > length:

@@ -13,7 +13,7 @@ from vkasync.frontend.memory.elements import Place, size_of, view
 from vkasync.frontend.numeric.comparisons import is_negative
 from vkasync.frontend.type_system.strides import offset_at, offset_from, strides_of
 from vkasync.frontend.type_system.types import NONE, Static
-from vkasync.frontend.type_system.values import Array, Scalar, Tuple, Value, known_number
+from vkasync.frontend.type_system.values import NUMBERS, Array, Scalar, Tuple, Value, known_number
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type, Var
 from vkasync.ir.tasks import WrapIndex
@@ -50,10 +50,11 @@ def position_in(cx: Context, value: Value, length: Operand, message: str) -> Ope
     given = index_operand(cx, value)
     unsigned = Type.U64 if given.type.bits == 64 else Type.U32
     size, position = cx.convert(length, unsigned), cx.convert(given, unsigned)
-    # The scheduler's arrays have no true length.
-    if isinstance(given, Const) or not given.type.is_signed or cx.span.is_privileged:
+    if isinstance(given, Const):
+        position = cx.op(Op.ADD, position, size) if given.value < 0 else position
+    elif given.type.is_signed and cx.span.is_privileged:  # the scheduler's arrays have no true length
         position = cx.op(Op.ADD, position, cx.select(is_negative(cx, Scalar(given)), size, ir.zero(unsigned)))
-    else:
+    elif given.type.is_signed:
         from_start, position = position, Var("", unsigned)
         cx.add(WrapIndex(Op.MIN, position, (from_start, cx.op(Op.ADD, from_start, size)), cx.span))
     if cx.checks:
@@ -115,7 +116,7 @@ def _slice_in(index: Value) -> Slice | None:
 
 
 def keeps_axes(index: Value) -> bool:
-    return index in (NONE, _ELLIPSIS) or _slice_in(index) is not None
+    return isinstance(index, Static) and (index in (NONE, _ELLIPSIS) or isinstance(index.obj, Slice))
 
 
 def _takes_one(index: Value) -> bool:
@@ -124,6 +125,8 @@ def _takes_one(index: Value) -> bool:
 
 def _spelled_out(cx: Context, array: Array, key: Value) -> list[Value]:
     """An index for every axis, with the Nones between them."""
+    if isinstance(key, NUMBERS) and len(array.shape) == 1:
+        return [key]
     indices = list(indices_in(key))
     if indices.count(_ELLIPSIS) > 1:
         cx.refuse("an index can have only one `...`", "write `:` for each of the other axes")

@@ -87,7 +87,7 @@ def is_const(annotation: object) -> bool:
 
 def evaluate(annotation: object, function: FunctionType | None, namespace: Namespace) -> object:
     """Evaluates an annotation that was left as a string, also one that was quoted twice, and expands an alias."""
-    while True:
+    while type(annotation) is not type:
         text = annotation.__forward_arg__ if isinstance(annotation, typing.ForwardRef) else annotation
         try:
             found = evaluate_text(text, function, namespace) if isinstance(text, str) else expand_alias(text)
@@ -96,8 +96,9 @@ def evaluate(annotation: object, function: FunctionType | None, namespace: Names
             remedy = "define or import its names before the task runs" if is_missing else ""
             raise BadAnnotation(f"cannot evaluate the annotation {text!r}: {error}", remedy) from None
         if found is annotation:
-            return found
+            break
         annotation = found
+    return annotation
 
 
 def resolve(
