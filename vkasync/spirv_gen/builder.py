@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import struct
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from vkasync.ir import spirv_spec as spec
 from vkasync.ir.nodes import Type
@@ -88,6 +90,7 @@ class Builder:
         self._glsl = self.new_id()
         self.u32 = self.scalar(Type.U32)
         self.chain_lengths: dict[object, int] = {}  # by variable; see `disguise.break_chain`
+        self.varying_zero: int | None = None  # see `disguise.place`
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -109,11 +112,12 @@ class Builder:
             result = self._in_block[instruction] = self.compute(*instruction)
         return result
 
-    def compute_at_entry(self, opcode: int, result_type: int, *operands: int) -> int:
-        """As `compute`, at the start of the function, so that every block can use the result."""
-        result = self.new_id()
-        self._prologue += _encode(opcode, result_type, result, *operands)
-        return result
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is computed inside stands at the start of the function, so every block can use it."""
+        code, self._code = self._code, self._prologue
+        yield
+        self._code = code
 
     def start_block(self, label: int) -> None:
         self.emit(spec.OpLabel, label)

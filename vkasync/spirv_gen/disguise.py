@@ -43,12 +43,18 @@ def factor(out: Builder, given: Operand, value: int) -> int:
     return value
 
 
-def index(out: Builder, value: int) -> int:
-    """Lavapipe runs some code with no lane active, and masks a load there only if its index seems to vary."""
-    if not out.target.hides_uniform_indices:
-        return value
-    lane = out.load_built_in(spec.BuiltIn.SubgroupLocalInvocationId, out.u32)
-    return out.compute(spec.OpIAdd, out.u32, value, out.compute(spec.OpBitwiseAnd, out.u32, lane, _zero(out)))
+def place(out: Builder, word: int) -> int:
+    """For an index, or the low word of an address.
+
+    Lavapipe runs some code with no lane active, and masks a load there only if its address seems to vary.
+    """
+    if not out.target.hides_uniform_addresses:
+        return word
+    if out.varying_zero is None:
+        with out.at_entry():
+            lane = out.load_built_in(spec.BuiltIn.SubgroupLocalInvocationId, out.u32)
+            out.varying_zero = out.compute(spec.OpBitwiseAnd, out.u32, lane, _zero(out))
+    return out.reuse(spec.OpIAdd, out.u32, word, out.varying_zero)
 
 
 def broadcast_word(out: Builder, kind: Type, word: int) -> int:

@@ -63,8 +63,9 @@ class Invocation:
         if index not in self._parameters:
             to_word = out.pointer(StorageClass.PushConstant, out.u32)
             path = (self._push_constants, out.word(0), out.word(index))
-            pointer = out.compute_at_entry(spec.OpAccessChain, to_word, *path)
-            self._parameters[index] = out.compute_at_entry(spec.OpLoad, out.u32, pointer)
+            with out.at_entry():
+                pointer = out.compute(spec.OpAccessChain, to_word, *path)
+                self._parameters[index] = out.compute(spec.OpLoad, out.u32, pointer)
         return self._parameters[index]
 
     def _segment_word(self, out: Builder, instr: Instr, operands: list[int]) -> int:

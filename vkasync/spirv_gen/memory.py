@@ -117,7 +117,7 @@ class Accesses:
     def in_buffer(self, buffer: Buffer, index: int, *, is_quad: bool = False) -> tuple[int, tuple[int, ...]]:
         """A pointer to the element or the quad, and the memory operands of an access through it."""
         out = self._out
-        path = [index := disguise.index(out, index) if buffer.shared else index]
+        path = [index := disguise.place(out, index) if buffer.shared else index]
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
         element = stored = out.scalar(buffer.element)
         if in_quads(buffer):
@@ -145,8 +145,8 @@ class Accesses:
                 out.pointer(StorageClass.PhysicalStorageBuffer, out.scalar(element)),
             )
         to_array, to_element = self._pointer_types[element]
-        base = out.join_words(to_array, place[0], place[1], is_pointer=True)
-        return out.compute(spec.OpAccessChain, to_element, base, out.word(0), disguise.index(out, place[2]))
+        base = out.join_words(to_array, disguise.place(out, place[0]), place[1], is_pointer=True)
+        return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
 
 
 def in_quads(buffer: Buffer) -> bool:

@@ -29,7 +29,7 @@ class Target:
         False  # a lane that has left a loop loses what it loaded there, unless that is in memory
     )
     casts_through_words: bool = False  # it crashes on a cast from one pointer to another
-    hides_uniform_indices: bool = (
+    hides_uniform_addresses: bool = (
         False  # it loads from an address that all lanes share, even if none is active
     )
     swaps_extremes: bool = False  # its atomic minimum and maximum lose the updates of other atomics

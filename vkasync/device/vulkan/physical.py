@@ -132,7 +132,7 @@ class PhysicalDevice:
             hides_wide_constants=is_old_lavapipe,  # version 22 finds `6 < i64(x)` true where x is 5
             hides_broadcast_words=is_old_lavapipe,
             emulates_rounding=is_lavapipe,
-            hides_uniform_indices=is_lavapipe,
+            hides_uniform_addresses=is_lavapipe,
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
