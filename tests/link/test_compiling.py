@@ -42,3 +42,18 @@ def test_collections_resume_after_an_error():
     with pytest.raises(va.CompileError):
         va.compile(wrong)
     assert gc.isenabled()
+
+
+def test_recursion_in_a_compile_maps_no_new_memory():
+    """Without room, each call that crosses the end of a chunk of frames touches a fresh page."""
+    resource = pytest.importorskip("resource")
+
+    def descend(depth):
+        for _ in range(2000):
+            (lambda: None)()
+        if depth:
+            descend(depth - 1)
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    compiling.with_deep_stack(lambda: descend(600))
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 1000

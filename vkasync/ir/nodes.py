@@ -35,7 +35,7 @@ class Span:
     @property
     def is_privileged(self) -> bool:
         """Whether this is vkasync's own code, which errors and tracebacks leave out."""
-        return self.privilege > 0
+        return bool(self.privilege)
 
     @property
     def in_user_code(self) -> Span:

@@ -23,6 +23,8 @@ from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type
 from vkasync.ir.sharing import Supersede
 from vkasync.ir.tasks import Child, Escape, Release, Renew, Return, Storage, TaskCode, children_of
 
+_DERIVING = (Op.COPY, Op.SELECT, Op.ADD)
+
 #: Where a reference came from: the task's own storage, the parameter at that position, or anywhere else.
 Origin = Storage | int | None
 
@@ -53,9 +55,6 @@ class Summary:
     def size(self) -> int:
         sets = (self.escaping, *self.results.values(), *self.origins.values())
         return len(self.loans) + sum(map(len, sets))
-
-
-_DERIVING = (Op.COPY, Op.SELECT, Op.ADD)
 
 
 def keep_escaping_storage(tasks: Sequence[TaskCode]) -> bool:

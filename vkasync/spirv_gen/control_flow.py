@@ -53,8 +53,8 @@ class KernelWriter:
         # Pinning all would overflow the stack frame that SwiftShader allows a large program.
         self._pinned = leaving_loops(kernel.body) if target.pins_variables else set[Var]()
         self._unvoted = unvoted_branches(kernel.body) if target.proves_convergence else set[Stmt]()
-        _find_not_worth_unrolling(kernel.body, found := set[Stmt]())
-        self._not_worth_unrolling = found
+        self._not_worth_unrolling: set[Stmt] = set()
+        _find_not_worth_unrolling(kernel.body, self._not_worth_unrolling)
         self._values: dict[Var, int] = {}
         self._storage: dict[Var, int] = {}
         # What stored variables hold in the current block; saves reloading them.
