@@ -131,6 +131,40 @@ def test_a_heap_that_can_hold_no_garbage_is_not_traced_before_it_runs_out():
 
 
 @va.task
+async def until_cancelled(cells: Cells) -> None:
+    va.atomic_store(cells, 0, 1)
+    while cells[1] == 0:
+        await va.yield_now()
+
+
+@va.task(scope="subgroup")
+async def holds_a_value_in_each_lane(cells: Cells) -> None:
+    own = va.subgroup.lane + cells[1]
+    await until_cancelled(cells)
+    va.atomic_add(cells, 1, own)
+
+
+@va.task
+async def cancels_subgroup_tasks(rounds: int, cells: Cells) -> int:
+    for _ in range(rounds):
+        va.atomic_store(cells, 0, 0)
+        try:
+            async with va.TaskGroup() as group:
+                group.spawn(holds_a_value_in_each_lane(cells))
+                while va.atomic_load(cells, 0) == 0:
+                    await va.yield_now()
+                group.cancel()
+        except IndexError:
+            return -1
+    return rounds
+
+
+def test_what_cancelled_subgroup_tasks_leave_is_collected_though_nothing_has_raised():
+    with va.Executor("simulator", 4, 1, memory=MEMORY) as ex:
+        assert ex.run(cancels_subgroup_tasks(1200, ex.zeros(2, int))) == 1200
+
+
+@va.task
 async def tenant(careless: bool, flags: Cells) -> int:
     array = va.alloc(int, 1000)
     if careless:

@@ -163,6 +163,46 @@ def test_a_narrow_worker_goes_on_beside_a_task_that_never_leaves_its_lane():
 
 
 @va.task
+async def spins_beside(has_jobs: bool, count: int, held: int, seen: va.Array[int]) -> int:
+    """It holds memory, and keeps its lane until so many jobs, or nodes of a tree, have been counted."""
+    arrays = [va.alloc(int, 4000) for _ in range(held)]
+
+    async def job() -> None:
+        for _ in range(200):
+            va.atomic_add(seen, 1, 1)
+        va.atomic_add(seen, 0, 1)
+
+    async def heartbeat() -> None:
+        while va.atomic_load(seen, 0) < count:
+            async with va.timeout(1e4):
+                await va.yield_now()
+
+    async with va.TaskGroup() as group:
+        if has_jobs:
+            for _ in range(2):
+                group.spawn(heartbeat())
+            for _ in range(5):
+                await va.yield_now()
+            for _ in range(count):
+                group.spawn(job())
+        else:
+            group.spawn(counted_tree(count.bit_length() - 1, seen))
+        while va.atomic_load(seen, 0) < count:
+            pass
+    return len(arrays)
+
+
+@pytest.mark.parametrize(("has_jobs", "count", "slower"), [(True, 300, 3), (False, 1023, 8)])
+def test_a_narrow_worker_does_not_wait_for_a_task_that_waits_for_the_backlog(has_jobs, count, slower):
+    dispatches = []
+    for held in (0, 36):  # more than half of the memory
+        with va.Executor("simulator", 8, workgroups=1, memory=1 << 20) as ex:
+            assert ex.run(spins_beside(has_jobs, count, held, ex.zeros(3, int)), timeout=PATIENCE) == held
+            dispatches.append(ex.stats.dispatches)
+    assert dispatches[1] < slower * dispatches[0]
+
+
+@va.task
 async def messages_beside_pollers(polls: va.Array[int]) -> None:
     messages = va.Channel[int](1)
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.machine import Stack
-from vkasync.ir.nodes import Operand, Stmt
-from vkasync.ir.tasks import TaskCode
+from vkasync.ir.nodes import Operand, Stmt, walk
+from vkasync.ir.tasks import Fail, TaskCode, children_of
 from vkasync.ir.writes import Use, written_addresses
 from vkasync.passes.batches import batch_loops
 from vkasync.passes.boxing import Heap, box_arguments
@@ -41,10 +41,20 @@ class Lowering:
     tasks: list[TaskCode]  # the root first
     width: int
     keeps_storage: bool = field(init=False)  # some blocks are freed only by the end of the run
+    drops_storage: bool = field(init=False)  # a task can pass on a cancellation without freeing its blocks
     written: dict[Operand, Use] = field(init=False)  # addresses of arrays that may change
     combines: dict[TaskCode, TaskCode] = field(init=False)  # of the ranges that are spread at once
     has_queues: bool = field(init=False)
     machines: StateMachines = field(init=False)
+
+
+def _fails_before_freeing(task: TaskCode) -> bool:
+    """A subgroup task frees nothing once it passes on a status, and a cancellation is stored as no exception."""
+    statements = list(walk(task.body))
+    has_regions = any(child.task.together for each in statements for child in children_of(each))
+    return has_regions and any(
+        isinstance(each, Fail) and each.fault.unwinds and each.fault.make is None for each in statements
+    )
 
 
 def lower_tasks(
@@ -55,6 +65,7 @@ def lower_tasks(
     program.tasks += outline_range_joins(program.tasks)
     has_containers = answer_sharing(program.tasks)
     program.keeps_storage = keep_escaping_storage(program.tasks) or has_containers
+    program.drops_storage = any(map(_fails_before_freeing, program.tasks))
     program.written = written_addresses(program.tasks)
     drop_needless_checks(program.tasks, width)
     join_tile_loads(program.tasks)

@@ -232,7 +232,8 @@ def _build(
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,
-        lets_escape=lowered.keeps_storage,
+        lets_escape=lowered.keeps_storage
+        or (lowered.drops_storage and Feature.CANCELS in unit.exceptions.features),
         needs_host_time=unit.sleeps and options.traits.exact_clock_rate is None,
         shows_width=scheduler.shows_width or shows_width,
         cleans_up=Feature.CLEANS_UP in unit.exceptions.features,

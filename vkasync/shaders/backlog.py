@@ -8,7 +8,8 @@ and else more often.
 
 Recursion through groups holds every level of every lane's path, which on a large device can be more than there is. So
 once memory is short and the backlog still grows, the worker *narrows*: it starts one task at a time. If the backlog
-runs far ahead even so, something else is feeding it, and narrowing would only make that worse.
+runs far ahead even so, something else is feeding it, and narrowing would only make that worse. A narrow worker does not
+wait for a task that keeps its lane for long, since that may be waiting for the others.
 """
 
 from collections.abc import Callable
@@ -20,7 +21,9 @@ from vkasync.shaders.deque import spawns
 from vkasync.shaders.heap import has_room_to_share
 from vkasync.shaders.layout import Setting
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import TUNING, WIDTH, is_idle, lane, setting
+from vkasync.shaders.state import TUNING, WIDTH, is_idle, lane, setting, uniform
+from vkasync.shaders.sync.layout import AFTER_SCOPE
+from vkasync.shaders.sync.ports import is_closed
 
 _MOST_PATIENCE = 1 << 16
 _SMALL = 4  # spawned tasks for each lane
@@ -30,7 +33,7 @@ _NARROW_PATIENCE = 256  # quanta, at least
 
 
 class Descent(Registers):
-    """These are the same in all lanes."""
+    """All but the last are the same in all lanes."""
 
     is_on: bool
     has_waiter: bool  # a task has blocked in this round
@@ -40,6 +43,7 @@ class Descent(Registers):
     patience: u32  # rounds after which a task that awaits its group counts as a waiter
     roomy_backlog: u32  # when a task last awaited its group while memory was not short
     narrow_rounds: u32  # that are left
+    busy_rounds: u32  # since this lane was last idle
 
 
 descent = Descent("descent")
@@ -48,10 +52,10 @@ descent = Descent("descent")
 def forget() -> None:
     descent.is_on, descent.has_waiter = False, False
     descent.last_backlog, descent.first_backlog, descent.rounds, descent.patience = 0, 0, 0, 0
-    descent.roomy_backlog, descent.narrow_rounds = 0, 0
+    descent.roomy_backlog, descent.narrow_rounds, descent.busy_rounds = 0, 0, 0
 
 
-def saved_words() -> tuple[u32, u32, u32, u32, u32, u32]:
+def saved_words() -> tuple[u32, u32, u32, u32, u32, u32, u32]:
     """Each dispatch that began afresh would open more of the search."""
     return (
         u32(descent.is_on) | descent.patience << 1,
@@ -60,21 +64,30 @@ def saved_words() -> tuple[u32, u32, u32, u32, u32, u32]:
         descent.rounds,
         descent.roomy_backlog,
         descent.narrow_rounds,
+        descent.busy_rounds,
     )
 
 
-def restore(word: Callable[[int], u32]) -> None:
+def restore(own_word: Callable[[int], u32]) -> None:
+    def word(index: int) -> u32:
+        return uniform(own_word(index))
+
     descent.is_on, descent.patience = word(0) & 1 != 0, word(0) >> 1
     descent.last_backlog, descent.first_backlog, descent.rounds = word(1), word(2), word(3)
-    descent.roomy_backlog, descent.narrow_rounds = word(4), word(5)
+    descent.roomy_backlog, descent.narrow_rounds, descent.busy_rounds = word(4), word(5), own_word(6)
 
 
 def note_waiters() -> None:
     is_blocked = (cpu.state == YIELDING) & (lane.wait_record != 0)
     awaits_group = cpu.caller in OPTIONS.group_ends
-    if spawns.length() > _SMALL * WIDTH and any_lane(is_blocked & awaits_group):
+    if spawns.length() > _SMALL * WIDTH and any_lane(is_blocked & awaits_group and not _is_cancelled()):
         _consider_narrowing()
     descent.has_waiter |= any_lane(is_blocked & ((not awaits_group) | (descent.rounds >= descent.patience)))
+
+
+def _is_cancelled() -> bool:
+    """Of the group that this lane awaits. Each timeout ends by awaiting such a one, and that is no recursion."""
+    return is_closed(lane.wait_record - AFTER_SCOPE)
 
 
 def _consider_narrowing() -> None:
@@ -92,7 +105,8 @@ def _is_past_room() -> bool:
 
 def most_starts() -> u32:
     """How many spawned tasks may start in this round."""
-    return u32(not any_lane(not is_idle())) if descent.narrow_rounds != 0 and _is_past_room() else WIDTH
+    is_on_the_path = (not is_idle()) & (descent.busy_rounds < _NARROW_ROUNDS)
+    return u32(not any_lane(is_on_the_path)) if descent.narrow_rounds != 0 and _is_past_room() else WIDTH
 
 
 def grant_fair_turn() -> bool:
@@ -113,6 +127,7 @@ def end_round() -> None:
     backlog = spawns.length()
     has_grown, descent.last_backlog = backlog > descent.last_backlog, backlog
     descent.rounds += 1
+    descent.busy_rounds = 0 if is_idle() else min(descent.busy_rounds + 1, _NARROW_ROUNDS)
     descent.narrow_rounds -= min(descent.narrow_rounds, 1)
     if has_grown & (not descent.is_on):
         descent.patience = _more_patience() if backlog > descent.first_backlog else descent.patience // 2

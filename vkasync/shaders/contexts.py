@@ -105,7 +105,7 @@ def restore(context: u32, busy: u32) -> u32:
     if SPAWNS:
         spawns.restore(*_four(words, SAVED_SPAWNS))
         pollers.restore(*_four(words, SAVED_POLLERS))
-        backlog.restore(lambda word: uniform(words[(SAVED_DESCENT + word) * WIDTH]))
+        backlog.restore(lambda word: words[(SAVED_DESCENT + word) * WIDTH])
         alternation.turns_due = uniform(words[SAVED_DUE * WIDTH])
         alternation.polls_due = uniform(words[(SAVED_DUE + 1) * WIDTH])
         alternation.must_recall = uniform(words[(SAVED_DUE + 2) * WIDTH]) != 0
