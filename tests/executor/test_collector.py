@@ -241,3 +241,36 @@ def test_tracing_finds_what_a_plain_search_finds(seed, monkeypatch):
     device = SimpleNamespace(read=lambda segment, _, into: operator.setitem(into, slice(None), segment.data))
     is_garbage, _ = collector.trace(device, segments, blocks, handles[:1].astype(np.uint32))
     assert set(np.flatnonzero(~is_garbage)) == set(live) and is_garbage.any()
+
+
+@va.task
+async def cell_later(cells: Cells, index: int) -> int:
+    await va.yield_now()
+    return cells[index]
+
+
+@pytest.mark.parametrize("scope", ["lane", "subgroup"])
+@pytest.mark.parametrize("raiser", ["itself", "its child", "the child that it awaits"])
+def test_a_task_that_keeps_failing_leaves_no_chain_of_groups(scope, raiser):
+    @va.task(scope=scope)
+    async def fail(cells: Cells) -> None:
+        index = len(cells) + (va.subgroup.lane if scope == "subgroup" else 0)
+        async with va.TaskGroup() as group:
+            handle = group.spawn(cell_later(cells, 0 if raiser == "itself" else len(cells)))
+            if raiser != "its child":
+                await handle
+        cells[index] = 1
+
+    @va.task
+    async def catch(cells: Cells, rounds: int) -> int:
+        caught = 0
+        for _ in range(rounds):
+            try:
+                async with va.TaskGroup() as group:
+                    group.spawn(fail(cells))
+            except IndexError:
+                caught += 1
+        return caught
+
+    with va.Executor("simulator", 4, 1, memory=MEMORY) as executor:
+        assert executor.run(catch(executor.zeros(3, int), 400)) == 400

@@ -227,7 +227,7 @@ class LocalArrays:
     """The storage of the task being compiled."""
 
     in_heap: set[Site] = field(default_factory=set)  # the `va.local` calls that need an address
-    meeting: Block | None = None  # the whole body of a subgroup task that cleans up
+    meeting: Block | None = None  # the whole body, if the task needs one; see `require_meeting`
     buffers: dict[Site, Buffer] = field(default_factory=dict)
     owned: dict[Hashable, Owned] = field(default_factory=dict)
     open_groups: list[Storage] = field(default_factory=list)

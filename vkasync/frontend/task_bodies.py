@@ -25,15 +25,15 @@ class _SubgroupLocals(LocalArrays):
 
 
 class _NeedsMeeting(Exception):
-    """The subgroup task being compiled has a `finally` block."""
+    """The task being compiled must gather its exceptions in one place."""
 
 
 def require_meeting(cx: Context) -> None:
-    """A task ends soon after one of its lanes fails, wherever the others are.
+    """Makes exceptions wait at the end of a region around the whole body, so that the task can still clean up.
 
-    So in one that cleans up, an exception must wait for them at the end of a region around the whole body.
+    Otherwise a task frees nothing once a check has failed, and ends soon after one of its lanes fails.
     """
-    if in_subgroup_task(cx) and cx.locals.meeting is None:
+    if cx.locals.meeting is None:
         raise _NeedsMeeting
 
 
@@ -155,8 +155,8 @@ def build_task_body(
 def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     """Leads every way out through the code that frees what the task owns.
 
-    In a subgroup task, lanes that raise go on instead, harmlessly, since the others may need them; and lanes
-    that return only zeros assign nothing, so that they may do so apart. Otherwise an exception that a caller
+    In a subgroup task, lanes that raise before a meeting go on instead, harmlessly, since the others may need them;
+    and lanes that return only zeros assign nothing, so that they may do so apart. Otherwise an exception that a caller
     can catch is raised only after that code, which could do nothing for a task that has failed.
     """
     subgroup = in_subgroup_task(cx)
@@ -168,6 +168,7 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     ]
     way, postponed = Var("way", Type.U32), list[Stmt]()
     held: dict[tuple[int, Type], Var] = {}  # the details of whichever fault is postponed
+    before_meeting = set(ir.walk(cx.locals.meeting.body)) if cx.locals.meeting else ()
 
     def postpone(details: tuple[Operand, ...], fault: Fault) -> Stmt:
         kept = {
@@ -183,7 +184,8 @@ def _with_storage(cx: Context, body: list[Stmt]) -> list[Stmt]:
     for statements in [body, *(inner for statement in ir.walk(body) for inner in statement.bodies())]:
         for index, statement in reversed(list(enumerate(statements))):
             fault = _raised_before(statements, index)
-            if fault and subgroup and (fault.make or fault.is_relayed):
+            is_apart = subgroup and (cx.locals.meeting is None or statement in before_meeting)
+            if fault and is_apart and (fault.make or fault.is_relayed):
                 del statements[index]
             elif isinstance(statement, Return):
                 if fault and fault.unwinds:

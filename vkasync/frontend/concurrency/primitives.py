@@ -14,6 +14,7 @@ from vkasync.frontend.concurrency.waits import blocking, from_words, handed_over
 from vkasync.frontend.context import CALLABLES, FUNCTIONS, Context, Owned
 from vkasync.frontend.exception_facts import Feature
 from vkasync.frontend.exceptions.faults import check
+from vkasync.frontend.exceptions.throwing import may_fail
 from vkasync.frontend.exceptions.unwinding import raise_outcome
 from vkasync.frontend.memory.arrays import index_operand
 from vkasync.frontend.memory.local_arrays import take_block
@@ -69,6 +70,9 @@ def own_reference(
     cx: Context, kind: ReferenceType, create: Callable[[Owned], Operand], free: Callable[[Owned], object]
 ) -> tuple[Operand, Owned]:
     """Makes an object that is freed when the task ends or comes here again; see `passes.lifetimes`."""
+    if _refers(kind) and may_fail(cx, cx.unwinding.inherited):
+        # As garbage it would refer to freed blocks, and so to the garbage that takes their place, in an endless chain.
+        task_bodies.require_meeting(cx)
     block = task_bodies.owned(cx, (cx.span, cx.unrolled, kind), free)
     reference = task_bodies.renew(cx, block, kind.cls.__name__)
     task_bodies.release(cx, block)

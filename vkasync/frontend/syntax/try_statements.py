@@ -39,7 +39,8 @@ def _try(cx: Context, node: ast.Try) -> None:
             cx.execute(node.body)
 
     if node.finalbody:
-        require_meeting(cx)
+        if in_subgroup_task(cx):
+            require_meeting(cx)
         _note_clean_up(cx)
         unwinding.always(
             cx, body, functools.partial(clean_up, cx, node.finalbody), may_jump=_may_jump(node.finalbody)

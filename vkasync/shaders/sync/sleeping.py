@@ -7,7 +7,7 @@ Invariants:
 - A bell is a handle (see `groups`). Its dozer finishes it once it is due or cancelled. Each follower owns it too.
 - A dozer follows only one that is among the worker's `pollers`. That one is not running and follows nobody, so its bell
   is still there, and no circle can form.
-- Each poll wins at most one follower, so the trees are shallow and few wake when one dozer leaves.
+- Each poll wins at most one follower, so few wake when one dozer leaves.
 """
 
 from vkasync.frontend.intrinsics import Registers, clock
