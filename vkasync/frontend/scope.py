@@ -18,7 +18,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from vkasync.frontend.type_system.annotations import Namespace
 from vkasync.frontend.type_system.types import NONE, ValueType
@@ -29,7 +29,7 @@ from vkasync.lang.source import FunctionNode
 
 _LEAVES = frozenset({ast.Name, ast.Constant, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda})
 _BINDERS = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.MatchAs, ast.ExceptHandler})
-_CLOSURES = frozenset({ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.GeneratorExp})
+_CLOSURES = frozenset({*get_args(FunctionNode), ast.GeneratorExp})
 
 
 @dataclass(eq=False)

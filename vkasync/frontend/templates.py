@@ -203,10 +203,7 @@ class _Copier:
 
     def _span(self, old: Span) -> Span:
         if (new := self._spans.get(id(old))) is None:
-            caller = old.caller and self._span(old.caller)
-            new = self._spans[id(old)] = Span(
-                old.file, old.function, old.line, old.columns, caller, old.privilege
-            )
+            new = self._spans[id(old)] = old.called_from(old.caller and self._span(old.caller))
         return new
 
     def value(self, old: Any) -> Any:

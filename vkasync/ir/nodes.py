@@ -46,6 +46,10 @@ class Span:
     def in_scheduler(self) -> bool:
         return self.privilege >= Privilege.SCHEDULER
 
+    def called_from(self, caller: Span | None) -> Span:
+        """Copying code makes many of these, and `dataclasses.replace` is slow."""
+        return Span(self.file, self.function, self.line, self.columns, caller, self.privilege)
+
 
 NOWHERE = Span("<vkasync>", "<generated>", 0)
 

@@ -59,7 +59,7 @@ class Cloner:
     def span(self, old: Span) -> Span:
         if old not in self._spans:
             caller = self.span(old.caller) if old.caller else self._spans[None]
-            self._spans[old] = Span(old.file, old.function, old.line, old.columns, caller, old.privilege)
+            self._spans[old] = old.called_from(caller)
         return self._spans[old] or old
 
     def body(self, old: list[Stmt]) -> list[Stmt]:

@@ -74,9 +74,11 @@ def narrow_truncations(tasks: Sequence[TaskCode], items: ItemFlow) -> set[Positi
 
 def feeding_64_bits(tasks: Sequence[TaskCode], overflows: Sequence[Overflowed]) -> frozenset[Position]:
     """The places of those expressions among `overflows` from which a 64-bit value is computed."""
+    if not overflows:
+        return frozenset()
     widened = [
         given
-        for _, given, result in _conversions(tasks if overflows else ())
+        for _, given, result in _conversions(tasks)
         if result.type.bits == 64 and given.type in (Type.I32, Type.F32)
     ]
     if not widened:

@@ -147,10 +147,8 @@ class Tile:
 
 
 Value = Scalar | Literal | Tuple | Array | Opaque | Tile | Member | Reference | Static
-NUMBERS = (
-    Scalar,
-    Literal,
-)  # `isinstance` takes this several times as fast as a union that it must first make
+#: `isinstance` takes this several times as fast as a union that it must first make.
+NUMBERS = (Scalar, Literal)
 
 
 def type_of(value: Value) -> ValueType:
@@ -158,13 +156,9 @@ def type_of(value: Value) -> ValueType:
         if value.cls:
             return IntEnumType(value.cls)
         held = value.operand.type
-        return (
-            LiteralType(held, value.is_whole)
-            if value.provisional
-            else WholeType(held)
-            if value.is_whole
-            else held
-        )
+        if value.provisional:
+            return LiteralType(held, value.is_whole)
+        return WholeType(held) if value.is_whole else held
     if not isinstance(value, Literal):
         return value if isinstance(value, Static) else value.type
     if value.cls:

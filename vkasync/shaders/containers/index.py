@@ -29,7 +29,7 @@ from vkasync.frontend.intrinsics import (
     words_at,
 )
 from vkasync.ir.machine import cpu
-from vkasync.lang.functions import atomic_add, atomic_cas, atomic_exchange, atomic_load
+from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32, u64
 from vkasync.shaders.containers.blocks import give_back
@@ -162,10 +162,11 @@ def forget(handle: u32, hashed: u32, link: u32, alone: bool) -> None:
 
 
 def drop(handle: u32, alone: bool) -> None:
-    """The exchange orders nothing. It keeps a task that is making an index in a race from publishing it."""
     if exists():
-        block = handle_in(
-            atomic_exchange(words_of(handle), INDEX, 0 if alone else u32(_NEVER) << DEPTH_SHIFT)
-        )
-        if alone & (block != 0):
-            give_back(block)
+        header = words_of(handle)
+        if not alone:  # this orders nothing, but keeps a task that is making an index from publishing it
+            atomic_store(header, INDEX, u32(_NEVER) << DEPTH_SHIFT)
+        else:
+            block, header[INDEX] = handle_in(header[INDEX]), 0
+            if block != 0:
+                give_back(block)
