@@ -74,14 +74,14 @@ def program(form):
 def test_what_an_append_is_told(monkeypatch, form, is_alone, is_watched):
     answers, answer_sharing = {}, pipeline.answer_sharing
 
-    def watch(tasks):
+    def watch(tasks, tallied):
         statements = (each for task in tasks for each in ir.walk(task.body))
         asked = {
             each.target: each.question
             for each in statements
             if isinstance(each, Sharing) and each.role is Role.ADDS
         }
-        answer_sharing(tasks)
+        answer_sharing(tasks, tallied)
         for each in (each for task in tasks for each in ir.walk(task.body)):
             if getattr(each, "target", None) in asked:
                 answers.setdefault(asked[each.target], set()).add(bool(each.args[0].value))

@@ -108,6 +108,7 @@ class Runtime:
     sync: Any  # the package of the synchronisation primitives
     allocations: Any  # the module behind `va.alloc`
     containers: Any  # the package of their storage
+    tallies: Any
     host_calls: Any  # the module that talks to the host
     host_layout: Any  # the module with the layout of those messages
     granule: int  # the heap's unit, in words

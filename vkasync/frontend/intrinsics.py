@@ -35,6 +35,7 @@ class TargetOptions:
     fused_fma: tuple[bool, ...] = (False, False)  # for f32 and f64: `Op.FMA` rounds once
     exact_division: tuple[bool, ...] = (False, False)  # for f32 and f64: division and roots are IEEE 754's
     wide_atomics: bool = False  # on 64-bit integers
+    tallied_key_words: int = 0  # the most that a key of a tally has; see `shaders.tallies`
     matrix_units: MatrixUnits | None = None
     rounds_halves: bool = False  # it has `Op.ROUND_HALVES`
     tile_buffers: dict[str, Transient] = field(default_factory=dict)  # those that all tasks share, by name

@@ -223,10 +223,11 @@ def with_root(unit: Unit, root: TaskCode) -> list[TaskCode]:
     return list(found)
 
 
-def runtime_task(unit: Unit, task: Task[..., Any]) -> TaskCode:
-    """For a pass that adds a call of one of the scheduler's tasks, which itself calls none."""
-    (code,) = with_root(unit, instance_of(context_for(unit, task), task, {}, Unwinding()))
-    return code
+def runtime_task(unit: Unit, task: Task[..., Any], **constants: object) -> TaskCode:
+    """For a pass that adds a call of one of the scheduler's tasks."""
+    cx = context_for(unit, task)
+    fixed = {name: from_host(cx, value) for name, value in constants.items()}
+    return with_root(unit, instance_of(cx, task, fixed, Unwinding()))[0]
 
 
 def _add_other_errors(unit: Unit, root: Task[..., Any], first: CompileError) -> None:

@@ -17,10 +17,12 @@ class Question(Enum):
     CONTENDED = auto()
     WATCHED = auto()
     SCATTERED = auto()
+    TALLIED = auto()
 
 
 class Role(Enum):
     ADDS = auto()  # an item, or a value for a key
+    SUMS = auto()  # it adds to a key's number, in a way that a tally can stand in for
     COUNTS = auto()  # it reads the length
 
 

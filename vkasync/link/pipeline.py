@@ -30,6 +30,7 @@ from vkasync.passes.simplify import simplify
 from vkasync.passes.split import StateMachines
 from vkasync.passes.structure import structure
 from vkasync.passes.tail_sums import return_sums_unchecked
+from vkasync.passes.tallies import Tallying, tally_ranges
 from vkasync.passes.tile_loads import join_tile_loads
 from vkasync.passes.unrolling import unroll_short_loops
 
@@ -58,12 +59,14 @@ def _fails_before_freeing(task: TaskCode) -> bool:
 
 
 def lower_tasks(
-    tasks: list[TaskCode], width: int, result_words: int, heap: Heap, queues: Protocol
+    tasks: list[TaskCode], width: int, result_words: int, heap: Heap, queues: Protocol, tallying: Tallying
 ) -> Lowering:
     program = Lowering(tasks, width)
     program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
-    has_containers = answer_sharing(program.tasks)
+    tallied = tally_ranges(program.tasks, tallying)
+    program.tasks = [*dict.fromkeys([*program.tasks, *program.tasks[0].reached()])]
+    has_containers = answer_sharing(program.tasks, tallied)
     program.keeps_storage = keep_escaping_storage(program.tasks) or has_containers
     program.drops_storage = any(map(_fails_before_freeing, program.tasks))
     program.written = written_addresses(program.tasks)

@@ -32,7 +32,7 @@ from vkasync.link.instrument import instrument
 from vkasync.link.kernels import AnyKernel, CompiledKernel, DeferredKernel
 from vkasync.link.packing import add_packing
 from vkasync.link.pipeline import lower_kernel, lower_tasks
-from vkasync.link.ranges import crew_protocol, describe_ranges
+from vkasync.link.ranges import crew_protocol, describe_ranges, tallying
 from vkasync.link.spawning import describe_spawning
 from vkasync.link.state_table import block_words, describe_states, state_table
 from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
@@ -41,7 +41,18 @@ from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
 from vkasync.passes.boxing import Heap
 from vkasync.passes.collective_regions import CollectiveRegions
-from vkasync.shaders import allocations, containers, deque, heap, layout, stack_spill, state, sync, worker
+from vkasync.shaders import (
+    allocations,
+    containers,
+    deque,
+    heap,
+    layout,
+    stack_spill,
+    state,
+    sync,
+    tallies,
+    worker,
+)
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tenancy import calls
 from vkasync.shaders.tenancy import layout as host_layout
@@ -60,6 +71,7 @@ RUNTIME = frontend.Runtime(
     sync=sync,
     allocations=allocations,
     containers=containers,
+    tallies=tallies,
     host_calls=calls,
     host_layout=host_layout,
     granule=layout.GRANULE,
@@ -122,6 +134,7 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         fused_fma=tuple(bits in traits.fused_fma for bits in (32, 64)),
         exact_division=tuple(bits in traits.exact_division for bits in (32, 64)),
         wide_atomics=traits.wide_atomics,
+        tallied_key_words=1 + traits.wide_atomics if options.tuning.fewest_tallied_items else 0,
         matrix_units=traits.matrix_units,
         # A device with matrix units has the type f16.
         rounds_halves=traits.matrix_units is not None
@@ -187,7 +200,14 @@ def _build(
     boxes = Heap(tuning.least_boxed_words, heap.SEGMENTS, partial(_block_tasks, unit))
     ordered, tables = operands_whose_order_shows(unit, tasks), slots_of(unit, tasks)
     shows_width = any(task.together and not task.span.is_privileged for task in tasks)
-    lowered = lower_tasks(tasks, width, scheduler.result_words, boxes, crew_protocol(unit, width, tuning))
+    lowered = lower_tasks(
+        tasks,
+        width,
+        scheduler.result_words,
+        boxes,
+        crew_protocol(unit, width, tuning),
+        tallying(unit, tuning),
+    )
     lowered.written |= dict.fromkeys(ordered, Use.WRITTEN_AND_RESHAPED)
     tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
     refuse_writes(unit, lowered.written)

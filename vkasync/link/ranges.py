@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from vkasync.frontend import Splice, Unit
+from vkasync.frontend.containers.access import words_in
 from vkasync.frontend.tasks import runtime_task
 from vkasync.ir.nodes import Buffer, Type
+from vkasync.ir.tasks import TaskCode
 from vkasync.link.pipeline import Lowering
 from vkasync.passes.inline_combines import LEFT, inline_combines, total_words
 from vkasync.passes.phase_queues.steps import Protocol
-from vkasync.shaders import crews, layout, pool_layout
+from vkasync.passes.tallies import Tallying
+from vkasync.shaders import crews, layout, pool_layout, tallies
 from vkasync.shaders.options import SchedulerOptions
 from vkasync.shaders.tuning import Tuning
 
@@ -18,6 +22,15 @@ from vkasync.shaders.tuning import Tuning
 def crew_protocol(unit: Unit, width: int, tuning: Tuning) -> Protocol:
     step = functools.cache(lambda name: runtime_task(unit, getattr(crews, name)))
     return Protocol(step, width, tuning.fewest_queued_phases, tuning.most_queued_phases, 2 * tuning.bulk_fuel)
+
+
+def tallying(unit: Unit, tuning: Tuning) -> Tallying:
+    def tasks_for(kind: Any) -> tuple[TaskCode, TaskCode]:
+        _, cells = kind
+        shape = tallies.Shape(*(words_in(cell.read()) for cell in cells))
+        return runtime_task(unit, tallies.begin, shape=shape), runtime_task(unit, tallies.end, shape=shape)
+
+    return Tallying(tuning.fewest_tallied_items, tasks_for)
 
 
 def describe_ranges(options: SchedulerOptions, lowered: Lowering) -> int:

@@ -35,7 +35,7 @@ async def take(size: u32, zeroed: bool) -> u32:
     if zeroed and size <= MOST_BYTES_CLEARED_ALONE:
         heap.clear_local(block, words)
     elif zeroed:
-        await _clear_together(block, words)
+        await clear_together(block, words)
     header = heap.words_of(block)
     header[u32(_SIZE)], header[u32(HANDLE)] = size | _IN_USE, block
     return block
@@ -47,7 +47,7 @@ def array_in(block: u32) -> tuple[u32, u32]:
 
 
 @task
-async def _clear_together(block: u32, words: u32) -> None:
+async def clear_together(block: u32, words: u32) -> None:
     low, high = heap.address_of(block)
     combs = ((words - 1) // (_COMB_TEETH * _COMBS_SIDE_BY_SIDE) + 1) * _COMBS_SIDE_BY_SIDE
     await each(_clear_comb(low, high, words, comb) for comb in range(combs))

@@ -43,6 +43,8 @@ class Tuning:
     patience: int = 1 << 17  # rounds for which an idle worker stays
     first_shortcut_depth: int = 3  # a dict gets its first table of shortcuts at 2 * 8**this keys
     first_index_bits: int = 13  # its first index has 2**this slots; 0 if it never has one
+    fewest_tallied_items: int = 1 << 16  # in a range that gets a tally; 0 if none ever does
+    most_tally_slots: int = 1 << 22  # before its block is rounded up
     first_heap_bytes: int = 64 * MIB
     most_heap_bytes: int = 1024 * MIB
 
@@ -67,6 +69,7 @@ CPU = replace(
     polls_per_look=1,
     patience=500,
     first_index_bits=0,  # a CPU's fences cost little
+    fewest_tallied_items=0,
     first_heap_bytes=MIB,
     most_heap_bytes=256 * MIB,
 )
@@ -91,5 +94,7 @@ SIMULATOR = replace(
     patience=64,
     first_shortcut_depth=1,
     first_index_bits=6,
+    fewest_tallied_items=16,
+    most_tally_slots=256,
     first_heap_bytes=16 << 10,
 )

@@ -99,11 +99,9 @@ def _atomic(
         tables.insist_on_key(cx, entry := tables.find(cx, container, key, Role.ADDS), key)
         return update(tables.number_in(cx, entry, _element(cx, container)))
     element = _element(cx, container)
-    found = tables.find_or_add(cx, container, key, admitted(cx, container, 1, values[0]))
-    assert isinstance(found, Tuple)
-    entry, is_new = found.items
+    cell, is_new = tables.number_to_add_to(cx, container, key, admitted(cx, container, 1, values[0]), element)
     zero = Scalar(ir.zero(element), is_whole=isinstance(item_type(cx, kind.cells[-1]), WholeType))
-    return choose(cx, operand(cx, is_new), lambda: zero, lambda: update(tables.number_in(cx, entry, element)))
+    return choose(cx, is_new, lambda: zero, lambda: update(cell))
 
 
 def _element(cx: Context, container: Reference) -> Type:

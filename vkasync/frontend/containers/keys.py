@@ -10,7 +10,7 @@ from vkasync.frontend import opaque
 from vkasync.frontend.branches import choose
 from vkasync.frontend.captures import capture_attribute
 from vkasync.frontend.coerce import coerce, integer, operand, truth
-from vkasync.frontend.containers.access import as_user
+from vkasync.frontend.containers.access import as_user, runtime, words_in
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import abort
 from vkasync.frontend.library.containers import storage
@@ -47,21 +47,22 @@ from vkasync.frontend.type_system.values import (
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Op, Operand, Type
 
-_MULTIPLIERS = (0x9E3779B1, 0x85EBCA6B)  # odd, so that no two keys of one word have the same hash
-
 
 def hash_of(cx: Context, key: Value) -> Operand:
-    """Its top bits are the best mixed, and the trie takes those first."""
-    hashed: Operand = ir.u32(0)
-    for word in _hashed_words(cx, key):
-        hashed = cx.op(Op.MUL, cx.op(Op.XOR, hashed, word), _MULTIPLIERS[0])
-        hashed = cx.op(Op.XOR, hashed, cx.op(Op.SHR, hashed, 15))
-    return cx.op(Op.MUL, hashed, _MULTIPLIERS[1])
+    words = Tuple(tuple(map(Scalar, _hashed_words(cx, key))))
+    return operand(cx, cx.call(runtime(cx).tables.mixed, words))
+
+
+def is_told_by_words(key: Value) -> bool:
+    """Whether it equals just the keys that have its words. A float may be NaN, and a class may have an `__eq__`."""
+    if isinstance(key, Tuple):
+        return key.cls is None and all(map(is_told_by_words, key.items))
+    return isinstance(key, Scalar) and key.cls is None and key.operand.type.is_integer
 
 
 def is_told_by_hash(key: Value) -> bool:
-    """Whether no other key of its type has its hash. A float may be NaN, and a class may have an `__eq__`."""
-    return isinstance(key, Scalar) and key.cls is None and key.operand.type in (Type.I32, Type.U32)
+    """Whether no other key of its type has its hash."""
+    return is_told_by_words(key) and words_in(type_of(key)) == 1
 
 
 def _hashed_words(cx: Context, key: Value) -> Iterator[Operand]:

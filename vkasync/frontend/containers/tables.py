@@ -22,7 +22,7 @@ from vkasync.frontend.containers.access import (
     to_words,
     words_in,
 )
-from vkasync.frontend.containers.keys import as_key, equal, hash_of, is_told_by_hash
+from vkasync.frontend.containers.keys import as_key, equal, hash_of, is_told_by_hash, is_told_by_words
 from vkasync.frontend.containers.lists import is_alone
 from vkasync.frontend.context import FUNCTIONS, Context
 from vkasync.frontend.exceptions.faults import check, fail
@@ -38,6 +38,7 @@ from vkasync.frontend.type_system.values import (
     boolean,
     leaves,
     operands_of,
+    type_of,
 )
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Const, Op, Operand, Type
@@ -81,6 +82,21 @@ def find_or_add(cx: Context, table: Reference, key: Value, value: Value = NONE) 
     cx.unit.note_block(runtime(cx).layout.Entry.VALUE + words_in(contents.type))
     arguments = access(cx, table, Role.ADDS), *_matcher(cx, table, key), to_words(cx, contents)
     return call_runtime(cx, runtime(cx).tables.find_or_add, *arguments, boolean(refers(contents.type)))
+
+
+def number_to_add_to(
+    cx: Context, table: Reference, key: Value, added: Value, element: Type
+) -> tuple[Array, Operand]:
+    """For `va.atomic_add`. Also says whether the key has just been added with that number."""
+    key = admitted(cx, table, 0, key)
+    if not (is_told_by_words(key) and 0 < words_in(type_of(key)) <= cx.unit.options.tallied_key_words):
+        entry, is_new = operands_of(find_or_add(cx, table, key, added))
+        return number_in(cx, Scalar(entry), element), is_new
+    require_changeable(cx, table)
+    words = to_words(cx, admitted(cx, table, 1, added)), to_words(cx, key)
+    arguments = access(cx, table, Role.SUMS), _matcher(cx, table, key)[1], *words
+    low, high, is_new = operands_of(call_runtime(cx, cx.unit.runtime.tallies.number_for, *arguments))
+    return Array(element, low, high, (Const(Type.I32, 1),)), is_new
 
 
 @FUNCTIONS.on(storage.key_of)

@@ -5,11 +5,22 @@ safely, or not quickly, is simply dropped.
 """
 
 from vkasync.frontend.intrinsics import atomic_cas_release
+from vkasync.ir.machine import cpu
 from vkasync.lang.task import task
 from vkasync.lang.types import u32
-from vkasync.shaders.heap import allocate_in_task, clear_local, owner_table, release_block, words_of
+from vkasync.shaders.heap import (
+    allocate,
+    allocate_in_task,
+    can_spare,
+    clear_local,
+    owner_table,
+    release_block,
+    words_of,
+)
 from vkasync.shaders.owners import USE_SHIFT, Use, mark
 from vkasync.shaders.tenancy.layout import FLAGS
+
+_TRIES = 4  # to allocate a spare block, between which the heap can grow
 
 
 @task
@@ -26,6 +37,16 @@ def take_inline(words: u32, refers: bool) -> u32:
     block = allocate_in_task(words)
     mark(block, u32(Use.REFERRING) if refers else u32(Use.LEAF))
     clear_local(block, words if refers else 0)
+    return block
+
+
+def take_spare(size_class: u32) -> u32:
+    """A block without references that only saves time, or 0 unless there is plenty of room."""
+    block, tries = u32(0), u32(_TRIES) if can_spare(size_class) else u32(0)
+    while tries != 0 and (block := allocate(size_class, False, in_task=True)) == 0:
+        tries, cpu.fuel = tries - 1, 0  # suspends until the next round
+    if block != 0:
+        mark(block, u32(Use.LEAF))
     return block
 
 

@@ -28,22 +28,19 @@ from vkasync.frontend.intrinsics import (
     raw_shift_left,
     words_at,
 )
-from vkasync.ir.machine import cpu
 from vkasync.lang.functions import atomic_add, atomic_cas, atomic_load, atomic_store
 from vkasync.lang.task import task
 from vkasync.lang.types import u32, u64
-from vkasync.shaders.containers.blocks import give_back
+from vkasync.shaders.containers.blocks import give_back, take_spare
 from vkasync.shaders.containers.layout import DEPTH_SHIFT, INDEX, Access, Header, handle_in
-from vkasync.shaders.heap import address_of, allocate, can_spare, class_of, words_of
+from vkasync.shaders.heap import address_of, class_of, words_of
 from vkasync.shaders.layout import GRANULE, FromZero
-from vkasync.shaders.owners import Use, mark
 from vkasync.shaders.state import TUNING
 
 _NEVER = 7  # in place of a size; those grow fourfold from 1
 _PROBES = 8
 _HEAD_SLOTS = GRANULE // 2
 _PIECE = 32  # slots that one lookup clears
-_TRIES = 4  # to allocate, between which the heap can grow
 
 
 class Head(FromZero):
@@ -136,14 +133,8 @@ async def _prepare(handle: u32, size: u32) -> None:
                 acquire()  # pairs with that release of the other pieces
                 atomic_cas_release(words_of(handle), INDEX, index, index | size << DEPTH_SHIFT)
     elif atomic_cas(words_of(handle), INDEX, index, size << DEPTH_SHIFT) == index:  # it orders nothing
-        size_class, tries = class_of(2 * _length(size)), u32(0)
-        if (size == _NEVER) | (not can_spare(size_class)):
+        if size == _NEVER or (block := take_spare(class_of(2 * _length(size)))) == 0:
             return
-        while (block := allocate(size_class, False, in_task=True)) == 0:
-            if (tries := tries + 1) == _TRIES:
-                return
-            cpu.fuel = 0  # suspends until the next round
-        mark(block, u32(Use.LEAF))
         head = words_of(block)
         head[Head.SIZE], head[Head.TICKETS], head[Head.CLEARED] = size, 0, 0
         atomic_cas_release(words_of(handle), INDEX, size << DEPTH_SHIFT, block)

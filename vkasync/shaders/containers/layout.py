@@ -20,7 +20,7 @@ class Header(FromZero):
     SKIPPED = auto()  # places that hold no item: those before a deque's first, or the holes in a dict's list
     MAXLEN = auto()  # of a deque, plus 1; 0 if it has none
     REMOVALS = auto()  # from a dict, wrapping
-    # Tasks change the rest concurrently, so it has a memory sector of its own.
+    # Tasks change the next eight concurrently, so they have a memory sector of their own.
     LENGTH = auto()
     TREE = auto()  # holds the items for which the array has no room
     WRITERS = auto()  # two counts of the additions that are under way
@@ -29,6 +29,9 @@ class Header(FromZero):
     SHARED_WORDS = auto()  # of an item, once tasks have outgrown the array together
     ROOT = auto()  # of a dict's trie
     SHORTCUTS = auto()  # a table of the trie's nodes at one depth, with that depth above DEPTH_SHIFT
+    # These stand apart from what changes, so that caches keep them. See `shaders.tallies`.
+    TALLY = auto()
+    TALLY_SLOTS = auto()
 
 
 class Entry(FromZero):
@@ -65,6 +68,7 @@ class Access(NamedTuple):
     contended: bool  # another task may be adding to it
     watched: bool  # another may be reading its length
     scattered: bool  # it may have a tree
+    tallied: bool  # its numbers may be in a tally
 
 
 def handle_in(link: u32) -> u32:

@@ -33,6 +33,7 @@ from vkasync.shaders.containers.layout import (
 from vkasync.shaders.heap import address_of, class_of, words_of
 from vkasync.shaders.layout import GRANULE
 
+NEXT_POSITION = 0xFFFFFFFF
 _FIRST_ROOM = FIRST_BLOCK_WORDS - HEADER_WORDS
 _MOST_FORESEEN_WORDS = 1 << 18
 _MOST_LINKS = 8  # from the header to a leaf
@@ -187,16 +188,17 @@ def _leaf(handle: u32, position: u32, words: u32, refers: bool) -> u32:
     return node
 
 
-async def add_item(c: Access, item: Any, stands_once: bool = False) -> u32:
+async def add_item(c: Access, item: Any, position: u32 = NEXT_POSITION, stands_once: bool = False) -> u32:
     """Appends those words, and gives their position. The caller has counted itself among the `writers`.
 
+    With a `position`, it fills one that a task has taken by adding to the length.
     A caller that `stands_once` in the program gets its own code for the tree, which saves it two steps.
     """
     header, leaf = words_of(c.handle), u32(0)
     if c.alone:
         position = header[Header.LENGTH]
         header[Header.LENGTH] = position + 1
-    else:
+    elif position == NEXT_POSITION:
         position = atomic_add(header, Header.LENGTH, 1)  # carries the release in `writers.begin`
     if position >= header[Header.ROOM] // c.words:
         if c.alone and not (c.scattered and header[Header.TREE] != 0):

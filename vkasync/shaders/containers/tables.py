@@ -45,6 +45,7 @@ _TOP_BITS = 32 - TRIE_BITS
 _IN_CHAIN = 64
 _LAST_DEPTH = 7  # of shortcuts
 _MOST_FREED_IF_SHARED = 256
+_MULTIPLIERS = (0x9E3779B1, 0x85EBCA6B)  # odd, so that no two keys of one word have the same hash
 
 
 class Place(NamedTuple):
@@ -53,6 +54,15 @@ class Place(NamedTuple):
     block: u32
     slot: u32
     used: u32  # bits of the hash that lead to it, or `_IN_CHAIN` for an entry's `NEXT`
+
+
+def mixed(words: Any) -> u32:
+    """The hash of a key with these words. Its top bits are the best mixed, and the trie takes those first."""
+    hashed = u32(0)
+    for word in words:
+        hashed = (hashed ^ word) * _MULTIPLIERS[0]
+        hashed ^= hashed >> 15
+    return hashed * _MULTIPLIERS[1]
 
 
 def _follow(c: Access, block: u32, slot: u32) -> u32:
@@ -116,11 +126,7 @@ def find(c: Access, hashed: u32, matches: Any) -> u32:
 
 
 async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refers: bool) -> tuple[u32, bool]:
-    """The entry that `matches`, or else a new one with these words. Also says whether it is new.
-
-    The collector looks into the entry only if the contents hold references, since it would take many a key for a
-    handle.
-    """
+    """The entry that `matches`, or else a new one with these words. Also says whether it is new."""
     while True:
         look = index.look_up(c, hashed)
         link, place = look.link, Place(0, 0, 0)
@@ -131,24 +137,43 @@ async def find_or_add(c: Access, hashed: u32, matches: Any, contents: Any, refer
         entry, place = _in_chain(c, link, place, matches)
         if entry != 0:
             return entry, False
-        entry = take_inline(Entry.VALUE + len(contents), refers)
-        words = words_of(entry)
-        words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = 0, hashed, 0, 0
-        for offset, word in enumerate(contents):
-            words[Entry.VALUE + offset] = word
+        entry = _new_entry(hashed, contents, refers, u32(lists.NEXT_POSITION))
         if await _add(c.handle, entry, place, c.alone, c.watched):
             return entry, True
 
 
-def _as_list(handle: u32, alone: bool, watched: bool) -> Access:
+async def add_missing(c: Access, hashed: u32, contents: Any, position: u32) -> None:
+    """For a key that no other task is adding. The caller has taken its position, and it holds no references."""
+    while True:
+        _, place = _in_chain(c, *_chain_for(c, hashed), lambda entry: False)
+        if await _add(c.handle, _new_entry(hashed, contents, False, position), place, c.alone, c.watched):
+            return
+
+
+def _new_entry(hashed: u32, contents: Any, refers: bool, position: u32) -> u32:
+    """The collector looks into it only if the contents hold references, since it would take many a key for a handle."""
+    entry = take_inline(Entry.VALUE + len(contents), refers)
+    words = words_of(entry)
+    words[Entry.NEXT], words[Entry.HASH], words[Entry.POSITION], words[Entry.VERSION] = (
+        0,
+        hashed,
+        ~position,
+        0,
+    )
+    for offset, word in enumerate(contents):
+        words[Entry.VALUE + offset] = word
+    return entry
+
+
+def as_list(handle: u32, alone: bool, watched: bool) -> Access:
     """For the tasks below, of which one copy serves all dicts and sets."""
-    return Access(handle, 1, True, False, alone, not alone, watched, True)
+    return Access(handle, 1, True, False, alone, not alone, watched, True, False)
 
 
 @task
 async def _add(handle: u32, entry: u32, place: Place, alone: bool, watched: bool) -> bool:
     """Links the entry at that place or below it. If another with its hash has come there, it gives the entry back."""
-    c, hashed, (block, slot, used) = _as_list(handle, alone, watched), words_of(entry)[Entry.HASH], place
+    c, hashed, (block, slot, used) = as_list(handle, alone, watched), words_of(entry)[Entry.HASH], place
     while True:
         link = _follow(c, block, slot)
         if link == 0:
@@ -168,18 +193,23 @@ async def _add(handle: u32, entry: u32, place: Place, alone: bool, watched: bool
                 give_back(node)
     if used == _IN_CHAIN:
         let_refer(block)
-    position = await lists.add_item(c, (entry,), stands_once=True)
+    position = await lists.add_item(c, (entry,), ~words_of(entry)[Entry.POSITION], stands_once=True)
     words_of(entry)[Entry.POSITION] = ~position
     writers.end(c, phase)
     await _add_shortcuts(c, position)
     return True
 
 
+def shortcut_depth(length: u32) -> u32:
+    """For a list of that length, or 0 if it needs no shortcuts. It grows past twice each power of eight."""
+    depth = min(u32(((max(length, 3) - 1) // 4).bit_length()) // TRIE_BITS, _LAST_DEPTH)
+    return depth if depth >= TUNING.first_shortcut_depth else 0
+
+
 async def _add_shortcuts(c: Access, position: u32) -> None:
-    """The one task whose position is twice a power of eight makes the next table. Nobody needs it, so nobody waits."""
-    depth = u32(position.bit_length()) // TRIE_BITS
-    is_useful = (depth >= TUNING.first_shortcut_depth) & (depth <= _LAST_DEPTH)
-    if is_useful & (position == u32(2) << TRIE_BITS * depth):
+    """The one task whose position calls for the next table makes it. Nobody needs it, so nobody waits."""
+    depth = shortcut_depth(position + 1)
+    if (depth != 0) & (position == u32(2) << TRIE_BITS * depth):
         table = u32(0)
         while (old := _follow(c, c.handle, Header.SHORTCUTS)) >> DEPTH_SHIFT < depth:
             table = table or await take(u32(1) << TRIE_BITS * depth, True)
@@ -208,7 +238,7 @@ def _list_at(c: Access, position: u32, entry: u32) -> None:
 @task
 async def remove(handle: u32, entry: u32, alone: bool) -> bool:
     """Says whether it could."""
-    c, header = _as_list(handle, alone, False), words_of(handle)
+    c, header = as_list(handle, alone, False), words_of(handle)
     before = header[FRONT] if alone else atomic_or(header, FRONT, 1)
     if not alone:
         if before & 1:
@@ -232,7 +262,7 @@ def first_place(handle: u32) -> u32:
 
 
 async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
-    c, header, words = _as_list(handle, alone, False), words_of(handle), words_of(entry)
+    c, header, words = as_list(handle, alone, False), words_of(handle), words_of(entry)
     block, slot, route, position = handle, u32(Header.ROOT), words[Entry.HASH], ~words[Entry.POSITION]
     if position >= header[Header.LENGTH] or entry_at(c, position) != entry:
         return False
@@ -258,25 +288,25 @@ async def _remove(handle: u32, entry: u32, alone: bool) -> bool:
 @task
 async def without_holes(handle: u32, count: u32, alone: bool, in_place: bool) -> u32:
     """Closes the holes among the list's first `count` places, or makes a copy without them. Gives that list."""
-    c, target, kept = _as_list(handle, alone, False), handle, u32(0)
+    c, target, kept = as_list(handle, alone, False), handle, u32(0)
     if not in_place:
         target = await lists.create()
-        await lists.allot(_as_list(target, True, False), count)
+        await lists.allot(as_list(target, True, False), count)
     for position in range(count):
         if (entry := entry_at(c, position)) != 0:
             if in_place:
                 _list_at(c, position, 0)
                 words_of(entry)[Entry.POSITION] = ~kept
-            _list_at(_as_list(target, alone, False), kept, entry)
+            _list_at(as_list(target, alone, False), kept, entry)
             kept += 1
-    lists.shorten(_as_list(target, alone, False), kept)
+    lists.shorten(as_list(target, alone, False), kept)
     words_of(target)[Header.SKIPPED] = 0
     return target
 
 
 @task
 async def clear(handle: u32, alone: bool) -> None:
-    c, header = _as_list(handle, alone, False), words_of(handle)
+    c, header = as_list(handle, alone, False), words_of(handle)
     for position in range(header[Header.LENGTH]):
         _list_at(c, position, 0)
     if alone:

@@ -19,9 +19,9 @@ from vkasync.shaders.containers.writers import pause
 from vkasync.shaders.heap import address_of, words_of
 
 
-def address_in(entry: u32) -> tuple[u32, u32]:
-    low, high = address_of(entry)
-    start = low + 4 * Entry.VALUE
+def address_in(block: u32, word: u32 = Entry.VALUE) -> tuple[u32, u32]:
+    low, high = address_of(block)
+    start = low + 4 * word
     return start, high + u32(start < low)
 
 
