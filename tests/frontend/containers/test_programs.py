@@ -12,6 +12,7 @@ import pytest
 import vkasync as va
 from vkasync.executor import marshal
 from vkasync.frontend.containers.seals import seals_of
+from vkasync.shaders.containers import lists
 
 
 @pytest.fixture(scope="module", params=["simulator", "python"])
@@ -209,6 +210,25 @@ def test_an_item_that_mixes_two_arrays_is_refused(monkeypatch):
         monkeypatch.setattr(marshal, "seals_of", lambda words: seals_of(words - np.uint32([0, 0, 1])))
         with pytest.raises(RuntimeError, match="several tasks at once"):
             executor.run(last_of_first(rows))
+
+
+def test_a_place_that_a_lists_tree_lacks_is_refused(monkeypatch):
+    """The simulator stops at any race, so the storage is made to say that there is no such place."""
+    place = lists.place
+
+    def missing_place(c, position):
+        low, high, first, _ = place(c, position)
+        return low, high, first, False
+
+    @va.task
+    async def last_appended(count: int) -> int:
+        items: list[int] = []
+        await va.each(items.append(7) for _ in range(count))
+        return items[-1]
+
+    monkeypatch.setattr(lists, "place", missing_place)
+    with pytest.raises(RuntimeError, match="several tasks at once"):
+        va.run(last_appended(20), device="simulator", subgroup_size=4)
 
 
 @va.task

@@ -79,10 +79,14 @@ def count_of(cx: Context, container: Reference, places: Operand | None = None) -
     return cx.op(Op.SUB, places, cx.op(Op.MIN, _skipped(cx, container, places), places))  # MIN, after a race
 
 
+def _answer(cx: Context, description: Tuple, name: str) -> Value:
+    position: int = runtime(cx).layout.Access._fields.index(name)
+    return description.items[position]
+
+
 @FUNCTIONS.on(storage.is_alone)
 def is_alone(cx: Context, container: Reference) -> Value:
-    position: int = runtime(cx).layout.Access._fields.index("alone")
-    return access(cx, container).items[position]
+    return _answer(cx, access(cx, container), "alone")
 
 
 @FUNCTIONS.on(storage.size)
@@ -94,7 +98,8 @@ def place_of(cx: Context, items: Reference, position: Value) -> list[Operand]:
     """An address, and the item's first word from there."""
     absolute, description = _absolute(cx, items, position), access(cx, items)
     *place, exists = operands_of(call_runtime(cx, runtime(cx).lists.place, description, absolute))
-    with cx.when(ir.TRUE if items.type.cls is deque else operands_of(description)[-1]):  # if it is scattered
+    (is_scattered,) = operands_of(_answer(cx, description, "scattered"))
+    with cx.when(ir.TRUE if items.type.cls is deque else is_scattered):
         check(cx, exists, RuntimeError, RACED, always=True)
     return place
 
