@@ -82,3 +82,22 @@ def test_which_ranges_are_tallied(monkeypatch, form, is_tallied):
     counts = va.run(program(form)(ITEMS), device="simulator", subgroup_size=4)
     assert counts == Counter(item % 3 for item in range(ITEMS))
     assert list(map(bool, found)) == [is_tallied]
+
+
+def count_a_merge(counts: dict[int, int], same: dict[int, int]) -> dict[int, int]:
+    va.atomic_add(counts, 0, 1)
+    return same
+
+
+@va.task
+async def count_merges(n: int) -> int:
+    """With the timer, it is not the only task that runs."""
+    counts = {0: 0}
+    async with va.timeout(1000.0):
+        await va.reduce(count_a_merge, (counts for _ in range(n)), counts)
+    return counts[0]
+
+
+def test_sums_made_where_two_totals_are_combined_are_kept():
+    with va.Executor("simulator", 4, 4, seed=0) as executor:
+        assert executor.run(count_merges(300)) == 300

@@ -57,6 +57,7 @@ CLOSED, CANCELLED = 1, 2
 # The first word of a failure is its fault's number. If it unwinds, the count of its words and UNWINDS are above that.
 COUNT_SHIFT = 20
 UNWINDS = 1 << 31
+CURSOR = 3  # the first parameters of a range
 
 
 @dataclass(eq=False)

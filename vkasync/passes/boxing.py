@@ -20,11 +20,10 @@ from vkasync.ir import nodes as ir
 from vkasync.ir.builder import Builder, word_count
 from vkasync.ir.liveness import Liveness
 from vkasync.ir.nodes import Instr, Op, Operand, Stmt, Type, Var
-from vkasync.ir.tasks import Await, BoxLoad, Child, Return, StartState, TaskCode
+from vkasync.ir.tasks import CURSOR, Await, BoxLoad, Child, Return, StartState, TaskCode
 from vkasync.passes.frames import receive
 
 _Name = tuple[TaskCode, Operand]  # tasks can have variables in common
-_CURSOR = 3  # the first parameters of a range
 
 
 class Heap(NamedTuple):
@@ -86,7 +85,7 @@ def _origins(tasks: Sequence[TaskCode]) -> dict[_Name, Var]:
     for task in tasks:
         fixed = task.parameters if task.span.in_scheduler or task.stores_exceptions else []
         if task.combine:  # the scheduler reads and writes these
-            fixed = fixed or task.parameters[: _CURSOR + len(task.combine.parameters) // 2]
+            fixed = fixed or task.parameters[: CURSOR + len(task.combine.parameters) // 2]
             unknown += ((task.combine, each) for each in task.combine.parameters)
         unknown += ((task, each) for each in fixed)
         for statement in ir.walk(task.body):

@@ -16,9 +16,9 @@ from typing import NamedTuple
 from vkasync.ir import nodes as ir
 from vkasync.ir.liveness import inputs_of
 from vkasync.ir.nodes import Loop, Op, Operand, Span, Stmt, Type, Var
-from vkasync.ir.tasks import HEALTHY, HIDDEN, Await, Child, Fail, Return, TaskCode
+from vkasync.ir.tasks import CURSOR, HEALTHY, HIDDEN, Await, Child, Fail, Return, TaskCode
 from vkasync.passes.cloning import Cloner
-from vkasync.passes.phase_queues.phases import CURSOR, NOT_RUN, Phase, touches_memory
+from vkasync.passes.phase_queues.phases import NOT_RUN, Phase, touches_memory
 from vkasync.passes.phase_queues.steps import ARGUMENTS, SITE, Protocol, Steps, new_words, words_in
 
 

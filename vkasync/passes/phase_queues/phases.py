@@ -15,6 +15,7 @@ from vkasync.ir.liveness import inputs_of
 from vkasync.ir.machine import TASKS
 from vkasync.ir.nodes import Block, Instr, Loop, Op, Stmt, Type, Var
 from vkasync.ir.tasks import (
+    CURSOR,
     HEALTHY,
     LANE,
     RESUMED,
@@ -34,7 +35,6 @@ from vkasync.passes.phase_queues.steps import ITEMS, Protocol, Steps, new_words,
 from vkasync.passes.simplify import simplify
 from vkasync.passes.unison import Divergence, LaneLoop
 
-CURSOR = 3  # the first parameters of a range
 NOT_RUN = 1  # what a region gives whose gate stayed shut; no status has this value
 DEEPEST = 24  # of code that is copied, so that the copy still nests no deeper than drivers allow
 _MOST_COPIED, _MOST_ARGUMENTS = 3000, 64
