@@ -10,7 +10,7 @@ import pytest
 from tests.hand_built import counting_kernel, download, run_python, upload, words
 from vkasync.device.interface import Patch, Region
 from vkasync.device.selection import open_device
-from vkasync.ir.nodes import Buffer, Instr, Kernel, Op, Type, Var, u32
+from vkasync.ir.nodes import Buffer, Const, Instr, Kernel, Op, Type, Var, u32
 from vkasync.lang.errors import DeviceError
 from vkasync.spirv_gen import Feature
 
@@ -194,7 +194,7 @@ def test_use_after_fork(needs_vulkan):
 def test_missing_features_are_named(counter, monkeypatch):
     device = counter.device
     monkeypatch.setattr(device._logical.physical, "features", frozenset({Feature.INT64}))
-    wide = Instr(Op.CONVERT, Var("x", Type.F64), (u32(1),))
+    wide = Instr(Op.STORE, None, (u32(0), u32(0), u32(0), Const(Type.F64, 1.0)), element=Type.F64)
     with pytest.raises(DeviceError, match=r"needs 64-bit floats \(shaderFloat64\).*offers 64-bit integers"):
         device.build(Kernel([wide], device.width))
     huge = Buffer("huge", Type.U32, device.traits.shared_bytes // 4 + 1, shared=True)

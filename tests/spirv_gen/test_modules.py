@@ -42,13 +42,21 @@ def program(vulkan_device):
     return Program(vulkan_device, workgroups=3)
 
 
-@pytest.fixture(params=["as for a GPU", "as for CPU drivers"])
+@pytest.fixture(params=["as for a GPU", "as for lavapipe", "as for SwiftShader"])
 def either_form(request, vulkan_device, monkeypatch):
-    """Several constructs have two forms, and the tests may have only one driver to run both."""
-    physical, is_other = vulkan_device._logical.physical, request.param == "as for CPU drivers"
-    sums_votes = is_other and vulkan_device.width <= 32
-    target = replace(physical.target, chains_cases=is_other, sums_votes=sums_votes, pins_variables=is_other)
-    target = replace(target, swaps_extremes=is_other, proves_convergence=not is_other)
+    """Several constructs have other forms, and the tests may have only one driver to run them all."""
+    physical = vulkan_device._logical.physical
+    is_lavapipe, is_swiftshader = (request.param.endswith(name) for name in ("lavapipe", "SwiftShader"))
+    target = replace(
+        physical.target,
+        chains_cases=is_lavapipe,
+        sums_votes=is_lavapipe and vulkan_device.width <= 32,
+        masks_assignments=is_lavapipe,
+        room_for_lanes=physical.shared_bytes if is_lavapipe else 0,
+        pins_variables=is_swiftshader,
+        swaps_extremes=is_swiftshader,
+        proves_convergence=not (is_lavapipe or is_swiftshader),
+    )
     monkeypatch.setattr(physical, "target", target)
 
 
@@ -101,6 +109,28 @@ def test_a_copy_keeps_its_value_when_the_source_changes(program):
     program.op(Op.ADD, source, u32(100), into=source)
     program.output("difference", program.op(Op.SUB, source, kept))
     assert set(program.run()["difference"]) == {100}
+
+
+def test_a_short_branch_assigns_only_where_it_is_taken(program, either_form):
+    a, b = program.op(Op.COPY, program.index), program.op(Op.COPY, u32(100))
+    with program.when(program.test(Op.LT, a, u32(3))):
+        held = program.op(Op.COPY, a)
+        program.body += [copy(a, b), copy(b, held)]
+        with program.when(program.test(Op.EQ, b, u32(1))):
+            program.op(Op.ADD, a, u32(1), into=a)
+    program.output("a", a)
+    program.output("b", b)
+    found, rest = program.run(), range(3, program.lanes)
+    assert found["a"].tolist() == [100, 101, 100, *rest]
+    assert found["b"].tolist() == [0, 1, 2, *(100 for _ in rest)]
+
+
+@pytest.mark.parametrize(("room", "taken"), [(0, 64), (64 + 2047, 64), (64 + 2048, 64 + 2048)])
+def test_lanes_arrays_take_only_the_shared_memory_that_is_left(room, taken):
+    lane, own, shared = Var("lane", Type.U32), Buffer("own", Type.U32, 64), Buffer("all", Type.U32, 16, True)
+    stores = [Instr(Op.STORE, None, (lane, lane), buffer=each) for each in (own, shared)]
+    kernel = Kernel([Instr(Op.LANE, lane, ()), *stores], 8)
+    assert generate(kernel, Target(room_for_lanes=room)).shared_bytes == taken
 
 
 def test_only_variables_that_ssa_cannot_hold_are_stored():
@@ -165,7 +195,7 @@ def test_collectives(program, either_form):
         assert (found.reshape(3, width) == expected[name]).all(), name
 
 
-def test_private_and_shared_buffers(program):
+def test_private_and_shared_buffers(program, either_form):
     width, values = program.device.width, np.arange(program.lanes) % 5
     slot = program.op(Op.AND, program.index, u32(3))
     for kind in [*NUMBERS, Type.BOOL]:

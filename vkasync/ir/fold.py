@@ -37,7 +37,7 @@ _ROUNDINGS: dict[Op, Callable[[float], int]] = {
 }
 CASTS = (Op.CONVERT, Op.BITCAST)
 _ZERO_IS_NEUTRAL = (Op.ADD, Op.SUB, Op.OR, Op.XOR, Op.SHL, Op.SHR)
-_TOTAL = frozenset(OVERFLOWS) | frozenset(
+TOTAL = frozenset(OVERFLOWS) | frozenset(
     Op[name]
     for name in "COPY SELECT ADD SUB MUL NEG MUL_HIGH MIN MAX AND OR XOR NOT EQ NE LT LE BITCAST ABS FMA".split()
 )
@@ -49,7 +49,7 @@ def is_total(instr: Instr) -> bool:
         return False
     if instr.op in (Op.SHL, Op.SHR):
         return isinstance(instr.args[1], Const) and instr.args[1].value < instr.args[0].type.bits
-    return instr.op in _TOTAL or (instr.op is Op.CONVERT and not instr.args[0].type.is_float)
+    return instr.op in TOTAL or (instr.op is Op.CONVERT and not instr.args[0].type.is_float)
 
 
 def constant(kind: Type, value: float) -> Const:

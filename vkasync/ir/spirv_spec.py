@@ -197,6 +197,7 @@ class Semantics:
 
 
 class MemoryAccess:
+    Volatile = 0x0001
     Aligned = 0x0002
     NonPrivatePointer = 0x0020
 

@@ -2,6 +2,7 @@
 
 from vkasync.ir.nodes import Kernel
 from vkasync.spirv_gen.control_flow import KernelWriter
+from vkasync.spirv_gen.forwarding import forwarded
 from vkasync.spirv_gen.target import Feature, Module, Target
 
 __all__ = ["Feature", "Module", "Target", "generate"]
@@ -9,4 +10,6 @@ __all__ = ["Feature", "Module", "Target", "generate"]
 
 def generate(kernel: Kernel, target: Target) -> Module:
     """`kernel` must be one that `validate` accepts; for speed, that is not checked here."""
+    if target.masks_assignments:
+        kernel = Kernel(forwarded(kernel.body), kernel.width)
     return KernelWriter(kernel, target).write()

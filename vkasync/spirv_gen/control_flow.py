@@ -1,4 +1,4 @@
-"""Walks a kernel's tree, writing its blocks and keeping track of its variables.
+"""Walks a kernel's tree, writing its blocks.
 
 Invariants:
 - Every `If`, `Switch` and `Loop` becomes one structured construct with a merge block of its own.
@@ -12,13 +12,11 @@ from vkasync.ir.convergence import unvoted_branches
 from vkasync.ir.nodes import (
     ATOMICS,
     Break,
-    Const,
     If,
     Instr,
     Kernel,
     Loop,
     Op,
-    Operand,
     Stmt,
     Switch,
     Type,
@@ -28,7 +26,6 @@ from vkasync.ir.nodes import (
     walk_control,
 )
 from vkasync.ir.tiles import TileStmt, Transient
-from vkasync.ir.variables import leaving_loops, stored_variables
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
@@ -36,6 +33,7 @@ from vkasync.spirv_gen.invocation import Invocation
 from vkasync.spirv_gen.memory import Accesses
 from vkasync.spirv_gen.target import Module, Target
 from vkasync.spirv_gen.tiles import TileWriter
+from vkasync.spirv_gen.variables import Variables
 
 _NO_HINTS, _UNROLL, _DO_NOT_UNROLL = range(3)
 _MOST_TRIPS_UNROLLED = 32
@@ -46,19 +44,14 @@ class KernelWriter:
     def __init__(self, kernel: Kernel, target: Target) -> None:
         self.kernel = kernel
         self._out = Builder(target)
-        self._accesses = Accesses(self._out)
+        self._accesses = Accesses(self._out, kernel)
         self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
         self._tiles = TileWriter(self._out, self._accesses)
-        self._stored = stored_variables(kernel.body)
-        # Pinning all would overflow the stack frame that SwiftShader allows a large program.
-        self._pinned = leaving_loops(kernel.body) if target.pins_variables else set[Var]()
+        self._variables = Variables(self._out, kernel.body)
+        self._read, self._assign = self._variables.read, self._variables.assign
         self._unvoted = unvoted_branches(kernel.body) if target.proves_convergence else set[Stmt]()
         self._not_worth_unrolling: set[Stmt] = set()
         _find_not_worth_unrolling(kernel.body, self._not_worth_unrolling)
-        self._values: dict[Var, int] = {}
-        self._storage: dict[Var, int] = {}
-        # What stored variables hold in the current block; saves reloading them.
-        self._current: dict[Var, int] = {}
         self._loop_merges: list[int] = []
         self._left_loops: set[int] = set()
         self._hidden_bound: Instr | None = None  # the test that ends a loop which must not be unrolled
@@ -97,8 +90,7 @@ class KernelWriter:
         *place, value = atomic.args
         old, new, seen = (Var(name, value.type) for name in ("old", "new", "seen"))
         is_swapped = Var("is_swapped", Type.BOOL)
-        self._stored.add(old)
-        self._pinned.add(old)
+        self._variables.pin(old)
         attempt: list[Stmt] = [
             Instr(_EXTREMES[atomic.op], new, (old, value)),
             Instr(Op.ATOMIC_CAS, seen, (*place, old, new), element=atomic.element),
@@ -208,34 +200,7 @@ class KernelWriter:
 
     def _label(self, label: int) -> None:
         self._out.start_block(label)
-        self._current.clear()
-
-    def _read(self, operand: Operand) -> int:
-        if isinstance(operand, Const):
-            return disguise.constant(self._out, operand)
-        value = self._values.get(operand) or self._current.get(operand)
-        if value is None:
-            value = self._out.compute(spec.OpLoad, self._out.scalar(operand.type), self._pointer(operand))
-            self._current[operand] = value
-        return value
-
-    def _assign(self, var: Var, value: int) -> None:
-        if var in self._stored:
-            self._out.emit(spec.OpStore, self._pointer(var), value)
-            self._current[var] = value
-        else:
-            self._values[var] = value
-
-    def _pointer(self, var: Var) -> int:
-        is_pinned = var in self._pinned
-        if var in self._storage and not is_pinned:
-            return self._storage[var]
-        out, kind, storage = self._out, self._out.scalar(var.type), spec.StorageClass.Function
-        if var not in self._storage:
-            self._storage[var] = out.variable(
-                storage, out.type(spec.OpTypeArray, kind, out.word(1)) if is_pinned else kind
-            )
-        return disguise.only_element(out, self._storage[var], kind) if is_pinned else self._storage[var]
+        self._variables.start_block()
 
 
 def _find_not_worth_unrolling(body: list[Stmt], found: set[Stmt]) -> bool:

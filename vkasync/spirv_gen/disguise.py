@@ -19,26 +19,26 @@ def constant(out: Builder, const: Const) -> int:
     kind = const.type
     if kind.is_float:
         if const.value == 0 and out.target.hides_float_zeros:
-            zero = out.compute(spec.OpConvertUToF, out.scalar(kind), _zero(out))
+            zero = out.compute(spec.OpConvertUToF, out.scalar(kind), unknown_zero(out))
             is_negative = math.copysign(1, const.value) < 0
             return out.compute(spec.OpFNegate, out.scalar(kind), zero) if is_negative else zero
     elif kind.bits == 64 and (out.target.avoids_packing or out.target.hides_wide_constants):
         # An operation with a known mask would be done by halves, which are then packed.
-        zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), _zero(out))
+        zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), unknown_zero(out))
         return out.compute(spec.OpIAdd, out.scalar(kind), out.constant(kind, const.value), zero)
     return out.constant(kind, const.value)
 
 
 def rounded_halves(out: Builder, word: int) -> int:
     """NVIDIA drops a rounding to f16 if it sees the result widened again."""
-    return out.compute(spec.OpBitwiseOr, out.u32, word, _zero(out))
+    return out.compute(spec.OpBitwiseOr, out.u32, word, unknown_zero(out))
 
 
 def factor(out: Builder, given: Operand, value: int) -> int:
     """NVIDIA gives the wrong sign for a 64-bit product with 2**31 or -2**31, so no such number may reach it."""
     if isinstance(given, Const) and given.type.bits == 64 and given.type.is_integer:
         if 2**31 <= abs(normalise(Type.I64, given.value)) < 2**32:
-            zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), _zero(out))
+            zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), unknown_zero(out))
             return out.compute(spec.OpIAdd, out.scalar(given.type), value, zero)
     return value
 
@@ -53,24 +53,24 @@ def place(out: Builder, word: int) -> int:
     if out.varying_zero is None:
         with out.at_entry():
             lane = out.load_built_in(spec.BuiltIn.SubgroupLocalInvocationId, out.u32)
-            out.varying_zero = out.compute(spec.OpBitwiseAnd, out.u32, lane, _zero(out))
+            out.varying_zero = out.compute(spec.OpBitwiseAnd, out.u32, lane, unknown_zero(out))
     return out.reuse(spec.OpIAdd, out.u32, word, out.varying_zero)
 
 
 def broadcast_word(out: Builder, kind: Type, word: int) -> int:
     if kind is Type.U32 and out.target.hides_broadcast_words:
-        return out.compute(spec.OpIAdd, out.u32, word, _zero(out))
+        return out.compute(spec.OpIAdd, out.u32, word, unknown_zero(out))
     return word
 
 
 def loop_bound(out: Builder, bound: int) -> int:
     """NVIDIA unrolls a loop whose length it knows, whatever it is told."""
-    return out.compute(spec.OpIAdd, out.u32, bound, _zero(out))
+    return out.compute(spec.OpIAdd, out.u32, bound, unknown_zero(out))
 
 
 def shift_count(out: Builder, shifted: Type, count: int) -> int:
     if shifted.bits == 64 and out.target.avoids_packing:  # two shifts by known counts would become a mask
-        return out.compute(spec.OpIAdd, out.u32, count, _zero(out))
+        return out.compute(spec.OpIAdd, out.u32, count, unknown_zero(out))
     return count
 
 
@@ -88,17 +88,12 @@ def break_chain(out: Builder, instr: Instr, target: Var, result: int) -> int:
     out.chain_lengths[target] = length % _LONGEST_CHAIN
     if length < _LONGEST_CHAIN:
         return result
-    kind, zero = out.scalar(target.type), _zero(out)
+    kind, zero = out.scalar(target.type), unknown_zero(out)
     if target.type.bits == 64:
         zero = out.compute(spec.OpUConvert, out.scalar(Type.U64), zero)
     return out.compute(spec.OpBitwiseXor, kind, result, zero)
 
 
-def only_element(out: Builder, array: int, kind: int) -> int:
-    """A pointer into an array of one, by an index that keeps the optimiser from making it a register."""
-    return out.compute(spec.OpAccessChain, out.pointer(spec.StorageClass.Function, kind), array, _zero(out))
-
-
-def _zero(out: Builder) -> int:
+def unknown_zero(out: Builder) -> int:
     position = out.load_built_in(spec.BuiltIn.WorkgroupId, out.words(3))
     return out.compute(spec.OpCompositeExtract, out.u32, position, 1)

@@ -8,8 +8,11 @@ Invariants:
 
 from __future__ import annotations
 
+from collections import Counter
+from typing import Any
+
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Op, Type
+from vkasync.ir.nodes import ATOMICS, RELEASING, SWAPS, Buffer, Instr, Kernel, Op, Type, Var, walk
 from vkasync.ir.spirv_spec import Decoration, MemoryAccess, Scope, Semantics, StorageClass
 from vkasync.ir.tiles import ALIGNED_WORDS, Transient
 from vkasync.spirv_gen import disguise
@@ -43,9 +46,10 @@ _LANE_BARRIER = _BUFFER_BARRIER | Semantics.UniformMemory
 
 
 class Accesses:
-    def __init__(self, out: Builder) -> None:
+    def __init__(self, out: Builder, kernel: Kernel) -> None:
         self.shared_bytes = 0
-        self._out = out
+        self._out, self._width = out, kernel.width
+        self._side_by_side = _side_by_side(kernel, out.target.room_for_lanes)
         self._buffers: dict[Buffer, int] = {}
         self._pointer_types: dict[Type, tuple[int, int]] = {}
 
@@ -117,7 +121,13 @@ class Accesses:
     def in_buffer(self, buffer: Buffer, index: int, *, is_quad: bool = False) -> tuple[int, tuple[int, ...]]:
         """A pointer to the element or the quad, and the memory operands of an access through it."""
         out = self._out
-        path = [index := disguise.place(out, index) if buffer.shared else index]
+        if buffer in self._side_by_side:
+            lane = out.load_built_in(spec.BuiltIn.SubgroupLocalInvocationId, out.u32)
+            row = out.compute(spec.OpIMul, out.u32, index, out.word(self._width))
+            buffer, index = self._side_by_side[buffer], out.compute(spec.OpIAdd, out.u32, row, lane)
+        elif buffer.shared:
+            index = disguise.place(out, index)
+        path = [index]
         storage = StorageClass.Workgroup if buffer.shared else StorageClass.Function
         element = stored = out.scalar(buffer.element)
         if in_quads(buffer):
@@ -126,11 +136,8 @@ class Accesses:
                 pairs = (spec.OpShiftRightLogical, 2), (spec.OpBitwiseAnd, 3)
                 path = [out.compute(opcode, out.u32, index, out.word(word)) for opcode, word in pairs]
         if buffer not in self._buffers:
-            length = buffer.length
-            if buffer.shared:
-                # Drivers lay these end to end, so matrices in one are aligned only if all the others are padded.
-                length += -length % ALIGNED_WORDS
-                self.shared_bytes += length * buffer.element.bits // 8
+            length = _padded_length(buffer)
+            self.shared_bytes += _shared_bytes(buffer)
             array = out.type(spec.OpTypeArray, stored, out.word(length // 4 if in_quads(buffer) else length))
             self._buffers[buffer] = out.variable(storage, array)
         kind = out.pointer(storage, stored if is_quad else element)
@@ -147,6 +154,31 @@ class Accesses:
         to_array, to_element = self._pointer_types[element]
         base = out.join_words(to_array, disguise.place(out, place[0]), place[1], is_pointer=True)
         return out.compute(spec.OpAccessChain, to_element, base, out.word(0), place[2])
+
+
+def _padded_length(buffer: Buffer) -> int:
+    """Drivers lay shared buffers end to end, so matrices in one are aligned only if all the others are padded."""
+    return buffer.length + (-buffer.length % ALIGNED_WORDS if buffer.shared else 0)
+
+
+def _shared_bytes(buffer: Buffer) -> int:
+    return _padded_length(buffer) * buffer.element.bits // 8 if buffer.shared else 0
+
+
+def _side_by_side(kernel: Kernel, room: int) -> dict[Buffer, Buffer]:
+    """Shared buffers for all lanes' copies of those that are written at unknown places, as far as there is room."""
+    if room == 0:
+        return {}
+    accesses: list[Any] = [each for each in walk(kernel.body) if getattr(each, "buffer", None)]
+    room -= sum(map(_shared_bytes, {each.buffer for each in accesses}))
+    stores = (each for each in accesses if isinstance(each, Instr) and each.op is Op.STORE)
+    moved = {}
+    for buffer, _ in Counter(each.buffer for each in stores if isinstance(each.args[0], Var)).most_common():
+        if buffer and not buffer.shared and buffer.element.bits == 32:
+            shared = Buffer(buffer.name, buffer.element, buffer.length * kernel.width, shared=True)
+            if _shared_bytes(shared) <= room:
+                moved[buffer], room = shared, room - _shared_bytes(shared)
+    return moved
 
 
 def in_quads(buffer: Buffer) -> bool:
@@ -192,13 +224,18 @@ def _fence(out: Builder, instr: Instr, operands: list[int]) -> int:
     return NO_RESULT
 
 
-def _sync_buffers(out: Builder, instr: Instr, operands: list[int]) -> int:
-    out.emit(spec.OpControlBarrier, *map(out.word, (Scope.Subgroup, Scope.Subgroup, _BUFFER_BARRIER)))
+def _barrier(out: Builder, reach: int, semantics: int) -> int:
+    if out.target.runs_in_lockstep:
+        out.emit(spec.OpMemoryBarrier, out.word(reach), out.word(semantics))
+    else:
+        out.emit(spec.OpControlBarrier, out.word(Scope.Subgroup), out.word(reach), out.word(semantics))
     return NO_RESULT
+
+
+def _sync_buffers(out: Builder, instr: Instr, operands: list[int]) -> int:
+    return _barrier(out, Scope.Subgroup, _BUFFER_BARRIER)
 
 
 def _sync_lanes(out: Builder, instr: Instr, operands: list[int]) -> int:
     # Without chains, one lane's fence cannot carry on what others made available to the subgroup alone.
-    reach = Scope.Subgroup if out.target.visibility_chains else Scope.Device
-    out.emit(spec.OpControlBarrier, out.word(Scope.Subgroup), out.word(reach), out.word(_LANE_BARRIER))
-    return NO_RESULT
+    return _barrier(out, Scope.Subgroup if out.target.visibility_chains else Scope.Device, _LANE_BARRIER)

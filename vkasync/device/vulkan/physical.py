@@ -122,6 +122,8 @@ class PhysicalDevice:
         )
         is_lavapipe, is_swiftshader = self.info.driver == "llvmpipe", "SwiftShader" in self.info.driver
         is_old_lavapipe = is_lavapipe and self.info.driver_version < "Mesa 26"
+        is_new_lavapipe = is_lavapipe and not is_old_lavapipe
+        self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
         self.target = Target(
             visibility_chains=_CHAINS in self.feature_names,
             preserves_specials=_float_widths(vulkan12, "shaderSignedZeroInfNanPreserve"),
@@ -136,6 +138,9 @@ class PhysicalDevice:
             keeps_loops=is_lavapipe,
             chains_cases=is_lavapipe,
             sums_votes=is_lavapipe,
+            masks_assignments=is_new_lavapipe,
+            runs_in_lockstep=is_new_lavapipe,
+            room_for_lanes=self.shared_bytes if is_new_lavapipe else 0,
             proves_convergence=self.info.driver == "NVIDIA",
             pins_variables=is_swiftshader or is_old_lavapipe,
             casts_through_words=is_swiftshader,
@@ -144,7 +149,6 @@ class PhysicalDevice:
             # Version 26 overruns its own stack when 16 lanes each join two words.
             avoids_packing=is_lavapipe and vulkan11.subgroupSize > 8,
         )
-        self.shared_bytes: int = basics.limits.maxComputeSharedMemorySize
         self.timestamp_nanoseconds: float = basics.limits.timestampPeriod
         self.max_workgroups: int = basics.limits.maxComputeWorkGroupCount[0]
         self.max_allocations: int = basics.limits.maxMemoryAllocationCount
