@@ -236,7 +236,8 @@ def _build(
     describe_states(scheduler, machines.states)
     add_packing(scheduler)
     scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
-    size_classes = max(largest_class, stepping_class, pool_class) + 1
+    needed_classes = max(largest_class, stepping_class, pool_class) + 1
+    scheduler.size_classes = layout.SIZE_CLASSES if unit.any_size else needed_classes
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
     return Program(
         kernel=kernel if target is None else CompiledKernel(width, generate(kernel, target)),
@@ -248,7 +249,7 @@ def _build(
         tables=tables,
         float_slots=tuple(unit.float_slots),
         stack_words=limit + headroom,
-        size_classes=layout.SIZE_CLASSES if unit.any_size else size_classes,
+        size_classes=scheduler.size_classes,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
         keeps_storage=lowered.keeps_storage or unit.storing_task is not None,

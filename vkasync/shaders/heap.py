@@ -19,6 +19,8 @@ from vkasync.frontend.intrinsics import (
     acquire,
     multiply_high,
     parameter,
+    raw_shift_left,
+    raw_shift_right,
     release,
     segment_high,
     segment_low,
@@ -63,11 +65,13 @@ from vkasync.shaders.tenancy.layout import (
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
-SHARED_WORDS = 3 * LIST_WORDS
+_SHARED_CLASSES = 3
+SHARED_WORDS = _SHARED_CLASSES * LIST_WORDS
 SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
 _LARGE = 5  # from this class on, a list is one block
+_BOOKED = LARGEST_SMALL.bit_length()  # the first class that is larger
 _LINK, _LENGTH, _NEXT_LIST = range(3)  # in a free block; the last two only in the first of a list in a chain
 _MORE = 1 << 31
 
@@ -107,25 +111,35 @@ def close_heap() -> None:
         saved[word * WIDTH] = FREE_LISTS[word * WIDTH + cpu.lane]
 
 
-def _own_list(size_class: u32) -> tuple[u32, u32, u32]:
+def _reaches(size_class: u32, least: int, in_task: bool) -> bool:
+    """The scheduler has no code for classes that the program lacks. Tasks are translated before those are known."""
+    return (in_task or OPTIONS.size_classes > least) and size_class >= least
+
+
+def _granules(size_class: u32) -> u32:
+    return raw_shift_left(u32(1), size_class)
+
+
+def _own_list(size_class: u32, in_task: bool) -> tuple[u32, u32, u32]:
     """This lane's first free block, the length of its list, and the chain of lists that it keeps spare."""
     word = size_class * LIST_WORDS
-    if word < SHARED_WORDS:
-        at = word * WIDTH + cpu.lane
-        return FREE_LISTS[at], FREE_LISTS[at + WIDTH], FREE_LISTS[at + 2 * WIDTH]
-    lists = area(Area.FREE_LISTS)
-    return lists[_kept_at(word)], lists[_kept_at(word + 1)], lists[_kept_at(word + 2)]
+    if _reaches(size_class, _SHARED_CLASSES, in_task):
+        lists = area(Area.FREE_LISTS)
+        return lists[_kept_at(word)], lists[_kept_at(word + 1)], lists[_kept_at(word + 2)]
+    at = word * WIDTH + cpu.lane
+    return FREE_LISTS[at], FREE_LISTS[at + WIDTH], FREE_LISTS[at + 2 * WIDTH]
 
 
-def _set_own_list(size_class: u32, *values: u32) -> None:
+def _set_own_list(size_class: u32, in_task: bool, *values: u32) -> None:
     """Sets as many of the values that `_own_list` gives as there are `values`."""
     word = size_class * LIST_WORDS
-    if word < SHARED_WORDS:
-        for field, value in enumerate(values):
-            FREE_LISTS[(word + field) * WIDTH + cpu.lane] = value
-    else:
+    if _reaches(size_class, _SHARED_CLASSES, in_task):
         for field, value in enumerate(values):
             area(Area.FREE_LISTS)[_kept_at(word + field)] = value
+    else:
+        at = word * WIDTH + cpu.lane
+        for field, value in enumerate(values):
+            FREE_LISTS[at + field * WIDTH] = value
 
 
 def address_of(handle: u32) -> tuple[u32, u32]:
@@ -143,10 +157,10 @@ def _random_cell(size_class: u32) -> u32:
 
 def allocate(size_class: u32, needed: bool, in_task: bool = False) -> u32:
     """A block's handle, or 0. A block that is not `needed` is only for sharing work, so it may be refused sooner."""
-    block = _allocate(size_class, needed, in_task) if may_take(1 << size_class, needed) else 0
+    block = _allocate(size_class, needed, in_task) if may_take(_granules(size_class), needed) else 0
     if block != 0:
         _note_owner(block, served.tenant & ~u32(FLAGS) | size_class)
-        usage.granules += int(1 << size_class)
+        usage.granules += int(_granules(size_class))
         lane.blocks += 1
     return block
 
@@ -162,15 +176,15 @@ def _note_owner(block: u32, owner: u32) -> None:
 
 
 def _allocate(size_class: u32, needed: bool, in_task: bool) -> u32:
-    block, length, spare = _own_list(size_class)
+    block, length, spare = _own_list(size_class, in_task)
     if block == 0:
-        cursor, size = atomic_load(ledger(), CURSOR), 1 << size_class
-        is_thorough = (size_class >= _LARGE) | (cursor + size > setting(Setting.HEAP_END))
+        cursor, size = atomic_load(ledger(), CURSOR), _granules(size_class)
+        is_thorough = _reaches(size_class, _LARGE, in_task) | (cursor + size > setting(Setting.HEAP_END))
         block, spare = _next_list(size_class, spare, u32(DEPOT_CELLS) if is_thorough else 1, in_task)
         if block == 0:
-            return _from_segment(cursor, size, needed)
+            return _from_segment(cursor, size, needed, _reaches(size_class, _BOOKED, in_task))
         length = words_of(block)[_LENGTH]
-    _set_own_list(size_class, words_of(block)[_LINK], length - 1, spare)
+    _set_own_list(size_class, in_task, words_of(block)[_LINK], length - 1, spare)
     return block
 
 
@@ -210,17 +224,17 @@ def _sharing_end() -> u32:
     return min(setting(Setting.SHARING_END) + atomic_load(ledger(), RELIEF), setting(Setting.HEAP_END))
 
 
-def _from_segment(cursor: u32, size: u32, needed: bool) -> u32:
+def _from_segment(cursor: u32, size: u32, needed: bool, books: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else _sharing_end()
     # These order nothing: the block was never used. Many large adds at once could wrap the cursor, so each first
     # books its room. A compare-and-swap of the cursor itself would fail for as long as other lanes take small blocks.
-    booked = atomic_load(ledger(), BOOKED) if size > LARGEST_SMALL else u32(0)
+    booked = atomic_load(ledger(), BOOKED) if books else u32(0)
     if (reach := max(cursor, booked) + size) <= end:
-        if size > LARGEST_SMALL and atomic_cas(ledger(), BOOKED, booked, reach) != booked:
+        if books and atomic_cas(ledger(), BOOKED, booked, reach) != booked:
             return 0
         block: u32 = atomic_add(ledger(), CURSOR, size)
         if block + size <= setting(Setting.HEAP_END):
-            if size > LARGEST_SMALL and size >= ledger()[HUGE]:
+            if books and size >= ledger()[HUGE]:
                 atomic_add(ledger(), RELIEF, size // 2)
             return block
     if needed or end == setting(Setting.HEAP_END):
@@ -249,10 +263,10 @@ def _from_hole(size: u32) -> u32:
 
 def free(block: u32, size_class: u32) -> None:
     _note_owner(block, 0)
-    usage.granules -= int(1 << size_class)
-    rest, length, _ = _own_list(size_class)
-    is_full = length >= u32(1 << _LARGE) >> min(max(size_class, 1), _LARGE)
-    if is_full | (size_class >= _LARGE):
+    usage.granules -= int(_granules(size_class))
+    rest, length, _ = _own_list(size_class, False)
+    is_full = length >= raw_shift_right(u32(1 << _LARGE), min(max(size_class, 1), _LARGE))
+    if is_full | _reaches(size_class, _LARGE, False):
         cell = _random_cell(size_class)
         chain = atomic_load(area(Area.DEPOT), cell)
         # A large block stays on its lane, where nobody else can reach it, only if the depot has others.
@@ -266,7 +280,7 @@ def free(block: u32, size_class: u32) -> None:
                 block, rest, length = block if is_full else 0, 0, 0
     if block != 0:
         words_of(block)[_LINK] = rest
-        _set_own_list(size_class, block, length + 1)
+        _set_own_list(size_class, False, block, length + 1)
     lane.blocks -= 1
 
 

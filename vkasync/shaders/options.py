@@ -61,6 +61,7 @@ class SchedulerOptions(TargetOptions):
     subgroups: bool = field(init=False)  # there are subgroup tasks
     releases: bool = field(init=False)  # tasks free heap blocks
     gets_replies: bool = field(init=False)  # tasks await the host
+    size_classes: int = field(init=False)  # of heap blocks
     result_words: int = field(init=False)  # of the root task
 
     # The lane's stack and registers; see `ir.machine`.

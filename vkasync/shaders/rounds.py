@@ -279,6 +279,13 @@ def _is_out_of_fuel() -> bool:
     return (cpu.fuel <= 0) & (not (OPTIONS.queues and cpu.state == IDLE))
 
 
+def _step() -> None:
+    start_tasks()
+    direct_handoff.try_park()
+    resume_tasks()
+    heap.free_released()
+
+
 def _run_tasks() -> u32:
     """Steps until the fuel is gone, or the lanes that have stopped are worth a round. Gives the steps."""
     steps, cpu.fuel = u32(0), worker.fuel
@@ -298,11 +305,11 @@ def _run_tasks() -> u32:
     direct_handoff.begin_leg()
     pack_registers()
     while True:
-        for _ in range(STEPS_PER_CHECK):
-            start_tasks()
-            direct_handoff.try_park()
-            resume_tasks()
-            heap.free_released()
+        if STEPS_PER_CHECK == 1:
+            _step()
+        else:
+            for _ in range(STEPS_PER_CHECK):
+                _step()
         if subgroups.SUBGROUPS and round_fuel.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
             break
