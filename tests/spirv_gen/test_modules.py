@@ -151,9 +151,12 @@ def test_each_lane_may_have_an_address_of_its_own(program):
     assert program.run()["loaded"].tolist() == list(range(0, 7 * program.lanes, 7))
 
 
-@pytest.mark.parametrize("name", [0, "simulator"])
-def test_a_handle_picks_a_segment_and_carries_into_the_high_word(name, needs_vulkan):
+@pytest.mark.parametrize(("name", "looks_up"), [(0, False), (0, True), ("simulator", False)])
+def test_a_handle_picks_a_segment_and_carries_into_the_high_word(name, looks_up, needs_vulkan, monkeypatch):
     with closing(open_device(name, 4 if name else None)) as device:
+        if name == 0:
+            physical = device._logical.physical
+            monkeypatch.setattr(physical, "target", replace(physical.target, looks_up_segments=looks_up))
         segments = [0x1_FFFF_FFC0, 0x7_0000_0000, 0x2_8000_0010, 0x5_F000_0000]
         places = [(segment, granule) for segment in range(4) for granule in (0, 1, 2, (1 << 26) - 1)]
         program = Program(device, workgroups=4)

@@ -31,6 +31,7 @@ from vkasync.spirv_gen.arithmetic import ARITHMETIC
 from vkasync.spirv_gen.builder import Builder
 from vkasync.spirv_gen.invocation import Invocation
 from vkasync.spirv_gen.memory import Accesses
+from vkasync.spirv_gen.segments import Segments
 from vkasync.spirv_gen.target import Module, Target
 from vkasync.spirv_gen.tiles import TileWriter
 from vkasync.spirv_gen.variables import Variables
@@ -45,7 +46,11 @@ class KernelWriter:
         self.kernel = kernel
         self._out = Builder(target)
         self._accesses = Accesses(self._out, kernel)
-        self._writers = ARITHMETIC | self._accesses.writers() | Invocation(self._out).writers()
+        invocation = Invocation(self._out)
+        self._segments = Segments(target.looks_up_segments, self._accesses, invocation.load_parameter)
+        self._writers = (
+            ARITHMETIC | self._accesses.writers() | invocation.writers() | self._segments.writers()
+        )
         self._tiles = TileWriter(self._out, self._accesses)
         self._variables = Variables(self._out, kernel.body)
         self._read, self._assign = self._variables.read, self._variables.assign
@@ -57,7 +62,7 @@ class KernelWriter:
         self._hidden_bound: Instr | None = None  # the test that ends a loop which must not be unrolled
 
     def write(self) -> Module:
-        if self._body(self.kernel.body):
+        if self._body(self._segments.prologue(self.kernel.body) + self.kernel.body):
             self._out.emit(spec.OpReturn)
         return self._out.finish(self.kernel.width, self._accesses.shared_bytes)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from vkasync.ir import spirv_spec as spec
-from vkasync.ir.nodes import MAX_PARAMETERS, SEGMENT_SHIFT, Const, Instr, Op, Operand, Type, u32
+from vkasync.ir.nodes import MAX_PARAMETERS, Const, Instr, Op, Operand, Type, u32
 from vkasync.ir.spirv_spec import BuiltIn, Capability, GroupOperation, Scope, StorageClass
 from vkasync.spirv_gen import disguise
 from vkasync.spirv_gen.arithmetic import Writer, target_type
@@ -43,8 +43,6 @@ class Invocation:
             Op.LANE: self._lane,
             Op.WORKGROUP: self._workgroup,
             Op.PARAMETER: self._parameter,
-            Op.SEGMENT_LOW: self._segment_word,
-            Op.SEGMENT_HIGH: self._segment_word,
             Op.CLOCK: _clock,
         }
 
@@ -56,9 +54,9 @@ class Invocation:
         return out.compute(spec.OpCompositeExtract, out.u32, position, 0)
 
     def _parameter(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        return self._load_parameter(_known(instr.args[0]))
+        return self.load_parameter(_known(instr.args[0]))
 
-    def _load_parameter(self, index: int) -> int:
+    def load_parameter(self, index: int) -> int:
         out = self._out
         if index not in self._parameters:
             to_word = out.pointer(StorageClass.PushConstant, out.u32)
@@ -67,26 +65,6 @@ class Invocation:
                 pointer = out.compute(spec.OpAccessChain, to_word, *path)
                 self._parameters[index] = out.compute(spec.OpLoad, out.u32, pointer)
         return self._parameters[index]
-
-    def _segment_word(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        """It selects among the parameters, because lanes may not index them with different numbers."""
-        handle, first, truth = operands[0], _known(instr.args[1]), out.scalar(Type.BOOL)
-        odd_bit = out.reuse(spec.OpBitwiseAnd, out.u32, handle, out.word(1 << SEGMENT_SHIFT))
-        is_odd = out.reuse(spec.OpINotEqual, truth, odd_bit, out.word(0))
-        is_upper = out.reuse(spec.OpULessThanEqual, truth, out.word(2 << SEGMENT_SHIFT), handle)
-
-        def of_segment(word: int) -> int:
-            a, b, c, d = (self._load_parameter(first + 2 * segment + word) for segment in range(4))
-            upper, lower = (out.reuse(spec.OpSelect, out.u32, is_odd, *pair) for pair in ((d, c), (b, a)))
-            return out.reuse(spec.OpSelect, out.u32, is_upper, upper, lower)
-
-        offset = out.reuse(spec.OpShiftLeftLogical, out.u32, handle, out.word(32 - SEGMENT_SHIFT))
-        low = out.reuse(spec.OpIAdd, out.u32, of_segment(0), offset)
-        if instr.op is Op.SEGMENT_LOW:
-            return low
-        has_wrapped = out.reuse(spec.OpULessThan, truth, low, offset)
-        carry = out.reuse(spec.OpSelect, out.u32, has_wrapped, out.word(1), out.word(0))
-        return out.reuse(spec.OpIAdd, out.u32, of_segment(1), carry)
 
     @cached_property
     def _push_constants(self) -> int:

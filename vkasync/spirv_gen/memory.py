@@ -141,7 +141,7 @@ class Accesses:
             array = out.type(spec.OpTypeArray, stored, out.word(length // 4 if in_quads(buffer) else length))
             self._buffers[buffer] = out.variable(storage, array)
         kind = out.pointer(storage, stored if is_quad else element)
-        pointer = out.compute(spec.OpAccessChain, kind, self._buffers[buffer], *path)
+        pointer = out.reuse(spec.OpAccessChain, kind, self._buffers[buffer], *path)
         return pointer, (MemoryAccess.NonPrivatePointer,) if buffer.shared else ()
 
     def on_device(self, element: Type, place: list[int]) -> int:

@@ -15,6 +15,7 @@ class Target:
     preserves_denormals: frozenset[int] = frozenset()
     rounds_to_even: frozenset[int] = frozenset()
     clock_is_local: bool = False  # each subgroup has its own, so only its own readings can be compared
+    looks_up_segments: bool = False  # shared memory is quick; this needs INT64
 
     # Ways around drivers' faults.
     hides_wide_constants: bool = False  # it miscompares a widened integer with a 64-bit constant

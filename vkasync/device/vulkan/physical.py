@@ -130,6 +130,7 @@ class PhysicalDevice:
             preserves_denormals=_float_widths(vulkan12, "shaderDenormPreserve", "denormBehaviorIndependence"),
             rounds_to_even=_float_widths(vulkan12, "shaderRoundingModeRTE", "roundingModeIndependence"),
             clock_is_local=Feature.CLOCK not in self.features,
+            looks_up_segments=self.info.driver == "NVIDIA" and Feature.INT64 in self.features,
             hides_float_zeros=is_lavapipe,
             hides_wide_constants=is_old_lavapipe,  # version 22 finds `6 < i64(x)` true where x is 5
             hides_broadcast_words=is_old_lavapipe,
