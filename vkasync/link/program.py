@@ -34,8 +34,9 @@ from vkasync.link.packing import add_packing
 from vkasync.link.pipeline import lower_kernel, lower_tasks
 from vkasync.link.ranges import crew_protocol, describe_ranges, tallying
 from vkasync.link.spawning import describe_spawning
+from vkasync.link.stack_sizes import describe_stack
 from vkasync.link.state_table import block_words, describe_states, state_table
-from vkasync.link.stepping import add_stepping, loop_budget, may_regroup
+from vkasync.link.stepping import add_stepping, loop_budget
 from vkasync.link.tables import refuse_writes, slots_of, with_captured_data
 from vkasync.link.traits import Traits
 from vkasync.link.translation import translate
@@ -60,7 +61,6 @@ from vkasync.shaders.tuning import Tuning
 from vkasync.spirv_gen import generate
 
 _MOST_FRAME_WORDS = 4096
-_LEAST_STACK_LIMIT = 16
 RUNTIME = frontend.Runtime(
     allocate_local=heap.allocate_local,
     release_local=heap.release_local,
@@ -209,23 +209,16 @@ def _build(
         tallying(unit, tuning),
     )
     lowered.written |= dict.fromkeys(ordered, Use.WRITTEN_AND_RESHAPED)
-    tasks, machines, stack = lowered.tasks, lowered.machines, lowered.machines.stack
+    tasks, machines = lowered.tasks, lowered.machines
     refuse_writes(unit, lowered.written)
     _check_sizes(machines.states, tasks[0])
     traced_names = instrument(machines, scheduler, traced=options.traced)
 
-    largest_class = layout.size_class(max(*map(block_words, machines.states), unit.largest_local))
-    registers = max(len(stack.registers), *(each.inputs for each in machines.states))
-    headroom = max(each.frame for each in machines.states) + registers
-    if any(task.is_lone_wait for task in tasks) or may_regroup(machines, width):  # these copy whole granules
-        headroom += layout.GRANULE
+    whole_words = describe_stack(scheduler, machines)
+    largest_class = layout.size_class(
+        max(*map(block_words, machines.states), whole_words, unit.largest_local)
+    )
     describe_spawning(scheduler, machines)
-    limit = _stack_limit(machines.states, tuning.stack_words - headroom, tuning)
-    stack.buffer.length = limit + headroom
-
-    scheduler.stack, scheduler.register_words = stack.buffer, registers
-    scheduler.stack_limit, scheduler.stack_words = limit, limit + headroom
-
     scheduler.gets_replies = any(site.awaits_reply for site in unit.host_sites)
     scheduler.waits = scheduler.gets_replies or any(task.span.privilege is Privilege.SYNC for task in tasks)
     scheduler.forks = scheduler.waits or any(each.combine or each.next_in_join for each in machines.states)
@@ -235,7 +228,9 @@ def _build(
     pool_class = describe_ranges(scheduler, lowered)
     describe_states(scheduler, machines.states)
     add_packing(scheduler)
-    scheduler.loop_budget = loop_budget(machines, limit + headroom, width, options.traits.loop_cap, tuning)
+    scheduler.loop_budget = loop_budget(
+        machines, scheduler.stack_words, width, options.traits.loop_cap, tuning
+    )
     needed_classes = max(largest_class, stepping_class, pool_class) + 1
     scheduler.size_classes = layout.SIZE_CLASSES if unit.any_size else needed_classes
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
@@ -248,7 +243,7 @@ def _build(
         constants=bytes(unit.constants),
         tables=tables,
         float_slots=tuple(unit.float_slots),
-        stack_words=limit + headroom,
+        stack_words=scheduler.stack_words,
         size_classes=scheduler.size_classes,
         largest_block_bytes=4 * layout.GRANULE << largest_class,
         forks=scheduler.forks,
@@ -278,8 +273,3 @@ def _check_sizes(states: Sequence[State], root: TaskCode) -> None:
             refuse_at(each.span, message, "keep them in an array")
     if len(states) > MOST_STATES:
         refuse_states(root.span)
-
-
-def _stack_limit(states: Sequence[State], most: int, tuning: Tuning) -> int:
-    awaiting = max((each.frame for each in states if each.traced), default=0)
-    return max(min(max(tuning.stack_frames * awaiting, 3 * _LEAST_STACK_LIMIT), most), _LEAST_STACK_LIMIT)

@@ -77,7 +77,7 @@ def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
     options.wait_arguments = tuple(machines.stack.registers[:_WAIT_ARGUMENTS])
     options.step_cost = max(sum(case.cost for case in machines.cases), 1)
     options.steps_per_check = max(min(options.tuning.step_fuel // options.step_cost, MOST_STEPS_PER_CHECK), 1)
-    code = _generated_code(machines, options.stack_limit, kinds)
+    code = _generated_code(machines, options.stack_limit if options.promotes else None, kinds)
     options.load_registers, options.store_registers = (
         Splice(code["load_registers"]),
         Splice(code["store_registers"]),
@@ -88,7 +88,7 @@ def add_stepping(options: SchedulerOptions, machines: StateMachines) -> int:
 
 
 def _generated_code(
-    machines: StateMachines, limit: int, kinds: Sequence[Sequence[Case]]
+    machines: StateMachines, limit: int | None, kinds: Sequence[Sequence[Case]]
 ) -> dict[str, list[Stmt]]:
     stack, builder = machines.stack, Builder()
     code: dict[str, list[Stmt]] = defaultdict(list)
@@ -110,10 +110,12 @@ def _generated_code(
     return code
 
 
-def _switch(builder: Builder, cases: Sequence[Case], limit: int) -> None:
+def _switch(builder: Builder, cases: Sequence[Case], limit: int | None) -> None:
     if cases:
-        has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
-        selector = builder.select(has_room, STATE, ir.u32(IDLE))
+        selector = builder.snapshot(STATE)
+        if limit is not None:
+            has_room = builder.op(Op.OR, builder.op(Op.LE, TOP, limit), builder.op(Op.EQ, STATE, CALLER))
+            selector = builder.select(has_room, selector, ir.u32(IDLE))
         builder.add(ir.FinishedSwitch(selector, [(case.labels, case.body) for case in cases]))
 
 

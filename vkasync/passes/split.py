@@ -66,9 +66,13 @@ class StateMachines:
         self.faults: list[Fault] = list(tasks[0].faults)
         self.starts = {task: self.new_state(task.name, task.span, _words(task.parameters)) for task in tasks}
         self.lockstep = Lockstep()
+        self.awaited = {task: _awaited_by(task) for task in tasks}
+        self.frames = dict.fromkeys(tasks, 0)  # the words of each one's largest
         for task in tasks:
             if not task.together:
+                first = len(self.states)
                 _TaskSplitter(self, task).split()
+                self.frames[task] = max((each.frame for each in self.states[first:]), default=0)
                 continue
             region = RegionCompiler(task, self.lockstep, stack, self.new_failure())
             preempted = self.new_state(task.name, task.span, PREEMPTED_INPUTS) if region.preemptible else None
@@ -81,6 +85,11 @@ class StateMachines:
     def new_state(self, task: str, span: Span, inputs: int) -> State:
         self.states.append(State(FIRST_STATE + len(self.states), task, span, inputs))
         return self.states[-1]
+
+
+def _awaited_by(task: TaskCode) -> list[TaskCode]:
+    awaits = (each for each in ir.walk_control(task.body) if isinstance(each, Await))
+    return [child.task for each in awaits for child in each.children]
 
 
 def _words(operands: Sequence[Operand]) -> int:

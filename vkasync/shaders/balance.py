@@ -35,6 +35,7 @@ from vkasync.shaders.options import OPTIONS
 from vkasync.shaders.promotion import Moved, can_leave_whole, has_unstarted, promote, slide_down
 from vkasync.shaders.state import (
     FORKS,
+    PROMOTES,
     SPAWNS,
     STACK_LIMIT,
     TUNING,
@@ -90,7 +91,7 @@ def shed_owners() -> None:
 
 
 def is_overflowing() -> bool:
-    return cpu.top > STACK_LIMIT and cpu.state != cpu.caller
+    return PROMOTES and cpu.top > STACK_LIMIT and cpu.state != cpu.caller
 
 
 def _may_offer() -> bool:
@@ -114,6 +115,8 @@ def count_towards_fair_turn() -> None:
 
 def share() -> None:
     """Promotes frames: those that must leave their lanes, and while work is wanted, one with spare children."""
+    if not PROMOTES:
+        return
     # Offers of woken tasks alone would leave the search for more of them to one lane.
     wanted = queued() < regrouping.demand(count_lanes(is_hungry())) + u32(_may_offer()) or (
         _may_offer() and forks.length() == 0

@@ -54,6 +54,7 @@ class SchedulerOptions(TargetOptions):
 
     # What the tasks need. The scheduler has no code for anything else.
     forks: bool = field(init=False)  # there is a join, a range or a wait, and so work to share
+    promotes: bool = field(init=False)  # tasks fork, or their stacks may be too deep to park whole
     waits: bool = field(init=False)  # tasks can block or be spawned
     ranges: bool = field(init=False)
     deals: bool = field(init=False)  # some of those are spread as soon as they start

@@ -32,6 +32,7 @@ from vkasync.shaders.state import (
     FORKING,
     FORKS,
     IN_RANGES,
+    PROMOTES,
     RANGES,
     WAITS,
     WIDTH,
@@ -95,7 +96,7 @@ def frame_at(start: u32) -> Frame:
 def has_unstarted(besides_next: bool) -> bool:
     """Whether a frame has children to start; with `besides_next`, beyond one that the lane is about to."""
     start = lane.bottom
-    while start < cpu.top:
+    while PROMOTES and start < cpu.top:
         frame = frame_at(start)
         if frame.state in FORKING and frame.unstarted() > u32(besides_next and frame.is_next()):
             return True
@@ -105,6 +106,8 @@ def has_unstarted(besides_next: bool) -> bool:
 
 def can_leave_whole() -> bool:
     """Whether all that is on the lane's stack may go to the heap as one block."""
+    if not PROMOTES:
+        return True
     depth = cpu.top - lane.bottom
     is_small = _whole_words() <= MOST_WHOLE_WORDS or depth == 0 or frame_at(lane.bottom).is_next()
     return is_small and not has_unstarted(False)

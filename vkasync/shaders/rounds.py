@@ -38,6 +38,7 @@ from vkasync.shaders.round_fuel import STEP_COST, pace
 from vkasync.shaders.state import (
     DEALS,
     FORKS,
+    PROMOTES,
     SPAWNS,
     STACK_LIMIT,
     TUNING,
@@ -267,7 +268,7 @@ def _find_work(cell_is_full: bool, was_busy: bool) -> None:
 
 
 def _can_run() -> bool:
-    return (cpu.state >= FIRST_STATE) & ((cpu.top <= STACK_LIMIT) | (cpu.state == cpu.caller))
+    return (cpu.state >= FIRST_STATE) & (not PROMOTES or (cpu.top <= STACK_LIMIT) | (cpu.state == cpu.caller))
 
 
 def _has_stalled() -> bool:

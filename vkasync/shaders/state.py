@@ -18,6 +18,7 @@ STACK_WORDS = OPTIONS.stack_words
 STACK_LIMIT = OPTIONS.stack_limit  # see `machine`
 STATE_TABLE: Any = OPTIONS.state_table  # a copy in shared memory, which fences do not evict; None if too long
 FORKS = OPTIONS.forks  # the program has a join, a range or a wait; if not, there is nothing to share
+PROMOTES = OPTIONS.promotes  # if not, a stack never overflows, and may always leave its lane whole
 WAITS = OPTIONS.waits  # tasks can block or be spawned
 SPAWNS = OPTIONS.spawns  # the program has a task group
 RANGES = OPTIONS.ranges
