@@ -15,7 +15,8 @@ def tuning_for(info: DeviceInfo, traits: Traits) -> Tuning:
     tuning = {"cpu": CPU, "simulator": SIMULATOR}.get(info.kind, GPU)
     if traits.loop_cap is not None:
         tuning = replace(tuning, most_fuel=1024, bulk_fuel=1024, promotions=2, most_legs=1)
-        tuning = replace(tuning, fewest_queued_phases=0)  # a crew's loops are in no round's budget
+        # A crew's loops are in no round's budget, nor are those that copy the free lists.
+        tuning = replace(tuning, fewest_queued_phases=0, shared_classes=GPU.shared_classes)
     return replace(tuning, most_heap_bytes=min(tuning.most_heap_bytes, traits.memory_bytes // 4))
 
 

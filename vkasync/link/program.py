@@ -142,7 +142,7 @@ def _scheduler_options(options: BuildOptions) -> SchedulerOptions:
         tuning=options.tuning,
         has_clock=traits.clock_rate is not None,
         ticks_per_second=traits.exact_clock_rate,
-        free_lists=Buffer("free_lists", Type.U32, heap.SHARED_WORDS * width, shared=True),
+        free_lists=Buffer("free_lists", Type.U32, 0, shared=True),  # sized with the classes
         deque_ends=Buffer("deque_ends", Type.U32, deque.END_WORDS * width, shared=True),
         spawn_ends=Buffer("spawn_ends", Type.U32, deque.END_WORDS * width, shared=True),
         shelf_pattern=Buffer("shelf_pattern", Type.U32, stack_spill.MOST_WORDS, shared=True),
@@ -233,6 +233,9 @@ def _build(
     )
     needed_classes = max(largest_class, stepping_class, pool_class) + 1
     scheduler.size_classes = layout.SIZE_CLASSES if unit.any_size else needed_classes
+    scheduler.free_lists.length = (
+        min(scheduler.size_classes, tuning.shared_classes) * layout.LIST_WORDS * width
+    )
     kernel = DeferredKernel(partial(_scheduler, scheduler, options.huge_arrays), width)
     return Program(
         kernel=kernel if target is None else CompiledKernel(width, generate(kernel, target)),

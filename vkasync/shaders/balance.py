@@ -41,6 +41,7 @@ from vkasync.shaders.state import (
     TUNING,
     WAITS,
     WIDTH,
+    has_children,
     is_idle,
     lane,
     setting,
@@ -141,7 +142,7 @@ def share() -> None:
         moved = promote(needed) if needed or giving else Moved(0, 0, False)
         blocked |= moved.failed
         giving = giving and moved.children == 0
-        if FORKS:
+        if has_children():
             _push_chain(forks.push, moved.first_child, moved.children)
     if cpu.state >= FIRST_STATE and is_overflowing() and cpu.top - lane.bottom <= STACK_LIMIT // 2:
         slide_down()
@@ -214,12 +215,13 @@ def feed(cell_is_full: bool) -> None:
         task = shuffle(offers.take(worker.index, cpu.lane == cell), cell)
         sync_lanes()  # passes on the acquire in `take`
         _receive(task if first else 0)
-    elif source == 1 or (source == 3 and _is_a_forks_turn()):
+    elif has_children() and (source == 1 or (source == 3 and _is_a_forks_turn())):
         _receive(forks.pop(first, source == 1))
     if SPAWNS:
         _feed_alternately(first, source == 2)
     _receive((pollers if SPAWNS else turns).pop(is_hungry(), True))
-    _receive(forks.pop(is_hungry(), False))
+    if has_children():
+        _receive(forks.pop(is_hungry(), False))
     worker.owed = False
 
 
@@ -259,14 +261,17 @@ def steal() -> None:
     trace.stole(victim, task)
     worker.steals += u32(any_lane(task != 0) and victim != worker.index)
     worker.offering = False
-    forks.push(_unless_a_turn(task) if SPAWNS else task)
+    if has_children():
+        forks.push(_unless_a_turn(task) if SPAWNS else task)
+    else:
+        _push_ready(task)
 
 
 def offer() -> bool:
     """Offers the oldest of what the lanes have not taken. Says whether there was any."""
     if not _may_offer() or queued() == 0:
         return False
-    task = forks.pop(True, True)
+    task = forks.pop(True, True) if has_children() else u32(0)
     if SPAWNS:
         task |= spawns.pop(task == 0, True)
     turn = turns.pop(task == 0, True)

@@ -30,6 +30,7 @@ from vkasync.shaders.state import (
     STACK_WORDS,
     WIDTH,
     area,
+    has_children,
     lane,
     set_stack_word,
     stack_word,
@@ -74,13 +75,14 @@ def store(context: u32, offer: u32) -> None:
         u32(worker.owed) | u32(worker.finishing) << 1 | regrouping.handle() << 2,
         lane.incoming,
     )
-    in_saved_order = own + fairness + (teams.saved_word(),) + forks.ends() + turns.ends()
-    for word, value in enumerate(in_saved_order):
-        words[word * WIDTH] = value
+    in_saved_order = own + fairness + (teams.saved_word(),)
+    _put(words, 0, in_saved_order)
+    if has_children():
+        _put(words, Saved.FORKS, forks.ends())
+    _put(words, SAVED_TURNS, turns.ends())
     if SPAWNS:
         due = alternation.turns_due, alternation.polls_due, u32(alternation.must_recall)
-        for word, value in enumerate(spawns.ends() + pollers.ends() + backlog.saved_words() + due):
-            words[(SAVED_SPAWNS + word) * WIDTH] = value
+        _put(words, SAVED_SPAWNS, spawns.ends() + pollers.ends() + backlog.saved_words() + due)
     for depth in _used_stack():
         words[(SAVED_STACK + depth) * WIDTH] = stack_word(depth)
 
@@ -100,7 +102,8 @@ def restore(context: u32, busy: u32) -> u32:
     lane.wait_record = parking >> 1
     regrouping.take_up(uniform(flags) >> 2)
     teams.restore(words[Saved.POOL * WIDTH])
-    forks.restore(*_four(words, Saved.FORKS))
+    if has_children():
+        forks.restore(*_four(words, Saved.FORKS))
     turns.restore(*_four(words, SAVED_TURNS))
     if SPAWNS:
         spawns.restore(*_four(words, SAVED_SPAWNS))
@@ -114,6 +117,11 @@ def restore(context: u32, busy: u32) -> u32:
     sync_lanes()
     offers.publish(offer)
     return offer
+
+
+def _put(words: Any, first: u32, values: Any) -> None:
+    for offset, value in enumerate(values):
+        words[(first + u32(offset)) * WIDTH] = value
 
 
 def _four(words: Any, first: u32) -> tuple[u32, u32, u32, u32]:

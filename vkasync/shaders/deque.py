@@ -16,7 +16,7 @@ from vkasync.lang.types import u32
 from vkasync.shaders.heap import words_of
 from vkasync.shaders.layout import Head
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import SPAWNS, WIDTH, uniform
+from vkasync.shaders.state import SPAWNS, WIDTH, has_children, uniform
 
 END_WORDS = 4  # for each lane: two queues of two ends
 
@@ -95,4 +95,5 @@ spawns, pollers = Deque("spawns", OPTIONS.spawn_ends, 0), Deque("pollers", OPTIO
 
 
 def queued() -> u32:
-    return forks.length() + turns.length() + (spawns.length() + pollers.length() if SPAWNS else 0)
+    forked = forks.length() if has_children() else 0
+    return forked + turns.length() + (spawns.length() + pollers.length() if SPAWNS else 0)

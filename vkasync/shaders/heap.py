@@ -45,12 +45,13 @@ from vkasync.shaders.layout import (
     LIST_WORDS,
     REPORT,
     SEGMENT_SHIFT,
+    SIZE_CLASSES,
     Area,
     Report,
     Setting,
 )
 from vkasync.shaders.options import OPTIONS
-from vkasync.shaders.state import WIDTH, area, lane, next_random, setting, worker
+from vkasync.shaders.state import TUNING, WIDTH, area, lane, next_random, setting, worker
 from vkasync.shaders.tenancy.layout import (
     BOOKED,
     CAPPED,
@@ -65,8 +66,6 @@ from vkasync.shaders.tenancy.layout import (
 from vkasync.shaders.tenancy.tenant_accounts import ledger, may_take, served, term, usage
 
 FREE_LISTS: Any = OPTIONS.free_lists  # during a dispatch, the smallest classes' part of `Area.FREE_LISTS`
-_SHARED_CLASSES = 3
-SHARED_WORDS = _SHARED_CLASSES * LIST_WORDS
 SEGMENTS = 2 * Area.SEGMENTS  # the first parameter with a segment's address
 _HOLE_PROBES = 8
 _NO_HOLE = 0xFFFFFFFF
@@ -93,7 +92,7 @@ def _kept_at(word: u32) -> u32:
 
 def _saved_lists() -> Any:
     """One address for all the words: drivers keep whatever `open_heap` computed in registers until `close_heap`."""
-    offset = 4 * (worker.index * (SHARED_WORDS * WIDTH) + cpu.lane)
+    offset = 4 * (worker.index * u32(len(FREE_LISTS)) + cpu.lane)
     low = parameter(2 * Area.FREE_LISTS) + offset
     return words_at(low, parameter(2 * Area.FREE_LISTS + 1) + u32(low < offset))
 
@@ -101,19 +100,23 @@ def _saved_lists() -> Any:
 def open_heap() -> None:
     released.block, released.size_class = 0, 0
     saved = _saved_lists()
-    for word in range(u32(SHARED_WORDS)):
+    for word in range(u32(len(FREE_LISTS) // WIDTH)):
         FREE_LISTS[word * WIDTH + cpu.lane] = saved[word * WIDTH]
 
 
 def close_heap() -> None:
     saved = _saved_lists()
-    for word in range(u32(SHARED_WORDS)):
+    for word in range(u32(len(FREE_LISTS) // WIDTH)):
         saved[word * WIDTH] = FREE_LISTS[word * WIDTH + cpu.lane]
 
 
 def _reaches(size_class: u32, least: int, in_task: bool) -> bool:
     """The scheduler has no code for classes that the program lacks. Tasks are translated before those are known."""
     return (in_task or OPTIONS.size_classes > least) and size_class >= least
+
+
+def _is_kept_in_area(size_class: u32, in_task: bool) -> bool:
+    return TUNING.shared_classes < SIZE_CLASSES and _reaches(size_class, TUNING.shared_classes, in_task)
 
 
 def _granules(size_class: u32) -> u32:
@@ -123,7 +126,7 @@ def _granules(size_class: u32) -> u32:
 def _own_list(size_class: u32, in_task: bool) -> tuple[u32, u32, u32]:
     """This lane's first free block, the length of its list, and the chain of lists that it keeps spare."""
     word = size_class * LIST_WORDS
-    if _reaches(size_class, _SHARED_CLASSES, in_task):
+    if _is_kept_in_area(size_class, in_task):
         lists = area(Area.FREE_LISTS)
         return lists[_kept_at(word)], lists[_kept_at(word + 1)], lists[_kept_at(word + 2)]
     at = word * WIDTH + cpu.lane
@@ -133,7 +136,7 @@ def _own_list(size_class: u32, in_task: bool) -> tuple[u32, u32, u32]:
 def _set_own_list(size_class: u32, in_task: bool, *values: u32) -> None:
     """Sets as many of the values that `_own_list` gives as there are `values`."""
     word = size_class * LIST_WORDS
-    if _reaches(size_class, _SHARED_CLASSES, in_task):
+    if _is_kept_in_area(size_class, in_task):
         for field, value in enumerate(values):
             area(Area.FREE_LISTS)[_kept_at(word + field)] = value
     else:
@@ -155,9 +158,12 @@ def _random_cell(size_class: u32) -> u32:
     return size_class * DEPOT_CELLS + (lane.random >> 16) % DEPOT_CELLS
 
 
-def allocate(size_class: u32, needed: bool, in_task: bool = False) -> u32:
-    """A block's handle, or 0. A block that is not `needed` is only for sharing work, so it may be refused sooner."""
-    block = _allocate(size_class, needed, in_task) if may_take(_granules(size_class), needed) else 0
+def allocate(size_class: u32, needed: bool, in_task: bool = False, may_stop: bool = True) -> u32:
+    """A block's handle, or 0. A block that is not `needed` is only for sharing work, so it may be refused sooner.
+
+    Unless it `may_stop` the dispatch to get more memory, it does not look for a hole either.
+    """
+    block = _allocate(size_class, needed, in_task, may_stop) if may_take(_granules(size_class), needed) else 0
     if block != 0:
         _note_owner(block, served.tenant & ~u32(FLAGS) | size_class)
         usage.granules += int(_granules(size_class))
@@ -175,14 +181,14 @@ def _note_owner(block: u32, owner: u32) -> None:
     table[index] = owner
 
 
-def _allocate(size_class: u32, needed: bool, in_task: bool) -> u32:
+def _allocate(size_class: u32, needed: bool, in_task: bool, may_stop: bool) -> u32:
     block, length, spare = _own_list(size_class, in_task)
     if block == 0:
         cursor, size = atomic_load(ledger(), CURSOR), _granules(size_class)
         is_thorough = _reaches(size_class, _LARGE, in_task) | (cursor + size > setting(Setting.HEAP_END))
         block, spare = _next_list(size_class, spare, u32(DEPOT_CELLS) if is_thorough else 1, in_task)
         if block == 0:
-            return _from_segment(cursor, size, needed, _reaches(size_class, _BOOKED, in_task))
+            return _from_segment(cursor, size, needed, _reaches(size_class, _BOOKED, in_task), may_stop)
         length = words_of(block)[_LENGTH]
     _set_own_list(size_class, in_task, words_of(block)[_LINK], length - 1, spare)
     return block
@@ -224,7 +230,7 @@ def _sharing_end() -> u32:
     return min(setting(Setting.SHARING_END) + atomic_load(ledger(), RELIEF), setting(Setting.HEAP_END))
 
 
-def _from_segment(cursor: u32, size: u32, needed: bool, books: bool) -> u32:
+def _from_segment(cursor: u32, size: u32, needed: bool, books: bool, may_stop: bool) -> u32:
     end = setting(Setting.HEAP_END) if needed else _sharing_end()
     # These order nothing: the block was never used. Many large adds at once could wrap the cursor, so each first
     # books its room. A compare-and-swap of the cursor itself would fail for as long as other lanes take small blocks.
@@ -237,7 +243,7 @@ def _from_segment(cursor: u32, size: u32, needed: bool, books: bool) -> u32:
             if books and size >= ledger()[HUGE]:
                 atomic_add(ledger(), RELIEF, size // 2)
             return block
-    if needed or end == setting(Setting.HEAP_END):
+    if may_stop and (needed or end == setting(Setting.HEAP_END)):
         if (block := _from_hole(size)) != _NO_HOLE:
             return block
         usage.short = size if needed else usage.short

@@ -27,6 +27,11 @@ IN_RANGES: Any = OPTIONS.in_ranges  # the states of range tasks' frames
 FORKING: Any = OPTIONS.forking  # the states whose frames can have children to start
 
 
+def has_children() -> bool:
+    """Whether the program has a join or a range. If not, nothing is ever in `deque.forks`."""
+    return len(FORKING) != 0
+
+
 class Lane(Registers):
     """With `machine.cpu`, the state of one lane."""
 

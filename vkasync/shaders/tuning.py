@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from vkasync.shaders.layout import SIZE_CLASSES
+
 MIB = 1 << 20
 
 
@@ -26,6 +28,7 @@ class Tuning:
     least_boxed_words: int = 16  # see `passes.boxing`
     stack_frames: int = 12  # the stack is sized for this many of the largest awaiting frames,
     stack_words: int = 256  # but is longer than this only where one frame needs it
+    shared_classes: int = 3  # of heap blocks, whose free lists are in shared memory
     workers_per_unit: int = 16
     idle_eighths: int = 1  # of the workers must be idle for a small range to be dealt
     fewest_queued_phases: int = 6  # that are worth a crew; 0 if none are ever queued
@@ -59,6 +62,7 @@ CPU = replace(
     longest_region=1,
     tolerated_waste=2048,
     quantum=32,
+    shared_classes=SIZE_CLASSES,
     workers_per_unit=1,
     fewer_teams=0,
     fewest_queued_phases=0,  # a fork and a join cost a CPU little, and compiling a crew much
@@ -81,6 +85,7 @@ SIMULATOR = replace(
     most_backlog=256,
     quantum=8,
     least_boxed_words=6,
+    shared_classes=3,
     most_legs=3,
     fewest_queued_phases=2,
     most_queued_phases=15,

@@ -42,29 +42,37 @@ class Variables:
             return disguise.constant(self._out, operand)
         value = self._values.get(operand) or self._in_block.get(operand)
         if value is None:
-            kind = self._out.scalar(operand.type)
-            value = self._out.compute(spec.OpLoad, kind, self._pointer(operand), *self._access)
+            out, kept = self._out, self._kept_as(operand)
+            value = out.compute(spec.OpLoad, out.scalar(kept), self._pointer(operand, kept), *self._access)
+            if kept is not operand.type:
+                value = out.compute(spec.OpINotEqual, out.scalar(Type.BOOL), value, out.word(0))
             self._in_block[operand] = value
         return value
 
     def assign(self, var: Var, value: int) -> None:
         if var in self._stored:
-            self._out.emit(spec.OpStore, self._pointer(var), value, *self._access)
-            self._in_block[var] = value
+            out, kept, self._in_block[var] = self._out, self._kept_as(var), value
+            if kept is not var.type:
+                value = out.compute(spec.OpSelect, out.u32, value, out.word(0xFFFFFFFF), out.word(0))
+            out.emit(spec.OpStore, self._pointer(var, kept), value, *self._access)
         else:
             self._values[var] = value
 
-    def _pointer(self, var: Var) -> int:
+    def _kept_as(self, var: Var) -> Type:
+        """Lavapipe would narrow a bool to a byte, and its mask with it."""
+        return Type.U32 if var.type is Type.BOOL and self._out.target.masks_assignments else var.type
+
+    def _pointer(self, var: Var, kind: Type) -> int:
         out, is_pinned = self._out, var in self._pinned
         if var not in self._storage:
             if is_pinned:
-                self._storage[var] = self._array(var.type, 1)
+                self._storage[var] = self._array(kind, 1)
             elif out.target.masks_assignments:
-                self._storage[var] = self._vacant_element(var.type)
+                self._storage[var] = self._vacant_element(kind)
             else:
-                self._storage[var] = out.variable(StorageClass.Function, out.scalar(var.type))
+                self._storage[var] = out.variable(StorageClass.Function, out.scalar(kind))
         storage = self._storage[var]
-        return self._element(storage, var.type, disguise.unknown_zero(out)) if is_pinned else storage
+        return self._element(storage, kind, disguise.unknown_zero(out)) if is_pinned else storage
 
     def _vacant_element(self, kind: Type) -> int:
         if not self._vacant.get(kind):

@@ -16,7 +16,6 @@ from vkasync.executor.dispatching.mailbox import Mailbox
 from vkasync.executor.dispatching.shares import Shares
 from vkasync.executor.dispatching.tenants import Rows, Tenant
 from vkasync.executor.frame_heap import FrameHeap
-from vkasync.shaders.heap import SHARED_WORDS
 from vkasync.shaders.layout import DEPOT_CELLS, LINE, LIST_WORDS, SAVED_STACK, Area
 from vkasync.shaders.tenancy.layout import SPARE, Entry
 
@@ -46,7 +45,7 @@ class ProgramQueue:
             Area.HINTS: 3 * loaded.workers,
             Area.OFFERS: lanes,
             Area.DEPOT: DEPOT_CELLS * program.size_classes,
-            Area.FREE_LISTS: max(LIST_WORDS * program.size_classes, SHARED_WORDS) * lanes,
+            Area.FREE_LISTS: LIST_WORDS * program.size_classes * lanes,
         }
         self._offsets, nbytes = dict[Area, int](), 0
         for area, words in sizes.items():

@@ -58,7 +58,7 @@ def try_park() -> None:
         guard = atomic_load(words_of(port), Port.GUARD)
         if (not has_unstarted(False)) & (guard == EMPTY):
             if handoff.spare == 0:
-                handoff.spare = allocate(u32(_CLASS), False)
+                handoff.spare = allocate(u32(_CLASS), False, may_stop=False)  # `wait` can do that
             if handoff.spare != 0:
                 _park(record, port, site)
 
