@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import vkasync as va
 from tests.random_programs.comparison import load
@@ -45,6 +46,39 @@ def test_selecting_and_cancelling_need_one_wait_no_range_and_one_free_for_all_ta
     frees = [each.span for each in instructions(program) if each.span.function == "free"]
     callers = {span.caller.function for span in frees}
     assert "free_released" in callers and "free_block" not in callers and len(callers) <= 3
+
+
+def chain(length, carried):
+    """Tasks that each await the next, while they keep so many words. The last one waits for an item."""
+
+    @va.task
+    async def link(channel: va.Channel[int], seed: int, left: va.Const[int]) -> int:
+        kept = tuple(seed * (at + 2) for at in va.static_range(carried))
+        if left == 0:
+            return await channel.recv() + sum(kept)
+        return await link(channel, seed + 1, left - 1) + sum(kept)
+
+    @va.task
+    async def send_late(channel: va.Channel[int]) -> None:
+        await va.yield_now()
+        await channel.send(1000)
+
+    @va.task
+    async def root(seed: int) -> int:
+        channel = va.Channel[int]()
+        async with va.TaskGroup() as group:
+            group.spawn(send_late(channel))
+            return await link(channel, seed, length)
+
+    return root(1)
+
+
+@pytest.mark.parametrize(("length", "carried", "promotes"), [(0, 1, False), (2, 5, False), (9, 5, True)])
+def test_only_deep_stacks_need_promotion_where_nothing_forks(length, carried, promotes):
+    call = chain(length, carried)
+    assert any(each.span.function == "promote" for each in instructions(linked(call))) == promotes
+    expected = 1000 + sum(range(1, length + 2)) * sum(range(2, carried + 2))
+    assert va.run(call, device="simulator", subgroup_size=4) == expected
 
 
 @va.task
