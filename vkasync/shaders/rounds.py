@@ -280,13 +280,6 @@ def _is_out_of_fuel() -> bool:
     return (cpu.fuel <= 0) & (not (OPTIONS.queues and cpu.state == IDLE))
 
 
-def _step() -> None:
-    start_tasks()
-    direct_handoff.try_park()
-    resume_tasks()
-    heap.free_released()
-
-
 def _run_tasks() -> u32:
     """Steps until the fuel is gone, or the lanes that have stopped are worth a round. Gives the steps."""
     steps, cpu.fuel = u32(0), worker.fuel
@@ -306,11 +299,12 @@ def _run_tasks() -> u32:
     direct_handoff.begin_leg()
     pack_registers()
     while True:
-        if STEPS_PER_CHECK == 1:
-            _step()
-        else:
-            for _ in range(STEPS_PER_CHECK):
-                _step()
+        # Even for one step this stays a loop. Without it, NVIDIA gave a large program 234 registers and not 168.
+        for _ in range(STEPS_PER_CHECK):
+            start_tasks()
+            direct_handoff.try_park()
+            resume_tasks()
+            heap.free_released()
         if subgroups.SUBGROUPS and round_fuel.pauses_to_share(subgroups.waits_for_lanes()):
             steps, shared = steps + STEPS_PER_CHECK, TUNING.bulk_fuel
             break
