@@ -19,6 +19,7 @@ from vkasync.ir.variables import stored_variables
 _MOST_OPERATIONS = 16  # in a branch that all lanes compute
 # Some of these are undefined for certain operands, but then a select drops the result.
 _HARMLESS = TOTAL | {Op.SHL, Op.SHR, Op.BIT_LENGTH, Op.CONVERT, Op.PARAMETER, Op.SEGMENT_LOW, Op.SEGMENT_HIGH}
+_HARMLESS |= {Op.ACQUIRE, Op.RELEASE}  # a fence too many only orders more
 
 _Known = dict[Operand, Operand]
 
@@ -67,17 +68,15 @@ class _Forwarder:
         for statement in body:
             args = tuple([self._read(each, known, out) for each in statement.reads()])
             if isinstance(statement, Instr):
-                result = target = statement.target
-                if statement.op is not COPY:
-                    if target in self._homes:
-                        result = Var(target.name, target.type)
-                    out.append(
-                        Instr(statement.op, result, args, statement.span, statement.buffer, statement.element)
-                    )
-                if target and result and (result is not target or statement.op is COPY):
-                    self._assign(
-                        target, args[0] if statement.op is COPY else result, known, out if stores else []
-                    )
+                target, op = statement.target, statement.op
+                if op is not COPY:
+                    result = Var(target.name, target.type) if target in self._homes else target
+                    out.append(Instr(op, result, args, statement.span, statement.buffer, statement.element))
+                    if not result or result is target:
+                        continue
+                    args = (result,)
+                assert target is not None
+                self._assign(target, args[0], known, out if stores else [])
             elif isinstance(statement, TileStmt):
                 values = tuple(Var(each.name, each.type) for each in statement.targets)
                 out.append(replace(statement, targets=values, args=args))
