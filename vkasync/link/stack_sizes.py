@@ -26,9 +26,8 @@ def describe_stack(options: SchedulerOptions, machines: StateMachines) -> int:
         headroom += layout.GRANULE  # these copy whole granules
     limit, depth = _limit(states, tuning.stack_words - headroom, tuning), _greatest_depth(machines)
     whole = layout.HEAD + depth + registers
-    options.promotes = whole > _MOST_SHALLOW_WORDS or any(
-        each.combine or each.next_in_join for each in states
-    )
+    has_children = any(each.combine or each.next_in_join for each in states)
+    options.promotes = has_children or whole > _MOST_SHALLOW_WORDS
     if not options.promotes:
         limit = max(int(depth), _LEAST_LIMIT)
     options.stack, options.register_words = stack.buffer, registers
@@ -47,9 +46,8 @@ def _greatest_depth(machines: StateMachines) -> float:
     depths: dict[TaskCode, int] = {}
     try:
         for task in graphlib.TopologicalSorter(machines.awaited).static_order():
-            depths[task] = machines.frames[task] + max(
-                map(depths.__getitem__, machines.awaited[task]), default=0
-            )
+            below = max((depths[callee] for callee in machines.awaited[task]), default=0)
+            depths[task] = machines.frames[task] + below
     except graphlib.CycleError:
         return float("inf")
     return max(depths.values()) + sum(depth for task, depth in depths.items() if task.stores_exceptions)

@@ -4,7 +4,8 @@ Sharing is lazy: a lane gives work up only when another lane is idle or the work
 
 A program that spawns has two more queues. A search could bury whatever shared one with its `spawns` (see `backlog`),
 and a woken task would wait for a whole sweep of the `pollers`: those that sleep, yield or were preempted. Its `turns`
-are then the woken tasks and the new timers of timeouts. Lanes take from the three alternately.
+are then the woken tasks and the new timers of timeouts. Lanes take from the three alternately. A program with no
+join or range has no `forks`, and puts the tasks that it steals in those other queues.
 
 Nothing starves. Every so many rounds a worker has a fair turn: it parks one lane's task, each lane in rotation,
 which exposes all that the task had not started; and the freed lane goes to the longest waiter in the offer,
