@@ -76,6 +76,11 @@ class State:
     grain: int = 1  # see `TaskCode`
     kind: int | None = None  # see `shaders.regrouping`
 
+    @property
+    def forks(self) -> bool:
+        """Whether a frame in this state can have children to start."""
+        return bool(self.combine or self.next_in_join)
+
 
 class Stack:
     """Builds accesses to the lane's stack and word registers."""

@@ -96,6 +96,11 @@ class TaskCode:
         """Whether it is a collective region, which all lanes run for the lane that called it."""
         return self.lanes > 1
 
+    @property
+    def total(self) -> list[Var]:
+        """Of a range: its parameters that hold the running total, with the status if it has one."""
+        return self.parameters[CURSOR : CURSOR + len(self.combine.parameters) // 2] if self.combine else []
+
     def reached(self) -> list[TaskCode]:
         """This task, and all that it calls directly or through others."""
         found = {self: None}

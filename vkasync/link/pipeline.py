@@ -64,8 +64,8 @@ def lower_tasks(
     program = Lowering(tasks, width)
     program.tasks = return_sums_unchecked(program.tasks)
     program.tasks += outline_range_joins(program.tasks)
-    tallied = tally_ranges(program.tasks, tallying)
-    program.tasks = [*dict.fromkeys([*program.tasks, *program.tasks[0].reached()])]
+    if tallied := tally_ranges(program.tasks, tallying):  # it has added calls of further tasks
+        program.tasks = [*dict.fromkeys([*program.tasks, *program.tasks[0].reached()])]
     has_containers = answer_sharing(program.tasks, tallied)
     program.keeps_storage = keep_escaping_storage(program.tasks) or has_containers
     program.drops_storage = any(map(_fails_before_freeing, program.tasks))

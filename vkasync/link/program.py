@@ -221,7 +221,7 @@ def _build(
     describe_spawning(scheduler, machines)
     scheduler.gets_replies = any(site.awaits_reply for site in unit.host_sites)
     scheduler.waits = scheduler.gets_replies or any(task.span.privilege is Privilege.SYNC for task in tasks)
-    scheduler.forks = scheduler.waits or any(each.combine or each.next_in_join for each in machines.states)
+    scheduler.forks = scheduler.waits or any(each.forks for each in machines.states)
     scheduler.ranges = any(task.combine for task in tasks)
     scheduler.subgroups = any(task.together for task in tasks)
     stepping_class = add_stepping(scheduler, machines)

@@ -26,8 +26,7 @@ def describe_stack(options: SchedulerOptions, machines: StateMachines) -> int:
         headroom += layout.GRANULE  # these copy whole granules
     limit, depth = _limit(states, tuning.stack_words - headroom, tuning), _greatest_depth(machines)
     whole = layout.HEAD + depth + registers
-    has_children = any(each.combine or each.next_in_join for each in states)
-    options.promotes = has_children or whole > _MOST_SHALLOW_WORDS
+    options.promotes = any(each.forks for each in states) or whole > _MOST_SHALLOW_WORDS
     if not options.promotes:
         limit = max(int(depth), _LEAST_LIMIT)
     options.stack, options.register_words = stack.buffer, registers

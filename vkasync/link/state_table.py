@@ -51,7 +51,7 @@ def _with_children(own_words: int, children: Sequence[State]) -> int:
 
 def describe_states(options: SchedulerOptions, states: Sequence[State]) -> None:
     """Sets what the scheduler knows of the states without reading the table."""
-    options.forking = tuple(each.number for each in states if each.combine or each.next_in_join)
+    options.forking = tuple(each.number for each in states if each.forks)
     options.in_ranges = tuple(each.number for each in states if each.combine)
     table_words = (states[-1].number + 1) * ROW
     fits = table_words <= _MOST_SHARED_TABLE_WORDS

@@ -85,7 +85,7 @@ def _origins(tasks: Sequence[TaskCode]) -> dict[_Name, Var]:
     for task in tasks:
         fixed = task.parameters if task.span.in_scheduler or task.stores_exceptions else []
         if task.combine:  # the scheduler reads and writes these
-            fixed = fixed or task.parameters[: CURSOR + len(task.combine.parameters) // 2]
+            fixed = fixed or task.parameters[:CURSOR] + task.total
             unknown += ((task.combine, each) for each in task.combine.parameters)
         unknown += ((task, each) for each in fixed)
         for statement in ir.walk(task.body):

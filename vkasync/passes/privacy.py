@@ -12,7 +12,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 from vkasync.ir import nodes as ir
 from vkasync.ir.nodes import Operand, Stmt, Type
-from vkasync.ir.tasks import CURSOR, Await, StartState, Storage, TaskCode, children_of
+from vkasync.ir.tasks import Await, StartState, Storage, TaskCode, children_of
 from vkasync.passes.lifetimes import Origin, summarise
 
 
@@ -32,8 +32,7 @@ class Privacy:
                 self._given[child.task].append((task, child.arguments))
         for task in tasks:
             if task.combine:  # the scheduler gives it the totals of two pieces of the range
-                total = task.parameters[CURSOR : CURSOR + len(task.combine.parameters) // 2]
-                self._given[task.combine].append((task, 2 * total))
+                self._given[task.combine].append((task, 2 * task.total))
         known = -1
         while known != (known := len(self._solitary) + len(self._parameters)):
             for task, statement in calls:

@@ -14,6 +14,7 @@ from vkasync.ir.builder import Builder
 from vkasync.ir.nodes import Loop, Op, Operand, Stmt
 from vkasync.ir.sharing import Question, Role, Sharing
 from vkasync.ir.tasks import Await, Child, ItemLoop, TaskCode, children_of
+from vkasync.passes.pieces import is_range
 from vkasync.passes.privacy import Privacy
 
 # Guesses at an item's loop. The low one says whether a tally is worth it, and the high one how large to make it.
@@ -52,7 +53,7 @@ def _ranges_in(tasks: Sequence[TaskCode]) -> Iterator[tuple[TaskCode, list[Stmt]
     for task in tasks:
         for body in ir.bodies_in(task.body):
             for each in body:
-                if isinstance(each, Await) and len(each.children) == 1 and each.children[0].task.combine:
+                if isinstance(each, Await) and is_range(each):
                     yield task, body, each
 
 

@@ -54,7 +54,7 @@ class Invocation:
         return out.compute(spec.OpCompositeExtract, out.u32, position, 0)
 
     def _parameter(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        return self.load_parameter(_known(instr.args[0]))
+        return self.load_parameter(known(instr.args[0]))
 
     def load_parameter(self, index: int) -> int:
         out = self._out
@@ -71,7 +71,7 @@ class Invocation:
         return self._out.variable(StorageClass.PushConstant, self._out.array_block(Type.U32, MAX_PARAMETERS))
 
 
-def _known(operand: Operand) -> int:
+def known(operand: Operand) -> int:
     assert isinstance(operand, Const)
     return int(operand.value)
 
@@ -94,7 +94,7 @@ def _from_ballot(out: Builder, instr: Instr, operands: list[int]) -> int:
     capability = Capability.GroupNonUniformBallot
     ballot = _collective(out, capability, spec.OpGroupNonUniformBallot, out.words(4), operands[0])
     if instr.op is Op.BALLOT:
-        return out.compute(spec.OpCompositeExtract, out.u32, ballot, _known(instr.args[1]))
+        return out.compute(spec.OpCompositeExtract, out.u32, ballot, known(instr.args[1]))
     if instr.op is Op.FIRST:
         return _collective(out, capability, spec.OpGroupNonUniformBallotFindLSB, out.u32, ballot)
     lanes = GroupOperation.ExclusiveScan if instr.op is Op.RANK else GroupOperation.Reduce
@@ -116,7 +116,7 @@ def _from_sum(out: Builder, instr: Instr, vote: int) -> int:
         lower = out.compute(spec.OpISub, out.u32, total, one)
         total = out.compute(spec.OpNot, out.u32, total)
     else:
-        return out.word(0) if instr.op is Op.BALLOT and _known(instr.args[1]) else total
+        return out.word(0) if instr.op is Op.BALLOT and known(instr.args[1]) else total
     return out.compute(spec.OpBitCount, out.u32, out.compute(spec.OpBitwiseAnd, out.u32, total, lower))
 
 

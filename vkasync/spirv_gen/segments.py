@@ -10,20 +10,15 @@ from collections.abc import Callable
 
 from vkasync.ir import spirv_spec as spec
 from vkasync.ir.builder import Builder as IrBuilder
-from vkasync.ir.nodes import SEGMENT_SHIFT, Buffer, Const, Instr, Op, Stmt, Type, u32, walk
+from vkasync.ir.nodes import SEGMENT_SHIFT, Buffer, Instr, Op, Stmt, Type, u32, walk
 from vkasync.spirv_gen.arithmetic import Writer
 from vkasync.spirv_gen.builder import Builder
+from vkasync.spirv_gen.invocation import known
 from vkasync.spirv_gen.memory import Accesses
 
 _SEGMENTS = 4
 _GRANULE_SHIFT = 32 - SEGMENT_SHIFT
 _OPS = (Op.SEGMENT_LOW, Op.SEGMENT_HIGH)
-
-
-def _first_parameter(instr: Instr) -> int:
-    first = instr.args[1]
-    assert isinstance(first, Const)
-    return int(first.value)
 
 
 class Segments:
@@ -41,7 +36,7 @@ class Segments:
         if self._looks_up and (use := next(uses, None)):
             with code.when(code.op(Op.EQ, code.emit(Op.LANE, Type.U32), 0)):
                 for segment in range(_SEGMENTS):
-                    at = _first_parameter(use) + 2 * segment
+                    at = known(use.args[1]) + 2 * segment
                     words = (code.emit(Op.PARAMETER, Type.U32, u32(at + word)) for word in range(2))
                     start = code.emit(Op.PACK, Type.U64, *words)
                     code.store(self._table, u32(segment), code.op(Op.SUB, start, segment << 32))
@@ -59,7 +54,7 @@ class Segments:
         return out.reuse(spec.OpCompositeExtract, out.u32, address, _OPS.index(instr.op))
 
     def _selected(self, out: Builder, instr: Instr, operands: list[int]) -> int:
-        handle, first, truth = operands[0], _first_parameter(instr), out.scalar(Type.BOOL)
+        handle, first, truth = operands[0], known(instr.args[1]), out.scalar(Type.BOOL)
         odd_bit = out.reuse(spec.OpBitwiseAnd, out.u32, handle, out.word(1 << SEGMENT_SHIFT))
         is_odd = out.reuse(spec.OpINotEqual, truth, odd_bit, out.word(0))
         is_upper = out.reuse(spec.OpULessThanEqual, truth, out.word(2 << SEGMENT_SHIFT), handle)

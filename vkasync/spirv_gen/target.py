@@ -27,12 +27,10 @@ class Target:
     sums_votes: bool = False  # a ballot is a loop over its lanes, whereas a sum is not; for up to 32 lanes
     # An assignment blends the new value into the old, so to its register allocator all variables are always live.
     masks_assignments: bool = False
-    runs_in_lockstep: bool = (
-        False  # its subgroup is one vector, yet a control barrier makes it build a coroutine
-    )
-    room_for_lanes: int = (
-        0  # its bytes of shared memory, if an indexed store to a lane's own array is long code
-    )
+    # Its subgroup is one vector, yet a control barrier makes it build a coroutine.
+    runs_in_lockstep: bool = False
+    # Its bytes of shared memory, if an indexed store to a lane's own array is long code.
+    room_for_lanes: int = 0
     proves_convergence: bool = False  # it tracks the active lanes, unless votes decide all branches
     pins_variables: bool = (
         False  # a lane that has left a loop loses what it loaded there, unless that is in memory
